@@ -1,0 +1,1 @@
+"""Presets, as `<family>/<preset>.yaml`. Each states only what differs from the defaults."""

@@ -1,0 +1,186 @@
+"""The settings that every stage has. A stage adds its own by subclassing `Config`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class Options(BaseModel):
+    """A frozen section of settings that refuses unknown keys.
+
+    Values arrive from YAML as text and are converted by the declared type. A validator reports
+    a mistake by raising `ValueError`; the key and its source are added for it.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class DataOptions(Options):
+    """Where the examples are. No path means the stage's built-in synthetic data."""
+
+    paths: tuple[Path, ...] = ()
+    val_paths: tuple[Path, ...] = ()
+
+
+class TrainOptions(Options):
+    """A step is one update, made from `batch_size` x `accumulate` examples."""
+
+    steps: PositiveInt = 1000
+    batch_per_tower: PositiveInt = 1
+    batch_size: PositiveInt | None = None  # over all towers; replaces `batch_per_tower`
+    accumulate: PositiveInt = 1
+    max_nonfinite: PositiveInt = 10  # skipped updates in a row that stop the run
+
+
+class ScheduleOptions(Options):
+    """How the learning rate falls. The period is `every` steps, or a share of `train.steps`."""
+
+    kind: Literal["fixed", "exponential", "polynomial", "piecewise"] = "fixed"
+    every: PositiveInt | None = None
+    every_fraction: PositiveFloat = 1.0
+    factor: PositiveFloat = 0.1  # exponential: applied once per whole period
+    power: PositiveFloat = 1.0  # polynomial: reaches `end_rate` after one period
+    end_rate: NonNegativeFloat = 0.0
+    rates: dict[PositiveInt, NonNegativeFloat] = {}  # piecewise: the rate from each step on
+    warmup_steps: NonNegativeInt = 0
+
+    def period(self, steps: int) -> int:
+        """The period in steps, for a run of `steps` steps."""
+        return self.every or max(1, int(self.every_fraction * steps))
+
+
+class OptimizerOptions(Options):
+    """TensorFlow 1's optimisers. Each reads only the settings that it has."""
+
+    name: Literal["sgd", "momentum", "rmsprop", "adam", "adadelta", "adagrad", "ftrl"] = "adam"
+    learning_rate: NonNegativeFloat = 1e-3
+    schedule: ScheduleOptions = ScheduleOptions()
+    momentum: Fraction | None = None  # default: 0.9 for momentum, 0 for rmsprop
+    decay: Fraction | None = None  # default: 0.9 for rmsprop, 0.95 for adadelta
+    epsilon: PositiveFloat | None = None  # default: 1e-10 rmsprop, 1e-8 adam, 1e-6 adadelta
+    beta1: Fraction = 0.9
+    beta2: Fraction = 0.999
+    initial_accumulator: PositiveFloat = 0.1  # adagrad, ftrl
+    rate_power: Annotated[float, Field(le=0)] = -0.5  # ftrl
+    l1: NonNegativeFloat = 0.0  # ftrl
+    l2: NonNegativeFloat = 0.0  # ftrl
+    clip_value: PositiveFloat | None = None
+    clip_norm: PositiveFloat | None = None
+    average_decay: Fraction | None = None  # keeps a moving average of the weights
+    freeze: tuple[str, ...] = ()  # shell-style patterns over full variable names
+
+
+class InitOptions(Options):
+    """Where a new run's weights come from."""
+
+    source: str | None = None  # a checkpoint, or "none" to skip the earlier stage
+    exclude: tuple[str, ...] = ()  # patterns of variables that keep their initial values
+
+
+class DeviceOptions(Options):
+    """Where and how the graph runs. With neither count: one tower, on a GPU if there is one."""
+
+    gpus: PositiveInt | None = None
+    towers: PositiveInt | None = None  # on logical CPU devices
+    threads: PositiveInt | None = None  # per op; default: every core
+    recompute: bool = False
+
+    @model_validator(mode="after")
+    def _one_kind_of_tower(self) -> Self:
+        if self.gpus and self.towers:
+            raise ValueError("give --num-gpus or --towers (logical CPU devices), not both")
+        return self
+
+    @property
+    def tower_count(self) -> int:
+        return self.gpus or self.towers or 1
+
+
+class InputOptions(Options):
+    """Both modes deliver the same examples in the same order."""
+
+    mode: Literal["tf.data", "queue"] = "tf.data"
+    workers: PositiveInt | None = None  # loader threads; default: one per core, at most 16
+
+
+class SummaryOptions(Options):
+    """Intervals in steps; 0 turns a kind off."""
+
+    log_every: PositiveInt = 10  # metrics.jsonl and scalar summaries
+    images_every: NonNegativeInt = 100
+    histograms_every: NonNegativeInt = 0
+    trace_every: NonNegativeInt = 0
+
+
+class ValidationOptions(Options):
+    every: NonNegativeInt = 1000  # 0: only after the last step
+    examples: PositiveInt | None = None  # at most this many during training
+    patience: PositiveInt | None = None  # validations without a new best that end the run
+
+
+class CheckpointOptions(Options):
+    every: PositiveInt = 1000
+    keep: PositiveInt | Literal["all"] = 5  # the best one is kept as well
+
+
+class Config(Options):
+    """All settings of one run."""
+
+    #: Folder of `<preset>.yaml` files; without one, the only preset is `small`: the defaults.
+    presets: ClassVar[Path | None] = None
+    #: The stage's own defaults for the sections below, nested as in a YAML file.
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    #: The stage that is trained first to give this one its starting weights.
+    starts_from: ClassVar[str | None] = None
+    #: The dotted keys that `--size HxW` sets.
+    size_keys: ClassVar[tuple[str, str] | None] = None
+
+    stage: str
+    preset: str = "small"
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    data: DataOptions = DataOptions()
+    train: TrainOptions = TrainOptions()
+    optimizer: OptimizerOptions = OptimizerOptions()
+    init: InitOptions = InitOptions()
+    devices: DeviceOptions = DeviceOptions()
+    input: InputOptions = InputOptions()
+    summaries: SummaryOptions = SummaryOptions()
+    validation: ValidationOptions = ValidationOptions()
+    checkpoints: CheckpointOptions = CheckpointOptions()
+
+    @classmethod
+    def translate(cls, settings: dict[str, Any], path: Path) -> dict[str, Any]:
+        """Turn a config file in another program's dialect into ours. Scalars are still text."""
+        return settings
+
+    @model_validator(mode="after")
+    def _batch_divides(self) -> Self:
+        towers = self.devices.tower_count
+        if self.batch_size % towers:
+            raise ValueError(
+                f"a batch of {self.batch_size} does not divide among {towers} towers; "
+                f"try --batch-size {-(-self.batch_size // towers) * towers}"
+            )
+        return self
+
+    @property
+    def batch_size(self) -> int:
+        """Examples in one micro-batch, over all towers."""
+        return self.train.batch_size or self.train.batch_per_tower * self.devices.tower_count
+
+    @property
+    def examples_per_update(self) -> int:
+        return self.batch_size * self.train.accumulate

@@ -1,0 +1,191 @@
+"""From defaults, a preset, files and overrides to one validated `Config`. Later layers win."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from graphkit.config.options import Config
+from graphkit.config.yaml_text import parse_yaml, read_settings
+from graphkit.errors import InputError, did_you_mean
+
+CONFIG_FORMAT = 1
+DEFAULT_PRESET = "small"
+
+C = TypeVar("C", bound=Config)
+Layer = tuple[str, Mapping[str, Any]]  # where the settings came from, and the settings
+
+
+def preset_names(config_class: type[Config]) -> list[str]:
+    """The presets that a stage offers, the default first."""
+    files = config_class.presets.glob("*.yaml") if config_class.presets else ()
+    return [DEFAULT_PRESET, *sorted({file.stem for file in files} - {DEFAULT_PRESET})]
+
+
+def resolve_config(
+    config_class: type[C],
+    stage: str,
+    *,
+    preset: str | None = None,
+    files: Sequence[Path] = (),
+    overrides: Sequence[str] = (),
+    flags: Mapping[str, Any] | None = None,
+    stored: Mapping[str, Any] | None = None,
+    family: Iterable[str] = (),
+) -> C:
+    """Merge defaults, preset, `files`, `overrides` ("a.b=value") and `flags` (dotted keys).
+
+    `stored` is a checkpoint's config; it takes the preset's place unless one is named. In any
+    layer, the section `stages.<name>` applies to that stage alone; `family` lists the other
+    names that may stand there.
+    """
+    layers: list[Layer] = [(str(path), _read_file(config_class, path)) for path in files]
+    layers += [(f"--set {text}", _parse_override(text)) for text in overrides]
+    layers.append(("the command line", _nest(flags or {})))
+    for _, settings in reversed(layers):
+        preset = preset or settings.get("preset")
+    base: list[Layer] = [("the stage's defaults", config_class.defaults)]
+    if stored is not None and preset is None:
+        base.append(("the checkpoint", stored))
+        preset = stored["preset"]
+    else:
+        preset = preset or DEFAULT_PRESET
+        base += _preset_layers(config_class, stage, preset)
+    names = {stage, *family}
+    flat = [part for layer in base + layers for part in _for_stage(layer, stage, names)]
+    return validate_config(config_class, [*flat, ("", {"stage": stage, "preset": preset})])
+
+
+def with_settings(config: C, settings: Mapping[str, Any]) -> C:
+    """Return a validated copy with some dotted keys changed."""
+    return validate_config(type(config), [("", config.model_dump()), ("", _nest(settings))])
+
+
+def validate_config(config_class: type[C], layers: Sequence[Layer]) -> C:
+    """Merge `layers` and check the result, blaming each mistake on the layer that made it."""
+    merged: dict[str, Any] = {}
+    for _, settings in layers:
+        merged = _merge(merged, settings)
+    try:
+        return config_class.model_validate(merged)
+    except ValidationError as error:
+        problems = [_explain(config_class, layers, problem) for problem in error.errors()]
+        raise InputError("\n".join(list(dict.fromkeys(problems))[:5])) from None
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by dotted key."""
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _read_file(config_class: type[Config], path: Path) -> dict[str, Any]:
+    settings = read_settings(path)
+    version = settings.pop("format", str(CONFIG_FORMAT))
+    if version != str(CONFIG_FORMAT):
+        raise InputError(
+            f"{path} has format {version}; this graphkit reads {CONFIG_FORMAT}. Upgrade graphkit."
+        )
+    return config_class.translate(settings, path)
+
+
+def _preset_layers(config_class: type[Config], stage: str, preset: str) -> list[Layer]:
+    known = preset_names(config_class)
+    if preset not in known:
+        raise InputError(
+            f"Stage {stage} has no preset '{preset}'.{did_you_mean(str(preset), known)} "
+            f"It has: {', '.join(known)}."
+        )
+    path = config_class.presets and config_class.presets / f"{preset}.yaml"
+    if not path or not path.exists():
+        return []
+    settings = read_settings(path)
+    parent = settings.pop("extends", None)
+    inherited = _preset_layers(config_class, stage, parent) if parent else []
+    # A preset may serve stages that this run knows nothing of.
+    own = settings.pop("stages", {}).get(stage, {})
+    return [*inherited, (f"preset {preset}", settings), (f"preset {preset}", own)]
+
+
+def _for_stage(layer: Layer, stage: str, names: set[str]) -> Iterator[Layer]:
+    source, settings = layer
+    yield source, {key: value for key, value in settings.items() if key != "stages"}
+    sections = settings.get("stages") or {}
+    if not isinstance(sections, Mapping):
+        raise InputError(f"{source}: 'stages' must hold one section per stage.")
+    for name, section in sections.items():
+        if name not in names or not isinstance(section, Mapping):
+            raise InputError(
+                f"{source}: 'stages.{name}' is not a section for one of: {', '.join(sorted(names))}."
+            )
+    yield source, sections.get(stage, {})
+
+
+def _parse_override(text: str) -> dict[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"--set {text}: expected KEY=VALUE, such as optimizer.learning_rate=1e-4.")
+    return _nest({key.strip(): parse_yaml(value, f"--set {text}")})
+
+
+def _nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in dotted.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        nested = _merge(nested, value)
+    return nested
+
+
+def _merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge sections key by key. A table keyed by numbers, such as a schedule, is one value."""
+    merged = dict(base)
+    for key, value in update.items():
+        earlier = merged.get(key)
+        is_section = isinstance(value, Mapping) and not any(str(k).isdigit() for k in value)
+        if isinstance(earlier, Mapping) and is_section:
+            merged[key] = _merge(earlier, value)
+        elif not (isinstance(earlier, Mapping) and value is None):  # an emptied section heading
+            merged[key] = value
+    return merged
+
+
+def _known_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _known_keys(field.annotation, f"{prefix}{name}.")
+
+
+def _explain(config_class: type[Config], layers: Sequence[Layer], problem: ErrorDetails) -> str:
+    known = list(_known_keys(config_class))
+    parts = [str(part) for part in problem["loc"]]
+    unknown = problem["type"] == "extra_forbidden"
+    while not unknown and parts and ".".join(parts) not in known:
+        parts.pop()  # an index into a list, or a member of a union
+    key = ".".join(parts)
+    blamed = [
+        s for s, layer in layers if any(f"{k}.".startswith(f"{key}.") for k in flatten(layer))
+    ]
+    value = problem["input"]
+    source = f"{blamed[-1]}: " if blamed and blamed[-1] else ""
+    if unknown:
+        key = next(iter(flatten({key: value})))
+        same_leaf = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+        hint = f" Did you mean '{same_leaf[0]}'?" if same_leaf else did_you_mean(key, known)
+        return f"{source}unknown key '{key}'.{hint or ' --dry-run prints every key.'}"
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if problem["type"] == "tuple_type":
+        message = "should be a list, written as [a, b]"
+    if problem["type"] == "model_type":
+        message = f"is a section; set one of its keys, as in {key}.NAME"
+    if isinstance(value, Mapping):
+        return f"{key}: {message}." if key else f"{message[0].upper()}{message[1:]}."
+    return f"{source}{key} = {str(value)[:60]!r}: {message}."

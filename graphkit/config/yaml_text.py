@@ -1,0 +1,76 @@
+"""YAML read with every scalar left as text, so that the declared type decides what it means.
+
+PyYAML's own guesses are wrong for settings: `1e-4` becomes text, `06` a number, `no` a boolean.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from graphkit.errors import InputError
+from graphkit.formats.text import read_text
+
+MAX_BYTES = 256 * 1024
+MAX_VALUES = 100_000  # after aliases are expanded
+MAX_DEPTH = 32
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """Read a config file into nested dictionaries of text."""
+    settings = parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
+    if settings is not None and not isinstance(settings, dict):
+        raise InputError(f"{path}: expected lines of 'key: value', found {str(settings)[:40]!r}.")
+    return settings or {}
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    """Parse one YAML document. `source` names it in messages."""
+    # A no-break space, as pasted from a web page, would otherwise become part of a key.
+    lines = text.replace("\u00a0", " ").expandtabs(4).splitlines()
+    try:
+        root = yaml.compose("\n".join(lines), Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{line}: not valid YAML ({error.problem}).") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{source}: not valid YAML ({str(error).splitlines()[0]}).") from None
+    return None if root is None else _Expander(source).expand(root, 0)
+
+
+class _Expander:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.values = 0
+
+    def expand(self, node: yaml.Node, depth: int) -> Any:
+        self.values += 1
+        if self.values > MAX_VALUES or depth > MAX_DEPTH:
+            raise InputError(
+                f"{self.source}: expands to more than {MAX_VALUES} values or {MAX_DEPTH} levels. "
+                "Look for aliases that refer to each other."
+            )
+        if isinstance(node, yaml.SequenceNode):
+            return [self.expand(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth)
+        return None if node.tag.endswith(":null") else node.value
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, child in node.value:
+            place = f"{self.source}, line {key.start_mark.line + 1}"
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"{place}: a key must be a plain word.")
+            value = self.expand(child, depth + 1)
+            if key.tag.endswith(":merge"):
+                for base in value if isinstance(value, list) else [value]:
+                    if not isinstance(base, dict):
+                        raise InputError(f"{place}: '<<' must refer to a section.")
+                    merged = base | merged
+            elif key.value in own:
+                raise InputError(f"{place}: duplicate key '{key.value}'. Keep one of the two.")
+            else:
+                own[key.value] = value
+        return merged | own

@@ -1,0 +1,65 @@
+"""Listing and reading users' files, and writing ours whole or not at all."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from graphkit.errors import InputError
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts frame2 before frame10."""
+    parts = re.split(r"([0-9]+)", name.lower())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files whose names end in one of the lower-case `suffixes`, in natural order."""
+    endings = tuple(suffixes)
+    return [folder / e.name for e in _entries(folder) if e.name.lower().endswith(endings)]
+
+
+def list_folders(folder: Path) -> list[Path]:
+    """The folders directly inside, in natural order."""
+    return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
+
+
+def read_bytes(path: Path, max_bytes: int | None = None) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(-1 if max_bytes is None else max_bytes + 1)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if max_bytes is not None and len(content) > max_bytes:
+        raise InputError(f"{path} is larger than {max_bytes:,} bytes. Is it the right file?")
+    return content
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{path} does not exist. Check the path, or restore the file.")
+    return InputError(f"Cannot read {path}: {error.strerror or error}.")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leave either the old file or the whole new one, even if the process is killed."""
+    temporary = path.with_name(f".{path.name}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Without what systems leave behind: .DS_Store, ._ forks, __MACOSX."""
+    try:
+        with os.scandir(folder) as entries:
+            kept = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    return sorted(kept, key=lambda entry: natural_key(entry.name))

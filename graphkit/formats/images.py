@@ -1,0 +1,83 @@
+"""Reading and writing pictures, depth maps and index images."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from graphkit.errors import InputError
+from graphkit.formats.files import unreadable
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+MAX_PIXELS = 64_000_000
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Open lazily. A failure to decode inside the block is reported with the file's name."""
+    too_large = InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down.")
+    try:
+        with Image.open(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, SyntaxError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise unreadable(path, error) from None
+        raise InputError(
+            f"{path} is damaged or is not an image ({error}). Replace or remove it."
+        ) from None
+
+
+def image_size(path: Path) -> tuple[int, int]:
+    """(height, width) as stored, from the header alone."""
+    with open_image(path) as image:
+        return image.height, image.width
+
+
+def read_rgb(path: Path, size: tuple[int, int] | None = None, upright: bool = False) -> np.ndarray:
+    """[H, W, 3] uint8 from a colour, grey, palette, 16-bit or RGBA file.
+
+    `size` (height, width) resizes with antialiasing, pixel centres at half-integers. `upright`
+    obeys the EXIF orientation, as a viewer would; labels and calibration usually do not.
+    """
+    with open_image(path) as image:
+        if size and not upright:
+            image.draft("RGB", (size[1], size[0]))  # JPEG decodes several times faster reduced
+        picture = ImageOps.exif_transpose(image) if upright else image
+        if picture.mode.startswith("I"):
+            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+        picture = picture.convert("RGBA").convert("RGB") if picture.mode == "P" else picture
+        picture = picture.convert("RGB")
+        if size and picture.size != (size[1], size[0]):
+            picture = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
+        return np.asarray(picture)
+
+
+def read_indices(path: Path) -> np.ndarray:
+    """[H, W] stored integers of a one-channel file: palette indices, ids or raw depth."""
+    with open_image(path) as image:
+        if len(image.getbands()) != 1:
+            raise InputError(
+                f"{path} is saved as {image.mode}, but must have one channel of whole numbers. "
+                "Save it as a grey, palette or 16-bit PNG."
+            )
+        values = np.asarray(image)
+        return values.astype(np.uint8) if values.dtype == bool else values
+
+
+def encode_png(picture: np.ndarray) -> bytes:
+    """uint8 [H, W] or [H, W, 3], or uint16 [H, W]."""
+    buffer = io.BytesIO()
+    Image.fromarray(picture).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def write_png(path: Path, picture: np.ndarray) -> Path:
+    path.write_bytes(encode_png(picture))
+    return path

@@ -1,0 +1,1 @@
+"""Rigid motion, cameras, sampling and ray casting."""

@@ -1,0 +1,29 @@
+"""Fully connected layers and dropout."""
+
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.layers.convolution import add_bias
+
+
+def dense(
+    context: Context, x: tf.Tensor, units: int, name: str, *, initializer: Any = None
+) -> tf.Tensor:
+    """[..., C] to [..., units]. Variables: `weights` [C, units], Glorot-uniform, and `biases`."""
+    with tf.variable_scope(name):
+        weights = tf.get_variable("weights", [x.shape[-1], units], initializer=initializer)
+        return add_bias(tf.matmul(x, weights) if x.shape.rank == 2 else tf.tensordot(x, weights, 1))
+
+
+def dropout(context: Context, x: tf.Tensor, keep: float, name: str) -> tf.Tensor:
+    """In training, keep each element with probability `keep`, scaled by 1 / keep.
+
+    x has a static shape and is batch-major: each example's elements lie together, though other
+    axes may be folded into the first. An example's mask is the same on whichever tower it lands.
+    """
+    if not context.training or keep >= 1:
+        return x
+    draws = context.uniform([x.shape.num_elements() // context.batch_size], name)
+    return x * tf.reshape(tf.cast(draws < keep, x.dtype) / keep, x.shape)

@@ -1,0 +1,169 @@
+"""The plug-in interface. A stage says what one tower computes; the engine does the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from graphkit.config import Config, OptimizerOptions
+from graphkit.data import DataReport, Dataset, Field, Splits
+from graphkit.errors import InputError
+
+if TYPE_CHECKING:
+    import tensorflow.compat.v1 as tf
+
+    from graphkit.context import Context
+    from graphkit.model import Model
+
+C = TypeVar("C", bound=Config)
+Tensors = Mapping[str, "tf.Tensor"]
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class TowerOutput:
+    """What one tower computed from its share of the batch."""
+
+    #: Scalar terms, already weighted. Their sum is the loss that is optimised and reported.
+    losses: Tensors
+    #: Other scalars to report, such as an accuracy or a scheduled value.
+    metrics: Tensors = field(default_factory=dict)
+    #: Pictures for TensorBoard: [n, H, W, 1 or 3], uint8 or float (rescaled). The first is shown.
+    images: Tensors = field(default_factory=dict)
+    #: The next value of each of the stage's `state_fields`.
+    state: Tensors = field(default_factory=dict)
+    #: Anything else. Computed only for code that asks for it, such as `Model.run_tower`.
+    outputs: Tensors = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Trainable variables that share an optimiser and a rate.
+
+    `patterns` are shell-style and match full names. The group without patterns takes the rest.
+    """
+
+    name: str
+    patterns: Sequence[str] = ()
+    rate_multiplier: float = 1.0
+    frozen: bool = False
+    optimizer: OptimizerOptions | None = None  # kind and settings; default: the config's
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An inference graph: named inputs to named outputs. `Model` builds each `name` once."""
+
+    name: str
+    #: Full shape (None where any size will do) and dtype of each input.
+    inputs: Mapping[str, tuple[tuple[int | None, ...], str]]
+    build: Callable[[Tensors, Context], Tensors]
+    #: Makes realistic inputs, on which an export is compared with its checkpoint.
+    sample: Callable[[np.random.Generator], Arrays] | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's figures beside those of a trivial predictor. None means undefined."""
+
+    metrics: Mapping[str, float | None]
+    baseline: Mapping[str, float | None] = field(default_factory=dict)
+    #: A sentence or two on the protocol and on what the baseline predicts.
+    protocol: str = ""
+    #: A few rows of uint8 RGB pictures by caption, such as image, truth and prediction.
+    pictures: Sequence[Arrays] = ()
+
+
+class Stage(ABC, Generic[C]):
+    """One trainable model. Only `fields`, `training_data` and `tower` are required.
+
+    A stage never touches devices, optimisers, savers or a `Session`. Only the methods that deal
+    with data may read it: `inspect-graph` builds the towers without any.
+    """
+
+    config_class: ClassVar[type[Config]] = Config
+    #: The validation metric that picks the best checkpoint, and which way is better.
+    best_metric: str = "loss"
+    higher_is_better: bool = False
+
+    def __init__(self, config: C) -> None:
+        self.config = config
+
+    # Training
+
+    @abstractmethod
+    def fields(self) -> Mapping[str, Field]:
+        """The arrays of one training example."""
+
+    @abstractmethod
+    def training_data(self) -> Splits:
+        """Open `config.data`, or make synthetic data when it names no path."""
+
+    @abstractmethod
+    def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        """Build the model and its losses. Make variables with `get_variable` or `layers`."""
+
+    def state_fields(self) -> Mapping[str, Field]:
+        """Values that one step writes and a later step reads: recurrent state, a cache.
+
+        Examples then also hold `READ_KEY` and `WRITE_KEY`. `context.state` has what earlier
+        updates stored under the first, and `TowerOutput.state` is stored under the second.
+        """
+        return {}
+
+    def groups(self) -> Sequence[Group]:
+        """How the trainable variables are divided among optimisers."""
+        return [Group("all")]
+
+    def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
+        """The rate at an int64 step, before each group's multiplier."""
+        from graphkit.schedules import learning_rate
+
+        return learning_rate(self.config.optimizer, step, self.config.train.steps)
+
+    def settings_from_data(self) -> Mapping[str, Any]:
+        """Settings that only the data can decide, by dotted key, such as a class count.
+
+        A run applies and reports them, stores them in its config, and makes the stage anew.
+        """
+        return {}
+
+    def check_data(self, quick: bool) -> DataReport:
+        """Look for mistakes in `config.data`. `train` asks for a quick check of a few examples."""
+        return DataReport()
+
+    # Weights
+
+    def convert_weights(self, weights: Arrays) -> Arrays:
+        """Give another program's variables our names and layout. Arrays are read on access."""
+        return weights
+
+    def pretrained_weights(self, source: str) -> Arrays | None:
+        """Weights for an `--init-from` that is no checkpoint, such as a name on a model hub."""
+        return None
+
+    # Using a trained model
+
+    def evaluation_data(self) -> Dataset:
+        """What `evaluate --data` scores: `config.data`'s validation split, or all of it."""
+        splits = self.training_data()
+        return splits.train if splits.val is None else splits.val
+
+    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
+        """Score at most `most` examples. By default: the means of the tower's scalars."""
+        return Evaluation(model.mean_scalars(data, most))
+
+    def signature(self) -> Signature | None:
+        """The graph that `export-ckpt` ships, pre-processing included."""
+        return None
+
+    def predict(
+        self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
+    ) -> Sequence[Path]:
+        """Run on the user's files and return the files written. Creates `output` if needed."""
+        raise InputError(f"Stage {self.config.stage} cannot predict: it defines no predict().")

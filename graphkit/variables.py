@@ -1,0 +1,58 @@
+"""The scope in which stages make variables, and the role that each variable plays."""
+
+import copy
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+STATISTICS = "graphkit_statistics"  # the collection of moving statistics
+
+
+def statistic(name: str, shape: tuple[int, ...], initial: float) -> tf.Variable:
+    """A float32 variable that follows the data through `Context.update`, not through gradients."""
+    return tf.get_variable(
+        name,
+        shape,
+        initializer=tf.constant_initializer(initial),
+        trainable=False,
+        collections=[tf.GraphKeys.GLOBAL_VARIABLES, STATISTICS],
+    )
+
+
+@contextmanager
+def model_scope(seed: int) -> Iterator[None]:
+    """Share variables by name, and start each from a function of `seed` and that name alone.
+
+    TensorFlow would seed an initialiser by the number of ops built before it, so the starting
+    weights would change with the tower count.
+    """
+
+    def seeded(getter: Callable[..., Any], name: str, **kwargs: Any) -> tf.Variable:
+        initializer = kwargs.get("initializer")
+        if initializer is None and tf.as_dtype(kwargs["dtype"]).is_floating:
+            initializer = tf.glorot_uniform_initializer()
+        if getattr(initializer, "seed", 0) is None:
+            initializer = copy.copy(initializer)
+            initializer.seed = zlib.crc32(name.encode(), seed) % (2**31 - 1)
+        return getter(name, **{**kwargs, "initializer": initializer})
+
+    with tf.variable_scope(
+        tf.get_variable_scope(),
+        reuse=tf.AUTO_REUSE,
+        custom_getter=seeded,
+        auxiliary_name_scope=False,
+    ):
+        yield
+
+
+def assign(
+    session: tf.Session, variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray]
+) -> None:
+    """Set variables by name. Feeding their initialisers adds no op to the graph."""
+    initializers = {name: variable.initializer for name, variable in variables.items()}
+    feeds = {op.inputs[1]: values[name] for name, op in initializers.items()}
+    session.run(list(initializers.values()), feeds)

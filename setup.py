@@ -1,0 +1,56 @@
+"""Packaging. The sibling folders install under one import name, so a user's own `cli.py` is safe."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+FOLDERS = {
+    "graphkit": "graphkit",
+    "graphkit.stages": "stages",
+    "graphkit.cli": "cli",
+    "graphkit.configs": "configs",
+}
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "graphkit/__init__.py").read_text("utf-8"))[0]
+ONNX = ["tf2onnx>=1.17", "onnx", "onnxruntime"]
+HUB = ["huggingface_hub", "safetensors"]
+SUPERPIXELS = ["scikit-image"]
+TOOLS = ["pytest", "pytest-xdist", "ruff", "mypy", "types-PyYAML", "build"]
+
+setup(
+    name="graphkit",
+    version=VERSION,
+    description="Train, inspect and ship TensorFlow-1-era vision models on current TensorFlow",
+    long_description=(ROOT / "README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    package_dir=FOLDERS,
+    packages=[
+        *FOLDERS,
+        *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
+    ],
+    package_data={"graphkit": ["py.typed"], "graphkit.configs": ["*/*.yaml"]},
+    install_requires=[
+        "tensorflow>=2.22,<2.23",
+        "numpy>=2",
+        "click>=8.2",
+        "pyyaml>=6",
+        "rich>=13",
+        "h5py>=3.11",
+        "pydantic>=2.7",
+        "pillow>=10.3",
+        "scipy>=1.13",
+        "matplotlib>=3.9",
+    ],
+    extras_require={
+        "cuda": ["tensorflow[and-cuda]>=2.22,<2.23"],
+        "onnx": ONNX,
+        "tensorboard": ["tensorboard"],
+        "hub": HUB,
+        "superpixels": SUPERPIXELS,
+        "dev": [*TOOLS, *ONNX, *HUB, *SUPERPIXELS],
+    },
+    entry_points={"console_scripts": ["graphkit = graphkit.cli.main:main"]},
+)

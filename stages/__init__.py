@@ -1,0 +1,1 @@
+"""The built-in stage families. They build on `graphkit` and never import each other."""

@@ -1,4 +1,4 @@
-"""Packaging. The sibling folders install under one import name, so a user's own `cli.py` is safe."""
+"""Packaging. The sibling folders install under one import name, clear of a user's `cli.py`."""
 
 import re
 from pathlib import Path

@@ -123,7 +123,7 @@ def _for_stage(layer: Layer, stage: str, names: set[str]) -> Iterator[Layer]:
     for name, section in sections.items():
         if name not in names or not isinstance(section, Mapping):
             raise InputError(
-                f"{source}: 'stages.{name}' is not a section for one of: {', '.join(sorted(names))}."
+                f"{source}: 'stages.{name}' must be one of: {', '.join(sorted(names))}."
             )
     yield source, sections.get(stage, {})
 

@@ -1,4 +1,4 @@
-"""2-D and 3-D convolutions, with the gradients that TensorFlow computes slowly on a CPU replaced."""
+"""2-D and 3-D convolutions, avoiding the gradients that TensorFlow computes slowly on a CPU."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,0 +1,1 @@
+"""RoarNet's region proposal network: object centres in LiDAR scans, found by a PointNet."""

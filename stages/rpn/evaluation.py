@@ -1,0 +1,62 @@
+"""Scoring a network on a fixed set of regions and on whole scans, beside a trivial predictor."""
+
+import math
+
+import numpy as np
+
+from graphkit.data import spread
+from graphkit.stage import Evaluation
+from graphkit.stages.rpn.metrics import Metrics, ScanScores, region_metrics
+from graphkit.stages.rpn.options import RpnConfig
+from graphkit.stages.rpn.proposals import Network, Proposals, Proposer, batch_regions
+from graphkit.stages.rpn.sampling import REGIONS_PER_SCAN, Regions
+from graphkit.stages.rpn.top_view import draw_top_view
+
+PICTURES = 2
+
+
+def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | None) -> Evaluation:
+    """Score at most `most` regions, and as many scans as would give that many in training."""
+    indices = data.sample(most)
+    metrics, baseline = _score_regions(network, data, indices, config)
+    kind, crop = config.object_class, config.data.crop
+    proposer = Proposer(network, config)
+    ours, trivial = ScanScores(kind, crop), ScanScores(kind, crop)
+    scans = spread(len(data.scans), None if most is None else math.ceil(most / REGIONS_PER_SCAN))
+    pictures: list[dict[str, np.ndarray]] = []
+    for scan in map(data.scans.scan, scans):
+        seeds, camera = proposer.seeds(scan.name, scan.cloud), scan.labels.camera
+        proposals = proposer.suppress(proposer.refine(scan.name, scan.cloud, seeds), camera)
+        ours.add(proposals, scan.labels)
+        trivial.add(proposer.suppress(Proposals(seeds, np.ones(len(seeds))), camera), scan.labels)
+        if len(pictures) < PICTURES:
+            picture = draw_top_view(scan.name, scan.cloud, kind, scan.labels, proposals)
+            pictures.append({"proposals and labels": picture})
+    protocol = (
+        f"{len(indices)} regions, half of them positive, with errors in metres after one pass. "
+        f"{len(scans)} whole scans with {ours.objects} {kind.name} labels of moderate difficulty "
+        f"or easier, each found if a proposal is within {kind.match_distance:g} m horizontally. "
+        "The baseline scores every region alike and predicts no offset."
+    )
+    return Evaluation(metrics | ours.metrics(), baseline | trivial.metrics(), protocol, pictures)
+
+
+def _score_regions(
+    network: Network, data: Regions, indices: list[int], config: RpnConfig
+) -> tuple[Metrics, Metrics]:
+    size = batch_regions(config)
+    batches = []
+    for start in range(0, len(indices), size):
+        examples = [
+            data.example(i, np.random.default_rng(i)) for i in indices[start : start + size]
+        ]
+        points, labels, truth = (
+            np.stack([example[name] for example in examples])
+            for name in ("points", "objectness", "offsets")
+        )
+        batches.append((*network(points), labels > 0, truth * config.reaches))
+    scores, offsets, positive, truth = map(np.concatenate, zip(*batches, strict=True))
+    return (
+        region_metrics(scores, positive, offsets - truth),
+        region_metrics(np.ones_like(scores), positive, -truth),
+    )

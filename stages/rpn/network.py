@@ -1,0 +1,90 @@
+"""The PointNet: the points of a region to an objectness logit and an offset."""
+
+import tensorflow.compat.v1 as tf
+
+from graphkit import layers, schedules
+from graphkit.context import Context
+from graphkit.layers.normalization import batch_norm_variables, follow
+from graphkit.stages.rpn.options import ModelOptions
+
+SCOPE = "rpn/RoarNet_3D_RPN"
+EPSILON = 1e-3
+
+
+def norm_decay(step: tf.Tensor, every: int) -> tf.Tensor:
+    """Batch norm's decay: 0.5 at first, then half way to 1 after `every` steps, up to 0.99."""
+    return tf.minimum(0.99, 1.0 - schedules.exponential(step, 0.5, 0.5, every))
+
+
+def point_net(
+    context: Context, points: tf.Tensor, options: ModelOptions, decay: tf.Tensor | float = 0.99
+) -> tf.Tensor:
+    """points: [B, N, 3] metres from the region's centre. Returns [B, 4] for `decode`."""
+    *narrow, widest = options.point_widths
+
+    def activate(x: tf.Tensor, layer: str) -> tf.Tensor:
+        return tf.nn.relu(
+            layers.batch_norm(context, x, f"{layer}/bn", decay=decay, epsilon=EPSILON)
+        )
+
+    def describe_points(x: tf.Tensor) -> tf.Tensor:
+        for number, width in enumerate(narrow, 1):
+            x = activate(layers.conv(context, x, width, 1, f"conv{number}"), f"conv{number}")
+        return x
+
+    def describe_region(x: tf.Tensor) -> tf.Tensor:
+        return pooled_layer(context, x, widest, f"conv{len(narrow) + 1}", decay)
+
+    with tf.variable_scope(SCOPE):
+        x = context.recompute(describe_points, tf.expand_dims(points, 1))
+        x = context.recompute(describe_region, x)
+        for number, width in enumerate(options.dense_widths, 1):
+            x = activate(layers.dense(context, x, width, f"fc{number}"), f"fc{number}")
+            x = layers.dropout(context, x, options.dropout_keep, f"dropout{number}")
+        return layers.dense(context, x, 4, f"fc{len(options.dense_widths) + 1}")
+
+
+def pooled_layer(
+    context: Context, x: tf.Tensor, width: int, name: str, decay: tf.Tensor | float
+) -> tf.Tensor:
+    """Linear map, batch norm, ReLU and maximum over the points: [B, 1, N, C] to [B, width].
+
+    Done in that order, each step would pass over the network's largest tensor. But the moments of
+    a linear map's output follow from those of its narrower input, so the norm's gain can go into
+    the weights; and its shift and the ReLU keep order, so they can wait until after the maximum.
+    """
+    with tf.variable_scope(name):
+        weights = tf.get_variable("weights", [1, 1, x.shape[-1], width])
+        biases = tf.get_variable("biases", [width], initializer=tf.zeros_initializer())
+        with tf.variable_scope("bn"):
+            gamma, beta, moving_mean, moving_variance = batch_norm_variables(width)
+    if context.training:
+        mean, variance = _mapped_moments(x, weights[0, 0])
+        mean += biases
+        context.update(moving_mean, follow(moving_mean, mean, decay))
+        context.update(moving_variance, follow(moving_variance, variance, decay))
+    else:
+        mean, variance = moving_mean, moving_variance
+    gain = gamma * tf.rsqrt(variance + EPSILON)
+    mapped = layers.convolve(context, x, weights * gain)
+    if context.training:  # pooling has a cheaper gradient than reduce_max, but needs a static N
+        largest = tf.nn.max_pool2d(mapped, [1, x.shape[2]], 1, "VALID")[:, 0, 0]
+    else:
+        largest = tf.reduce_max(mapped, axis=[1, 2])
+    return tf.nn.relu(largest + ((biases - mean) * gain + beta))
+
+
+def _mapped_moments(x: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and the biased variance of x [..., C] times matrix [C, W], each [W]."""
+    rows = tf.reshape(x, [-1, x.shape[-1]])
+    mean = tf.reduce_mean(rows, axis=0)
+    # Scaled before the product, whose sum would overflow in half precision.
+    centred = tf.nn.bias_add(rows, -mean) * rows.shape[0] ** -0.5
+    covariance = tf.matmul(centred, centred, transpose_a=True)
+    variance = tf.reduce_sum(matrix * tf.matmul(covariance, matrix), axis=0)
+    return tf.matmul(mean[None], matrix)[0], tf.maximum(variance, 0.0)
+
+
+def decode(raw: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """[B, 4] to the objectness [B] in 0..1 and the offset [B, 3] in -1..1 of the reach."""
+    return tf.sigmoid(raw[:, 0]), 2.0 * tf.sigmoid(raw[:, 1:]) - 1.0

@@ -1,0 +1,170 @@
+"""The settings of the `rpn` stage. Lengths are in metres, in the frame of the LiDAR."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from graphkit import configs
+from graphkit.config import Config, DataOptions, OptimizerOptions, Options, ScheduleOptions
+
+EPOCH_REGIONS = 100_000  # regions are drawn without end, so an epoch is only a unit
+MIN_QUANTISATION = 0.001  # finer than any LiDAR, and keeps a region's cell numbers within int64
+
+
+@dataclass(frozen=True)
+class ObjectClass:
+    """What differs between cars, pedestrians and cyclists. Names are KITTI's label types."""
+
+    name: str
+    look_alike: str | None  # a type that is neither a target nor background
+    radius: float
+    reach: float
+    half_height: float
+    overlap_cutoff: float
+    suppression_distance: float
+    match_distance: float
+
+
+CLASSES = {
+    "Car": ObjectClass("Car", "Van", 3.0, 1.5, 0.78, 0.73, 1.5, 1.0),
+    "Pedestrian": ObjectClass("Pedestrian", "Person_sitting", 1.2, 0.5, 0.87, 0.5, 0.4, 0.5),
+    "Cyclist": ObjectClass("Cyclist", None, 1.6, 0.7, 0.87, 0.5, 0.6, 0.5),
+}
+
+
+def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
+    if interval[0] >= interval[1]:
+        raise ValueError("should be [low, high], with low below high")
+    return interval
+
+
+Interval = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+ClassName = Annotated[
+    Literal["Car", "Pedestrian", "Cyclist"], BeforeValidator(lambda name: str(name).capitalize())
+]
+
+
+class ModelOptions(Options):
+    """The network and the regions that it looks at. None means the value of the class."""
+
+    object_class: ClassName = "Car"
+    radius: Annotated[float, Field(gt=0, le=100)] | None = None  # of a region's cylinder
+    slab: Interval = (-1.5, 1.5)  # the cylinder's bottom and top, relative to its centre
+    reach: Annotated[float, Field(ge=0.1)] | None = None  # the largest offset along x and y
+    vertical_reach: PositiveFloat = 0.5
+    points: PositiveInt = 256
+    quantisation: NonNegativeFloat = 0.05  # 0 turns it off
+    point_widths: Widths = (64, 64, 64, 128, 1024)
+    dense_widths: Widths = (512, 256, 128, 128)
+    dropout_keep: Share = 0.7
+    norm_decay_every: PositiveInt = 200_000  # steps after which batch norm's 1 - decay halves
+
+    @field_validator("quantisation")
+    @classmethod
+    def _not_too_fine(cls, step: float) -> float:
+        if 0 < step < MIN_QUANTISATION:
+            raise ValueError(f"should be at least {MIN_QUANTISATION}, or 0 to turn it off")
+        return step
+
+
+class CropOptions(Options):
+    """The box outside which points and objects are left out."""
+
+    x: Interval = (0.0, 70.0)
+    y: Interval = (-40.0, 40.0)
+    z: Interval = (-3.0, 1.0)
+
+
+class ScanOptions(DataOptions):
+    crop: CropOptions = CropOptions()
+    camera_view: bool = True  # keep to what the camera sees, since KITTI labels nothing else
+    rotation_deg: Annotated[float, Field(ge=0, le=180)] = 0.0  # largest turn of a training region
+    synthetic_scans: PositiveInt = 192  # for training; an eighth as many more for validation
+
+
+class LossOptions(Options):
+    overlap: bool = False  # the score learns how well the centre is placed
+    overlap_cutoff: Share | None = None  # the IoU that earns a full score
+
+
+class ProposalOptions(Options):
+    """How a whole scan is searched."""
+
+    passes: PositiveInt = 3
+    min_score: Annotated[float, Field(ge=0, le=1)] = 0.05
+    suppression_distance: NonNegativeFloat | None = None
+    most: PositiveInt = 100
+    seeds: Path | None = None  # a folder of <scan>.txt with centres to start from
+
+
+class EpochSchedule(ScheduleOptions):
+    epochs: PositiveFloat | None = None  # the period, unless `every` gives it in steps
+
+
+class RpnOptimizerOptions(OptimizerOptions):
+    schedule: EpochSchedule = EpochSchedule()
+    momentum: Annotated[float, Field(ge=0, le=1)] | None = 0.9  # for rmsprop too
+
+
+class RpnConfig(Config):
+    presets = Path(configs.__file__).parent / "rpn"
+
+    model: ModelOptions = ModelOptions()
+    data: ScanOptions = ScanOptions()
+    loss: LossOptions = LossOptions()
+    proposals: ProposalOptions = ProposalOptions()
+    optimizer: RpnOptimizerOptions = RpnOptimizerOptions()
+
+    @model_validator(mode="after")
+    def _batch_suits(self) -> Self:
+        towers = self.devices.tower_count
+        if self.batch_size < 2 * towers:
+            raise ValueError(
+                f"batch norm needs two regions on each tower, but the batch is {self.batch_size} "
+                f"over {towers}; try --batch-size {2 * towers} or more"
+            )
+        if self.decay_steps == 0:
+            raise ValueError(
+                f"optimizer.schedule.epochs = {self.optimizer.schedule.epochs} is less than one "
+                f"step of {self.examples_per_update} regions; raise it"
+            )
+        return self
+
+    @property
+    def decay_steps(self) -> int | None:
+        """The rate schedule's period, unless it is a share of the run."""
+        schedule = self.optimizer.schedule
+        if schedule.every or schedule.epochs is None:
+            return schedule.every
+        return int(EPOCH_REGIONS * schedule.epochs / self.examples_per_update)
+
+    @property
+    def object_class(self) -> ObjectClass:
+        """The class's own values, except where a setting replaces one."""
+        given: dict[str, Any] = {
+            "radius": self.model.radius,
+            "reach": self.model.reach,
+            "overlap_cutoff": self.loss.overlap_cutoff,
+            "suppression_distance": self.proposals.suppression_distance,
+        }
+        changes = {name: value for name, value in given.items() if value is not None}
+        return replace(CLASSES[self.model.object_class], **changes)
+
+    @property
+    def reaches(self) -> tuple[float, float, float]:
+        """The offset, along x, y and z, for which a normalised offset of 1 stands."""
+        reach = self.object_class.reach
+        return reach, reach, self.model.vertical_reach

@@ -1,0 +1,78 @@
+"""Proposals for the user's scans, written as a table and as a picture."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.formats.files import list_files
+from graphkit.formats.images import write_png
+from graphkit.stages.rpn.options import RpnConfig
+from graphkit.stages.rpn.proposals import Network, Proposer
+from graphkit.stages.rpn.readers import (
+    Layout,
+    ScanFiles,
+    read_camera,
+    read_labels,
+    read_points,
+    scan_folder,
+)
+from graphkit.stages.rpn.scans import Cloud
+from graphkit.stages.rpn.top_view import draw_top_view
+
+
+def predict(
+    network: Network, config: RpnConfig, inputs: Sequence[Path], output: Path, passes: int | None
+) -> list[Path]:
+    """Write `<scan>_proposals.txt` and `<scan>_top_view.png` for each scan."""
+    scans = find_scans(inputs)
+    proposer = Proposer(network, config)
+    output.mkdir(parents=True, exist_ok=True)
+    written = []
+    for files in scans:
+        name, camera, labels = files.scan.stem, None, None
+        if files.calibration.is_file():
+            camera, to_camera = read_camera(files)
+            if files.labels.is_file():
+                labels = read_labels(files.labels, camera, to_camera)
+        cloud = Cloud(read_points(files.scan), config.data, camera)
+        found = proposer.refine(name, cloud, proposer.seeds(name, cloud), passes)
+        found = proposer.suppress(found, camera)
+        table = output / f"{name}_proposals.txt"
+        np.savetxt(table, np.column_stack([found.centres, found.scores]), "%.3f %.3f %.3f %.6f")
+        area = "the camera's view" if camera and config.data.camera_view else "the whole crop box"
+        title = f"{name}: {len(found)} proposals in {area}"
+        picture = draw_top_view(title, cloud, config.object_class, labels, found)
+        written += [table, write_png(output / f"{name}_top_view.png", picture)]
+    return written
+
+
+def find_scans(inputs: Sequence[Path]) -> list[ScanFiles]:
+    """The scans among files, folders, KITTI data sets and their list files."""
+    layout = cache(Layout)
+    found: dict[str, ScanFiles] = {}
+    for path in inputs:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+        if path.is_dir():
+            folder = path if list_files(path, [".bin"]) else scan_folder(path)
+            scans = layout(folder).everything() if folder else []
+        elif path.suffix.lower() == ".txt":
+            scans = Layout.find(path).listed(path)
+        else:
+            scans = [layout(path.parent).files(path)] if path.suffix.lower() == ".bin" else []
+        if not scans:
+            raise InputError(
+                f"{path} is no scan and holds none. Give .bin files with rows of four float32 "
+                "(x, y, z, reflectance), a folder of them, or a KITTI folder."
+            )
+        for files in scans:
+            earlier = found.setdefault(files.scan.stem, files)
+            if earlier.scan.resolve() != files.scan.resolve():
+                raise InputError(
+                    f"{earlier.scan} and {files.scan} would be written under the same name. "
+                    "Predict them into separate folders."
+                )
+    return list(found.values())

@@ -1,0 +1,131 @@
+"""Searching a whole scan: seeds on a grid, recursive refinement, then suppression."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from graphkit.formats.text import read_lines
+from graphkit.stages.rpn.options import RpnConfig
+from graphkit.stages.rpn.readers import files_by_id, scan_id
+from graphkit.stages.rpn.regions import Cutter
+from graphkit.stages.rpn.scans import Camera, Cloud, ground_height
+
+BATCH_POINTS = 32_768  # in one run of the network, which bounds its memory
+OBSTACLE_HEIGHT = 0.3  # a seed needs a point that far above the ground
+
+#: Regions [B, N, 3] to their objectness [B] and offsets [B, 3] in metres.
+Network = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Proposals:
+    centres: np.ndarray  # [P, 3]
+    scores: np.ndarray  # [P]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def select(self, which: np.ndarray | list[int]) -> "Proposals":
+        return Proposals(self.centres[which], self.scores[which])
+
+
+def batch_regions(config: RpnConfig) -> int:
+    return max(1, BATCH_POINTS // config.model.points)
+
+
+class Proposer:
+    """The three steps of the search, each usable alone."""
+
+    def __init__(self, network: Network, config: RpnConfig) -> None:
+        self._network = network
+        self._config = config
+        self._class = config.object_class
+        self._cutter = Cutter(config)
+        folder = config.proposals.seeds
+        self._seed_files = files_by_id(folder, [".txt"]) if folder else {}
+
+    def seeds(self, name: str, cloud: Cloud) -> np.ndarray:
+        """[S, 3]: where to start. The user's centres for the scan, or else the grid's."""
+        folder = self._config.proposals.seeds
+        if folder is None:
+            return self._grid_seeds(cloud)
+        return read_centres(self._seed_files.get(scan_id(name), folder / f"{name}.txt"))
+
+    def refine(
+        self, name: str, cloud: Cloud, seeds: np.ndarray, passes: int | None = None
+    ) -> Proposals:
+        """Move each centre by the network's offset, several times. The seeds' order is kept."""
+        rng = np.random.default_rng([self._config.seed, zlib.crc32(scan_id(name).encode())])
+        found = Proposals(seeds, np.ones(len(seeds)))
+        size = batch_regions(self._config)
+        for _ in range(passes or self._config.proposals.passes):
+            if not len(found):
+                break
+            batches = np.split(found.centres, range(size, len(found), size))
+            centres, scores = zip(*(self._move(cloud, b, rng) for b in batches), strict=True)
+            found = Proposals(np.concatenate(centres), np.concatenate(scores))
+            found = found.select(found.scores >= self._config.proposals.min_score)
+        return found
+
+    def suppress(self, found: Proposals, camera: Camera | None) -> Proposals:
+        """The best proposals that are in view and apart from each other, by falling score."""
+        if camera and self._config.data.camera_view:
+            found = found.select(camera.sees(found.centres))
+        waiting = np.argsort(-found.scores, kind="stable")
+        kept: list[int] = []
+        while len(waiting) and len(kept) < self._config.proposals.most:
+            best, waiting = waiting[0], waiting[1:]
+            kept.append(best)
+            distances = np.hypot(*(found.centres[waiting, :2] - found.centres[best, :2]).T)
+            waiting = waiting[distances >= self._class.suppression_distance]
+        return found.select(kept)
+
+    def _grid_seeds(self, cloud: Cloud) -> np.ndarray:
+        """Centres of squares one reach wide, on the ground, wherever something stands near."""
+        if not len(cloud):
+            return np.empty((0, 3))
+        crop, side, radius = self._config.data.crop, self._class.reach, self._class.radius
+        axes = []
+        for (low, high), values in zip((crop.x, crop.y), cloud.xyz, strict=False):
+            first = max(0, (values.min() - radius - low) // side)
+            count = np.ceil((min(high, values.max() + radius) - low) / side)
+            axes.append(low + side * (np.arange(first, count) + 0.5))
+        squares = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, 2)
+        tree = KDTree(cloud.xyz[:2].T, balanced_tree=False, compact_nodes=False)
+        nearest, _ = tree.query(squares, distance_upper_bound=1.01 * radius)
+        seeds = []
+        for x, y in squares[np.isfinite(nearest)]:
+            heights = cloud.cylinder(x, y, radius)[2]
+            if (
+                len(heights)
+                and heights.max() > (ground := ground_height(heights)) + OBSTACLE_HEIGHT
+            ):
+                seeds.append((x, y, ground + self._class.half_height))
+        return np.reshape(seeds, (-1, 3))
+
+    def _move(
+        self, cloud: Cloud, centres: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The moved centres and the scores of those regions that are not empty."""
+        radius = self._class.radius
+        cuts = [self._cutter.cut(cloud.cylinder(c[0], c[1], radius), c, rng) for c in centres]
+        regions = [region for region in cuts if region is not None]
+        if not regions:
+            return np.empty((0, 3)), np.empty(0)
+        scores, offsets = self._network(np.stack(regions))
+        return centres[[region is not None for region in cuts]] + offsets, scores
+
+
+def read_centres(path: Path) -> np.ndarray:
+    """[S, 3] from lines of x y z. A score after them, as `predict` writes, is ignored."""
+    centres = []
+    for line in read_lines(path):
+        values = line.numbers()
+        if len(values) not in (3, 4):
+            raise line.error(f"expected x, y, z and at most a score, found {len(values)} numbers.")
+        centres.append(values[:3])
+    return np.reshape(centres, (-1, 3))

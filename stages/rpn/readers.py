@@ -1,0 +1,255 @@
+"""KITTI's object benchmark on disk: finding the files, reading labels and choosing the splits."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.errors import InputError, name_some
+from graphkit.formats.files import list_files
+from graphkit.formats.images import IMAGE_SUFFIXES, image_size
+from graphkit.formats.kitti import Calibration, homogeneous, read_scan
+from graphkit.formats.text import Line, read_lines
+from graphkit.stages.rpn.options import ScanOptions
+from graphkit.stages.rpn.scans import Camera, Labels, Scans, is_moderate
+
+IMAGE_WIDTH = 1242  # assumed where a scan has no picture
+HELD_OUT = 5  # without lists, the last one scan in so many validates
+SCAN_FOLDERS = ("velodyne", "velodyne_reduced")
+TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
+DONT_CARE = "DontCare"
+
+_SPELLING = {name.lower(): name for name in (*TYPES, DONT_CARE)}
+_TYPE_AND_REST = re.compile(r"""["']?([^\s,;"']*)["']?[\s,;]*(.*)""")
+_LISTED_SCAN = re.compile(r"""["']?(?:.*[/\\])?(.*?)(?:\.(?:bin|txt|png))?["']?[,;]*""", re.I)
+
+
+@dataclass(frozen=True)
+class ScanFiles:
+    """One scan's files. A missing calibration or label file has the path where it belongs."""
+
+    scan: Path
+    calibration: Path
+    labels: Path
+    image: Path | None
+
+
+def scan_id(stem: str) -> str:
+    """What the names of one scan's files have in common, whatever their padding or case."""
+    return stem.lstrip("0") or "0" if stem.isdigit() else stem.lower()
+
+
+def files_by_id(folder: Path, suffixes: Collection[str], unique: bool = True) -> dict[str, Path]:
+    """A folder's files in natural order; none if there is no such folder."""
+    found: dict[str, Path] = {}
+    for path in list_files(folder, suffixes) if folder.is_dir() else ():
+        earlier = found.setdefault(scan_id(path.stem), path)
+        if unique and earlier != path:
+            raise InputError(f"{earlier} and {path.name} name the same scan. Remove one of them.")
+    return found
+
+
+def scan_folder(path: Path) -> Path | None:
+    """The folder of scans at or below `path`, if that is laid out as KITTI is."""
+    parents = (path, path / "training", path / "object" / "training")
+    folders = [parent / name for parent in parents for name in SCAN_FOLDERS]
+    if path.name in SCAN_FOLDERS:
+        folders.append(path)
+    return next((folder for folder in folders if folder.is_dir()), None)
+
+
+class Layout:
+    """A folder of scans, with `calib`, `label_2` and `image_2` beside it if there are any."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.root = folder.parent if folder.name not in ("", "..") else folder.resolve().parent
+        self.calibrations = files_by_id(self.root / "calib", [".txt"])
+        self.labels = files_by_id(self.root / "label_2", [".txt"])
+        self._images = files_by_id(self.root / "image_2", IMAGE_SUFFIXES, unique=False)
+
+    @classmethod
+    def find(cls, path: Path) -> "Layout":
+        """The layout of a data set's folder, or of the data set that a list file belongs to."""
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+        for place in path.absolute().parents[:2] if path.is_file() else [path]:
+            if folder := scan_folder(place):
+                if not (layout := cls(folder)).scans:
+                    raise InputError(f"{folder} holds no .bin scans. Check the path.")
+                return layout
+        raise InputError(
+            f"{path} is not laid out as KITTI's object data. Expected training/velodyne/*.bin with "
+            "training/calib and training/label_2, or a list of scans in ImageSets beside training."
+        )
+
+    @cached_property
+    def scans(self) -> dict[str, Path]:
+        return files_by_id(self.folder, [".bin"])
+
+    def files(self, scan: Path) -> ScanFiles:
+        key, text = scan_id(scan.stem), f"{scan.stem}.txt"
+        return ScanFiles(
+            scan,
+            self.calibrations.get(key) or self.root / "calib" / text,
+            self.labels.get(key) or self.root / "label_2" / text,
+            self._images.get(key),
+        )
+
+    def everything(self) -> list[ScanFiles]:
+        return [self.files(scan) for scan in self.scans.values()]
+
+    def listed(self, path: Path) -> list[ScanFiles]:
+        """The scans that a list file names, one on each line."""
+        chosen: dict[str, Path] = {}
+        for line in read_lines(path):
+            key = scan_id(_LISTED_SCAN.sub(r"\1", line.text, count=1))
+            if key not in self.scans:
+                raise line.error(
+                    f"{self.folder} has no scan '{line.text[:40]}'. Restore it or remove the line."
+                )
+            chosen[key] = self.scans[key]
+        if not chosen:
+            raise InputError(f"{path} names no scan. List one on each line, such as 000123.")
+        return [self.files(scan) for scan in chosen.values()]
+
+    def split(self) -> tuple[list[ScanFiles], list[ScanFiles]] | None:
+        """Training and validation scans by `ImageSets`. One list leaves the rest to the other."""
+        lists = files_by_id(self.root / "ImageSets", [".txt"])
+        lists = lists or files_by_id(self.root.absolute().parent / "ImageSets", [".txt"])
+        train, val = (
+            self.listed(lists[name]) if name in lists else [] for name in ("train", "val")
+        )
+        if not train and not val:
+            return None
+        named = {*train, *val}
+        rest = [files for files in self.everything() if files not in named]
+        return train or rest, val or rest
+
+
+class KittiScans(Scans):
+    def __init__(self, files: Sequence[ScanFiles], options: ScanOptions) -> None:
+        super().__init__(options)
+        self.files = files
+        folders = name_some(map(str, dict.fromkeys(each.scan.parent for each in files)), 2)
+        self.description = f"{len(files)} KITTI scan{'s' * (len(files) != 1)} from {folders}"
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def name(self, index: int) -> str:
+        return self.files[index].scan.stem
+
+    def labels(self, index: int) -> Labels:
+        files = self.files[index]
+        return read_labels(files.labels, *read_camera(files))
+
+    def points(self, index: int) -> np.ndarray:
+        return read_points(self.files[index].scan)
+
+
+@dataclass(frozen=True)
+class Division:
+    """The scans of a run. `held_out` says that no list or flag chose the validation scans."""
+
+    train: list[ScanFiles]
+    val: list[ScanFiles]
+    held_out: bool
+
+
+def divide(options: ScanOptions) -> Division:
+    train: list[ScanFiles] = []
+    val: list[ScanFiles] = []
+    held_out = False
+    for path in options.paths:
+        layout = Layout.find(path)
+        parts = (layout.listed(path), []) if path.is_file() else layout.split()
+        if parts is None or path.is_file():
+            files = parts[0] if parts else layout.everything()
+            cut = len(files) - (0 if options.val_paths else len(files) // HELD_OUT)
+            parts = files[:cut], files[cut:]
+            held_out |= bool(parts[1])
+        train += parts[0]
+        val += parts[1]
+    if options.paths and not train:
+        raise InputError(f"{options.paths[0]}: val.txt lists every scan. Leave some to train on.")
+    return Division(train, scored_files(options.val_paths) or val, held_out)
+
+
+def scored_files(paths: Sequence[Path]) -> list[ScanFiles]:
+    """Of each path: the scans it lists, its validation split, or everything if it has none."""
+    files: list[ScanFiles] = []
+    for path in paths:
+        layout = Layout.find(path)
+        if path.is_file():
+            files += layout.listed(path)
+        else:
+            parts = layout.split()
+            files += parts[1] if parts and parts[1] else layout.everything()
+    return files
+
+
+def read_points(path: Path) -> np.ndarray:
+    """[N, 3] float32. The network does not use reflectance."""
+    return read_scan(path)[:, :3]
+
+
+def read_camera(files: ScanFiles) -> tuple[Camera, np.ndarray]:
+    """The left colour camera, and the 4x4 transform from the LiDAR to the labels' frame."""
+    calibration = Calibration(files.calibration)
+    to_camera = np.eye(4)
+    for key, columns in (("R0_rect", 3), ("Tr_velo_to_cam", 4)):
+        matrix = homogeneous(calibration.matrix(key, 3, columns))
+        rotation = matrix[:3, :3]
+        if np.abs(rotation @ rotation.T - np.eye(3)).max() > 0.05 or np.linalg.det(rotation) < 0:
+            raise InputError(
+                f"{files.calibration}: '{key}' holds no rotation. "
+                f"Write the 3x{columns} matrix row by row."
+            )
+        to_camera = to_camera @ matrix
+    width = image_size(files.image)[1] if files.image else IMAGE_WIDTH
+    return Camera(calibration.matrix("P2", 3, 4) @ to_camera, width), to_camera
+
+
+def read_labels(path: Path, camera: Camera, to_camera: np.ndarray) -> Labels:
+    """Read a `label_2` file and move its boxes into the LiDAR's frame."""
+    rows = [_parse_label(line) for line in read_lines(path)]
+    types = np.array([name for name, _ in rows], str)
+    table = np.array([values for _, values in rows]).reshape(-1, 14)
+    real = types != DONT_CARE
+    cut_off, occlusion, _, _, top, _, bottom, height, width, length, x, y, z, turn = table[real].T
+    to_lidar = np.linalg.inv(to_camera)
+    # The location is the middle of the bottom face, and the camera's y points down.
+    centres = np.stack([x, y - height / 2, z], axis=1) @ to_lidar[:3, :3].T + to_lidar[:3, 3]
+    heading = to_lidar[:3, :3] @ np.stack([np.cos(turn), np.zeros_like(turn), -np.sin(turn)])
+    return Labels(
+        camera,
+        types[real],
+        centres,
+        np.stack([length, width, height], axis=1),
+        np.arctan2(heading[1], heading[0]),
+        is_moderate(bottom - top, occlusion, cut_off),
+        table[~real, 3:7],
+    )
+
+
+def _parse_label(line: Line) -> tuple[str, np.ndarray]:
+    name, rest = _TYPE_AND_REST.findall(line.text)[0]
+    if not name[:1].isalpha():
+        raise line.error(
+            f"a label starts with a type such as Car, not '{name[:40]}'. Tracking labels need "
+            "their first two columns removed, and one file for each scan."
+        )
+    name = _SPELLING.get(name.lower(), name)
+    values = replace(line, text=rest).numbers()
+    if len(values) not in (14, 15):  # detectors add a score
+        raise line.error(
+            f"expected a type and 14 numbers, found {len(values)}: truncation, occlusion, alpha, "
+            "left, top, right, bottom, height, width, length, x, y, z, rotation."
+        )
+    if name != DONT_CARE and (values[7:10] <= 0).any():
+        raise line.error(f"height, width and length are {values[7:10]}. They must be positive.")
+    return name, values[:14]

@@ -1,0 +1,104 @@
+"""Cutting the network's input out of a scan, and deciding what it should answer."""
+
+import math
+from enum import Enum
+
+import numpy as np
+
+from graphkit.stages.rpn.options import RpnConfig
+from graphkit.stages.rpn.scans import Labels
+
+MIN_POINTS = 5  # a region with fewer is empty
+NEGATIVE_GAP = 1.25  # in reaches: how far a negative is from every object
+
+
+class Verdict(Enum):
+    """What a centre is when it is no positive."""
+
+    NEGATIVE = "negative"
+    DISCARDED = "discarded"
+
+
+class Cutter:
+    """Cuts regions, in the same way for training and for inference."""
+
+    def __init__(self, config: RpnConfig) -> None:
+        self.radius = config.object_class.radius
+        self._slab = config.model.slab
+        self._points = config.model.points
+        self._step = config.model.quantisation
+        if self._step:
+            # Cells are numbered as digits, z the highest, so that sorting numbers finds duplicates.
+            self._half = math.ceil(self.radius / self._step) + 1
+            self._base = 2 * self._half + 1
+
+    def cut(
+        self,
+        cylinder: np.ndarray,
+        centre: np.ndarray,
+        rng: np.random.Generator,
+        frame: np.ndarray | None = None,
+    ) -> np.ndarray | None:
+        """[points, 3] float32 relative to `centre`, or None for an empty region.
+
+        cylinder: [3, n], from `Cloud.cylinder`. frame: [3, 3], a turn or mirroring about z.
+        """
+        local = cylinder - centre.astype(np.float32)[:, None]
+        local = local.compress((local[2] >= self._slab[0]) & (local[2] <= self._slab[1]), axis=1)
+        if local.shape[1] < MIN_POINTS:
+            return None
+        if frame is not None:
+            local = frame.astype(np.float32) @ local
+        if not self._step:
+            return local.T[self._choose(local.shape[1], rng)]
+        cells = self._occupied_cells(local)
+        if len(cells) < MIN_POINTS:
+            return None
+        return self._cell_centres(cells[self._choose(len(cells), rng)])
+
+    def _choose(self, available: int, rng: np.random.Generator) -> np.ndarray:
+        if available >= self._points:
+            return rng.choice(available, self._points, replace=False, shuffle=False)
+        chosen = (rng.random(self._points) * available).astype(np.intp)
+        chosen[:available] = np.arange(available)
+        return chosen
+
+    def _occupied_cells(self, local: np.ndarray) -> np.ndarray:
+        x, y, z = np.rint(local / self._step).astype(np.int64)
+        cells = (z * self._base + y) * self._base + x
+        cells.sort()
+        first = np.empty(len(cells), bool)
+        first[0] = True
+        np.not_equal(cells[1:], cells[:-1], out=first[1:])
+        return cells.compress(first)
+
+    def _cell_centres(self, cells: np.ndarray) -> np.ndarray:
+        rest, x = np.divmod(cells + self._half * (self._base + 1), self._base)
+        z, y = np.divmod(rest, self._base)
+        return np.array([x - self._half, y - self._half, z], np.float32).T * self._step
+
+
+class Labeller:
+    """Labels the centres of one scan."""
+
+    def __init__(self, labels: Labels, config: RpnConfig) -> None:
+        kind = config.object_class
+        self._labels = labels
+        self._reach = kind.reach
+        self._objects = np.flatnonzero(labels.resembling(kind))
+        self._centres = labels.centres[self._objects]
+        self._of_class = (labels.types[self._objects] == kind.name).tolist()
+
+    def label(self, centre: np.ndarray, frame: np.ndarray) -> int | Verdict:
+        """The index in the labels of the object that `centre` should find, or why there is none.
+
+        Gaps are measured along the axes of `frame` [3, 3], which takes the scan to the region.
+        """
+        offsets = ((self._centres - centre) @ frame[:2].T).tolist()
+        gaps = [max(abs(x), abs(y)) for x, y in offsets]
+        if within := [n for n, gap in enumerate(gaps) if gap <= self._reach and self._of_class[n]]:
+            return int(self._objects[min(within, key=lambda n: math.hypot(*offsets[n]))])
+        clear = min(gaps, default=math.inf) > NEGATIVE_GAP * self._reach
+        if clear and not self._labels.unlabelled_at(centre):
+            return Verdict.NEGATIVE
+        return Verdict.DISCARDED

@@ -1,0 +1,37 @@
+"""Which scans a run trains and validates on."""
+
+from dataclasses import dataclass
+
+from graphkit.stages.rpn.options import RpnConfig
+from graphkit.stages.rpn.readers import KittiScans, divide
+from graphkit.stages.rpn.sampling import has_targets
+from graphkit.stages.rpn.scans import Scans
+from graphkit.stages.rpn.synthetic import SyntheticScans
+
+
+@dataclass(frozen=True)
+class ScanSplits:
+    train: Scans
+    val: Scans | None
+    warnings: tuple[str, ...] = ()
+
+
+def open_splits(config: RpnConfig) -> ScanSplits:
+    """List the scans of `config.data`, or make synthetic ones where it names no path."""
+    options = config.data
+    files = divide(options)
+    val = KittiScans(files.val, options) if files.val else None
+    if not options.paths:
+        train = SyntheticScans(options, training=True)
+        return ScanSplits(train, val or SyntheticScans(options, training=False))
+    remedy = "Give --val-data, or list scans in ImageSets/train.txt and val.txt."
+    if val is None or (files.held_out and not has_targets(val, config)):
+        warning = f"Too few {config.object_class.name} scans to hold any out for validation."
+        everything = KittiScans(files.train + files.val, options)
+        return ScanSplits(everything, None, (f"{warning} {remedy}",))
+    warning = (
+        "Validating on the last fifth of the scans. Scans of one street may lie on both sides, "
+        "which flatters the scores."
+    )
+    warnings = (f"{warning} {remedy}",) if files.held_out else ()
+    return ScanSplits(KittiScans(files.train, options), val, warnings)

@@ -30,6 +30,10 @@ class Context:
     #: True for an export, which should keep to ops that ONNX and TFLite have.
     portable: bool = False
     save_memory: bool = False
+    #: True with `--xla`, which has its own kernels and needs no workarounds either.
+    compiled: bool = False
+    #: What convolutions and dense layers multiply in. Their results are float32 regardless.
+    compute_dtype: tf.DType = tf.float32
     #: The stored value of each state field (zeros if none), and [B] bools: was there one?
     state: Mapping[str, tf.Tensor] = field(default_factory=dict)
     state_found: tf.Tensor | None = None

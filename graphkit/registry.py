@@ -16,6 +16,7 @@ from graphkit.runtime import load_tensorflow
 from graphkit.stage import Stage
 
 ENTRY_POINT_GROUP = "graphkit.stages"
+FILE_MODULE_PREFIX = "graphkit_plugin_"
 
 
 class BuiltIn(NamedTuple):
@@ -37,6 +38,7 @@ BUILT_IN = {
 }
 
 _REMOVED_LIBRARIES = ("slim", "contrib", "tf_keras", "legacy_tf_layers", "Keras 3", "'layers'")
+_plugin_files: set[str | None] = set()  # so that an error can point into the user's own code
 
 
 def installed_stages() -> dict[str, str]:
@@ -98,13 +100,13 @@ def stage_class(name: str) -> type[Stage[Any]]:
     return found
 
 
-def plugin_error(error: BaseException, file: str | None) -> InputError | None:
-    """Describe an exception by the last line of `file` that it passed through, if any."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+def plugin_error(error: BaseException) -> InputError | None:
+    """Describe an exception by the last line of a plug-in that it passed through, if any."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in _plugin_files]
     if isinstance(error, SyntaxError):
         place = f"{error.filename}, line {error.lineno}"
     elif frames:
-        place = f"{file}, line {frames[-1].lineno}: {frames[-1].line}"
+        place = f"{frames[-1].filename}, line {frames[-1].lineno}: {frames[-1].line}"
     else:
         return None
     message = f"{place}\n{type(error).__name__}: {error}"
@@ -121,24 +123,26 @@ def _import_plugin(source: str) -> ModuleType:
     if is_file and not Path(source).is_file():
         raise InputError(f"{source} does not exist. --stage takes file.py:Class.")
     load_tensorflow()
-    file = str(Path(source).resolve()) if is_file else None
     try:
-        if file:
-            return _import_file(file)
-        spec = importlib.util.find_spec(source)
-        file = spec and spec.origin
+        if is_file:
+            return _import_file(str(Path(source).resolve()))
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))  # last, so that it can shadow nothing
+        if source not in sys.modules and (spec := importlib.util.find_spec(source)):
+            _plugin_files.add(spec.origin)
         return importlib.import_module(source)
     except Exception as error:
-        raise plugin_error(error, file) or InputError(
+        raise plugin_error(error) or InputError(
             f"Cannot import '{source}': {error}. Install it, or give file.py:Class."
         ) from error
 
 
 def _import_file(file: str) -> ModuleType:
-    name = f"graphkit_plugin_{zlib.crc32(file.encode(errors='replace')):08x}"
+    name = f"{FILE_MODULE_PREFIX}{zlib.crc32(file.encode(errors='replace')):08x}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)
         assert spec and spec.loader
+        _plugin_files.add(file)
         sys.modules[name] = importlib.util.module_from_spec(spec)
         sys.path.append(str(Path(file).parent))  # so that it can import its neighbours
         try:

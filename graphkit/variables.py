@@ -55,4 +55,5 @@ def assign(
     """Set variables by name. Feeding their initialisers adds no op to the graph."""
     initializers = {name: variable.initializer for name, variable in variables.items()}
     feeds = {op.inputs[1]: values[name] for name, op in initializers.items()}
-    session.run(list(initializers.values()), feeds)
+    if feeds:
+        session.run(list(initializers.values()), feeds)

@@ -1,10 +1,12 @@
 """The settings that every stage has. A stage adds its own by subclassing `Config`."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -16,6 +18,16 @@ from pydantic import (
 )
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def _host_and_port(address: str) -> str:
+    match = re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", address)
+    if not match or not 0 < int(match[2]) < 2**16:
+        raise ValueError("should be HOST:PORT, such as node1:2222")
+    return address
+
+
+Address = Annotated[str, AfterValidator(_host_and_port)]
 
 
 class Options(BaseModel):
@@ -97,16 +109,31 @@ class DeviceOptions(Options):
     towers: PositiveInt | None = None  # on logical CPU devices
     threads: PositiveInt | None = None  # per op; default: every core
     recompute: bool = False
+    xla: bool = False
+    precision: Literal["float32", "mixed"] = "float32"
+    workers: tuple[Address, ...] = ()  # a cluster's tasks; the first is the training process
+    parameter_tasks: PositiveInt = 1  # the first this many tasks hold the variables
+    timeout_seconds: PositiveFloat = 300.0  # for a step in a cluster; longer than the first step
+    wait_seconds: PositiveFloat = 1800.0  # for a lost task to come back
 
     @model_validator(mode="after")
     def _one_kind_of_tower(self) -> Self:
         if self.gpus and self.towers:
             raise ValueError("give --num-gpus or --towers (logical CPU devices), not both")
+        if len(set(self.workers)) < len(self.workers):
+            raise ValueError(f"--workers names an address twice: {','.join(self.workers)}")
+        if self.parameter_tasks > self.task_count:
+            raise ValueError(f"{self.parameter_tasks} parameter tasks need as many --workers")
         return self
 
     @property
+    def task_count(self) -> int:
+        return len(self.workers) or 1
+
+    @property
     def tower_count(self) -> int:
-        return self.gpus or self.towers or 1
+        """Over all tasks."""
+        return (self.gpus or self.towers or 1) * self.task_count
 
 
 class InputOptions(Options):
@@ -123,6 +150,7 @@ class SummaryOptions(Options):
     images_every: NonNegativeInt = 100
     histograms_every: NonNegativeInt = 0
     trace_every: NonNegativeInt = 0
+    profile: bool = False  # trace one early step and report the costliest scopes
 
 
 class ValidationOptions(Options):

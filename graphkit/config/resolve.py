@@ -34,16 +34,20 @@ def resolve_config(
     flags: Mapping[str, Any] | None = None,
     stored: Mapping[str, Any] | None = None,
     family: Iterable[str] = (),
+    borrowed: bool = False,
 ) -> C:
     """Merge defaults, preset, `files`, `overrides` ("a.b=value") and `flags` (dotted keys).
 
     `stored` is a checkpoint's config; it takes the preset's place unless one is named. In any
     layer, the section `stages.<name>` applies to that stage alone; `family` lists the other
-    names that may stand there.
+    names that may stand there. `borrowed` settings were meant for a later stage, so the keys
+    that this stage lacks are passed over.
     """
     layers: list[Layer] = [(str(path), _read_file(config_class, path)) for path in files]
     layers += [(f"--set {text}", _parse_override(text)) for text in overrides]
     layers.append(("the command line", _nest(flags or {})))
+    if borrowed:
+        layers = [(source, _known_only(config_class, settings)) for source, settings in layers]
     for _, settings in reversed(layers):
         preset = preset or settings.get("preset")
     base: list[Layer] = [("the stage's defaults", config_class.defaults)]
@@ -157,11 +161,24 @@ def _merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]
     return merged
 
 
+def _section_class(model: type[BaseModel], name: str) -> type[BaseModel] | None:
+    kind = model.model_fields[name].annotation if name in model.model_fields else None
+    return kind if isinstance(kind, type) and issubclass(kind, BaseModel) else None
+
+
 def _known_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
+    for name in model.model_fields:
         yield prefix + name
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from _known_keys(field.annotation, f"{prefix}{name}.")
+        if section := _section_class(model, name):
+            yield from _known_keys(section, f"{prefix}{name}.")
+
+
+def _known_only(model: type[BaseModel], settings: Mapping[str, Any]) -> dict[str, Any]:
+    known = {k: v for k, v in settings.items() if k in model.model_fields or k == "stages"}
+    for name, value in known.items():
+        if (section := _section_class(model, name)) and isinstance(value, Mapping):
+            known[name] = _known_only(section, value)
+    return known
 
 
 def _explain(config_class: type[Config], layers: Sequence[Layer], problem: ErrorDetails) -> str:

@@ -1,0 +1,66 @@
+"""`graphkit check-data`."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from graphkit.cli import options
+from graphkit.cli.console import console, plain, print_error, print_json, print_warning, table
+from graphkit.cli.options import PATH
+from graphkit.errors import InputError
+from graphkit.formats.figures import json_ready
+from graphkit.formats.images import write_png
+from graphkit.runtime import load_tensorflow
+from graphkit.settings import Settings, require_data
+
+_MOST_SHOWN = 20
+
+
+@click.command("check-data")
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1)
+@options.stage_option(required=True)
+@options.model_options
+@options.data_options
+@click.option("--output", type=PATH, help="A folder for preview pictures.")
+@options.json_option
+def command(
+    paths: tuple[Path, ...], stage: str, settings: Settings, output: Path | None, as_json: bool
+) -> None:
+    """Find mistakes in a data set before training on it. Exits 2 if there are any."""
+    if paths:
+        settings = replace(settings, values={**settings.values, "data.paths": paths})
+    require_data(settings.resolve(stage))
+    load_tensorflow()
+    from graphkit.checking import check_data
+
+    report = check_data(stage, settings)
+    previews = []
+    if output:
+        output.mkdir(parents=True, exist_ok=True)
+        previews = [write_png(output / f"{stem}.png", p) for stem, p in report.previews.items()]
+    if as_json:
+        found = {"facts": report.facts, "problems": report.problems, "warnings": report.warnings}
+        print_json({"ok": not report.problems, **found, "previews": previews})
+    else:
+        facts = [(name, _fact(value)) for name, value in report.facts.items()]
+        console().print(table([*facts, *(("preview", path) for path in previews)]))
+        for warning in report.warnings[:_MOST_SHOWN]:
+            print_warning(warning)
+        for problem in report.problems[:_MOST_SHOWN]:
+            print_error(problem)
+        verdict = f"{len(report.problems)} problems, {len(report.warnings)} warnings."
+        cut = max(len(report.problems), len(report.warnings)) > _MOST_SHOWN
+        console().print(plain(verdict + " --json lists them all." * cut, "bold"))
+    if report.problems:
+        raise click.exceptions.Exit(InputError.exit_status)
+
+
+def _fact(value: object) -> str:
+    value = json_ready(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {_fact(item)}" for name, item in value.items())
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return value if isinstance(value, str) else json.dumps(value, default=str)

@@ -1,0 +1,62 @@
+"""Printing. Results go to stdout, everything else to stderr, and users' text stays text."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from graphkit.formats.figures import figure_text, json_ready
+from graphkit.stage import Evaluation
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WIDTH_OFF_TERMINAL = 10_000  # a log or a pipe gets whole lines
+
+
+def console(stderr: bool = False) -> Console:
+    """A console that interprets neither markup nor emoji codes."""
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = _WIDTH_OFF_TERMINAL
+    return made
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Text in which a name from a file cannot move the cursor or set a colour."""
+    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value)), style)
+
+
+def table(rows: Iterable[Sequence[object]], heading: Sequence[str] = ()) -> Table:
+    """A borderless table, with its first column in bold."""
+    made = Table(*heading, box=None, show_header=bool(heading), pad_edge=False, header_style="dim")
+    for first, *rest in rows:
+        made.add_row(plain(first, "bold"), *map(plain, rest))
+    for column in made.columns:
+        column.overflow = "fold"
+    return made
+
+
+def print_error(message: str) -> None:
+    console(stderr=True).print(plain("Error: ", "bold red") + plain(message), soft_wrap=True)
+
+
+def print_warning(message: str, to: Console | None = None) -> None:
+    text = plain("Warning: ", "bold yellow") + plain(message)
+    (to or console(stderr=True)).print(text, soft_wrap=True)
+
+
+def print_json(content: Mapping[str, Any] | Sequence[Any]) -> None:
+    click.echo(json.dumps(json_ready(content), indent=2, default=str))
+
+
+def print_evaluation(evaluation: Evaluation) -> None:
+    columns = [evaluation.metrics, *([evaluation.baseline] if evaluation.baseline else [])]
+    rows = [[name, *(figure_text(c.get(name)) for c in columns)] for name in evaluation.metrics]
+    out = console()
+    out.print(table(rows, ["metric", "model", "baseline"][: len(columns) + 1]))
+    if evaluation.protocol:
+        out.print(plain(evaluation.protocol, "dim"))

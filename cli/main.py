@@ -1,0 +1,57 @@
+"""The `graphkit` command. Commands import TensorFlow only once their arguments are known good."""
+
+import os
+from typing import Any
+
+import click
+
+from graphkit import __version__, registry
+from graphkit.cli import check_data, evaluate, predict, stages, train, worker
+from graphkit.cli.console import print_error
+from graphkit.errors import GraphkitError, RunError
+
+_INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    """Turns expected errors into a few lines and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            expected = None if os.environ.get("GRAPHKIT_DEBUG") else _expected(error)
+            if expected is None:
+                raise
+            notes = getattr(error, "__notes__", [])
+            print_error("\n".join([str(expected), *notes]))
+            ctx.exit(expected.exit_status)
+
+
+def _expected(error: Exception) -> GraphkitError | None:
+    if isinstance(error, GraphkitError):
+        return error
+    if in_plugin := registry.plugin_error(error):
+        return in_plugin
+    if isinstance(error, OSError) and error.strerror:
+        return RunError(f"{error.filename or 'A file'}: {error.strerror}.")
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        return RunError("Out of memory. Try a smaller --size or --batch-size, or --recompute.")
+    return None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="graphkit")
+def main() -> None:
+    """Train, inspect and ship TensorFlow-1-era vision models on current TensorFlow.
+
+    Start with `graphkit train --stage stage2`, which needs no data and no GPU.
+    """
+
+
+for _module in (train, evaluate, predict, check_data, stages, worker):
+    main.add_command(_module.command)

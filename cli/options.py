@@ -1,0 +1,119 @@
+"""Flags that several commands share."""
+
+import functools
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphkit import registry
+from graphkit.network import TRUST_WARNING
+from graphkit.settings import Settings
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+PATH = click.Path(path_type=Path)
+COUNT = click.IntRange(min=1)
+_DOT = "__"  # stands for the dot of a config key in a parameter's name
+
+
+def combine(*decorators: Decorator) -> Decorator:
+    """One decorator that adds these, in the order in which the help should list them."""
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
+
+
+def setting(flag: str, key: str, **details: Any) -> Decorator:
+    """A flag that sets a config key. `model_options` gathers these into `settings.values`."""
+    return click.option(flag, _DOT + key.replace(".", _DOT), **details)
+
+
+def stage_option(required: bool) -> Decorator:
+    def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+        names = [*registry.BUILT_IN, *registry.installed_stages()]
+        return [name for name in names if name.startswith(start)]
+
+    return click.option(
+        "--stage",
+        required=required,
+        metavar="S",
+        shell_complete=complete,
+        help=f"{', '.join(registry.BUILT_IN)}, an installed plug-in, or file.py:Class.",
+    )
+
+
+def model_options(command: Command) -> Command:
+    """Add --preset, --config, --set and --size, and pass the command one `settings`."""
+
+    @click.option("--preset", metavar="P", help="A named recipe; see `graphkit stages`.")
+    @click.option("--config", "files", type=PATH, multiple=True, help="A YAML file of settings.")
+    @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="One setting.")
+    @click.option("--size", metavar="HxW", callback=_size, help="Image height and width.")
+    @functools.wraps(command)
+    def with_settings(
+        preset: str | None,
+        files: tuple[Path, ...],
+        overrides: tuple[str, ...],
+        size: tuple[int, int] | None,
+        **others: Any,
+    ) -> Any:
+        flags = {name: others.pop(name) for name in list(others) if name.startswith(_DOT)}
+        values = {
+            name.removeprefix(_DOT).replace(_DOT, "."): value
+            for name, value in flags.items()
+            if value is not None and value is not False and value != ()
+        }
+        return command(settings=Settings(preset, files, overrides, size, values), **others)
+
+    return with_settings
+
+
+def split_addresses(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    return text and [address.strip() for address in text.split(",") if address.strip()]
+
+
+def _size(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*([0-9]+)\s*[xX\u00d7]\s*([0-9]+)\s*", text)):
+        raise click.BadParameter(f"{text!r} is not HEIGHTxWIDTH, such as 192x256.")
+    return int(match[1]), int(match[2])
+
+
+#: What decides the shape of the training graph, for `train` and `inspect-graph`.
+graph_options = combine(
+    setting("--batch-size", "train.batch_size", type=COUNT, help="Examples over all towers."),
+    setting("--num-gpus", "devices.gpus", type=COUNT, help="One tower on each of N GPUs."),
+    setting("--towers", "devices.towers", type=COUNT, help="N towers on logical CPU devices."),
+    setting("--accumulate", "train.accumulate", type=COUNT, help="Micro-batches per update."),
+    setting("--input", "input.mode", type=click.Choice(["tf.data", "queue"]), help="Input mode."),
+    setting("--recompute", "devices.recompute", is_flag=True, help="Trade time for memory."),
+    setting("--xla", "devices.xla", is_flag=True, help="Compile the towers with XLA."),
+    setting(
+        "--precision",
+        "devices.precision",
+        type=click.Choice(["float32", "mixed"]),
+        help="mixed: convolutions and dense layers multiply in bfloat16.",
+    ),
+    setting(
+        "--workers",
+        "devices.workers",
+        metavar="HOST:PORT,...",
+        callback=split_addresses,
+        help="A cluster's tasks; the first is the training process.",
+    ),
+)
+data_options = combine(
+    setting("--val-data", "data.val_paths", type=PATH, multiple=True, help="Validation data."),
+    setting("--seed", "seed", type=int, help="Seeds the weights, the order and augmentation."),
+)
+checkpoint_options = combine(
+    click.option("--best", is_flag=True, help="A run's best checkpoint instead of its newest."),
+    click.option("--ema/--no-ema", default=True, help="Use averaged weights if there are any."),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+trust_option = click.option(
+    "--trusted-network", is_flag=True, help=f"Allow opening the cluster's port. {TRUST_WARNING}"
+)

@@ -1,0 +1,44 @@
+"""`graphkit predict`."""
+
+from pathlib import Path
+
+import click
+
+from graphkit.cli import options
+from graphkit.cli.console import console, plain
+from graphkit.cli.options import COUNT, PATH
+from graphkit.runtime import load_tensorflow
+from graphkit.settings import Settings
+
+
+@click.command("predict")
+@click.argument("checkpoint", metavar="CKPT", type=PATH)
+@click.argument("inputs", metavar="INPUT...", type=PATH, nargs=-1, required=True)
+@options.stage_option(required=False)
+@options.model_options
+@click.option("--output", type=PATH, required=True, help="The folder to write to.")
+@click.option("--iterations", type=COUNT, help="Rounds of refinement, where a stage has them.")
+@options.checkpoint_options
+def command(
+    checkpoint: Path,
+    inputs: tuple[Path, ...],
+    stage: str | None,
+    settings: Settings,
+    output: Path,
+    iterations: int | None,
+    best: bool,
+    ema: bool,
+) -> None:
+    """Run a checkpoint on your own files.
+
+    INPUT is a folder of frames for DeepV2D, images for segmentation, scans for rpn and a sequence
+    for odometry.
+    """
+    if output.exists() and not output.is_dir():
+        raise click.BadParameter(f"{output} is a file. Give a folder.", param_hint="--output")
+    load_tensorflow()
+    from graphkit.trained import load_model, predict
+
+    with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
+        written = predict(model, inputs, output, iterations)
+    console().print(plain("\n".join(map(str, written))), soft_wrap=True)

@@ -1,0 +1,153 @@
+"""Showing a run: its facts, a live display on a terminal or plain lines off one, and its end."""
+
+import shlex
+import time
+from collections import deque
+from contextlib import AbstractContextManager
+from datetime import timedelta
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from graphkit.cli.console import console, plain, print_evaluation, print_warning, table
+from graphkit.formats.figures import figure_text
+from graphkit.registry import short_name
+from graphkit.training.events import Event, Finished, Notice, Profiled, Started, Stepped, Validated
+
+_WINDOW = 20  # steps over which the figures shown are averaged
+_PLAIN_LINE_SECONDS = 5.0
+
+
+class Display(AbstractContextManager["Display"]):
+    def __init__(self) -> None:
+        self._console = console(stderr=True)
+        self._recent: deque[Stepped] = deque(maxlen=_WINDOW)
+        self._live: Live | None = None
+        self._last_line = 0.0
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Stepped():
+                self._step(event)
+            case Started():
+                self._start(event)
+            case Notice(warning=True):
+                print_warning(event.text, self._console)
+            case Notice():
+                self._console.print(plain(event.text), soft_wrap=True)
+            case Validated():
+                self._console.print(plain(_validation_line(event), "green" * event.is_best))
+            case Profiled():
+                total = sum(seconds for _, seconds in event.scopes) or 1.0
+                rows = [(n, f"{s * 1e3:.1f}", f"{s / total:.0%}") for n, s in event.scopes]
+                self._console.print(table(rows, ["costliest scopes", "ms", "share of these"]))
+                self._console.print(plain(f"Chrome trace: {event.trace}"))
+            case Finished():
+                self._stop_live()
+                _print_outcome(event)
+
+    def print_facts(self, event: Started) -> None:
+        config = event.config
+        title = f"{short_name(config.stage)}, preset {config.preset}: {config.train.steps} steps"
+        self._console.print(plain(f"{title} in {event.run_dir}", "bold cyan"))
+        self._console.print(table(event.facts.items()))
+
+    def __exit__(self, *details: object) -> None:
+        self._stop_live()
+
+    def _start(self, event: Started) -> None:
+        self._stop_live()
+        self.print_facts(event)
+        self._started = event
+        self._recent.clear()
+        if self._console.is_terminal:
+            # The live display draws on its own thread, so a step only appends to `_recent`.
+            self._live = Live(
+                console=self._console,
+                get_renderable=self._render,
+                refresh_per_second=2,
+                redirect_stdout=False,
+            )
+            self._live.start()
+
+    def _stop_live(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live = None
+
+    def _step(self, event: Stepped) -> None:
+        if event.step == self._started.step + 2:
+            self._recent.clear()  # the first step includes graph optimisation
+        self._recent.append(event)
+        config, now = self._started.config, time.monotonic()
+        logged = event.step % config.summaries.log_every == 0
+        due = logged and now - self._last_line >= _PLAIN_LINE_SECONDS
+        if not self._live and (due or event.step in (self._started.step + 1, config.train.steps)):
+            self._last_line = now
+            position, pace, values = self._describe(list(self._recent))
+            self._console.print(plain(f"{position}  {values}  {pace}"))
+
+    def _render(self) -> RenderableType:
+        recent = list(self._recent.copy())
+        if not recent:
+            return plain("Preparing the first step ...", "dim")
+        position, pace, values = self._describe(recent)
+        bar = ProgressBar(self._started.config.train.steps, recent[-1].step, width=20)
+        line = Table.grid(padding=(0, 2))
+        line.add_row(plain(position, "bold"), bar, plain(pace))
+        return Group(line, plain(values, "cyan"))
+
+    def _describe(self, recent: list[Stepped]) -> tuple[str, str, str]:
+        config, last = self._started.config, recent[-1]
+        seconds = sum(event.seconds for event in recent)
+        left = timedelta(seconds=round((config.train.steps - last.step) * seconds / len(recent)))
+        pace = (
+            f"{len(recent) * config.examples_per_update / seconds:.1f} samples/s  "
+            f"input wait {sum(event.input_wait for event in recent) / seconds:.0%}  {left} left"
+        )
+        means = {n: sum(e.scalars[n] for e in recent) / len(recent) for n in last.scalars}
+        means["learning_rate"] = last.scalars["learning_rate"]
+        values = "  ".join(f"{name} {mean:.3g}" for name, mean in means.items())
+        return f"step {last.step}/{config.train.steps}", pace, values
+
+
+def print_next_commands(event: Finished) -> None:
+    """What to try once the named stage has ended."""
+    out = console()
+    if event.reason == "interrupted":
+        out.print(plain("Run the same command again to resume."))
+        return
+    run = shlex.quote(str(event.run_dir))
+    out.print(plain(f"\nReport: {event.run_dir / 'report.html'}\nNext:", "bold"), soft_wrap=True)
+    for command in (
+        f"evaluate {run}",
+        f"predict {run} YOUR_INPUT --output prediction",
+        f"inspect-graph {run}",
+        f"export-ckpt {run} --output model.h5",
+    ):
+        out.print(plain(f"  graphkit {command}"), soft_wrap=True)
+
+
+def _print_outcome(event: Finished) -> None:
+    outcomes = {
+        "completed": "finished at step {}.",
+        "already completed": "had already finished, at step {}. Raise --steps to go on.",
+        "no improvement": "stopped early at step {}: validation no longer improves.",
+        "interrupted": "was interrupted and is saved at step {}.",
+    }
+    text = f"{short_name(event.config.stage)} {outcomes[event.reason].format(event.step)}"
+    console().print(plain(text, "bold"))
+    if event.evaluation and event.reason != "interrupted":
+        print_evaluation(event.evaluation)
+
+
+def _validation_line(event: Validated) -> str:
+    metrics, baseline = event.evaluation.metrics, event.evaluation.baseline
+    text = (
+        f"validation at step {event.step}: {event.metric} {figure_text(metrics.get(event.metric))}"
+    )
+    if event.metric in baseline:
+        text += f" (baseline {figure_text(baseline[event.metric])})"
+    return text + ", best so far" * event.is_best

@@ -1,0 +1,53 @@
+"""`graphkit worker`."""
+
+import os
+import signal
+import time
+
+import click
+
+from graphkit.cli import options
+from graphkit.cli.console import console, plain
+from graphkit.config import Config, validate_config
+from graphkit.errors import InputError
+from graphkit.network import cluster_from_environment, require_trust
+from graphkit.runtime import load_tensorflow
+
+
+@click.command("worker")
+@click.option(
+    "--workers",
+    metavar="HOST:PORT,...",
+    callback=options.split_addresses,
+    help="Every task of the cluster, as given to train. Default: from TF_CONFIG.",
+)
+@click.option("--index", type=int, help="This task's place in --workers, from 1.")
+@click.option("--threads", type=options.COUNT, help="Threads per op; default every core.")
+@options.trust_option
+def command(
+    workers: list[str] | None, index: int | None, threads: int | None, trusted_network: bool
+) -> None:
+    """Serve one task of a cluster until Ctrl-C. It needs neither the data nor the run folder."""
+    if not workers:
+        workers, place = cluster_from_environment()
+        index = place if index is None else index
+    if not workers or index is None:
+        raise click.UsageError("Give --workers and --index, or set TF_CONFIG.")
+    layer = {"stage": "", "devices": {"workers": workers}}
+    addresses = validate_config(Config, [("--workers", layer)]).devices.workers
+    if not 0 < index < len(addresses):
+        raise InputError(
+            f"--index {index} is not among the workers 1 to {len(addresses) - 1}. "
+            "Task 0 is 'graphkit train' itself."
+        )
+    require_trust(trusted_network)
+    load_tensorflow()
+    from graphkit.cluster import start_server
+
+    # `Server.join` ignores Ctrl-C, and a server that is busy cannot be shut down: just leave.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, frame: os._exit(128 + received))
+    start_server(addresses, index, trusted_network=trusted_network, threads=threads)
+    console(stderr=True).print(plain(f"Task {index} is serving at {addresses[index]}."))
+    while True:
+        time.sleep(1)  # a signal that lands on one of TensorFlow's threads would not end `pause`

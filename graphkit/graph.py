@@ -1,0 +1,276 @@
+"""From a stage to its training graph: input, towers, the update, summaries and saving."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.data import READ_KEY, WRITE_KEY, Field
+from graphkit.devices import Placement
+from graphkit.errors import InputError
+from graphkit.gradients import GradientPairs, average_gradients, dense_gradient
+from graphkit.inputs import Input, batch_axes, build_input, call_python, join_batch, split_batch
+from graphkit.optim import ParameterGroup, WeightAverage, assign_groups
+from graphkit.patterns import matching
+from graphkit.stage import Stage, Tensors, TowerOutput
+from graphkit.stream import example_fields
+from graphkit.summaries import histogram_summaries, image_summaries, scalar_summaries
+from graphkit.towers import build_towers, tower_scalars
+from graphkit.update import Update, build_update
+from graphkit.variables import STATISTICS
+from graphkit.weights.record import Role
+
+_FOUND = "state_found"
+
+
+@dataclass
+class Feeds:
+    """The Python calls of a running graph. They are looked up at run time, and only then."""
+
+    #: The next micro-batch, in the order of `TrainGraph.fields`.
+    next_batch: Callable[[], Sequence[np.ndarray]] | None = None
+    #: `StateStore.read`, for a stage that carries state.
+    read_state: Callable[[np.ndarray], Sequence[np.ndarray]] | None = None
+
+
+@dataclass(frozen=True)
+class Tower:
+    output: TowerOutput
+    scalars: Tensors  # the loss, its terms, the metrics
+    gradients: GradientPairs  # dense, or None
+    statistics: Mapping[str, tuple[tf.Variable, tf.Tensor]]
+    #: `tf.GraphKeys.UPDATE_OPS` that the tower made instead of calling `Context.update`.
+    stray_updates: Sequence[tf.Operation]
+
+
+@dataclass(frozen=True)
+class TrainGraph:
+    """The named ops of one training graph."""
+
+    graph: tf.Graph
+    placement: Placement
+    feeds: Feeds
+    fields: Mapping[str, Field]
+    input: Input
+    towers: Sequence[Tower]
+    update: Update
+    groups: Sequence[ParameterGroup]
+    #: Every variable by name, accumulators included, and the role of each.
+    variables: Mapping[str, tf.Variable]
+    roles: Mapping[str, Role]
+    #: Trained variables, in the order of `update.squared_norms`, and those with no gradient.
+    trained: Sequence[str]
+    unreached: Sequence[str]
+    #: Fed: which micro-batch of the update this is, and whether to draw pictures (0 or 1).
+    micro_batch: tf.Tensor
+    picture_count: tf.Tensor
+    #: Fetched with `update.train`: the values to log, and the two summaries of them.
+    scalar_names: Sequence[str]
+    scalars: tf.Tensor
+    scalar_summary: tf.Tensor
+    image_summary: tf.Tensor
+    #: Fetched with every micro-batch: `WRITE_KEY` and the next state. Empty without state.
+    next_state: Tensors
+    histogram_summary: tf.Tensor | None
+    average: WeightAverage | None
+    save_prefix: tf.Tensor
+    save: tf.Operation
+
+    def with_role(self, *roles: Role) -> dict[str, tf.Variable]:
+        return {name: v for name, v in self.variables.items() if self.roles[name] in roles}
+
+
+def build_graph(stage: Stage[Any], placement: Placement | None = None) -> TrainGraph:
+    """Build what `train` runs, in a graph of its own. Needs neither data nor the devices."""
+    placement = placement or Placement(stage.config.devices)
+    with tf.Graph().as_default():
+        tf.set_random_seed(stage.config.seed)
+        return _Builder(stage, placement).build()
+
+
+class _Builder:
+    def __init__(self, stage: Stage[Any], placement: Placement) -> None:
+        self.stage, self.config, self.placement = stage, stage.config, placement
+        self.feeds = Feeds()
+        self.fields = example_fields(stage)
+        self.state_fields = dict(stage.state_fields())
+        self.groups: list[ParameterGroup] = []
+        self.roles: dict[str, Role] = {}
+        self.frozen: list[str] = []
+        with tf.device(placement.host_device):
+            self.step = tf.train.create_global_step()
+            self.step_value = self.step.read_value()
+            self.micro_batch = tf.placeholder_with_default(np.int64(0), [], "micro_batch")
+            self.picture_count = tf.placeholder_with_default(0, [], "picture_count")
+
+    def build(self) -> TrainGraph:
+        config, host = self.config, self.placement.host_device
+        with tf.device(host), tf.name_scope("input"):
+            source, shares = self._input()
+        towers = build_towers(
+            lambda index: self._tower(index, shares[index]),
+            self.placement.device_setters(),
+            config.seed,
+        )
+        means = self._mean_gradients(towers)
+        gradients = [(gradient, variable) for gradient, variable in means if gradient is not None]
+        if not gradients:
+            raise InputError(
+                "No variable gets a gradient: all are frozen, or the loss depends on none."
+            )
+        trained = [variable for _, variable in gradients]
+        average = None if config.optimizer.average_decay is None else WeightAverage(trained)
+        self.roles |= {shadow.op.name: "average" for shadow, _ in average.pairs} if average else {}
+
+        first = towers[0]
+        with tf.device(host), tf.name_scope("update"):
+            next_state = self._next_state(source, towers)
+            rate = tf.cast(self.stage.learning_rate(self.step_value), tf.float32)
+            per_tower = [
+                tf.stack([tower.scalars[name] for name in first.scalars]) for tower in towers
+            ]
+            update = build_update(
+                config,
+                gradients=gradients,
+                scalars=tf.add_n(per_tower) / len(towers),
+                groups=self.groups,
+                # The first tower alone: several writing to one variable would race.
+                statistics=[u for name, u in first.statistics.items() if name not in self.frozen],
+                average=average,
+                rate=rate,
+                step=self.step,
+                step_value=self.step_value,
+                after=[*next_state.values(), *first.output.images.values()],
+            )
+        self.roles |= {self.step.op.name: "step"}
+        self.roles |= {
+            v.op.name: "slot" for v in tf.global_variables() if v.op.name not in self.roles
+        }
+        self.roles |= {v.op.name: "accumulator" for v in tf.local_variables()}
+
+        with tf.device(host), tf.name_scope("summaries"):
+            logged = dict(zip(first.scalars, tf.unstack(update.scalars), strict=True))
+            logged |= {"learning_rate": rate, "gradient_norm": update.gradient_norm}
+            scalars = tf.stack(list(logged.values()))
+            scalar_summary = scalar_summaries(logged)
+            image_summary = image_summaries(first.output.images, self.picture_count)
+            histograms = histogram_summaries(trained) if config.summaries.histograms_every else None
+        with tf.device(host), tf.name_scope("save"):
+            saved = {v.op.name: v for v in tf.global_variables()}
+            save_prefix = tf.placeholder(tf.string, [], "prefix")
+            save = tf.raw_ops.SaveV2(
+                prefix=save_prefix,
+                tensor_names=list(saved),
+                shape_and_slices=[""] * len(saved),
+                tensors=[variable.read_value() for variable in saved.values()],
+            )
+        return TrainGraph(
+            graph=tf.get_default_graph(),
+            placement=self.placement,
+            feeds=self.feeds,
+            fields=self.fields,
+            input=source,
+            towers=towers,
+            update=update,
+            groups=self.groups,
+            variables=saved | {v.op.name: v for v in tf.local_variables()},
+            roles=self.roles,
+            trained=[variable.op.name for variable in trained],
+            unreached=[variable.op.name for gradient, variable in means if gradient is None],
+            micro_batch=self.micro_batch,
+            picture_count=self.picture_count,
+            scalar_names=list(logged),
+            scalars=scalars,
+            scalar_summary=scalar_summary,
+            image_summary=image_summary,
+            next_state=next_state,
+            histogram_summary=histograms,
+            average=average,
+            save_prefix=save_prefix,
+            save=save,
+        )
+
+    def _input(self) -> tuple[Input, list[tuple[Tensors, dict[str, tf.Tensor]]]]:
+        """The source, and for each tower its share of the batch and of the stored state."""
+        feeds: Any = self.feeds
+        size, towers = self.config.batch_size, self.config.devices.tower_count
+        source = build_input(lambda: feeds.next_batch(), self.fields, size, self.config.input.mode)
+        own = {name: source.batch[name] for name in self.stage.fields()}
+        stored_fields = {_FOUND: Field((), "bool"), **self.state_fields}
+        stored = {}
+        if self.state_fields:
+            keys = [source.batch[READ_KEY]]
+            stored = call_python(lambda k: feeds.read_state(k), keys, stored_fields, size, "state")
+        batches = split_batch(own, towers, batch_axes(self.fields))
+        states = split_batch(stored, towers, batch_axes(stored_fields))
+        return source, list(zip(batches, states, strict=True))
+
+    def _tower(self, index: int, share: tuple[Tensors, dict[str, tf.Tensor]]) -> Tower:
+        config, (batch, state) = self.config, share
+        size = config.batch_size // config.devices.tower_count
+        first_example = self.micro_batch * config.batch_size + index * size
+        context = Context(
+            training=True,
+            step=self.step_value,
+            batch_size=size,
+            position=self.step_value * config.examples_per_update + first_example,
+            seed=config.seed,
+            on_gpu=self.placement.on_gpu,
+            save_memory=config.devices.recompute,
+            compiled=config.devices.xla,
+            compute_dtype=tf.bfloat16 if config.devices.precision == "mixed" else tf.float32,
+            state_found=state.pop(_FOUND, None),
+            state=state,
+        )
+        known_updates = len(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
+        with tf.xla.experimental.jit_scope() if config.devices.xla else nullcontext():
+            output = self.stage.tower(batch, context)
+            scalars = tower_scalars(output)
+            if index == 0:
+                self._sort_variables(context)
+            trained = [
+                v for entry in self.groups if not entry.group.frozen for v in entry.variables
+            ]
+            gradients = [
+                # Dense, because optimisers treat untouched rows of a sparse gradient differently,
+                # and accumulation would then change the result.
+                (None if gradient is None else dense_gradient(gradient, variable), variable)
+                for gradient, variable in zip(
+                    tf.gradients(scalars["loss"], trained), trained, strict=True
+                )
+            ]
+        stray = tf.get_collection(tf.GraphKeys.UPDATE_OPS)[known_updates:]
+        return Tower(output, scalars, gradients, context.updates, stray)
+
+    def _sort_variables(self, context: Context) -> None:
+        """Give the first tower's variables their roles and groups."""
+        statistics = {v.op.name for v in tf.get_collection(STATISTICS)} | set(context.updates)
+        model = {v.op.name: v for v in tf.global_variables() if v is not self.step}
+        self.roles = {name: "statistic" if name in statistics else "weight" for name in model}
+        self.frozen = matching(model, self.config.optimizer.freeze, "optimizer.freeze")
+        weights = {name: v for name, v in model.items() if name not in statistics}
+        self.groups = assign_groups(weights, self.stage.groups(), self.frozen)
+
+    def _mean_gradients(self, towers: Sequence[Tower]) -> GradientPairs:
+        pairs = [tower.gradients for tower in towers]
+        if self.placement.options.task_count > 1:
+            # Within each machine first, so that one gradient per machine crosses the network.
+            count, devices = self.placement.towers_per_task, self.placement.tower_devices
+            starts = range(0, len(pairs), count)
+            pairs = [average_gradients(pairs[s : s + count], devices[s]) for s in starts]
+        return average_gradients(pairs)
+
+    def _next_state(self, source: Input, towers: Sequence[Tower]) -> dict[str, tf.Tensor]:
+        if set(towers[0].output.state) != set(self.state_fields):
+            raise InputError(
+                f"tower() returns the state {sorted(towers[0].output.state)}, "
+                f"but state_fields() declares {sorted(self.state_fields)}."
+            )
+        if not self.state_fields:
+            return {}
+        joined = join_batch([t.output.state for t in towers], batch_axes(self.state_fields))
+        return {WRITE_KEY: source.batch[WRITE_KEY], **joined}

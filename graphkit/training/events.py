@@ -1,0 +1,69 @@
+"""What `train` yields."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from graphkit.config import Config
+from graphkit.stage import Evaluation
+
+Reason = Literal["completed", "already completed", "no improvement", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should know."""
+
+    text: str
+    warning: bool = True
+
+
+@dataclass(frozen=True)
+class Started:
+    """A stage is about to take its first step. `facts` are lines of text under short headings."""
+
+    config: Config
+    run_dir: Path
+    step: int
+    facts: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """`step` updates are done. `scalars` has the loss, its terms, the metrics and the rate."""
+
+    step: int
+    scalars: Mapping[str, float]
+    seconds: float  # input wait included; validation and saving not
+    input_wait: float
+
+
+@dataclass(frozen=True)
+class Validated:
+    step: int
+    evaluation: Evaluation
+    metric: str  # the one that picks the best checkpoint
+    is_best: bool
+
+
+@dataclass(frozen=True)
+class Profiled:
+    """One step was traced. `scopes` are the costliest, with their ops' seconds."""
+
+    trace: Path
+    scopes: Sequence[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A stage has ended. `evaluation` is its last validation, if it had one."""
+
+    config: Config
+    run_dir: Path
+    step: int
+    reason: Reason
+    evaluation: Evaluation | None
+
+
+Event = Notice | Started | Stepped | Validated | Profiled | Finished

@@ -1,0 +1,50 @@
+"""The facts that a run states before its first step."""
+
+from graphkit.config import Config
+from graphkit.graph import TrainGraph
+from graphkit.optim import ParameterGroup
+from graphkit.training.checkpoints import Resumable
+from graphkit.training.events import Started
+from graphkit.training.plan import Plan
+from graphkit.training.warm_start import WarmStart
+
+
+def start_event(
+    plan: Plan, graph: TrainGraph, resumable: Resumable | None, warm_start: WarmStart | None
+) -> Started:
+    config, splits = plan.config, plan.splits
+    weights = f"random, from seed {config.seed}"
+    if resumable:
+        weights = f"resumed from {resumable.weights.path}"
+    elif warm_start:
+        weights = warm_start.describe()
+    options = config.devices
+    switches = {"recompute": options.recompute, "XLA": options.xla}
+    switches["mixed precision"] = options.precision == "mixed"
+    facts = {
+        "data": splits.train.description,
+        "validation": "none" if splits.val is None else splits.val.description,
+        "devices": ", ".join([plan.placement.describe(), *(n for n, on in switches.items() if on)]),
+        "batch": batch_arithmetic(config),
+        "groups": "\n".join(_describe_group(entry, config) for entry in graph.groups),
+        "weights": weights,
+    }
+    return Started(config, plan.folder.path, resumable.record.step if resumable else 0, facts)
+
+
+def batch_arithmetic(config: Config) -> str:
+    towers, accumulate = config.devices.tower_count, config.train.accumulate
+    return (
+        f"{config.batch_size // towers} per tower x {towers} tower{'s' * (towers > 1)} x "
+        f"{accumulate} micro-batch{'es' * (accumulate > 1)} = "
+        f"{config.examples_per_update} per update"
+    )
+
+
+def _describe_group(entry: ParameterGroup, config: Config) -> str:
+    group = entry.group
+    size = f"{group.name}: {entry.parameters:,} parameters"
+    if group.frozen:
+        return f"{size}, not trained"
+    rate = config.optimizer.learning_rate * group.rate_multiplier
+    return f"{size}, {(group.optimizer or config.optimizer).name} at {rate:.3g}"

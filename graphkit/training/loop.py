@@ -1,0 +1,195 @@
+"""The training loop of one stage: step, log, validate, save."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import GraphkitError, RunError
+from graphkit.graph import TrainGraph
+from graphkit.model import Model
+from graphkit.stage import Evaluation
+from graphkit.state import StateStore
+from graphkit.summaries import EventWriter
+from graphkit.training.checkpoints import Checkpoints, Resumable
+from graphkit.training.events import Event, Finished, Notice, Reason, Stepped, Validated
+from graphkit.training.facts import start_event
+from graphkit.training.plan import Plan
+from graphkit.training.profile import write_trace
+from graphkit.training.report import write_report
+from graphkit.training.resume import thread_count
+from graphkit.training.runner import Runner, StepResult
+from graphkit.weights.record import Best, Record
+
+_PROFILED_STEP = 3  # of this process: earlier ones include graph optimisation and warm-up
+_STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
+
+
+def is_due(step: int, every: int) -> bool:
+    """The one rule for "every N steps"; 0 means never."""
+    return every > 0 and step % every == 0
+
+
+def out_of_patience(best: Best | None, patience: int | None) -> bool:
+    return best is not None and patience is not None and best.stale >= patience
+
+
+class Loop:
+    """Trains from a checkpoint, or from the start, until the run ends or `stop()` is true."""
+
+    def __init__(
+        self, plan: Plan, graph: TrainGraph, resumable: Resumable | None, stop: Callable[[], bool]
+    ) -> None:
+        self.plan, self.graph, self.resumable, self.stop = plan, graph, resumable, stop
+        self.config, self.folder = plan.config, plan.folder
+        self.checkpoints = Checkpoints(plan.folder.checkpoints)
+        self.best = resumable.record.best if resumable else None
+        self.parent = resumable.record.parent if resumable else None
+        self.saved_step = resumable.record.step if resumable else 0
+        self.evaluation: Evaluation | None = None
+        self.skipped_in_a_row = 0
+
+    def run(self, target: str = "") -> Iterator[Event]:
+        """`target` is the session's: empty for this process alone."""
+        plan, folder = self.plan, self.folder
+        warm_start = None if self.resumable else plan.warm_start(self.graph)
+        if warm_start:
+            warm_start.require_fit()
+            self.parent = warm_start.source
+        started = start_event(plan, self.graph, self.resumable, warm_start)
+        self.facts = started.facts
+        yield started
+        folder.write_config(self.config)
+        folder.rewind_log(self.saved_step)
+        with ExitStack() as stack:
+            self.store = stack.enter_context(StateStore(plan.stage.state_fields(), folder.state))
+            self.store.rewind(self.saved_step)
+            self.events = stack.enter_context(EventWriter(folder.path, self.saved_step))
+            self.events.graph(self.graph.graph)
+            self.model = stack.enter_context(Model(plan.stage, {}, plan.placement.local()))
+            self.runner = stack.enter_context(
+                Runner(self.graph, self.config, plan.splits.train, self.store, target)
+            )
+            if self.resumable:
+                self.runner.restore(self.resumable.weights)
+            else:
+                self.runner.initialize(warm_start.loaded if warm_start else None)
+            finished = yield from self._steps()
+        yield finished
+
+    def _steps(self) -> Generator[Event, None, Finished]:
+        config, runner = self.config, self.runner
+        profiled_step = min(runner.step + _PROFILED_STEP, config.train.steps)
+        while not (reason := self._reason_to_end()):
+            step = runner.step + 1
+            last = step == config.train.steps
+            profile = config.summaries.profile and step == profiled_step
+            trace = (
+                tf.RunMetadata() if profile or is_due(step, config.summaries.trace_every) else None
+            )
+            images_every = config.summaries.images_every
+            try:
+                result = runner.advance(
+                    is_due(step, images_every) or (last and images_every > 0), trace
+                )
+            except GraphkitError:
+                self._save()  # a bad file or a lack of memory changed no weight: lose no step
+                raise
+            self._log(result, last)
+            if trace is not None:
+                self.events.trace(step, trace)
+                profiled = write_trace(trace, self.folder.traces / f"step-{step}.json")
+                if profile:
+                    yield profiled
+            yield Stepped(step, result.scalars, result.seconds, result.input_wait)
+            yield from self._count_skipped(result.skipped)
+            if self.plan.splits.val is not None and (last or is_due(step, config.validation.every)):
+                yield self._validate()
+            is_best = self.best is not None and self.best.step == step
+            if is_best or (is_due(step, config.checkpoints.every) and not result.skipped):
+                self._save()
+        self._save()
+        return Finished(config, self.folder.path, runner.step, reason, self.evaluation)
+
+    def _reason_to_end(self) -> Reason | None:
+        if self.runner.step >= self.config.train.steps:
+            return "completed"
+        if out_of_patience(self.best, self.config.validation.patience):
+            return "no improvement"
+        return "interrupted" if self.stop() else None
+
+    def _log(self, result: StepResult, last: bool) -> None:
+        step, summaries = self.runner.step, self.config.summaries
+        self.events.summary(step, result.image_summary)
+        if is_due(step, summaries.histograms_every):
+            self.events.summary(step, self.runner.histograms())
+        if last or is_due(step, summaries.log_every):
+            timing = {"step_seconds": result.seconds, "input_wait": result.input_wait}
+            self.folder.log(step, "train", result.scalars | timing)
+            self.events.summary(step, result.scalar_summary)
+            self.events.flush()
+
+    def _count_skipped(self, why: str | None) -> Iterator[Notice]:
+        self.skipped_in_a_row = self.skipped_in_a_row + 1 if why else 0
+        if not why:
+            return
+        train = self.config.train
+        if self.skipped_in_a_row >= min(train.max_nonfinite, train.steps):
+            kept = f"The checkpoint of step {self.saved_step} is kept. " if self.saved_step else ""
+            raise RunError(
+                f"{why}\nThat is {self.skipped_in_a_row} in a row, so training stops. {kept}"
+                "Check those examples, or lower optimizer.learning_rate."
+            )
+        yield Notice(why)
+
+    def _validate(self) -> Validated:
+        stage, step, data = self.plan.stage, self.runner.step, self.plan.splits.val
+        assert data is not None
+        self.model.load(self.runner.model_weights())
+        try:
+            self.evaluation = result = stage.evaluate(
+                self.model, data, self.config.validation.examples
+            )
+        except GraphkitError:
+            if step < self.config.train.steps:  # or the rerun would find nothing left to validate
+                self._save()
+            raise
+        self.folder.log(step, "val", {**result.metrics, "baseline": result.baseline})
+        self.events.values(step, result.metrics, "val/")
+        value, best = result.metrics.get(stage.best_metric), self.best
+        sign = 1 if stage.higher_is_better else -1
+        if (
+            value is not None
+            and math.isfinite(value)
+            and (not best or sign * (value - best.value) > 0)
+        ):
+            self.best = Best(step=step, value=value)
+        elif best:
+            self.best = Best(step=best.step, value=best.value, stale=best.stale + 1)
+        return Validated(
+            step, result, stage.best_metric, bool(self.best and self.best.step == step)
+        )
+
+    def _save(self) -> None:
+        step, keep = self.runner.step, self.config.checkpoints.keep
+        if step == self.saved_step:
+            return
+        record = Record(
+            step=step,
+            config=self.config.model_dump(mode="json"),
+            roles={name: role for name, role in self.graph.roles.items() if role != "accumulator"},
+            best=self.best,
+            parent=self.parent,
+            examples=len(self.plan.splits.train),
+            data_checksum=self.plan.data_checksum,
+            threads=thread_count(self.config),
+        )
+        # The checkpoint comes last, so whatever it stands for is on disk when it appears.
+        self.store.commit([0, *self.checkpoints.steps(), step][-_STATE_HISTORY:][0])
+        self.events.flush()
+        write_report(self.folder, self.config, self.facts, self.evaluation)
+        self.checkpoints.save(record, self.runner.save)
+        self.saved_step = step
+        if keep != "all":
+            self.checkpoints.prune(keep, self.best.step if self.best else None)

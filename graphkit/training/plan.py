@@ -1,0 +1,100 @@
+"""Everything that is decided, and can be refused, before a graph is built. Nothing is written."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphkit.config import Config, with_settings
+from graphkit.config.resolve import flatten
+from graphkit.data import Splits
+from graphkit.devices import Placement
+from graphkit.errors import InputError
+from graphkit.graph import TrainGraph
+from graphkit.settings import Settings, make_stage, require_data
+from graphkit.stage import Arrays, Stage
+from graphkit.stream import example_fields, stack_examples
+from graphkit.training import resume
+from graphkit.training.checkpoints import Checkpoints, Resumable
+from graphkit.training.events import Notice
+from graphkit.training.run_folder import RunFolder
+from graphkit.training.warm_start import WarmStart, open_source, plan_warm_start
+from graphkit.weights.record import MODEL_ROLES
+
+
+@dataclass(frozen=True)
+class Plan:
+    stage: Stage[Any]
+    folder: RunFolder
+    placement: Placement
+    splits: Splits
+    data_checksum: int
+    #: The checkpoint to go on from; or else the name and variables of the weights to start from.
+    resumable: Resumable | None
+    source: tuple[str, Arrays] | None
+    notices: list[Notice]
+
+    @property
+    def config(self) -> Config:
+        return self.stage.config
+
+    def warm_start(self, graph: TrainGraph) -> WarmStart | None:
+        if self.source is None:
+            return None
+        shapes = {name: tuple(v.shape) for name, v in graph.with_role(*MODEL_ROLES).items()}
+        return plan_warm_start(self.stage, shapes, *self.source)
+
+
+def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
+    require_data(config)
+    folder = RunFolder(run_dir)
+    folder.require_ours()
+    placement = Placement.on_this_machine(config.devices)
+    resumable = Checkpoints(folder.checkpoints).newest_sound()
+    if resumable:
+        stored = resume.stored_config(config, resumable.record, run_dir)
+        given = "train.batch_size" in settings.values or any(
+            text.startswith("train.batch_size=") for text in settings.overrides
+        )
+        config = resume.keep_batch(config, stored, given)
+    stage, notices = fit_to_data(with_settings(config, {"train.batch_size": config.batch_size}))
+
+    splits = stage.training_data()
+    if not len(splits.train):
+        raise InputError(f"There is no training example in {splits.train.description}.")
+    report = stage.check_data(quick=True)
+    if report.problems:
+        raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
+    notices += map(Notice, dict.fromkeys([*splits.warnings, *report.warnings]))
+    checksum = _first_example_checksum(stage, splits)
+
+    source = None
+    if resumable:
+        notices += resume.check_resume(
+            stage.config, stored, resumable.record, len(splits.train), checksum, run_dir
+        )
+        stage = make_stage(with_settings(stage.config, {"init": stored.init.model_dump()}))
+    elif config.init.source not in (None, "none"):
+        source = open_source(stage, str(config.init.source))
+    return Plan(stage, folder, placement, splits, checksum, resumable, source, notices)
+
+
+def fit_to_data(config: Config) -> tuple[Stage[Any], list[Notice]]:
+    """The stage with the settings that its data decides, and a notice of those that changed."""
+    stage = make_stage(config)
+    fitted = with_settings(config, stage.settings_from_data())
+    if fitted == config:
+        return stage, []
+    before, after = flatten(config.model_dump(mode="json")), flatten(fitted.model_dump(mode="json"))
+    changes = [f"{key} = {value}" for key, value in after.items() if before.get(key) != value]
+    text = ", ".join(change if len(change) < 70 else f"{change[:66]} ..." for change in changes)
+    return make_stage(fitted), [Notice(f"Set from the data: {text}", warning=False)]
+
+
+def _first_example_checksum(stage: Stage[Any], splits: Splits) -> int:
+    """Recognises data that has moved. Loading one example also checks its fields early."""
+    example = splits.train.example(0, np.random.default_rng(0))
+    batch = stack_examples(example_fields(stage), [example], splits.train, [0])
+    return zlib.crc32(b"".join(array.tobytes() for array in batch.values()))

@@ -1,0 +1,198 @@
+"""`train`: the earlier stage if there is one, then the named one, surviving lost tasks."""
+
+import errno
+import sqlite3
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import tensorflow.compat.v1 as tf
+
+from graphkit import cluster
+from graphkit.config import Config
+from graphkit.errors import RunError, name_some
+from graphkit.graph import TrainGraph, build_graph
+from graphkit.registry import short_name
+from graphkit.settings import Settings, StageName
+from graphkit.training.checkpoints import Checkpoints
+from graphkit.training.events import Event, Finished, Notice, Started
+from graphkit.training.facts import start_event
+from graphkit.training.loop import Loop, out_of_patience
+from graphkit.training.plan import Plan, make_plan
+from graphkit.training.report import last_evaluation
+from graphkit.training.run_folder import RunFolder
+from graphkit.training.warm_start import WarmStart, open_source
+
+_MAX_UNEXPLAINED_FAULTS = 3
+
+
+def train(
+    stage: StageName,
+    settings: Settings | None = None,
+    run_dir: str | Path | None = None,
+    *,
+    stop: Callable[[], bool] = lambda: False,
+    trusted_network: bool = False,
+) -> Generator[Event, None, None]:
+    """Train a stage in `run_dir` (default `runs/<stage>`), or resume it there, yielding events.
+
+    When `stop()` becomes true, the step is finished and saved. `trusted_network` allows the port
+    that a cluster needs. The last event is a `Finished`.
+    """
+    settings = settings or Settings()
+    config = settings.resolve(stage)
+    yield from _train(config, settings, _run_dir(config, run_dir), stop, trusted_network)
+
+
+@dataclass(frozen=True)
+class DryRun:
+    """What `train` would do. `earlier` is the stage that it would train first."""
+
+    started: Started
+    notices: list[Notice]
+    warm_start: WarmStart | None
+    earlier: Config | None
+
+
+def dry_run(
+    stage: StageName, settings: Settings | None = None, run_dir: str | Path | None = None
+) -> DryRun:
+    """Open the data and the weights and build the graph, but run and write nothing."""
+    settings = settings or Settings()
+    config = settings.resolve(stage)
+    plan = make_plan(config, settings, _run_dir(config, run_dir))
+    graph = build_graph(plan.stage, plan.placement)
+    warm_start = plan.warm_start(graph)
+    started = start_event(plan, graph, plan.resumable, warm_start)
+    earlier = None if plan.resumable else settings.resolve_earlier(config)
+    if earlier:
+        weights = f"from stage {short_name(earlier.stage)}, which is trained first"
+        started = replace(started, facts={**started.facts, "weights": weights})
+    return DryRun(started, [*plan.notices, *_graph_notices(graph)], warm_start, earlier)
+
+
+def _run_dir(config: Config, given: str | Path | None) -> Path:
+    return Path(given or Path("runs", short_name(config.stage)))
+
+
+def _train(
+    config: Config, settings: Settings, run_dir: Path, stop: Callable[[], bool], trusted: bool
+) -> Generator[Event, None, Finished]:
+    folder = RunFolder(run_dir)
+    # A mistake should leave no folder behind, yet an existing one may only be read under its lock.
+    plan = None if run_dir.exists() else make_plan(config, settings, run_dir)
+    folder.require_ours()
+    with _writing_to(run_dir), folder.locked():
+        plan = plan or make_plan(config, settings, run_dir)
+        earlier = None if plan.resumable else settings.resolve_earlier(config)
+        if earlier:
+            earlier_dir = run_dir / short_name(earlier.stage)
+            before = yield from _train(earlier, settings, earlier_dir, stop, trusted)
+            if before.reason == "interrupted":
+                return before
+            plan = replace(plan, source=open_source(plan.stage, str(earlier_dir)))
+        for event in _run(plan, stop, trusted):
+            yield event
+    assert isinstance(event, Finished)
+    return event
+
+
+def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Iterator[Event]:
+    config, folder, resumable = plan.config, plan.folder, plan.resumable
+    if resumable:
+        for step, problem in resumable.damaged.items():
+            aside = Checkpoints(folder.checkpoints).set_aside(step)
+            yield Notice(f"{problem} It is kept in {aside}; using step {resumable.record.step}.")
+        record = resumable.record
+        if record.step >= config.train.steps or out_of_patience(
+            record.best, config.validation.patience
+        ):
+            evaluation = last_evaluation(folder.logged())
+            yield Finished(config, folder.path, record.step, "already completed", evaluation)
+            return
+    yield from plan.notices
+    devices, target = config.devices, ""
+    if devices.workers:
+        target = cluster.start_server(
+            devices.workers, 0, trusted_network=trusted, threads=devices.threads
+        ).target
+    graph = build_graph(plan.stage, plan.placement)
+    yield from _graph_notices(graph)
+    if devices.workers:
+        yield from _run_on_cluster(plan, graph, stop, target)
+    else:
+        yield from Loop(plan, graph, resumable, stop).run()
+
+
+def _run_on_cluster(
+    plan: Plan, graph: TrainGraph, stop: Callable[[], bool], target: str
+) -> Iterator[Event]:
+    """After a fault, wait for the lost tasks and go on from the newest checkpoint."""
+    config, resumable, unexplained = plan.config, plan.resumable, 0
+    while True:
+        step = resumable.record.step if resumable else 0
+        waited = yield from _wait_for_tasks(config, stop)
+        if stop():
+            yield Finished(config, plan.folder.path, step, "interrupted", None)
+            return
+        unexplained = 0 if waited else unexplained
+        if unexplained >= _MAX_UNEXPLAINED_FAULTS:
+            raise RunError(
+                f"The cluster failed {unexplained} times in a row although every task answers. "
+                f"If a step takes over {config.devices.timeout_seconds:g} s, raise "
+                "devices.timeout_seconds; also check that the tasks can reach each other."
+            )
+        loop = Loop(plan, graph, resumable, stop)
+        try:
+            yield from loop.run(target)
+            return
+        except cluster.TASK_FAULTS as error:
+            unexplained = 1 if loop.saved_step > step else unexplained + 1
+            yield Notice(
+                f"Lost the cluster ({type(error).__name__}); back to step {loop.saved_step}."
+            )
+        resumable = Checkpoints(plan.folder.checkpoints).newest_sound()
+
+
+def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notice, None, bool]:
+    """Returns whether any task was missing."""
+    patience = config.devices.wait_seconds
+    deadline, named = time.monotonic() + patience, []
+    while not stop() and (silent := cluster.silent_tasks(config.devices.workers)):
+        if time.monotonic() > deadline:
+            raise RunError(
+                f"No answer from {name_some(silent)} for {patience:g} s. Start "
+                "'graphkit worker' there, then run this command again to resume."
+            )
+        if silent != named:
+            yield Notice(f"No answer from {name_some(silent)}; waiting up to {patience:g} s.")
+        named = silent
+    return bool(named)
+
+
+def _graph_notices(graph: TrainGraph) -> Iterator[Notice]:
+    if graph.unreached:
+        yield Notice(f"No gradient reaches {name_some(graph.unreached)}; they will not train.")
+    if stray := graph.towers[0].stray_updates:
+        yield Notice(
+            f"The update ops {name_some(op.name for op in stray)} never run. "
+            "Hand moving statistics to context.update instead."
+        )
+
+
+@contextmanager
+def _writing_to(run_dir: Path) -> Iterator[None]:
+    """Python, SQLite and TensorFlow each report a full disk in their own way."""
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError, tf.errors.OpError) as error:
+        no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        signs = ("No space left", "disk is full", "disk I/O", "quota exceeded", "File too large")
+        if not no_room and not any(sign in str(error) for sign in signs):
+            raise
+        raise RunError(
+            f"No space left on the disk that holds {run_dir}. Its last checkpoint is intact. Free "
+            "some space or lower checkpoints.keep, then run the same command to resume."
+        ) from error

@@ -1,0 +1,1 @@
+"""Reading stored variables, whoever wrote them and however their path is spelled."""

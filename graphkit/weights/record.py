@@ -1,0 +1,66 @@
+"""What a graphkit checkpoint says about itself, in the `.json` file beside its tensors."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from graphkit import __version__
+from graphkit.errors import InputError
+from graphkit.formats.files import read_bytes
+
+CHECKPOINT_FORMAT = 1
+AVERAGE_SUFFIX = "/ExponentialMovingAverage"
+
+Role = Literal["weight", "statistic", "slot", "average", "accumulator", "step"]
+MODEL_ROLES: tuple[Role, ...] = ("weight", "statistic")
+
+
+class DamagedError(InputError):
+    """A checkpoint's files are there, but cannot be read whole."""
+
+
+class Best(BaseModel):
+    """The best validation so far, and how many have failed to beat it since."""
+
+    model_config = ConfigDict(frozen=True)
+
+    step: int
+    value: float
+    stale: int = 0
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = CHECKPOINT_FORMAT
+    graphkit: str = __version__
+    step: int
+    #: The whole config, `stage` included, as JSON values.
+    config: dict[str, Any]
+    roles: dict[str, Role]
+    best: Best | None = None
+    #: Where the run's first weights came from.
+    parent: str | None = None
+    #: The training set's length, a checksum of its first example, and the threads per op.
+    examples: int | None = None
+    data_checksum: int | None = None
+    threads: int | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(read_bytes(path), path)
+
+    @classmethod
+    def parse(cls, text: str | bytes, source: Path) -> Self:
+        try:
+            content = json.loads(text)
+            if content["format"] > CHECKPOINT_FORMAT:
+                raise InputError(
+                    f"{source} has format {content['format']}, but this graphkit reads up to "
+                    f"{CHECKPOINT_FORMAT}. Upgrade graphkit."
+                )
+            return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError, ValidationError):
+            raise DamagedError(f"{source} is damaged: it is no checkpoint record.") from None

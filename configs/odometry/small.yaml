@@ -1,0 +1,22 @@
+# A narrow network on coarse frames, for two CPU cores. It has too few steps to learn the units
+# of its inputs and outputs, or to learn through the filter alone, and is helped with both.
+model:
+  channel_scale: 0.125
+  lstm_units: 64
+  dropout: false
+  normalise: true
+data:
+  window: 4
+loss:
+  motion_angle_weight: 1
+  measurement_weight: 1
+train:
+  steps: 2000
+  batch_per_tower: 8
+  noise_rate_multiplier: 0.02
+optimizer:
+  learning_rate: 2e-3
+  clip_norm: 10
+  schedule: {kind: polynomial, warmup_steps: 20}
+validation: {every: 500}
+checkpoints: {every: 500}

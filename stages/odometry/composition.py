@@ -1,0 +1,36 @@
+"""Chaining motions into poses, with gradients. Conventions are those of `poses`."""
+
+from itertools import accumulate
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+# q (x) r = q @ M(r) for row vectors (w, x, y, z). These say which entry of r stands where in M.
+_ENTRY = np.array([[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1], [3, 2, 1, 0]])
+_SIGN = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [-1, 1, 1, -1], [-1, -1, 1, 1]])
+_PRODUCT = np.float32([_SIGN * (k == _ENTRY) for k in range(4)])
+
+
+def compose(start: tf.Tensor, motions: tf.Tensor) -> tf.Tensor:
+    """The poses [T, B, 7] after each of the motions [T, B, 6], from the pose `start` [B, 7]."""
+    position, first = tf.split(start, [3, 4], axis=1)
+    translations, angles = tf.split(motions, 2, axis=2)
+    turns = tf.unstack(_turn_matrices(angles))
+    products = tf.stack(list(accumulate(turns, tf.matmul, initial=first[:, None])))
+    quaternions = tf.nn.l2_normalize(tf.squeeze(products, 2), axis=2)
+    positions = position + tf.cumsum(_rotate(quaternions[:-1], translations))
+    return tf.concat([positions, quaternions[1:]], axis=2)
+
+
+def _turn_matrices(angles: tf.Tensor) -> tf.Tensor:
+    """Yaw, pitch and roll [T, B, 3] to the [T, B, 4, 4] that multiply a quaternion by them."""
+    half = angles[..., None, None] / 2
+    about_zyx = tf.cos(half) * _PRODUCT[0] + tf.sin(half) * _PRODUCT[:0:-1]
+    yaw, pitch, roll = tf.unstack(about_zyx, axis=2)
+    return yaw @ pitch @ roll
+
+
+def _rotate(quaternions: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
+    real, imaginary = tf.split(quaternions, [1, 3], axis=-1)
+    twice = 2 * tf.cross(imaginary, vectors)
+    return vectors + real * twice + tf.cross(imaginary, twice)

@@ -1,0 +1,215 @@
+"""An extended Kalman filter that fuses an IMU with measured motions, differentiable throughout.
+
+The state's 17 numbers are, in this order:
+
+    translation (3)  of the last step, in the frame that the step started from
+    velocity (3)     in the body frame
+    tilt (2)         pitch and roll against gravity
+    accel bias (3)
+    turn (3)         yaw, pitch and roll of the last step
+    gyro bias (3)    about z, y, x: the order of `turn`, which all gyro quantities here share
+
+Inside this module vectors are columns, [B, n, 1]. The filter is unrolled over the window, so it
+favours a few matrix products with constants over many scalar ops.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.stages.odometry.poses import GRAVITY
+
+STATE_SIZE = 17
+NOISE_SCOPE = "imu_noise_params"
+VELOCITY = slice(3, 6)
+
+_SIZES = (3, 3, 2, 3, 3, 3)
+#: What is known of a vehicle that has not been watched yet: its state is zero, give or take this.
+#: A looser gyro bias would soak up the measurements' own errors, and pass them on as drift.
+COLD_COVARIANCE = np.diag(np.repeat(np.float32([0.01, 100, 0.01, 0.01, 0.01, 1e-6]), _SIZES))
+
+_NOISE_NAMES = ("gyro_sqrt", "acc_sqrt", "gyro_bias_sqrt", "acc_bias_sqrt")
+_LEAST_NOISE = 1e-8
+_IDENTITY = np.eye(STATE_SIZE, dtype=np.float32)
+_MEASURED = _IDENTITY[[0, 1, 2, 11, 12, 13]]  # H
+_BIASES = _IDENTITY[:, [14, 15, 16, 8, 9, 10]]
+#: [3, 3, 3]: the matrices of the cross product with x, y and z.
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).astype(np.float32)
+
+
+class Belief(NamedTuple):
+    """A mean [..., n] and its covariance [..., n, n]."""
+
+    mean: tf.Tensor
+    covariance: tf.Tensor
+
+
+def noise_variances(starting_deviations: Sequence[float]) -> tf.Tensor:
+    """[12] per step, from variables: gyro, accelerometer, and the random walks of their biases."""
+    with tf.variable_scope(NOISE_SCOPE):
+        deviations = [
+            tf.get_variable(name, [3], initializer=tf.constant_initializer(value))
+            for name, value in zip(_NOISE_NAMES, starting_deviations, strict=True)
+        ]
+    return tf.square(tf.concat(deviations, 0)) + _LEAST_NOISE
+
+
+def run_filter(
+    start: Belief,
+    measured: Belief,
+    imu: tf.Tensor,
+    dt: tf.Tensor,
+    noise: tf.Tensor,
+    portable: bool = False,
+) -> Belief:
+    """The state after each step, [T, B, 17].
+
+    start: [B, 17]. measured: motions [T, B, 6]. imu: [T, B, 6] rates about x, y, z and
+    accelerations with gravity. dt: [T, B] seconds. noise: [12] from `noise_variances`.
+    """
+    rates = tf.reverse(imu[..., :3], [2])
+    columns = [rates[..., None], imu[..., 3:, None], dt[..., None, None], measured.mean[..., None]]
+    state, covariance = start.mean[..., None], start.covariance
+    states, covariances = [], []
+    for rate, acceleration, seconds, motion, uncertainty in zip(
+        *(tf.unstack(tensor) for tensor in [*columns, measured.covariance]), strict=True
+    ):
+        state, by_state, by_noise = predict(state, rate, acceleration, seconds)
+        covariance = _sandwich(by_state, covariance)
+        covariance += tf.matmul(by_noise * noise, by_noise, transpose_b=True)
+        state, covariance = _update(state, covariance, motion, uncertainty, portable)
+        states.append(state)
+        covariances.append(covariance)
+    return Belief(tf.squeeze(tf.stack(states), -1), tf.stack(covariances))
+
+
+def motion_of(states: Belief) -> Belief:
+    """The last step's motion [..., 6] that states [..., 17] hold."""
+    select = tf.constant(_MEASURED)
+    return Belief(tf.tensordot(states.mean, _MEASURED.T, 1), _sandwich(select, states.covariance))
+
+
+def predict(
+    state: tf.Tensor, rate: tf.Tensor, acceleration: tf.Tensor, dt: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Integrate one IMU sample. `rate` is about z, y, x, and `dt` is [B, 1, 1].
+
+    Returns the next state and its Jacobians by the state [B, 17, 17] and the noise [B, 17, 12].
+    """
+    _, velocity, tilt, accel_bias, _, gyro_bias = tf.split(state, _SIZES, axis=1)
+    turn = dt * (rate - gyro_bias)
+    into_next, turn_axes = _inverse_rotation(turn)
+    up, up_by_tilt, tilt_by_turn, tilt_by_tilt = _tilt_terms(tilt, turn)
+    net = acceleration - accel_bias - GRAVITY * up
+    half_dt2 = 0.5 * dt * dt
+    translation = dt * velocity + half_dt2 * net
+    next_velocity = into_next @ (velocity + dt * net)
+    next_tilt = tilt + tilt_by_turn @ turn
+    predicted = tf.concat([translation, next_velocity, next_tilt, accel_bias, turn, gyro_bias], 1)
+
+    one = tf.constant(np.broadcast_to(np.eye(3, dtype=np.float32), into_next.shape))
+    net_by_tilt = -GRAVITY * up_by_tilt
+    velocity_by_net = dt * into_next
+    turn_by_bias = -dt
+    by_state = _block_matrix(
+        {
+            (0, 1): dt * one,
+            (0, 2): half_dt2 * net_by_tilt,
+            (0, 3): -half_dt2 * one,
+            (1, 1): into_next,
+            (1, 2): velocity_by_net @ net_by_tilt,
+            (1, 3): -velocity_by_net,
+            (1, 5): turn_by_bias * (_cross_matrix(next_velocity) @ turn_axes),
+            (2, 2): tilt_by_tilt,
+            (2, 5): turn_by_bias * tilt_by_turn,
+            (3, 3): one,
+            (4, 5): turn_by_bias * one,
+            (5, 5): one,
+        }
+    )
+    # Noise in a sample acts like its bias, but does not stay. A bias's own walk only stays.
+    nothing = np.zeros_like(_BIASES)
+    by_noise = by_state @ np.hstack([_BIASES, nothing]) + np.hstack([-_BIASES, _BIASES])
+    return predicted, by_state, by_noise
+
+
+def _update(
+    state: tf.Tensor,
+    covariance: tf.Tensor,
+    motion: tf.Tensor,
+    uncertainty: tf.Tensor,
+    portable: bool,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    select = tf.constant(_MEASURED)
+    rows = select @ covariance
+    surprise = tf.matmul(rows, select, transpose_b=True) + uncertainty
+    if portable:
+        solution = _eliminate(surprise, rows)
+    else:
+        solution = tf.cholesky_solve(tf.cholesky(surprise), rows)
+    gain = tf.transpose(solution, [0, 2, 1])
+    state += gain @ (motion - select @ state)
+    # Joseph's form stays positive in float32, where the shorter (I - KH) P does not.
+    covariance = _sandwich(_IDENTITY - gain @ select, covariance) + _sandwich(gain, uncertainty)
+    return state, 0.5 * (covariance + tf.transpose(covariance, [0, 2, 1]))
+
+
+def _eliminate(matrix: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """Solve by Gauss-Jordan in ops that every runtime has. Positive definite needs no pivoting."""
+    size = matrix.shape[-1]
+    system = tf.concat([matrix, right], axis=2)
+    for k, unit in enumerate(np.eye(size, dtype=np.float32)[..., None]):
+        row = system[:, k : k + 1] / system[:, k : k + 1, k : k + 1]
+        system = (system - system[:, :, k : k + 1] * row) * (1 - unit) + unit * row
+    return system[:, :, size:]
+
+
+def _inverse_rotation(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The transpose of Rz Ry Rx, and the three axes of rotation as columns in the new frame."""
+    angles, cross = turn[..., None], _CROSS[::-1]
+    rodrigues = (1 - tf.cos(angles)) * (cross @ cross) - tf.sin(angles) * cross
+    undo_yaw, undo_pitch, undo_roll = tf.unstack(rodrigues + _IDENTITY[:3, :3], axis=1)
+    inverse = undo_roll @ undo_pitch @ undo_yaw
+    return inverse, tf.concat([inverse[..., 2:], undo_roll[..., 1:2], undo_roll[..., :1]], axis=2)
+
+
+def _tilt_terms(tilt: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """The up direction, its Jacobian by the tilt, and the next tilt's by the turn and the tilt."""
+    sin_pitch, sin_roll = tf.unstack(tf.sin(tilt), axis=1)
+    cos_pitch, cos_roll = tf.unstack(tf.cos(tilt), axis=1)
+    yaw = turn[:, 0]
+    zero, one = tf.zeros_like(yaw), tf.ones_like(yaw)
+    up_x, up_y, up_z = -sin_pitch, sin_roll * cos_pitch, cos_roll * cos_pitch
+    return (
+        _matrix([[up_x], [up_y], [up_z]]),
+        _matrix([[-cos_pitch, zero], [sin_roll * up_x, up_z], [cos_roll * up_x, -up_y]]),
+        _matrix([[-sin_roll, one, zero], [sin_pitch, zero, one]]),
+        _matrix([[one, -yaw * cos_roll], [yaw * cos_pitch, one]]),
+    )
+
+
+def _cross_matrix(vector: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tf.reshape(vector, [-1, 3]) @ _CROSS.reshape(3, 9), [-1, 3, 3])
+
+
+def _matrix(rows: Sequence[Sequence[tf.Tensor]]) -> tf.Tensor:
+    """[B, rows, columns] from entries [B, 1]."""
+    entries = tf.stack([entry for row in rows for entry in row], axis=1)
+    return tf.reshape(entries, [-1, len(rows), len(rows[0])])
+
+
+def _block_matrix(blocks: dict[tuple[int, int], tf.Tensor]) -> tf.Tensor:
+    """[B, 17, 17] from its nonzero blocks, keyed by the parts of the state that they join."""
+    batch = next(iter(blocks.values())).shape[0]
+    zeros = {(m, n): tf.zeros([batch, m, n]) for m in (2, 3) for n in (2, 3)}
+    rows = [
+        tf.concat([blocks.get((i, j), zeros[m, n]) for j, n in enumerate(_SIZES)], axis=2)
+        for i, m in enumerate(_SIZES)
+    ]
+    return tf.concat(rows, axis=1)
+
+
+def _sandwich(outer: tf.Tensor, inner: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(outer @ inner, outer, transpose_b=True)

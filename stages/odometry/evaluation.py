@@ -1,0 +1,91 @@
+"""Scoring a model on whole drives: trajectory metrics, and the training losses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphkit.context import Context
+from graphkit.errors import name_some
+from graphkit.model import Model
+from graphkit.stage import Evaluation, Signature, Tensors
+from graphkit.stages.odometry.drive import Drive, Stretch
+from graphkit.stages.odometry.ekf import Belief
+from graphkit.stages.odometry.inference import camera_trajectory, run_drive, uses_filter
+from graphkit.stages.odometry.lanes import Lanes
+from graphkit.stages.odometry.losses import window_losses
+from graphkit.stages.odometry.metrics import Track, score
+from graphkit.stages.odometry.options import LossOptions, OdometryConfig
+from graphkit.stages.odometry.plots import plot_trajectory
+from graphkit.stages.odometry.poses import change_frame, steps_between, to_motions, to_pose_vectors
+
+_MOST_PICTURES = 3
+_PROTOCOL = (
+    "Each drive is run from a cold start to its end, without alignment. t_rel (%) and r_rel "
+    "(degrees per 100 m) are KITTI's drift, which needs over 100 m; translation_m and rotation_deg "
+    "are errors per frame. The baseline repeats each drive's mean true motion."
+)
+
+
+def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None) -> Evaluation:
+    """Score the drives of `data` from their starts, up to `most` windows in all."""
+    tracks, windows, pictures = [], [], {}
+    for drive, length in _shares(data, most):
+        part = drive if length == drive.length else Stretch(drive, 0, length)
+        motions, covariances = run_drive(
+            model, part, config.data.window, lambda _, n, whole=drive: data.frame(whole, n)
+        )
+        truth = change_frame(part.poses, part.to_camera)
+        track = Track.from_common_start(truth, camera_trajectory(part, motions))
+        tracks.append(track)
+        windows.append(_cut_windows(part, motions, covariances, data.layout.window))
+        if len(pictures) < _MOST_PICTURES:
+            pictures[part.name] = plot_trajectory(part.name, track.estimate, track.truth)
+    protocol = _PROTOCOL
+    if config.model.filter and (plain := [d.name for d in data.drives if not uses_filter(d)]):
+        protocol += f" Run without the filter, for want of IMU files: {name_some(plain)}."
+    return Evaluation(
+        score(tracks) | _losses(model, windows, config.loss),
+        score([track.mean_motion_baseline() for track in tracks]),
+        protocol,
+        [pictures],
+    )
+
+
+def _shares(data: Lanes, most: int | None) -> list[tuple[Drive, int]]:
+    """The drives to score and how many frames of each: the longest ones share `most` equally."""
+    if most is None or most >= len(data):
+        return [(drive, drive.length) for drive in data.drives]
+    drives = sorted(data.drives, key=lambda drive: -drive.length)[:most]
+    frames = most // len(drives) * data.layout.window + 1
+    return [(drive, min(frames, drive.length)) for drive in drives]
+
+
+def _cut_windows(
+    drive: Drive, motions: np.ndarray, covariances: np.ndarray, window: int
+) -> dict[str, np.ndarray]:
+    """Estimates and labels as a time-major batch of the drive's whole windows."""
+    steps = np.arange(len(motions) // window * window).reshape(-1, window).T
+    poses = to_pose_vectors(drive.poses)
+    return {
+        "mean": motions[steps],
+        "covariance": covariances[steps],
+        "motions": to_motions(steps_between(drive.poses))[steps],
+        "poses": poses[steps + 1],
+        "start_pose": poses[steps[:1]],
+    }
+
+
+def _losses(
+    model: Model, windows: Sequence[dict[str, np.ndarray]], options: LossOptions
+) -> dict[str, float]:
+    def build(tensors: Tensors, context: Context) -> Tensors:
+        labels = {**tensors, "start_pose": tensors["start_pose"][0]}
+        losses = window_losses(Belief(tensors["mean"], tensors["covariance"]), labels, options)
+        # The first epoch's mix throughout, so that the figure can be compared along a run.
+        mix = options.mix[0]
+        return losses | {"total_loss": (1 - mix) * losses["se3_loss"] + mix * losses["fc_loss"]}
+
+    batch = {name: np.concatenate([w[name] for w in windows], axis=1) for name in windows[0]}
+    inputs = {name: (value.shape, "float32") for name, value in batch.items()}
+    signature = Signature(f"losses of {batch['mean'].shape}", inputs, build)
+    return {name: float(value) for name, value in model.run(signature, batch).items()}

@@ -1,0 +1,95 @@
+"""Running a trained model along a whole drive, one window after another."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from graphkit.context import Context
+from graphkit.errors import RunError
+from graphkit.model import Model
+from graphkit.stage import Arrays, Signature, Tensors
+from graphkit.stages.odometry import network
+from graphkit.stages.odometry.drive import Drive
+from graphkit.stages.odometry.options import ModelOptions
+from graphkit.stages.odometry.poses import chain, change_frame, from_motions
+from graphkit.stages.odometry.synthetic import SyntheticDrive
+
+FrameReader = Callable[[Drive, int], np.ndarray]
+
+
+def window_signature(options: ModelOptions, window: int) -> Signature:
+    """One window of one lane. Each `next_<state>` is that state's input for the next window."""
+    states = network.state_fields(options)
+    fields = network.input_fields(options, window) | states
+    inputs = {name: (field.batched(1), field.dtype) for name, field in fields.items()}
+
+    def build(tensors: Tensors, context: Context) -> Tensors:
+        found = network.estimate(context, options, tensors, tensors, tensors["restart"], window)
+        return {
+            "motions": found.motion.mean,
+            "covariances": found.motion.covariance,
+            **{f"next_{name}": value for name, value in found.carried.items()},
+        }
+
+    return Signature(
+        "fused odometry" if options.filter else "odometry",
+        {**inputs, "restart": ((1,), "bool")},
+        build,
+        partial(_sample, options, window),
+    )
+
+
+def run_drive(
+    model: Model, drive: Drive, window: int, read_frame: FrameReader = Drive.frame
+) -> tuple[np.ndarray, np.ndarray]:
+    """The motions [N - 1, 6] along a drive and their covariances. No IMU means no filter."""
+    options = drive.options.model_copy(update={"filter": uses_filter(drive)})
+    signature = window_signature(options, window)
+    state = _no_state(options)
+    motions, covariances = [], []
+    for start in range(0, drive.length - 1, window):
+        outputs = model.run(signature, _window(drive, start, window, read_frame) | state)
+        state = {name: outputs[f"next_{name}"] for name in state}
+        motions.extend(outputs["motions"][:, 0])
+        covariances.extend(outputs["covariances"][:, 0])
+        if not np.isfinite(outputs["motions"]).all():
+            raise RunError(
+                f"{drive.name}: the motion after frame {start} is not finite. The weights have "
+                "diverged, or the data is at fault; try graphkit check-data."
+            )
+    return np.array(motions[: drive.length - 1]), np.array(covariances[: drive.length - 1])
+
+
+def uses_filter(drive: Drive) -> bool:
+    return drive.options.filter and drive.has_imu
+
+
+def camera_trajectory(drive: Drive, motions: np.ndarray) -> np.ndarray:
+    """The [N, 4, 4] poses of camera 0 that body motions lead to, as a pose file has them."""
+    return change_frame(chain(from_motions(motions)), drive.to_camera)
+
+
+def _window(
+    drive: Drive, start: int, window: int, read_frame: FrameReader
+) -> dict[str, np.ndarray]:
+    """A window that overhangs the drive's end repeats its last frame."""
+    numbers = np.arange(start, start + window + 1).clip(max=drive.length - 1)
+    inputs = {
+        "frames": np.stack([read_frame(drive, int(n)) for n in numbers])[:, None],
+        "restart": np.array([start == 0]),
+    }
+    if uses_filter(drive):
+        imu = drive.imu[numbers[1:] - 1, None].astype(np.float32)
+        inputs |= {"imu": imu[..., :6], "dt": imu[..., 6]}
+    return inputs
+
+
+def _no_state(options: ModelOptions) -> dict[str, np.ndarray]:
+    fields = network.state_fields(options)
+    return {name: np.zeros(field.batched(1), field.dtype) for name, field in fields.items()}
+
+
+def _sample(options: ModelOptions, window: int, rng: np.random.Generator) -> Arrays:
+    drive = SyntheticDrive(options, window + 1, int(rng.integers(1000)), held_out=True)
+    return _window(drive, 0, window, Drive.frame) | _no_state(options)

@@ -1,0 +1,264 @@
+"""Drives on disk: KITTI odometry sequences, KITTI raw drives, and bare folders of frames."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.formats.files import list_files, list_folders
+from graphkit.formats.images import IMAGE_SUFFIXES, image_size, read_rgb
+from graphkit.formats.kitti import Calibration, homogeneous, read_scan
+from graphkit.stages.odometry.drive import Drive
+from graphkit.stages.odometry.numbering import FrameFiles
+from graphkit.stages.odometry.options import ModelOptions
+from graphkit.stages.odometry.oxts import Oxts
+from graphkit.stages.odometry.pose_files import read_poses, read_seconds
+from graphkit.stages.odometry.poses import BODY_TO_CAMERA, change_frame, from_first, is_rotation
+
+#: The raw drive that each odometry sequence was cut from: day, number and first frame.
+RAW_DRIVES = {
+    "00": ("2011_10_03", 27, 0),
+    "01": ("2011_10_03", 42, 0),
+    "02": ("2011_10_03", 34, 0),
+    "04": ("2011_09_30", 16, 0),
+    "05": ("2011_09_30", 18, 0),
+    "06": ("2011_09_30", 20, 0),
+    "07": ("2011_09_30", 27, 0),
+    "08": ("2011_09_30", 28, 1100),
+    "09": ("2011_09_30", 33, 0),
+    "10": ("2011_09_30", 34, 0),
+}
+_SCANS = ("velodyne", "velodyne_points/data")
+_COLOUR = ("image_2", "image_02/data")
+_GREY = ("image_0", "image_00/data")
+_IMU_CALIBRATION = "calib_imu_to_velo.txt"
+
+
+class FrameFolder(Drive):
+    """Scans or images and nothing else, which is enough to predict from."""
+
+    layout = "folder of frames"
+    #: The file that says how the LiDAR is mounted, if that was read.
+    mounting_source: Path | None = None
+    #: Lines of the pose file beyond those that the frames use.
+    spare_poses = 0
+
+    def __init__(self, folder: Path, options: ModelOptions, frames: Path | None = None) -> None:
+        super().__init__(options)
+        self.folder = folder
+        self.name = folder.name
+        self.files = FrameFiles(frames or folder, _suffixes(options))
+        self.length = len(self.files.paths)
+        if self.length < 2:
+            raise InputError(f"{self.files.folder} has one frame. Motion takes at least two.")
+
+    def scan(self, index: int) -> np.ndarray:
+        return read_scan(self.files.paths[index])
+
+    def picture(self, index: int, size: tuple[int, int]) -> np.ndarray:
+        return read_rgb(self.files.paths[index], size)
+
+    def _load_poses(self) -> np.ndarray:
+        raise InputError(f"{self.folder} has no true poses.")
+
+    def _load_imu(self) -> np.ndarray:
+        raise InputError(f"{self.folder} has no IMU files.")
+
+
+class _CalibratedDrive(FrameFolder):
+    """What both KITTI layouts share. Each sets `_oxts` and `_imu_to_body` if it has them."""
+
+    _oxts: Oxts
+    _imu_to_body: np.ndarray
+    _projection: np.ndarray | None = None
+
+    def __init__(self, folder: Path, options: ModelOptions) -> None:
+        super().__init__(folder, options, _frame_folder(folder, options))
+        self._is_colour = self.files.folder in [folder / name for name in _COLOUR]
+
+    def intrinsics(self, size: tuple[int, int]) -> np.ndarray | None:
+        if self._projection is None:
+            return None
+        down, across = np.divide(size, image_size(self.files.paths[0]))
+        resize = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+        return resize @ self._projection[:, :3]
+
+    def _load_imu(self) -> np.ndarray:
+        return self._oxts.imu(self._imu_to_body)
+
+    def _mount_camera(self, calibration: Calibration, key: str) -> None:
+        """Put the body frame at the camera that took the frames, which is beside camera 0."""
+        self._projection = calibration.matrix(key, 3, 4)
+        if min(self._projection[0, 0], self._projection[1, 1]) <= 0:
+            raise InputError(f"{calibration.path}: the focal lengths in '{key}' must be positive.")
+        self.to_camera = BODY_TO_CAMERA.copy()
+        self.to_camera[0, 3] = -self._projection[0, 3] / self._projection[0, 0]
+
+    def _mount_imu(self, oxts: Oxts, lidar_to_camera: np.ndarray, calibration: Path) -> None:
+        imu_to_lidar = _checked(Calibration(calibration).rigid(), calibration, "R")
+        self._oxts = oxts
+        self._imu_to_body = np.linalg.inv(self.to_camera) @ lidar_to_camera @ imu_to_lidar
+        self.has_imu = self.options.filter
+
+
+class OdometrySequence(_CalibratedDrive):
+    """`sequences/NN`, with its poses in `poses/NN.txt` and its IMU in a raw drive or `oxts`."""
+
+    layout = "KITTI odometry"
+
+    def __init__(self, folder: Path, options: ModelOptions, raw_root: Path | None) -> None:
+        super().__init__(folder, options)
+        calibration = Calibration(folder / "calib.txt")
+        oxts = self._find_oxts(raw_root) if options.filter else None
+        if options.is_camera:
+            self._mount_camera(calibration, "P2" if self._is_colour else "P0")
+        if oxts or not options.is_camera:
+            self.mounting_source = calibration.path
+            lidar_to_camera = homogeneous(calibration.matrix("Tr", 3, 4))
+            _checked(lidar_to_camera, calibration.path, "Tr")
+            if not options.is_camera:
+                self.to_camera = lidar_to_camera
+            if oxts:
+                self._mount_imu(oxts[0], lidar_to_camera, oxts[1])
+        if (times := folder / "times.txt").exists():
+            self.files.rows(read_seconds(times), times, "times")
+        self.pose_source = pose_file(folder)
+        if self.pose_source.exists():
+            self._read_poses(self.pose_source)
+
+    def _load_poses(self) -> np.ndarray:
+        return change_frame(self._camera_poses, np.linalg.inv(self.to_camera))
+
+    def _read_poses(self, path: Path) -> None:
+        frames, poses = read_poses(path)
+        if frames[-1] - frames[0] >= len(frames) or (frames[0] and len(frames) != self.length):
+            raise InputError(f"{path} leaves frames out. Give one pose for every frame.")
+        self._camera_poses = self.files.rows(poses, path, "poses")
+        self.spare_poses = len(poses) - self.length
+        self.has_poses = True
+
+    def _find_oxts(self, raw_root: Path | None) -> tuple[Oxts, Path] | None:
+        """The IMU's records and its calibration file."""
+        assert self.folder
+        first = self.files.first
+        if (self.folder / "oxts").is_dir():
+            return Oxts(self.folder / "oxts", first, self.length), self.folder / _IMU_CALIBRATION
+        if self.name not in RAW_DRIVES:
+            return None
+        day, number, offset = RAW_DRIVES[self.name]
+        root = self.folder.parent.parent
+        for place in [raw_root] if raw_root else [root, root / "raw"]:
+            records = place / day / f"{day}_drive_{number:04d}_sync" / "oxts"
+            if records.is_dir():
+                return Oxts(records, offset + first, self.length), place / day / _IMU_CALIBRATION
+        return None
+
+
+class RawDrive(_CalibratedDrive):
+    """`DAY/DAY_drive_NNNN_sync`, with the day's calibration. Its poses are the OXTS unit's."""
+
+    layout = "KITTI raw"
+
+    def __init__(self, folder: Path, options: ModelOptions) -> None:
+        super().__init__(folder, options)
+        day = folder.parent
+        cameras = Calibration(day / "calib_cam_to_cam.txt")
+        self.mounting_source = day / "calib_velo_to_cam.txt"
+        rectify = _checked(
+            homogeneous(cameras.matrix("R_rect_00", 3, 3)), cameras.path, "R_rect_00"
+        )
+        mounting = _checked(Calibration(self.mounting_source).rigid(), self.mounting_source, "R")
+        if options.is_camera:
+            self._mount_camera(cameras, "P_rect_02" if self._is_colour else "P_rect_00")
+        else:
+            self.to_camera = rectify @ mounting
+        self.pose_source = folder / "oxts"
+        if self.pose_source.is_dir():
+            oxts = Oxts(self.pose_source, self.files.first, self.length)
+            self._mount_imu(oxts, rectify @ mounting, day / _IMU_CALIBRATION)
+            self.has_poses = True
+
+    def _load_poses(self) -> np.ndarray:
+        return change_frame(from_first(self._oxts.poses()), self._imu_to_body)
+
+
+def find_drives(path: Path) -> list[Path]:
+    """The drive at `path`, or all the drives below a data set's root or a day's folder."""
+    if not path.is_dir():
+        state = "is not a folder" if path.exists() else "does not exist"
+        raise InputError(f"{path} {state}. Give the folder of a KITTI sequence, drive or data set.")
+    # Calibration and poses lie above a drive, so its path must show its parents.
+    path = path.resolve() if ".." in path.parts else path.absolute()
+    level = [path]
+    for _ in range(4):  # as deep as root/dataset/sequences/NN
+        if drives := [folder for folder in level if _is_drive(folder)]:
+            return drives
+        level = [below for folder in level for below in list_folders(folder)]
+    if list_files(path, (".bin", *IMAGE_SUFFIXES)):
+        return [path]
+    raise InputError(
+        f"{path} holds no drive. Expected KITTI odometry (sequences/NN with velodyne, image_2 or "
+        "image_0, beside poses/NN.txt) or KITTI raw (DAY/DRIVE with velodyne_points or image_02)."
+    )
+
+
+def open_drive(folder: Path, options: ModelOptions, raw_root: Path | None) -> FrameFolder:
+    """Open one of the folders that `find_drives` returned."""
+    if raw_root and options.filter and not raw_root.is_dir():
+        raise InputError(f"data.raw_root: {raw_root} is not a folder. Give that of the raw drives.")
+    if _is_raw(folder):
+        return RawDrive(folder, options)
+    if _is_drive(folder):
+        return OdometrySequence(folder, options, raw_root)
+    return FrameFolder(folder, options)
+
+
+def has_scans(folder: Path) -> bool:
+    return _first_present(folder, _SCANS) is not None or bool(list_files(folder, (".bin",)))
+
+
+def pose_file(sequence: Path) -> Path:
+    """Where an odometry sequence's true poses are, or should be."""
+    own = sequence / "poses.txt"
+    return own if own.exists() else sequence.parent.parent / "poses" / f"{sequence.name}.txt"
+
+
+def has_truth(folder: Path) -> bool:
+    """Whether a drive has true poses, without opening it."""
+    if _is_raw(folder):
+        return (folder / "oxts").is_dir()
+    return _is_drive(folder) and pose_file(folder).exists()
+
+
+def _is_drive(folder: Path) -> bool:
+    return _first_present(folder, _SCANS + _COLOUR + _GREY) is not None
+
+
+def _is_raw(folder: Path) -> bool:
+    return _first_present(folder, [names[1] for names in (_SCANS, _COLOUR, _GREY)]) is not None
+
+
+def _first_present(folder: Path, names: Sequence[str]) -> Path | None:
+    return next((folder / name for name in names if (folder / name).is_dir()), None)
+
+
+def _frame_folder(folder: Path, options: ModelOptions) -> Path:
+    cameras = _GREY + _COLOUR if options.grey else _COLOUR + _GREY
+    if found := _first_present(folder, cameras if options.is_camera else _SCANS):
+        return found
+    wanted, other = ("camera images", "lidar") if options.is_camera else ("LiDAR scans", "camera")
+    raise InputError(
+        f"{folder} has no {wanted}, which this model reads. Add them, or use a model trained "
+        f"with --set model.sensor={other}."
+    )
+
+
+def _suffixes(options: ModelOptions) -> tuple[str, ...]:
+    return IMAGE_SUFFIXES if options.is_camera else (".bin",)
+
+
+def _checked(transform: np.ndarray, source: Path, key: str) -> np.ndarray:
+    if not is_rotation(transform[:3, :3]):
+        raise InputError(f"{source}: '{key}' holds no rotation. Write the matrix row by row.")
+    return transform

@@ -1,0 +1,55 @@
+"""The loss on composed poses (`se3`) and the loss on single motions (`fc`), with their parts."""
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.stage import Tensors
+from graphkit.stages.odometry.composition import compose
+from graphkit.stages.odometry.ekf import Belief
+from graphkit.stages.odometry.options import LossOptions
+
+_DAMPING = 1e-5 * np.eye(6, dtype=np.float32)
+
+
+def window_losses(motion: Belief, labels: Tensors, options: LossOptions) -> dict[str, tf.Tensor]:
+    """Both losses and their parts. `labels` has `motions`, `poses` and `start_pose`."""
+    poses = compose(labels["start_pose"], motion.mean)
+    return {
+        **pose_losses(poses, labels["poses"], options.pose_angle_weight),
+        "fc_loss": motion_loss(motion, labels["motions"], options.motion_angle_weight),
+        **motion_errors(motion.mean, labels["motions"]),
+    }
+
+
+def pose_losses(poses: tf.Tensor, truth: tf.Tensor, angle_weight: float) -> dict[str, tf.Tensor]:
+    """Mean errors of poses [T, B, 7]. The sign of a quaternion does not matter."""
+    distance = tf.reduce_mean(tf.reduce_sum(tf.square(poses[..., :3] - truth[..., :3]), axis=2))
+    angle = tf.reduce_mean(1 - tf.square(tf.reduce_sum(poses[..., 3:] * truth[..., 3:], axis=2)))
+    return {
+        "se3_loss": distance + angle_weight * angle,
+        "se3_xyz_loss": distance,
+        "se3_quat_loss": angle,
+    }
+
+
+def motion_loss(motion: Belief, truth: tf.Tensor, angle_weight: float) -> tf.Tensor:
+    """Twice the mean Gaussian negative log-likelihood, less its constant. It may be negative."""
+    errors = (motion.mean - truth) * np.repeat(np.float32([1, angle_weight**0.5]), 3)
+    factor = tf.cholesky(motion.covariance + _DAMPING)
+    whitened = tf.matrix_triangular_solve(factor, errors[..., None])[..., 0]
+    # The determinant itself, near 1e-30 for a good estimate, would lose its digits.
+    log_variances = 2 * tf.log(tf.matrix_diag_part(factor))
+    return tf.reduce_mean(tf.reduce_sum(tf.square(whitened) + log_variances, axis=2))
+
+
+def motion_errors(motions: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
+    """For reporting: squared errors summed over time, and the roots of those of x, y and z."""
+    sums = tf.reduce_mean(tf.reduce_sum(tf.square(motions - truth), axis=0), axis=0)
+    x, y, z = tf.unstack(tf.sqrt(sums[:3]))
+    return {
+        "fc_xyz_loss": tf.reduce_sum(sums[:3]),
+        "fc_ypr_loss": tf.reduce_sum(sums[3:]),
+        "x_loss": x,
+        "y_loss": y,
+        "z_loss": z,
+    }

@@ -1,0 +1,93 @@
+"""KITTI's drift, absolute trajectory error and per-frame error, in float64."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from graphkit.errors import InputError
+from graphkit.stages.odometry.poses import chain, rigid, steps_between
+
+SEGMENT_METRES = np.arange(100, 900, 100)
+_FRAMES_BETWEEN_SEGMENTS = 10
+
+
+@dataclass(frozen=True)
+class Track:
+    """True poses [N, 4, 4], and estimates [M, 4, 4] for the rising `frames` [M] among them."""
+
+    truth: np.ndarray
+    estimate: np.ndarray
+    frames: np.ndarray
+
+    @classmethod
+    def from_common_start(
+        cls, truth: np.ndarray, estimate: np.ndarray, frames: np.ndarray | None = None
+    ) -> "Track":
+        """Make both relative to the first frame that has an estimate."""
+        frames = np.arange(len(estimate)) if frames is None else frames
+        truth = np.linalg.inv(truth[frames[0]]) @ truth
+        return cls(truth, np.linalg.inv(estimate[0]) @ estimate, frames)
+
+    def aligned(self, with_scale: bool) -> "Track":
+        """Move the estimate to where its positions fit best (Umeyama, 1991)."""
+        source, target = self.estimate[:, :3, 3], self.truth[self.frames, :3, 3]
+        spread = source - source.mean(axis=0)
+        left, strengths, right = np.linalg.svd((target - target.mean(axis=0)).T @ spread)
+        signs = np.array([1, 1, np.sign(np.linalg.det(left @ right))])
+        rotation = left * signs @ right
+        if with_scale and not spread.any():
+            raise InputError("The estimate never moves, so it has no scale. Use --align se3.")
+        scale = strengths @ signs / np.square(spread).sum() if with_scale else 1.0
+        shift = target.mean(axis=0) - scale * rotation @ source.mean(axis=0)
+        scaled = rigid(self.estimate[:, :3, :3], scale * source)
+        return Track(self.truth, rigid(rotation, shift) @ scaled, self.frames)
+
+    def mean_motion_baseline(self) -> "Track":
+        """The same frames, estimated by repeating the truth's own mean step."""
+        steps = steps_between(self.truth[self.frames[0] : self.frames[-1] + 1])
+        turn = Rotation.from_matrix(steps[:, :3, :3]).mean().as_matrix()
+        poses = chain(np.broadcast_to(rigid(turn, steps[:, :3, 3].mean(axis=0)), steps.shape))
+        return Track(self.truth, poses[self.frames - self.frames[0]], self.frames)
+
+    def errors_between(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The errors [K, 4, 4] of the motions between frames, and which pairs were estimated."""
+        known = np.isin(starts, self.frames) & np.isin(ends, self.frames)
+        starts, ends = starts[known], ends[known]
+        first, last = (self.estimate[np.searchsorted(self.frames, at)] for at in (starts, ends))
+        true = np.linalg.inv(self.truth[starts]) @ self.truth[ends]
+        return np.linalg.inv(np.linalg.inv(first) @ last) @ true, known
+
+
+def score(tracks: Sequence[Track]) -> dict[str, float | None]:
+    """Means over the segments or the frames of all tracks together. None where there are none."""
+    drift = np.concatenate([segment_drift(track) for track in tracks])
+    steps = np.concatenate([t.errors_between(t.frames, t.frames + 1)[0] for t in tracks])
+    offsets = np.concatenate([t.estimate[:, :3, 3] - t.truth[t.frames, :3, 3] for t in tracks])
+    # Not the arc cosine of the trace, which turns a file's rounding into hundredths of a degree.
+    turns = Rotation.from_matrix(steps[:, :3, :3]).magnitude() if len(steps) else np.empty(0)
+    return {
+        "t_rel": _mean(100 * drift[:, 0]),
+        "r_rel": _mean(100 * np.degrees(drift[:, 1])),
+        "ate": float(np.sqrt(np.square(offsets).sum(axis=1).mean())),
+        "translation_m": _mean(np.linalg.norm(steps[:, :3, 3], axis=1)),
+        "rotation_deg": _mean(np.degrees(turns)),
+    }
+
+
+def segment_drift(track: Track) -> np.ndarray:
+    """[segments, 2]: errors in metres and in radians, each per metre driven."""
+    strides = np.linalg.norm(np.diff(track.truth[:, :3, 3], axis=0), axis=1)
+    travelled = np.append(0, strides.cumsum())
+    every_start = np.arange(0, len(travelled), _FRAMES_BETWEEN_SEGMENTS)
+    starts, lengths = (grid.ravel() for grid in np.meshgrid(every_start, SEGMENT_METRES))
+    ends = np.searchsorted(travelled, travelled[starts] + lengths, side="right")
+    errors, known = track.errors_between(starts, ends)
+    cosines = (np.trace(errors[:, :3, :3], axis1=1, axis2=2) - 1) / 2
+    sizes = [np.linalg.norm(errors[:, :3, 3], axis=1), np.arccos(cosines.clip(-1, 1))]
+    return np.column_stack(sizes) / lengths[known, None]
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None

@@ -1,0 +1,161 @@
+"""From a window of frames and a carried state to motions: CNN, LSTM, head and filter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.data import Field
+from graphkit.layers import dense
+from graphkit.layers.lstm import lstm
+from graphkit.stages.odometry import ekf
+from graphkit.stages.odometry.ekf import STATE_SIZE, Belief
+from graphkit.stages.odometry.encoder import encode
+from graphkit.stages.odometry.options import ModelOptions
+
+INITIALIZER_SCOPE = "initializer_layer"
+
+State = Mapping[str, tf.Tensor]
+
+_LSTM_SCOPE = "rnn_layer/rnn_layer/rnn/multi_rnn_cell/cell_{}/cudnn_compatible_lstm_cell"
+_FIXED_DEVIATION = 0.1
+_LEAST_VARIANCE = np.repeat(np.float32([1e-6, 1e-7]), 3)
+#: The size of a car's motion in one frame, and of an untrained network's error, for `normalise`.
+_TYPICAL_MOTION = np.float32([1, 0.05, 0.05, 0.05, 0.01, 0.01])
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What the network makes of one window."""
+
+    measured: Belief  # the head's motions [T, B, 6]
+    motion: Belief  # after the filter, if there is one
+    start: State  # the state that the window began with
+    carried: State  # the state after `stride` steps
+    pictures: Mapping[str, tf.Tensor]
+
+
+def input_fields(options: ModelOptions, window: int) -> dict[str, Field]:
+    fields = {"frames": Field((window + 1, *options.frame_shape), options.frame_dtype, 1)}
+    if options.filter:
+        fields |= {"imu": Field((window, 6), batch_axis=1), "dt": Field((window,), batch_axis=1)}
+    return fields
+
+
+def state_fields(options: ModelOptions) -> dict[str, Field]:
+    """The LSTM's state is the hidden values of every layer, followed by the cells."""
+    fields = {"lstm_state": Field((2, options.lstm_layers, options.lstm_units), batch_axis=2)}
+    if options.filter:
+        fields["filter_state"] = Field((STATE_SIZE,))
+        fields["filter_covariance"] = Field((STATE_SIZE, STATE_SIZE))
+    return fields
+
+
+def estimate(
+    context: Context,
+    options: ModelOptions,
+    inputs: Mapping[str, tf.Tensor],
+    state: State,
+    restart: tf.Tensor,
+    stride: int,
+    *,
+    cold_velocity: tf.Tensor | None = None,
+    true_motions: tf.Tensor | None = None,
+) -> Estimate:
+    """Run one window of `input_fields` from `state_fields`.
+
+    Lanes where `restart` [B] is true ignore `state`: they start from the initializer if there is
+    one, or else cold, at `cold_velocity` [B, 3] if given. `true_motions` replace the head's.
+    """
+    features, pictures = encode(context, inputs["frames"], options)
+    if options.initializer:
+        fresh = _initial_state(context, features, options)
+    else:
+        fresh = _cold_state(options, features.shape[1], cold_velocity)
+    start = {
+        name: tf.where_v2(_along(restart, field), fresh[name], state[name])
+        for name, field in state_fields(options).items()
+    }
+    hidden, lstm_state = _recur(context, features, start["lstm_state"], stride)
+    motion = measured = _measure(context, hidden, options, true_motions)
+    carried = {"lstm_state": lstm_state}
+    if options.filter:
+        before = Belief(start["filter_state"], start["filter_covariance"])
+        noise = ekf.noise_variances(options.imu_noise)
+        after = ekf.run_filter(
+            before, measured, inputs["imu"], inputs["dt"], noise, context.portable
+        )
+        motion = ekf.motion_of(after)
+        carried["filter_state"] = after.mean[stride - 1]
+        carried["filter_covariance"] = after.covariance[stride - 1]
+    return Estimate(measured, motion, start, carried, pictures)
+
+
+def measurement(motions: tf.Tensor, deviations: tf.Tensor) -> Belief:
+    """Motions [..., 6] with independent errors."""
+    variances = tf.square(deviations) + _LEAST_VARIANCE
+    return Belief(motions, variances[..., None] * np.eye(6, dtype=np.float32))
+
+
+def _recur(
+    context: Context, x: tf.Tensor, state: tf.Tensor, stride: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The top layer's output [T, B, U], and the whole state after `stride` steps."""
+    hiddens, cells = [], []
+    for layer in range(state.shape[1]):
+        x, cell = lstm(context, x, (state[0, layer], state[1, layer]), _LSTM_SCOPE.format(layer))
+        hiddens.append(x[stride - 1])
+        cells.append(cell[stride - 1])
+    return x, tf.stack([tf.stack(hiddens), tf.stack(cells)])
+
+
+def _measure(
+    context: Context, hidden: tf.Tensor, options: ModelOptions, true_motions: tf.Tensor | None
+) -> Belief:
+    steps, batch, units = hidden.shape
+    with tf.variable_scope("fc_layer/pair_train_fc_model"):
+        x = tf.nn.relu(dense(context, tf.reshape(hidden, [-1, units]), 128, "fc_128"))
+        head = tf.reshape(dense(context, x, 12, "fc_12"), [steps, batch, 12])
+    motions, deviations = tf.split(head, 2, axis=2)
+    if options.normalise:
+        # A deviation that cannot cross zero spares the likelihood its spikes.
+        motions, deviations = motions * _TYPICAL_MOTION, tf.exp(deviations) * _TYPICAL_MOTION
+    if options.fixed_covariance or true_motions is not None:
+        deviations = tf.constant(_FIXED_DEVIATION, shape=motions.shape)
+    return measurement(motions if true_motions is None else true_motions, deviations)
+
+
+def _cold_state(options: ModelOptions, batch: int, velocity: tf.Tensor | None) -> State:
+    state = {name: tf.zeros(field.batched(batch)) for name, field in state_fields(options).items()}
+    state["filter_covariance"] = tf.constant(ekf.COLD_COVARIANCE[None])
+    if velocity is not None:
+        around = [ekf.VELOCITY.start, STATE_SIZE - ekf.VELOCITY.stop]
+        state["filter_state"] = tf.pad(velocity, [[0, 0], around])
+    return state
+
+
+def _initial_state(context: Context, features: tf.Tensor, options: ModelOptions) -> State:
+    """A guess at the state from the window's first features."""
+    batch = features.shape[1]
+    x = tf.reshape(tf.transpose(features[: options.initializer_steps], [1, 0, 2]), [batch, -1])
+    shape = [batch, 2, options.lstm_layers, options.lstm_units]
+    with tf.variable_scope(INITIALIZER_SCOPE):
+        recurrent = tf.tanh(dense(context, x, 2 * options.lstm_layers * options.lstm_units, "fc"))
+        state = {"lstm_state": tf.transpose(tf.reshape(recurrent, shape), [1, 2, 0, 3])}
+        if options.filter:
+            lower = np.flatnonzero(np.tri(STATE_SIZE))
+            guess = dense(context, x, STATE_SIZE + len(lower), "fc_ekf")
+            state["filter_state"], roots = tf.split(guess, [STATE_SIZE, len(lower)], axis=1)
+            scatter = np.eye(STATE_SIZE**2, dtype=np.float32)[lower]
+            factor = tf.reshape(tf.square(roots) @ scatter, [batch, STATE_SIZE, STATE_SIZE])
+            state["filter_covariance"] = tf.matmul(factor, factor, transpose_b=True)
+    return state
+
+
+def _along(lanes: tf.Tensor, field: Field) -> tf.Tensor:
+    """[B] shaped to broadcast against a batch of `field`."""
+    shape = [1] * len(field.shape)
+    shape.insert(field.batch_axis, -1)
+    return tf.reshape(lanes, shape)

@@ -1,0 +1,49 @@
+"""Folders with one numbered file per frame, and tables with one row per frame."""
+
+import re
+from collections.abc import Collection
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.formats.files import list_files
+
+_NUMBERED = re.compile(r"\D*(\d{1,10})")  # longer numbers are time stamps, which do not count up
+
+
+class FrameFiles:
+    """A folder's frames in order. Numbered files must follow one another without a gap."""
+
+    def __init__(self, folder: Path, suffixes: Collection[str]) -> None:
+        paths = list_files(folder, suffixes)
+        if not paths:
+            raise InputError(f"{folder} has no frames ({', '.join(suffixes)}). Check the path.")
+        numbered = sorted(
+            (int(match[1]), path) for path in paths if (match := _NUMBERED.fullmatch(path.stem))
+        )
+        if 2 * len(numbered) <= len(paths):  # otherwise the few without a number are strays
+            numbered = list(enumerate(paths))
+        for (number, path), (following, next_path) in pairwise(numbered):
+            if following == number:
+                raise InputError(f"{path} and {next_path.name} are both frame {number}. Keep one.")
+            if following > number + 1:
+                raise InputError(
+                    f"{folder}: frame {number + 1} is missing, between {path.name} and "
+                    f"{next_path.name}. Restore it, or split the sequence there."
+                )
+        self.folder = folder
+        self.paths = [path for _, path in numbered]
+        self.first, self.last = numbered[0][0], numbered[-1][0]
+
+    def rows(self, table: np.ndarray, source: Path, what: str) -> np.ndarray:
+        """The rows for these frames, from a table of just them or of the whole recording."""
+        if len(table) == len(self.paths):
+            return table
+        if len(table) <= self.last:
+            raise InputError(
+                f"{source} has {len(table)} {what}, but {self.folder} has {len(self.paths)} frames "
+                f"({self.first} to {self.last}). It needs one line for each frame."
+            )
+        return table[self.first : self.last + 1]

@@ -1,0 +1,148 @@
+"""The settings of the odometry stage."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from graphkit.config import Config, DataOptions, Options
+from graphkit.config.options import Fraction, TrainOptions
+
+Side = Annotated[int, Field(ge=2, le=8192)]
+
+_SMALL_LIDAR_SIZE = (16, 128)
+_SMALL_CAMERA_SIZE = (64, 192)
+
+
+class ModelOptions(Options):
+    sensor: Literal["auto", "lidar", "camera"] = "auto"  # auto: LiDAR, unless only images exist
+    grey: bool = False  # camera: one channel in place of three
+    fill_rows: bool = False  # LiDAR: interpolate empty cells along their row
+    height: Side | None = None  # default: a small size that suits the sensor
+    width: Side | None = None
+    channel_scale: PositiveFloat = 1.0
+    dropout: bool = True
+    normalise: bool = False  # bring the network's inputs and outputs to about unit size
+    lstm_layers: PositiveInt = 1
+    lstm_units: PositiveInt = 256
+    fixed_covariance: bool = False  # every measurement has a deviation of 0.1
+    filter: bool = True
+    #: Starting deviations per step: gyro, accelerometer, gyro bias walk, accelerometer bias walk.
+    imu_noise: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = (
+        0.01,
+        0.2,
+        1e-4,
+        1e-3,
+    )
+    initializer: bool = False
+    initializer_steps: PositiveInt = 1
+
+    @property
+    def is_camera(self) -> bool:
+        return self.sensor == "camera"
+
+    @property
+    def size(self) -> tuple[int, int]:
+        height, width = _SMALL_CAMERA_SIZE if self.is_camera else _SMALL_LIDAR_SIZE
+        return self.height or height, self.width or width
+
+    @property
+    def frame_shape(self) -> tuple[int, int, int]:
+        """[H, W, C]: range and reflectance, RGB, or grey."""
+        return (*self.size, (1 if self.grey else 3) if self.is_camera else 2)
+
+    @property
+    def frame_dtype(self) -> str:
+        return "uint8" if self.is_camera else "float32"
+
+
+class DriveOptions(DataOptions):
+    sequences: tuple[str, ...] = ()  # which of a root's sequences or drives train; default: all
+    val_sequences: tuple[str, ...] = ("08",)
+    raw_root: Path | None = None  # the raw drives that hold the odometry sequences' IMU
+    window: Annotated[int, Field(ge=1, le=128)] = 8  # steps; the graph is unrolled over them
+    stride: PositiveInt | None = None  # steps from one window to the next; default: `window`
+    two_way: bool = True
+    synthetic_drives: PositiveInt = 16
+    synthetic_frames: Annotated[int, Field(ge=2)] = 321
+
+    @field_validator("sequences", "val_sequences")
+    @classmethod
+    def _two_digits(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name.zfill(2) if name.isdigit() else name for name in names)
+
+    @model_validator(mode="after")
+    def _windows_touch(self) -> Self:
+        if self.advance > self.window:
+            raise ValueError(f"stride ({self.stride}) must not exceed window ({self.window})")
+        return self
+
+    @property
+    def advance(self) -> int:
+        """The stride, with its default filled in."""
+        return self.stride or self.window
+
+
+class LossOptions(Options):
+    mix: dict[NonNegativeInt, Fraction] = {0: 0.25}  # the motion loss's share, from each epoch on
+    pose_angle_weight: NonNegativeFloat = 500.0
+    motion_angle_weight: PositiveFloat = 50.0
+    measurement_weight: NonNegativeFloat = 0.0  # of a motion loss taken before the filter
+
+    @field_validator("mix")
+    @classmethod
+    def _starts_at_zero(cls, mix: dict[int, float]) -> dict[int, float]:
+        if 0 not in mix:
+            raise ValueError("needs an entry for epoch 0, as in {0: 0.25, 20: 0.1}")
+        return mix
+
+
+class OdometryTrainOptions(TrainOptions):
+    mode: Literal["all", "initializer", "noise"] = "all"  # what the optimiser may change
+    epochs: PositiveInt | None = None  # ends the run, unless `steps` does so sooner
+    steps_per_epoch: PositiveInt | None = None  # filled in from the data
+    epoch_rates: dict[PositiveInt, NonNegativeFloat] = {}  # in place of `optimizer.schedule`
+    noise_rate_multiplier: NonNegativeFloat = 1.0  # 0 keeps the IMU's noise as it starts
+    initializer_probability: Fraction = 1.0  # that it replaces a state which was carried
+    true_measurements: bool = False  # give the filter the labels, to tune it alone
+    true_cold_velocity: bool = False  # start a cold lane at its first label's velocity
+
+
+class OdometryConfig(Config):
+    presets = Path(__file__).parents[2] / "configs" / "odometry"
+    size_keys = ("model.height", "model.width")
+
+    model: ModelOptions = ModelOptions()
+    data: DriveOptions = DriveOptions()
+    loss: LossOptions = LossOptions()
+    train: OdometryTrainOptions = OdometryTrainOptions()
+
+    @model_validator(mode="after")
+    def _parts_exist(self) -> Self:
+        model, train = self.model, self.train
+        if model.initializer_steps > self.data.window:
+            raise ValueError(
+                f"model.initializer_steps ({model.initializer_steps}) must not exceed "
+                f"data.window ({self.data.window})"
+            )
+        if train.mode == "initializer" and not model.initializer:
+            raise ValueError("train.mode=initializer needs --set model.initializer=true")
+        if train.mode == "noise" and not (model.filter and train.noise_rate_multiplier):
+            raise ValueError(
+                "train.mode=noise needs data with IMU files, model.filter=true and a "
+                "train.noise_rate_multiplier above 0"
+            )
+        if train.mode != "all" and self.init.source in (None, "none"):
+            raise ValueError(
+                f"train.mode={train.mode} leaves the rest of the network as it is, "
+                "so it needs trained weights: give --init-from"
+            )
+        return self

@@ -1,0 +1,73 @@
+"""The records of KITTI's OXTS unit: IMU samples, and poses from satellite navigation."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from graphkit.errors import InputError
+from graphkit.formats.text import read_numbers
+from graphkit.stages.odometry.drive import imu_steps
+from graphkit.stages.odometry.numbering import FrameFiles
+from graphkit.stages.odometry.pose_files import read_timestamps
+from graphkit.stages.odometry.poses import rigid
+
+_EARTH_RADIUS = 6378137.0
+_RECORD_LENGTH = 30
+_ACCELERATIONS, _RATES = slice(11, 14), slice(17, 20)
+
+
+class Oxts:
+    """`count` records of an `oxts` folder, from number `first` on. They are read on first use."""
+
+    def __init__(self, folder: Path, first: int, count: int) -> None:
+        files = FrameFiles(folder / "data", (".txt",))
+        start = first - files.first
+        if start < 0 or start + count > len(files.paths):
+            raise InputError(
+                f"{folder / 'data'} has records {files.first} to {files.last}, but the frames "
+                f"need {first} to {first + count - 1}. Restore the missing files."
+            )
+        stamps = folder / "timestamps.txt"
+        self.folder = folder
+        self._paths = files.paths[start : start + count]
+        self._times = files.rows(read_timestamps(stamps), stamps, "times")[start : start + count]
+
+    def imu(self, imu_to_body: np.ndarray) -> np.ndarray:
+        """`Drive.imu` for a body frame that the [4, 4] transform leads to."""
+        samples = move_imu(self._records[:, _RATES], self._records[:, _ACCELERATIONS], imu_to_body)
+        return imu_steps(samples, self._times)
+
+    def poses(self) -> np.ndarray:
+        """[N, 4, 4] from the IMU to east, north and up, by a Mercator projection."""
+        latitude, longitude = np.radians(self._records[:, :2].T)
+        radius = _EARTH_RADIUS * np.cos(latitude[0])
+        north = radius * np.log(np.tan(np.pi / 4 + latitude / 2))
+        positions = np.column_stack([radius * longitude, north, self._records[:, 2]])
+        rotations = Rotation.from_euler("xyz", self._records[:, 3:6]).as_matrix()
+        return rigid(rotations, positions - positions[0])
+
+    @cached_property
+    def _records(self) -> np.ndarray:
+        return np.array([_read_record(path) for path in self._paths])
+
+
+def move_imu(rates: np.ndarray, accelerations: np.ndarray, imu_to_body: np.ndarray) -> np.ndarray:
+    """[N, 6]: what an IMU at the body's origin would read, but for angular acceleration."""
+    rotation, translation = imu_to_body[:3, :3], imu_to_body[:3, 3]
+    lever = -rotation.T @ translation
+    centripetal = np.cross(rates, np.cross(rates, lever))
+    return np.hstack([rates @ rotation.T, (accelerations + centripetal) @ rotation.T])
+
+
+def _read_record(path: Path) -> np.ndarray:
+    record = read_numbers(path)
+    if len(record) != _RECORD_LENGTH:
+        raise InputError(
+            f"{path} has {len(record)} numbers, but an OXTS record has {_RECORD_LENGTH}. "
+            "Restore the file."
+        )
+    if abs(record[0]) >= 90:
+        raise InputError(f"{path} starts with {record[0]:g}, which is no latitude in degrees.")
+    return record

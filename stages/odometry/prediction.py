@@ -1,0 +1,43 @@
+"""Pose files and plots for the user's drives."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphkit.errors import InputError
+from graphkit.formats.images import write_png
+from graphkit.formats.kitti import write_poses
+from graphkit.model import Model
+from graphkit.stages.odometry.inference import camera_trajectory, run_drive, uses_filter
+from graphkit.stages.odometry.kitti import find_drives, open_drive
+from graphkit.stages.odometry.options import OdometryConfig
+from graphkit.stages.odometry.plots import plot_trajectory
+from graphkit.stages.odometry.poses import change_frame, from_first
+
+
+def predict(
+    model: Model, config: OdometryConfig, inputs: Sequence[Path], output: Path
+) -> list[Path]:
+    """Write `<drive>.txt` and `<drive>.png` for every drive at or below the inputs."""
+    folders = dict.fromkeys(folder for path in inputs for folder in find_drives(path))
+    drives = [open_drive(folder, config.model, config.data.raw_root) for folder in folders]
+    named: dict[str, Path] = {}
+    for folder, drive in zip(folders, drives, strict=True):
+        target = output / f"{drive.name}.txt"
+        if named.setdefault(drive.name, folder) != folder:
+            raise InputError(
+                f"{named[drive.name]} and {folder} would both be written to {target}. "
+                "Predict them one at a time, into different folders."
+            )
+        if drive.pose_source and target.resolve() == drive.pose_source.resolve():
+            raise InputError(f"{target} is where the true poses belong. Choose another --output.")
+    output.mkdir(parents=True, exist_ok=True)
+    written = []
+    for drive in drives:
+        poses = camera_trajectory(drive, run_drive(model, drive, config.data.window)[0])
+        truth = from_first(change_frame(drive.poses, drive.to_camera)) if drive.has_poses else None
+        title = f"{drive.name}, {'with' if uses_filter(drive) else 'without'} the IMU filter"
+        written += [
+            write_poses(output / f"{drive.name}.txt", poses),
+            write_png(output / f"{drive.name}.png", plot_trajectory(title, poses, truth)),
+        ]
+    return written

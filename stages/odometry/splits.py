@@ -1,0 +1,187 @@
+"""Which drives train, which validate, and what the data says about the model's settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphkit.data import Splits
+from graphkit.errors import InputError, name_some
+from graphkit.stages.odometry.drive import Drive, Stretch
+from graphkit.stages.odometry.kitti import (
+    FrameFolder,
+    find_drives,
+    has_scans,
+    has_truth,
+    open_drive,
+    pose_file,
+)
+from graphkit.stages.odometry.lanes import Lanes, Layout
+from graphkit.stages.odometry.options import ModelOptions, OdometryConfig
+from graphkit.stages.odometry.synthetic import SyntheticDrive
+
+_HELD_OUT_SHARE = 0.2
+_SYNTHETIC_VALIDATION_DRIVES = 3
+
+
+@dataclass
+class Drives:
+    """Whole drives by purpose, and the model's settings with the sensor decided."""
+
+    model: ModelOptions
+    train: list[Drive]
+    val: list[Drive]
+    warnings: list[str] = field(default_factory=list)
+
+
+def training_layout(config: OdometryConfig) -> Layout:
+    data = config.data
+    return Layout(data.window, data.advance, config.examples_per_update, data.two_way)
+
+
+def open_drives(config: OdometryConfig) -> Drives:
+    """Open the drives that `config.data` names, or make synthetic ones."""
+    data = config.data
+    warnings: list[str] = []
+    train, val = _choose_folders(config, warnings)
+    if data.val_paths:
+        val = [folder for path in data.val_paths for folder in _with_truth(path)]
+    model = _with_sensor(config.model, train + val)
+    drives = Drives(model, _open(train, model, config), _open(val, model, config), warnings)
+    if not data.paths:
+        length = max(data.synthetic_frames, training_layout(config).fewest_frames)
+        drives.train = [
+            SyntheticDrive(model, length, number, False) for number in range(data.synthetic_drives)
+        ]
+        drives.val = drives.val or [
+            SyntheticDrive(model, data.synthetic_frames, number, True)
+            for number in range(min(data.synthetic_drives, _SYNTHETIC_VALIDATION_DRIVES))
+        ]
+    return drives
+
+
+def training_splits(config: OdometryConfig) -> Splits:
+    """Lanes over the drives that can be trained on, and the drives or tails that validate."""
+    drives, layout = open_drives(config), training_layout(config)
+    train, val, warnings = drives.train, drives.val, drives.warnings
+    without_imu = [drive.name for drive in train if not drive.has_imu]
+    if len(without_imu) == len(train):
+        warnings.append(
+            "The IMU filter is off: model.filter is false, as it becomes for data without IMU "
+            "files. KITTI odometry's are in the raw drives; name their folder in data.raw_root."
+        )
+    elif without_imu:
+        train = [drive for drive in train if drive.has_imu]
+        warnings.append(
+            f"Left out for want of IMU files: {name_some(without_imu)}. "
+            "To train on all drives, --set model.filter=false."
+        )
+    train = _long_enough(train, layout, warnings)
+    if not val:
+        train, val = _hold_out_tails(train, layout)
+    if not val:
+        warnings.append("The drives are too short to hold frames out, so nothing is validated.")
+    lanes = Lanes(train, layout, describe(train))
+    return Splits(lanes, _single_lane(val, config) if val else None, warnings)
+
+
+def evaluation_lane(config: OdometryConfig) -> Lanes:
+    """The validation sequences below `config.data.paths`, or all drives if there are none."""
+    if not config.data.paths:
+        return _single_lane(open_drives(config).val, config)
+    folders = [folder for path in config.data.paths for folder in _with_truth(path)]
+    folders = [folder for folder in folders if folder.name in config.data.val_sequences] or folders
+    return _single_lane(_open(folders, _with_sensor(config.model, folders), config), config)
+
+
+def describe(drives: Sequence[Drive]) -> str:
+    first = drives[0].whole if isinstance(drives[0], Stretch) else drives[0]
+    sensor = "camera" if first.options.is_camera else "LiDAR"
+    imu = " and IMU" if any(drive.has_imu for drive in drives) else ""
+    frames = sum(drive.length for drive in drives)
+    amount = f"{sensor}{imu}, {frames:,} frames in {len(drives)} drive{'s' * (len(drives) > 1)}"
+    if not isinstance(first, FrameFolder):
+        return f"synthetic {amount}"
+    return f"{first.layout}, {amount} ({name_some((drive.name for drive in drives), 8)})"
+
+
+def _single_lane(drives: Sequence[Drive], config: OdometryConfig) -> Lanes:
+    window = min(config.data.window, max(drive.length for drive in drives) - 1)
+    return Lanes(drives, Layout(window, window), describe(drives))
+
+
+def _choose_folders(config: OdometryConfig, warnings: list[str]) -> tuple[list[Path], list[Path]]:
+    """The lists of sequences choose among several below a path. A single one is always taken."""
+    data = config.data
+    train: list[Path] = []
+    val: list[Path] = []
+    for path in data.paths:
+        folders = _with_truth(path)
+        if len(folders) > 1:
+            names = [folder.name for folder in folders]
+            val += [folder for folder in folders if folder.name in data.val_sequences]
+            folders = [f for f in folders if f not in val and f.name in (data.sequences or names)]
+            if not folders:
+                raise InputError(
+                    f"{path} has {name_some(names)}, of which data.sequences and "
+                    "data.val_sequences leave none to train on. --set data.sequences=[] takes all."
+                )
+        train += folders
+    found = {folder.name for folder in train + val}
+    if data.paths and (absent := [name for name in data.sequences if name not in found]):
+        warnings.append(f"data.sequences names {name_some(absent)}, which the data lacks.")
+    return list(dict.fromkeys(train)), val
+
+
+def _with_truth(path: Path) -> list[Path]:
+    folders = find_drives(path)
+    if usable := [folder for folder in folders if has_truth(folder)]:
+        return usable
+    raise InputError(
+        f"{path} has no true poses, which training and evaluation need. Expected "
+        f"{pose_file(folders[0])} for an odometry sequence, or an oxts folder in a raw drive."
+    )
+
+
+def _with_sensor(model: ModelOptions, folders: Sequence[Path]) -> ModelOptions:
+    if model.sensor != "auto":
+        return model
+    return model.model_copy(
+        update={"sensor": "lidar" if all(map(has_scans, folders)) else "camera"}
+    )
+
+
+def _open(folders: Sequence[Path], model: ModelOptions, config: OdometryConfig) -> list[Drive]:
+    return [open_drive(folder, model, config.data.raw_root) for folder in folders]
+
+
+def _long_enough(drives: list[Drive], layout: Layout, warnings: list[str]) -> list[Drive]:
+    need = (
+        f"{layout.lanes} lanes with windows of {layout.window} steps need "
+        f"{layout.fewest_frames} frames"
+    )
+    kept = [drive for drive in drives if layout.batches(drive.length)]
+    if not kept:
+        longest = max(drives, key=lambda drive: drive.length)
+        window = min(layout.window, longest.length - 1)
+        fitting = Layout(window, min(window, layout.stride)).batches(longest.length)
+        lanes = min(layout.lanes, fitting * (2 if layout.two_way else 1))
+        raise InputError(
+            f"{longest.folder} has {longest.length} frames, but {need}. "
+            f"Try --batch-size {lanes} --set data.window={window}."
+        )
+    if short := [drive.name for drive in drives if drive not in kept]:
+        warnings.append(f"Left out as too short: {name_some(short)}. {need}.")
+    return kept
+
+
+def _hold_out_tails(drives: list[Drive], layout: Layout) -> tuple[list[Drive], list[Drive]]:
+    train: list[Drive] = []
+    val: list[Drive] = []
+    for drive in drives:
+        cut = drive.length - int(_HELD_OUT_SHARE * drive.length)
+        if cut >= layout.fewest_frames and drive.length - cut > layout.window:
+            train.append(Stretch(drive, 0, cut))
+            val.append(Stretch(drive, cut, drive.length))
+        else:
+            train.append(drive)
+    return train, val

@@ -1,0 +1,139 @@
+"""The odometry stage."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.data import DataReport, Dataset, Field, Splits
+from graphkit.model import Model
+from graphkit.schedules import piecewise
+from graphkit.stage import Evaluation, Group, Signature, Stage, Tensors, TowerOutput
+from graphkit.stages.odometry import evaluation, network, prediction
+from graphkit.stages.odometry.checks import check_drives
+from graphkit.stages.odometry.ekf import NOISE_SCOPE
+from graphkit.stages.odometry.inference import window_signature
+from graphkit.stages.odometry.lanes import Lanes
+from graphkit.stages.odometry.losses import motion_loss, window_losses
+from graphkit.stages.odometry.options import OdometryConfig
+from graphkit.stages.odometry.splits import evaluation_lane, training_splits
+
+
+class Odometry(Stage[OdometryConfig]):
+    """An example is one lane's window. Its state comes from the window before it in the drive."""
+
+    config_class = OdometryConfig
+    best_metric = "se3_loss"
+
+    def fields(self) -> Mapping[str, Field]:
+        window = self.config.data.window
+        return {
+            **network.input_fields(self.config.model, window),
+            "motions": Field((window, 6), batch_axis=1),
+            "poses": Field((window, 7), batch_axis=1),
+            "start_pose": Field((7,)),
+            "sequence": Field(()),
+        }
+
+    def state_fields(self) -> Mapping[str, Field]:
+        return network.state_fields(self.config.model)
+
+    def training_data(self) -> Splits:
+        return training_splits(self.config)
+
+    def settings_from_data(self) -> Mapping[str, Any]:
+        lanes, train = self.training_data().train, self.config.train
+        assert isinstance(lanes, Lanes)
+        settings = {
+            "model.sensor": lanes.drives[0].options.sensor,
+            "model.filter": self.config.model.filter and lanes.drives[0].has_imu,
+            "train.steps_per_epoch": lanes.batches,
+        }
+        if train.epochs:
+            settings["train.steps"] = min(train.steps, train.epochs * lanes.batches)
+        return settings
+
+    def check_data(self, quick: bool) -> DataReport:
+        return check_drives(self.config, quick)
+
+    def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        config, options = self.config, self.config.loss
+        found = self._estimate(batch, context)
+        epoch = self._epoch(context.step)
+        mix = piecewise(epoch, options.mix)
+        parts = window_losses(found.motion, batch, options)
+        losses = {"pose": (1 - mix) * parts["se3_loss"], "motion": mix * parts["fc_loss"]}
+        if config.model.filter and options.measurement_weight:
+            unfiltered = motion_loss(found.measured, batch["motions"], options.motion_angle_weight)
+            losses["measurement"] = options.measurement_weight * unfiltered
+        progress = {
+            "alpha": mix,
+            "epoch": tf.cast(epoch, tf.float32),
+            "sequence_id": batch["sequence"][0],
+        }
+        return TowerOutput(
+            losses,
+            metrics=parts | progress,
+            images=found.pictures,
+            state=found.carried,
+            outputs={"motions": found.motion.mean, "covariances": found.motion.covariance},
+        )
+
+    def groups(self) -> Sequence[Group]:
+        model, train = self.config.model, self.config.train
+        groups = [Group("network", frozen=train.mode != "all")]
+        if model.initializer:
+            patterns = [f"{network.INITIALIZER_SCOPE}/*"]
+            groups.append(Group("initializer", patterns, frozen=train.mode == "noise"))
+        if model.filter:
+            multiplier = train.noise_rate_multiplier
+            frozen = train.mode == "initializer" or not multiplier
+            groups.append(Group("noise", [f"{NOISE_SCOPE}/*"], multiplier, frozen))
+        return groups
+
+    def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
+        if rates := self.config.train.epoch_rates:
+            return piecewise(self._epoch(step), {0: self.config.optimizer.learning_rate, **rates})
+        return super().learning_rate(step)
+
+    def evaluation_data(self) -> Dataset:
+        return evaluation_lane(self.config)
+
+    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
+        assert isinstance(data, Lanes)
+        return evaluation.evaluate(model, self.config, data, most)
+
+    def signature(self) -> Signature:
+        return window_signature(self.config.model, self.config.data.window)
+
+    def predict(
+        self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
+    ) -> Sequence[Path]:
+        return prediction.predict(model, self.config, inputs, output)
+
+    def _epoch(self, step: tf.Tensor) -> tf.Tensor:
+        return step // (self.config.train.steps_per_epoch or self.config.train.steps)
+
+    def _estimate(self, batch: Tensors, context: Context) -> network.Estimate:
+        model, train = self.config.model, self.config.train
+        restart = tf.logical_not(context.state_found)
+        cold_velocity = true_motions = None
+        if context.training and model.initializer:
+            restart |= context.uniform([], "initializer") < train.initializer_probability
+        if context.training and model.filter:
+            if train.true_cold_velocity:
+                cold_velocity = batch["motions"][0, :, :3] / batch["dt"][0, :, None]
+            if train.true_measurements:
+                true_motions = batch["motions"]
+        return network.estimate(
+            context,
+            model,
+            batch,
+            context.state,
+            restart,
+            self.config.data.advance,
+            cold_velocity=cold_velocity,
+            true_motions=true_motions,
+        )

@@ -1,0 +1,187 @@
+"""Gaussian filtering on the permutohedral lattice (Adams, Baek and Davis 2010), in stock ops.
+
+A point with d features lies in a simplex of d + 1 vertices. Filtering spreads each point's value
+over its vertices (splat), blurs along the lattice's d + 1 axes, and reads it back (slice).
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.stages.deeplab.segments import Segments
+
+
+class Lattice:
+    """The lattice of `features` [B, n, d], in standard deviations. Images do not interact.
+
+    Values have one row per point, [B x n, C], or one per vertex.
+    """
+
+    def __init__(self, context: Context, features: tf.Tensor) -> None:
+        self._context = context
+        self._corners = features.shape[-1] + 1
+        origins, ranks, weights = _simplices(_with_padding_point(tf.stop_gradient(features)))
+        keys, steps = _vertex_keys(origins, ranks)
+        vertices, numbers = tf.unique(tf.reshape(keys, [-1]), tf.int64)
+        self._count = tf.size(vertices, out_type=tf.int64)
+        self._neighbours = _find_neighbours(vertices, steps)
+        #: [B x n, d + 1]: each point's vertices and barycentric weights.
+        self._numbers = self._real_points(tf.reshape(numbers, tf.shape(keys)))
+        self._weights = self._real_points(weights)
+        self._points = tf.shape(self._numbers, out_type=tf.int64)[0]
+        columns = tf.reshape(self._numbers, [-1])
+        if context.portable:  # ONNX and TFLite have no sparse product
+            self._segments = Segments(context, columns, self._count)
+        else:
+            rows = tf.range(self._points)[:, None] + tf.zeros_like(self._numbers)
+            self._entries = tf.stack([tf.reshape(rows, [-1]), columns], 1)
+        self._mean_weights = self._weights / self.filter(tf.ones_like(self._weights[:, :1]))
+
+    def filter(self, values: tf.Tensor) -> tf.Tensor:
+        """Each point's sum of all values, weighted about as exp(-distance^2 / 2)."""
+        return self._slice(self._blur(self._splat(values)), self._weights) * self._gain
+
+    def average(self, values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+        """`filter(values) / filter(ones)`, with `matrix` [C, C] then applied to each point.
+
+        The matrix commutes with the filter, so it is applied to the vertices, which are fewer.
+        """
+        mixed = tf.matmul(self._splat(values), matrix * self._gain, transpose_b=True)
+        return self._slice(self._blur(mixed), self._mean_weights)
+
+    @property
+    def _gain(self) -> float:
+        return 1 / (1 + 2.0 ** (1 - self._corners))
+
+    def _real_points(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(x[:, :-1], [-1, self._corners])
+
+    def _splat(self, values: tf.Tensor) -> tf.Tensor:
+        if not self._context.portable:
+            return self._sparse_product(self._weights, values, transpose=True)
+        shares = tf.reshape(self._weights[:, :, None] * values[:, None], [-1, values.shape[1]])
+        return self._segments.sum(shares)
+
+    def _slice(self, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        if not self._context.portable:
+            return self._sparse_product(weights, values, transpose=False)
+        return tf.reduce_sum(tf.gather(values, self._numbers) * weights[:, :, None], 1)
+
+    def _sparse_product(self, weights: tf.Tensor, values: tf.Tensor, transpose: bool) -> tf.Tensor:
+        """Multiply by the points x vertices matrix that holds `weights`."""
+        shape = tf.stack([self._points, self._count])
+        matrix = tf.SparseTensor(self._entries, tf.reshape(weights, [-1]), shape)
+        product = tf.sparse.sparse_dense_matmul(matrix, values, adjoint_a=transpose)
+        product.set_shape([None, values.shape[1]])
+        return product
+
+    def _blur(self, values: tf.Tensor) -> tf.Tensor:
+        # Each axis is symmetric, so the transpose takes them in reverse and needs no scatter.
+        @tf.custom_gradient
+        def blur(x: tf.Tensor) -> Any:
+            return _blur(x, self._neighbours), lambda dy: _blur(dy, self._neighbours[::-1])
+
+        return blur(values) if self._context.training else _blur(values, self._neighbours)
+
+
+def _with_padding_point(features: tf.Tensor) -> tf.Tensor:
+    """Append a point that carries no value: the origin, or a harmless copy of the first.
+
+    The original works on four points at a time and fills the last group with zeros. Their
+    vertices pass values on during the blur, so weights trained with it expect them.
+    """
+    groups_are_full = tf.equal(tf.shape(features)[1] % 4, 0)
+    return tf.concat([features, features[:, :1] * tf.cast(groups_are_full, tf.float32)], 1)
+
+
+def _simplices(features: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor], tf.Tensor]:
+    """Locate points [B, n, d] in the plane of d + 1 coordinates that sum to 0.
+
+    Returns, per coordinate, [B, n] whole numbers: the simplex's vertex 0 divided by d + 1, and
+    the rank of the point's offset from it, largest first. Then the weights [B, n, d + 1].
+    """
+    d = features.shape[-1]
+    corners = d + 1
+    lifted, tail = [], tf.zeros_like(features[:, :, 0])
+    for j, feature in reversed(list(enumerate(tf.unstack(features, axis=2), 1))):
+        stretched = feature * (corners * np.sqrt(2 / 3 / (j * (j + 1))))
+        lifted.insert(0, tail - j * stretched)
+        tail += stretched
+    lifted.insert(0, tail)
+
+    nearest = [tf.round(e * (1 / corners)) for e in lifted]
+    residuals = [e - corners * a for e, a in zip(lifted, nearest, strict=True)]
+    # Rounding may leave the plane; that excess shifts the ranks, and some wrap around.
+    excess = tf.add_n(nearest)
+    origins, ranks, offsets = [], [], []
+    for i, residual in enumerate(residuals):
+        ahead = [r >= residual for r in residuals[:i]] + [r > residual for r in residuals[i + 1 :]]
+        rank = tf.add_n([excess, *(tf.cast(flag, tf.float32) for flag in ahead)])
+        wrap = tf.cast(rank < 0, tf.float32) - tf.cast(rank > d, tf.float32)
+        origins.append(nearest[i] + wrap)
+        ranks.append(rank + corners * wrap)
+        offsets.append(residual * (1 / corners) - wrap)
+
+    ascending = _sort(offsets)
+    gaps = [high - low for low, high in pairwise(ascending)]
+    return origins, ranks, tf.stack([1 + ascending[0] - ascending[-1], *gaps], 2)
+
+
+def _sort(columns: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Sort element by element across a few tensors."""
+    columns = list(columns)
+    for end in range(len(columns) - 1, 0, -1):
+        for i in range(end):
+            pair = columns[i : i + 2]
+            columns[i : i + 2] = tf.minimum(*pair), tf.maximum(*pair)
+    return columns
+
+
+def _vertex_keys(origins: list[tf.Tensor], ranks: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+    """An int64 key for each vertex, [B, n, d + 1], and what a step along each axis adds to it.
+
+    The first d axes are a basis of the lattice, and a step along the last is a step back along
+    all of them. So a key is a number with d digits, each as wide as these points need, and one
+    more for the image.
+    """
+    d = len(origins) - 1
+    digits = [origin - origins[d] for origin in origins[:d]]
+    steps = [tf.constant(1, tf.int64)]
+    for digit in digits:
+        span = tf.reduce_max(digit) - tf.reduce_min(digit)
+        steps.append(steps[-1] * (tf.cast(span, tf.int64) + 5))  # vertices and neighbours: +-2
+    images = tf.range(tf.shape(origins[0], out_type=tf.int64)[0])
+    key = images[:, None] * steps.pop()
+    for digit, step in zip(digits, steps, strict=True):
+        key += tf.cast(digit, tf.int64) * step
+    axis_steps = tf.stack([*steps, -sum(steps[1:], steps[0])])
+    # From vertex k to vertex k + 1 is one step back along the axis whose rank is d - k.
+    keys = [key]
+    for k in range(d):
+        axis = tf.add_n(
+            [i * tf.cast(tf.equal(ranks[i], d - k), tf.float32) for i in range(1, d + 1)]
+        )
+        keys.append(keys[-1] - tf.gather(axis_steps, tf.cast(axis, tf.int64)))
+    return tf.stack(keys, 2), axis_steps
+
+
+def _find_neighbours(vertices: tf.Tensor, steps: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    """Per axis, the numbers [V + 1] of each vertex's two neighbours. Row V stands for none."""
+    count = tf.size(vertices, out_type=tf.int64)
+    wanted = vertices + tf.concat([steps, -steps], 0)[:, None]
+    # Unique numbers keys by first appearance, which makes it a hash table for those in front.
+    _, numbers = tf.unique(tf.concat([vertices, tf.reshape(wanted, [-1])], 0), tf.int64)
+    found = tf.minimum(tf.reshape(numbers[tf.size(vertices) :], tf.shape(wanted)), count)
+    axes = steps.shape[0]
+    rows = tf.unstack(tf.concat([found, tf.zeros([2 * axes, 1], tf.int64) + count], 1), 2 * axes)
+    return list(zip(rows[:axes], rows[axes:], strict=True))
+
+
+def _blur(values: tf.Tensor, neighbours: list[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
+    values = tf.pad(values, [[0, 1], [0, 0]])
+    for ahead, behind in neighbours:
+        values += 0.5 * (tf.gather(values, ahead) + tf.gather(values, behind))
+    return values[:-1]

@@ -1,0 +1,104 @@
+"""Pixel accuracy and intersection over union, from one confusion matrix for the whole set."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from graphkit.data import spread
+from graphkit.stage import Arrays, Evaluation
+from graphkit.stages.deeplab.datasets import Examples
+from graphkit.stages.deeplab.palette import PALETTE
+from graphkit.stages.deeplab.scenes import Scene
+
+#: From one example's `images` (and `superpixels`) to `labels`, and perhaps `labels_before_crf`.
+Segmenter = Callable[[Arrays], Arrays]
+
+_PICTURES = 4
+_PRIOR_SCENES = 64
+_PRIOR_GRID = (120, 120)
+
+
+def confusion(truth: np.ndarray, prediction: np.ndarray, classes: int) -> np.ndarray:
+    """[classes, classes] pixel counts, a row for each true class. Negative truth is left out."""
+    kept = truth >= 0
+    cells = truth[kept].astype(np.int64) * classes + prediction[kept]
+    return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+
+
+def scores(counts: np.ndarray, names: Sequence[str]) -> dict[str, float | None]:
+    """A class that is neither true nor predicted anywhere has no IoU, and no part in the mean."""
+    hits = np.diag(counts)
+    unions = counts.sum(0) + counts.sum(1) - hits
+    ious = [float(hit / union) if union else None for hit, union in zip(hits, unions, strict=True)]
+    defined = [iou for iou in ious if iou is not None]
+    return {
+        "miou": float(np.mean(defined)) if defined else None,
+        "pixel_accuracy": float(hits.sum() / counts.sum()) if defined else None,
+        **{f"iou/{name}": iou for name, iou in zip(names, ious, strict=True)},
+    }
+
+
+def position_prior(scenes: Sequence[Scene], classes: int) -> np.ndarray:
+    """The commonest class at each cell of a grid laid over some of the scenes."""
+    votes = np.zeros((*_PRIOR_GRID, classes), np.int32)
+    for index in spread(len(scenes), _PRIOR_SCENES):
+        labels = _stretch(scenes[index].load()[1], _PRIOR_GRID)
+        votes += labels[..., None] == np.arange(classes)
+    return votes.argmax(2)
+
+
+def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str) -> Evaluation:
+    classes = len(data.class_names)
+    prior = position_prior(data.training_scenes, classes) if data.training_scenes else None
+    counts: dict[str, np.ndarray] = {}
+    pictures: list[Arrays] = []
+    indices = spread(len(data), most)
+    shown = {indices[place] for place in spread(len(indices), _PICTURES)}
+    for index in indices:
+        example = data.whole(index)
+        truth = example.pop("labels")
+        predictions = dict(segment(example))
+        if index in shown:
+            pictures.append(_picture_row(example["images"], truth, predictions))
+        if prior is not None:
+            predictions["prior"] = _stretch(prior, truth.shape)
+        for name, prediction in predictions.items():
+            counts[name] = counts.get(name, 0) + confusion(truth, prediction, classes)
+
+    metrics = scores(counts["labels"], data.class_names)
+    if "labels_before_crf" in counts:
+        before = scores(counts["labels_before_crf"], data.class_names)
+        headline = ("miou", "pixel_accuracy")
+        metrics = {
+            **{key: metrics[key] for key in headline},
+            **{f"{key}_before_crf": before[key] for key in headline},
+            **metrics,
+        }
+    if prior is None:
+        totals = counts["labels"].sum(1)
+        counts["prior"] = np.outer(totals, np.arange(classes) == totals.argmax())
+        baseline = "the commonest class everywhere"
+    else:
+        baseline = "the class that is commonest at each position in the training labels"
+    protocol = (
+        f"{protocol} One confusion matrix is pooled over {len(indices)} whole images. "
+        f"The baseline predicts {baseline}."
+    )
+    return Evaluation(metrics, scores(counts["prior"], data.class_names), protocol, pictures)
+
+
+def _stretch(labels: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    cells = [
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for old, new in zip(labels.shape, size, strict=True)
+    ]
+    return labels[np.ix_(*cells)]
+
+
+def _picture_row(
+    image: np.ndarray, truth: np.ndarray, predictions: Mapping[str, np.ndarray]
+) -> Arrays:
+    row = {"image": image, "truth": PALETTE[truth]}
+    if "labels_before_crf" in predictions:
+        row["before the CRF"] = PALETTE[predictions["labels_before_crf"]]
+    return {**row, "prediction": PALETTE[predictions["labels"]]}

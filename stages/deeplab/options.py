@@ -1,0 +1,117 @@
+"""Settings of `deeplab` and `crf-finetune`. Both take the same keys, so one file serves both."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from graphkit import configs
+from graphkit.config import Config, DataOptions, Options
+from graphkit.stages.deeplab.encoders import HEAD_SCOPES, EncoderName
+
+MAX_CLASSES = 256  # a predicted mask has 8 bits
+
+#: The superpixel terms of each kind of CRF, in the order of their weights' rows.
+SUPERPIXEL_TERMS = {
+    "crfSP": ("superpixel",),
+    "crfSPIO": ("superpixel", "containment"),
+    "crfSPAT": ("superpixel", "attachment"),
+    "crfALL": ("superpixel", "containment", "attachment"),
+}
+
+Side = Annotated[int, Field(ge=16, le=4096)]
+Scale = Annotated[float, Field(gt=0, lt=1)]
+# A kernel narrower than a pixel or a colour level smooths nothing, and the coordinates of its
+# lattice could outgrow their 64-bit key.
+Bandwidth = Annotated[float, Field(ge=1)]
+
+
+class ModelOptions(Options):
+    encoder: EncoderName = "deeplab"
+    classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] | None = None  # default: the data's
+    extra_scales: tuple[Scale, ...] = (0.75, 0.5)  # fused with the full size
+    aspp_rates: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (6, 12, 18, 24)
+    train_batch_norm: bool = False
+    #: 16 trains on every second row and column of the same logits, at a third of the cost.
+    training_stride: PositiveInt = 8
+    weight_decay: NonNegativeFloat = 5e-4  # `deeplab` only
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.training_stride not in (8, 16):
+            raise ValueError(f"training_stride is {self.training_stride}, but must be 8 or 16")
+        if self.training_stride == 16 and any(rate % 2 for rate in self.aspp_rates):
+            raise ValueError(f"training_stride 16 needs even aspp_rates, not {self.aspp_rates}")
+        if len({round(100 * s) for s in (1, *self.extra_scales)}) <= len(self.extra_scales):
+            raise ValueError("extra_scales must differ from each other and from 1 by 0.01")
+        return self
+
+
+class CrfOptions(Options):
+    kind: Literal["crf", "crfSP", "crfSPIO", "crfSPAT", "crfALL", "none"] = "crf"
+    #: `crop`: one scale, squeezed to the crop size. `fused`: all scales, at the image's size.
+    refine: Literal["crop", "fused"] = "crop"
+    iterations: Annotated[int, Field(ge=1, le=100)] = 5
+    theta_alpha: Bandwidth = 160.0  # pixels, of the bilateral kernel
+    theta_beta: Bandwidth = 90.0  # colour levels out of 255, of the bilateral kernel
+    theta_gamma: Bandwidth = 3.0  # pixels, of the spatial kernel
+    weights: Path | None = None  # a Keras .h5 file that a new run's CRF starts from
+    rate_multiplier: NonNegativeFloat = 1.0
+    superpixel_size: Annotated[int, Field(ge=2)] = 16  # the mean side that SLIC aims for
+
+    @property
+    def superpixel_terms(self) -> tuple[str, ...]:
+        return SUPERPIXEL_TERMS.get(self.kind, ())
+
+
+class SegmentationData(DataOptions):
+    root: Path | None = None  # what a list file's paths start from; default: near the list
+    ignore_label: NonNegativeInt | None = None  # default: 11 for CamVid, otherwise 255
+    crop_height: Side = 321
+    crop_width: Side = 321
+    scale_range: tuple[PositiveFloat, PositiveFloat] = (0.5, 1.5)
+    mirror: bool = True
+
+    @model_validator(mode="after")
+    def _scales_ascend(self) -> Self:
+        if not self.scale_range[0] <= self.scale_range[1] <= 16:
+            raise ValueError("scale_range must be [smallest, largest], and at most 16")
+        return self
+
+    @property
+    def crop(self) -> tuple[int, int]:
+        return self.crop_height, self.crop_width
+
+
+class SegmentationConfig(Config):
+    presets = Path(configs.__file__).parent / "deeplab"
+    size_keys = ("data.crop_height", "data.crop_width")
+    defaults = {
+        "optimizer": {
+            "name": "momentum",
+            "learning_rate": 2.5e-4,
+            "schedule": {"kind": "polynomial", "power": 0.9},
+        }
+    }
+
+    model: ModelOptions = ModelOptions()
+    crf: CrfOptions = CrfOptions()  # `crf-finetune` only
+    data: SegmentationData = SegmentationData()
+
+
+class DeepLabConfig(SegmentationConfig):
+    defaults = {
+        **SegmentationConfig.defaults,
+        "init": {"exclude": [f"{scope}*" for scope in HEAD_SCOPES]},
+    }
+
+
+class CrfFinetuneConfig(SegmentationConfig):
+    starts_from = "deeplab"

@@ -1,0 +1,154 @@
+"""Other programs' weights: ImageNet ResNets in safetensors, and a Keras CRF layer's .h5 file."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.stage import Arrays
+from graphkit.stages.deeplab.encoders import ENCODERS
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_EXTRA = "pip install 'graphkit[hub]'"
+_BATCH_NORM_NAMES = {
+    "weight": "gamma",
+    "bias": "beta",
+    "running_mean": "moving_mean",
+    "running_var": "moving_variance",
+}
+_KERAS_COMPATIBILITY = "crfrnn/compatibility_matrix"
+_COMPATIBILITY = "crfrnn/compatibility_matrix_weights"
+
+
+def find_safetensors(source: str) -> Path | None:
+    """The local file that `source` names, downloaded if it is a hub name. None if it is neither."""
+    path = Path(source)
+    if path.suffix.lower() == ".safetensors":
+        return path
+    if (path / "model.safetensors").is_file():
+        return path / "model.safetensors"
+    # `runs/deeplab` has the form of a hub name too; a mistyped one must not go to the network.
+    if not _HUB_NAME.fullmatch(source) or path.parent.exists() or "resnet" not in source.lower():
+        return None
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise InputError(f"Downloading {source} needs an extra: {_HUB_EXTRA}.") from None
+    try:
+        return Path(hf_hub_download(source, "model.safetensors"))
+    except Exception as error:  # the hub's errors have no common base across its versions
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise InputError(
+            f"Cannot download {source} from Hugging Face: {reason} Check the name and the "
+            "connection, or fetch its model.safetensors elsewhere and give that to --init-from."
+        ) from None
+
+
+def read_safetensors(path: Path) -> Arrays:
+    try:
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
+    except ImportError:
+        raise InputError(f"Reading {path} needs an extra: {_HUB_EXTRA}.") from None
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError, TypeError) as error:
+        raise InputError(f"Cannot read {path} as safetensors ({error}). Fetch it again.") from None
+
+
+def encoder_weights(tensors: Arrays, encoder: str, source: str) -> Arrays:
+    """A timm or torchvision ResNet under our names, without its ImageNet head."""
+    found = _which_encoder(tensors)
+    if found is None:
+        raise InputError(
+            f"{source} is not a plain ResNet-18, -34, -50 or -101 with timm's or torchvision's "
+            "names. Try timm/resnet50.a1_in1k."
+        )
+    if found != encoder:
+        raise InputError(
+            f"{source} holds a {found}, but model.encoder is {encoder}. "
+            f"Add --set model.encoder={found}."
+        )
+    weights = {}
+    for name, value in tensors.items():
+        *layer, leaf = name.split(".")
+        scope = "/".join(["encoder", *layer])
+        if value.ndim == 4:
+            weights[f"{scope}/weights"] = value.transpose(2, 3, 1, 0).astype(np.float32)
+        elif leaf in _BATCH_NORM_NAMES and layer != ["fc"]:
+            weights[f"{scope}/{_BATCH_NORM_NAMES[leaf]}"] = value.astype(np.float32)
+    return weights
+
+
+def _which_encoder(tensors: Arrays) -> str | None:
+    shapes = {name: value.shape for name, value in tensors.items()}
+    units = tuple(
+        sum(bool(re.fullmatch(rf"layer{block}\.\d+\.conv1\.weight", name)) for name in shapes)
+        for block in (1, 2, 3, 4)
+    )
+    for name, encoder in ENCODERS.items():
+        width = encoder.widths[0]
+        if (
+            encoder.origin == "timm"
+            and encoder.units == units
+            and encoder.bottleneck == ("layer1.0.conv3.weight" in shapes)
+            and shapes.get("conv1.weight") == (width, 3, 7, 7)
+            and shapes.get("layer1.0.conv2.weight") == (width, width, 3, 3)
+        ):
+            return name
+    return None
+
+
+def read_keras_crf(path: Path, classes: int, terms: int) -> Arrays:
+    """The layer `crfrnn` of a Keras 2 file, for a CRF with so many superpixel terms.
+
+    Like Keras, this goes by the order of the layer's weights and not by their names. A plain
+    CRF's file also suits the other kinds, whose further weights then start as usual.
+    """
+    try:
+        with h5py.File(path, "r") as file:
+            layer = file.get("model_weights", file)["crfrnn"]
+            values = [np.asarray(layer[name], np.float32) for name in layer.attrs["weight_names"]]
+    except OSError as error:
+        raise InputError(f"Cannot read {path} as an .h5 file ({error}). Check the path.") from None
+    except KeyError:
+        raise InputError(f"{path} has no Keras layer 'crfrnn'. Is it the right file?") from None
+    square = (classes, classes)
+    wanted: dict[str, tuple[int, ...]] = {
+        "crfrnn/spatial_ker_weights": square,
+        "crfrnn/bilateral_ker_weights": square,
+    }
+    if terms and len(values) > 3:
+        prefix = "crfrnn/superpixel" if terms == 1 else "crfrnn/complex_rel"
+        wanted[f"{prefix}_low_weights"] = (classes,) if terms == 1 else (terms, classes)
+        wanted[f"{prefix}_high_weight"] = (terms,)
+    wanted[_COMPATIBILITY] = square
+    if (shapes := [value.shape for value in values]) != list(wanted.values()):
+        raise InputError(
+            f"{path} holds CRF weights of shapes {shapes}, but this CRF has "
+            f"{list(wanted.values())}. Match model.classes and crf.kind to the file."
+        )
+    return dict(zip(wanted, values, strict=True))
+
+
+class WithCompatibilityAlias(Mapping[str, np.ndarray]):
+    """`weights`, with crfasrnn_keras's name for the compatibility matrix changed to ours."""
+
+    def __init__(self, weights: Arrays) -> None:
+        self._weights = weights
+        self._names = {_COMPATIBILITY if n == _KERAS_COMPATIBILITY else n: n for n in weights}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._weights[self._names[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -1,0 +1,39 @@
+"""TensorFlow 1's resizing: output cell i reads position i x (old size / new size)."""
+
+import tensorflow.compat.v1 as tf
+
+Size = tuple[int | tf.Tensor, int | tf.Tensor]
+
+
+def size_of(x: tf.Tensor) -> Size:
+    """Height and width of [B, H, W, ...], as plain numbers where the shape is static."""
+    height, width = x.shape[1:3]
+    return height or tf.shape(x)[1], width or tf.shape(x)[2]
+
+
+def scaled(size: Size, scale: float) -> Size:
+    """Rounded down, but never to nothing."""
+
+    def side(length: int | tf.Tensor) -> int | tf.Tensor:
+        if isinstance(length, int):
+            return max(int(length * scale), 1)
+        return tf.maximum(tf.cast(tf.cast(length, tf.float32) * scale, tf.int32), 1)
+
+    return side(size[0]), side(size[1])
+
+
+def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
+    """Bilinear, for [B, H, W, C]."""
+    return x if _has_size(x, size) else tf.image.resize_bilinear(x, size)
+
+
+def resize_indices(indices: tf.Tensor, size: Size) -> tf.Tensor:
+    """Nearest, for int32 [B, H, W] below 2^24. A GPU has this op for floats only."""
+    if _has_size(indices, size):
+        return indices
+    resized = tf.image.resize_nearest_neighbor(tf.cast(indices, tf.float32)[..., None], size)
+    return tf.cast(tf.squeeze(resized, 3), tf.int32)
+
+
+def _has_size(x: tf.Tensor, size: Size) -> bool:
+    return all(isinstance(n, int) for n in size) and tuple(x.shape[1:3]) == tuple(size)

@@ -1,0 +1,235 @@
+"""The stages `deeplab` and `crf-finetune`."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.data import DataReport, Dataset, Field, Splits
+from graphkit.errors import InputError
+from graphkit.model import Model
+from graphkit.stage import Arrays, Evaluation, Group, Signature, Stage, Tensors, TowerOutput
+from graphkit.stages.deeplab import crf, datasets, losses, metrics, prediction, pretrained
+from graphkit.stages.deeplab.checks import check_collection
+from graphkit.stages.deeplab.encoders import ENCODERS
+from graphkit.stages.deeplab.network import Network
+from graphkit.stages.deeplab.options import (
+    CrfFinetuneConfig,
+    DeepLabConfig,
+    SegmentationConfig,
+)
+from graphkit.stages.deeplab.palette import PALETTE
+from graphkit.stages.deeplab.resizing import resize, resize_indices, size_of
+from graphkit.stages.deeplab.synthetic import SyntheticScene
+
+
+class DeepLab(Stage[SegmentationConfig]):
+    """Multi-scale DeepLab-v2: one loss for each scale, and one for their maximum."""
+
+    config_class: ClassVar[type[SegmentationConfig]] = DeepLabConfig
+    best_metric = "miou"
+    higher_is_better = True
+
+    @property
+    def classes(self) -> int:
+        return self.config.model.classes or datasets.default_classes(self.config.data)
+
+    @property
+    def superpixel_size(self) -> int | None:
+        """None when the model takes no superpixels."""
+        return None
+
+    # Data
+
+    @cached_property
+    def _collection(self) -> datasets.Collection:
+        return datasets.open_collection(self.config.data, self.config.model.classes)
+
+    def settings_from_data(self) -> Mapping[str, Any]:
+        if self.config.model.classes:
+            return {}
+        return {"model.classes": len(self._collection.class_names)}
+
+    def fields(self) -> Mapping[str, Field]:
+        """`images` are RGB in 0-255. An ignored pixel's label is -1."""
+        crop = self.config.data.crop
+        fields = {"images": Field((*crop, 3)), "labels": Field(crop, "int32")}
+        return fields | ({"superpixels": Field(crop, "int32")} if self.superpixel_size else {})
+
+    def training_data(self) -> Splits:
+        return datasets.training_splits(self._collection, self.config.data, self.superpixel_size)
+
+    def evaluation_data(self) -> Dataset:
+        found = self._collection
+        scenes, training = (found.val, found.train) if found.val else (found.train, ())
+        return datasets.Examples(found, scenes, self.config.data, self.superpixel_size, training)
+
+    def check_data(self, quick: bool) -> DataReport:
+        try:
+            return check_collection(self._collection, self.superpixel_size, quick)
+        except InputError as error:
+            return DataReport(problems=[str(error)])
+
+    # Training
+
+    def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        network = Network(context, self.config.model, self.classes)
+        maps = network.pyramid(batch["images"])
+        terms = {name: losses.scale_loss(logits, batch["labels"]) for name, logits in maps.items()}
+        if strength := self.config.model.weight_decay:
+            terms["weight_decay"] = losses.weight_decay(network.kernels, strength)
+        return _tower_output(terms, batch, maps["fused"], maps)
+
+    def groups(self) -> Sequence[Group]:
+        head = ENCODERS[self.config.model.encoder].head_prefix
+        return [
+            Group("encoder"),
+            Group("head_weights", [f"{head}*/weights"], rate_multiplier=10),
+            Group("head_biases", [f"{head}*/biases"], rate_multiplier=20),
+        ]
+
+    def pretrained_weights(self, source: str) -> Arrays | None:
+        if (path := pretrained.find_safetensors(source)) is None:
+            return None
+        tensors = pretrained.read_safetensors(path)
+        return pretrained.encoder_weights(tensors, self.config.model.encoder, source)
+
+    # Using a trained model
+
+    def signature(self) -> Signature:
+        def build(inputs: Tensors, context: Context) -> Tensors:
+            logits = self.infer(inputs, context)["logits"]
+            return {"logits": logits, "labels": _classify(logits)}
+
+        return Signature("serving", self._inputs(), build, self._sample)
+
+    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
+        assert isinstance(data, datasets.Examples)
+        return metrics.evaluate(partial(self._segment, model), data, most, self._protocol())
+
+    def predict(
+        self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
+    ) -> Sequence[Path]:
+        segment = partial(self._segment, model, iterations=iterations)
+        root = self.config.data.root
+        return prediction.predict(segment, inputs, output, root, self.superpixel_size)
+
+    def infer(self, inputs: Tensors, context: Context, iterations: int | None = None) -> Tensors:
+        """`logits` [B, H, W, classes] for `images` [B, H, W, 3], RGB in 0-255, of any size."""
+        if iterations is not None:
+            raise InputError("--iterations sets a CRF's iterations, and this model has no CRF.")
+        images = tf.cast(inputs["images"], tf.float32)
+        fused = Network(context, self.config.model, self.classes).pyramid(images)["fused"]
+        return {"logits": resize(fused, size_of(images))}
+
+    def _protocol(self) -> str:
+        return "The logits are fused over scales and enlarged to the image's size."
+
+    def _inputs(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
+        inputs: dict[str, tuple[tuple[int | None, ...], str]] = {
+            "images": ((None, None, None, 3), "uint8")
+        }
+        if self.superpixel_size:
+            inputs["superpixels"] = ((None, None, None), "int32")
+        return inputs
+
+    def _sample(self, rng: np.random.Generator) -> Arrays:
+        numbers, crop = rng.integers(2**16, size=2), self.config.data.crop
+        images, labels = zip(
+            *(SyntheticScene("val", int(n), crop, self.classes).load() for n in numbers),
+            strict=True,
+        )
+        cells = np.indices(crop) // 4
+        superpixels = (cells[0] * crop[1] + cells[1]) * self.classes + np.stack(labels)
+        sample = {"images": np.stack(images), "superpixels": superpixels.astype(np.int32)}
+        return {name: sample[name] for name in self._inputs()}
+
+    def _segment(self, model: Model, example: Arrays, iterations: int | None = None) -> Arrays:
+        def build(inputs: Tensors, context: Context) -> Tensors:
+            maps = self.infer(inputs, context, iterations)
+            return {name.replace("logits", "labels"): _classify(x) for name, x in maps.items()}
+
+        signature = Signature(f"labels after {iterations} iterations", self._inputs(), build)
+        results = model.run(signature, {name: x[None] for name, x in example.items()})
+        return {name: labels[0] for name, labels in results.items()}
+
+
+class CrfFinetune(DeepLab):
+    """The network and a CRF-RNN on top of it, trained end to end."""
+
+    config_class = CrfFinetuneConfig
+
+    @property
+    def superpixel_size(self) -> int | None:
+        return self.config.crf.superpixel_size if self.config.crf.superpixel_terms else None
+
+    def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        logits = self.infer(batch, context)["logits"]
+        terms = {"cross_entropy": losses.crf_loss(logits, batch["labels"])}
+        return _tower_output(terms, batch, logits, {"logits": logits})
+
+    def groups(self) -> Sequence[Group]:
+        options = self.config.crf
+        own = [Group("crf", [f"{crf.SCOPE}/*"], options.rate_multiplier)]
+        return [*super().groups(), *(own if options.kind != "none" else [])]
+
+    def convert_weights(self, weights: Arrays) -> Arrays:
+        return pretrained.WithCompatibilityAlias(weights)
+
+    def initial_weights(self) -> Arrays:
+        options = self.config.crf
+        if options.weights is None:
+            return {}
+        terms = len(options.superpixel_terms)
+        return pretrained.read_keras_crf(options.weights, self.classes, terms)
+
+    def infer(self, inputs: Tensors, context: Context, iterations: int | None = None) -> Tensors:
+        """`logits` and, with a CRF, `logits_before_crf`."""
+        options = self.config.crf
+        images = tf.cast(inputs["images"], tf.float32)
+        network = Network(context, self.config.model, self.classes)
+        fused = options.refine == "fused"
+        coarse = network.pyramid(images)["fused"] if fused else network.logits(images)
+        before = resize(coarse, size_of(images))
+        if options.kind == "none":
+            return {"logits": before}
+        if iterations is not None:
+            options = options.model_copy(update={"iterations": iterations})
+        superpixels = inputs.get("superpixels")
+        if fused or context.training:
+            refined = crf.crf_layer(context, options, before, images, superpixels)
+        else:
+            crop = self.config.data.crop
+            squeezed = resize(coarse, crop), resize(images, crop)
+            ids = None if superpixels is None else resize_indices(superpixels, crop)
+            refined = resize(crf.crf_layer(context, options, *squeezed, ids), size_of(images))
+        return {"logits": refined, "logits_before_crf": before}
+
+    def _protocol(self) -> str:
+        options, (height, width) = self.config.crf, self.config.data.crop
+        source = "fused over scales" if options.refine == "fused" else "of one scale"
+        if options.kind == "none":
+            return f"The logits are {source}; there is no CRF."
+        size = "the image's size" if options.refine == "fused" else f"{height}x{width}"
+        return f"The logits are {source}, and the CRF ({options.kind}) refines them at {size}."
+
+
+def _classify(logits: tf.Tensor) -> tf.Tensor:
+    return tf.argmax(logits, 3, output_type=tf.int32)
+
+
+def _tower_output(
+    terms: Tensors, batch: Tensors, logits: tf.Tensor, outputs: Tensors
+) -> TowerOutput:
+    predicted = _classify(resize(logits[:1], size_of(batch["images"])))
+    pictures = {
+        "image": tf.cast(batch["images"][:1], tf.uint8),
+        "labels": tf.gather(PALETTE, batch["labels"][:1] % len(PALETTE)),
+        "prediction": tf.gather(PALETTE, predicted),
+    }
+    accuracy = {"pixel_accuracy": losses.pixel_accuracy(logits, batch["labels"])}
+    return TowerOutput(terms, accuracy, pictures, outputs=outputs)

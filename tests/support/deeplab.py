@@ -1,0 +1,66 @@
+"""Helpers for the segmentation tests."""
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+from PIL import Image
+
+from graphkit.config import resolve_config
+from graphkit.registry import config_class, stage_class
+from graphkit.variables import assign, model_scope
+
+#: Overrides that make both stages tiny.
+TINY = (
+    "data.crop_height=32",
+    "data.crop_width=32",
+    "model.extra_scales=[0.5]",
+    "model.aspp_rates=[2]",
+    "crf.iterations=1",
+    "train.batch_per_tower=2",
+    "validation.examples=2",
+)
+TINY_FLAGS = tuple(word for setting in TINY for word in ("--set", setting))
+
+
+def make_stage(name, *overrides, preset=None, data=(), val_data=()):
+    flags = {"data.paths": tuple(data), "data.val_paths": tuple(val_data)}
+    config = resolve_config(
+        config_class(name), name, preset=preset, overrides=overrides, flags=flags
+    )
+    return stage_class(name)(config)
+
+
+def compute(build, weights=None, feeds=None):
+    """Evaluate what `build()` returns in a new graph. Variables not in `weights` start as usual."""
+    config = tf.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True  # slower than one run
+    with tf.Graph().as_default(), tf.Session(config=config) as session:
+        with model_scope(0):
+            fetches = build()
+        variables = {v.op.name: v for v in tf.global_variables()}
+        given = {name: v for name, v in variables.items() if name in (weights or {})}
+        assign(session, given, weights)
+        session.run([v.initializer for name, v in variables.items() if name not in given])
+        return session.run(fetches, feeds)
+
+
+def gradients_by_name(loss):
+    variables = tf.trainable_variables()
+    return dict(zip([v.op.name for v in variables], tf.gradients(loss, variables), strict=True))
+
+
+def error(actual, expected):
+    """The largest difference over the largest expected value."""
+    assert np.shape(actual) == np.shape(expected)
+    return np.abs(actual - expected).max() / np.abs(expected).max()
+
+
+def write_folder(root, count=4, size=(24, 32), classes=3):
+    """A data set of `images/` and `labels/`, in which image i is grey level i throughout."""
+    for folder in ("images", "labels"):
+        (root / folder).mkdir(parents=True)
+    for index in range(count):
+        labels = np.random.default_rng(index).integers(0, classes, size, np.uint8)
+        Image.fromarray(labels).save(root / "labels" / f"scene {index}.png")
+        image = np.full((*size, 3), index, np.uint8)
+        Image.fromarray(image).save(root / "images" / f"scene {index}.png")
+    return root

@@ -1,19 +1,21 @@
 # A narrow network on fewer points, which learns in a few minutes on two CPU cores.
 model:
   points: 128
-  point_widths: [32, 32, 32, 64, 128]
-  dense_widths: [128, 128, 64, 64]
+  point_widths: [32, 64, 256]
+  dense_widths: [256, 128]
   dropout_keep: 1
   norm_decay_every: 300
 data:
   rotation_deg: 20
 train:
-  steps: 3000
-  batch_per_tower: 64
+  steps: 5000
+  batch_per_tower: 32
 optimizer:
   learning_rate: 0.005
   schedule: {kind: polynomial, end_rate: 1e-4}
   average_decay: 0.99
+input:
+  workers: 1  # cutting a region holds the interpreter lock, so more threads only get in the way
 summaries:
   log_every: 50
 validation:

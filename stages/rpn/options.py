@@ -136,7 +136,7 @@ class RpnConfig(Config):
                 f"batch norm needs two regions on each tower, but the batch is {self.batch_size} "
                 f"over {towers}; try --batch-size {2 * towers} or more"
             )
-        if self.decay_steps == 0:
+        if self.schedule_period == 0:
             raise ValueError(
                 f"optimizer.schedule.epochs = {self.optimizer.schedule.epochs} is less than one "
                 f"step of {self.examples_per_update} regions; raise it"
@@ -144,11 +144,11 @@ class RpnConfig(Config):
         return self
 
     @property
-    def decay_steps(self) -> int | None:
-        """The rate schedule's period, unless it is a share of the run."""
+    def schedule_period(self) -> int:
+        """The rate schedule's period in steps."""
         schedule = self.optimizer.schedule
         if schedule.every or schedule.epochs is None:
-            return schedule.every
+            return schedule.period(self.train.steps)
         return int(EPOCH_REGIONS * schedule.epochs / self.examples_per_update)
 
     @property

@@ -24,7 +24,7 @@ DONT_CARE = "DontCare"
 
 _SPELLING = {name.lower(): name for name in (*TYPES, DONT_CARE)}
 _TYPE_AND_REST = re.compile(r"""["']?([^\s,;"']*)["']?[\s,;]*(.*)""")
-_LISTED_SCAN = re.compile(r"""["']?(?:.*[/\\])?(.*?)(?:\.(?:bin|txt|png))?["']?[,;]*""", re.I)
+_FOLDER_OR_SUFFIX = re.compile(r"^.*[/\\]|\.(bin|txt|png)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Layout:
         """The scans that a list file names, one on each line."""
         chosen: dict[str, Path] = {}
         for line in read_lines(path):
-            key = scan_id(_LISTED_SCAN.sub(r"\1", line.text, count=1))
+            key = scan_id(_FOLDER_OR_SUFFIX.sub("", line.text.strip("\"',;")))
             if key not in self.scans:
                 raise line.error(
                     f"{self.folder} has no scan '{line.text[:40]}'. Restore it or remove the line."
@@ -166,9 +166,9 @@ def divide(options: ScanOptions) -> Division:
     held_out = False
     for path in options.paths:
         layout = Layout.find(path)
-        parts = (layout.listed(path), []) if path.is_file() else layout.split()
-        if parts is None or path.is_file():
-            files = parts[0] if parts else layout.everything()
+        parts = None if path.is_file() else layout.split()
+        if parts is None:
+            files = layout.listed(path) if path.is_file() else layout.everything()
             cut = len(files) - (0 if options.val_paths else len(files) // HELD_OUT)
             parts = files[:cut], files[cut:]
             held_out |= bool(parts[1])

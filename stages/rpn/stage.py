@@ -66,7 +66,8 @@ class Rpn(Stage[RpnConfig]):
         return super().groups()
 
     def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
-        config = with_settings(self.config, {"optimizer.schedule.every": self.config.decay_steps})
+        period = {"optimizer.schedule.every": self.config.schedule_period}
+        config = with_settings(self.config, period)
         return schedules.learning_rate(config.optimizer, step, config.train.steps)
 
     def check_data(self, quick: bool) -> DataReport:

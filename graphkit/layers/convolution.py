@@ -1,4 +1,4 @@
-"""2-D and 3-D convolutions, avoiding the gradients that TensorFlow computes slowly on a CPU."""
+"""2-D and 3-D convolutions, avoiding the forms that TensorFlow computes slowly on a CPU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -43,7 +43,9 @@ def conv_transpose(
     with tf.variable_scope(name):
         kernel = tf.get_variable("weights", [size, size, channels, depth])
         shape = [batch, height * stride, width * stride, channels]
-        return add_bias(tf.nn.conv2d_transpose(x, kernel, shape, [1, stride, stride, 1], "SAME"))
+        x, kernel = (tf.cast(t, context.compute_dtype) for t in (x, tf.convert_to_tensor(kernel)))
+        y = tf.nn.conv2d_transpose(x, kernel, shape, [1, stride, stride, 1], "SAME")
+        return add_bias(tf.cast(y, tf.float32))
 
 
 def add_bias(x: tf.Tensor) -> tf.Tensor:
@@ -62,22 +64,99 @@ def convolve(
     padding: str = "SAME",
 ) -> tf.Tensor:
     """Convolve with a given kernel [*size, in, out], in the form that suits the tower's device."""
-    kernel = tf.convert_to_tensor(kernel)
+    kernel, dtype = tf.convert_to_tensor(kernel), x.dtype
+    if context.compute_dtype != tf.float32:
+        x, kernel = tf.cast(x, context.compute_dtype), tf.cast(kernel, context.compute_dtype)
     steps = _per_axis(stride, x)
     if dilation > 1:
-        # This goes through space-to-batch. With `dilations=`, the CPU's filter gradient either
-        # is missing or runs at a hundredth of the speed.
-        return tf.nn.convolution(x, kernel, padding, steps, _per_axis(dilation, x))
-    if x.shape.rank == 4:
-        return tf.nn.conv2d(x, kernel, [1, *steps, 1], padding)
-    plain = set(steps) == {1} and padding == "SAME" and all(n % 2 for n in kernel.shape[:3])
-    if plain and context.training and not context.on_gpu and x.shape.is_fully_defined():
-        return _conv3d_fast_gradient(x, kernel)
-    return tf.nn.conv3d(x, kernel, [1, *steps, 1], padding)
+        y = _dilated(x, kernel, steps, dilation, padding)
+    elif context.on_gpu or context.compiled or context.portable:
+        y = _native(x, kernel, steps, padding)
+    else:
+        y = _on_cpu(x, kernel, steps, padding, context.training)
+    return tf.cast(y, dtype)
 
 
 def _per_axis(value: int | Sequence[int], x: tf.Tensor) -> list[int]:
     return [value] * (x.shape.rank - 2) if isinstance(value, int) else list(value)
+
+
+def _native(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> tf.Tensor:
+    op = tf.nn.conv2d if x.shape.rank == 4 else tf.nn.conv3d
+    return op(x, kernel, [1, *steps, 1], padding)
+
+
+def _is_plain(kernel: tf.Tensor, steps: list[int], padding: str) -> bool:
+    """Stride 1, SAME and odd sizes: the output lines up with the input."""
+    return set(steps) == {1} and padding == "SAME" and all(n % 2 for n in kernel.shape[:-2])
+
+
+def _dilated(
+    x: tf.Tensor, kernel: tf.Tensor, steps: list[int], rate: int, padding: str
+) -> tf.Tensor:
+    """Through space-to-batch. With `dilations=`, the CPU's filter gradient is missing or crawls."""
+    if x.shape.rank != 4 or not _is_plain(kernel, steps, padding):
+        return tf.nn.convolution(x, kernel, padding, steps, _per_axis(rate, x))
+    # Leaving the border to the convolution, rather than padding it in first, saves a fifth.
+    extra = [[0, -(x.shape[axis] or tf.shape(x)[axis]) % rate] for axis in (1, 2)]
+    y = _native(tf.space_to_batch_nd(x, [rate] * 2, extra), kernel, steps, padding)
+    return tf.batch_to_space_nd(y, [rate] * 2, extra)
+
+
+def _on_cpu(
+    x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str, training: bool
+) -> tf.Tensor:
+    """The same sums, steered around the cases in which oneDNN falls back to its reference code."""
+    static = x.shape.is_fully_defined()
+    if static and set(steps) == set(kernel.shape[:-2]) == {1}:
+        return _pointwise(x, kernel)
+    if x.shape.rank == 5:
+        if training and static and _is_plain(kernel, steps, padding):
+            return _conv3d_fast_gradient(x, kernel)
+        return _native(x, kernel, steps, padding)
+    if training and padding == "SAME":
+        x, padding = _pad_if_tiny(x, kernel.shape, steps)
+    if (x.shape[0] or 1) == 1:
+        return _single_image(x, kernel, steps, padding, training)
+    return _native(x, kernel, steps, padding)
+
+
+def _single_image(
+    x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str, training: bool
+) -> tf.Tensor:
+    """With AVX2, a 2-D forward pass on a batch of one is 500 times slower than the same in 3-D."""
+    strides = [1, *steps, 1]
+
+    def forward(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        y = _native(tf.expand_dims(x, 1), tf.expand_dims(kernel, 0), [1, *steps], padding)
+        return tf.squeeze(y, 1)
+
+    @tf.custom_gradient
+    def with_2d_gradient(x: tf.Tensor, kernel: tf.Tensor) -> Any:
+        return forward(x, kernel), lambda dy: (
+            tf.nn.conv2d_backprop_input(tf.shape(x), kernel, dy, strides, padding),
+            tf.nn.conv2d_backprop_filter(x, tf.shape(kernel), dy, strides, padding),
+        )
+
+    return (with_2d_gradient if training else forward)(x, kernel)
+
+
+def _pointwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    inputs, outputs = kernel.shape[-2:]
+    y = tf.reshape(x, [-1, inputs]) @ tf.reshape(kernel, [inputs, outputs])
+    return tf.reshape(y, [*x.shape[:-1], outputs])
+
+
+def _pad_if_tiny(x: tf.Tensor, size: Sequence[int], steps: Sequence[int]) -> tuple[tf.Tensor, str]:
+    """Spell out SAME padding for maps [B, H, W, C] smaller than the kernel. Returns the mode left.
+
+    On such maps oneDNN's gradients are up to a hundred times slower.
+    """
+    axes = list(zip(x.shape[1:3], size[:2], steps, strict=True))
+    if not x.shape[1:3].is_fully_defined() or all(n >= k for n, k, _ in axes):
+        return x, "SAME"
+    totals = [max(k - (n % step or step), 0) for n, k, step in axes]
+    return tf.pad(x, [[0, 0], *([t // 2, t - t // 2] for t in totals), [0, 0]]), "VALID"
 
 
 @tf.custom_gradient
@@ -96,14 +175,12 @@ def _conv3d_fast_gradient(x: tf.Tensor, kernel: tf.Tensor) -> Any:
                 continue
             inputs = x[:, max(shift, 0) : depth + min(shift, 0)] if shift else x
             outputs = dy[:, max(-shift, 0) : depth + min(-shift, 0)] if shift else dy
+            inputs, padding = _pad_if_tiny(
+                tf.reshape(inputs, [-1, *x.shape[2:]]), kernel.shape[1:], [1, 1]
+            )
+            outputs = tf.reshape(outputs, [-1, *x.shape[2:4], kernel.shape[-1]])
             slabs.append(
-                tf.nn.conv2d_backprop_filter(
-                    tf.reshape(inputs, [-1, *x.shape[2:]]),
-                    kernel.shape[1:],
-                    tf.reshape(outputs, [-1, *x.shape[2:4], kernel.shape[-1]]),
-                    [1] * 4,
-                    "SAME",
-                )
+                tf.nn.conv2d_backprop_filter(inputs, kernel.shape[1:], outputs, [1] * 4, padding)
             )
         return dx, tf.stack(slabs)
 

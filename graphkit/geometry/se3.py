@@ -1,0 +1,65 @@
+"""Rigid motions as [..., 4, 4] tensors of static shape. A twist is (v, ω): translation first."""
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+#: [3, 3, 3]: the cross-product matrix of each unit vector.
+_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).astype(np.float32)
+#: [6, 4, 4]: the motion that each entry of a twist generates.
+_GENERATORS = np.zeros((6, 4, 4), np.float32)
+_GENERATORS[:3, :3, 3] = np.eye(3)
+_GENERATORS[3:, :3, :3] = _CROSS
+_IDENTITY = np.eye(4, dtype=np.float32)
+#: Below this angle the coefficients of `exp` are constant to float32's precision.
+_SMALL_ANGLE = 1e-3
+
+
+def identity(*shape: int) -> tf.Tensor:
+    """[*shape, 4, 4]."""
+    return tf.constant(np.tile(_IDENTITY, (*shape, 1, 1)))
+
+
+def exp(twist: tf.Tensor) -> tf.Tensor:
+    """[..., 6] to [..., 4, 4]. The gradient is that at a twist of zero, which suits small steps."""
+    first = _combine(twist, _GENERATORS)
+    second = first @ first
+    squared_angle = tf.reduce_sum(tf.square(twist[..., 3:, None]), -2, keepdims=True)
+    squared_angle = tf.maximum(squared_angle, _SMALL_ANGLE**2)
+    angle = tf.sqrt(squared_angle)
+    one_minus_cosine = 2.0 * tf.square(tf.sin(0.5 * angle))  # this form does not cancel
+    higher = one_minus_cosine * second + (1.0 - tf.sin(angle) / angle) * (second @ first)
+    return first + tf.stop_gradient(higher / squared_angle + _IDENTITY)
+
+
+def inverse(pose: tf.Tensor) -> tf.Tensor:
+    rotation = tf.linalg.matrix_transpose(pose[..., :3, :3])
+    return from_parts(rotation, -(rotation @ pose[..., :3, 3:]))
+
+
+def adjoint(pose: tf.Tensor) -> tf.Tensor:
+    """[..., 6, 6] such that pose · exp(ξ) = exp(adjoint · ξ) · pose."""
+    rotation = pose[..., :3, :3]
+    top = tf.concat([rotation, _combine(pose[..., :3, 3], _CROSS) @ rotation], -1)
+    return tf.concat([top, tf.concat([tf.zeros_like(rotation), rotation], -1)], -2)
+
+
+def from_parts(rotation: tf.Tensor, translation: tf.Tensor) -> tf.Tensor:
+    """[..., 3, 3] and [..., 3, 1] to [..., 4, 4]."""
+    last_row = np.tile(_IDENTITY[3], (*rotation.shape[:-2], 1, 1))
+    return tf.concat([tf.concat([rotation, translation], -1), last_row], -2)
+
+
+def from_euler(vector: tf.Tensor) -> tf.Tensor:
+    """[..., 6] (tx, ty, tz, rx, ry, rz) to poses with R = Rx · Ry · Rz. Angles are cut at ±π."""
+    translation, angles = tf.split(tf.reshape(vector, [-1, 6]), 2, -1)
+    angles = tf.reshape(tf.clip_by_value(angles, -np.pi, np.pi), [-1, 3, 1, 1])
+    turns = _IDENTITY[:3, :3] + tf.sin(angles) * _CROSS + (1.0 - tf.cos(angles)) * (_CROSS @ _CROSS)
+    about_x, about_y, about_z = tf.unstack(turns, axis=1)
+    pose = from_parts(about_x @ about_y @ about_z, translation[..., None])
+    return tf.reshape(pose, [*vector.shape[:-1], 4, 4])
+
+
+def _combine(coefficients: tf.Tensor, basis: np.ndarray) -> tf.Tensor:
+    """Σ coefficients[..., k] · basis[k], as one matrix product."""
+    flat = tf.reshape(coefficients, [-1, len(basis)]) @ basis.reshape(len(basis), -1)
+    return tf.reshape(flat, [*coefficients.shape[:-1], *basis.shape[1:]])

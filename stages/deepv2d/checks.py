@@ -1,0 +1,240 @@
+"""`check-data`: files that cannot be read, and depth, poses and intrinsics that disagree."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkit.config import with_settings
+from graphkit.data import DataReport, spread
+from graphkit.errors import InputError, name_some
+from graphkit.pictures import colourise
+from graphkit.stages.deepv2d.clips import Clip, Clips
+from graphkit.stages.deepv2d.datasets import Catalogue
+from graphkit.stages.deepv2d.options import DeepV2DConfig
+from graphkit.stages.deepv2d.readers.records import RecordClips, read_record
+from graphkit.stages.deepv2d.readers.video import Stretch, VideoClips
+from graphkit.stages.deepv2d.reprojection import difference_picture, differences
+
+_SIZE = {"model.height": 96, "model.width": 128}
+_QUICK_CLIPS, _CLIPS_PER_SEQUENCE, _PREVIEWS = 4, 8, 4
+_MAX_PROBLEMS = 20
+#: A reading of the data is sure to be the right one if it leaves at most this share of the error.
+_SURE = 0.6
+_MIN_OVERLAP = 0.25
+
+
+class _Suspicion(NamedTuple):
+    """A common mistake, and how a clip would read without it."""
+
+    undo: Callable[[Clip], Clip]
+    message: str
+    stops_training: bool = True
+
+
+def _scaled_depth(factor: float, clip: Clip) -> Clip:
+    return replace(clip, depth=clip.depth * factor)
+
+
+def _scaled_intrinsics(factors: Sequence[float], clip: Clip) -> Clip:
+    return replace(clip, intrinsics=clip.intrinsics * factors)
+
+
+_SUSPICIONS = (
+    _Suspicion(
+        lambda clip: replace(clip, poses=np.linalg.pinv(clip.poses)),
+        "the poses seem inverted. Pose files are camera-to-world, and records world-to-camera",
+    ),
+    *(
+        _Suspicion(
+            partial(_scaled_depth, factor),
+            f"depth seems to be in the wrong unit: it fits the poses when multiplied by {factor:g}."
+            " Set data.depth_divisor to the stored value of one metre, and give poses in metres",
+        )
+        for factor in (5, 1 / 5, 10, 1 / 10, 100, 1 / 100, 1000, 1 / 1000)
+    ),
+    *(
+        _Suspicion(
+            partial(_scaled_intrinsics, [factor] * 2 + [factor if whole else 1] * 2),
+            f"the intrinsics seem wrong: frames fit better with {'all four' if whole else 'fx, fy'}"
+            f" multiplied by {factor:g}. Give them in pixels of the images as stored",
+            stops_training=False,
+        )
+        for factor in (2, 1 / 2)
+        for whole in (True, False)
+    ),
+)
+
+
+def check_data(config: DeepV2DConfig, quick: bool) -> DataReport:
+    """The quick form lists everything and looks at a few clips; the full form reads every file."""
+    report = DataReport()
+    try:
+        catalogue = Catalogue(config)
+        config = with_settings(config, {**_SIZE, **catalogue.settings()})
+        train, val = catalogue.splits(config)
+    except InputError as error:
+        report.problems.append(str(error))
+        return report
+    report.facts["training"] = train.description
+    report.facts["validation"] = val.description if val else None
+    for video in dict.fromkeys([*catalogue.train.videos, *catalogue.val.videos]):
+        report.problems += video.problems
+        report.warnings += video.warnings
+    if val and (shared := sorted(_contents(train) & _contents(val))):
+        report.warnings.append(
+            f"Training and validation overlap in {name_some(shared, 3)}, so validation figures "
+            "will flatter the model. Give --val-data other recordings."
+        )
+    splits = [train, val] if val else [train]
+    if not quick:
+        for clips in splits:
+            _attempt(report, _readings(clips))
+    if not report.problems:
+        _attempt(report, [partial(_check_geometry, report, splits, quick)])
+    report.problems = list(dict.fromkeys(report.problems))
+    report.warnings = list(dict.fromkeys(report.warnings))
+    return report
+
+
+def _attempt(report: DataReport, actions: Iterable[Callable[[], object]]) -> None:
+    for action in actions:
+        if len(report.problems) >= _MAX_PROBLEMS:
+            return
+        try:
+            action()
+        except InputError as error:
+            report.problems.append(str(error))
+
+
+def _readings(clips: Clips) -> Iterable[Callable[[], object]]:
+    """One call for each file or record."""
+    if isinstance(clips, RecordClips):
+        yield from (partial(read_record, *record, verify=True) for record in clips.records)
+    elif isinstance(clips, VideoClips):
+        for stretch in clips.stretches:
+            video = stretch.video
+            for frame in stretch.span:
+                yield partial(video.image, frame, clips.config.model.size)
+                yield partial(video.pose, frame)
+            for frame in stretch.keyframes:
+                yield partial(video.depth, frame, clips.config.data.depth_divisor)
+
+
+def _contents(clips: Clips) -> set[str]:
+    """Names of the frames or records that clips can be made from."""
+    if isinstance(clips, RecordClips):
+        files = {file: file.path.resolve() for file in {file for file, _ in clips.records}}
+        return {f"{files[file]}, record {number}" for file, number in clips.records}
+    if isinstance(clips, VideoClips):
+        return {name for stretch in clips.stretches for name in _frame_names(stretch)}
+    return set()
+
+
+def _frame_names(stretch: Stretch) -> list[str]:
+    folder = stretch.video.folder.resolve()
+    return [f"{folder} ({stretch.video.images[frame].name})" for frame in stretch.span]
+
+
+def _samples(splits: Sequence[Clips], quick: bool) -> Iterable[tuple[str, list[Clip]]]:
+    """Some clips of each recording, since one can be wrong among many that are right."""
+    groups: list[tuple[str, Clips]] = []
+    for clips in splits[:1] if quick else splits:
+        if isinstance(clips, VideoClips):
+            for stretch in (s for s in clips.stretches if s.keyframes):
+                groups.append(
+                    (str(stretch.video.folder), VideoClips(clips.config, False, [stretch]))
+                )
+        else:
+            groups.append((clips.name(0).rpartition(",")[0], clips))
+    for number in spread(len(groups), 2 if quick else None):
+        name, clips = groups[number]
+        count = min(_QUICK_CLIPS if quick else _CLIPS_PER_SEQUENCE, len(clips))
+        yield name, [clips.clip((2 * i + 1) * len(clips) // (2 * count)) for i in range(count)]
+
+
+def _check_geometry(report: DataReport, splits: Sequence[Clips], quick: bool) -> None:
+    config = splits[0].config
+    rows = []
+    for name, clips in _samples(splits, quick):
+        depths = np.concatenate([clip.depth[clip.depth > 0] for clip in clips])
+        if not len(depths):
+            report.problems.append(f"{name}: its depth maps are empty. Check their calibration.")
+            continue
+        aligned = _error(clips)
+        unaligned = _error([replace(c, poses=c.poses[[0] * len(c.poses)]) for c in clips])
+        _check_range(report, config, name, depths)
+        _check_alignment(report, name, clips, aligned, unaligned)
+        known = len(depths) / (len(clips) * clips[0].depth.size)
+        travel = np.mean([np.linalg.norm(c.relative_poses()[1:, :3, 3], axis=1) for c in clips])
+        if travel < 0.005 * np.median(depths):
+            report.warnings.append(f"{name}: the camera hardly moves, so depth has no parallax.")
+        rows.append([*np.percentile(depths, [1, 50, 99]), travel, known, aligned, unaligned])
+        if not quick:
+            for clip in clips[:: len(clips) // 2 or 1][: _PREVIEWS - len(report.previews)]:
+                report.previews[f"clip-{len(report.previews) + 1}"] = _preview(clip)
+    if rows:
+        means = np.mean(rows, axis=0) * ([config.model.unit] * 4 + [1] * 3)
+        low, median, high, travel, known, aligned, unaligned = (
+            round(float(value), 3) if np.isfinite(value) else None for value in means
+        )
+        report.facts |= {
+            "depth in metres (1%, median, 99%)": [low, median, high],
+            "share of pixels with depth": known,
+            "camera travel in a clip, metres": travel,
+            "grey-level error, not aligned": unaligned,
+            "grey-level error after reprojection": aligned,
+        }
+
+
+def _check_range(report: DataReport, config: DeepV2DConfig, name: str, depths: np.ndarray) -> None:
+    stereo, unit = config.model.stereo, config.model.unit
+    median = float(np.median(depths))
+    planes = f"the model's planes span {stereo.min_depth * unit:g} to {stereo.max_depth * unit:g} m"
+    if not stereo.min_depth / 2 < median < stereo.max_depth * 2:
+        report.problems.append(
+            f"{name}: the median depth is {median * unit:.3g} m, but {planes}. If the unit is "
+            "wrong, set data.depth_divisor; if not, set model.metres_per_unit."
+        )
+    elif (outside := np.mean((depths < stereo.min_depth) | (depths > stereo.max_depth))) > 0.25:
+        report.warnings.append(
+            f"{name}: {outside:.0%} of depths are out of reach, as {planes}. "
+            "Set model.stereo.min_depth and max_depth, or check data.depth_divisor."
+        )
+
+
+def _check_alignment(
+    report: DataReport, name: str, clips: Sequence[Clip], aligned: float, unaligned: float
+) -> None:
+    errors = [_error([suspicion.undo(clip) for clip in clips]) for suspicion in _SUSPICIONS]
+    best = int(np.argmin(errors))
+    figures = f"grey-level error {aligned:.1f} as given, {unaligned:.1f} without any warp"
+    if errors[best] < _SURE * aligned and errors[best] < 0.8 * unaligned:
+        suspicion = _SUSPICIONS[best]
+        findings = report.problems if suspicion.stops_training else report.warnings
+        findings.append(f"{name}: {suspicion.message} ({figures}, {errors[best]:.1f} corrected).")
+    elif aligned > 0.9 * unaligned > 3:
+        report.warnings.append(
+            f"{name}: depth, poses and intrinsics do not bring the frames into line ({figures}). "
+            "Check the poses' axes (x right, y down, z forward), their order and the intrinsics."
+        )
+
+
+def _error(clips: Sequence[Clip]) -> float:
+    """The mean grey-level difference after warping; infinite if the frames barely overlap."""
+    maps = np.concatenate([differences(clip, clip.relative_poses()) for clip in clips])
+    possible = sum((len(clip.images) - 1) * np.count_nonzero(clip.depth) for clip in clips)
+    seen = maps[np.isfinite(maps)]
+    return float(seen.mean()) if len(seen) > _MIN_OVERLAP * possible else np.inf
+
+
+def _preview(clip: Clip) -> np.ndarray:
+    """Keyframe, depth, the next frame, and its difference from the keyframe once warped."""
+    images, depth = clip.rgb(), np.where(clip.depth > 0, clip.depth, np.nan)
+    coloured = colourise(depth, *np.percentile(clip.filled, [1, 99]))
+    row = np.hstack(
+        [images[0], coloured, images[1], difference_picture(clip, clip.relative_poses())]
+    )
+    return row.repeat(2, 0).repeat(2, 1)

@@ -1,0 +1,134 @@
+"""Clips, whatever their source, and how one becomes a training example."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from graphkit.data import READ_KEY, WRITE_KEY, Dataset, Example
+from graphkit.stages.deepv2d.options import DeepV2DConfig
+
+#: The most that one kind of decoded frame may occupy in a data set's cache.
+CACHE_BYTES = 160 * 2**20
+
+
+@dataclass(frozen=True)
+class Clip:
+    """N frames at the model's size, the keyframe first. Lengths are in the model's units."""
+
+    images: np.ndarray  # [N, H, W, 3] BGR, 0..255
+    poses: np.ndarray  # [N, 4, 4] world to camera
+    depth: np.ndarray  # [H, W] of the keyframe, 0 where unknown
+    filled: np.ndarray  # [H, W] the same, each hole taking its nearest known value
+    intrinsics: np.ndarray  # [4] fx, fy, cx, cy
+
+    def rgb(self) -> np.ndarray:
+        return np.ascontiguousarray(self.images[..., ::-1], np.uint8)
+
+    def relative_poses(self) -> np.ndarray:
+        """[N, 4, 4] float64, from the keyframe's camera to each camera."""
+        poses = self.poses.astype(np.float64)
+        return poses @ np.linalg.inv(poses[0])
+
+
+class Clips(Dataset):
+    """Clips by number. As training examples they are also recoloured and zoomed at random."""
+
+    #: The evaluation protocol that this kind of data is usually scored by.
+    protocol = "whole"
+
+    def __init__(self, config: DeepV2DConfig, training: bool) -> None:
+        self.config = config
+        self.training = training
+
+    @abstractmethod
+    def clip(self, index: int, rng: np.random.Generator | None = None) -> Clip:
+        """Load a clip. With `rng` its other frames are drawn at random, as `choose` does."""
+
+    def truth(self, index: int) -> np.ndarray:
+        """The keyframe's depth in metres, at the resolution at which it was measured."""
+        return self.clip(index).depth * self.config.model.unit
+
+    def choose(self, available: int, rng: np.random.Generator | None) -> list[int]:
+        """Which of `available` neighbours join the keyframe. Too few are used repeatedly."""
+        shuffled = rng is not None and self.config.data.neighbours is not None
+        order = rng.permutation(available) if rng and shuffled else np.arange(available)
+        return np.resize(order, self.config.model.frames - 1).tolist()
+
+    def example(self, index: int, rng: np.random.Generator) -> Example:
+        clip, key = self.clip(index, rng if self.training else None), -1
+        if self.training:
+            if rng.random() < 0.5:
+                clip = replace(clip, images=recolour(clip.images, rng))
+            zooms = self.config.data.zooms
+            choice = int(rng.integers(len(zooms)))
+            # A prediction only suits the keyframe and the zoom that it was made for.
+            clip, key = zoom(clip, zooms[choice]), index * len(zooms) + choice
+        # Made relative in float64: far from the world's origin, float32 would blur the motion.
+        arrays = {**vars(clip), "poses": clip.relative_poses()}
+        example = {name: np.asarray(value, np.float32) for name, value in arrays.items()}
+        return {**example, READ_KEY: key, WRITE_KEY: key}
+
+
+def recolour(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Change the gamma, brightness and colour balance of uint8 frames, all alike."""
+    gamma, brightness, gains = (
+        rng.uniform(0.9, 1.1),
+        rng.uniform(0.8, 1.2),
+        rng.uniform(0.8, 1.2, 3),
+    )
+    levels = 255 * (np.arange(256) / 255) ** gamma * brightness
+    tables = np.outer(gains, levels).clip(0, 255).astype(np.uint8)
+    return np.stack([table.take(images[..., c]) for c, table in enumerate(tables)], -1)
+
+
+def zoom(clip: Clip, factor: float) -> Clip:
+    """Enlarge as TensorFlow 1 resizes (pixel k reads k x in / out), and keep the middle."""
+    if factor == 1:
+        return clip
+    images, nearest, margins = clip.images, [], []
+    for axis, size in enumerate(clip.depth.shape, 1):
+        enlarged = int(np.float32(size) * np.float32(factor))
+        margins.append((enlarged - size) // 2)
+        positions = (np.arange(size, dtype="f") + margins[-1]) * np.float32(size / enlarged)
+        below = positions.astype(int)
+        nearest.append(below)
+        shares = (positions - np.floor(positions)).reshape(-1, *[1] * (3 - axis))
+        low = images.take(below, axis).astype(np.float32, copy=False)
+        images = low + shares * (images.take(np.minimum(below + 1, size - 1), axis) - low)
+    pixels = np.ix_(*nearest)
+    intrinsics = factor * clip.intrinsics - [0, 0, margins[1], margins[0]]
+    return Clip(images, clip.poses, clip.depth[pixels], clip.filled[pixels], intrinsics)
+
+
+def fill_holes(depth: np.ndarray) -> np.ndarray:
+    """Give each zero the nearest measured value. A map without any stays as it is."""
+    holes = depth <= 0
+    if holes.all() or not holes.any():
+        return depth
+    nearest = ndimage.distance_transform_edt(holes, return_distances=False, return_indices=True)
+    return depth[tuple(nearest)]
+
+
+def resize_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Take the pixel under each new pixel's centre, so that holes and edges do not blend."""
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for old, new in zip(depth.shape, size, strict=True)
+    )
+    return depth[np.ix_(rows, columns)]
+
+
+def resize_intrinsics(
+    intrinsics: np.ndarray, old: tuple[int, ...], new: tuple[int, ...]
+) -> np.ndarray:
+    """fx, fy, cx, cy after resizing an image from `old` to `new` (height, width)."""
+    scale = np.array([new[1] / old[1], new[0] / old[0]])
+    return np.concatenate([intrinsics[:2] * scale, (intrinsics[2:] + 0.5) * scale - 0.5])
+
+
+def resize_image(image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """Resize uint8 [H, W, 3] with antialiasing."""
+    return np.asarray(Image.fromarray(image).resize((size[1], size[0]), Image.Resampling.BILINEAR))

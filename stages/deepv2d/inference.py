@@ -1,0 +1,129 @@
+"""Iterated inference: from a depth guessed from one image, alternate motion and depth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.model import Model
+from graphkit.stage import Arrays, Signature, Tensors
+from graphkit.stages.deepv2d.blocks import unfold
+from graphkit.stages.deepv2d.motion import MotionNetwork, subsample
+from graphkit.stages.deepv2d.options import ModelOptions
+from graphkit.stages.deepv2d.stereo import StereoNetwork
+from graphkit.stages.deepv2d.views import Views, pick
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """The inference graphs for clips of one length.
+
+    Inputs are `images` [N, H, W, 3] uint8 RGB and `intrinsics` [4]. Results are `depth` [H, W]
+    of the keyframe ([N, H, W] in global mode), `poses` [N, 4, 4] from the keyframe's camera to
+    each camera, both in metres, and `intrinsics`.
+    """
+
+    options: ModelOptions
+    frames: int
+    mode: str = "keyframe"
+
+    def run(self, model: Model, inputs: Arrays, iterations: int) -> Arrays:
+        """Loop in Python over one round's graph, so that more rounds cost no more building."""
+        name = f"{self.frames} frames, {self.mode}, calibrated {self.options.motion.calibrated}"
+        state = model.run(Signature(f"start: {name}", self._inputs(), self.start), inputs)
+        specs = {key: (value.shape, value.dtype.name) for key, value in state.items()}
+        for _ in range(iterations):
+            state |= model.run(Signature(f"round: {name}", specs, self.round), state)
+        return model.run(Signature(f"finish: {name}", specs, self.finish), state)
+
+    def signature(self, iterations: int) -> Signature:
+        """The same computation as `run`, unrolled into one graph."""
+
+        def build(inputs: Tensors, context: Context) -> Tensors:
+            state = self.start(inputs, context)
+            for _ in range(iterations):
+                state |= self.round(state, context)
+            return self.finish(state, context)
+
+        return Signature("video to depth", self._inputs(), build)
+
+    def start(self, inputs: Tensors, context: Context) -> dict[str, tf.Tensor]:
+        """The features, which no round changes, and the first poses and depths."""
+        images = _network_images(inputs["images"])
+        motion, stereo = MotionNetwork(context, self.options), StereoNetwork(context, self.options)
+        features = stereo.encode(images)
+        logits = stereo.motionless_logits(pick(features, self._views().anchors))[-1]
+        return {
+            "motion_features": motion.encode(images),
+            "stereo_features": features,
+            "poses": motion.regress(images),
+            "depth": unfold(stereo.depth(logits), 1),
+            "intrinsics": inputs["intrinsics"][None],
+        }
+
+    def round(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
+        views, stereo = self._views(), StereoNetwork(context, self.options)
+        last = MotionNetwork(context, self.options).refine(
+            state["motion_features"],
+            subsample(state["depth"]),
+            state["poses"],
+            state["intrinsics"],
+            views,
+            hold_keyframe=False,
+        )[-1]
+        logits = stereo.logits(state["stereo_features"], last.relative, last.intrinsics, views)[-1]
+        return {
+            "poses": last.poses,
+            "depth": unfold(stereo.depth(logits), 1),
+            "intrinsics": tf.identity(last.intrinsics),
+        }
+
+    def finish(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
+        depth = state["depth"][0] if self.mode == "global" else state["depth"][0, 0]
+        return {
+            "depth": depth * self.options.unit,
+            "poses": _from_keyframe(state["poses"], self.options.unit),
+            "intrinsics": state["intrinsics"][0],
+        }
+
+    def _views(self) -> Views:
+        return (Views.all_pairs if self.mode == "global" else Views.keyframe)(self.frames)
+
+    def _inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        return _clip_inputs(self.options, self.frames)
+
+
+def motion_signature(options: ModelOptions, frames: int) -> Signature:
+    """One pass of the motion network, given also the keyframe's `depth`: metres, without holes."""
+
+    def build(inputs: Tensors, context: Context) -> Tensors:
+        images, network = _network_images(inputs["images"]), MotionNetwork(context, options)
+        last = network.refine(
+            network.encode(images),
+            subsample(inputs["depth"])[None, None] / options.unit,
+            network.regress(images),
+            inputs["intrinsics"][None],
+            Views.keyframe(frames),
+        )[-1]
+        return {"poses": _from_keyframe(last.poses, options.unit), "intrinsics": last.intrinsics[0]}
+
+    inputs = {**_clip_inputs(options, frames), "depth": (options.size, "float32")}
+    name = f"motion: {frames} frames, calibrated {options.motion.calibrated}"
+    return Signature(name, inputs, build)
+
+
+def _clip_inputs(options: ModelOptions, frames: int) -> dict[str, tuple[tuple[int, ...], str]]:
+    return {"images": ((frames, *options.size, 3), "uint8"), "intrinsics": ((4,), "float32")}
+
+
+def _network_images(images: tf.Tensor) -> tf.Tensor:
+    """[N, H, W, 3] uint8 RGB to a batch of one float BGR clip."""
+    return tf.expand_dims(tf.reverse(tf.cast(images, tf.float32), [3]), 0)
+
+
+def _from_keyframe(poses: tf.Tensor, unit: float) -> tf.Tensor:
+    """[1, N, 4, 4] world-to-camera in model units to [N, 4, 4] from the keyframe, in metres."""
+    scale = np.ones((4, 4), np.float32)
+    scale[:3, 3] = unit
+    return Views(((0, *range(poses.shape[1])),)).relative(poses)[0] * scale

@@ -1,0 +1,178 @@
+"""Settings of stage1 and stage2. The defaults are the original's; `small` is a preset over them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+import graphkit.configs
+from graphkit.config import Config, DataOptions, Options
+from graphkit.stages.deepv2d.original import translate_settings
+
+#: Features, flow and the cost volume have this many image pixels to each of theirs.
+STRIDE = 4
+
+
+def _multiple_of_16(value: int) -> int:
+    if value % 16:
+        lower = max(value // 16, 1) * 16
+        raise ValueError(f"must be a multiple of 16, such as {lower} or {lower + 16}")
+    return value
+
+
+Side = Annotated[PositiveInt, AfterValidator(_multiple_of_16)]
+Spread = NonNegativeFloat
+
+
+class MotionOptions(Options):
+    """The motion network. A width is the channel count of a part's first layer."""
+
+    regressor_width: PositiveInt = 32
+    encoder_width: PositiveInt = 32
+    encoder_blocks: NonNegativeInt = 3  # residual blocks at each of the two resolutions
+    flow_width: PositiveInt = 32
+    flow_levels: Annotated[int, Field(ge=1, le=5)] = 5
+    iterations: PositiveInt = 3  # of flow and Gauss-Newton, in one pass
+    stack_frames: bool = False  # the regressor sees the whole clip, not pairs
+    calibrated: bool = True  # false: the focal length is estimated too
+    rescale_images: bool = False
+    damping: PositiveFloat = 100.0  # added to the diagonal of the normal equations
+    relative_damping: NonNegativeFloat = 1e-4
+
+
+class StereoOptions(Options):
+    """The depth network. Depths are in the model's units."""
+
+    mode: Literal["avg", "concat"] = "avg"
+    min_depth: PositiveFloat = 0.1
+    max_depth: PositiveFloat = 8.0
+    planes: Side = 32
+    encoder_width: PositiveInt = 32
+    encoder_blocks: NonNegativeInt = 3
+    encoder_hourglasses: NonNegativeInt = 2
+    volume_width: PositiveInt = 32
+    hourglasses: PositiveInt = 2
+    hourglass_levels: Annotated[int, Field(ge=1, le=4)] = 4
+
+    @model_validator(mode="after")
+    def _range_is_ordered(self) -> Self:
+        if self.min_depth >= self.max_depth:
+            raise ValueError(f"min_depth {self.min_depth} must be below max_depth {self.max_depth}")
+        return self
+
+
+class ModelOptions(Options):
+    height: Side = 480
+    width: Side = 640
+    frames: Annotated[int, Field(ge=2)] = 4  # of a clip, the keyframe included
+    metres_per_unit: PositiveFloat | None = None  # default: 10 for KITTI raw, otherwise 1
+    norm_decay: Annotated[float, Field(ge=0.5, le=1)] = 0.995
+    matching_init: bool = False  # start the layers that compare frames as differences
+    motion: MotionOptions = MotionOptions()
+    stereo: StereoOptions = StereoOptions()
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def unit(self) -> float:
+        """Metres in one unit of the networks' depths and translations."""
+        return self.metres_per_unit or 1.0
+
+
+class ClipOptions(DataOptions):
+    #: Training draws a clip's other frames from this many; null takes the nearest, in order.
+    neighbours: PositiveInt | None = 8
+    spacing: PositiveFloat = 0.04  # camera motion between neighbours: metres plus radians
+    zooms: Annotated[tuple[Annotated[float, Field(ge=1)], ...], Field(min_length=1)] = (1.0,)
+    depth_divisor: PositiveFloat | None = None  # stored depth per metre; default: the layout's
+
+
+class LossOptions(Options):
+    depth_weight: NonNegativeFloat = 1.0
+    smoothness_weight: NonNegativeFloat = 0.02
+    residual_weight: NonNegativeFloat = 0.01
+    confidence_weight: NonNegativeFloat = 0.01
+    flow_weight: NonNegativeFloat = 0.0  # direct supervision of flow, which the original lacks
+    estimated_intrinsics: bool = False  # uncalibrated: judge poses with the estimated focal length
+
+
+class RecipeOptions(Options):
+    """What training does besides minimising the loss."""
+
+    #: Standard deviation of the twist that disturbs the regressor's poses.
+    pose_noise: tuple[Spread, Spread, Spread, Spread, Spread, Spread] = (0.025,) * 6
+    motion_rate: NonNegativeFloat = 0.1  # stage2: the motion group's share of the learning rate
+    stop_gradient_steps: NonNegativeInt = 10_000  # stage2: depth does not train motion until then
+    renorm_steps: PositiveInt | None = 5000  # the pace at which the limits open; null: no limits
+
+
+class InferenceOptions(Options):
+    iterations: PositiveInt = 5  # rounds of motion and depth
+    mode: Literal["keyframe", "global"] = "keyframe"
+    protocol: Literal["whole", "nyu", "kitti"] | None = None  # default: kitti for KITTI raw
+
+
+class DeepV2DConfig(Config):
+    """Both stages accept every key, so that one file or `--set` can serve a whole run."""
+
+    presets = Path(graphkit.configs.__file__).parent / "deepv2d"
+    size_keys = ("model.height", "model.width")
+
+    model: ModelOptions = ModelOptions()
+    data: ClipOptions = ClipOptions()
+    loss: LossOptions = LossOptions()
+    recipe: RecipeOptions = RecipeOptions()
+    inference: InferenceOptions = InferenceOptions()
+
+    @classmethod
+    def translate(cls, settings: dict[str, Any], path: Path) -> dict[str, Any]:
+        return translate_settings(settings, path)
+
+    @property
+    def neighbours(self) -> int:
+        """How many frames a clip's other frames are drawn from."""
+        return max(self.data.neighbours or 0, self.model.frames - 1)
+
+
+_INTERVALS = {
+    "summaries": {"log_every": 100, "images_every": 1000},
+    "validation": {"every": 5000, "examples": 64},
+    "checkpoints": {"every": 5000, "keep": 10},
+}
+
+
+class Stage1Config(DeepV2DConfig):
+    defaults = {
+        **_INTERVALS,
+        "train": {"steps": 20_000, "batch_per_tower": 4},
+        "optimizer": {
+            "name": "rmsprop",
+            "learning_rate": 1e-4,
+            "schedule": {"kind": "exponential", "factor": 0.5, "every": 5000},
+            "clip_value": 1.0,
+        },
+    }
+
+
+class Stage2Config(DeepV2DConfig):
+    starts_from = "stage1"
+    defaults = {
+        **_INTERVALS,
+        "train": {"steps": 120_000, "batch_per_tower": 2},
+        "optimizer": {
+            "name": "rmsprop",
+            "learning_rate": 1e-3,
+            "schedule": {"kind": "exponential", "factor": 0.2, "every_fraction": 0.8},
+            "clip_value": 1.0,
+        },
+    }

@@ -1,0 +1,186 @@
+"""`graphkit predict`: from a folder of frames to depth, a point cloud and poses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.formats.files import list_files
+from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb, write_png
+from graphkit.formats.kitti import write_poses
+from graphkit.model import Model
+from graphkit.pictures import colourise
+from graphkit.stage import Arrays
+from graphkit.stages.deepv2d.clips import fill_holes, resize_depth, resize_image, resize_intrinsics
+from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
+from graphkit.stages.deepv2d.options import DeepV2DConfig, ModelOptions
+from graphkit.stages.deepv2d.readers.calibration import read_intrinsics
+from graphkit.stages.deepv2d.readers.rgbd import find_intrinsics
+from graphkit.stages.deepv2d.readers.video import read_depth
+from graphkit.stages.deepv2d.reprojection import back_project
+
+#: Memory grows with the pairs of frames compared: N - 1, or N(N - 1) in global mode.
+_MAX_PAIRS = 256
+_GUESSED_FOCAL = 1.2  # image widths
+
+
+@dataclass(frozen=True)
+class _Frames:
+    """A user's clip at the model's size, and the options under which the model should see it."""
+
+    folder: Path
+    images: np.ndarray  # [N, H, W, 3] uint8 RGB
+    intrinsics: np.ndarray
+    stored_size: tuple[int, int]
+    options: ModelOptions
+
+
+def predict_depth(
+    config: DeepV2DConfig, model: Model, inputs: Sequence[Path], output: Path, iterations: int
+) -> list[Path]:
+    written = []
+    for files, folder in _clips(inputs, output):
+        frames = _load(files, config.model, config.inference.mode)
+        reconstruction = Reconstruction(frames.options, len(files), config.inference.mode)
+        given = {"images": frames.images, "intrinsics": frames.intrinsics}
+        result = reconstruction.run(model, given, iterations)
+        depths = result["depth"].reshape(-1, *config.model.size)
+        written += _write_cameras(folder, frames, result["poses"], result["intrinsics"])
+        low, high = np.percentile(depths[0], [1, 99])
+        written += [
+            _write_array(folder / "depth.npy", depths[0]),
+            write_png(folder / "depth.png", colourise(depths[0], low, high)),
+            _write_points(folder / "points.ply", frames.images, depths, result),
+        ]
+        if len(depths) > 1:
+            written.append(_write_array(folder / "depths.npy", depths))
+    return written
+
+
+def predict_motion(
+    config: DeepV2DConfig, model: Model, inputs: Sequence[Path], output: Path
+) -> list[Path]:
+    written = []
+    for files, folder in _clips(inputs, output):
+        frames = _load(files, config.model, "keyframe")
+        path = frames.folder / "depth.npy"
+        if not path.is_file():
+            raise InputError(
+                f"{path} does not exist. stage1 finds poses from the keyframe's depth in metres; "
+                "for frames alone, predict with a stage2 checkpoint."
+            )
+        depth = fill_holes(resize_depth(read_depth(path), config.model.size))
+        given = {"images": frames.images, "intrinsics": frames.intrinsics, "depth": depth}
+        result = model.run(motion_signature(frames.options, len(files)), given)
+        written += _write_cameras(folder, frames, result["poses"], result["intrinsics"])
+    return written
+
+
+def _clips(inputs: Sequence[Path], output: Path) -> list[tuple[list[Path], Path]]:
+    """Each clip's files and the folder for its results. Loose files make one clip, as ordered."""
+    folders = [path for path in inputs if path.is_dir()]
+    if not folders:
+        return [(list(inputs), output)]
+    if stray := [path for path in inputs if path not in folders]:
+        raise InputError(f"{stray[0]} is not a folder. Give folders of frames, or only frames.")
+    names = [folder.resolve().name for folder in folders]
+    if len(set(names)) < len(names):
+        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
+    return [
+        (_frames_in(folder), output / name if len(folders) > 1 else output)
+        for folder, name in zip(folders, names, strict=True)
+    ]
+
+
+def _frames_in(folder: Path) -> list[Path]:
+    inner = [folder / name for name in ("images", "rgb", "color") if (folder / name).is_dir()]
+    files = list_files(inner[0] if inner else folder, IMAGE_SUFFIXES)
+    # Depth pictures lie among the frames in 7-Scenes, and after predicting into the same folder.
+    files = [file for file in files if file.stem.lower().rpartition(".")[2] != "depth"]
+    if len(files) < 2:
+        raise InputError(f"{folder} holds {len(files)} images. A clip needs at least 2 frames.")
+    return files
+
+
+def _load(files: Sequence[Path], options: ModelOptions, mode: str) -> _Frames:
+    folder = files[0].parent
+    first = read_rgb(files[0], upright=True)
+    _check_count(folder, len(files), options, mode)
+    height, width, _ = first.shape
+    images = [resize_image(first, options.size)]
+    for file in files[1:]:
+        image = read_rgb(file, upright=True)
+        if image.shape != first.shape:
+            raise InputError(
+                f"{file} is {image.shape[1]}x{image.shape[0]}, but {files[0].name} is "
+                f"{width}x{height}. A clip's frames come from one camera; remove other pictures."
+            )
+        images.append(resize_image(image, options.size))
+    # A data set keeps its intrinsics one level above its frames.
+    in_data_set = folder.resolve().name.lower().startswith(("images", "rgb", "color", "seq-"))
+    if path := find_intrinsics(folder, *[folder.resolve().parent] * in_data_set):
+        stored = read_intrinsics(path)
+        if not (0 < stored[2] < width and 0 < stored[3] < height):
+            raise InputError(
+                f"{path}: the centre {stored[2]:g}, {stored[3]:g} is outside the {width}x{height} "
+                "frames. Give 'fx fy cx cy' for the frames as they are stored."
+            )
+    else:
+        stored = np.array([_GUESSED_FOCAL * width, _GUESSED_FOCAL * width, width / 2, height / 2])
+        motion = options.motion.model_copy(update={"calibrated": False})
+        options = options.model_copy(update={"motion": motion})
+    intrinsics = resize_intrinsics(stored, (height, width), options.size).astype(np.float32)
+    return _Frames(folder, np.stack(images), intrinsics, (height, width), options)
+
+
+def _check_count(folder: Path, count: int, options: ModelOptions, mode: str) -> None:
+    if (options.motion.stack_frames or options.stereo.mode == "concat") and count != options.frames:
+        raise InputError(
+            f"{folder}: found {count} frames, but this model joins exactly {options.frames} on "
+            f"the channel axis. Give the keyframe and {options.frames - 1} others."
+        )
+    most = int(_MAX_PAIRS**0.5) if mode == "global" else _MAX_PAIRS
+    if not 2 <= count <= most:
+        raise InputError(
+            f"{folder}: found {count} frames; {mode} mode takes 2 to {most}. "
+            "Give a few frames that show the same scene from different places."
+        )
+
+
+def _write_cameras(
+    folder: Path, frames: _Frames, poses: np.ndarray, intrinsics: np.ndarray
+) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    written = [write_poses(folder / "poses.txt", poses)]
+    if not frames.options.motion.calibrated:
+        stored = resize_intrinsics(intrinsics, frames.options.size, frames.stored_size)
+        written.append(folder / "estimated_intrinsics.txt")
+        np.savetxt(written[-1], stored[None], fmt="%.2f")
+    return written
+
+
+def _write_array(path: Path, values: np.ndarray) -> Path:
+    np.save(path, values)
+    return path
+
+
+def _write_points(path: Path, images: np.ndarray, depths: np.ndarray, result: Arrays) -> Path:
+    """Every depth map's pixels as coloured points in the keyframe's camera, in binary PLY."""
+    vertices = np.empty(depths.shape, [("position", "<f4", 3), ("colour", "u1", 3)])
+    vertices["colour"] = images[: len(depths)]
+    for frame, depth in enumerate(depths):
+        pose = result["poses"][frame]
+        points = back_project(depth, result["intrinsics"])
+        vertices["position"][frame] = (points - pose[:3, 3]) @ pose[:3, :3]
+    header = [
+        "ply",
+        "format binary_little_endian 1.0",
+        f"element vertex {vertices.size}",
+        *(f"property float {axis}" for axis in "xyz"),
+        *(f"property uchar {colour}" for colour in ("red", "green", "blue")),
+        "end_header\n",
+    ]
+    path.write_bytes("\n".join(header).encode() + vertices.tobytes())
+    return path

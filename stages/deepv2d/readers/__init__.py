@@ -1,0 +1,1 @@
+"""One module per kind of recorded data. None imports TensorFlow."""

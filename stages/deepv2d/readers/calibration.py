@@ -1,0 +1,54 @@
+"""Intrinsics and poses in text files."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.formats.kitti import homogeneous
+from graphkit.formats.text import read_numbers, read_text
+
+_LOST = re.compile(r"^\W*(1\.#)?(inf|nan)", re.IGNORECASE)  # how ScanNet marks lost tracking
+
+
+def read_intrinsics(path: Path) -> np.ndarray:
+    """fx, fy, cx, cy, from those four numbers or from a 3x3 or 4x4 camera matrix."""
+    values = read_numbers(path)
+    if len(values) in (9, 16):
+        matrix = values.reshape(-1, 3 if len(values) == 9 else 4)
+        if matrix[2, :3].tolist() != [0, 0, 1]:
+            raise InputError(f"{path}: a camera matrix has the rows 'fx 0 cx', '0 fy cy', '0 0 1'.")
+        values = matrix[[0, 1, 0, 1], [0, 1, 2, 2]]
+    if len(values) != 4:
+        raise InputError(
+            f"{path} has {len(values)} numbers. Write 'fx fy cx cy' in pixels, or a 3x3 matrix."
+        )
+    if values[:2].min() < 5:
+        raise InputError(
+            f"{path}: the focal length {values[0]:g}, {values[1]:g} must be positive and in "
+            "pixels, not in millimetres or as a share of the image."
+        )
+    return values
+
+
+def read_pose(path: Path) -> np.ndarray | None:
+    """A file with one 3x4 or 4x4 matrix; None if it is filled with infinities."""
+    try:
+        return as_pose(read_numbers(path), str(path))
+    except InputError:
+        if _LOST.match(read_text(path)):
+            return None
+        raise
+
+
+def as_pose(values: np.ndarray, place: str) -> np.ndarray:
+    """12 or 16 row-major numbers as a 4x4 rigid motion. `place` names them in a message."""
+    if len(values) not in (12, 16):
+        raise InputError(f"{place}: expected a pose of 12 or 16 numbers, found {len(values)}.")
+    pose = homogeneous(values[:12].reshape(3, 4))
+    rotation = pose[:3, :3]
+    rigid = np.abs(rotation @ rotation.T - np.eye(3)).max() < 0.05 and np.linalg.det(rotation) > 0
+    if not rigid or np.abs(values[12:15]).sum() > 1e-6:
+        raise InputError(f"{place}: this is no rigid motion. Write [R | t] row by row.")
+    return pose

@@ -1,0 +1,131 @@
+"""KITTI raw drives: the left colour camera, depth from the LiDAR and poses from the GPS/IMU."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from graphkit.errors import InputError, name_some
+from graphkit.formats.files import list_files
+from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
+from graphkit.formats.kitti import Calibration, homogeneous, read_scan
+from graphkit.formats.text import read_numbers
+from graphkit.stages.deepv2d.clips import resize_intrinsics
+from graphkit.stages.deepv2d.readers.rgbd import by_frame, numbering_gaps
+from graphkit.stages.deepv2d.readers.video import Video
+
+_EARTH_RADIUS = 6378137.0
+#: The LiDAR's x forward, y left, z up in the camera's x right, y down, z forward.
+_LIDAR_AXES = np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]])
+
+
+def sky_rows(height: int) -> int:
+    """The rows cut from above an image of `height`, where the LiDAR sees nothing: 108 for 192."""
+    return height * 108 // 192
+
+
+class KittiVideo(Video):
+    """A drive's folder, beside the day's three calibration files."""
+
+    layout = "KITTI raw"
+    protocol = "kitti"
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return (folder / "image_02" / "data").is_dir()
+
+    def __init__(self, folder: Path) -> None:
+        images = by_frame(list_files(folder / "image_02/data", IMAGE_SUFFIXES))
+        scans = by_frame(list_files(folder / "velodyne_points/data", [".bin"]))
+        packets = by_frame(list_files(folder / "oxts/data", [".txt"]))
+        # Some published drives lack a few scans, so such a frame is merely no keyframe.
+        super().__init__(folder, list(images.values()), [scans.get(key) for key in images])
+        self._packets = [packets.get(key) for key in images]
+        if missing := [key for key in packets if key not in images]:
+            self.problems.append(f"{folder}: the image of frame {name_some(missing)} is missing.")
+        if missing := [key for key in images if key not in packets]:
+            self.problems.append(f"{folder}: the oxts of frame {name_some(missing)} is missing.")
+        if missing := [key for key in images if key not in scans]:
+            self.warnings.append(f"{folder}: the scan of frame {name_some(missing)} is missing.")
+        self.warnings += numbering_gaps(folder, list(images))
+
+        day = folder if (folder / "calib_cam_to_cam.txt").exists() else folder.resolve().parent
+        cameras = Calibration(day / "calib_cam_to_cam.txt")
+        projection = cameras.matrix("P_rect_02", 3, 4)
+        self._intrinsics = projection[[0, 1, 0, 1], [0, 1, 2, 2]]
+        if self._intrinsics[:2].min() <= 0:
+            raise InputError(f"{cameras.path}: P_rect_02 has no positive focal length.")
+        to_colour = homogeneous(np.linalg.solve(projection[:, :3], projection))
+        to_colour = to_colour @ homogeneous(cameras.matrix("R_rect_00", 3, 3))
+        self._from_lidar = to_colour @ Calibration(day / "calib_velo_to_cam.txt").rigid()
+        imu_to_lidar = Calibration(day / "calib_imu_to_velo.txt").rigid()
+        if np.abs(self._from_lidar[:3, :3] - _LIDAR_AXES).max() > 0.15:
+            self.problems.append(
+                f"{day / 'calib_velo_to_cam.txt'}: the LiDAR would not face the way the camera "
+                "does. R and T must take LiDAR points into the camera; restore the day's file."
+            )
+        self._to_imu = np.linalg.pinv(self._from_lidar @ imu_to_lidar)
+
+    def pose(self, frame: int) -> np.ndarray | None:
+        if (packet := self._packets[frame]) is None:
+            return None
+        latitude, longitude, altitude, *angles = _read_packet(packet)
+        # Mercator, true to scale where the drive starts.
+        radius = _EARTH_RADIUS * np.cos(np.radians(self._first_latitude))
+        pose = homogeneous(Rotation.from_euler("xyz", angles).as_matrix())
+        north = np.log(np.tan(np.radians(90 + latitude) / 2))
+        pose[:3, 3] = radius * np.radians(longitude), radius * north, altitude
+        return pose @ self._to_imu
+
+    @functools.cached_property
+    def _first_latitude(self) -> float:
+        return _read_packet(next(packet for packet in self._packets if packet))[0]
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return self._intrinsics
+
+    def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
+        sky = sky_rows(size[0])
+        whole = resize_intrinsics(self._intrinsics, self.stored_size, (size[0] + sky, size[1]))
+        return whole - [0, 0, 0, sky]
+
+    def image(self, frame: int, size: tuple[int, int]) -> np.ndarray:
+        self.check_size(frame)
+        sky = sky_rows(size[0])
+        return read_rgb(self.images[frame], (size[0] + sky, size[1]))[sky:]
+
+    def depth(self, frame: int, divisor: float | None) -> np.ndarray:
+        return self._project_scan(frame, self._intrinsics, self.stored_size)
+
+    def resized_depth(self, frame: int, divisor: float | None, size: tuple[int, int]) -> np.ndarray:
+        # Projected anew, because resizing a sparse map would lose points.
+        return self._project_scan(frame, self.intrinsics(size), size)
+
+    def neighbours(self, frame: int, span: range, count: int, spacing: float) -> list[int]:
+        """The frames around this one in the order of time, repeating at the ends of the span."""
+        offsets = [n for n in range(-(count // 2), count - count // 2 + 1) if n]
+        others = [min(max(frame + offset, span[0]), span[-1]) for offset in offsets]
+        return [other for other in others if self._packets[other]]
+
+    def _project_scan(
+        self, frame: int, intrinsics: np.ndarray, size: tuple[int, int]
+    ) -> np.ndarray:
+        path = self.depths[frame]
+        assert path is not None
+        points = read_scan(path)[:, :3] @ self._from_lidar[:3, :3].T + self._from_lidar[:3, 3]
+        points = points[points[:, 2] > 0.1]
+        pixels = np.rint(points[:, :2] / points[:, 2:] * intrinsics[:2] + intrinsics[2:])
+        inside = ((pixels >= 0) & (pixels < size[::-1])).all(axis=1)
+        columns, rows = pixels[inside].astype(int).T
+        depth = np.full(size, np.inf, np.float32)
+        np.minimum.at(depth, (rows, columns), points[inside, 2].astype(np.float32))
+        return np.nan_to_num(depth, posinf=0)
+
+
+def _read_packet(path: Path) -> np.ndarray:
+    """Latitude and longitude in degrees, altitude in metres, and roll, pitch and yaw."""
+    values = read_numbers(path)
+    if len(values) < 6 or abs(values[0]) >= 90:
+        raise InputError(f"{path}: expected an OXTS line, 'lat lon alt roll pitch yaw ...'.")
+    return values[:6]

@@ -1,0 +1,241 @@
+"""RGB-D recordings: TUM, 7-Scenes, ScanNet exports and the plain folder."""
+
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from graphkit.errors import InputError, name_some
+from graphkit.formats.files import list_files, natural_key
+from graphkit.formats.images import IMAGE_SUFFIXES
+from graphkit.formats.kitti import homogeneous
+from graphkit.formats.text import read_lines
+from graphkit.stages.deepv2d.readers.calibration import as_pose, read_intrinsics, read_pose
+from graphkit.stages.deepv2d.readers.video import Video
+
+_DEPTH_SUFFIXES = (".png", ".pgm", ".tif", ".tiff", ".npy")
+_INTRINSICS_FILES = ("intrinsics.txt", "camera-intrinsics.txt")
+_TUM_INTRINSICS = {
+    "freiburg1": (517.3, 516.5, 318.6, 255.3),
+    "freiburg2": (520.9, 521.0, 325.1, 249.7),
+    "freiburg3": (535.4, 539.2, 320.1, 247.6),
+}
+_TUM_MAX_OFFSET = 0.03  # seconds between an image and its depth or pose
+_SEVEN_SCENES_INTRINSICS = (585.0, 585.0, 320.0, 240.0)
+
+
+def find_intrinsics(*folders: Path) -> Path | None:
+    """The first file of intrinsics in any of the folders."""
+    files = (file for folder in folders for file in list_files(folder, [".txt"]))
+    return next((file for file in files if file.name.lower() in _INTRINSICS_FILES), None)
+
+
+class TumVideo(Video):
+    """rgb.txt, depth.txt and groundtruth.txt, matched by their timestamps."""
+
+    layout = "TUM RGB-D"
+    depth_divisor = 5000.0
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return (folder / "rgb.txt").is_file()
+
+    def __init__(self, folder: Path) -> None:
+        times, images = _timed_files(folder / "rgb.txt")
+        depth_times, depths = _timed_files(folder / "depth.txt")
+        pose_times, poses = _tum_trajectory(folder / "groundtruth.txt")
+        depth_of, pose_of = _nearest(depth_times, times), _nearest(pose_times, times)
+        posed = np.flatnonzero(pose_of >= 0)
+        if not len(posed):
+            raise InputError(f"{folder}: no time in rgb.txt is near one in groundtruth.txt.")
+        own_depths = [depths[i] if i >= 0 else None for i in depth_of[posed]]
+        super().__init__(folder, [images[i] for i in posed], own_depths)
+        self._poses = poses[pose_of[posed]]
+        if missing := [str(path) for path in (*images, *depths) if not path.exists()]:
+            self.problems.append(
+                f"{name_some(missing, 3)} is listed but missing. Restore it or remove its line."
+            )
+        known = [
+            values for name, values in _TUM_INTRINSICS.items() if name in str(folder.resolve())
+        ]
+        if file := find_intrinsics(folder):
+            self._intrinsics = read_intrinsics(file)
+        elif known:
+            self._intrinsics = np.array(known[0])
+        else:
+            raise InputError(
+                f"{folder}: its name does not tell the camera (freiburg1, 2 or 3). "
+                "Add intrinsics.txt with 'fx fy cx cy'."
+            )
+
+    def pose(self, frame: int) -> np.ndarray:
+        return self._poses[frame]
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return self._intrinsics
+
+
+class _FilePerFrameVideo(Video):
+    """Every frame has an image, a depth map and a pose file, which share a number."""
+
+    def __init__(self, folder: Path, kinds: dict[str, list[Path]], intrinsics: np.ndarray) -> None:
+        tables = {kind: by_frame(files) for kind, files in kinds.items()}
+        keys = sorted(set().union(*tables.values()), key=natural_key)
+        whole = [key for key in keys if all(key in table for table in tables.values())]
+        images, depths, self._pose_files = ([table[k] for k in whole] for table in tables.values())
+        super().__init__(folder, images, depths)
+        self._intrinsics = intrinsics
+        for kind, table in tables.items():
+            if lacking := [key for key in keys if key not in table]:
+                self.problems.append(
+                    f"{folder}: the {kind} of {name_some(lacking, 3)} is missing. "
+                    "Restore it, or remove the frame's other files."
+                )
+        self.warnings += numbering_gaps(folder, keys)
+
+    def pose(self, frame: int) -> np.ndarray | None:
+        return _cached_pose(self, frame)
+
+    def read_pose(self, frame: int) -> np.ndarray | None:
+        return read_pose(self._pose_files[frame])
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return self._intrinsics
+
+
+#: Choosing one clip's frames asks for dozens of poses, mostly the same as for the clips around it.
+_cached_pose = functools.lru_cache(2**16)(_FilePerFrameVideo.read_pose)
+
+
+class SevenScenesVideo(_FilePerFrameVideo):
+    """frame-N.color.png, frame-N.depth.png and frame-N.pose.txt."""
+
+    layout = "7-Scenes"
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return bool(list_files(folder, [".pose.txt"]))
+
+    def __init__(self, folder: Path) -> None:
+        kinds = {
+            "image": list_files(folder, [f".color{suffix}" for suffix in IMAGE_SUFFIXES]),
+            "depth": list_files(folder, [".depth.png"]),
+            "pose": list_files(folder, [".pose.txt"]),
+        }
+        file = find_intrinsics(folder, folder.resolve().parent)
+        intrinsics = read_intrinsics(file) if file else np.array(_SEVEN_SCENES_INTRINSICS)
+        super().__init__(folder, kinds, intrinsics)
+
+
+class ScanNetVideo(_FilePerFrameVideo):
+    """The folders color, depth, pose and intrinsic."""
+
+    layout = "ScanNet"
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return (folder / "color").is_dir() and (folder / "pose").is_dir()
+
+    def __init__(self, folder: Path) -> None:
+        kinds = {
+            "image": list_files(folder / "color", IMAGE_SUFFIXES),
+            "depth": list_files(folder / "depth", _DEPTH_SUFFIXES),
+            "pose": list_files(folder / "pose", [".txt"]),
+        }
+        super().__init__(folder, kinds, read_intrinsics(folder / "intrinsic/intrinsic_color.txt"))
+
+
+class PlainVideo(Video):
+    """images/, depth/, poses.txt and intrinsics.txt."""
+
+    layout = "plain folder"
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return (folder / "images").is_dir()
+
+    def __init__(self, folder: Path) -> None:
+        images = by_frame(list_files(folder / "images", IMAGE_SUFFIXES), whole_stem=True)
+        depths = by_frame(list_files(folder / "depth", _DEPTH_SUFFIXES), whole_stem=True)
+        super().__init__(folder, list(images.values()), [depths.get(key) for key in images])
+        file = find_intrinsics(folder, folder.resolve().parent) or folder / "intrinsics.txt"
+        self._intrinsics = read_intrinsics(file)
+        lines = read_lines(folder / "poses.txt")
+        if len(lines) != len(images):
+            raise InputError(
+                f"{folder / 'poses.txt'} has {len(lines)} poses for {len(images)} images. "
+                "Give one line per image, or restore what is missing."
+            )
+        self._poses = [
+            as_pose(line.numbers(), f"{line.path}, line {line.number}") for line in lines
+        ]
+        if strays := [path.name for key, path in depths.items() if key not in images]:
+            self.warnings.append(f"{folder / 'depth'}: no image is named like {name_some(strays)}.")
+
+    def pose(self, frame: int) -> np.ndarray:
+        return self._poses[frame]
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return self._intrinsics
+
+
+def numbering_gaps(folder: Path, names: Sequence[str]) -> list[str]:
+    """A warning if frames that are mostly numbered at one interval skip some."""
+    numbers = [int(digits[-1]) for name in names if (digits := re.findall(r"[0-9]{1,9}", name))]
+    steps = np.diff(numbers)
+    if len(steps) < 3 or len(numbers) != len(names):
+        return []
+    before = [names[i] for i in np.flatnonzero(steps > np.median(steps))]
+    if not before or len(before) > len(steps) // 4 + 1:
+        return []
+    return [f"{folder}: a frame seems to be missing after {name_some(before, 3)}."]
+
+
+def by_frame(files: Sequence[Path], whole_stem: bool = False) -> dict[str, Path]:
+    """Files by the name of their frame, in which case and zero padding do not count."""
+    table: dict[str, Path] = {}
+    for file in files:
+        name = file.stem if whole_stem else file.name.partition(".")[0]
+        key = re.sub(r"(?<![0-9.])0+(?=[0-9])", "", name.lower())
+        if key in table:
+            raise InputError(f"{table[key]} and {file.name} are the same frame. Keep one of them.")
+        table[key] = file
+    return table
+
+
+def _timed_files(path: Path) -> tuple[np.ndarray, list[Path]]:
+    rows = []
+    for line in read_lines(path):
+        if not (
+            match := re.fullmatch(r"(\S+?)(?:\s*[,;]\s*|\s+)([^\d\s].*|\d.*[/\\].*)", line.text)
+        ):
+            raise line.error("expected a timestamp and then a file's path.")
+        name = match[2].strip('"').replace("\\", "/")
+        rows.append((line.numbers(1, [match[1]])[0], path.parent / name))
+    rows = sorted(set(rows))
+    return np.array([time for time, _ in rows]), [file for _, file in rows]
+
+
+def _tum_trajectory(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of 't tx ty tz qx qy qz qw' as times [n] and camera-to-world poses [n, 4, 4]."""
+    rows = []
+    for line in read_lines(path):
+        rows.append(line.numbers(8))
+        if abs(rows[-1][4:] @ rows[-1][4:] - 1) > 0.1:
+            raise line.error("the last four numbers must be a unit quaternion, qx qy qz qw.")
+    if not rows:
+        raise InputError(f"{path} has no poses. Each line is 't tx ty tz qx qy qz qw'.")
+    table = np.array(sorted(rows, key=lambda row: row[0]))
+    rotations = Rotation.from_quat(table[:, 4:]).as_matrix()
+    return table[:, 0], homogeneous(np.concatenate([rotations, table[:, 1:4, None]], -1))
+
+
+def _nearest(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each wanted time, the index of the nearest of the sorted `times`; -1 if none is near."""
+    if not len(times):
+        return np.full(len(wanted), -1)
+    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
+    return np.where(np.abs(times[nearest] - wanted) <= _TUM_MAX_OFFSET, nearest, -1)

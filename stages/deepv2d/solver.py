@@ -1,0 +1,171 @@
+"""Differentiable Gauss-Newton steps that move projected points towards their targets."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.geometry import se3
+from graphkit.geometry.camera import Camera, Projection, in_front
+from graphkit.stages.deepv2d.options import MotionOptions
+from graphkit.stages.deepv2d.views import Views
+
+_MIN_JACOBIAN_DEPTH = 0.11
+_MAX_ERROR = 250.0  # pixels
+_MAX_GRADIENT = 1e-3
+_FOCAL_DAMPING, _FOCAL_RELATIVE_DAMPING = 100.0, 1e-3
+
+
+class Matches(NamedTuple):
+    """Where each edge's points should land, and how much each coordinate counts: [B, E, 2, P]."""
+
+    pixels: tf.Tensor
+    weights: tf.Tensor
+
+
+@tf.custom_gradient
+def drop_large_gradients(x: tf.Tensor) -> Any:
+    """The identity. Backwards, elements that are NaN or beyond ±1e-3 become zero."""
+    return tf.identity(x), lambda dy: tf.where_v2(tf.abs(dy) <= _MAX_GRADIENT, dy, 0.0)
+
+
+def edge_step(
+    context: Context, options: MotionOptions, camera: Camera, seen: Projection, matches: Matches
+) -> tf.Tensor:
+    """Treat each edge as its own problem. Returns the motion [B, E, 4, 4] to apply on the left."""
+    hessian, gradient = _normal_equations(camera, seen, matches, [])
+    damped = _damp(hessian, [options.relative_damping] * 6, [options.damping] * 6)
+    return se3.exp(solve(context, damped, gradient))
+
+
+def joint_step(
+    context: Context,
+    options: MotionOptions,
+    views: Views,
+    poses: tf.Tensor,
+    camera: Camera,
+    points: tf.Tensor,
+    seen: Projection,
+    matches: Matches,
+    hold_keyframe: bool,
+) -> tuple[tf.Tensor, Camera]:
+    """One step on all poses [B, N, 4, 4] together, and on the focal length if uncalibrated."""
+    batch, frames = poses.shape[:2]
+    relative = views.relative(poses)
+    focal_rows = [] if options.calibrated else _focal_jacobian(camera, relative, points, seen)
+    squared_error = tf.reduce_sum(tf.square(matches.pixels - seen.pixels), 2, keepdims=True)
+    near = tf.cast(squared_error < _MAX_ERROR**2, tf.float32)
+    hessian, gradient = _normal_equations(
+        camera, seen, Matches(matches.pixels, matches.weights * near), focal_rows
+    )
+
+    # Each edge's own twist (and focal step) is a linear function of all the unknowns.
+    extra = 0 if options.calibrated else 1
+    first = 6 if hold_keyframe else 0
+    unknowns = np.eye(6 * frames + extra, dtype=np.float32)[:, first:]
+    twists = unknowns[: 6 * frames].reshape(frames, 6, -1)
+    direct = np.array([[*twists[frame], *unknowns[6 * frames :]] for frame in views.targets])
+    through_source = se3.adjoint(relative) @ twists[views.sources]
+    chain = direct - tf.pad(through_source, [[0, 0], [0, 0], [0, extra], [0, 0]])
+
+    def sum_over_edges(per_edge: tf.Tensor) -> tf.Tensor:
+        left = tf.reshape(chain, [batch, -1, chain.shape[-1]])
+        right = tf.reshape(per_edge, [batch, -1, per_edge.shape[-1]])
+        return tf.matmul(left, right, transpose_a=True)
+
+    free = 6 * frames - first
+    damped = _damp(
+        sum_over_edges(hessian @ chain),
+        [options.relative_damping] * free + [_FOCAL_RELATIVE_DAMPING] * extra,
+        [options.damping] * free + [_FOCAL_DAMPING] * extra,
+    )
+    step = solve(context, damped, sum_over_edges(gradient))
+    twist = tf.reshape(tf.pad(step[:, :free], [[0, 0], [first, 0]]), [batch, frames, 6])
+    if extra:
+        zoom = tf.exp(tf.reshape(step[:, free:], [batch, 1, 1, 1]))
+        camera = Camera(camera.focal * zoom, camera.centre)
+    return se3.exp(twist) @ poses, camera
+
+
+def solve(context: Context, matrix: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+    """Solve [..., n, n] x = [..., n, 1] for x [..., n], each entry limited to ±1.
+
+    A matrix that is not positive definite, or not finite, gives no step.
+    """
+    solution = _eliminate(matrix, vector) if context.portable else _cholesky_solve(matrix, vector)
+    return tf.clip_by_value(tf.squeeze(solution, -1), -1.0, 1.0)
+
+
+def _normal_equations(
+    camera: Camera, seen: Projection, matches: Matches, extra_rows: list[tf.Tensor]
+) -> list[tf.Tensor]:
+    """JᵀQJ [B, E, n, n] and JᵀQe [B, E, n, 1], for a twist and any further unknown.
+
+    Errors are taken in normalised coordinates and the focal length moves into the weights, which
+    leaves the Jacobian a handful of products.
+    """
+    x, y = tf.split(seen.normalised, 2, 2)
+    near = seen.inverse_depth
+    zero, xy, away = tf.zeros_like(x), x * y, -near
+    # fmt: off
+    jacobian = [
+        near,                zero,
+        zero,                near,
+        x * away,            y * away,
+        -xy,                 -1.0 - tf.square(y),
+        1.0 + tf.square(x),  xy,
+        -y,                  x,
+    ]
+    # fmt: on
+    error = (matches.pixels - seen.pixels) / camera.focal
+    weights = matches.weights * (in_front(seen.depth, _MIN_JACOBIAN_DEPTH) * camera.focal**2)
+    batch, edges, _, points = error.shape
+    rows = tf.reshape(tf.concat([*jacobian, *extra_rows, error], 2), [batch, edges, -1, 2 * points])
+    weighted = rows * tf.reshape(weights, [batch, edges, 1, 2 * points])
+    products = tf.matmul(weighted, rows, transpose_b=True)[:, :, :-1]
+    return tf.split(products, [products.shape[2], 1], 3)
+
+
+def _focal_jacobian(
+    camera: Camera, relative: tf.Tensor, points: tf.Tensor, seen: Projection
+) -> list[tf.Tensor]:
+    """The normalised error's response to the log of the focal length, in lifting and projecting."""
+    moved = relative[:, :, :3, :2] @ (-points[:, :, :2] / camera.focal)
+    sideways, forwards = tf.split(moved, [2, 1], 2)
+    lifting = seen.inverse_depth * (sideways - seen.normalised * forwards)
+    mean_focal = tf.reduce_mean(camera.focal, 2, keepdims=True)
+    return [mean_focal * (seen.normalised / camera.focal + lifting)]
+
+
+def _damp(matrix: tf.Tensor, relative: list[float], absolute: list[float]) -> tf.Tensor:
+    return matrix * (1.0 + np.diag(np.float32(relative))) + np.diag(np.float32(absolute))
+
+
+@tf.custom_gradient
+def _cholesky_solve(matrix: tf.Tensor, vector: tf.Tensor) -> Any:
+    """In float64. The gradient reuses the factor, where TensorFlow's would differentiate it."""
+    factor = tf.linalg.cholesky(tf.cast(matrix, tf.float64))
+
+    def divide(values: tf.Tensor) -> tf.Tensor:
+        result = tf.cast(tf.linalg.cholesky_solve(factor, tf.cast(values, tf.float64)), tf.float32)
+        return tf.where_v2(tf.is_finite(result), result, 0.0)
+
+    solution = divide(vector)
+
+    def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        d_vector = divide(dy)
+        return -d_vector * tf.linalg.matrix_transpose(solution), d_vector
+
+    return solution, gradient
+
+
+def _eliminate(matrix: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+    """Gauss-Jordan in plain float32 ops. A damped normal matrix needs no pivoting."""
+    size = matrix.shape[-1]
+    system = tf.reshape(tf.concat([matrix, vector], -1), [-1, size, size + 1])
+    for k, unit in enumerate(np.eye(size, dtype=np.float32)):
+        column = system[:, :, k : k + 1]
+        system -= (column - unit[:, None]) * (system[:, k : k + 1] / column[:, k : k + 1])
+    solution = tf.reshape(system[:, :, size:], vector.shape)
+    return tf.where_v2(tf.abs(solution) < np.finfo(np.float32).max, solution, 0.0)

@@ -1,0 +1,123 @@
+"""stage1 trains the motion network alone; stage2 trains it together with the depth network."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphkit.config import with_settings
+from graphkit.context import Context
+from graphkit.data import DataReport, Dataset, Field, Splits
+from graphkit.model import Model
+from graphkit.stage import Arrays, Evaluation, Group, Signature, Stage, Tensors, TowerOutput
+from graphkit.stages.deepv2d import checks, evaluation, prediction, towers
+from graphkit.stages.deepv2d.clips import Clips
+from graphkit.stages.deepv2d.datasets import Catalogue
+from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
+from graphkit.stages.deepv2d.options import STRIDE, DeepV2DConfig, Stage1Config, Stage2Config
+from graphkit.stages.deepv2d.original import convert_renormalisation
+from graphkit.stages.deepv2d.synthetic import SyntheticClips
+
+
+class _DeepV2D(Stage[DeepV2DConfig]):
+    """The data, which both stages share."""
+
+    def fields(self) -> Mapping[str, Field]:
+        model = self.config.model
+        return {
+            "images": Field((model.frames, *model.size, 3)),
+            "poses": Field((model.frames, 4, 4)),
+            "depth": Field(model.size),
+            "filled": Field(model.size),
+            "intrinsics": Field((4,)),
+        }
+
+    def training_data(self) -> Splits:
+        train, val = self._catalogue.splits(self.config)
+        too_few = (
+            "The data is too small to hold any out, so there is no validation. Add --val-data."
+        )
+        return Splits(train, val, [] if val else [too_few])
+
+    def evaluation_data(self) -> Dataset:
+        return self._catalogue.for_evaluation(self.config)
+
+    def settings_from_data(self) -> Mapping[str, Any]:
+        return self._catalogue.settings()
+
+    def check_data(self, quick: bool) -> DataReport:
+        return checks.check_data(self.config, quick)
+
+    def convert_weights(self, weights: Arrays) -> Arrays:
+        return convert_renormalisation(weights)
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return Catalogue(self.config)
+
+    def _with_sample(self, signature: Signature) -> Signature:
+        def sample(rng: np.random.Generator) -> Arrays:
+            clips = SyntheticClips(self.config, training=False)
+            clip = clips.clip(int(rng.integers(len(clips))))
+            inputs = evaluation.clip_inputs(clip, self.config.model.unit)
+            return {name: inputs[name] for name in signature.inputs}
+
+        return replace(signature, sample=sample)
+
+
+class Stage1(_DeepV2D):
+    config_class = Stage1Config
+    best_metric = "translation_m"
+
+    def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        return towers.motion_tower(self.config, batch, context)
+
+    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
+        assert isinstance(data, Clips)
+        return evaluation.evaluate_motion(self.config, model, data, most)
+
+    def signature(self) -> Signature:
+        return self._with_sample(motion_signature(self.config.model, self.config.model.frames))
+
+    def predict(
+        self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
+    ) -> Sequence[Path]:
+        config = self.config
+        if iterations:
+            config = with_settings(config, {"model.motion.iterations": iterations})
+        return prediction.predict_motion(config, model, inputs, output)
+
+
+class Stage2(_DeepV2D):
+    config_class = Stage2Config
+    best_metric = "abs_rel_scaled"
+
+    def state_fields(self) -> Mapping[str, Field]:
+        return {towers.CACHED_DEPTH: Field(tuple(n // STRIDE for n in self.config.model.size))}
+
+    def groups(self) -> Sequence[Group]:
+        return [
+            Group("stereo", ["stereo/*"]),
+            Group("motion", ["motion/*"], self.config.recipe.motion_rate),
+        ]
+
+    def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        return towers.joint_tower(self.config, batch, context)
+
+    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
+        assert isinstance(data, Clips)
+        return evaluation.evaluate_depth(self.config, model, data, most)
+
+    def signature(self) -> Signature:
+        model, inference = self.config.model, self.config.inference
+        reconstruction = Reconstruction(model, model.frames, inference.mode)
+        return self._with_sample(reconstruction.signature(inference.iterations))
+
+    def predict(
+        self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
+    ) -> Sequence[Path]:
+        rounds = iterations or self.config.inference.iterations
+        return prediction.predict_depth(self.config, model, inputs, output, rounds)

@@ -1,0 +1,56 @@
+"""Which frames of a clip are compared with which."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.geometry import se3
+
+
+@dataclass(frozen=True)
+class Views:
+    """Rows of equal length: a frame that has a depth map, then the frames it is compared with.
+
+    The E edges are the rows' (first, other) pairs in order. Tensors are [B, frame or edge, ...].
+    """
+
+    rows: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def keyframe(cls, frames: int) -> Self:
+        return cls((tuple(range(frames)),))
+
+    @classmethod
+    def all_pairs(cls, frames: int) -> Self:
+        return cls(tuple((i, *(j for j in range(frames) if j != i)) for i in range(frames)))
+
+    @property
+    def anchors(self) -> list[int]:
+        """The frames that have a depth map."""
+        return [row[0] for row in self.rows]
+
+    @property
+    def sources(self) -> list[int]:
+        return [row[0] for row in self.rows for _ in row[1:]]
+
+    @property
+    def targets(self) -> list[int]:
+        return [frame for row in self.rows for frame in row[1:]]
+
+    def per_edge(self, x: tf.Tensor) -> tf.Tensor:
+        """[B, row, ...] to something that broadcasts against [B, E, ...]."""
+        if len(self.rows) == 1:
+            return x
+        return pick(x, [number for number, row in enumerate(self.rows) for _ in row[1:]])
+
+    def relative(self, poses: tf.Tensor) -> tf.Tensor:
+        """World-to-camera poses [B, N, 4, 4] to each edge's source-to-target motion."""
+        return pick(poses, self.targets) @ self.per_edge(se3.inverse(pick(poses, self.anchors)))
+
+
+def pick(x: tf.Tensor, frames: list[int]) -> tf.Tensor:
+    """`x[:, frames]`; as a slice where it can be, whose gradient is far cheaper than a gather's."""
+    if frames == list(range(frames[0], frames[-1] + 1)):
+        return x[:, frames[0] : frames[-1] + 1]
+    return tf.gather(x, frames, axis=1)

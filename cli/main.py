@@ -1,5 +1,6 @@
 """The `graphkit` command. Commands import TensorFlow only once their arguments are known good."""
 
+import logging
 import os
 from typing import Any
 
@@ -7,16 +8,25 @@ import click
 
 from graphkit import __version__, registry
 from graphkit.cli import check_data, evaluate, predict, stages, train, worker
-from graphkit.cli.console import print_error
+from graphkit.cli.console import print_error, print_warning
 from graphkit.errors import GraphkitError, RunError
 
 _INTERRUPTED = 130
+
+
+class _Warnings(logging.Handler):
+    """Shows what a stage logs outside training, where no `Notice` can carry it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print_warning(record.getMessage())
 
 
 class _Commands(click.Group):
     """Turns expected errors into a few lines and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        logging.getLogger("graphkit").handlers = [_Warnings(logging.WARNING)]
+        logging.getLogger("graphkit").propagate = False
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:

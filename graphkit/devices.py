@@ -31,7 +31,7 @@ class Placement:
         """Check that the GPUs asked for exist; with no count given, use one if there is one."""
         found = len(tf.config.list_physical_devices("GPU"))
         if options.gpus and options.gpus > found:
-            reasons = [line for line in load_tensorflow().splitlines() if "cu" in line.lower()]
+            reasons = [line for line in load_tensorflow().splitlines() if "cuInit" in line]
             said = f"\nTensorFlow said: {reasons[-1].split('] ', 1)[-1]}" if reasons else ""
             raise InputError(
                 f"--num-gpus {options.gpus}, but TensorFlow finds {found} GPUs. Use --towers "

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import tensorflow.compat.v1 as tf
 
-Gradient = tf.Tensor | tf.IndexedSlices | None
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 #: As `Optimizer.compute_gradients` returns them and `apply_gradients` takes them.
 GradientPairs = Sequence[tuple[Gradient, tf.Variable]]
 
@@ -48,7 +49,8 @@ class Accumulation:
 
 def accumulate_gradients(pairs: GradientPairs, count: int) -> Accumulation:
     """Keep a running sum of each gradient beside its variable."""
-    sums, additions = [], []
+    sums: list[tf.Variable] = []
+    additions: list[tf.Operation] = []
     means: list[tuple[Gradient, tf.Variable]] = []
     for gradient, variable in pairs:
         if gradient is None:

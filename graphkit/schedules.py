@@ -31,13 +31,13 @@ def piecewise(step: tf.Tensor, values: Mapping[int, float]) -> tf.Tensor:
     return value
 
 
-def learning_rate(options: OptimizerOptions, step: tf.Tensor, steps: int) -> tf.Tensor:
-    """The configured rate, in a run of `steps` steps."""
+def learning_rate(options: OptimizerOptions, step: tf.Tensor, period: int) -> tf.Tensor:
+    """The configured rate. `period` is in steps: `Config.schedule_period`."""
     start, schedule = options.learning_rate, options.schedule
     if schedule.kind == "exponential":
-        rate = exponential(step, start, schedule.factor, schedule.period(steps))
+        rate = exponential(step, start, schedule.factor, period)
     elif schedule.kind == "polynomial":
-        rate = polynomial(step, start, schedule.end_rate, schedule.period(steps), schedule.power)
+        rate = polynomial(step, start, schedule.end_rate, period, schedule.power)
     elif schedule.kind == "piecewise":
         rate = piecewise(step, {0: start, **schedule.rates})
     else:

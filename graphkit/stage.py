@@ -124,7 +124,7 @@ class Stage(ABC, Generic[C]):
         """The rate at an int64 step, before each group's multiplier."""
         from graphkit.schedules import learning_rate
 
-        return learning_rate(self.config.optimizer, step, self.config.train.steps)
+        return learning_rate(self.config.optimizer, step, self.config.schedule_period)
 
     def settings_from_data(self) -> Mapping[str, Any]:
         """Settings that only the data can decide, by dotted key, such as a class count.
@@ -142,6 +142,10 @@ class Stage(ABC, Generic[C]):
     def convert_weights(self, weights: Arrays) -> Arrays:
         """Give another program's variables our names and layout. Arrays are read on access."""
         return weights
+
+    def initial_weights(self) -> Arrays:
+        """Values that a new run gives some variables, over those of any warm start."""
+        return {}
 
     def pretrained_weights(self, source: str) -> Arrays | None:
         """Weights for an `--init-from` that is no checkpoint, such as a name on a model hub."""

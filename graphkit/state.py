@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from graphkit.data import Field
+from graphkit.errors import InputError
 
 STATE_FORMAT = 1
 
@@ -24,6 +25,14 @@ class StateStore(AbstractContextManager["StateStore"]):
         self.fields = dict(fields)
         # TensorFlow reads from its own thread, but only while the owner waits for the step.
         self._db = sqlite3.connect(path if path and fields else "", check_same_thread=False)
+        try:
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        except sqlite3.DatabaseError as error:
+            raise InputError(
+                f"{path} is damaged ({error}). Remove it to go on with empty carried state."
+            ) from None
+        if version > STATE_FORMAT:
+            raise InputError(f"{path} has format {version}, which is too new. Upgrade graphkit.")
         self._db.execute(
             "CREATE TABLE IF NOT EXISTS state"
             " (key INTEGER, step INTEGER, value BLOB, PRIMARY KEY (key, step))"

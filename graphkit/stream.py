@@ -1,12 +1,11 @@
 """The endless stream of training examples. Position p in it is a function of (seed, p) alone."""
 
 import itertools
-import os
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,10 @@ import numpy as np
 from graphkit.config import Config
 from graphkit.data import READ_KEY, WRITE_KEY, Dataset, Example, Field
 from graphkit.errors import InputError
+from graphkit.loaders import Loaders
 from graphkit.stage import Stage
 
 _ORDER, _EXAMPLE = 0, 1  # keep the two uses of the seed apart
-_MAX_DEFAULT_WORKERS = 16
 
 
 def example_fields(stage: Stage[Any]) -> dict[str, Field]:
@@ -56,7 +55,7 @@ def micro_batch_order(accumulate: int) -> range:
 
 
 class ExampleStream:
-    """Loads micro-batches ahead on threads and hands them out in order, from `step` on."""
+    """Loads micro-batches ahead and hands them out in order, from `step` on."""
 
     def __init__(self, data: Dataset, fields: Mapping[str, Field], config: Config, step: int):
         #: What went wrong in a loader. TensorFlow only learns that the input has ended.
@@ -66,17 +65,16 @@ class ExampleStream:
         self._positions = self._first_positions(step)
         self._ready_times: deque[float] = deque()
         self._lock = threading.Lock()
-        self._workers = config.input.workers or min(os.cpu_count() or 1, _MAX_DEFAULT_WORKERS)
-        self._pool = ThreadPoolExecutor(self._workers, "graphkit-input")
+        self._loaders = Loaders(self._load, config.input.workers, config.input.processes)
         self._pending: deque[Future[list[np.ndarray]]] = deque()
 
     def next_batch(self) -> list[np.ndarray]:
         """The next micro-batch, in the order of the fields. Raises StopIteration on failure."""
         try:
-            while len(self._pending) <= self._workers:
+            while len(self._pending) <= self._loaders.count:
                 position = next(self._positions)
                 indices = self._indices(position, self._config.batch_size)
-                self._pending.append(self._pool.submit(self._load, position, indices))
+                self._pending.append(self._loaders.submit(position, indices))
             batch = self._pending.popleft().result()
         except BaseException as error:
             self.error = self.error or error
@@ -95,7 +93,7 @@ class ExampleStream:
         return [self._data.name(index) for index in self._indices(step * size, size)]
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        self._loaders.close()
 
     def _first_positions(self, first_step: int) -> Iterator[int]:
         config = self._config

@@ -57,7 +57,7 @@ class EventWriter(AbstractContextManager["EventWriter"]):
         self._write(step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START))
 
     def graph(self, graph: tf.Graph) -> None:
-        self._write(0, graph_def=graph.as_graph_def().SerializeToString())
+        self._write(0, graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
 
     def summary(self, step: int, serialised: bytes) -> None:
         if serialised:

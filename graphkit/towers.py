@@ -18,6 +18,15 @@ RESERVED_NAMES = frozenset(
 )
 
 
+class UnsharedVariablesError(InputError):
+    def __init__(self, tower: int, names: list[str]) -> None:
+        super().__init__(
+            f"Tower {tower} made variables of its own: {name_some(names)}. "
+            "Make them with tf.compat.v1.get_variable, under the same names in every tower."
+        )
+        self.names = names
+
+
 def build_towers(
     build: Callable[[int], T], devices: Sequence[str | DeviceFunction], seed: int = 0
 ) -> list[T]:
@@ -34,10 +43,7 @@ def build_towers(
         with tf.device(device), model_scope(seed), tf.name_scope(f"tower_{index}"):
             results.append(build(index))
         if index and (own := tf.global_variables()[known:]):
-            raise InputError(
-                f"Tower {index} made variables of its own: {name_some(v.op.name for v in own)}. "
-                "Make them with tf.compat.v1.get_variable, under the same names in every tower."
-            )
+            raise UnsharedVariablesError(index, [variable.op.name for variable in own])
     return results
 
 

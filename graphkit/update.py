@@ -29,6 +29,7 @@ class Update:
     scalars: tf.Tensor  # means over the micro-batches
     squared_norms: tf.Tensor  # of each variable's gradient, before clipping
     gradient_norm: tf.Tensor
+    gradients: GradientPairs  # as the optimisers get them
 
 
 def build_update(
@@ -79,7 +80,7 @@ def build_update(
             # A skipped step counts too, so that the step always fixes the place in the data.
             train = tf.group(step.assign_add(1, read_value=False), name="train")
     return Update(
-        zero_op(sums) if sums else None, accumulate, train, finite, scalars, squares, norm
+        zero_op(sums) if sums else None, accumulate, train, finite, scalars, squares, norm, clipped
     )
 
 

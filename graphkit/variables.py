@@ -32,7 +32,7 @@ def model_scope(seed: int) -> Iterator[None]:
     """
 
     def seeded(getter: Callable[..., Any], name: str, **kwargs: Any) -> tf.Variable:
-        initializer = kwargs.get("initializer")
+        initializer: Any = kwargs.get("initializer")
         if initializer is None and tf.as_dtype(kwargs["dtype"]).is_floating:
             initializer = tf.glorot_uniform_initializer()
         if getattr(initializer, "seed", 0) is None:

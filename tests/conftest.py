@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -16,3 +17,24 @@ def shared():
         reason = f"no reference data in {folder}; set GRAPHKIT_SHARED"
         (pytest.fail if os.environ.get("GRAPHKIT_REQUIRE_SHARED") else pytest.skip)(reason)
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    """The example stage, as `--stage` takes it."""
+    return f"{Path(__file__).parents[1] / 'examples/blobs.py'}:Blobs"
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory):
+    """`trained_run(stage)` is the folder of a tiny two-step run, made once. Do not change it."""
+    from support.cli import train
+    from support.stages import TINY
+
+    @functools.cache
+    def run(stage):
+        folder = tmp_path_factory.mktemp("trained")
+        train(stage, folder, "--steps", 2, "--init-from", "none", *TINY.get(stage, []))
+        return folder
+
+    return run

@@ -39,6 +39,12 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_section(cls, given: Any) -> Any:
+        """A heading whose keys are all commented out reads as null."""
+        return {} if given is None else given
+
 
 class DataOptions(Options):
     """Where the examples are. No path means the stage's built-in synthetic data."""
@@ -140,7 +146,8 @@ class InputOptions(Options):
     """Both modes deliver the same examples in the same order."""
 
     mode: Literal["tf.data", "queue"] = "tf.data"
-    workers: PositiveInt | None = None  # loader threads; default: one per core, at most 16
+    workers: PositiveInt | None = None  # loaders; default: one per core, at most 16
+    processes: bool = False  # load in forked processes, for readers that Python's lock holds back
 
 
 class SummaryOptions(Options):
@@ -208,6 +215,11 @@ class Config(Options):
     def batch_size(self) -> int:
         """Examples in one micro-batch, over all towers."""
         return self.train.batch_size or self.train.batch_per_tower * self.devices.tower_count
+
+    @property
+    def schedule_period(self) -> int:
+        """The period of the learning-rate schedule, in steps."""
+        return self.optimizer.schedule.period(self.train.steps)
 
     @property
     def examples_per_update(self) -> int:

@@ -14,7 +14,9 @@ def dense(
     """[..., C] to [..., units]. Variables: `weights` [C, units], Glorot-uniform, and `biases`."""
     with tf.variable_scope(name):
         weights = tf.get_variable("weights", [x.shape[-1], units], initializer=initializer)
-        return add_bias(tf.matmul(x, weights) if x.shape.rank == 2 else tf.tensordot(x, weights, 1))
+        x, weights = tf.cast(x, context.compute_dtype), tf.cast(weights, context.compute_dtype)
+        y = tf.matmul(x, weights) if x.shape.rank == 2 else tf.tensordot(x, weights, 1)
+        return add_bias(tf.cast(y, tf.float32))
 
 
 def dropout(context: Context, x: tf.Tensor, keep: float, name: str) -> tf.Tensor:

@@ -17,6 +17,7 @@ class Notice:
 
     text: str
     warning: bool = True
+    fault: bool = False  # the stage itself is probably wrong
 
 
 @dataclass(frozen=True)

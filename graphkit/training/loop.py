@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.errors import GraphkitError, RunError
+from graphkit.errors import RunError
 from graphkit.graph import TrainGraph
 from graphkit.model import Model
 from graphkit.stage import Evaluation
@@ -74,7 +74,8 @@ class Loop:
             if self.resumable:
                 self.runner.restore(self.resumable.weights)
             else:
-                self.runner.initialize(warm_start.loaded if warm_start else None)
+                loaded = warm_start.loaded if warm_start else {}
+                self.runner.initialize({**loaded, **plan.stage.initial_weights()})
             finished = yield from self._steps()
         yield finished
 
@@ -93,8 +94,9 @@ class Loop:
                 result = runner.advance(
                     is_due(step, images_every) or (last and images_every > 0), trace
                 )
-            except GraphkitError:
-                self._save()  # a bad file or a lack of memory changed no weight: lose no step
+            except Exception:
+                if runner.input_failed:
+                    self._save()
                 raise
             self._log(result, last)
             if trace is not None:
@@ -141,7 +143,7 @@ class Loop:
                 f"{why}\nThat is {self.skipped_in_a_row} in a row, so training stops. {kept}"
                 "Check those examples, or lower optimizer.learning_rate."
             )
-        yield Notice(why)
+        yield Notice(why, fault=True)
 
     def _validate(self) -> Validated:
         stage, step, data = self.plan.stage, self.runner.step, self.plan.splits.val
@@ -151,9 +153,8 @@ class Loop:
             self.evaluation = result = stage.evaluate(
                 self.model, data, self.config.validation.examples
             )
-        except GraphkitError:
-            if step < self.config.train.steps:  # or the rerun would find nothing left to validate
-                self._save()
+        except Exception:
+            self._save()  # a bad validation file should cost no training
             raise
         self.folder.log(step, "val", {**result.metrics, "baseline": result.baseline})
         self.events.values(step, result.metrics, "val/")
@@ -186,7 +187,8 @@ class Loop:
             threads=thread_count(self.config),
         )
         # The checkpoint comes last, so whatever it stands for is on disk when it appears.
-        self.store.commit([0, *self.checkpoints.steps(), step][-_STATE_HISTORY:][0])
+        history = _STATE_HISTORY if keep == "all" else min(_STATE_HISTORY, keep + 1)
+        self.store.commit([*self.checkpoints.steps(), step][-history:][0])
         self.events.flush()
         write_report(self.folder, self.config, self.facts, self.evaluation)
         self.checkpoints.save(record, self.runner.save)

@@ -1,12 +1,12 @@
 """What may change between a checkpoint and the command that resumes it."""
 
-import os
 from typing import Any
 
 from graphkit import registry
 from graphkit.config import Config, validate_config, with_settings
 from graphkit.config.resolve import flatten
 from graphkit.errors import InputError
+from graphkit.loaders import core_count
 from graphkit.training.events import Notice
 from graphkit.weights.record import Record
 
@@ -16,7 +16,7 @@ _DATA_PATHS = ("data.paths", "data.val_paths")
 
 
 def thread_count(config: Config) -> int:
-    return config.devices.threads or os.cpu_count() or 1
+    return config.devices.threads or core_count()
 
 
 def stored_config(config: Config, record: Record, run: object) -> Config:
@@ -89,7 +89,7 @@ def check_resume(
 def _steps_changed(config: Config, stored: Config) -> str:
     text = f"train.steps changes from {stored.train.steps} to {config.train.steps}."
     schedule = config.optimizer.schedule
-    before, after = schedule.period(stored.train.steps), schedule.period(config.train.steps)
+    before, after = stored.schedule_period, config.schedule_period
     if before == after or schedule.kind in ("fixed", "piecewise"):
         return f"{text} The learning-rate schedule does not depend on it."
     return (

@@ -3,6 +3,7 @@
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from graphkit.data import WRITE_KEY, Dataset
 from graphkit.errors import RunError, name_some
 from graphkit.graph import TrainGraph
 from graphkit.model import matching_weights
-from graphkit.stage import Arrays
+from graphkit.stage import Arrays, Tensors
 from graphkit.state import StateStore
 from graphkit.stream import ExampleStream, micro_batch_order
 from graphkit.variables import assign
@@ -31,13 +32,23 @@ class StepResult:
     image_summary: bytes
     #: Why the update was skipped, or None if it was applied.
     skipped: str | None
+    also: Arrays
 
 
 class Runner(AbstractContextManager["Runner"]):
-    """Call `initialize` or `restore`, then `advance` once per update."""
+    """Call `initialize` or `restore`, then `advance` once per update.
+
+    `also` names further tensors to fetch with each update.
+    """
 
     def __init__(
-        self, graph: TrainGraph, config: Config, data: Dataset, store: StateStore, target: str = ""
+        self,
+        graph: TrainGraph,
+        config: Config,
+        data: Dataset,
+        store: StateStore,
+        target: str = "",
+        also: Tensors | None = None,
     ) -> None:
         self.step = 0
         self._graph, self._config, self._data, self._store = graph, config, data, store
@@ -49,7 +60,7 @@ class Runner(AbstractContextManager["Runner"]):
         self._accumulate = [update.accumulate, graph.next_state]
         self._train = [
             [update.train, update.applied, update.squared_norms, graph.scalars],
-            [graph.scalar_summary, graph.image_summary],
+            [graph.scalar_summary, graph.image_summary, dict(also or {})],
             graph.next_state,
         ]
 
@@ -75,7 +86,8 @@ class Runner(AbstractContextManager["Runner"]):
     def advance(self, pictures: bool = False, trace: tf.RunMetadata | None = None) -> StepResult:
         """Make one update. `trace` receives a full trace of the run that applies it."""
         graph, start = self._graph, time.perf_counter()
-        waited, states = 0.0, []
+        waited = 0.0
+        states: list[Arrays] = []
         for micro_batch in micro_batch_order(self._config.train.accumulate):
             feeds = {graph.micro_batch: micro_batch, graph.picture_count: int(pictures)}
             fetched, wait = (
@@ -85,13 +97,20 @@ class Runner(AbstractContextManager["Runner"]):
             )
             waited += wait
             states.insert(0, fetched[-1])
-        (_, applied, squared_norms, values), summaries, _ = fetched
+        (_, applied, squared_norms, values), (numbers, images, also), _ = fetched
         scalars = dict(zip(graph.scalar_names, values.tolist(), strict=True))
         skipped = None if applied else self._blame(scalars, squared_norms)
         self.step += 1
         for state in states if applied and graph.next_state else ():
             self._store.write(self.step, state[WRITE_KEY], state)
-        return StepResult(scalars, time.perf_counter() - start, waited, *summaries, skipped)
+        return StepResult(
+            scalars, time.perf_counter() - start, waited, numbers, images, skipped, also
+        )
+
+    @property
+    def input_failed(self) -> bool:
+        """Whether loading an example raised. The step that wanted it has changed nothing."""
+        return bool(self._stream and self._stream.error)
 
     def model_weights(self) -> dict[str, np.ndarray]:
         """Weights and statistics as they stand, with averages in place of the weights."""
@@ -139,7 +158,7 @@ class Runner(AbstractContextManager["Runner"]):
     def _blame(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
         assert self._stream
         terms = [n for n in self._graph.towers[0].output.losses if not np.isfinite(scalars[n])]
-        variables = [self._graph.trained[i] for i in np.flatnonzero(~np.isfinite(squared_norms))]
+        variables = list(compress(self._graph.trained, ~np.isfinite(squared_norms)))
         causes = [f"loss term {name_some(terms)}"] if terms else []
         causes += [f"the gradient of {name_some(variables, 3)}"] if variables else []
         return (

@@ -112,6 +112,8 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Iterator[Event]
             evaluation = last_evaluation(folder.logged())
             yield Finished(config, folder.path, record.step, "already completed", evaluation)
             return
+        if plan.stage.state_fields() and not folder.state.exists():
+            yield Notice(f"{folder.state} is missing, so carried state starts empty.")
     yield from plan.notices
     devices, target = config.devices, ""
     if devices.workers:
@@ -159,7 +161,8 @@ def _run_on_cluster(
 def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notice, None, bool]:
     """Returns whether any task was missing."""
     patience = config.devices.wait_seconds
-    deadline, named = time.monotonic() + patience, []
+    deadline = time.monotonic() + patience
+    named: list[str] = []
     while not stop() and (silent := cluster.silent_tasks(config.devices.workers)):
         if time.monotonic() > deadline:
             raise RunError(
@@ -174,11 +177,13 @@ def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notic
 
 def _graph_notices(graph: TrainGraph) -> Iterator[Notice]:
     if graph.unreached:
-        yield Notice(f"No gradient reaches {name_some(graph.unreached)}; they will not train.")
+        names = name_some(graph.unreached)
+        yield Notice(f"No gradient reaches {names}; they will not train.", fault=True)
     if stray := graph.towers[0].stray_updates:
         yield Notice(
             f"The update ops {name_some(op.name for op in stray)} never run. "
-            "Hand moving statistics to context.update instead."
+            "Hand moving statistics to context.update instead.",
+            fault=True,
         )
 
 

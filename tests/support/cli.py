@@ -5,6 +5,7 @@ import json
 from click.testing import CliRunner
 
 from graphkit.cli.main import main
+from graphkit.weights.reader import open_weights
 
 
 def graphkit(*arguments, status=0):
@@ -22,3 +23,30 @@ def logged(run_dir, split="train"):
     """The lines of a run's metrics.jsonl for one split."""
     lines = map(json.loads, (run_dir / "metrics.jsonl").read_text().splitlines())
     return [line for line in lines if line["split"] == split]
+
+
+def sets(**settings):
+    """`--set` arguments; a double underscore stands for the dot."""
+    pairs = [f"{key.replace('__', '.')}={value}" for key, value in settings.items()]
+    return [word for pair in pairs for word in ("--set", pair)]
+
+
+def train(stage, run_dir, *arguments, status=0):
+    return graphkit("train", "--stage", stage, "--run-dir", run_dir, *arguments, status=status)
+
+
+def stored(checkpoint):
+    """Every variable of a checkpoint, by name."""
+    return dict(open_weights(checkpoint))
+
+
+def assert_same_run(first, second):
+    """The same bits in the newest checkpoints, and the same logs apart from timings."""
+    a, b = stored(first), stored(second)
+    assert a.keys() == b.keys()
+    assert [name for name in a if a[name].tobytes() != b[name].tobytes()] == []
+    assert open_weights(first).record.best == open_weights(second).record.best
+    timings = {"step_seconds": None, "input_wait": None}
+    for split in ("train", "val"):
+        logs = [[line | timings for line in logged(run, split)] for run in (first, second)]
+        assert logs[0] == logs[1]

@@ -1,0 +1,167 @@
+"""Stages small enough to recompute in NumPy, with switches that plant faults."""
+
+from pathlib import Path
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+import graphkit
+from graphkit import layers
+
+LINEAR = f"{__file__}:Linear"
+NOISY = f"{__file__}:Noisy"
+CARRIED = f"{__file__}:Carried"
+
+COUNT = 24
+_rng = np.random.default_rng(7)
+X = _rng.normal(size=(COUNT, 3)).astype(np.float32)
+IDS = _rng.integers(0, 5, COUNT)
+Y = (X @ [1.0, -2.0, 0.5] + IDS).astype(np.float32)
+W0 = np.array([0.1, 0.2, -0.3], np.float32)
+
+
+class ToyConfig(graphkit.Config):
+    defaults = {
+        "train": {"steps": 5, "batch_size": 4},
+        "optimizer": {"name": "sgd", "learning_rate": 0.05},
+        "summaries": {"log_every": 1},
+    }
+    rows: int = 5
+    shuffle: bool = False
+    poisoned: tuple[int, ...] = ()  # examples whose input is NaN
+    needs_file: Path | None = None  # example 9 reads it
+    fault: str = ""
+
+
+class Rows(graphkit.Dataset):
+    description = "rows of a table"
+
+    def __init__(self, config):
+        self.config = config
+
+    def __len__(self):
+        return COUNT
+
+    def order(self, epoch, rng):
+        return super().order(epoch, rng) if self.config.shuffle else range(COUNT)
+
+    def name(self, index):
+        return f"row-{index}"
+
+    def example(self, index, rng):
+        if index == 9 and self.config.needs_file:
+            from graphkit.formats.files import read_bytes
+
+            read_bytes(self.config.needs_file)
+        x = X[index] + (rng.normal(0, 0.1, 3) if self.config.shuffle else 0)
+        x = x + np.random.rand() if self.config.fault == "global generator" else x
+        x = x * np.nan if index in self.config.poisoned else x
+        return {"x": x, "id": IDS[index], "y": Y[index]}
+
+
+class Linear(graphkit.Stage):
+    """y = x . w + table[id], where the table's gradient is sparse and its rate doubled."""
+
+    config_class = ToyConfig
+
+    def fields(self):
+        return {
+            "x": graphkit.Field((3,)),
+            "id": graphkit.Field((), "int32"),
+            "y": graphkit.Field(()),
+        }
+
+    def training_data(self):
+        clean = self.config.model_copy(update={"poisoned": (), "needs_file": None})
+        return graphkit.Splits(Rows(self.config), Rows(clean))
+
+    def groups(self):
+        return [graphkit.Group("body"), graphkit.Group("head", ["head/*"], rate_multiplier=2)]
+
+    def residual(self, x, batch):
+        w = tf.get_variable("w", initializer=W0)
+        table = tf.get_variable(
+            "head/table", [self.config.rows], initializer=tf.zeros_initializer()
+        )
+        return tf.reduce_sum(x * w, 1) + tf.gather(table, batch["id"]) - batch["y"], w
+
+    def tower(self, batch, context):
+        error, w = self.residual(batch["x"], batch)
+        match self.config.fault:
+            case "own variable":
+                error += tf.Variable(0.0, name="offset")
+            case "unused variable":
+                tf.get_variable("spare", [2])
+            case "stateful noise":
+                error += tf.random_normal([])
+            case "huge":
+                huge = tf.random_normal([2**20, 2**20, 2**8])
+                error += tf.reduce_max(huge)
+            case "tf.layers":
+                error = tf.layers.dense(error, 1)
+            case "vector loss":
+                return graphkit.TowerOutput({"data": error})
+        return graphkit.TowerOutput(
+            losses={"data": tf.reduce_mean(error**2), "decay": 0.01 * tf.reduce_sum(w**2)},
+            metrics={"seen_step": context.step},
+            images={"inputs": batch["x"][None, :, :, None]},
+        )
+
+
+class Noisy(Linear):
+    """With batch statistics and dropout."""
+
+    def tower(self, batch, context):
+        x = layers.batch_norm(context, batch["x"], "norm", decay=0.5)
+        error, _ = self.residual(layers.dropout(context, x, 0.8, "drop"), batch)
+        return graphkit.TowerOutput({"data": tf.reduce_mean(error**2)})
+
+
+class Windows(Rows):
+    """Four lanes of six windows: example i is window i // 4 of lane i % 4."""
+
+    def example(self, index, rng):
+        return {
+            "time_major": X[index],
+            "layered": np.full((2, 1), Y[index]),
+            graphkit.READ_KEY: (index - 4) % COUNT,
+            graphkit.WRITE_KEY: index,
+        }
+
+
+class Carried(graphkit.Stage):
+    """Each lane adds its inputs to a running total. Batch axes are 1 and 2."""
+
+    config_class = ToyConfig
+
+    def fields(self):
+        return {
+            "time_major": graphkit.Field((3,), batch_axis=1),
+            "layered": graphkit.Field((2, 1), batch_axis=2),
+        }
+
+    def state_fields(self):
+        return {"total": graphkit.Field((2, 1), batch_axis=2)}
+
+    def training_data(self):
+        return graphkit.Splits(Windows(self.config), Windows(self.config))
+
+    def tower(self, batch, context):
+        total = context.state["total"] + batch["layered"] * tf.reduce_sum(batch["time_major"], 0)
+        level = tf.get_variable("level", [], initializer=tf.zeros_initializer())
+        return graphkit.TowerOutput(
+            losses={"gap": tf.reduce_mean((total - level) ** 2)},
+            metrics={
+                "mean_square": tf.reduce_mean(total**2),
+                "found": tf.reduce_mean(tf.cast(context.state_found, tf.float32)),
+            },
+            state={"total": total},
+        )
+
+
+def numpy_gradients(w, table, step, size):
+    """The loss of `Linear` on the examples of one update, and its two gradients, in float64."""
+    rows = np.arange(step * size, (step + 1) * size) % COUNT
+    error = X[rows] @ w + table[IDS[rows]] - Y[rows]
+    by_table = np.bincount(IDS[rows], 2 * error / size, len(table))
+    return np.mean(error**2) + 0.01 * w @ w, 2 * error @ X[rows] / size + 0.02 * w, by_table

@@ -8,9 +8,6 @@ MEAN_COLOUR = (122.67891434, 116.66876762, 104.00698793)
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
-#: Match the head's variables, whichever encoder it sits on.
-HEAD_SCOPES = ("fc1_voc12_c", "decoder/aspp/conv")
-
 EncoderName = Literal[
     "deeplab",
     "res101",
@@ -44,7 +41,7 @@ class Encoder:
 
     @property
     def head_prefix(self) -> str:
-        return HEAD_SCOPES[self.origin != "caffe"]
+        return "fc1_voc12_c" if self.origin == "caffe" else "decoder/aspp/conv"
 
     def head_scope(self, branch: int) -> str:
         return f"{self.head_prefix}{branch + (self.origin != 'caffe')}"

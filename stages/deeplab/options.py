@@ -1,9 +1,10 @@
 """Settings of `deeplab` and `crf-finetune`. Both take the same keys, so one file serves both."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,7 +15,7 @@ from pydantic import (
 
 from graphkit import configs
 from graphkit.config import Config, DataOptions, Options
-from graphkit.stages.deeplab.encoders import HEAD_SCOPES, EncoderName
+from graphkit.stages.deeplab.encoders import ENCODERS, EncoderName
 
 MAX_CLASSES = 256  # a predicted mask has 8 bits
 
@@ -26,6 +27,8 @@ SUPERPIXEL_TERMS = {
     "crfALL": ("superpixel", "containment", "attachment"),
 }
 
+# Absolute, so that a checkpoint finds it from any working directory.
+Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Side = Annotated[int, Field(ge=16, le=4096)]
 Scale = Annotated[float, Field(gt=0, lt=1)]
 # A kernel narrower than a pixel or a colour level smooths nothing, and the coordinates of its
@@ -62,7 +65,7 @@ class CrfOptions(Options):
     theta_alpha: Bandwidth = 160.0  # pixels, of the bilateral kernel
     theta_beta: Bandwidth = 90.0  # colour levels out of 255, of the bilateral kernel
     theta_gamma: Bandwidth = 3.0  # pixels, of the spatial kernel
-    weights: Path | None = None  # a Keras .h5 file that a new run's CRF starts from
+    weights: Place | None = None  # a Keras .h5 file that a new run's CRF starts from
     rate_multiplier: NonNegativeFloat = 1.0
     superpixel_size: Annotated[int, Field(ge=2)] = 16  # the mean side that SLIC aims for
 
@@ -72,7 +75,7 @@ class CrfOptions(Options):
 
 
 class SegmentationData(DataOptions):
-    root: Path | None = None  # what a list file's paths start from; default: near the list
+    root: Place | None = None  # what a list file's paths start from; default: near the list
     ignore_label: NonNegativeInt | None = None  # default: 11 for CamVid, otherwise 255
     crop_height: Side = 321
     crop_width: Side = 321
@@ -107,10 +110,15 @@ class SegmentationConfig(Config):
 
 
 class DeepLabConfig(SegmentationConfig):
-    defaults = {
-        **SegmentationConfig.defaults,
-        "init": {"exclude": [f"{scope}*" for scope in HEAD_SCOPES]},
-    }
+    @model_validator(mode="before")
+    @classmethod
+    def _head_starts_afresh(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Default `init.exclude` to the head, whose name depends on the encoder."""
+        model, init = settings.get("model", {}), settings.get("init", {})
+        if not (isinstance(model, dict) and isinstance(init, dict)):
+            return settings
+        encoder = ENCODERS.get(str(model.get("encoder")), ENCODERS["deeplab"])
+        return {**settings, "init": {"exclude": [f"{encoder.head_prefix}*"], **init}}
 
 
 class CrfFinetuneConfig(SegmentationConfig):

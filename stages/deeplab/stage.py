@@ -200,9 +200,9 @@ class CrfFinetune(DeepLab):
         if iterations is not None:
             options = options.model_copy(update={"iterations": iterations})
         superpixels = inputs.get("superpixels")
-        if fused or context.training:
+        if fused:
             refined = crf.crf_layer(context, options, before, images, superpixels)
-        else:
+        else:  # in training the images have the crop's size, and nothing is resized
             crop = self.config.data.crop
             squeezed = resize(coarse, crop), resize(images, crop)
             ids = None if superpixels is None else resize_indices(superpixels, crop)

@@ -5,7 +5,9 @@ import tensorflow.compat.v1 as tf
 from PIL import Image
 
 from graphkit.config import resolve_config
+from graphkit.data import DataReport, Dataset, Splits
 from graphkit.registry import config_class, stage_class
+from graphkit.stages.deeplab.stage import DeepLab
 from graphkit.variables import assign, model_scope
 
 #: Overrides that make both stages tiny.
@@ -19,6 +21,32 @@ TINY = (
     "validation.examples=2",
 )
 TINY_FLAGS = tuple(word for setting in TINY for word in ("--set", setting))
+
+
+class RecordedBatches(Dataset):
+    """The `images` and `labels` of a recording, unshuffled and unaugmented."""
+
+    def __init__(self, path):
+        with np.load(path) as recorded:
+            self.images = recorded["images"].astype(np.float32)
+            self.labels = np.where(recorded["labels"] < 21, recorded["labels"].astype("i4"), -1)
+
+    def __len__(self):
+        return len(self.images)
+
+    def order(self, epoch, rng):
+        return range(len(self))
+
+    def example(self, index, rng):
+        return {"images": self.images[index], "labels": self.labels[index]}
+
+
+class RecordedDeepLab(DeepLab):
+    def training_data(self):
+        return Splits(RecordedBatches(self.config.data.paths[0]))
+
+    def check_data(self, quick):
+        return DataReport()
 
 
 def make_stage(name, *overrides, preset=None, data=(), val_data=()):

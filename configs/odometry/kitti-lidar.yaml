@@ -8,8 +8,9 @@ data:
 train:
   steps: 1000000  # `epochs` ends the run
   epochs: 200
-  epoch_rates: {50: 2e-5, 100: 4e-6, 135: 8e-7, 170: 1e-7}
   batch_per_tower: 16
+learning:
+  epoch_rates: {50: 2e-5, 100: 4e-6, 135: 8e-7, 170: 1e-7}
 optimizer:
   learning_rate: 1e-4
 summaries: {images_every: 240}

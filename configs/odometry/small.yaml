@@ -8,15 +8,17 @@ model:
 data:
   window: 4
 loss:
+  mix: {0: 0.01}
   motion_angle_weight: 1
   measurement_weight: 1
 train:
   steps: 2000
   batch_per_tower: 8
+learning:
   noise_rate_multiplier: 0.02
 optimizer:
   learning_rate: 2e-3
-  clip_norm: 10
+  clip_norm: 2
   schedule: {kind: polynomial, warmup_steps: 20}
 validation: {every: 500}
 checkpoints: {every: 500}

@@ -23,7 +23,7 @@ from graphkit.stages.odometry.poses import (
     steps_between,
 )
 from graphkit.stages.odometry.reprojection import fit_poses
-from graphkit.stages.odometry.splits import describe, open_drives
+from graphkit.stages.odometry.splits import open_drives
 
 _QUICK_DRIVES, _QUICK_FRAMES = 2, 3
 _MOST_BAD_FRAMES = 5  # per drive, before giving up on it
@@ -38,11 +38,6 @@ def check_drives(config: OdometryConfig, quick: bool) -> DataReport:
         drives = open_drives(config)
     except InputError as error:
         return DataReport(problems=[str(error)])
-    report.facts["training"] = describe(drives.train)
-    if drives.val:
-        report.facts["validation"] = describe(drives.val)
-    if not quick:  # `train` hears of these from the splits
-        report.warnings += drives.warnings
     few = _QUICK_DRIVES if quick or not config.data.paths else None
     train, val = drives.train[:few], drives.val[: few and 1]
     readable = [drive for drive in train + val if _DriveCheck(drive, report, quick).run()]

@@ -43,6 +43,8 @@ class FrameFolder(Drive):
     mounting_source: Path | None = None
     #: Lines of the pose file beyond those that the frames use.
     spare_poses = 0
+    #: Unlike `has_imu`, this does not depend on whether the model has a filter.
+    lacks_imu_files = True
 
     def __init__(self, folder: Path, options: ModelOptions, frames: Path | None = None) -> None:
         super().__init__(options)
@@ -110,17 +112,21 @@ class OdometrySequence(_CalibratedDrive):
     def __init__(self, folder: Path, options: ModelOptions, raw_root: Path | None) -> None:
         super().__init__(folder, options)
         calibration = Calibration(folder / "calib.txt")
-        oxts = self._find_oxts(raw_root) if options.filter else None
+        imu_files = self._find_imu_files(raw_root)
+        self.lacks_imu_files = imu_files is None
+        imu_files = imu_files if options.filter else None
         if options.is_camera:
             self._mount_camera(calibration, "P2" if self._is_colour else "P0")
-        if oxts or not options.is_camera:
+        if imu_files or not options.is_camera:
             self.mounting_source = calibration.path
             lidar_to_camera = homogeneous(calibration.matrix("Tr", 3, 4))
             _checked(lidar_to_camera, calibration.path, "Tr")
             if not options.is_camera:
                 self.to_camera = lidar_to_camera
-            if oxts:
-                self._mount_imu(oxts[0], lidar_to_camera, oxts[1])
+            if imu_files:
+                records, offset, mounting = imu_files
+                oxts = Oxts(records, offset + self.files.first, self.length)
+                self._mount_imu(oxts, lidar_to_camera, mounting)
         if (times := folder / "times.txt").exists():
             self.files.rows(read_seconds(times), times, "times")
         self.pose_source = pose_file(folder)
@@ -138,12 +144,11 @@ class OdometrySequence(_CalibratedDrive):
         self.spare_poses = len(poses) - self.length
         self.has_poses = True
 
-    def _find_oxts(self, raw_root: Path | None) -> tuple[Oxts, Path] | None:
-        """The IMU's records and its calibration file."""
+    def _find_imu_files(self, raw_root: Path | None) -> tuple[Path, int, Path] | None:
+        """The folder of records, the number of frame 0's record, and the calibration file."""
         assert self.folder
-        first = self.files.first
         if (self.folder / "oxts").is_dir():
-            return Oxts(self.folder / "oxts", first, self.length), self.folder / _IMU_CALIBRATION
+            return self.folder / "oxts", 0, self.folder / _IMU_CALIBRATION
         if self.name not in RAW_DRIVES:
             return None
         day, number, offset = RAW_DRIVES[self.name]
@@ -151,7 +156,7 @@ class OdometrySequence(_CalibratedDrive):
         for place in [raw_root] if raw_root else [root, root / "raw"]:
             records = place / day / f"{day}_drive_{number:04d}_sync" / "oxts"
             if records.is_dir():
-                return Oxts(records, offset + first, self.length), place / day / _IMU_CALIBRATION
+                return records, offset, place / day / _IMU_CALIBRATION
         return None
 
 
@@ -177,7 +182,7 @@ class RawDrive(_CalibratedDrive):
         if self.pose_source.is_dir():
             oxts = Oxts(self.pose_source, self.files.first, self.length)
             self._mount_imu(oxts, rectify @ mounting, day / _IMU_CALIBRATION)
-            self.has_poses = True
+            self.has_poses, self.lacks_imu_files = True, False
 
     def _load_poses(self) -> np.ndarray:
         return change_frame(from_first(self._oxts.poses()), self._imu_to_body)

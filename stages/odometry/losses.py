@@ -9,6 +9,8 @@ from graphkit.stages.odometry.ekf import Belief
 from graphkit.stages.odometry.options import LossOptions
 
 _DAMPING = 1e-5 * np.eye(6, dtype=np.float32)
+#: Turns the six parts of a motion into metres: an angle by how far it moves a point 10 m away.
+_TO_METRES = np.repeat(np.float32([1, 10]), 3)
 
 
 def window_losses(motion: Belief, labels: Tensors, options: LossOptions) -> dict[str, tf.Tensor]:
@@ -40,6 +42,21 @@ def motion_loss(motion: Belief, truth: tf.Tensor, angle_weight: float) -> tf.Ten
     # The determinant itself, near 1e-30 for a good estimate, would lose its digits.
     log_variances = 2 * tf.log(tf.matrix_diag_part(factor))
     return tf.reduce_mean(tf.reduce_sum(tf.square(whitened) + log_variances, axis=2))
+
+
+def measurement_loss(measured: Belief, truth: tf.Tensor) -> tf.Tensor:
+    """The likelihood of independent errors, each weighted by its own deviation in metres.
+
+    A plain likelihood spends the network on whatever it already predicts best, such as a car's
+    height, and starves the speed. This is beta-NLL (Seitzer et al., 2022) with beta = 0.5.
+    """
+    variances = tf.matrix_diag_part(measured.covariance)
+    terms = tf.square(measured.mean - truth) / variances + tf.log(variances)
+    weights = tf.stop_gradient(tf.sqrt(variances)) * _TO_METRES
+    # Weighted, the value would fall as the deviations grow. Report the plain one.
+    return tf.reduce_mean(
+        tf.reduce_sum(tf.stop_gradient(terms * (1 - weights)) + terms * weights, axis=2)
+    )
 
 
 def motion_errors(motions: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:

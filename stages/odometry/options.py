@@ -95,7 +95,7 @@ class LossOptions(Options):
     mix: dict[NonNegativeInt, Fraction] = {0: 0.25}  # the motion loss's share, from each epoch on
     pose_angle_weight: NonNegativeFloat = 500.0
     motion_angle_weight: PositiveFloat = 50.0
-    measurement_weight: NonNegativeFloat = 0.0  # of a motion loss taken before the filter
+    measurement_weight: NonNegativeFloat = 0.0  # of a loss on the head's output, unfiltered
 
     @field_validator("mix")
     @classmethod
@@ -106,9 +106,12 @@ class LossOptions(Options):
 
 
 class OdometryTrainOptions(TrainOptions):
-    mode: Literal["all", "initializer", "noise"] = "all"  # what the optimiser may change
     epochs: PositiveInt | None = None  # ends the run, unless `steps` does so sooner
     steps_per_epoch: PositiveInt | None = None  # filled in from the data
+
+
+class LearningOptions(Options):
+    mode: Literal["all", "initializer", "noise"] = "all"  # what the optimiser may change
     epoch_rates: dict[PositiveInt, NonNegativeFloat] = {}  # in place of `optimizer.schedule`
     noise_rate_multiplier: NonNegativeFloat = 1.0  # 0 keeps the IMU's noise as it starts
     initializer_probability: Fraction = 1.0  # that it replaces a state which was carried
@@ -123,26 +126,27 @@ class OdometryConfig(Config):
     model: ModelOptions = ModelOptions()
     data: DriveOptions = DriveOptions()
     loss: LossOptions = LossOptions()
+    learning: LearningOptions = LearningOptions()
     train: OdometryTrainOptions = OdometryTrainOptions()
 
     @model_validator(mode="after")
     def _parts_exist(self) -> Self:
-        model, train = self.model, self.train
+        model, learning = self.model, self.learning
         if model.initializer_steps > self.data.window:
             raise ValueError(
                 f"model.initializer_steps ({model.initializer_steps}) must not exceed "
                 f"data.window ({self.data.window})"
             )
-        if train.mode == "initializer" and not model.initializer:
-            raise ValueError("train.mode=initializer needs --set model.initializer=true")
-        if train.mode == "noise" and not (model.filter and train.noise_rate_multiplier):
+        if learning.mode == "initializer" and not model.initializer:
+            raise ValueError("learning.mode=initializer needs --set model.initializer=true")
+        if learning.mode == "noise" and not (model.filter and learning.noise_rate_multiplier):
             raise ValueError(
-                "train.mode=noise needs data with IMU files, model.filter=true and a "
-                "train.noise_rate_multiplier above 0"
+                "learning.mode=noise needs data with IMU files, model.filter=true and a "
+                "learning.noise_rate_multiplier above 0"
             )
-        if train.mode != "all" and self.init.source in (None, "none"):
+        if learning.mode != "all" and self.init.source in (None, "none"):
             raise ValueError(
-                f"train.mode={train.mode} leaves the rest of the network as it is, "
+                f"learning.mode={learning.mode} leaves the rest of the network as it is, "
                 "so it needs trained weights: give --init-from"
             )
         return self

@@ -1,5 +1,6 @@
 """Pose files and plots for the user's drives."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from graphkit.stages.odometry.kitti import find_drives, open_drive
 from graphkit.stages.odometry.options import OdometryConfig
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.poses import change_frame, from_first
+
+_LOG = logging.getLogger(__name__)
 
 
 def predict(
@@ -33,6 +36,8 @@ def predict(
     output.mkdir(parents=True, exist_ok=True)
     written = []
     for drive in drives:
+        if config.model.filter and not drive.has_imu:
+            _LOG.warning("%s has no IMU files, so it is run without the filter.", drive.folder)
         poses = camera_trajectory(drive, run_drive(model, drive, config.data.window)[0])
         truth = from_first(change_frame(drive.poses, drive.to_camera)) if drive.has_poses else None
         title = f"{drive.name}, {'with' if uses_filter(drive) else 'without'} the IMU filter"

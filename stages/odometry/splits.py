@@ -64,22 +64,28 @@ def training_splits(config: OdometryConfig) -> Splits:
     drives, layout = open_drives(config), training_layout(config)
     train, val, warnings = drives.train, drives.val, drives.warnings
     without_imu = [drive.name for drive in train if not drive.has_imu]
-    if len(without_imu) == len(train):
+    if all(isinstance(drive, FrameFolder) and drive.lacks_imu_files for drive in train):
         warnings.append(
-            "The IMU filter is off: model.filter is false, as it becomes for data without IMU "
-            "files. KITTI odometry's are in the raw drives; name their folder in data.raw_root."
+            "The data has no IMU files, so the model has no filter. KITTI odometry's are in the "
+            "raw drives: name their folder with --set data.raw_root=FOLDER."
         )
-    elif without_imu:
+    elif 0 < len(without_imu) < len(train):
         train = [drive for drive in train if drive.has_imu]
         warnings.append(
             f"Left out for want of IMU files: {name_some(without_imu)}. "
             "To train on all drives, --set model.filter=false."
         )
-    train = _long_enough(train, layout, warnings)
+    short = [drive for drive in train if not layout.batches(drive.length)]
+    if len(short) == len(train):
+        # The files are sound, so this is for `train` to refuse, and not for `check-data`.
+        reason = _too_short(max(train, key=lambda drive: drive.length), layout)
+        return Splits(Lanes(train, layout, reason), None, [*warnings, f"Cannot train on {reason}."])
+    if short:
+        train = [drive for drive in train if drive not in short]
+        names = name_some(drive.name for drive in short)
+        warnings.append(f"Left out, with fewer than {layout.fewest_frames} frames: {names}.")
     if not val:
         train, val = _hold_out_tails(train, layout)
-    if not val:
-        warnings.append("The drives are too short to hold frames out, so nothing is validated.")
     lanes = Lanes(train, layout, describe(train))
     return Splits(lanes, _single_lane(val, config) if val else None, warnings)
 
@@ -154,24 +160,15 @@ def _open(folders: Sequence[Path], model: ModelOptions, config: OdometryConfig) 
     return [open_drive(folder, model, config.data.raw_root) for folder in folders]
 
 
-def _long_enough(drives: list[Drive], layout: Layout, warnings: list[str]) -> list[Drive]:
-    need = (
-        f"{layout.lanes} lanes with windows of {layout.window} steps need "
-        f"{layout.fewest_frames} frames"
+def _too_short(drive: Drive, layout: Layout) -> str:
+    window = min(layout.window, drive.length - 1)
+    windows = Layout(window, min(window, layout.stride)).batches(drive.length)
+    lanes = min(layout.lanes, windows * (2 if layout.two_way else 1))
+    return (
+        f"{drive.folder}, which has {drive.length} frames where {layout.lanes} lanes with windows "
+        f"of {layout.window} steps need {layout.fewest_frames}. "
+        f"Try --batch-size {lanes} --set data.window={window}"
     )
-    kept = [drive for drive in drives if layout.batches(drive.length)]
-    if not kept:
-        longest = max(drives, key=lambda drive: drive.length)
-        window = min(layout.window, longest.length - 1)
-        fitting = Layout(window, min(window, layout.stride)).batches(longest.length)
-        lanes = min(layout.lanes, fitting * (2 if layout.two_way else 1))
-        raise InputError(
-            f"{longest.folder} has {longest.length} frames, but {need}. "
-            f"Try --batch-size {lanes} --set data.window={window}."
-        )
-    if short := [drive.name for drive in drives if drive not in kept]:
-        warnings.append(f"Left out as too short: {name_some(short)}. {need}.")
-    return kept
 
 
 def _hold_out_tails(drives: list[Drive], layout: Layout) -> tuple[list[Drive], list[Drive]]:

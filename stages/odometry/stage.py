@@ -16,7 +16,7 @@ from graphkit.stages.odometry.checks import check_drives
 from graphkit.stages.odometry.ekf import NOISE_SCOPE
 from graphkit.stages.odometry.inference import window_signature
 from graphkit.stages.odometry.lanes import Lanes
-from graphkit.stages.odometry.losses import motion_loss, window_losses
+from graphkit.stages.odometry.losses import measurement_loss, window_losses
 from graphkit.stages.odometry.options import OdometryConfig
 from graphkit.stages.odometry.splits import evaluation_lane, training_splits
 
@@ -49,9 +49,9 @@ class Odometry(Stage[OdometryConfig]):
         settings = {
             "model.sensor": lanes.drives[0].options.sensor,
             "model.filter": self.config.model.filter and lanes.drives[0].has_imu,
-            "train.steps_per_epoch": lanes.batches,
+            "train.steps_per_epoch": lanes.batches or None,
         }
-        if train.epochs:
+        if train.epochs and lanes.batches:
             settings["train.steps"] = min(train.steps, train.epochs * lanes.batches)
         return settings
 
@@ -59,14 +59,14 @@ class Odometry(Stage[OdometryConfig]):
         return check_drives(self.config, quick)
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
-        config, options = self.config, self.config.loss
+        options = self.config.loss
         found = self._estimate(batch, context)
         epoch = self._epoch(context.step)
         mix = piecewise(epoch, options.mix)
         parts = window_losses(found.motion, batch, options)
         losses = {"pose": (1 - mix) * parts["se3_loss"], "motion": mix * parts["fc_loss"]}
-        if config.model.filter and options.measurement_weight:
-            unfiltered = motion_loss(found.measured, batch["motions"], options.motion_angle_weight)
+        if options.measurement_weight:
+            unfiltered = measurement_loss(found.measured, batch["motions"])
             losses["measurement"] = options.measurement_weight * unfiltered
         progress = {
             "alpha": mix,
@@ -82,19 +82,19 @@ class Odometry(Stage[OdometryConfig]):
         )
 
     def groups(self) -> Sequence[Group]:
-        model, train = self.config.model, self.config.train
-        groups = [Group("network", frozen=train.mode != "all")]
+        model, learning = self.config.model, self.config.learning
+        groups = [Group("network", frozen=learning.mode != "all")]
         if model.initializer:
             patterns = [f"{network.INITIALIZER_SCOPE}/*"]
-            groups.append(Group("initializer", patterns, frozen=train.mode == "noise"))
+            groups.append(Group("initializer", patterns, frozen=learning.mode == "noise"))
         if model.filter:
-            multiplier = train.noise_rate_multiplier
-            frozen = train.mode == "initializer" or not multiplier
+            multiplier = learning.noise_rate_multiplier
+            frozen = learning.mode == "initializer" or not multiplier
             groups.append(Group("noise", [f"{NOISE_SCOPE}/*"], multiplier, frozen))
         return groups
 
     def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
-        if rates := self.config.train.epoch_rates:
+        if rates := self.config.learning.epoch_rates:
             return piecewise(self._epoch(step), {0: self.config.optimizer.learning_rate, **rates})
         return super().learning_rate(step)
 
@@ -117,15 +117,15 @@ class Odometry(Stage[OdometryConfig]):
         return step // (self.config.train.steps_per_epoch or self.config.train.steps)
 
     def _estimate(self, batch: Tensors, context: Context) -> network.Estimate:
-        model, train = self.config.model, self.config.train
+        model, learning = self.config.model, self.config.learning
         restart = tf.logical_not(context.state_found)
         cold_velocity = true_motions = None
         if context.training and model.initializer:
-            restart |= context.uniform([], "initializer") < train.initializer_probability
+            restart |= context.uniform([], "initializer") < learning.initializer_probability
         if context.training and model.filter:
-            if train.true_cold_velocity:
+            if learning.true_cold_velocity:
                 cold_velocity = batch["motions"][0, :, :3] / batch["dt"][0, :, None]
-            if train.true_measurements:
+            if learning.true_measurements:
                 true_motions = batch["motions"]
         return network.estimate(
             context,

@@ -6,6 +6,8 @@ optimizer:
   learning_rate: 0.005
   schedule: {kind: exponential, epochs: 128, factor: 0.8, end_rate: 1e-4}
   average_decay: 0.999
+input:
+  processes: true  # cutting a region holds the interpreter lock
 summaries:
   log_every: 100
   histograms_every: 100

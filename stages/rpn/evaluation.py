@@ -9,14 +9,15 @@ from graphkit.stage import Evaluation
 from graphkit.stages.rpn.metrics import Metrics, ScanScores, region_metrics
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.proposals import Network, Proposals, Proposer, batch_regions
-from graphkit.stages.rpn.sampling import REGIONS_PER_SCAN, Regions
+from graphkit.stages.rpn.sampling import Regions
 from graphkit.stages.rpn.top_view import draw_top_view
 
 PICTURES = 2
+REGIONS_PER_SCAN = 128  # a limit on the regions allows one whole scan for so many
 
 
 def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | None) -> Evaluation:
-    """Score at most `most` regions, and as many scans as would give that many in training."""
+    """Score at most `most` regions, and whole scans in proportion."""
     indices = data.sample(most)
     metrics, baseline = _score_regions(network, data, indices, config)
     kind, crop = config.object_class, config.data.crop

@@ -1,12 +1,13 @@
 """Proposals for the user's scans, written as a table and as a picture."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files
 from graphkit.formats.images import write_png
 from graphkit.stages.rpn.options import RpnConfig
@@ -22,12 +23,21 @@ from graphkit.stages.rpn.readers import (
 from graphkit.stages.rpn.scans import Cloud
 from graphkit.stages.rpn.top_view import draw_top_view
 
+_LOG = logging.getLogger(__name__)
+
 
 def predict(
     network: Network, config: RpnConfig, inputs: Sequence[Path], output: Path, passes: int | None
 ) -> list[Path]:
     """Write `<scan>_proposals.txt` and `<scan>_top_view.png` for each scan."""
     scans = find_scans(inputs)
+    bare = [files.scan.name for files in scans if not files.calibration.is_file()]
+    if bare and config.data.camera_view:
+        _LOG.warning(
+            "No calibration in ../calib for %s, so the whole crop box is searched, not only the "
+            "camera's view. Set data.camera_view=false if that is intended.",
+            name_some(bare, 3),
+        )
     proposer = Proposer(network, config)
     output.mkdir(parents=True, exist_ok=True)
     written = []

@@ -118,8 +118,10 @@ class Layout:
 
     def split(self) -> tuple[list[ScanFiles], list[ScanFiles]] | None:
         """Training and validation scans by `ImageSets`. One list leaves the rest to the other."""
-        lists = files_by_id(self.root / "ImageSets", [".txt"])
-        lists = lists or files_by_id(self.root.absolute().parent / "ImageSets", [".txt"])
+        root = self.root.absolute()
+        lists = files_by_id(root / "ImageSets", [".txt"])
+        if not lists and root.name == "training":
+            lists = files_by_id(root.parent / "ImageSets", [".txt"])
         train, val = (
             self.listed(lists[name]) if name in lists else [] for name in ("train", "val")
         )

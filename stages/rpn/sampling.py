@@ -19,7 +19,7 @@ from graphkit.stages.rpn.scans import Scan, Scans, ground_height
 
 POOL_SCANS = 64
 CACHED_POOLS = 3  # about 50 MB of KITTI scans
-REGIONS_PER_SCAN = 128  # in one epoch: enough that loading is a small part of a region's cost
+REGIONS_PER_SCAN = 256  # in one epoch: enough that loading is a small part of a region's cost
 VALIDATION_REGIONS = 10_000
 NEAR_MISS_SPREAD = 2.5  # in reaches
 MAX_DRAWS = 100

@@ -106,7 +106,7 @@ class Cloud:
 
 
 def ground_height(heights: np.ndarray) -> float:
-    """A low percentile of a non-empty [n]. `np.percentile` gives the same, five times slower."""
+    """A low percentile of a non-empty [n]. Equals `np.percentile`, without its overhead."""
     below, share = divmod((len(heights) - 1) * GROUND_PERCENTILE / 100, 1)
     ranked = np.sort(heights)[int(below) : int(below) + 2].tolist()
     return ranked[0] + share * (ranked[-1] - ranked[0])

@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit import schedules
-from graphkit.config import with_settings
 from graphkit.context import Context
 from graphkit.data import DataReport, Dataset, Field, Splits
 from graphkit.model import Model
@@ -64,11 +62,6 @@ class Rpn(Stage[RpnConfig]):
         if options.name == "rmsprop" and options.epsilon is None:
             return [Group("all", optimizer=options.model_copy(update={"epsilon": RMSPROP_EPSILON}))]
         return super().groups()
-
-    def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
-        period = {"optimizer.schedule.every": self.config.schedule_period}
-        config = with_settings(self.config, period)
-        return schedules.learning_rate(config.optimizer, step, config.train.steps)
 
     def check_data(self, quick: bool) -> DataReport:
         return check_scans(self.config, quick)

@@ -174,7 +174,10 @@ def test_predict_finds_the_cars_and_uses_the_average_unless_told_not_to(learnt, 
 def test_predict_takes_bare_scans_and_an_empty_one_gives_no_rows(learnt, tmp_path):
     write_scan(tmp_path / "scans/my $car_$.BIN", street([(6.5, 7)]))  # outside a camera's view
     write_scan(tmp_path / "scans/empty.bin", np.empty((0, 3)))
-    graphkit("predict", learnt, tmp_path / "scans", "--output", tmp_path, "--iterations", 3)
+    result = graphkit(
+        "predict", learnt, tmp_path / "scans", "--output", tmp_path, "--iterations", 3
+    )
+    assert "No calibration" in result.stderr
     assert (tmp_path / "empty_proposals.txt").read_text() == ""
     rows = np.loadtxt(tmp_path / "my $car_$_proposals.txt", ndmin=2)
     assert np.hypot(*(rows[:, :2] - (6.5, 7)).T).min() < 1.5

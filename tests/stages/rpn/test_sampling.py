@@ -81,10 +81,10 @@ def test_an_epoch_loads_each_scan_once_and_memory_stays_bounded():
     assert not scans.loads
     order = data.order(0, np.random.default_rng(0))
     assert sorted(order) == list(range(len(data))) != list(order)
-    draw(data, order[::32])
+    draw(data, order[::64])
     assert len(scans.loads) == len(set(scans.loads)) > CACHED_POOLS * POOL_SCANS
     loaded = len(scans.loads)
-    draw(data, order[: len(order) // 4 : 32])
+    draw(data, order[: len(order) // 4 : 64])
     assert len(scans.loads) > loaded  # the first pool had been dropped
 
 

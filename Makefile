@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint types
+.PHONY: demo test test-slow lint types bench
 
 demo: $(VENV)/.runtime
 	$(BIN)/graphkit train --stage stage2
@@ -11,8 +11,11 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.dev
 	$(PYTEST) -m "not slow"
 
-test-all: $(VENV)/.dev
-	$(PYTEST)
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -n 2 -m slow
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks
 
 lint: $(VENV)/.dev types
 	$(BIN)/ruff check .
@@ -36,3 +39,7 @@ $(VENV)/.runtime: setup.py | $(BIN)/python
 $(VENV)/.dev: setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[dev]"
 	touch $@ $(VENV)/.runtime
+
+$(VENV)/.bench: $(VENV)/.runtime
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[bench]"
+	touch $@

@@ -50,6 +50,7 @@ setup(
         "tensorboard": ["tensorboard"],
         "hub": HUB,
         "superpixels": SUPERPIXELS,
+        "bench": ["tensorpack==0.11", "jax"],
         "dev": [*TOOLS, *ONNX, *HUB, *SUPERPIXELS],
     },
     entry_points={"console_scripts": ["graphkit = graphkit.cli.main:main"]},

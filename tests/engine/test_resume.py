@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -29,10 +30,11 @@ AS_FLAGS = [word for override in EVERYTHING for word in ("--set", override)]
 
 
 def train_until(stage, run_dir, last, overrides=EVERYTHING):
-    steps = []
+    stop = threading.Event()
     settings = library.Settings(overrides=overrides)
-    for event in library.train(stage, settings, run_dir, stop=lambda: last in steps):
-        steps += [event.step] if isinstance(event, library.Stepped) else []
+    for event in library.train(stage, settings, run_dir, stop=stop.is_set):
+        if isinstance(event, library.Stepped) and event.step == last:
+            stop.set()
     return event
 
 
@@ -48,7 +50,7 @@ def test_a_run_stopped_moved_and_damaged_ends_as_one_left_alone(tmp_path, stage)
         log.write('{"step": 8, "spl')
 
     result = train(stage, moved, *AS_FLAGS, "--input", "queue")
-    assert "model.ckpt-7 is damaged" in result.stderr and "using step 6" in result.stderr
+    assert f"{data} is damaged" in result.stderr and "using step 6" in result.stderr
     assert (moved / "checkpoints/damaged" / data.name).exists()
     assert_same_run(tmp_path / "whole", moved)
 

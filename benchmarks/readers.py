@@ -1,0 +1,89 @@
+"""How fast each reader delivers examples, and how long training waits for it.
+
+It needs the samples of real data that the tests use; see docs/architecture.md.
+"""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import graphkit
+from benchmarks.common import print_table
+from graphkit.config import with_settings
+from graphkit.loaders import core_count
+from graphkit.runtime import load_tensorflow
+
+DATA = Path(os.environ.get("GRAPHKIT_SHARED", Path(__file__).parents[2] / "shared"), "data")
+_SECONDS = 3.0
+_WARM_UP_STEPS, _STEPS = 5, 40
+#: A label, the stage, its preset, the data, and whether to train on it too.
+READERS = [
+    ("7-Scenes, 480x640", "stage2", "nyu", "7scenes/redkitchen", False),
+    ("TUM, 480x640", "stage2", "nyu", "tum_rgbd/rgbd_dataset_freiburg1_rpy", False),
+    ("KITTI raw, 192x1088", "stage2", "kitti", "kitti_raw", False),
+    ("7-Scenes", "stage1", "small", "7scenes/redkitchen", True),
+    ("7-Scenes", "stage2", "small", "7scenes/redkitchen", True),
+    ("VOC, 321x321", "deeplab", "voc", "voc/VOC2012", False),
+    ("CamVid", "deeplab", "small", "camvid", True),
+    ("CamVid", "crf-finetune", "small", "camvid", True),
+    ("KITTI object", "rpn", "small", "kitti_object_from_tracking", True),
+    ("KITTI odometry", "odometry", "small", "kitti_odometry", True),
+]
+
+
+def examples_per_second(config: graphkit.Config, workers: int, processes: bool) -> float:
+    from graphkit.stream import ExampleStream, example_fields
+    from graphkit.training.plan import fit_to_data
+
+    loading = {"input.workers": workers, "input.processes": processes}
+    stage, _ = fit_to_data(with_settings(config, loading))
+    stream = ExampleStream(stage.training_data().train, example_fields(stage), stage.config, 0)
+    start, batches = time.perf_counter(), 0
+    while time.perf_counter() - start < _SECONDS:
+        stream.next_batch()
+        batches += 1
+    rate = batches * stage.config.batch_size / (time.perf_counter() - start)
+    stream.close()
+    return rate
+
+
+def input_wait(stage: str, settings: graphkit.Settings) -> float:
+    steps: list[graphkit.Stepped] = []
+    with tempfile.TemporaryDirectory() as folder:
+        events = graphkit.train(stage, settings, folder)
+        for event in events:
+            steps += [event] if isinstance(event, graphkit.Stepped) else []
+            if len(steps) == _STEPS:
+                events.close()
+    timed = steps[_WARM_UP_STEPS:]
+    return sum(step.input_wait for step in timed) / sum(step.seconds for step in timed)
+
+
+def main() -> None:
+    if not DATA.is_dir():
+        print(f"\nReaders: not measured, since {DATA} does not exist.")
+        return
+    load_tensorflow()
+    cores, rows = core_count(), []
+    for label, stage, preset, folder, trains in READERS:
+        values = {"data.paths": [DATA / folder], "init.source": "none"}
+        settings = graphkit.Settings(preset, values=values)
+        config = settings.resolve(stage)
+        one = examples_per_second(config, 1, False)
+        gains = [examples_per_second(config, cores, forked) / one for forked in (False, True)]
+        wait = f"{input_wait(stage, settings):.1%}" if trains else ""
+        rows.append(
+            (f"{stage} `{preset}`: {label}", f"{one:.0f}", *(f"{g:.2f}" for g in gains), wait)
+        )
+    heading = [
+        "Reader",
+        "Examples/s, one loader",
+        f"x with {cores} threads",
+        f"x with {cores} processes",
+    ]
+    print_table("Readers", [*heading, "Input wait in training"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""What every built-in stage must do."""
+
+import numpy as np
+import pytest
+
+from graphkit import Settings
+from graphkit.config import preset_names
+from graphkit.registry import BUILT_IN, config_class
+from graphkit.testing import check_stage
+from support.cli import logged, train
+from support.stages import OVERRIDES, TINY
+
+
+@pytest.mark.parametrize("stage", BUILT_IN)
+def test_every_preset_resolves(stage):
+    for preset in preset_names(config_class(stage)):
+        assert Settings(preset=preset).resolve(stage).preset == preset
+
+
+def test_the_example_stage_conforms(blobs):
+    check_stage(blobs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", BUILT_IN)
+def test_a_resume_is_exact_with_towers_accumulation_and_clipping(stage):
+    check_stage(stage, Settings(overrides=OVERRIDES[stage]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", BUILT_IN)
+def test_xla_and_mixed_precision_follow_the_plain_path(stage, tmp_path):
+    results = {}
+    for name, flags in {"plain": [], "xla": ["--xla"], "mixed": ["--precision", "mixed"]}.items():
+        arguments = ["--steps", 1, "--init-from", "none", *TINY[stage], *flags]
+        train(stage, tmp_path / name, *arguments)
+        (line,) = logged(tmp_path / name)
+        results[name] = np.array([line["loss"], line["gradient_norm"]])
+    np.testing.assert_allclose(results["xla"], results["plain"], rtol=2e-3)
+    np.testing.assert_allclose(results["mixed"][0], results["plain"][0], rtol=3e-2)
+    np.testing.assert_allclose(results["mixed"][1], results["plain"][1], rtol=0.2)
+    assert (results["mixed"] != results["plain"]).any()

@@ -30,7 +30,7 @@ loss:
   flow_weight: 1.0
 recipe:
   pose_noise: [0.02, 0.02, 0.02, 0.005, 0.005, 0.005]
-  motion_rate: 0.2
+  motion_rate: 0.1
   renorm_steps: 200
 inference:
   iterations: 4
@@ -45,7 +45,7 @@ checkpoints: {every: 250, keep: 3}
 stages:
   stage1:
     train: {steps: 1000, batch_per_tower: 4}
-    optimizer: {learning_rate: 2.0e-3}
+    optimizer: {learning_rate: 1.2e-3}
   stage2:
     train: {steps: 800, batch_per_tower: 2}
-    optimizer: {learning_rate: 4.0e-3}
+    optimizer: {learning_rate: 6.0e-3}

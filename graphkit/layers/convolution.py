@@ -1,6 +1,7 @@
 """2-D and 3-D convolutions, avoiding the forms that TensorFlow computes slowly on a CPU."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -33,7 +34,14 @@ def conv(
 
 
 def conv_transpose(
-    context: Context, x: tf.Tensor, channels: int, size: int, name: str, *, stride: int = 2
+    context: Context,
+    x: tf.Tensor,
+    channels: int,
+    size: int,
+    name: str,
+    *,
+    stride: int = 2,
+    initializer: Any = None,
 ) -> tf.Tensor:
     """[B, H, W, C] of static shape to [B, H x stride, W x stride, channels], with SAME padding.
 
@@ -41,7 +49,7 @@ def conv_transpose(
     """
     batch, height, width, depth = x.shape
     with tf.variable_scope(name):
-        kernel = tf.get_variable("weights", [size, size, channels, depth])
+        kernel = tf.get_variable("weights", [size, size, channels, depth], initializer=initializer)
         shape = [batch, height * stride, width * stride, channels]
         x, kernel = (tf.cast(t, context.compute_dtype) for t in (x, tf.convert_to_tensor(kernel)))
         y = tf.nn.conv2d_transpose(x, kernel, shape, [1, stride, stride, 1], "SAME")
@@ -68,12 +76,19 @@ def convolve(
     if context.compute_dtype != tf.float32:
         x, kernel = tf.cast(x, context.compute_dtype), tf.cast(kernel, context.compute_dtype)
     steps = _per_axis(stride, x)
-    if dilation > 1:
-        y = _dilated(x, kernel, steps, dilation, padding)
-    elif context.on_gpu or context.compiled or context.portable:
-        y = _native(x, kernel, steps, padding)
+    as_written = context.on_gpu or context.compiled or context.portable
+    undilated = _native if as_written else partial(_on_cpu, training=context.training)
+    # Dilation goes through space-to-batch: with `dilations=`, the CPU's filter gradient crawls.
+    if dilation == 1:
+        y = undilated(x, kernel, steps, padding)
+    elif x.shape.rank == 4 and _is_plain(kernel, steps, padding):
+        # Leaving the border to the convolution, rather than padding it in first, saves a fifth.
+        rates = [dilation] * 2
+        extra = [[0, -(x.shape[axis] or tf.shape(x)[axis]) % dilation] for axis in (1, 2)]
+        tiles = undilated(tf.space_to_batch_nd(x, rates, extra), kernel, steps, padding)
+        y = tf.batch_to_space_nd(tiles, rates, extra)
     else:
-        y = _on_cpu(x, kernel, steps, padding, context.training)
+        y = tf.nn.convolution(x, kernel, padding, steps, _per_axis(dilation, x))
     return tf.cast(y, dtype)
 
 
@@ -91,25 +106,13 @@ def _is_plain(kernel: tf.Tensor, steps: list[int], padding: str) -> bool:
     return set(steps) == {1} and padding == "SAME" and all(n % 2 for n in kernel.shape[:-2])
 
 
-def _dilated(
-    x: tf.Tensor, kernel: tf.Tensor, steps: list[int], rate: int, padding: str
-) -> tf.Tensor:
-    """Through space-to-batch. With `dilations=`, the CPU's filter gradient is missing or crawls."""
-    if x.shape.rank != 4 or not _is_plain(kernel, steps, padding):
-        return tf.nn.convolution(x, kernel, padding, steps, _per_axis(rate, x))
-    # Leaving the border to the convolution, rather than padding it in first, saves a fifth.
-    extra = [[0, -(x.shape[axis] or tf.shape(x)[axis]) % rate] for axis in (1, 2)]
-    y = _native(tf.space_to_batch_nd(x, [rate] * 2, extra), kernel, steps, padding)
-    return tf.batch_to_space_nd(y, [rate] * 2, extra)
-
-
 def _on_cpu(
     x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str, training: bool
 ) -> tf.Tensor:
     """The same sums, steered around the cases in which oneDNN falls back to its reference code."""
     static = x.shape.is_fully_defined()
     if static and set(steps) == set(kernel.shape[:-2]) == {1}:
-        return _pointwise(x, kernel)
+        return _pointwise(x, kernel, training)
     if x.shape.rank == 5:
         if training and static and _is_plain(kernel, steps, padding):
             return _conv3d_fast_gradient(x, kernel)
@@ -141,9 +144,22 @@ def _single_image(
     return (with_2d_gradient if training else forward)(x, kernel)
 
 
-def _pointwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+def _pointwise(x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
+    """A kernel of size 1 as a matrix product, though its gradient is quicker as a convolution's."""
     inputs, outputs = kernel.shape[-2:]
-    y = tf.reshape(x, [-1, inputs]) @ tf.reshape(kernel, [inputs, outputs])
+
+    @tf.custom_gradient
+    def product(rows: tf.Tensor, matrix: tf.Tensor) -> Any:
+        def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            maps, d_maps = (tf.reshape(t, [-1, *x.shape[-3:-1], t.shape[1]]) for t in (rows, dy))
+            shape = [1, 1, inputs, outputs]
+            d_kernel = tf.nn.conv2d_backprop_filter(maps, shape, d_maps, [1] * 4, "VALID")
+            return tf.matmul(dy, matrix, transpose_b=True), tf.reshape(d_kernel, matrix.shape)
+
+        return rows @ matrix, gradient
+
+    multiply = product if training else tf.matmul
+    y = multiply(tf.reshape(x, [-1, inputs]), tf.reshape(kernel, [inputs, outputs]))
     return tf.reshape(y, [*x.shape[:-1], outputs])
 
 

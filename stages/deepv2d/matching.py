@@ -1,37 +1,60 @@
-"""Starting weights for the layers that compare two frames.
+"""Starting weights for the layers that compare two frames (`model.matching_init`).
 
-From random weights, such a layer spends thousands of steps finding out that it should subtract
-one frame's features from the other's. A short run cannot spare them.
+From random weights, a network spends thousands of steps finding out that it should subtract one
+frame's features from the other's, and its ReLUs may die meanwhile. A short run cannot spare them.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 
-class DifferenceInitializer:
-    """For a kernel [*size, 2C, out] that reads one frame's C channels and then another's.
-
-    Each output starts as a random mix of the first frame's channels, minus the same mix of the
-    second frame's. Where the kernel has room, the second is read one pixel to a side.
-    """
-
-    _SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
-
+class _Initializer(ABC):
     def __init__(self) -> None:
         self.seed: int | None = None  # set by `model_scope`
 
     def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> np.ndarray:
+        return self.kernel(list(shape), np.random.default_rng(self.seed)).astype(np.float32)
+
+    @abstractmethod
+    def kernel(self, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray: ...
+
+
+class Difference(_Initializer):
+    """For a kernel [*size, 2C, out] that reads one frame's C channels and then another's.
+
+    Each output is a random mix of the first frame's channels, minus the same mix of the second
+    frame's. Where the kernel has room, the second is read one pixel to a side.
+    """
+
+    _SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
+
+    def kernel(self, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
         *size, inputs, outputs = shape
-        channels = inputs // 2
-        mixes = np.random.default_rng(self.seed).normal(0, channels**-0.5, (outputs, channels))
-        kernel = np.zeros(shape, np.float32)
-        centre = np.array(size) // 2
+        channels, centre = inputs // 2, np.array(size) // 2
+        sides = self._SIDES if centre.all() else [(0,) * len(size)]
+        mixes = rng.normal(0, channels**-0.5, (outputs, channels))
+        kernel = np.zeros(shape)
         for output in range(outputs):
-            if centre.all():  # opposite sides share a mix, so their difference tells a direction
-                mix, side = mixes[output // len(self._SIDES)], self._SIDES[output % 4]
-            else:
-                mix, side = mixes[output], (0,) * len(size)
-            kernel[tuple(centre)][:channels, output] = mix
-            kernel[tuple(centre + side)][channels:, output] = -mix
+            # Opposite sides share a mix, so that comparing them tells a direction.
+            mix, side = divmod(output, len(sides))
+            kernel[tuple(centre)][:channels, output] = mixes[mix]
+            kernel[tuple(centre + sides[side])][channels:, output] = -mixes[mix]
         return kernel
+
+
+class PassThrough(_Initializer):
+    """For a 2-D kernel: faint noise, plus the last input channels handed on through `taps`."""
+
+    def __init__(self, taps: Sequence[float] = (1.0,)) -> None:
+        super().__init__()
+        self._taps = taps
+
+    def kernel(self, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+        size, _, inputs, outputs = shape
+        profile = np.pad(self._taps, (size - len(self._taps)) // 2)
+        identity = np.eye(inputs, outputs, outputs - inputs)
+        noise = rng.normal(0, 0.25 / (size * inputs**0.5), shape)
+        return noise + np.outer(profile, profile)[..., None, None] * identity

@@ -8,15 +8,13 @@ import tensorflow.compat.v1 as tf
 from graphkit.context import Context
 from graphkit.geometry import se3
 from graphkit.geometry.camera import Camera, in_front, lift, pixel_grid, project
-from graphkit.geometry.sampling import sample
-from graphkit.layers import batch_norm, conv, conv_transpose, convolve
-from graphkit.layers.convolution import add_bias
-from graphkit.stages.deepv2d.blocks import Blocks, crop, fold, unfold
-from graphkit.stages.deepv2d.matching import DifferenceInitializer
+from graphkit.layers import batch_norm
+from graphkit.stages.deepv2d.blocks import Blocks, fold, unfold
+from graphkit.stages.deepv2d.flow import FlowNetwork
 from graphkit.stages.deepv2d.options import STRIDE, ModelOptions
 from graphkit.stages.deepv2d.original import NORM_EPSILON
 from graphkit.stages.deepv2d.solver import Matches, drop_large_gradients, edge_step, joint_step
-from graphkit.stages.deepv2d.views import Views, pick
+from graphkit.stages.deepv2d.views import Views
 
 #: Kernel size, channels in multiples of the width, and stride.
 _REGRESSOR_LAYERS = (
@@ -25,7 +23,6 @@ _REGRESSOR_LAYERS = (
     *((3, 4, 2), (3, 4, 1), (3, 8, 2), (3, 8, 1), (3, 8, 2), (3, 8, 1), (3, 8, 2)),
 )
 _REGRESSOR_GAIN = 0.01
-_FLOW_KERNELS = (7, 5, 3, 3, 3)
 _DEPTH_OFFSET = 1e-5
 
 
@@ -117,7 +114,7 @@ class MotionNetwork:
         points, usable = lift_depth(camera, depth)
         relative = views.relative(poses)
         seen = project(camera, relative, points)
-        flow_network = _FlowNetwork(context, self._model, features, views)
+        flow_network = FlowNetwork(context, self._model, features, views)
 
         iterates = []
         for _ in range(options.iterations):
@@ -161,66 +158,6 @@ class MotionNetwork:
             )
 
         return Blocks(self._context, normalise)
-
-
-class _FlowNetwork:
-    """A U-Net from a source's features and a target's warped features to flow and its logits.
-
-    The first layer is split by input. The source's half is the same for every edge and
-    iteration, so it is computed once.
-    """
-
-    def __init__(
-        self, context: Context, model: ModelOptions, features: tf.Tensor, views: Views
-    ) -> None:
-        self._context = context
-        self._width, self._levels = model.motion.flow_width, model.motion.flow_levels
-        self._targets = pick(features, views.targets)
-        size = _FLOW_KERNELS[0]
-        with tf.variable_scope("motion/flow_net/cnv1"):
-            kernel = tf.get_variable(
-                "weights",
-                [size, size, 2 * features.shape[-1], self._width],
-                initializer=DifferenceInitializer() if model.matching_init else None,
-            )
-            source_kernel, self._target_kernel = tf.split(kernel, 2, 2)
-            # An export repeats the work for each edge: oneDNN is very slow on a single image.
-            sources = fold(pick(features, views.sources if context.portable else views.anchors))
-            sources = add_bias(convolve(context, sources, source_kernel, stride=2))
-        sources = unfold(sources, features.shape[0])
-        self._sources = sources if context.portable else views.per_edge(sources)
-
-    def __call__(self, pixels: tf.Tensor, mask: tf.Tensor) -> list[tf.Tensor]:
-        """Flow and logits, each [B, E, 2, P], from where the source's pixels now land."""
-        batch, edges = self._targets.shape[:2]
-        warped = tf.reshape(sample(self._targets, pixels, mask), [-1, *self._targets.shape[2:]])
-        first = unfold(convolve(self._context, warped, self._target_kernel, stride=2), batch)
-        with tf.variable_scope("motion/flow_net"):
-            heads = self._context.recompute(self._rest, fold(first + self._sources))
-        columns = tf.transpose(tf.reshape(heads, [batch, edges, -1, 4]), [0, 1, 3, 2])
-        return tf.split(columns, 2, 2)
-
-    def _rest(self, first: tf.Tensor) -> tf.Tensor:
-        context = self._context
-
-        def layer(x: tf.Tensor, channels: int, size: int, name: str, stride: int = 1) -> tf.Tensor:
-            return tf.nn.relu(conv(context, x, channels, size, name, stride=stride))
-
-        x, skips = tf.nn.relu(first), []
-        for level, size in enumerate(_FLOW_KERNELS[: self._levels], 1):
-            channels = self._width * 2 ** (level - 1)
-            if level > 1:
-                skips.append(x)
-                x = layer(x, channels, size, f"cnv{level}", stride=2)
-            x = layer(x, channels, size, f"cnv{level}b")
-        for level in range(self._levels, 0, -1):
-            channels = self._width * 2 ** max(level - 2, 0)
-            x = tf.nn.relu(conv_transpose(context, x, channels, 3, f"upcnv{level}"))
-            if skips:
-                skip = skips.pop()
-                x = tf.concat([crop(x, skip.shape), skip], -1)
-            x = layer(x, channels, 3, f"icnv{level}")
-        return tf.concat([conv(context, x, 2, 3, "flow"), conv(context, x, 2, 3, "w")], -1)
 
 
 @tf.custom_gradient

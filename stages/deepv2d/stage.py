@@ -100,7 +100,7 @@ class Stage2(_DeepV2D):
 
     def groups(self) -> Sequence[Group]:
         return [
-            Group("stereo", ["stereo/*"]),
+            Group("stereo"),
             Group("motion", ["motion/*"], self.config.recipe.motion_rate),
         ]
 

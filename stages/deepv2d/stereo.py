@@ -13,7 +13,7 @@ from graphkit.layers import convolve
 from graphkit.layers.convolution import add_bias
 from graphkit.layers.renormalization import Limits, batch_renorm
 from graphkit.stages.deepv2d.blocks import Blocks, fold, unfold
-from graphkit.stages.deepv2d.matching import DifferenceInitializer
+from graphkit.stages.deepv2d.matching import Difference
 from graphkit.stages.deepv2d.motion import quarter_camera
 from graphkit.stages.deepv2d.options import STRIDE, ModelOptions
 from graphkit.stages.deepv2d.original import NORM_EPSILON
@@ -103,7 +103,7 @@ class StereoNetwork:
             kernel = tf.get_variable(
                 "weights",
                 [1, 1, 1, 2 * anchors.shape[-1], width],
-                initializer=DifferenceInitializer() if self._model.matching_init else None,
+                initializer=Difference() if self._model.matching_init else None,
             )
             anchor_kernel, target_kernel = tf.split(tf.squeeze(kernel, 0), 2, 2)
             own = self.sweep_in_place(unfold(self._mix(anchors, anchor_kernel), batch))

@@ -76,14 +76,12 @@ def random_room(rng: np.random.Generator, views: int) -> Room:
     heading = Rotation.from_rotvec(rng.uniform(-1, 1, 3) * [0.2, 0.4, 0.08]).as_matrix()
 
     cameras = np.tile(np.eye(4), (views, 1, 1))
-    cameras[:, :3, 3] = rng.uniform(-1, 1, (views, 3)) * [0.2, 0.14, 0.12] @ heading.T
-    cameras[:, :3, :3] = (
-        heading @ Rotation.from_rotvec(rng.normal(0, 0.012, (views, 3))).as_matrix()
-    )
+    cameras[:, :3, 3] = rng.uniform(-1, 1, (views, 3)) * [0.16, 0.12, 0.1] @ heading.T
+    cameras[:, :3, :3] = heading @ Rotation.from_rotvec(rng.normal(0, 0.01, (views, 3))).as_matrix()
 
     faces = 3 * (count + 1)
-    shades = rng.uniform(0.7, 1.0, (faces, 1))
-    colours = np.repeat(rng.uniform(0.45, 1.0, (count + 1, 3)), 3, 0) * shades
+    shades = rng.uniform(0.8, 1.0, (faces, 1))
+    colours = np.repeat(rng.uniform(0.5, 1.0, (count + 1, 3)), 3, 0) * shades
     densities = rng.uniform(50, 130, (faces, 1))
     densities[:3] *= 0.6  # walls are far, and a fine texture would alias
     return Room(
@@ -126,8 +124,8 @@ def _texture() -> np.ndarray:
     """[texels², 3] in 0..255: smooth, seamless noise with detail at several scales."""
     noise = np.random.default_rng(0).normal(size=(4, _TEXELS, _TEXELS))
     frequency = np.hypot(np.fft.fftfreq(_TEXELS)[:, None], np.fft.rfftfreq(_TEXELS))
-    spectrum = np.exp(-np.square(frequency * 16)) / (frequency + 1 / 80)
+    spectrum = np.exp(-np.square(frequency * 16)) / (frequency + 1 / 400) ** 1.2
     fields = np.fft.irfft2(np.fft.rfft2(noise) * spectrum)
     fields /= fields.std()
-    mixed = 0.7 * fields[:1] + 0.6 * fields[1:]  # shared light and dark, and some colour
-    return (140 + 115 * np.tanh(mixed)).reshape(3, -1).T.astype(np.float32, order="C")
+    mixed = 0.85 * fields[:1] + 0.35 * fields[1:]  # shared light and dark, and some colour
+    return (160 + 95 * np.tanh(mixed)).reshape(3, -1).T.astype(np.float32, order="C")

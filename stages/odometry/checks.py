@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from graphkit.formats.images import image_size
 from graphkit.pictures import colourise
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.kitti import FrameFolder, OdometrySequence
-from graphkit.stages.odometry.options import OdometryConfig
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.poses import (
     BODY_TO_CAMERA,
@@ -23,7 +23,7 @@ from graphkit.stages.odometry.poses import (
     steps_between,
 )
 from graphkit.stages.odometry.reprojection import fit_poses
-from graphkit.stages.odometry.splits import open_drives
+from graphkit.stages.odometry.splits import Drives
 
 _QUICK_DRIVES, _QUICK_FRAMES = 2, 3
 _MOST_BAD_FRAMES = 5  # per drive, before giving up on it
@@ -31,14 +31,10 @@ _CLEARLY_WORSE = 1.3
 _PREVIEW_WIDTH = 768
 
 
-def check_drives(config: OdometryConfig, quick: bool) -> DataReport:
+def check_drives(drives: Drives, quick: bool) -> DataReport:
     """The quick form reads a few frames of a few drives, and calls less of it a problem."""
     report = DataReport()
-    try:
-        drives = open_drives(config)
-    except InputError as error:
-        return DataReport(problems=[str(error)])
-    few = _QUICK_DRIVES if quick or not config.data.paths else None
+    few = _QUICK_DRIVES if quick or not isinstance(drives.train[0], FrameFolder) else None
     train, val = drives.train[:few], drives.val[: few and 1]
     readable = [drive for drive in train + val if _DriveCheck(drive, report, quick).run()]
     _check_overlap([d for d in train if d in readable], [d for d in val if d in readable], report)
@@ -75,17 +71,16 @@ class _DriveCheck:
     def _check_frames(self) -> bool:
         drive = self.drive
         everything = isinstance(drive, FrameFolder) and not self.quick
-        problems, sizes, ranges = [], {}, []
+        problems, ranges = [], []
+        sizes: dict[Path, tuple[int, int]] = {}
         for index in spread(drive.length, None if everything else _QUICK_FRAMES):
             path = drive.files.paths[index] if isinstance(drive, FrameFolder) else None
             try:
                 if drive.options.is_camera:
                     drive.picture(index, (2, 2))
                     sizes |= {path: image_size(path)} if path else {}
-                elif len(scan := drive.scan(index)):
-                    ranges.append(np.median(np.linalg.norm(scan[::16, :3], axis=1)))
                 else:
-                    problems.append(f"{path} has no points. Restore the file.")
+                    ranges.append(np.median(np.linalg.norm(drive.scan(index)[::16, :3], axis=1)))
             except InputError as error:
                 problems.append(str(error))
             if len(problems) == _MOST_BAD_FRAMES:

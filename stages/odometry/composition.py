@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 # q (x) r = q @ M(r) for row vectors (w, x, y, z). These say which entry of r stands where in M.
 _ENTRY = np.array([[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1], [3, 2, 1, 0]])
 _SIGN = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [-1, 1, 1, -1], [-1, -1, 1, 1]])
-_PRODUCT = np.float32([_SIGN * (k == _ENTRY) for k in range(4)])
+_PRODUCT = np.array([_SIGN * (k == _ENTRY) for k in range(4)], np.float32)
 
 
 def compose(start: tf.Tensor, motions: tf.Tensor) -> tf.Tensor:

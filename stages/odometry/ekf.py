@@ -28,7 +28,7 @@ VELOCITY = slice(3, 6)
 _SIZES = (3, 3, 2, 3, 3, 3)
 #: What is known of a vehicle that has not been watched yet: its state is zero, give or take this.
 #: A looser gyro bias would soak up the measurements' own errors, and pass them on as drift.
-COLD_COVARIANCE = np.diag(np.repeat(np.float32([0.01, 100, 0.01, 0.01, 0.01, 1e-6]), _SIZES))
+COLD_COVARIANCE = np.diag(np.array([0.01, 100, 0.01, 0.01, 0.01, 1e-6], np.float32).repeat(_SIZES))
 
 _NOISE_NAMES = ("gyro_sqrt", "acc_sqrt", "gyro_bias_sqrt", "acc_bias_sqrt")
 _LEAST_NOISE = 1e-8

@@ -1,6 +1,7 @@
 """Scoring a model on whole drives: trajectory metrics, and the training losses."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +11,15 @@ from graphkit.model import Model
 from graphkit.stage import Evaluation, Signature, Tensors
 from graphkit.stages.odometry.drive import Drive, Stretch
 from graphkit.stages.odometry.ekf import Belief
-from graphkit.stages.odometry.inference import camera_trajectory, run_drive, uses_filter
+from graphkit.stages.odometry.inference import (
+    LostTrackError,
+    camera_trajectory,
+    run_drive,
+    uses_filter,
+)
 from graphkit.stages.odometry.lanes import Lanes
 from graphkit.stages.odometry.losses import window_losses
-from graphkit.stages.odometry.metrics import Track, score
+from graphkit.stages.odometry.metrics import METRICS, Track, score
 from graphkit.stages.odometry.options import LossOptions, OdometryConfig
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.poses import change_frame, steps_between, to_motions, to_pose_vectors
@@ -28,12 +34,15 @@ _PROTOCOL = (
 
 def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None) -> Evaluation:
     """Score the drives of `data` from their starts, up to `most` windows in all."""
-    tracks, windows, pictures = [], [], {}
+    tracks, windows = [], []
+    pictures: dict[str, np.ndarray] = {}
     for drive, length in _shares(data, most):
         part = drive if length == drive.length else Stretch(drive, 0, length)
-        motions, covariances = run_drive(
-            model, part, config.data.window, lambda _, n, whole=drive: data.frame(whole, n)
-        )
+        read_frame = partial(data.frame, drive)
+        try:
+            motions, covariances = run_drive(model, part, config.data.window, read_frame)
+        except LostTrackError as error:  # no reason to end a training run
+            return Evaluation(dict.fromkeys([*METRICS, "se3_loss"]), protocol=str(error))
         truth = change_frame(part.poses, part.to_camera)
         track = Track.from_common_start(truth, camera_trajectory(part, motions))
         tracks.append(track)

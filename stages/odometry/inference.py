@@ -15,7 +15,11 @@ from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.poses import chain, change_frame, from_motions
 from graphkit.stages.odometry.synthetic import SyntheticDrive
 
-FrameReader = Callable[[Drive, int], np.ndarray]
+FrameReader = Callable[[int], np.ndarray]
+
+
+class LostTrackError(RunError):
+    """The model gave a motion that is not finite."""
 
 
 def window_signature(options: ModelOptions, window: int) -> Signature:
@@ -41,24 +45,26 @@ def window_signature(options: ModelOptions, window: int) -> Signature:
 
 
 def run_drive(
-    model: Model, drive: Drive, window: int, read_frame: FrameReader = Drive.frame
+    model: Model, drive: Drive, window: int, read_frame: FrameReader | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The motions [N - 1, 6] along a drive and their covariances. No IMU means no filter."""
     options = drive.options.model_copy(update={"filter": uses_filter(drive)})
     signature = window_signature(options, window)
+    read_frame = read_frame or drive.frame
     state = _no_state(options)
     motions, covariances = [], []
     for start in range(0, drive.length - 1, window):
         outputs = model.run(signature, _window(drive, start, window, read_frame) | state)
         state = {name: outputs[f"next_{name}"] for name in state}
-        motions.extend(outputs["motions"][:, 0])
-        covariances.extend(outputs["covariances"][:, 0])
-        if not np.isfinite(outputs["motions"]).all():
-            raise RunError(
+        motions.append(outputs["motions"][:, 0])
+        covariances.append(outputs["covariances"][:, 0])
+        if not np.isfinite(motions[-1]).all():
+            raise LostTrackError(
                 f"{drive.name}: the motion after frame {start} is not finite. The weights have "
                 "diverged, or the data is at fault; try graphkit check-data."
             )
-    return np.array(motions[: drive.length - 1]), np.array(covariances[: drive.length - 1])
+    steps = drive.length - 1
+    return np.concatenate(motions)[:steps], np.concatenate(covariances)[:steps]
 
 
 def uses_filter(drive: Drive) -> bool:
@@ -76,7 +82,7 @@ def _window(
     """A window that overhangs the drive's end repeats its last frame."""
     numbers = np.arange(start, start + window + 1).clip(max=drive.length - 1)
     inputs = {
-        "frames": np.stack([read_frame(drive, int(n)) for n in numbers])[:, None],
+        "frames": np.stack([read_frame(int(n)) for n in numbers])[:, None],
         "restart": np.array([start == 0]),
     }
     if uses_filter(drive):
@@ -92,4 +98,4 @@ def _no_state(options: ModelOptions) -> dict[str, np.ndarray]:
 
 def _sample(options: ModelOptions, window: int, rng: np.random.Generator) -> Arrays:
     drive = SyntheticDrive(options, window + 1, int(rng.integers(1000)), held_out=True)
-    return _window(drive, 0, window, Drive.frame) | _no_state(options)
+    return _window(drive, 0, window, drive.frame) | _no_state(options)

@@ -56,7 +56,10 @@ class FrameFolder(Drive):
             raise InputError(f"{self.files.folder} has one frame. Motion takes at least two.")
 
     def scan(self, index: int) -> np.ndarray:
-        return read_scan(self.files.paths[index])
+        points = read_scan(self.files.paths[index])
+        if not len(points):
+            raise InputError(f"{self.files.paths[index]} has no points. Restore the file.")
+        return points
 
     def picture(self, index: int, size: tuple[int, int]) -> np.ndarray:
         return read_rgb(self.files.paths[index], size)
@@ -151,6 +154,8 @@ class OdometrySequence(_CalibratedDrive):
             return self.folder / "oxts", 0, self.folder / _IMU_CALIBRATION
         if self.name not in RAW_DRIVES:
             return None
+        if raw_root and self.options.filter and not raw_root.is_dir():
+            raise InputError(f"data.raw_root: {raw_root} is no folder. Name the raw drives' root.")
         day, number, offset = RAW_DRIVES[self.name]
         root = self.folder.parent.parent
         for place in [raw_root] if raw_root else [root, root / "raw"]:
@@ -210,8 +215,6 @@ def find_drives(path: Path) -> list[Path]:
 
 def open_drive(folder: Path, options: ModelOptions, raw_root: Path | None) -> FrameFolder:
     """Open one of the folders that `find_drives` returned."""
-    if raw_root and options.filter and not raw_root.is_dir():
-        raise InputError(f"data.raw_root: {raw_root} is not a folder. Give that of the raw drives.")
     if _is_raw(folder):
         return RawDrive(folder, options)
     if _is_drive(folder):

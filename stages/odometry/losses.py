@@ -10,7 +10,7 @@ from graphkit.stages.odometry.options import LossOptions
 
 _DAMPING = 1e-5 * np.eye(6, dtype=np.float32)
 #: Turns the six parts of a motion into metres: an angle by how far it moves a point 10 m away.
-_TO_METRES = np.repeat(np.float32([1, 10]), 3)
+_TO_METRES = np.array([1, 10], np.float32).repeat(3)
 
 
 def window_losses(motion: Belief, labels: Tensors, options: LossOptions) -> dict[str, tf.Tensor]:
@@ -36,7 +36,7 @@ def pose_losses(poses: tf.Tensor, truth: tf.Tensor, angle_weight: float) -> dict
 
 def motion_loss(motion: Belief, truth: tf.Tensor, angle_weight: float) -> tf.Tensor:
     """Twice the mean Gaussian negative log-likelihood, less its constant. It may be negative."""
-    errors = (motion.mean - truth) * np.repeat(np.float32([1, angle_weight**0.5]), 3)
+    errors = (motion.mean - truth) * np.array([1, angle_weight**0.5], np.float32).repeat(3)
     factor = tf.cholesky(motion.covariance + _DAMPING)
     whitened = tf.matrix_triangular_solve(factor, errors[..., None])[..., 0]
     # The determinant itself, near 1e-30 for a good estimate, would lose its digits.

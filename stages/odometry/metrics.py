@@ -9,7 +9,9 @@ from scipy.spatial.transform import Rotation
 from graphkit.errors import InputError
 from graphkit.stages.odometry.poses import chain, rigid, steps_between
 
-SEGMENT_METRES = np.arange(100, 900, 100)
+METRICS = ("t_rel", "r_rel", "ate", "translation_m", "rotation_deg")
+
+_SEGMENT_METRES = np.arange(100, 900, 100)
 _FRAMES_BETWEEN_SEGMENTS = 10
 
 
@@ -81,7 +83,7 @@ def segment_drift(track: Track) -> np.ndarray:
     strides = np.linalg.norm(np.diff(track.truth[:, :3, 3], axis=0), axis=1)
     travelled = np.append(0, strides.cumsum())
     every_start = np.arange(0, len(travelled), _FRAMES_BETWEEN_SEGMENTS)
-    starts, lengths = (grid.ravel() for grid in np.meshgrid(every_start, SEGMENT_METRES))
+    starts, lengths = (grid.ravel() for grid in np.meshgrid(every_start, _SEGMENT_METRES))
     ends = np.searchsorted(travelled, travelled[starts] + lengths, side="right")
     errors, known = track.errors_between(starts, ends)
     cosines = (np.trace(errors[:, :3, :3], axis1=1, axis2=2) - 1) / 2

@@ -21,9 +21,9 @@ State = Mapping[str, tf.Tensor]
 
 _LSTM_SCOPE = "rnn_layer/rnn_layer/rnn/multi_rnn_cell/cell_{}/cudnn_compatible_lstm_cell"
 _FIXED_DEVIATION = 0.1
-_LEAST_VARIANCE = np.repeat(np.float32([1e-6, 1e-7]), 3)
+_LEAST_VARIANCE = np.array([1e-6, 1e-7], np.float32).repeat(3)
 #: The size of a car's motion in one frame, and of an untrained network's error, for `normalise`.
-_TYPICAL_MOTION = np.float32([1, 0.05, 0.05, 0.05, 0.01, 0.01])
+_TYPICAL_MOTION = np.array([1, 0.05, 0.05, 0.05, 0.01, 0.01], np.float32)
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,8 @@ _SYNTHETIC_VALIDATION_DRIVES = 3
 
 @dataclass
 class Drives:
-    """Whole drives by purpose, and the model's settings with the sensor decided."""
+    """Whole drives by purpose. Their `options` are the model's, with the sensor decided."""
 
-    model: ModelOptions
     train: list[Drive]
     val: list[Drive]
     warnings: list[str] = field(default_factory=list)
@@ -46,7 +45,7 @@ def open_drives(config: OdometryConfig) -> Drives:
     if data.val_paths:
         val = [folder for path in data.val_paths for folder in _with_truth(path)]
     model = _with_sensor(config.model, train + val)
-    drives = Drives(model, _open(train, model, config), _open(val, model, config), warnings)
+    drives = Drives(_open(train, model, config), _open(val, model, config), warnings)
     if not data.paths:
         length = max(data.synthetic_frames, training_layout(config).fewest_frames)
         drives.train = [
@@ -59,10 +58,10 @@ def open_drives(config: OdometryConfig) -> Drives:
     return drives
 
 
-def training_splits(config: OdometryConfig) -> Splits:
+def training_splits(config: OdometryConfig, drives: Drives) -> Splits:
     """Lanes over the drives that can be trained on, and the drives or tails that validate."""
-    drives, layout = open_drives(config), training_layout(config)
-    train, val, warnings = drives.train, drives.val, drives.warnings
+    layout = training_layout(config)
+    train, val, warnings = drives.train, drives.val, list(drives.warnings)
     without_imu = [drive.name for drive in train if not drive.has_imu]
     if all(isinstance(drive, FrameFolder) and drive.lacks_imu_files for drive in train):
         warnings.append(

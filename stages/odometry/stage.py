@@ -1,6 +1,7 @@
 """The odometry stage."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from graphkit.stages.odometry.inference import window_signature
 from graphkit.stages.odometry.lanes import Lanes
 from graphkit.stages.odometry.losses import measurement_loss, window_losses
 from graphkit.stages.odometry.options import OdometryConfig
-from graphkit.stages.odometry.splits import evaluation_lane, training_splits
+from graphkit.stages.odometry.splits import Drives, evaluation_lane, open_drives, training_splits
 
 
 class Odometry(Stage[OdometryConfig]):
@@ -41,7 +42,7 @@ class Odometry(Stage[OdometryConfig]):
         return network.state_fields(self.config.model)
 
     def training_data(self) -> Splits:
-        return training_splits(self.config)
+        return training_splits(self.config, self._drives)
 
     def settings_from_data(self) -> Mapping[str, Any]:
         lanes, train = self.training_data().train, self.config.train
@@ -56,7 +57,7 @@ class Odometry(Stage[OdometryConfig]):
         return settings
 
     def check_data(self, quick: bool) -> DataReport:
-        return check_drives(self.config, quick)
+        return check_drives(self._drives, quick)
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
         options = self.config.loss
@@ -112,6 +113,10 @@ class Odometry(Stage[OdometryConfig]):
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
     ) -> Sequence[Path]:
         return prediction.predict(model, self.config, inputs, output)
+
+    @cached_property
+    def _drives(self) -> Drives:
+        return open_drives(self.config)
 
     def _epoch(self, step: tf.Tensor) -> tf.Tensor:
         return step // (self.config.train.steps_per_epoch or self.config.train.steps)

@@ -34,7 +34,7 @@ def evaluate_trajectory(estimate: Path, truth: Path, align: str) -> Evaluation:
     baseline = track.mean_motion_baseline()
     if align != "none":
         track = track.aligned(with_scale=align == "sim3")
-        moves = baseline.estimate[:, :3, 3].any()
+        moves = bool(baseline.estimate[:, :3, 3].any())
         baseline = baseline.aligned(with_scale=align == "sim3" and moves)
     protocol = (
         f"{len(frames)} of {len(true_poses)} frames, relative to the first estimated one, with "

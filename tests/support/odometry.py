@@ -12,7 +12,7 @@ from graphkit.stages.odometry.options import ModelOptions, OdometryConfig
 from graphkit.stages.odometry.synthetic import SyntheticDrive
 from graphkit.variables import assign, model_scope
 
-TINY = (
+TINY = [
     "model.height=4",
     "model.width=16",
     "model.channel_scale=0.02",
@@ -21,7 +21,7 @@ TINY = (
     "data.synthetic_drives=1",
     "data.synthetic_frames=21",
     "train.batch_per_tower=2",
-)
+]
 LIDAR_TO_CAMERA = np.array([[0, -1, 0, 0.01], [0, 0, -1, -0.08], [1, 0, 0, -0.27], [0, 0, 0, 1.0]])
 IMU_CALIBRATION = "calib_time: 25-May-2012 16:47:16\nR: 1 0 0 0 1 0 0 0 1\nT: 0 0 0\n"
 
@@ -31,10 +31,6 @@ def odometry_config(*overrides, preset=None, data=None):
     return resolve_config(
         OdometryConfig, "odometry", preset=preset, overrides=overrides, flags=flags
     )
-
-
-def set_flags(*settings):
-    return [word for setting in settings for word in ("--set", setting)]
 
 
 def compute(build, weights=None):

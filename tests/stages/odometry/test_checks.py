@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from graphkit.errors import InputError
 from graphkit.stages.odometry.checks import check_drives
 from graphkit.stages.odometry.pose_files import read_poses
+from graphkit.stages.odometry.splits import open_drives
 from support.cli import graphkit_json
 from support.odometry import LIDAR_TO_CAMERA, odometry_config, row, write_pose_file, write_sequence
 
@@ -35,7 +37,10 @@ def writable_copy(source, tmp_path):
 
 
 def findings(root, *overrides, quick=False):
-    report = check_drives(odometry_config(*overrides, data=root), quick)
+    try:
+        report = check_drives(open_drives(odometry_config(*overrides, data=root)), quick)
+    except InputError as error:  # which the engine reports as a problem
+        return str(error), ""
     return "\n".join(report.problems), "\n".join(report.warnings)
 
 

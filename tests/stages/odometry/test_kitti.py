@@ -9,7 +9,7 @@ from graphkit.errors import InputError
 from graphkit.stages.odometry.kitti import find_drives, open_drive
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.poses import GRAVITY, from_first, steps_between, to_motions
-from graphkit.stages.odometry.splits import evaluation_lane, training_splits
+from graphkit.stages.odometry.splits import evaluation_lane
 from graphkit.stages.odometry.stage import Odometry
 from support.odometry import IMU_CALIBRATION, TINY, odometry_config, write_oxts, write_sequence
 
@@ -98,7 +98,7 @@ def test_the_wrong_sensor_and_the_wrong_folder_are_explained(tmp_path):
         opened(tmp_path, CAMERA)
     shutil.rmtree(tmp_path / "poses")
     with pytest.raises(InputError, match=r"has no true poses.*poses/00.txt"):
-        training_splits(odometry_config(data=tmp_path))
+        Odometry(odometry_config(data=tmp_path)).training_data()
 
 
 @pytest.mark.parametrize("options", [LIDAR, CAMERA])
@@ -117,7 +117,7 @@ def test_sequences_are_chosen_by_name(tmp_path):
     for number, name in enumerate(["00", "03", "05", "08", "09"]):
         write_sequence(tmp_path, name, 2 if name == "05" else 4, imu=name != "03", number=number)
     config = odometry_config(*TINY, "data.sequences=[0, 1, 3, 5]", data=tmp_path)
-    splits = training_splits(config)
+    splits = Odometry(config).training_data()
     assert (names(splits.train), names(splits.val)) == (["00"], ["08"])
     assert "names 01" in splits.warnings[0]
     assert "IMU files: 03" in splits.warnings[1]
@@ -128,7 +128,7 @@ def test_sequences_are_chosen_by_name(tmp_path):
 
 def test_a_held_out_tail_shares_no_frame(tmp_path):
     written = write_sequence(tmp_path, frames=20)
-    splits = training_splits(odometry_config(*TINY, data=tmp_path))
+    splits = Odometry(odometry_config(*TINY, data=tmp_path)).training_data()
     (train,), (val,) = splits.train.drives, splits.val.drives
     assert (train.length, val.length) == (16, 4)
     np.testing.assert_allclose(val.scan(0), written.scan(16), atol=1e-5)

@@ -4,7 +4,7 @@ import pytest
 from graphkit.data import READ_KEY, WRITE_KEY
 from graphkit.stages.odometry.lanes import Lanes, Layout
 from graphkit.stages.odometry.options import ModelOptions
-from graphkit.stages.odometry.splits import training_splits
+from graphkit.stages.odometry.stage import Odometry
 from graphkit.stages.odometry.synthetic import SyntheticDrive
 from support.odometry import TINY, odometry_config
 
@@ -75,7 +75,7 @@ def test_a_backward_lane_reverses_rates_but_not_accelerations(sensor, signs):
 
 
 def test_synthetic_validation_drives_are_not_trained_on():
-    splits = training_splits(odometry_config(*TINY))
+    splits = Odometry(odometry_config(*TINY)).training_data()
     train, val = splits.train.drives[0], splits.val.drives[0]
     assert np.abs(train.poses - val.poses).max() > 1
     assert not splits.warnings

@@ -5,6 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit.context import Context
+from graphkit.model import Model
 from graphkit.stages.odometry.ekf import COLD_COVARIANCE
 from graphkit.stages.odometry.inference import run_drive
 from graphkit.stages.odometry.lanes import Lanes, Layout
@@ -15,13 +16,13 @@ from graphkit.stream import stack_examples
 from graphkit.trained import load_model
 from graphkit.weights.reader import open_weights
 from support.cli import graphkit, graphkit_json, logged
-from support.odometry import TINY, compute, odometry_config, set_flags, write_sequence
+from support.odometry import TINY, compute, odometry_config, write_sequence
 
 STANDING_STILL = ("optimizer.learning_rate=0", "summaries.images_every=0")
 
 
 def train(run_dir, *settings, steps=2, flags=()):
-    settings = set_flags(*TINY, "summaries.log_every=1", *settings)
+    settings = [f"--set={text}" for text in (*TINY, "summaries.log_every=1", *settings)]
     return graphkit(
         "train", "--stage", "odometry", "--run-dir", run_dir, "--steps", steps, *settings, *flags
     )
@@ -184,6 +185,24 @@ def test_bare_scans_are_predicted_without_the_filter(model, tmp_path, caplog):
     poses, _ = model.stage.predict(model, [tmp_path / "sequences/00/velodyne"], tmp_path, None)
     assert len(read_poses(poses)[1]) == 8
     assert "run without the filter" in caplog.text
+
+
+def test_scoring_a_few_windows_uses_the_start_of_the_drive(model):
+    options = model.stage.config.model
+    whole, start = SyntheticDrive(options, 9, 0, True), SyntheticDrive(options, 9, 0, True)
+    start.poses, start.length = whole.poses[:5], 5
+    few = model.stage.evaluate(model, Lanes([whole], Layout(2, 2), ""), 2)
+    assert (
+        few.metrics == model.stage.evaluate(model, Lanes([start], Layout(2, 2), ""), None).metrics
+    )
+
+
+def test_diverged_weights_have_no_score(run, model):
+    weights = {name: np.full_like(value, np.nan) for name, value in weights_of(run).items()}
+    with Model(model.stage, weights) as diverged:
+        result = model.stage.evaluate(diverged, model.stage.training_data().val, None)
+    assert set(result.metrics.values()) == {None}
+    assert "not finite" in result.protocol
 
 
 def test_a_drive_too_short_for_the_batch_says_what_would_fit(tmp_path):

@@ -7,7 +7,16 @@ from typing import Any
 import click
 
 from graphkit import __version__, registry
-from graphkit.cli import check_data, evaluate, predict, stages, train, worker
+from graphkit.cli import (
+    check_data,
+    evaluate,
+    export_ckpt,
+    inspect_graph,
+    predict,
+    stages,
+    train,
+    worker,
+)
 from graphkit.cli.console import print_error, print_warning
 from graphkit.errors import GraphkitError, RunError
 
@@ -63,5 +72,5 @@ def main() -> None:
     """
 
 
-for _module in (train, evaluate, predict, check_data, stages, worker):
+for _module in (train, evaluate, predict, check_data, inspect_graph, export_ckpt, stages, worker):
     main.add_command(_module.command)

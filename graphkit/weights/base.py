@@ -1,5 +1,6 @@
 """Stored variables as a mapping that reads each array only when it is asked for."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,21 +10,28 @@ import numpy as np
 
 from graphkit.weights.record import AVERAGE_SUFFIX, MODEL_ROLES, Record, Role
 
+_PIECE = 1 << 20
+
 
 class Entry(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     role: Role
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
 
 @dataclass(frozen=True, eq=False)
 class Weights(Mapping[str, np.ndarray]):
-    """`record` is there if graphkit wrote the file."""
+    """`record` is there if graphkit wrote the file. `kind` names the file's format for users."""
 
     path: Path
     entries: Mapping[str, Entry]
     read: Callable[[str], np.ndarray]
     record: Record | None = None
+    kind: str = "checkpoint"
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self.entries:
@@ -52,3 +60,9 @@ class Weights(Mapping[str, np.ndarray]):
 
         entries = {name: e for name, e in self.entries.items() if e.role in MODEL_ROLES}
         return replace(self, entries=entries, read=read)
+
+
+def pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    """An array's values in flat views, small enough that arithmetic on them costs no memory."""
+    flat = array.reshape(-1)
+    return (flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE))

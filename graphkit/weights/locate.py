@@ -3,13 +3,19 @@
 import re
 from pathlib import Path
 
-from graphkit.errors import InputError
+from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files
 from graphkit.weights.record import Record
 
 CHECKPOINT_FOLDER = "checkpoints"
 _OWN_RECORD = re.compile(r"model\.ckpt-(0|[1-9][0-9]*)\.json")
-_PART = re.compile(r"\.(index|meta|json|data-[0-9]{5}-of-[0-9]{5})$")
+_SHARD = r"-(?:[0-9]{5}|\?{5})-of-[0-9]{5}"
+_PART = re.compile(rf"(\.(index|meta|json|data{_SHARD})|{_SHARD})$")
+_STATE_LINE = re.compile(r'^model_checkpoint_path:\s*"(.+)"', re.MULTILINE)
+_V1_NAME = re.compile(rf".*(\.ckpt(-[0-9]+)?|{_SHARD}|\.meta)")
+_SINGLE_FILES = (".h5", ".hdf5", ".npz", ".pb", ".pbtxt")
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_REMEDY = "Give a run folder, a checkpoint's file or a file of weights."
 
 
 def checkpoint_prefix(folder: Path, step: int) -> Path:
@@ -27,8 +33,23 @@ def saved_steps(folder: Path) -> list[int]:
     return sorted(int(match[1]) for file in records if (match := _OWN_RECORD.fullmatch(file.name)))
 
 
+def is_own_record(file: Path) -> bool:
+    return _OWN_RECORD.fullmatch(file.name) is not None
+
+
+def shards(prefix: Path, stem: str = "") -> list[Path]:
+    """The files `<prefix><stem>-00000-of-00002` and so on. V2 checkpoints have the stem `.data`."""
+    pattern = re.compile(re.escape(prefix.name + stem) + _SHARD)
+    files = prefix.parent.iterdir() if prefix.parent.is_dir() else ()
+    return sorted(file for file in files if pattern.fullmatch(file.name))
+
+
+def saved_model_file(folder: Path) -> Path | None:
+    return next((folder / name for name in _SAVED_MODEL_FILES if (folder / name).is_file()), None)
+
+
 def locate(path: Path, best: bool = False) -> Path:
-    """The prefix (or the single file) that a run folder, a prefix or one of its files means."""
+    """What any spelling of a path means: a prefix, a single file or a SavedModel's folder."""
     for folder in (path / CHECKPOINT_FOLDER, path):
         if steps := saved_steps(folder):
             newest = checkpoint_prefix(folder, steps[-1])
@@ -36,13 +57,62 @@ def locate(path: Path, best: bool = False) -> Path:
     if best:
         raise InputError(f"--best needs a run folder, and {path} is none.")
     if path.is_dir():
-        if indexes := list_files(path, [".index"]):
-            return indexes[-1].with_suffix("")
-        raise InputError(f"{path} holds no checkpoint. Give a run folder or a checkpoint's file.")
-    prefix = path.with_name(_PART.sub("", path.name))
-    if prefix.is_file() or part(prefix, ".index").is_file():
+        found = path if saved_model_file(path) else _newest_in(path)
+    elif path.name in _SAVED_MODEL_FILES and path.is_file():
+        found = path.parent
+    elif path.name == "checkpoint" and _named_by_state(path.parent):
+        found = locate(path.parent)
+    else:
+        found = _prefix_of(path)
+    folder = found.absolute().parent
+    is_inside = (folder.name, found.name) == ("variables", "variables")
+    return folder.parent if is_inside and saved_model_file(folder.parent) else found
+
+
+def _prefix_of(path: Path) -> Path:
+    # The path itself comes first, because a prefix may end as one of its files would.
+    for prefix in (path, path.parent / _PART.sub("", path.name)):
+        if part(prefix, ".index").is_file():
+            return prefix
+    if _is_checkpoint(prefix):
         return prefix
-    raise InputError(f"There is no checkpoint at {path}. Give a run folder or a checkpoint's file.")
+    if shards(prefix, ".data"):
+        raise InputError(f"{path} cannot be read without {prefix.name}.index. Put that beside it.")
+    for file in (path, part(path, ".meta")):
+        if file.is_file():
+            return file
+    raise InputError(f"There is no checkpoint at {path}. {_REMEDY}")
+
+
+def _is_checkpoint(prefix: Path) -> bool:
+    return part(prefix, ".index").is_file() or prefix.is_file() or bool(shards(prefix))
+
+
+def _newest_in(folder: Path) -> Path:
+    """The checkpoint of a folder that another program wrote, or its only model file."""
+    if named := _named_by_state(folder):
+        return named
+    files = [file for file in list_files(folder, [""]) if file.is_file()]
+    indexes = [file for file in files if file.suffix == ".index"]
+    if parts := indexes or [file for file in files if _V1_NAME.fullmatch(file.name)]:
+        return _prefix_of(parts[-1])
+    single = [file for file in files if file.suffix.lower() in _SINGLE_FILES]
+    if len(single) > 1:
+        raise InputError(f"{folder} holds {name_some(file.name for file in single)}. Name one.")
+    if not single:
+        raise InputError(f"{folder} holds no checkpoint. {_REMEDY}")
+    return single[0]
+
+
+def _named_by_state(folder: Path) -> Path | None:
+    """Goes by the name alone: the stored path often leads to where the folder was copied from."""
+    state = folder / "checkpoint"
+    if not state.is_file():
+        return None
+    with state.open(encoding="utf-8-sig", errors="replace") as file:
+        line = _STATE_LINE.search(file.read(1 << 16))
+    name = _PART.sub("", re.split(r"[/\\]", line[1])[-1]) if line else ""
+    return folder / name if name and _is_checkpoint(folder / name) else None
 
 
 def _best_of(newest: Path) -> Path:

@@ -1,54 +1,134 @@
-"""Opening a checkpoint."""
+"""Opening stored variables of any format."""
 
 import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.errors import InputError, name_some
+from graphkit.formats.files import read_bytes
 from graphkit.weights.base import Entry, Weights
-from graphkit.weights.locate import locate, part
-from graphkit.weights.record import DamagedError, Record
+from graphkit.weights.frozen import frozen_weights
+from graphkit.weights.graphs import read_graph
+from graphkit.weights.hdf5 import open_h5
+from graphkit.weights.kinds import file_kind
+from graphkit.weights.locate import is_own_record, locate, part, saved_model_file, shards
+from graphkit.weights.npz import open_npz
+from graphkit.weights.record import DamagedError, Record, Role
 from graphkit.weights.roles import guess_role
 
-_READER_ERRORS = (tf.errors.OpError, IndexError, ValueError, RuntimeError)
+_READER_ERRORS = (tf.errors.OpError, IndexError, ValueError, RuntimeError, TypeError)
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # TensorFlow 2's bookkeeping, not a variable
 
 
 def open_weights(path: Path, best: bool = False) -> Weights:
-    """Open a run folder (its newest checkpoint, or its `best`), a prefix, or any of its files."""
-    return open_checkpoint(locate(path, best))
+    """Open a run folder (its newest checkpoint, or its `best`), or any other stored variables.
+
+    Those are V1 and V2 checkpoints by prefix or by any of their files, SavedModels, `.h5` and
+    `.npz` files, and the constants of frozen graphs.
+    """
+    found = locate(path, best)
+    weights = stored_variables(found)
+    if weights is None:
+        weights = frozen_weights(read_graph(saved_model_file(found) or found))
+    if weights is None:
+        raise InputError(f"{found} is a graph without weights. Give the checkpoint that has them.")
+    return weights
+
+
+def stored_variables(found: Path) -> Weights | None:
+    """The variables at a path that `locate` returned, or None where only a graph can be."""
+    if found.is_dir():
+        prefix = found / "variables" / "variables"
+        if not (part(prefix, ".index").is_file() or shards(prefix, ".data")):
+            return None
+        return replace(open_checkpoint(prefix), path=found, kind="SavedModel")
+    if part(found, ".index").is_file():
+        return open_checkpoint(found)
+    if not found.is_file():
+        return _open_v1(found, shards(found))
+    match file_kind(found):
+        case "h5":
+            return open_h5(found)
+        case "npz":
+            return open_npz(found)
+        case "v1":
+            return _open_v1(found, [found])
+    return None
 
 
 def open_checkpoint(prefix: Path) -> Weights:
-    record_path = part(prefix, ".json")
-    record = Record.read(record_path) if record_path.is_file() else None
+    """A V2 checkpoint, with its record if graphkit wrote it."""
+    index, data = part(prefix, ".index"), shards(prefix, ".data")
+    record = _record_beside(prefix)
+    _require_all(data, part(prefix, ".data-00000-of-00001"))
+    weights = _open(prefix, "", [index], data, record.roles if record else {})
+    return replace(weights, record=record, kind="V2 checkpoint")
+
+
+def _record_beside(prefix: Path) -> Record | None:
+    """Other programs also keep a `.json` beside a checkpoint, such as Keras' architecture."""
+    path = part(prefix, ".json")
+    if not path.is_file():
+        return None
+    content = read_bytes(path)
+    return Record.parse(content, path) if is_own_record(path) or b'"graphkit":' in content else None
+
+
+def _open_v1(prefix: Path, files: list[Path]) -> Weights:
+    if files != [prefix]:
+        _require_all(files, prefix)
+    return replace(_open(prefix, "*", files, files, {}), kind="V1 checkpoint")
+
+
+def _require_all(files: list[Path], expected: Path) -> None:
+    if not files:
+        raise DamagedError(f"{expected} is missing, so its checkpoint is damaged.")
+    count = int(files[0].name[-5:])
+    if len(files) < count:
+        raise DamagedError(
+            f"{files[0]} is one of {count} shards, of which {len(files)} are there. Copy them all."
+        )
+
+
+def _open(
+    prefix: Path, wildcard: str, index: list[Path], data: list[Path], roles: Mapping[str, Role]
+) -> Weights:
     # TensorFlow treats [ ] * ? and \ in a path as a pattern, so it sees only links to the files.
     links = tempfile.TemporaryDirectory(prefix="graphkit-")
-    for file in prefix.parent.iterdir():
-        if file.name == prefix.name or file.name.startswith(prefix.name + "."):
-            Path(links.name, "model" + file.name.removeprefix(prefix.name)).symlink_to(
-                file.absolute()
-            )
+    for file in {*index, *data}:
+        Path(links.name, "model" + file.name.removeprefix(prefix.name)).symlink_to(file.absolute())
 
-    def damaged(what: str) -> DamagedError:
-        return DamagedError(f"{prefix} is damaged or is not a checkpoint: {what} cannot be read.")
+    def damaged(files: list[Path], what: str) -> DamagedError:
+        return DamagedError(
+            f"{name_some(map(str, files), 2)} is damaged or is not a checkpoint: "
+            f"{what} cannot be read."
+        )
 
     try:
-        reader = tf.train.NewCheckpointReader(str(Path(links.name, "model")))
+        reader = tf.train.NewCheckpointReader(str(Path(links.name, "model" + wildcard)))
         shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
     except _READER_ERRORS:
         links.cleanup()
-        raise damaged("its index") from None
+        raise damaged(index, "its index") from None
 
     def read(name: str, _keep_alive: object = links) -> np.ndarray:
         try:
-            return np.asarray(reader.get_tensor(name))
+            # As objects, or NumPy would cut the trailing zero bytes off a string.
+            return np.asarray(
+                reader.get_tensor(name), object if dtypes[name] == tf.string else None
+            )
         except _READER_ERRORS:
-            raise damaged(f"'{name}'") from None
+            raise damaged(data, f"'{name}'") from None
 
-    roles = record.roles if record else {}
     entries = {
-        name: Entry(tuple(shapes[name]), dtypes[name].name, roles.get(name) or guess_role(name))
+        name: Entry(
+            tuple(shapes[name]), dtypes[name].name, roles.get(name) or guess_role(name, shapes)
+        )
         for name in sorted(shapes)
+        if name != _OBJECT_GRAPH
     }
-    return Weights(prefix, entries, read, record)
+    return Weights(prefix, entries, read)

@@ -1,19 +1,26 @@
 """Telling a foreign variable's role from its name."""
 
 import re
+from collections.abc import Collection
 
 from graphkit.weights.record import AVERAGE_SUFFIX, Role
 
+_STEP = re.compile(r"(.*/)?global_step|optimizer_weights/(.*/)?iter(ations)?|save_counter/.*")
 _SLOT = re.compile(
     r".*/(Adam|Momentum|RMSProp|Adagrad|Adadelta|Ftrl)(_[0-9]+)?|(.*/)?beta[12]_power(_[0-9]+)?"
+    r"|optimizer(_weights)?/.*|.*/\.OPTIMIZER_SLOT/.*"
 )
-_STATISTIC = re.compile(r"(.*/)?(moving_|renorm_|running_)\w+")
+_STATISTIC = re.compile(
+    r"(.*/)?(moving_|renorm_|running_)\w+(/biased|/local_step|/\.ATTRIBUTES/VARIABLE_VALUE)?"
+)
 
 
-def guess_role(name: str) -> Role:
+def guess_role(name: str, names: Collection[str]) -> Role:
+    """The role of `name`, which is one of a file's `names`."""
     if name.endswith(AVERAGE_SUFFIX):
-        return "average"
-    if name.rpartition("/")[2] == "global_step":
+        # Early batch normalisation kept its statistics as averages of tensors, not of variables.
+        return "average" if name.removesuffix(AVERAGE_SUFFIX) in names else "statistic"
+    if _STEP.fullmatch(name):
         return "step"
     if _SLOT.fullmatch(name):
         return "slot"

@@ -1,0 +1,87 @@
+"""`graphkit inspect-graph`."""
+
+from pathlib import Path
+
+import click
+
+from graphkit.cli import options
+from graphkit.cli.console import console, plain, print_json
+from graphkit.cli.inspection_display import print_inspection
+from graphkit.cli.options import COUNT, PATH, setting
+from graphkit.errors import InputError, RunError
+from graphkit.inspection.page import write_page
+from graphkit.runtime import load_tensorflow
+from graphkit.settings import Settings, require_data
+from graphkit.weights.locate import locate
+
+
+@click.command("inspect-graph")
+@click.argument("path", metavar="[PATH]", type=PATH, required=False)
+@options.stage_option(required=False)
+@options.model_options
+@options.graph_options
+@setting("--data", "data.paths", type=PATH, multiple=True, help="For --check; default synthetic.")
+@click.option("--check", is_flag=True, help="Look for faults. Exits 1 if there are any.")
+@click.option("--diff", type=PATH, help="Other weights to compare with, by scope.")
+@options.checkpoint_options
+@click.option("--depth", type=COUNT, default=2, show_default=True, help="Levels of scopes to list.")
+@click.option("--all", "everything", is_flag=True, help="List every scope and variable.")
+@click.option("--html", type=PATH, metavar="FILE", help="Also write a page to explore offline.")
+@options.json_option
+def command(
+    path: Path | None,
+    stage: str | None,
+    settings: Settings,
+    check: bool,
+    diff: Path | None,
+    best: bool,
+    ema: bool,
+    depth: int,
+    everything: bool,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    """Show what a stage's graph will do, or what a file holds.
+
+    With --stage, builds the graph that train would run; no data, GPU or cluster is needed. PATH
+    is a run folder, a checkpoint, a .meta, a GraphDef, a SavedModel, or an .h5 or .npz. Nothing
+    in it is run.
+    """
+    if (path is None) == (stage is None):
+        raise click.UsageError("Give either PATH or --stage. To compare the two, use --diff PATH.")
+    if path and settings != Settings():
+        raise click.UsageError(
+            "Settings such as --preset and --num-gpus go with --stage, not PATH."
+        )
+    if html:
+        _require_page_path(html)
+    if diff:
+        locate(diff)
+    if stage:
+        require_data(settings.resolve(stage))
+        load_tensorflow()
+        from graphkit.inspection.stages import inspect_stage
+
+        inspection = inspect_stage(stage, settings, check=check, diff=diff, depth=depth)
+    else:
+        assert path
+        locate(path, best)
+        load_tensorflow()
+        from graphkit.inspection.files import inspect_file
+
+        inspection = inspect_file(path, check=check, diff=diff, best=best, ema=ema, depth=depth)
+    if html:
+        write_page(inspection, html)
+        console(stderr=True).print(plain(f"Wrote {html}"), soft_wrap=True)
+    if as_json:
+        print_json(inspection.as_json())
+    else:
+        print_inspection(inspection, depth, everything)
+    if check and inspection.faults:
+        raise click.exceptions.Exit(RunError.exit_status)
+
+
+def _require_page_path(html: Path) -> None:
+    """`--html model.pb`, with the page's name forgotten, must not overwrite the model."""
+    if html.is_dir() or (html.exists() and html.suffix.lower() not in (".html", ".htm")):
+        raise InputError(f"{html} exists and is not a page. Give --html a name ending in .html.")

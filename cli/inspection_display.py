@@ -1,0 +1,94 @@
+"""An inspection in the terminal. Long lists are cut; `--all` and `--json` have them whole."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+
+from graphkit.cli.console import console, plain, table
+from graphkit.inspection import wording
+from graphkit.inspection.report import Inspection, Scope
+from graphkit.inspection.wording import Table, scaled
+from graphkit.weights.record import MODEL_ROLES
+
+_MOST_ROWS = 40
+_MOST_SCOPES = 10  # inside one scope
+_LATER_TOWER = re.compile(r"tower_[1-9][0-9]*")
+
+
+def print_inspection(inspection: Inspection, depth: int, everything: bool) -> None:
+    out = console()
+    out.print(plain(inspection.source, "bold") + plain(f" ({inspection.kind})"), soft_wrap=True)
+    out.print(table(wording.overview(inspection)))
+    sections = wording.diff_tables(inspection) or _contents(inspection, depth, everything)
+    for title, heading, rows in sections:
+        shown = rows if everything or title == "Scopes" else rows[:_MOST_ROWS]
+        _print_section(out, Table(title, heading, shown))
+        if len(shown) < len(rows):
+            out.print(plain(f"and {len(rows) - len(shown):,} more; --all lists them", "dim"))
+    _print_findings(out, inspection)
+
+
+def _contents(inspection: Inspection, depth: int, everything: bool) -> list[Table]:
+    scopes = list(_scope_rows(inspection.scopes, depth, everything))
+    sections = [wording.filled(Table("Scopes", ["scope", "ops", "parameters", "FLOPs"], scopes))]
+    sections += wording.tables(inspection)
+    if everything or inspection.kind != "stage":
+        # Those with NaN first and the optimiser's last, in case the list is cut.
+        ordered = sorted(
+            inspection.variables,
+            key=lambda v: (
+                not (v.statistics and v.statistics.not_finite),
+                v.role not in MODEL_ROLES,
+            ),
+        )
+        sections.append(wording.variable_table(ordered))
+    return [section for section in sections if section.rows]
+
+
+def _scope_rows(
+    scope: Scope, depth: int, everything: bool, indent: str = ""
+) -> Iterator[list[str]]:
+    shown: Sequence[Scope] = scope.children
+    if not everything and len(shown) > _MOST_SCOPES:
+        ranked = sorted(shown, key=lambda child: _share(child, scope), reverse=True)
+        kept = {child.name for child in ranked[: _MOST_SCOPES if indent else 2 * _MOST_SCOPES]}
+        shown = [child for child in shown if child.name in kept]
+    for child in shown:
+        figures = [f"{child.ops:,}", f"{child.parameters:,}", scaled(child.flops)]
+        yield [indent + child.name, *("" if figure == "0" else figure for figure in figures)]
+        is_repeat = _LATER_TOWER.fullmatch(child.name) and not everything
+        if depth > 1 and not is_repeat:
+            yield from _scope_rows(child, depth - 1, everything, indent + "  ")
+    if len(shown) < len(scope.children):
+        yield [f"{indent}and {len(scope.children) - len(shown):,} more", "", "", ""]
+
+
+def _share(child: Scope, parent: Scope) -> float:
+    pairs = [
+        (child.flops, parent.flops),
+        (child.parameters, parent.parameters),
+        (child.ops, parent.ops),
+    ]
+    return max(part / (whole or 1) for part, whole in pairs)
+
+
+def _print_section(out: Console, section: Table) -> None:
+    out.print()
+    out.print(plain(section.title, "bold underline"), soft_wrap=True)
+    out.print(table(section.rows, section.heading))
+
+
+def _print_findings(out: Console, inspection: Inspection) -> None:
+    if comparison := wording.comparison_rows(inspection):
+        _print_section(out, Table("Check", (), comparison))
+    if inspection.findings or inspection.checked:
+        out.print()
+    for finding in inspection.findings:
+        is_fault = finding.severity == "fault"
+        label = plain("Fault: ", "bold red") if is_fault else plain("Note: ", "bold yellow")
+        out.print(label + plain(finding.message), soft_wrap=True)
+    if inspection.checked and (count := len(inspection.faults)):
+        out.print(plain(f"The check failed: {count} fault{'s' * (count > 1)}.", "bold red"))
+    elif inspection.checked:
+        out.print(plain("The check passed.", "bold green"))

@@ -1,0 +1,173 @@
+"""`export_checkpoint`: from any stored weights to one verified file."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError, RunError, name_some
+from graphkit.export.agreement import require_agreement, require_finite
+from graphkit.export.destination import Destination
+from graphkit.export.foreign import foreign_inference
+from graphkit.export.formats import WEIGHT_FORMATS, choose_format
+from graphkit.export.graph_files import GRAPH_FILES, node_name, require_runtime
+from graphkit.export.inference import Inference, stage_inference
+from graphkit.export.result import Exported
+from graphkit.export.selection import Selection, select, to_float16
+from graphkit.export.weight_files import verify_weights, write_weights
+from graphkit.inspection.report import Endpoint
+from graphkit.settings import Settings, StageName
+from graphkit.stage import Stage, Tensors
+from graphkit.trained import stage_of
+from graphkit.weights.base import Entry, Weights
+from graphkit.weights.graphs import graph_beside
+from graphkit.weights.reader import open_weights
+from graphkit.weights.record import Record
+from graphkit.weights.roles import guess_role
+
+
+def export_checkpoint(
+    checkpoint: str | Path,
+    output: str | Path,
+    format: str | None = None,
+    *,
+    stage: StageName | None = None,
+    settings: Settings | None = None,
+    best: bool = False,
+    ema: bool = True,
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    rename: Sequence[str] = (),
+    float16: bool = False,
+    keep_optimizer: bool = False,
+    outputs: Sequence[str] = (),
+    inputs: Sequence[str] = (),
+    force: bool = False,
+) -> Exported:
+    """Write weights or an inference graph. The arguments are the flags of `export-ckpt`.
+
+    The export is loaded again and compared with the checkpoint before it appears at `output`.
+    """
+    destination = Destination(Path(output), choose_format(Path(output), format), force)
+    selection = Selection(include, exclude, rename, float16, keep_optimizer)
+    of_weights = destination.format in WEIGHT_FORMATS
+    if of_weights and (outputs or inputs):
+        raise InputError(f"--outputs and --inputs cut a graph, and {destination.format} has none.")
+    if not of_weights and not selection.is_everything:
+        raise InputError(
+            "--include, --exclude, --rename, --float16 and --keep-optimizer go with h5, npz or "
+            f"ckpt, not with {destination.format}."
+        )
+    destination.require_free()
+    require_runtime(destination.format)
+
+    stored = open_weights(Path(checkpoint), best)
+    weights = stored if keep_optimizer else stored.model(ema)
+    # Weights alone need no stage, so they can be exported when its code is gone.
+    needs_stage = stage or (settings and any(vars(settings).values()))
+    loaded = None
+    if needs_stage or (stored.record and not of_weights):
+        loaded = stage_of(stored, stage, settings)
+        weights = _as_stage_weights(weights, loaded)
+    averaged = ema and stored.has_averages and not keep_optimizer
+    try:
+        if of_weights:
+            return _export_weights(select(weights, selection), destination, float16, averaged)
+        portable = GRAPH_FILES[destination.format].portable
+        with _inference(weights, loaded, outputs, inputs, portable) as inference:
+            return _export_graph(inference, weights.path, destination, averaged)
+    except tf.errors.ResourceExhaustedError as error:
+        if "No space left" not in error.message:  # TensorFlow has one class for memory and disk
+            raise
+        raise RunError(f"No space left for {output}. Nothing was written.") from error
+
+
+def _as_stage_weights(weights: Weights, stage: Stage[Any]) -> Weights:
+    """The weights in the stage's own names and layout, with a record of its config."""
+    converted = stage.convert_weights(weights)
+    if converted is not weights:
+        entries = {}
+        for name, value in converted.items():
+            known = weights.entries.get(name)
+            role = known.role if known else guess_role(name, converted)
+            entries[name] = Entry(np.shape(value), np.asarray(value).dtype.name, role)
+        weights = replace(weights, entries=entries, read=lambda name: np.asarray(converted[name]))
+    config = stage.config.model_dump(mode="json")
+    record = weights.record or Record(step=0, config=config, roles={}, parent=str(weights.path))
+    return replace(weights, record=record.model_copy(update={"config": config}))
+
+
+def _export_weights(
+    weights: Weights, destination: Destination, float16: bool, averaged: bool
+) -> Exported:
+    written = to_float16(weights) if float16 else weights
+    with destination.staged() as path:
+        write_weights(written, destination.format, path)
+        dtypes = {name: entry.dtype for name, entry in written.entries.items()}
+        difference, not_finite = verify_weights(path, weights, dtypes)
+    return Exported(
+        weights.path,
+        destination.format,
+        destination.files(),
+        averaged,
+        {"h5": "h5py", "npz": "NumPy", "ckpt": "TensorFlow"}[destination.format],
+        {"weights": difference},
+        variables=len(written),
+        values=sum(entry.size for entry in written.entries.values()),
+        warnings=[f"NaN or infinity in {name_some(not_finite)}."] if not_finite else [],
+    )
+
+
+def _inference(
+    weights: Weights,
+    stage: Stage[Any] | None,
+    outputs: Sequence[str],
+    inputs: Sequence[str],
+    portable: bool,
+) -> AbstractContextManager[Inference]:
+    if stage:
+        if inputs:
+            raise InputError("--inputs is for other programs' graphs. A stage names its own.")
+        return stage_inference(stage, weights, str(weights.path), outputs, portable)
+    graph = graph_beside(weights)
+    if graph is None:
+        raise InputError(
+            f"{weights.path} has no graph beside it. Add --stage and the model's settings, put "
+            "its .meta file next to it, or export the weights as h5, npz or ckpt."
+        )
+    return foreign_inference(graph, weights, outputs, inputs)
+
+
+def _export_graph(
+    inference: Inference, source: Path, destination: Destination, averaged: bool
+) -> Exported:
+    kind = GRAPH_FILES[destination.format]
+    require_finite(inference.expected, str(source))
+    with destination.staged() as path:
+        kind.write(inference, path)
+        differences = require_agreement(kind.run(inference, path), inference.expected, kind.runtime)
+
+    def endpoints(tensors: Tensors) -> list[Endpoint]:
+        return [
+            Endpoint(
+                name if kind.has_signature else node_name(tensor),
+                None if tensor.shape.rank is None else tuple(tensor.shape.as_list()),
+                tensor.dtype.base_dtype.name,
+            )
+            for name, tensor in tensors.items()
+        ]
+
+    return Exported(
+        source,
+        destination.format,
+        destination.files(),
+        averaged,
+        kind.runtime,
+        differences,
+        inputs=endpoints(inference.inputs),
+        outputs=endpoints(inference.outputs),
+    )

@@ -1,0 +1,174 @@
+"""Writing an inference graph in each format, and running the file in that format's runtime."""
+
+import logging
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import tensorflow as tf2
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError, name_some
+from graphkit.export.inference import Inference, cpu_session
+from graphkit.stage import Arrays
+
+ONNX_OPSET = 17
+_SIGNATURE = "serving_default"
+
+
+class GraphFormat(NamedTuple):
+    write: Callable[[Inference, Path], None]
+    #: Loads the file afresh and computes the outputs for the inference's sample.
+    run: Callable[[Inference, Path], Arrays]
+    runtime: str
+    #: Whether it has fewer ops than TensorFlow, and whether it names tensors by signature.
+    portable: bool
+    has_signature: bool
+
+
+def require_runtime(format: str) -> None:
+    if format == "onnx" and not all(map(find_spec, ["tf2onnx", "onnx", "onnxruntime"])):
+        raise InputError("ONNX needs tf2onnx and onnxruntime: pip install 'graphkit[onnx]'.")
+
+
+def node_name(tensor: tf.Tensor) -> str:
+    """What a tensor is called in a format without signatures."""
+    return tensor.name.removesuffix(":0")
+
+
+def _write_saved_model(inference: Inference, path: Path) -> None:
+    with inference.session.graph.as_default():
+        signature = tf.saved_model.predict_signature_def(inference.inputs, inference.outputs)
+        builder = tf.saved_model.Builder(str(path))
+        builder.add_meta_graph_and_variables(
+            inference.session, ["serve"], {_SIGNATURE: signature}, strip_default_attrs=True
+        )
+        builder.save()
+
+
+def _run_saved_model(inference: Inference, path: Path) -> Arrays:
+    with tf.Graph().as_default() as graph, cpu_session(graph) as session:
+        signature = tf.saved_model.load(session, ["serve"], str(path)).signature_def[_SIGNATURE]
+        return session.run(
+            {name: info.name for name, info in signature.outputs.items()},
+            {signature.inputs[name].name: value for name, value in inference.sample.items()},
+        )
+
+
+def _write_frozen(inference: Inference, path: Path) -> None:
+    path.write_bytes(inference.frozen().SerializeToString())
+
+
+def _run_frozen(inference: Inference, path: Path) -> Arrays:
+    with tf.Graph().as_default() as graph, cpu_session(graph) as session:
+        tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
+        return session.run(
+            {name: tensor.name for name, tensor in inference.outputs.items()},
+            {inference.inputs[name].name: value for name, value in inference.sample.items()},
+        )
+
+
+def _write_onnx(inference: Inference, path: Path) -> None:
+    import onnx
+    import tf2onnx
+
+    inputs, outputs = inference.inputs.values(), inference.outputs.values()
+    with _converting("ONNX"):
+        model, _ = tf2onnx.convert.from_graph_def(
+            inference.frozen(),
+            name="graphkit",
+            input_names=[tensor.name for tensor in inputs],
+            output_names=[tensor.name for tensor in outputs],
+            tensors_to_rename={tensor.name: node_name(tensor) for tensor in (*inputs, *outputs)},
+            opset=ONNX_OPSET,
+        )
+    # tf2onnx leaves an op that it cannot convert in the model, and does not raise.
+    graphs, lacking = [model.graph], {}
+    while graphs:
+        for node in graphs.pop().node:
+            graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+            if not onnx.defs.has(node.op_type, node.domain):
+                lacking[node.op_type] = f"{node.op_type} (at {node.name})"
+    if lacking:
+        raise _cannot_hold("ONNX", list(lacking.values()))
+    path.write_bytes(model.SerializeToString())
+
+
+def _run_onnx(inference: Inference, path: Path) -> Arrays:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # failures are raised as well
+    with _converting("ONNX"):
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        values = session.run(
+            [node_name(tensor) for tensor in inference.outputs.values()],
+            {node_name(inference.inputs[name]): value for name, value in inference.sample.items()},
+        )
+    return dict(zip(inference.outputs, values, strict=True))
+
+
+def _write_tflite(inference: Inference, path: Path) -> None:
+    # By way of a SavedModel, which keeps the signature's names and its axes of any size.
+    with tempfile.TemporaryDirectory(prefix="graphkit-") as folder, _converting("TFLite"):
+        _write_saved_model(inference, Path(folder, "model"))
+        converter = tf2.lite.TFLiteConverter.from_saved_model(str(Path(folder, "model")))
+        content = converter.convert()
+    path.write_bytes(content)
+
+
+def _run_tflite(inference: Inference, path: Path) -> Arrays:
+    with _converting("TFLite"):
+        interpreter = tf2.lite.Interpreter(model_content=path.read_bytes())
+        return interpreter.get_signature_runner(_SIGNATURE)(**inference.sample)
+
+
+@contextmanager
+def _converting(format: str) -> Iterator[None]:
+    """Silence a converter or its runtime, and turn its failure into a few lines.
+
+    They raise errors of many classes, with pages of text, and also log from C++.
+    """
+    sys.stderr.flush()
+    stderr, level = os.dup(2), logging.root.manager.disable
+    with Path(os.devnull).open("wb") as nowhere, warnings.catch_warnings():
+        os.dup2(nowhere.fileno(), 2)
+        warnings.simplefilter("ignore")
+        logging.disable()
+        try:
+            yield
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:
+            if ops := re.findall(r"'tf\.(\w+)' op", str(error)):
+                raise _cannot_hold(format, list(dict.fromkeys(ops))) from error
+            cause = str(error).strip().partition("\n")[0][:400] or type(error).__name__
+            raise InputError(
+                f"{format} cannot hold this graph: {cause}\nUse --format saved-model or frozen."
+            ) from error
+        finally:
+            logging.disable(level)
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
+def _cannot_hold(format: str, ops: list[str]) -> InputError:
+    return InputError(
+        f"{format} cannot hold the op {name_some(ops)}. Use --format saved-model or frozen, or "
+        "have the stage build an equivalent when context.portable is set."
+    )
+
+
+GRAPH_FILES = {
+    "saved-model": GraphFormat(_write_saved_model, _run_saved_model, "TensorFlow", False, True),
+    "frozen": GraphFormat(_write_frozen, _run_frozen, "TensorFlow", False, False),
+    "onnx": GraphFormat(_write_onnx, _run_onnx, "ONNX Runtime", True, False),
+    "tflite": GraphFormat(_write_tflite, _run_tflite, "the TFLite interpreter", True, True),
+}

@@ -1,0 +1,105 @@
+"""An inference graph that is ready to be written, with the answers that a copy must give."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.context import Context
+from graphkit.devices import Placement
+from graphkit.errors import InputError, did_you_mean
+from graphkit.model import Model, matching_weights
+from graphkit.registry import short_name
+from graphkit.stage import Arrays, Signature, Stage, Tensors
+from graphkit.variables import assign, model_scope
+
+_SAMPLE_BATCH, _SAMPLE_SIZE = 2, 64  # for axes that may have any size
+
+
+@dataclass(frozen=True)
+class Inference:
+    """`session` holds the graph and its weights. The checkpoint gives `expected` for `sample`."""
+
+    session: tf.Session
+    inputs: Tensors
+    outputs: Tensors
+    sample: Arrays
+    expected: Arrays
+
+    def frozen(self) -> tf.GraphDef:
+        """The graph with constants for variables, and with nothing that the outputs do not need."""
+        graph_def = self.session.graph.as_graph_def(add_shapes=True)
+        ends = [tensor.op.name for tensor in (*self.inputs.values(), *self.outputs.values())]
+        return tf.graph_util.convert_variables_to_constants(self.session, graph_def, ends)
+
+
+def cpu_session(graph: tf.Graph) -> AbstractContextManager[tf.Session]:
+    """On the CPU, because a GPU's TensorFloat-32 would blur the comparison.
+
+    The graph does not become the default one, under which TFLite's converter drops signatures.
+    """
+    return closing(tf.Session(graph=graph, config=Placement.on_cpus(1).session_config()))
+
+
+@contextmanager
+def stage_inference(
+    stage: Stage[Any], weights: Arrays, source: str, wanted: Sequence[str], portable: bool
+) -> Iterator[Inference]:
+    """A fresh graph of the stage's signature, with only the `wanted` outputs if any are named."""
+    signature = stage.signature()
+    if signature is None:
+        raise InputError(
+            f"Stage {short_name(stage.config.stage)} defines no signature(), so it has no "
+            "inference graph. Define one, or export the weights as h5, npz or ckpt."
+        )
+    with tf.Graph().as_default() as graph:
+        inputs = {
+            n: tf.placeholder(dtype, shape, n) for n, (shape, dtype) in signature.inputs.items()
+        }
+        # In a scope, so that no layer takes an output's name.
+        with model_scope(stage.config.seed), tf.name_scope("model"):
+            built = signature.build(inputs, Context(portable=portable))
+        for name in wanted:
+            if name not in built:
+                raise InputError(
+                    f"--outputs: the stage has no output '{name}'.{did_you_mean(name, built)} "
+                    f"It has {', '.join(built)}."
+                )
+        outputs = {
+            name: tf.identity(built[name], f"{name}_out" if name in inputs else name)
+            for name in wanted or built
+        }
+        variables = {variable.op.name: variable for variable in tf.global_variables()}
+    values = matching_weights(variables, weights, source)
+    sample = _sample(signature)
+    with Model(stage, values, source=source) as model:
+        expected = model.run(signature, sample)
+    with cpu_session(graph) as session:
+        assign(session, variables, values)
+        yield Inference(session, inputs, outputs, sample, {n: expected[n] for n in outputs})
+
+
+def made_up_input(shape: Sequence[int | None], dtype: str, rng: np.random.Generator) -> np.ndarray:
+    """Noise of a type's usual range. Scalars get what inference mostly feeds: 1.0, or False."""
+    sizes = [
+        (_SAMPLE_SIZE if axis else _SAMPLE_BATCH) if size is None else size
+        for axis, size in enumerate(shape)
+    ]
+    if dtype == "uint8":
+        return rng.integers(0, 256, sizes, np.uint8)
+    if dtype == "bool":
+        return np.zeros(sizes, bool)
+    if sizes and tf.as_dtype(dtype).is_floating:
+        return rng.random(sizes).astype(dtype)
+    return np.ones(sizes, dtype)
+
+
+def _sample(signature: Signature) -> Mapping[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    if signature.sample is None:
+        return {name: made_up_input(*spec, rng) for name, spec in signature.inputs.items()}
+    made = signature.sample(rng)
+    return {name: np.asarray(made[name], dtype) for name, (_, dtype) in signature.inputs.items()}

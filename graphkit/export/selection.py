@@ -1,0 +1,92 @@
+"""Which variables an export of weights holds, under which names and in which precision."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.patterns import matching
+from graphkit.weights.base import Entry, Weights
+
+_HALVED = ("float32", "float64", "bfloat16")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The command line's `--include`, `--exclude`, `--rename`, `--float16`, `--keep-optimizer`."""
+
+    include: Sequence[str] = ()  # shell-style patterns over full names, before renaming
+    exclude: Sequence[str] = ()
+    rename: Sequence[str] = ()  # "OLD=NEW", each one or more whole parts of a name
+    float16: bool = False
+    keep_optimizer: bool = False
+
+    @property
+    def is_everything(self) -> bool:
+        return not any(vars(self).values())
+
+
+def select(weights: Weights, selection: Selection) -> Weights:
+    """Filter and rename. The values stay as they are, and unread."""
+    names = list(weights)
+    if selection.include:
+        names = matching(weights, selection.include, "--include")
+    excluded = set(matching(weights, selection.exclude, "--exclude"))
+    names = [name for name in names if name not in excluded]
+    if not names:
+        raise InputError(f"No variable of {weights.path} is left to export.")
+    sources: dict[str, str] = {}
+    for old, new in zip(names, _renamed(names, selection.rename), strict=True):
+        if new in sources or not new:
+            other = f"both {sources[new]} and {old} the name {new}" if new else f"{old} no name"
+            raise InputError(f"--rename gives {other}. Use a longer OLD or another NEW.")
+        sources[new] = old
+    entries = {new: weights.entries[old] for new, old in sources.items()}
+    return replace(weights, entries=entries, read=lambda name: weights.read(sources[name]))
+
+
+def to_float16(weights: Weights) -> Weights:
+    """Optimiser slots keep their type, because squared gradients would underflow."""
+
+    def halved(entry: Entry) -> Entry:
+        halve = entry.dtype in _HALVED and entry.role != "slot"
+        return entry._replace(dtype="float16") if halve else entry
+
+    entries = {name: halved(entry) for name, entry in weights.entries.items()}
+
+    def read(name: str) -> np.ndarray:
+        value = weights.read(name)
+        if entries[name] == weights.entries[name]:
+            return value
+        with np.errstate(over="ignore"):
+            half = value.astype(np.float16)
+        if (overflows := np.isinf(half) & np.isfinite(value)).any():
+            raise InputError(
+                f"{name} holds {float(value[overflows][0]):.6g}, and float16 ends at 65504. "
+                "Leave out --float16, or --exclude that variable."
+            )
+        return half
+
+    return replace(weights, entries=entries, read=read)
+
+
+def _renamed(names: Collection[str], rules: Sequence[str]) -> list[str]:
+    """Each rule, in turn, replaces the first place in a name where its parts occur."""
+    current = list(names)
+    for rule in rules:
+        old, equals, new = rule.partition("=")
+        if not equals:
+            raise InputError(f"--rename {rule} is not OLD=NEW, such as resnet_v1_50=encoder.")
+        before, after = _slashed(old), _slashed(new)
+        if not any(before in f"/{name}/" for name in current):
+            raise InputError(
+                f"--rename {rule}: no variable has '{old}' in its name. OLD must be whole parts "
+                f"between slashes, as in {current[0]}."
+            )
+        current = [f"/{name}/".replace(before, after, 1)[1:-1] for name in current]
+    return current
+
+
+def _slashed(scope: str) -> str:
+    return f"/{scope.strip('/')}/" if scope.strip("/") else "/"

@@ -1,0 +1,40 @@
+"""What in a tower makes its update depend on how the batch is divided."""
+
+from graphkit.graph import TrainGraph
+from graphkit.inspection.nodes import GraphView, Node, op_definition
+
+BATCH_STATISTICS = "batch statistics"
+UNEQUAL_COUNTS = "unequal valid counts"
+STATEFUL_RANDOMNESS = "stateful random ops"
+
+_DIVISIONS = frozenset(["RealDiv", "Div", "DivNoNan", "Reciprocal"])
+
+
+def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]]:
+    """Each cause with the loss terms that it touches. `graph` has one tower of several examples."""
+    view, tower = GraphView(graph.graph.as_graph_def(add_shapes=True)), graph.towers[0]
+    from_data = view.descendants(tensor.op.name for tensor in graph.input.batch.values())
+    moving = view.ancestors(value.op.name for _, value in tower.statistics.values())
+    reductions = {name for name in moving & from_data if view.nodes[name].op in ("Mean", "Sum")}
+
+    def cause(node: Node) -> str | None:
+        if node.op.startswith("FusedBatchNorm"):
+            return BATCH_STATISTICS if node.attribute("is_training").b else None
+        if node.name in reductions:
+            return BATCH_STATISTICS
+        if node.op in _DIVISIONS and node.inputs[-1].node in from_data:
+            # A divisor without an axis for the examples was counted over all of them.
+            sizes = view.shape(node.inputs[-1]) or ()
+            return None if any(n and n % batch_size == 0 for n in sizes) else UNEQUAL_COUNTS
+        if node.op == "Mean" and node.name in from_data:
+            shape = view.shape(node.inputs[0])
+            return UNEQUAL_COUNTS if shape and shape[0] is None else None  # after a boolean mask
+        is_random = "Random" in node.op or node.op in ("TruncatedNormal", "Multinomial")
+        return STATEFUL_RANDOMNESS if is_random and op_definition(node.op).is_stateful else None
+
+    causes: dict[str, list[str]] = {}
+    for term in tower.output.losses:
+        used = view.ancestors([tower.scalars[term].op.name])
+        for found in sorted(filter(None, {cause(view.nodes[name]) for name in used})):
+            causes.setdefault(found, []).append(term)
+    return causes

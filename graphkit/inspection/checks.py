@@ -1,0 +1,100 @@
+"""Faults that the structure of a graph shows, and the words in which each is reported."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import name_some
+from graphkit.inspection.kernels import ops_without_gpu_kernel
+from graphkit.inspection.nodes import GraphView, op_definition
+from graphkit.inspection.report import Finding, Variable
+
+
+def no_gradient(names: Sequence[str]) -> list[Finding]:
+    return _fault(
+        "no_gradient",
+        names,
+        "No gradient reaches the trainable {}, which will keep the starting values. Connect each "
+        "to a loss, or freeze it.",
+    )
+
+
+def duplicated(names: Sequence[str]) -> list[Finding]:
+    return _fault(
+        "duplicated_variable",
+        names,
+        "Towers do not share {}: each trains a copy of its own. Make variables with get_variable, "
+        "under the same names in every tower.",
+    )
+
+
+def unrun_updates(view: GraphView, updates: Iterable[str], step: Collection[str]) -> list[Finding]:
+    """`step` is what the train op runs. Of several towers' updates of a variable, one is enough."""
+    updated = {variable for name in step for variable in view.written_by(name)}
+
+    def is_covered(name: str) -> bool:
+        inputs = view.nodes[name].inputs if name in view.nodes else ()
+        return name in step or (bool(inputs) and view.variable_behind(inputs[0]) in updated)
+
+    return _fault(
+        "update_never_run",
+        [name for name in updates if not is_covered(name)],
+        "The train op never runs the update {}, so moving statistics will stay as they start. A "
+        "stage hands them to context.update; a script makes its train op depend on them.",
+    )
+
+
+def frozen_written(view: GraphView, frozen: Collection[str], ops: Collection[str]) -> list[Finding]:
+    """The `frozen` variables that any of `ops` writes."""
+    writers = {v: name for name in view.nodes if name in ops for v in view.written_by(name)}
+    names = [variable for variable in writers if variable in frozen]
+    return _fault(
+        "frozen_written",
+        names,
+        "A step writes the frozen {}. Remove that write, or declare the variable as what it is.",
+        [f"{variable} (by {writers[variable]})" for variable in names],
+    )
+
+
+def missing_gpu_kernels(view: GraphView, ops: Collection[str]) -> list[Finding]:
+    if not any("GPU" in device for device in view.devices.values()):
+        return []
+    if not tf.test.is_built_with_cuda():
+        message = "GPU kernels were not checked: this TensorFlow was built without CUDA."
+        return [Finding("not_checked", "note", message)]
+    return [
+        Finding(
+            "no_gpu_kernel",
+            "fault",
+            f"{label} has no GPU kernel, so {name_some(names, 3)} would fall back to the CPU and "
+            "copy tensors each step. Use another op or type, or place it on the CPU.",
+            names,
+        )
+        for label, names in ops_without_gpu_kernel(view, ops).items()
+    ]
+
+
+def not_finite(variables: Sequence[Variable]) -> list[Finding]:
+    return _fault(
+        "not_finite",
+        [v.name for v in variables if v.statistics and v.statistics.not_finite],
+        "NaN or infinity in {}. Use an older checkpoint.",
+    )
+
+
+def unknown_ops(view: GraphView) -> list[Finding]:
+    ops = {node.op for graph in (view, *view.functions.values()) for node in graph.nodes.values()}
+    unknown = sorted(op for op in ops if op not in view.functions and not op_definition(op))
+    message = f"This TensorFlow lacks the op {name_some(unknown)}, so it cannot run the graph."
+    return [Finding("unknown_op", "note", message, unknown)] if unknown else []
+
+
+def missing_inputs(view: GraphView) -> list[Finding]:
+    missing = [name for name in view.consumers if name not in view.nodes]
+    return _fault(
+        "missing_input", missing, "Ops need {}, which the graph lacks. The file may be cut short."
+    )
+
+
+def _fault(kind: str, names: Sequence[str], text: str, shown: Sequence[str] = ()) -> list[Finding]:
+    return [Finding(kind, "fault", text.format(name_some(shown or names)), names)] if names else []

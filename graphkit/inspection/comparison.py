@@ -1,0 +1,188 @@
+"""Does dividing the batch change the update? One update is run each way, on CPU devices.
+
+Gradients decide, not weights: Adam's first step is the gradient's sign, which makes rounding in a
+gradient near zero look like a whole step.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.config import with_settings
+from graphkit.config.options import DeviceOptions
+from graphkit.data import Dataset
+from graphkit.devices import Placement
+from graphkit.errors import InputError, name_some
+from graphkit.graph import TrainGraph, build_graph
+from graphkit.inspection.causes import (
+    BATCH_STATISTICS,
+    STATEFUL_RANDOMNESS,
+    UNEQUAL_COUNTS,
+    structural_causes,
+)
+from graphkit.inspection.report import Comparison, Finding
+from graphkit.stage import Arrays, Stage
+from graphkit.state import StateStore
+from graphkit.training.runner import Runner, StepResult
+
+#: The relative difference of two gradients that float32 rounding can explain.
+TOLERANCE = 1e-3
+
+_EXPLANATIONS = {
+    BATCH_STATISTICS: "batch statistics, which each share takes from its own examples",
+    UNEQUAL_COUNTS: "unequal counts of valid pixels or points, by which each share divides {}",
+    STATEFUL_RANDOMNESS: "random ops with state, which context.uniform would make repeatable",
+}
+
+
+class _UpdateFailed(Exception):
+    """An op raised, or the loss or the gradient was not finite."""
+
+
+class _Unoptimised(Placement):
+    def session_config(self) -> tf.ConfigProto:
+        """Optimising a graph of many towers takes far longer than running it once."""
+        config = super().session_config()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        return config
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    graph: TrainGraph
+    step: StepResult  # `also` has the gradients
+    weights: Arrays
+
+
+def compare_updates(stage: Stage[Any]) -> tuple[Comparison | None, list[Finding]]:
+    """One tower with all of an update's examples, against the stage's towers and micro-batches."""
+    data = stage.training_data().train
+    if not len(data):
+        raise InputError(f"There is no training example in {data.description}.")
+    try:
+        return _compare(stage, data)
+    except _UpdateFailed as failure:
+        return None, [Finding("update_failed", "fault", str(failure))]
+
+
+def _compare(stage: Stage[Any], data: Dataset) -> tuple[Comparison | None, list[Finding]]:
+    config = stage.config
+    towers, accumulate = config.devices.tower_count, config.train.accumulate
+    whole = _one_update(stage, data, 1, 1)
+    if towers * accumulate == 1:
+        message = "One update ran. Add --num-gpus, --towers or --accumulate to compare it."
+        return None, [Finding("not_checked", "note", message)]
+    split = _one_update(stage, data, towers, accumulate)
+
+    relative = _relative_difference(whole.step.also, split.step.also)
+    causes = structural_causes(whole.graph, config.examples_per_update)
+    summed = _summed_terms(whole, split, towers * accumulate, causes.get(UNEQUAL_COUNTS, []))
+    if relative <= TOLERANCE:
+        causes = {}
+    sequential = None
+    if causes and towers > 1 and STATEFUL_RANDOMNESS not in causes:
+        # The causes would hide any other difference, but not from a run that has them as well.
+        in_turn = _one_update(stage, data, 1, towers * accumulate)
+        sequential = _relative_difference(in_turn.step.also, split.step.also)
+    largest, variable = _largest_difference(whole.step.also, split.step.also)
+    comparison = Comparison(
+        towers,
+        accumulate,
+        config.examples_per_update,
+        relative,
+        largest,
+        variable,
+        _largest_difference(whole.weights, split.weights)[0],
+        list(causes),
+        sequential,
+    )
+    return comparison, _judge(comparison, causes, summed)
+
+
+def _one_update(stage: Stage[Any], data: Dataset, towers: int, accumulate: int) -> _Outcome:
+    """In float32 and without XLA, so that rounding stays far below the tolerance."""
+    given = stage.config.devices
+    devices = DeviceOptions(towers=towers, threads=given.threads, recompute=given.recompute)
+    settings = {f"devices.{key}": value for key, value in devices.model_dump().items()}
+    settings["train.batch_size"] = stage.config.examples_per_update // accumulate
+    settings["train.accumulate"] = accumulate
+    divided = type(stage)(with_settings(stage.config, settings))
+    graph = build_graph(divided, _Unoptimised(devices))
+    gradients = {variable.op.name: gradient for gradient, variable in graph.update.gradients}
+    with (
+        StateStore(divided.state_fields()) as store,
+        Runner(graph, divided.config, data, store, also=gradients) as runner,
+    ):
+        try:
+            runner.initialize()
+            step = runner.advance()
+        except tf.errors.OpError as error:
+            # The message starts with the Python stack that built the op.
+            place = f" at {error.node_def.name}" if error.node_def else ""
+            cause = re.split(r"^Node: '.*'$", error.message, flags=re.MULTILINE)[-1]
+            raise _UpdateFailed(
+                f"The update fails{place}: {cause.strip().splitlines()[0]}"
+            ) from error
+        if step.skipped:
+            raise _UpdateFailed(step.skipped)
+        weights = runner.model_weights()
+    return _Outcome(graph, step, {name: weights[name] for name in graph.trained})
+
+
+def _relative_difference(first: Arrays, second: Arrays) -> float:
+    def length(arrays: Iterable[np.ndarray]) -> float:
+        return math.sqrt(sum(np.square(array, dtype=np.float64).sum() for array in arrays))
+
+    gap = length(first[name] - second[name] for name in first)
+    return gap / (length(first.values()) or gap) if gap else 0.0
+
+
+def _largest_difference(first: Arrays, second: Arrays) -> tuple[float, str]:
+    return max((float(np.abs(first[n] - second[n]).max(initial=0)), n) for n in first)
+
+
+def _summed_terms(whole: _Outcome, split: _Outcome, shares: int, counted: list[str]) -> list[str]:
+    """The loss terms that grow with the batch. The mean of their shares is `shares` times less."""
+    return [
+        term
+        for term in whole.graph.towers[0].output.losses
+        if term not in counted
+        and split.step.scalars[term]
+        and math.isclose(whole.step.scalars[term], shares * split.step.scalars[term], rel_tol=0.1)
+    ]
+
+
+def _judge(
+    comparison: Comparison, causes: dict[str, list[str]], summed: list[str]
+) -> list[Finding]:
+    difference = f"Dividing the batch changes the gradient by {comparison.relative_difference:.1%}"
+    sequential = comparison.sequential_difference or 0.0
+    if summed:
+        message = (
+            f"The loss term {name_some(summed)} is a sum over the batch, so it shrinks as the "
+            "batch is divided among towers and micro-batches. Take the mean over examples."
+        )
+        return [Finding("update_differs", "fault", message, summed)]
+    if sequential > TOLERANCE:
+        message = (
+            f"Towers give a gradient {sequential:.1%} away from one tower that takes their shares "
+            "in turn. Look for what differs from one call of tower() to the next."
+        )
+        return [Finding("update_differs", "fault", message)]
+    if causes:
+        reasons = [_EXPLANATIONS[cause].format(name_some(t, 3)) for cause, t in causes.items()]
+        message = f"{difference}. That is expected from {'; and from '.join(reasons)}."
+        return [Finding("expected_difference", "note", message)]
+    if comparison.relative_difference > TOLERANCE:
+        message = (
+            f"{difference}, most in {comparison.variable}, and neither batch statistics nor "
+            "unequal counts explain it. Look for an op that mixes the examples of a batch, or a "
+            "field with the wrong batch_axis."
+        )
+        return [Finding("update_differs", "fault", message, [comparison.variable])]
+    return []

@@ -1,0 +1,99 @@
+"""How one set of weights differs from another, by variable and by scope."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkit.formats.files import natural_key
+from graphkit.inspection.report import Diff, Movement, ScopeChange, Shape
+from graphkit.inspection.scopes import scope_path
+from graphkit.inspection.values import is_real
+from graphkit.stage import Arrays
+from graphkit.weights.base import pieces
+
+
+class _Distance(NamedTuple):
+    largest: float
+    squared_change: float
+    squared_length: float  # of the old values
+
+
+def diff_weights(
+    shapes: Mapping[str, Shape | None],
+    values: Arrays | None,
+    other_shapes: Mapping[str, Shape],
+    other_values: Arrays,
+    other: str,
+    depth: int,
+) -> Diff:
+    """From the first set to the other, with totals by the first `depth` scopes of each name."""
+    states = {name: "added" for name in other_shapes if name not in shapes}
+    distances = {}
+    for name, shape in shapes.items():
+        if name not in other_shapes:
+            states[name] = "removed"
+        elif shape != other_shapes[name]:
+            states[name] = "reshaped"
+        elif values is None:
+            states[name] = "unchanged"
+        else:
+            distances[name] = _distance(values[name], other_values[name])
+            states[name] = "unchanged" if distances[name].largest == 0 else "moved"
+
+    by_scope = defaultdict(list)
+    for name in sorted(states, key=natural_key):
+        by_scope["/".join(scope_path(name)[:depth]) or name].append(name)
+    scopes = []
+    for scope, names in by_scope.items():
+        counts = Counter(states[name] for name in names)
+        total = _movement(scope, [distances[name] for name in names if name in distances])
+        scopes.append(
+            ScopeChange(
+                scope,
+                counts["added"],
+                counts["removed"],
+                counts["reshaped"],
+                counts["moved"],
+                counts["unchanged"],
+                total.largest,
+                total.relative,
+            )
+        )
+
+    def those(state: str) -> list[str]:
+        return [name for name in states if states[name] == state]
+
+    return Diff(
+        other,
+        those("added"),
+        those("removed"),
+        {name: (shapes[name], other_shapes[name]) for name in those("reshaped")},
+        [_movement(name, [distances[name]]) for name in those("moved")],
+        scopes,
+    )
+
+
+def _distance(old: np.ndarray, new: np.ndarray) -> _Distance:
+    """A value that is NaN in both has not moved; one that is NaN in one has moved by NaN."""
+    if not (is_real(old) and is_real(new)):
+        return _Distance(0.0 if np.array_equal(old, new) else math.nan, 0.0, 0.0)
+    largest, change, length = 0.0, 0.0, 0.0
+    for old_piece, new_piece in zip(pieces(old), pieces(new), strict=True):
+        a, b = old_piece.astype(np.float64), new_piece.astype(np.float64)
+        differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+        gaps = np.abs(a[differs] - b[differs])
+        largest = float(gaps.max(initial=largest))
+        change += float(np.square(gaps).sum())
+        length += float(np.square(a[np.isfinite(a)]).sum())
+    return _Distance(largest, change, length)
+
+
+def _movement(name: str, distances: list[_Distance]) -> Movement:
+    if not distances:
+        return Movement(name, None, None)
+    largest, changes, lengths = np.array(distances).T
+    relative = math.sqrt(changes.sum() / lengths.sum()) if lengths.sum() else None
+    return Movement(name, float(largest.max()), relative)

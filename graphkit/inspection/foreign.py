@@ -1,0 +1,113 @@
+"""What a stored graph's collections and names tell: its train op, its roles, its faults."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import tensorflow.compat.v1 as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.framework.variable_pb2 import VariableDef
+
+from graphkit.inspection import checks
+from graphkit.inspection.nodes import GraphView, Port, dtype_of, shape_of
+from graphkit.inspection.report import Endpoint, Finding, SignatureInfo
+from graphkit.weights.record import Role
+from graphkit.weights.roles import guess_role
+
+_APPLIES = re.compile(r"(Resource)?(Sparse)?Apply\w+")
+_TOWER_SCOPE = re.compile(r"(tower|clone|gpu|replica)_?[0-9]+/", re.IGNORECASE)
+_SUMMARY = re.compile(r"(Write)?(Scalar|Image|Histogram|Audio|Tensor)Summary(V2)?")
+_OWN_TRAIN_OP = "update/train"
+
+
+@dataclass(frozen=True)
+class ForeignGraph:
+    meta: tf.MetaGraphDef
+    view: GraphView
+
+    def collection(self, key: str) -> list[str]:
+        """The ops of a collection of tensors, ops or variables."""
+        if key not in self.meta.collection_def:
+            return []
+        stored = self.meta.collection_def[key]
+        try:
+            names = [
+                VariableDef.FromString(value).variable_name for value in stored.bytes_list.value
+            ]
+        except DecodeError:
+            names = []
+        return [Port.parse(name).node for name in (*stored.node_list.value, *names)]
+
+    @cached_property
+    def applies(self) -> set[str]:
+        """The optimiser's own ops."""
+        return {name for name, node in self.view.nodes.items() if _APPLIES.fullmatch(node.op)}
+
+    @cached_property
+    def step(self) -> set[str]:
+        """What training runs; empty for an inference graph.
+
+        A script may wrap its train op in a group, so everything that waits for it counts too.
+        """
+        train = [*self.collection(tf.GraphKeys.TRAIN_OP), *self.applies, _OWN_TRAIN_OP]
+        return self.view.ancestors(self.view.descendants(train))
+
+    def roles(self) -> dict[str, Role]:
+        names = self.view.variables
+        roles = {name: guess_role(name, names) for name in names}
+        for name in names.keys() & self.collection(tf.GraphKeys.LOCAL_VARIABLES):
+            roles[name] = "accumulator"
+        for name in names.keys() & self.collection(tf.GraphKeys.GLOBAL_STEP):
+            roles[name] = "step"
+        return roles | {name: "accumulator" for name in names if name.endswith("/Accumulator")}
+
+    def signatures(self) -> dict[str, SignatureInfo]:
+        def endpoints(infos: Mapping[str, tf.TensorInfo]) -> list[Endpoint]:
+            described = []
+            for key, info in sorted(infos.items()):
+                # Early SavedModels give only the tensor's name.
+                port = Port.parse(info.name)
+                dtype = dtype_of(info.dtype) or self.view.dtype(port)
+                has_shape = info.HasField("tensor_shape")
+                shape = shape_of(info.tensor_shape) if has_shape else self.view.shape(port)
+                described.append(Endpoint(key, shape, dtype.name if dtype else None))
+            return described
+
+        return {
+            name: SignatureInfo(endpoints(signature.inputs), endpoints(signature.outputs))
+            for name, signature in sorted(self.meta.signature_def.items())
+            if not name.startswith("__")
+        }
+
+    def summaries(self) -> dict[str, list[str]]:
+        by_kind = defaultdict(list)
+        for name, node in self.view.nodes.items():
+            if match := _SUMMARY.fullmatch(node.op):
+                by_kind[f"{match[2].lower()}s"].append(name)
+        return dict(by_kind)
+
+    def faults(self) -> list[Finding]:
+        view, step = self.view, self.step
+        found = checks.duplicated(self._tower_copies())
+        found += checks.missing_gpu_kernels(view, step or view.nodes)
+        if not step:
+            return found
+        updates = self.collection(tf.GraphKeys.UPDATE_OPS) or [
+            name for name in view.nodes if "AssignMovingAvg" in name and view.written_by(name)
+        ]
+        found += checks.unrun_updates(view, updates, step)
+        if trainable := self.collection(tf.GraphKeys.TRAINABLE_VARIABLES):
+            written = {variable for name in step for variable in view.written_by(name)}
+            found += checks.no_gradient([name for name in trainable if name not in written])
+            found += checks.frozen_written(view, view.variables.keys() - trainable, self.applies)
+        return found
+
+    def _tower_copies(self) -> list[str]:
+        """Weights whose names differ only in a leading `tower_1/` or the like."""
+        copies = defaultdict(list)
+        for name, role in self.roles().items():
+            if role == "weight" and (scope := _TOWER_SCOPE.match(name)):
+                copies[name[scope.end() :]].append(name)
+        return [name for names in copies.values() if len(names) > 1 for name in names]

@@ -1,0 +1,70 @@
+"""An estimate of each device's memory: the tensors alive at once, in the order they were built.
+
+It leaves out what kernels and allocators add: cuDNN's workspace, fragmentation, the CUDA context.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from itertools import accumulate
+
+from graphkit.formats.files import natural_key
+from graphkit.inspection.nodes import GraphView, Port
+from graphkit.inspection.report import MemoryEstimate, Variable
+from graphkit.inspection.traffic import Runs, values_used
+
+#: Ops whose output is their input's buffer.
+_VIEWS = frozenset(
+    ["Identity", "IdentityN", "Reshape", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape"]
+)
+#: Ops that write over an input that nothing else needs.
+_IN_PLACE = frozenset(["AddV2", "AddN", "Sub", "Mul", "RealDiv", "BiasAdd", "Relu", "ReluGrad"])
+
+Buffer = tuple[Port, str]  # the tensor that first filled it, and the device that holds it
+
+
+def estimate_memory(
+    view: GraphView, runs: Runs, variables: Sequence[Variable]
+) -> dict[str, MemoryEstimate]:
+    held: Counter[str] = Counter()
+    for variable in variables:
+        held[variable.device or ""] += variable.bytes
+    peaks: Counter[str] = Counter()
+    for run, _ in runs:
+        peaks |= _peaks(view, run)
+    devices = sorted({*held, *peaks}, key=natural_key)
+    return {device: MemoryEstimate(held[device], peaks[device]) for device in devices}
+
+
+def _peaks(view: GraphView, run: Collection[str]) -> Counter[str]:
+    order = [node for name, node in view.nodes.items() if name in run]
+    made = {node.name: time for time, node in enumerate(order)}
+    # A copy on another device is sent as soon as the tensor exists, so it is as old as that.
+    last_use: dict[Buffer, int] = {}
+    aliases: dict[Port, Buffer] = {}
+
+    def buffer(port: Port, device: str) -> Buffer:
+        return aliases[port] if port in aliases and aliases[port][1] == device else (port, device)
+
+    for time, node in enumerate(order):
+        device = view.devices[node.name]
+        for index, port in enumerate(values_used(node)):
+            last_use[buffer(port, device)] = time
+            if node.op in _VIEWS and (index == 0 or node.op == "IdentityN"):
+                aliases[Port(node.name, index)] = buffer(port, device)
+
+    changes: dict[str, Counter[int]] = defaultdict(Counter)
+    for (port, device), end in last_use.items():
+        if port.node not in made:
+            continue
+        is_read = view.nodes[port.node].op == "ReadVariableOp"
+        if is_read and view.devices[port.node] == device:
+            continue  # the variable's own memory
+        size = view.bytes(port) or 0
+        changes[device][made[port.node]] += size
+        changes[device][end if order[end].op in _IN_PLACE else end + 1] -= size
+    return Counter(
+        {
+            device: max(accumulate(steps[time] for time in sorted(steps)))
+            for device, steps in changes.items()
+        }
+    )

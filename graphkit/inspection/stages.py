@@ -1,0 +1,171 @@
+"""`inspect_stage`: the very graph that `train` would run, without its data or its devices."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.config import with_settings
+from graphkit.config.options import DeviceOptions
+from graphkit.devices import Placement
+from graphkit.graph import TrainGraph, build_graph
+from graphkit.inspection import checks
+from graphkit.inspection.comparison import compare_updates
+from graphkit.inspection.diff import diff_weights
+from graphkit.inspection.memory import estimate_memory
+from graphkit.inspection.nodes import GraphView
+from graphkit.inspection.report import Diff, Endpoint, Finding, Inspection
+from graphkit.inspection.structure import describe_variables, graph_variables, with_graph
+from graphkit.inspection.traffic import Runs
+from graphkit.patterns import matching
+from graphkit.registry import short_name
+from graphkit.settings import Settings, StageName, make_stage, require_data
+from graphkit.stage import Stage
+from graphkit.towers import UnsharedVariablesError
+from graphkit.training.facts import batch_arithmetic
+from graphkit.training.plan import fit_to_data
+from graphkit.weights.reader import open_weights
+from graphkit.weights.record import MODEL_ROLES
+
+
+def inspect_stage(
+    stage: StageName,
+    settings: Settings | None = None,
+    *,
+    check: bool = False,
+    diff: str | Path | None = None,
+    depth: int = 2,
+) -> Inspection:
+    """Describe a stage's training graph. No GPU, cluster or port is needed or touched.
+
+    `check` looks for faults, and runs one update on CPU devices. `diff` names weights to line up
+    with the stage's variables, by scopes down to `depth`.
+    """
+    config = (settings or Settings()).resolve(stage)
+    require_data(config)
+    loaded = fit_to_data(config)[0] if config.data.paths else make_stage(config)
+    try:
+        graph, duplicated = build_graph(loaded, _placement(config.devices)), []
+    except UnsharedVariablesError as error:
+        if not check:
+            raise
+        loaded, duplicated = _with_one_tower(loaded), checks.duplicated(error.names)
+        graph = build_graph(loaded, Placement(loaded.config.devices))
+
+    view = GraphView(graph.graph.as_graph_def(add_shapes=True))
+    runs = _runs(graph, view, loaded.config.train.accumulate)
+    inspection = _describe(loaded, graph, view, runs)
+    if diff is not None:
+        inspection = replace(inspection, diff=_diff(inspection, loaded, Path(diff), depth))
+    if not check:
+        return inspection
+    findings = [*duplicated, *_structural_faults(loaded, graph, view, runs)]
+    comparison = None
+    if not duplicated:
+        too_large = _too_large_to_run(inspection, loaded.config.train.accumulate)
+        comparison, found = (None, too_large) if too_large else compare_updates(loaded)
+        findings += found
+    return replace(inspection, findings=findings, comparison=comparison, checked=True)
+
+
+def _placement(options: DeviceOptions) -> Placement:
+    """Devices that were asked for need not exist. Otherwise they are those `train` would take."""
+    return Placement(options) if options.gpus else Placement.on_this_machine(options)
+
+
+def _with_one_tower(stage: Stage[Any]) -> Stage[Any]:
+    """The largest graph that a stage with unshared variables can build."""
+    config = stage.config
+    settings = {
+        "devices.gpus" if config.devices.gpus else "devices.towers": 1,
+        "devices.workers": (),
+        "devices.parameter_tasks": 1,
+        "train.batch_size": config.batch_size // config.devices.tower_count,
+    }
+    return make_stage(with_settings(config, settings))
+
+
+def _runs(graph: TrainGraph, view: GraphView, accumulate: int) -> Runs:
+    """What `Runner.advance` fetches, traced back through the graph."""
+
+    def run(*fetches: tf.Tensor | tf.Operation) -> set[str]:
+        ends = [*fetches, *graph.next_state.values()]
+        return view.ancestors(getattr(end, "op", end).name for end in ends)
+
+    train = run(graph.update.train, graph.scalars, graph.scalar_summary, graph.image_summary)
+    earlier = [(run(graph.update.accumulate), accumulate - 1)] if accumulate > 1 else []
+    return [(train, 1), *earlier]
+
+
+def _describe(stage: Stage[Any], graph: TrainGraph, view: GraphView, runs: Runs) -> Inspection:
+    config = stage.config
+    groups = {v.op.name: entry.group.name for entry in graph.groups for v in entry.variables}
+    # A variable in no collection is unknown to the engine; no checkpoint would hold it.
+    roles = dict.fromkeys(view.variables, "accumulator") | dict(graph.roles)
+    variables = [replace(v, group=groups.get(v.name)) for v in graph_variables(view, roles)]
+    facts = {
+        "preset": config.preset,
+        "devices": graph.placement.describe(),
+        "batch": batch_arithmetic(config),
+    }
+    share = config.batch_size // config.devices.tower_count
+    fields = {**stage.fields(), **{f"state/{n}": f for n, f in stage.state_fields().items()}}
+    output = graph.towers[0].output
+    summaries = {
+        "scalars": list(graph.scalar_names),
+        "images": list(output.images),
+        "histograms": [] if graph.histogram_summary is None else list(graph.trained),
+    }
+    return replace(
+        with_graph(
+            describe_variables(short_name(config.stage), "stage", facts, variables), view, runs
+        ),
+        memory_estimate=estimate_memory(view, runs, variables),
+        inputs=[
+            Endpoint(name, f.batched(config.batch_size), f.dtype, f.batch_axis, f.batched(share))
+            for name, f in fields.items()
+        ],
+        losses=list(output.losses),
+        summaries=summaries,
+    )
+
+
+def _diff(inspection: Inspection, stage: Stage[Any], path: Path, depth: int) -> Diff:
+    weights = open_weights(path)
+    other = stage.convert_weights(weights.model())
+    shapes = {v.name: v.shape for v in inspection.variables if v.role in MODEL_ROLES}
+    other_shapes = {name: np.shape(value) for name, value in other.items()}
+    return diff_weights(shapes, None, other_shapes, other, str(weights.path), depth)
+
+
+def _structural_faults(
+    stage: Stage[Any], graph: TrainGraph, view: GraphView, runs: Runs
+) -> list[Finding]:
+    step = {name for run, _ in runs for name in run}
+    frozen = {v.op.name for entry in graph.groups if entry.group.frozen for v in entry.variables}
+    model = graph.with_role(*MODEL_ROLES)
+    frozen.update(matching(model, stage.config.optimizer.freeze, "optimizer.freeze"))
+    updates = [getattr(update, "op", update).name for update in graph.towers[0].stray_updates]
+    return [
+        *checks.no_gradient(graph.unreached),
+        *checks.unrun_updates(view, updates, step),
+        *checks.frozen_written(view, frozen, step),
+        *checks.missing_gpu_kernels(view, step),
+    ]
+
+
+def _too_large_to_run(inspection: Inspection, accumulate: int) -> list[Finding]:
+    """The single tower takes a whole update's examples at once."""
+    estimates = (inspection.memory_estimate or {}).values()
+    needed = sum(e.variables + e.activations * accumulate for e in estimates)
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed <= present / 2:
+        return []
+    message = (
+        f"No update was run: it would take about {needed / 1e9:.0f} GB, and this machine has "
+        f"{present / 1e9:.0f}. Check again with a smaller --size or --batch-size."
+    )
+    return [Finding("not_checked", "note", message)]

@@ -1,0 +1,44 @@
+"""Bytes that cross from one device to another in a step."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from graphkit.formats.files import natural_key
+from graphkit.inspection.nodes import GraphView, Node, Port
+from graphkit.inspection.report import UNPLACED, Transfer, task_of
+
+#: The sets of ops that a step runs, and how many times it runs each.
+Runs = Sequence[tuple[Collection[str], int]]
+
+_SHAPE_ONLY = frozenset(["Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"])
+
+
+def values_used(node: Node) -> Sequence[Port]:
+    """The inputs whose values an op needs. TensorFlow folds those that only give a shape."""
+    return () if node.op in _SHAPE_ONLY else node.inputs
+
+
+def crossings(view: GraphView, run: Collection[str]) -> Iterator[tuple[Port, str]]:
+    """Each tensor that another device needs, with that device. It is sent there only once."""
+    devices, seen = view.devices, set()
+    for name in run:
+        target = devices[name]
+        for port in values_used(view.nodes[name]):
+            source = devices.get(port.node, UNPLACED)
+            is_fixed = UNPLACED not in (source, target) and view.nodes[port.node].op != "Const"
+            if source != target and is_fixed and (port, target) not in seen:
+                seen.add((port, target))
+                yield port, target
+
+
+def transfers(view: GraphView, runs: Runs) -> list[Transfer]:
+    totals: Counter[tuple[str, str]] = Counter()
+    for run, count in runs:
+        for port, target in crossings(view, run):
+            totals[view.devices[port.node], target] += count * (view.bytes(port) or 0)
+    return [
+        Transfer(source, target, size, task_of(source) != task_of(target))
+        for (source, target), size in sorted(
+            totals.items(), key=lambda item: natural_key(" ".join(item[0]))
+        )
+    ]

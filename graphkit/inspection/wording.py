@@ -1,0 +1,184 @@
+"""An inspection's figures as text, the same in the terminal and on the page."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+from graphkit.errors import name_some
+from graphkit.formats.figures import figure_text
+from graphkit.inspection.report import Endpoint, Inspection, Shape, Variable, task_of
+from graphkit.weights.record import Role
+
+
+class Table(NamedTuple):
+    title: str
+    heading: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def scaled(value: float, unit: str = "") -> str:
+    """Three digits with a decimal prefix: 1.23 M, or 45.6 kB."""
+    for prefix in ("", "k", "M", "G", "T", "P"):
+        if value < 999.5 or prefix == "P":
+            break
+        value /= 1000
+    return f"{value:.3g} {prefix}{unit}".strip()
+
+
+def shape_text(shape: Shape | None) -> str:
+    if shape is None:
+        return "any shape"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def device_text(device: str | None) -> str:
+    """`/job:worker/task:1/device:GPU:0` is `worker/task:1/GPU:0`."""
+    return (device or "").replace("/device:", "/").removeprefix("/").removeprefix("job:")
+
+
+def overview(inspection: Inspection) -> list[tuple[str, str]]:
+    rows = [*inspection.facts.items(), ("parameters", f"{inspection.parameters:,}")]
+    if inspection.nodes is not None:
+        inner = inspection.function_nodes
+        rows.append(
+            ("ops", f"{inspection.nodes:,}" + f", and {inner:,} in functions" * bool(inner))
+        )
+    if inspection.flops:
+        rows.append(("FLOPs per step", scaled(inspection.flops)))
+    if inspection.transfers:
+        total = sum(transfer.bytes for transfer in inspection.transfers)
+        rows.append(("between devices", f"{scaled(total, 'B')} per step"))
+    if inspection.network_bytes:
+        rows.append(("over the network", f"{scaled(inspection.network_bytes, 'B')} per step"))
+    if inspection.losses:
+        rows.append(("losses", name_some(inspection.losses, 12)))
+    summaries = (inspection.summaries or {}).items()
+    return rows + [(f"summary {kind}", name_some(names, 12)) for kind, names in summaries if names]
+
+
+def variable_table(variables: Sequence[Variable]) -> Table:
+    heading = ["name", "shape", "type", "role", "group", "device", "mean", "std", "min", "max", ""]
+    rows = []
+    for v in variables:
+        figures = [""] * 5
+        if s := v.statistics:
+            flag = f"{s.not_finite:,} NaN or infinite" if s.not_finite else ""
+            figures = [*map(figure_text, (s.mean, s.std, s.min, s.max)), flag]
+        place = [v.group or "", device_text(v.device)]
+        rows.append([v.name, shape_text(v.shape), v.dtype, v.role, *place, *figures])
+    return filled(Table("Variables", heading, rows))
+
+
+def tables(inspection: Inspection) -> list[Table]:
+    """Everything tabular but the scopes and the list of variables."""
+    made = [*_endpoints(inspection), _roles(inspection), _devices(inspection), _network(inspection)]
+    return [filled(table) for table in made if table.rows]
+
+
+def diff_tables(inspection: Inspection) -> list[Table]:
+    if (diff := inspection.diff) is None:
+        return []
+    scopes = [
+        [
+            s.name,
+            *(str(count or "") for count in (s.added, s.removed, s.reshaped, s.moved, s.unchanged)),
+            figure_text(s.largest) if s.moved else "",
+            figure_text(s.relative) if s.moved else "",
+        ]
+        for s in diff.scopes
+    ]
+    heading = ["scope", "added", "removed", "reshaped", "moved", "unchanged"]
+    names = [
+        *([n, f"{shape_text(a)} -> {shape_text(b)}"] for n, (a, b) in diff.reshaped.items()),
+        *([name, "removed"] for name in diff.removed),
+        *([name, "added"] for name in diff.added),
+    ]
+    made = [
+        Table(f"From here to {diff.other}", [*heading, "largest change", "relative"], scopes),
+        Table("Changed variables", ["name", "change"], names),
+    ]
+    return [filled(table) for table in made if table.rows]
+
+
+def comparison_rows(inspection: Inspection) -> list[tuple[str, str]]:
+    if (c := inspection.comparison) is None:
+        return []
+    towers = f"{c.towers} tower{'s' * (c.towers > 1)}"
+    batches = f"{c.accumulate} micro-batch{'es' * (c.accumulate > 1)}"
+    rows = [
+        ("one update", f"{c.examples} examples on 1 tower, against {towers} x {batches}"),
+        (
+            "gradients differ",
+            f"by {c.relative_difference:.2g} of their length, "
+            f"at most {c.largest_difference:.2g} (in {c.variable})",
+        ),
+        ("weights differ", f"by at most {c.weight_difference:.2g}"),
+    ]
+    if c.sequential_difference is not None:
+        text = f"the same shares on 1 tower in turn differ by {c.sequential_difference:.2g}"
+        rows.append(("control", text))
+    return rows
+
+
+def _endpoints(inspection: Inspection) -> list[Table]:
+    def row(side: str, e: Endpoint) -> list[str]:
+        split = "" if e.batch_axis is None else f"axis {e.batch_axis}: {shape_text(e.per_tower)}"
+        return [e.name, side, shape_text(e.shape), e.dtype or "", split]
+
+    def table(title: str, inputs: Sequence[Endpoint], outputs: Sequence[Endpoint]) -> Table:
+        rows = [*(row("input", e) for e in inputs), *(row("output", e) for e in outputs)]
+        return Table(title, ["name", "", "shape", "type", "each tower's share"], rows)
+
+    if inspection.signatures:
+        return [
+            table(f"Signature {n}", s.inputs, s.outputs) for n, s in inspection.signatures.items()
+        ]
+    title = "Inputs" if inspection.kind == "stage" else "Likely inputs and outputs"
+    return [table(title, inspection.inputs or (), inspection.outputs or ())]
+
+
+def _roles(inspection: Inspection) -> Table:
+    alike = defaultdict(list)
+    for v in inspection.variables:
+        alike[v.role, v.group or "", device_text(v.device)].append(v)
+    rows = [
+        [
+            *key,
+            f"{len(own):,}",
+            f"{sum(v.size for v in own):,}",
+            scaled(sum(v.bytes for v in own), "B"),
+        ]
+        for key, own in sorted(alike.items(), key=lambda item: get_args(Role).index(item[0][0]))
+    ]
+    return Table("Variables by role", ["role", "group", "device", "count", "values", "size"], rows)
+
+
+def _devices(inspection: Inspection) -> Table:
+    def amount(size: int) -> str:
+        return scaled(size, "B") if size else ""
+
+    moved, rows = inspection.transfers or (), []
+    for device, ops in (inspection.devices or {}).items():
+        memory = (inspection.memory_estimate or {}).get(device)
+        sent = sum(t.bytes for t in moved if t.source == device)
+        received = sum(t.bytes for t in moved if t.target == device)
+        sizes = [sent, received, memory.total if memory else 0]
+        rows.append([device_text(device), f"{ops:,}", *map(amount, sizes)])
+    heading = ["device", "ops", "sends per step", "receives", "memory (estimate)"]
+    return Table("Devices", heading, rows)
+
+
+def _network(inspection: Inspection) -> Table:
+    between: dict[tuple[str, ...], int] = defaultdict(int)
+    for t in inspection.transfers or ():
+        if t.network:
+            between[tuple(device_text(task_of(d)) for d in (t.source, t.target))] += t.bytes
+    rows = [[*tasks, scaled(size, "B")] for tasks, size in between.items()]
+    return Table("Network", ["from", "to", "per step"], rows)
+
+
+def filled(table: Table) -> Table:
+    """The table without its empty columns."""
+    kept = [index for index in range(len(table.heading)) if any(row[index] for row in table.rows)]
+    rows = [[row[index] for index in kept] for row in table.rows]
+    return Table(table.title, [table.heading[index] for index in kept], rows)

@@ -1,0 +1,27 @@
+"""What graphkit notes in an `.h5` or `.npz` file besides the arrays.
+
+The record is kept with the file and each role with its array, because a zip comment is too short
+for all the roles of a large model, and a file without a record has roles too.
+"""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import get_args
+
+from graphkit.weights.base import Entry
+from graphkit.weights.record import Record, Role
+from graphkit.weights.roles import guess_role
+
+
+def record_text(record: Record) -> str:
+    return record.model_copy(update={"roles": {}}).model_dump_json()
+
+
+def parse_record(text: str | bytes, entries: Mapping[str, Entry], source: Path) -> Record:
+    roles = {name: entry.role for name, entry in entries.items()}
+    return Record.parse(text, source).model_copy(update={"roles": roles})
+
+
+def noted_role(note: str, name: str, names: Collection[str]) -> Role:
+    """The role that `note` names, or else a guess."""
+    return next((role for role in get_args(Role) if role == note), None) or guess_role(name, names)

@@ -1,0 +1,119 @@
+"""HDF5 files of weights: graphkit's own, Keras', and any other tree of arrays."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.weights.annotations import noted_role, parse_record, record_text
+from graphkit.weights.base import Entry, Weights
+from graphkit.weights.record import DamagedError
+
+KERAS_KIND = "Keras h5"
+_RECORD, _ROLE, _NAME = "graphkit", "graphkit_role", "graphkit_name"  # attributes
+_H5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError)
+
+
+def open_h5(path: Path) -> Weights:
+    """Keras' weights are named `<layer>/<weight>`, and come in the order that Keras loads them."""
+    try:
+        file = h5py.File(path, "r", locking=False)
+        datasets = _datasets(file, path)
+        keras = _keras_names(file, datasets)
+        named = keras or {_text(d.attrs.get(_NAME, key)): d for key, d in datasets.items()}
+        entries = {
+            name: Entry(d.shape, d.dtype.name, noted_role(_text(d.attrs.get(_ROLE)), name, named))
+            for name, d in named.items()
+        }
+        text = file.attrs.get(_RECORD)
+    except _H5_ERRORS:
+        raise DamagedError(f"{path} is damaged: it cannot be read as HDF5.") from None
+    if not entries:
+        raise InputError(f"{path} holds no arrays of numbers. Is it the right file?")
+
+    def read(name: str) -> np.ndarray:
+        try:
+            return np.asarray(named[name][()], named[name].dtype.newbyteorder("="))
+        except _H5_ERRORS:
+            raise DamagedError(f"{path} is damaged: '{name}' cannot be read.") from None
+
+    record = None if text is None else parse_record(text, entries, path)
+    return Weights(path, entries, read, record, KERAS_KIND if keras else "h5")
+
+
+def keras_config(path: Path) -> str | None:
+    """The JSON text that describes a whole Keras model's layers."""
+    with h5py.File(path, "r", locking=False) as file:
+        return _text(file.attrs["model_config"]) if "model_config" in file.attrs else None
+
+
+def write_h5(weights: Weights, path: Path) -> None:
+    """Holds one variable in memory at a time."""
+    with h5py.File(path, "w", locking=False) as file:
+        if weights.record:
+            file.attrs[_RECORD] = record_text(weights.record)
+        for name, entry in weights.entries.items():
+            key = _dataset_key(name, weights)
+            dataset = file.create_dataset(key, data=weights[name])
+            dataset.attrs[_ROLE] = entry.role
+            if key != name:
+                dataset.attrs[_NAME] = name
+
+
+def _dataset_key(name: str, names: Collection[str]) -> str:
+    """A dataset cannot also be a group, so beside `w`, `w/Adam` is stored as `w%2FAdam`."""
+    parts = name.split("/")
+    if "" in parts or "." in parts:
+        return "%2F".join(["", *parts])
+    for count in range(1, len(parts)):
+        if (scope := "/".join(parts[:count])) in names:
+            return "%2F".join([scope, *parts[count:]])
+    return name
+
+
+def _datasets(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
+    """The arrays of numbers. The visit follows no link, so it stays inside this file."""
+    found = {}
+
+    def visit(key: str | bytes, item: Any) -> None:
+        if not isinstance(item, h5py.Dataset) or item.shape is None:
+            return
+        if item.external or item.is_virtual:
+            raise InputError(f"{path} takes '{_text(key)}' from another file, which is refused.")
+        if item.dtype.kind in "biufc":
+            found[_text(key)] = item
+
+    file.visititems(visit)
+    return found
+
+
+def _keras_names(file: h5py.File, datasets: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
+    """Empty unless Keras 1 or 2 wrote the file."""
+    root = "model_weights/" if any(key.startswith("model_weights/") for key in datasets) else ""
+    holders = {key.removeprefix(root).partition("/")[0] for key in datasets}
+    named = {}
+    for layer in _name_list(file[root or "/"], "layer_names"):
+        if layer.partition("/")[0] not in holders:
+            continue
+        for weight in _name_list(file[root + layer], "weight_names"):
+            # Keras numbers a scope when one process builds the model twice.
+            own = re.sub(rf"^{re.escape(layer)}(_[0-9]+)?/|:0$", "", weight)
+            named[f"{layer}/{own}"] = datasets[f"{root}{layer}/{weight}"]
+    if named:
+        listed = {dataset.name for dataset in named.values()}
+        named |= {k.removesuffix(":0"): d for k, d in datasets.items() if d.name not in listed}
+    return named
+
+
+def _name_list(group: h5py.Group, attribute: str) -> list[str]:
+    """Keras cuts a long list into `<attribute>0`, `<attribute>1` and so on."""
+    keys = [attribute, *(f"{attribute}{number}" for number in range(len(group.attrs)))]
+    return [_text(name) for key in keys for name in group.attrs.get(key, ())]
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,0 +1,54 @@
+import os
+import re
+import shutil
+import subprocess
+from html import escape
+
+import pytest
+import tensorflow.compat.v1 as tf
+
+from support.cli import graphkit
+
+MARKUP = "<img src=x onerror=document.title='ran'>[bold red]:smile:"
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+OFFLINE = "--disable-quic --disable-background-networking --disable-component-update --disable-sync"
+
+
+@pytest.fixture
+def marked_up(tmp_path):
+    """A graph with markup in a scope, an op, a variable and a device, and an escape code."""
+    graph_def = tf.GraphDef()
+    graph_def.node.add(name=f"{MARKUP}/{MARKUP}", op="VariableV2", device=MARKUP)
+    graph_def.node.add(name="plain/kernel", op="VariableV2", device="/gpu:0")
+    graph_def.node.add(name="\x1b[2Jinput", op="Placeholder")
+    (tmp_path / "graph.pb").write_bytes(graph_def.SerializeToString())
+    return graphkit("inspect-graph", tmp_path / "graph.pb", "--html", tmp_path / "page.html")
+
+
+def test_names_stay_text_in_the_terminal_and_on_the_page(marked_up, tmp_path):
+    assert f"{MARKUP}/{MARKUP}" in marked_up.stdout
+    assert "\\x1b[2Jinput" in marked_up.stdout
+    page = (tmp_path / "page.html").read_text()
+    assert escape(MARKUP) in page
+    assert "<img" not in page
+    assert not re.search(r"https?:|<link|@import|url\(", page)
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the PATH")
+def test_the_search_works_in_a_browser(marked_up, tmp_path):
+    command = [CHROMIUM, "--headless", "--disable-gpu", "--no-first-run", *OFFLINE.split()]
+    command += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    address = f"{(tmp_path / 'page.html').as_uri()}#kernel%20gpu:0"
+    page = subprocess.run(
+        [*command, "--dump-dom", address], capture_output=True, text=True, check=True, timeout=120
+    ).stdout
+    assert '<small id="count">1 of 2</small>' in page
+    assert '<tr hidden=""><td>&lt;img' in page
+    assert "<title>ran" not in page
+
+
+def test_a_page_never_replaces_another_kind_of_file(marked_up, tmp_path):
+    path = tmp_path / "graph.pb"
+    before = path.read_bytes()
+    graphkit("inspect-graph", path, "--html", path, status=2)
+    assert path.read_bytes() == before

@@ -1,0 +1,155 @@
+import os
+
+import pytest
+import tensorflow.compat.v1 as tf
+
+from graphkit import registry
+from graphkit.inspection import stages
+from support.cli import graphkit, graphkit_json, sets
+from support.faulty import FAULTY
+from support.stages import TINY
+
+CPU, OTHER_CPU = "/device:CPU:0", "/device:CPU:1"
+#: For `FAULTY`: its kernel, and the three fields of a tower's four examples.
+KERNEL_BYTES, SHARE_BYTES = 15 * 4, 4 * (3 + 5) * 4
+needs_cuda_build = pytest.mark.skipif(
+    not tf.test.is_built_with_cuda(), reason="this TensorFlow lists no GPU kernels"
+)
+
+
+def inspect(stage, *arguments, status=0):
+    return graphkit_json("inspect-graph", "--stage", stage, *arguments, status=status)
+
+
+def check(fault, *arguments, status):
+    return inspect(FAULTY, "--check", *sets(fault=fault), *arguments, status=status)
+
+
+def test_a_stage_is_described_without_its_gpus(blobs):
+    arguments = ["--num-gpus", 2, "--accumulate", 3, *sets(optimizer__average_decay=0.9)]
+    report = inspect(blobs, *arguments)
+    variables = {v["name"]: (v["role"], v["group"], v["device"]) for v in report["variables"]}
+    assert variables["conv/weights"] == ("weight", "all", CPU)
+    others = ["Adam", "ExponentialMovingAverage", "Accumulator"]
+    assert [variables[f"conv/weights/{n}"][0] for n in others] == ["slot", "average", "accumulator"]
+    assert report["parameters"] == 9 * 8 + 8 + 512 * 2 + 2
+    # The image needs no gradient, so the convolution has one product fewer than the dense layer.
+    assert report["flops"] == 2 * (2 * 64 * 8 * 9 + 3 * 512 * 2) * 16 * 2 * 3
+    assert sum(report["devices"].values()) == report["nodes"]
+    assert {"/device:GPU:0", "/device:GPU:1"} < report["devices"].keys()
+    image = report["inputs"][0]
+    assert (image["shape"], image["per_tower"]) == ([32, 16, 16, 1], [16, 16, 16, 1])
+    assert report["losses"] == ["squared_error"]
+    # The convolution's output and its gradient, at least.
+    assert report["memory_estimate"]["/device:GPU:1"]["activations"] >= 2 * 16 * 512 * 4
+    shown = graphkit("inspect-graph", "--stage", blobs, *arguments).stdout
+    assert "16 per tower x 2 towers x 3 micro-batches" in shown
+    assert "memory (estimate)" in shown
+
+
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_bytes_between_devices_are_weights_examples_and_gradients(accumulate):
+    report = inspect(FAULTY, "--towers", 2, "--accumulate", accumulate)
+    assert {(t["source"], t["target"]): t["bytes"] for t in report["transfers"]} == {
+        (CPU, OTHER_CPU): accumulate * (KERNEL_BYTES + SHARE_BYTES),
+        (OTHER_CPU, CPU): accumulate * (KERNEL_BYTES + 2 * 4),  # with the loss and its term
+    }
+    assert report["network_bytes"] == 0
+
+
+def test_one_gradient_per_machine_crosses_the_network(monkeypatch):
+    monkeypatch.delattr(tf.train, "Server")
+    monkeypatch.delattr(tf, "Session")
+    arguments = ["--num-gpus", 4, "--workers", "127.0.0.1:2222,127.0.0.1:2223"]
+    report = inspect(FAULTY, *arguments)
+    crossing = [t for t in report["transfers"] if t["network"]]
+    back = sum(t["bytes"] for t in crossing if "task:1" in t["source"])
+    assert back == KERNEL_BYTES + 4 * 2 * 4
+    assert report["network_bytes"] == back + 4 * (KERNEL_BYTES + SHARE_BYTES)
+    assert "over the network" in graphkit("inspect-graph", "--stage", FAULTY, *arguments).stdout
+
+
+def test_a_stage_lines_up_with_stored_weights(trained_run, blobs):
+    diff = inspect(blobs, *sets(channels=4), "--diff", trained_run(blobs))["diff"]
+    assert diff["reshaped"]["conv/biases"] == [[4], [8]]
+    assert "head/biases" not in diff["reshaped"]
+
+
+def test_a_sound_stage_makes_the_same_update_however_it_is_divided():
+    report = check("sound", "--num-gpus", 4, "--accumulate", 2, status=0)
+    assert [f for f in report["findings"] if f["kind"] != "not_checked"] == []
+    assert report["comparison"]["examples"] == 32
+    assert report["comparison"]["relative_difference"] < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "name"),
+    [
+        ("unused variable", "no_gradient", "spare"),
+        ("own variable", "duplicated_variable", "tower_1/offset"),
+        ("stray update", "update_never_run", "tower_0/"),
+        ("writes frozen", "frozen_written", "gain"),
+        ("sum", "update_differs", "error"),
+        ("sum+batch norm", "update_differs", "error"),
+        ("mixes examples", "update_differs", "w"),
+        ("differs by tower+batch norm", "update_differs", ""),
+        ("not finite", "update_failed", ""),
+        pytest.param("no kernel", "no_gpu_kernel", "tower_0/Resize", marks=needs_cuda_build),
+        pytest.param(
+            "no kernel in a loop", "no_gpu_kernel", "tower_0/while", marks=needs_cuda_build
+        ),
+        pytest.param(
+            "no kernel for the type", "no_gpu_kernel", "tower_0/matmul", marks=needs_cuda_build
+        ),
+    ],
+)
+def test_a_planted_fault_fails_the_check(fault, kind, name):
+    report = check(fault, "--num-gpus", 2, status=1)
+    (finding,) = [f for f in report["findings"] if f["severity"] == "fault"]
+    assert finding["kind"] == kind
+    assert "".join(finding["names"]).startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("batch norm", "batch statistics"),
+        ("masked", "unequal valid counts"),
+        ("stateful noise", "stateful random ops"),
+    ],
+)
+def test_a_rightful_difference_is_explained_and_passes(fault, cause):
+    report = check(fault, "--towers", 2, status=0)
+    assert report["comparison"]["relative_difference"] > 0.01
+    assert report["comparison"]["causes"] == [cause]
+    assert [f["kind"] for f in report["findings"]] == ["expected_difference"]
+
+
+def test_the_terminal_names_the_fault_and_the_verdict():
+    arguments = ["--stage", FAULTY, "--check", "--towers", 2, *sets(fault="unused variable")]
+    shown = graphkit("inspect-graph", *arguments, status=1).stdout
+    assert "Fault: No gradient reaches the trainable spare" in shown
+    assert shown.endswith("The check failed: 1 fault.\n")
+
+
+def test_an_op_that_cannot_run_is_named():
+    (finding,) = check("cannot run", status=1)["findings"]
+    assert finding["message"].startswith("The update fails: No OpKernel")
+    assert "tower_0/Cholesky" in finding["message"]
+
+
+def test_an_update_too_large_for_the_machine_is_not_run(monkeypatch):
+    monkeypatch.delattr(stages, "compare_updates")
+    monkeypatch.setattr(os, "sysconf", lambda name: 1000)  # a megabyte of memory
+    report = check("sound", "--towers", 2, "--batch-size", 100_000, status=0)
+    assert report["comparison"] is None
+    assert "smaller --size or --batch-size" in report["findings"][0]["message"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", registry.BUILT_IN)
+def test_every_stage_passes_the_check_for_eight_gpus(stage):
+    report = inspect(stage, "--num-gpus", 8, "--check", *TINY[stage])
+    assert report["comparison"]["towers"] == 8
+    assert sum("GPU" in device for device in report["devices"]) == 8
+    assert "not in FLOPs" not in report["facts"]

@@ -1,6 +1,6 @@
 """Scaling, mirroring, padding and cropping, done at once so that only the window is computed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from graphkit.stages.deeplab.options import SegmentationData
 from graphkit.stages.deeplab.scenes import IGNORED
 
 _PADDING_ID = -1  # no file and no SLIC result has it
+_FREE = (None, None)  # no row or column that a crop must hold
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,34 @@ class Window:
 
 
 def random_window(
-    size: tuple[int, int], options: SegmentationData, rng: np.random.Generator
+    labels: np.ndarray, options: SegmentationData, rng: np.random.Generator
 ) -> Window:
     scale = rng.uniform(*options.scale_range)
-    rows, columns = (_positions(length, scale) for length in size)
+    rows, columns = (_positions(length, scale) for length in labels.shape)
     if options.mirror and rng.random() < 0.5:
         columns = columns[::-1]
-    top = rng.integers(max(len(rows) - options.crop_height, 0) + 1)
-    left = rng.integers(max(len(columns) - options.crop_width, 0) + 1)
+    row, column = _pixel_of_any_class(labels, rng) if rng.random() < options.crop_balance else _FREE
     height, width = options.crop
-    return Window(rows[top : top + height], columns[left : left + width], options.crop)
+    return Window(_run(rows, height, row, rng), _run(columns, width, column, rng), options.crop)
+
+
+def _pixel_of_any_class(labels: np.ndarray, rng: np.random.Generator) -> Sequence[int | None]:
+    present = np.flatnonzero(np.bincount(labels[labels != IGNORED]))
+    if not present.size:
+        return _FREE
+    return divmod(int(rng.choice(np.flatnonzero(labels == rng.choice(present)))), labels.shape[1])
+
+
+def _run(
+    positions: np.ndarray, length: int, focus: int | None, rng: np.random.Generator
+) -> np.ndarray:
+    """At most `length` consecutive positions: anywhere, or so that `focus` is among them."""
+    first, last = 0, max(len(positions) - length, 0)
+    if focus is not None:
+        cell = int(np.abs(positions - focus).argmin())
+        first, last = max(cell - length + 1, 0), min(cell, last)
+    start = rng.integers(first, last + 1)
+    return positions[start : start + length]
 
 
 def _positions(length: int, scale: float) -> np.ndarray:

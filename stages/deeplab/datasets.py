@@ -69,7 +69,7 @@ class Examples(Dataset):
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
         arrays = self.whole(index)
-        return random_window(arrays["labels"].shape, self._options, rng).cut(arrays)
+        return random_window(arrays["labels"], self._options, rng).cut(arrays)
 
 
 def default_classes(options: SegmentationData) -> int:

@@ -44,6 +44,9 @@ class ModelOptions(Options):
     train_batch_norm: bool = False
     #: 16 trains on every second row and column of the same logits, at a third of the cost.
     training_stride: PositiveInt = 8
+    head_rate_multiplier: NonNegativeFloat = 10.0  # for its kernels; its biases get twice that
+    #: 0 weighs all pixels alike in the loss, and 1 all the classes of an image.
+    loss_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     weight_decay: NonNegativeFloat = 5e-4  # `deeplab` only
 
     @model_validator(mode="after")
@@ -81,6 +84,8 @@ class SegmentationData(DataOptions):
     crop_width: Side = 321
     scale_range: tuple[PositiveFloat, PositiveFloat] = (0.5, 1.5)
     mirror: bool = True
+    #: The share of crops that are placed on a class, each of the image's being as likely.
+    crop_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     @model_validator(mode="after")
     def _scales_ascend(self) -> Self:

@@ -79,17 +79,19 @@ class DeepLab(Stage[SegmentationConfig]):
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
         network = Network(context, self.config.model, self.classes)
         maps = network.pyramid(batch["images"])
-        terms = {name: losses.scale_loss(logits, batch["labels"]) for name, logits in maps.items()}
+        labels, weights = batch["labels"], self._class_weights(batch)
+        terms = {name: losses.scale_loss(logits, labels, weights) for name, logits in maps.items()}
         if strength := self.config.model.weight_decay:
             terms["weight_decay"] = losses.weight_decay(network.kernels, strength)
         return _tower_output(terms, batch, maps["fused"], maps)
 
     def groups(self) -> Sequence[Group]:
         head = ENCODERS[self.config.model.encoder].head_prefix
+        rate = self.config.model.head_rate_multiplier
         return [
             Group("encoder"),
-            Group("head_weights", [f"{head}*/weights"], rate_multiplier=10),
-            Group("head_biases", [f"{head}*/biases"], rate_multiplier=20),
+            Group("head_weights", [f"{head}*/weights"], rate),
+            Group("head_biases", [f"{head}*/biases"], 2 * rate),
         ]
 
     def pretrained_weights(self, source: str) -> Arrays | None:
@@ -125,6 +127,9 @@ class DeepLab(Stage[SegmentationConfig]):
         images = tf.cast(inputs["images"], tf.float32)
         fused = Network(context, self.config.model, self.classes).pyramid(images)["fused"]
         return {"logits": resize(fused, size_of(images))}
+
+    def _class_weights(self, batch: Tensors) -> tf.Tensor | None:
+        return losses.class_weights(batch["labels"], self.classes, self.config.model.loss_balance)
 
     def _protocol(self) -> str:
         return "The logits are fused over scales and enlarged to the image's size."
@@ -169,7 +174,9 @@ class CrfFinetune(DeepLab):
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
         logits = self.infer(batch, context)["logits"]
-        terms = {"cross_entropy": losses.crf_loss(logits, batch["labels"])}
+        terms = {
+            "cross_entropy": losses.crf_loss(logits, batch["labels"], self._class_weights(batch))
+        }
         return _tower_output(terms, batch, logits, {"logits": logits})
 
     def groups(self) -> Sequence[Group]:

@@ -20,7 +20,7 @@ def test_a_large_crop_is_tensorflows_resize_padded_with_nothing(scale):
     options = SegmentationData(
         crop_height=40, crop_width=56, scale_range=(scale, scale), mirror=False
     )
-    crop = random_window((21, 34), options, np.random.default_rng(0)).cut(arrays)
+    crop = random_window(arrays["labels"], options, np.random.default_rng(0)).cut(arrays)
     size = int(21 * scale), int(34 * scale)
     image, labels, centred = compute(
         lambda: (
@@ -42,7 +42,7 @@ def test_image_labels_and_superpixels_stay_aligned_over_random_windows():
     options, arrays = SegmentationData(crop_height=16, crop_width=20), numbered(50, 70)
     mirrored, corners = 0, set()
     for seed in range(100):
-        crop = random_window((50, 70), options, np.random.default_rng(seed)).cut(arrays)
+        crop = random_window(arrays["labels"], options, np.random.default_rng(seed)).cut(arrays)
         place = np.dstack(np.divmod(crop["labels"], 70))
         assert np.abs(crop["images"][..., :2] - place - 0.5).max() <= 0.5
         assert np.array_equal(crop["superpixels"], crop["labels"])
@@ -50,3 +50,14 @@ def test_image_labels_and_superpixels_stay_aligned_over_random_windows():
         corners.add(crop["labels"][0, 0])
     assert 35 < mirrored < 65
     assert len(corners) > 90
+
+
+@pytest.mark.parametrize(("balance", "fewest", "most"), [(0, 0, 15), (1, 80, 125)])
+def test_crop_balance_puts_half_of_the_crops_on_the_rarer_of_two_classes(balance, fewest, most):
+    labels = np.zeros((200, 200), np.int32)
+    labels[150:153, 20:23], labels[:50] = 1, -1
+    options = SegmentationData(
+        crop_height=16, crop_width=16, scale_range=(1, 1), crop_balance=balance
+    )
+    windows = (random_window(labels, options, np.random.default_rng(n)) for n in range(200))
+    assert fewest <= sum(1 in w.cut({"labels": labels})["labels"] for w in windows) <= most

@@ -88,3 +88,14 @@ def test_res101_is_named_as_in_slim():
         "resnet_v1_101/block3/unit_23/bottleneck_v1/conv3",
         "resnet_v1_101/block3/unit_23/bottleneck_v1/conv3/BatchNorm",
     )
+
+
+def test_a_fully_balanced_loss_is_the_mean_over_each_images_classes():
+    labels = np.int32([[[0, 0, 0, 1, -1]], [[-1] * 5]])
+    logits = np.tile(np.log(np.float32([0.5, 0.1, 0.4])), (2, 1, 5, 1))
+    loss = compute(
+        lambda: losses.scale_loss(
+            tf.constant(logits), tf.constant(labels), losses.class_weights(labels, 3, 1.0)
+        )
+    )
+    assert loss == pytest.approx(-(np.log(0.5) + np.log(0.1)) / 2)

@@ -1,7 +1,7 @@
 """An inspection in the terminal. Long lists are cut; `--all` and `--json` have them whole."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rich.console import Console
 
@@ -12,7 +12,7 @@ from graphkit.inspection.wording import Table, scaled
 from graphkit.weights.record import MODEL_ROLES
 
 _MOST_ROWS = 40
-_MOST_SCOPES = 10  # inside one scope
+_MOST_TOP_SCOPES, _MOST_SCOPES = 20, 8
 _LATER_TOWER = re.compile(r"tower_[1-9][0-9]*")
 
 
@@ -49,28 +49,28 @@ def _contents(inspection: Inspection, depth: int, everything: bool) -> list[Tabl
 def _scope_rows(
     scope: Scope, depth: int, everything: bool, indent: str = ""
 ) -> Iterator[list[str]]:
-    shown: Sequence[Scope] = scope.children
-    if not everything and len(shown) > _MOST_SCOPES:
-        ranked = sorted(shown, key=lambda child: _share(child, scope), reverse=True)
-        kept = {child.name for child in ranked[: _MOST_SCOPES if indent else 2 * _MOST_SCOPES]}
-        shown = [child for child in shown if child.name in kept]
+    shown = scope.children if everything else _notable(scope, is_top=not indent)
     for child in shown:
         figures = [f"{child.ops:,}", f"{child.parameters:,}", scaled(child.flops)]
         yield [indent + child.name, *("" if figure == "0" else figure for figure in figures)]
         is_repeat = _LATER_TOWER.fullmatch(child.name) and not everything
         if depth > 1 and not is_repeat:
             yield from _scope_rows(child, depth - 1, everything, indent + "  ")
-    if len(shown) < len(scope.children):
+    if 0 < len(shown) < len(scope.children):
         yield [f"{indent}and {len(scope.children) - len(shown):,} more", "", "", ""]
 
 
-def _share(child: Scope, parent: Scope) -> float:
-    pairs = [
-        (child.flops, parent.flops),
-        (child.parameters, parent.parameters),
-        (child.ops, parent.ops),
-    ]
-    return max(part / (whole or 1) for part, whole in pairs)
+def _notable(scope: Scope, is_top: bool) -> list[Scope]:
+    """The largest scopes inside. Below the top level, only those with parameters or FLOPs."""
+
+    def size(child: Scope) -> tuple[float, int]:
+        shares = child.flops / (scope.flops or 1), child.parameters / (scope.parameters or 1)
+        return max(shares), child.ops
+
+    kept = [child for child in scope.children if is_top or child.flops or child.parameters]
+    largest = sorted(kept, key=size, reverse=True)[: _MOST_TOP_SCOPES if is_top else _MOST_SCOPES]
+    names = {child.name for child in largest}
+    return [child for child in kept if child.name in names]
 
 
 def _print_section(out: Console, section: Table) -> None:

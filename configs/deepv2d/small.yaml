@@ -13,6 +13,7 @@ model:
     flow_levels: 2
     iterations: 2
     rescale_images: true
+    rotation_damping: 2.0e+5
   stereo:
     min_depth: 0.4
     max_depth: 6.4
@@ -40,12 +41,12 @@ optimizer:
   clip_norm: 10
   schedule: {kind: polynomial, every: null, every_fraction: 1.0, warmup_steps: 20}
 summaries: {log_every: 10, images_every: 0}
-validation: {every: 250, examples: 32}
+validation: {every: 400, examples: 32}
 checkpoints: {every: 250, keep: 3}
 stages:
   stage1:
-    train: {steps: 1000, batch_per_tower: 4}
+    train: {steps: 800, batch_per_tower: 4}
     optimizer: {learning_rate: 1.2e-3}
   stage2:
-    train: {steps: 800, batch_per_tower: 2}
+    train: {steps: 1000, batch_per_tower: 2}
     optimizer: {learning_rate: 6.0e-3}

@@ -3,14 +3,14 @@
 import base64
 import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
 from graphkit.formats.files import write_atomically
 from graphkit.inspection import wording
-from graphkit.inspection.report import UNPLACED, Inspection, Scope
-from graphkit.inspection.scopes import scope_path
+from graphkit.inspection.report import UNPLACED, Inspection, Op, Scope
+from graphkit.inspection.scopes import op_scope_path
 from graphkit.inspection.wording import Table, device_text, scaled
 
 _OPS_PER_SCOPE = 60
@@ -89,12 +89,12 @@ class _Diagram:
         devices = dict.fromkeys([UNPLACED, *(inspection.devices or ())])
         self._classes = {device: f"d{number}" for number, device in enumerate(devices)}
         self._used = list(inspection.devices or ())
-        leaves: Mapping[str, tuple[str, str]] = inspection.ops or {
-            v.name: (wording.shape_text(v.shape), UNPLACED) for v in inspection.variables
+        leaves = inspection.ops or {
+            v.name: Op(wording.shape_text(v.shape), UNPLACED) for v in inspection.variables
         }
         self._leaves = defaultdict(list)
         for name, (detail, device) in leaves.items():
-            path = scope_path(name)
+            path = op_scope_path(name, leaves)
             self._leaves[path].append((name.split("/", len(path))[-1], detail, device))
 
     def colours(self) -> str:
@@ -108,7 +108,9 @@ class _Diagram:
 
     def inside(self, scope: Scope, path: tuple[str, ...]) -> str:
         leaves = self._leaves[path]
-        parts = [self._box(child, (*path, child.name)) for child in scope.children]
+        # Those that compute or hold something come first, in the order they were built.
+        children = sorted(scope.children, key=lambda child: not (child.flops or child.parameters))
+        parts = [self._box(child, (*path, child.name)) for child in children]
         parts += [self._chip(*leaf) for leaf in leaves[:_OPS_PER_SCOPE]]
         if len(leaves) > _OPS_PER_SCOPE:
             parts.append(f"<small>and {len(leaves) - _OPS_PER_SCOPE:,} more</small>")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from graphkit.formats.figures import json_ready
 from graphkit.weights.record import Role
@@ -10,6 +10,14 @@ from graphkit.weights.record import Role
 #: None for an axis of any size.
 Shape = tuple[int | None, ...]
 UNPLACED = "unplaced"  # stands for the device of an op that asks for none
+
+
+class Op(NamedTuple):
+    type: str
+    device: str
+
+
+Ops = Mapping[str, Op]
 
 
 def task_of(device: str) -> str:
@@ -185,8 +193,8 @@ class Inspection:
     summaries: Mapping[str, Sequence[str]] | None = None  # names by kind
     comparison: Comparison | None = None
     diff: Diff | None = None
-    #: Each top-level op's type and device, by name. Left out of the JSON.
-    ops: Mapping[str, tuple[str, str]] = field(default_factory=dict, repr=False)
+    #: The top-level ops by name. Left out of the JSON.
+    ops: Ops = field(default_factory=dict, repr=False)
 
     @property
     def faults(self) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from graphkit.inspection.report import Scope, Variable
+from graphkit.inspection.report import Ops, Scope, Variable
 from graphkit.weights.record import MODEL_ROLES
 
 MAX_DEPTH = 16  # deeper scopes are counted in the one at this depth
@@ -13,10 +13,14 @@ def scope_path(name: str) -> tuple[str, ...]:
     return tuple(name.split("/", MAX_DEPTH)[:-1])
 
 
-def scope_tree(
-    variables: Sequence[Variable], devices: Mapping[str, str], flops: Mapping[str, int]
-) -> Scope:
-    """The nameless outermost scope. `devices` has every op, and `flops` those with any."""
+def op_scope_path(name: str, ops: Ops) -> tuple[str, ...]:
+    """The constant `slice/begin` belongs with the op `slice`, and makes no scope of its own."""
+    owner = name.rpartition("/")[0]
+    return scope_path(owner if owner in ops and ops[name].type == "Const" else name)
+
+
+def scope_tree(variables: Sequence[Variable], ops: Ops, flops: Mapping[str, int]) -> Scope:
+    """The nameless outermost scope. `flops` has the ops with any."""
     root = Scope("")
     chains: dict[tuple[str, ...], list[Scope]] = {(): [root]}
 
@@ -27,8 +31,8 @@ def scope_tree(
             chains[path] = [*outer, scope]
         return chains[path]
 
-    for name, device in devices.items():
-        for scope in chain(scope_path(name)):
+    for name, (_, device) in ops.items():
+        for scope in chain(op_scope_path(name, ops)):
             scope.ops += 1
             scope.flops += flops.get(name, 0)
             scope.devices[device] = scope.devices.get(device, 0) + 1

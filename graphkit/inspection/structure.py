@@ -7,7 +7,7 @@ from dataclasses import replace
 from graphkit.formats.files import natural_key
 from graphkit.inspection.flops import op_flops
 from graphkit.inspection.nodes import GraphView, dtype_of, element_bytes, element_count, shape_of
-from graphkit.inspection.report import Inspection, Variable
+from graphkit.inspection.report import Inspection, Op, Variable
 from graphkit.inspection.scopes import scope_tree
 from graphkit.inspection.traffic import Runs, transfers
 from graphkit.weights.record import MODEL_ROLES, Role
@@ -50,11 +50,12 @@ def with_graph(inspection: Inspection, view: GraphView, runs: Runs) -> Inspectio
     has_shapes = any("_output_shapes" in node.proto.attr for node in view.nodes.values())
     moved = transfers(view, runs) if has_shapes else None
     inner = [n for body in view.functions.values() for n in body.nodes.values() if n.op != "_Arg"]
+    ops = {name: Op(node.op, view.devices[name]) for name, node in view.nodes.items()}
     devices = Counter(view.devices.values())
     return replace(
         inspection,
         facts=facts,
-        scopes=scope_tree(inspection.variables, view.devices, flops),
+        scopes=scope_tree(inspection.variables, ops, flops),
         nodes=len(view.nodes),
         function_nodes=len(inner),
         op_types=dict(Counter(node.op for node in (*view.nodes.values(), *inner)).most_common()),
@@ -62,5 +63,5 @@ def with_graph(inspection: Inspection, view: GraphView, runs: Runs) -> Inspectio
         flops=None if uncounted and not flops else flops.total(),
         transfers=moved,
         network_bytes=None if moved is None else sum(t.bytes for t in moved if t.network),
-        ops={name: (node.op, view.devices[name]) for name, node in view.nodes.items()},
+        ops=ops,
     )

@@ -46,6 +46,8 @@ class MotionOptions(Options):
     rescale_images: bool = False
     damping: PositiveFloat = 100.0  # added to the diagonal of the normal equations
     relative_damping: NonNegativeFloat = 1e-4
+    #: Added to `damping` for rotation. While depth is poor, a turn looks like a step sideways.
+    rotation_damping: NonNegativeFloat = 0.0
 
 
 class StereoOptions(Options):

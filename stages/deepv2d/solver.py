@@ -35,7 +35,7 @@ def edge_step(
 ) -> tf.Tensor:
     """Treat each edge as its own problem. Returns the motion [B, E, 4, 4] to apply on the left."""
     hessian, gradient = _normal_equations(camera, seen, matches, [])
-    damped = _damp(hessian, [options.relative_damping] * 6, [options.damping] * 6)
+    damped = _damp(hessian, [options.relative_damping] * 6, _twist_damping(options))
     return se3.exp(solve(context, damped, gradient))
 
 
@@ -78,7 +78,7 @@ def joint_step(
     damped = _damp(
         sum_over_edges(hessian @ chain),
         [options.relative_damping] * free + [_FOCAL_RELATIVE_DAMPING] * extra,
-        [options.damping] * free + [_FOCAL_DAMPING] * extra,
+        _twist_damping(options) * (free // 6) + [_FOCAL_DAMPING] * extra,
     )
     step = solve(context, damped, sum_over_edges(gradient))
     twist = tf.reshape(tf.pad(step[:, :free], [[0, 0], [first, 0]]), [batch, frames, 6])
@@ -136,6 +136,10 @@ def _focal_jacobian(
     lifting = seen.inverse_depth * (sideways - seen.normalised * forwards)
     mean_focal = tf.reduce_mean(camera.focal, 2, keepdims=True)
     return [mean_focal * (seen.normalised / camera.focal + lifting)]
+
+
+def _twist_damping(options: MotionOptions) -> list[float]:
+    return [options.damping] * 3 + [options.damping + options.rotation_damping] * 3
 
 
 def _damp(matrix: tf.Tensor, relative: list[float], absolute: list[float]) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow.compat.v1 as tf
 
@@ -12,6 +12,7 @@ from graphkit.stages.odometry.options import ModelOptions
 
 _SCOPE = "cnn_layer/cnn_over_timesteps/cnn_model"
 _LAYERS_PER_RECOMPUTATION = 3
+_LEAK = 0.2
 
 
 class _Layer(NamedTuple):
@@ -90,7 +91,14 @@ def _apply(
         channels = max(1, round(layer.channels * options.channel_scale))
         x = conv(context, x, channels, layer.size, layer.name, stride=layer.stride)
         if layer.activated:
-            x = tf.nn.leaky_relu(x, 0.2) if options.is_camera else tf.nn.relu(x)
+            x = _leaky_relu(x) if options.is_camera else tf.nn.relu(x)
         if options.dropout:
             x = dropout(context, x, layer.keep, layer.name)
     return x
+
+
+@tf.custom_gradient
+def _leaky_relu(x: tf.Tensor) -> Any:
+    """The gradient reads the output. The stock one reads x, which oneDNN's fusion removes."""
+    y = tf.nn.leaky_relu(x, _LEAK)
+    return y, lambda dy: tf.raw_ops.LeakyReluGrad(gradients=dy, features=y, alpha=_LEAK)

@@ -85,6 +85,8 @@ def training_splits(config: OdometryConfig, drives: Drives) -> Splits:
         warnings.append(f"Left out, with fewer than {layout.fewest_frames} frames: {names}.")
     if not val:
         train, val = _hold_out_tails(train, layout)
+    if not val:
+        warnings.append("There are too few frames to hold any out, so nothing is validated.")
     lanes = Lanes(train, layout, describe(train))
     return Splits(lanes, _single_lane(val, config) if val else None, warnings)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from graphkit.data import DataReport, spread
 from graphkit.errors import InputError, did_you_mean, name_some
@@ -132,7 +131,7 @@ def _survey_boxes(points: np.ndarray, labels: Labels, source: str, survey: Surve
         (survey.misfit if sure else survey.suspect).append(source)
 
 
-def _misses(fits: ArrayLike, lifts: ArrayLike) -> bool:
+def _misses(fits: np.ndarray, lifts: np.ndarray) -> bool:
     return bool(np.median(fits) < MIN_FIT or abs(np.median(lifts)) > MAX_LIFT)
 
 
@@ -167,7 +166,9 @@ def _conclude(survey: Survey, config: RpnConfig, quick: bool, report: DataReport
             "z up; check that, the calibration and data.crop."
         )
     if sources := survey.misfit + survey.suspect:
-        most_miss = len(survey.fits) >= SURE_BOXES and _misses(survey.fits, survey.lifts)
+        most_miss = len(survey.fits) >= SURE_BOXES and _misses(
+            np.array(survey.fits), np.array(survey.lifts)
+        )
         sure = most_miss or (survey.misfit and not quick)
         (report.problems if sure else report.warnings).append(
             f"Labelled boxes miss the points with the calibration of {name_some(sources, 3)}. "

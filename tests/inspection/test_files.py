@@ -226,7 +226,7 @@ def test_flops_of_each_kind_of_product(tmp_path):
         count("einsum", lambda a, b: tf.einsum("...ij,...jk->...ik", a, b), [7, 2, 3], [7, 3, 5])
         with tf.name_scope("branch"):
             x = tf.placeholder(tf.float32, [4, 4])
-            tf.cond(x[0, 0] > 0, lambda: x @ x, lambda: x)
+            tf.cond(x[0, 0] > 0, lambda: x @ x + 1, lambda: x)
 
     report = library.inspect_file(save_graph(tmp_path / "g.pb", build))
     flops = {scope.name: scope.flops for scope in report.scopes.children}

@@ -6,6 +6,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.stages.odometry.composition import compose
 from graphkit.stages.odometry.ekf import Belief
+from graphkit.stages.odometry.encoder import _leaky_relu
 from graphkit.stages.odometry.losses import measurement_loss, motion_loss
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.oxts import move_imu
@@ -56,6 +57,15 @@ def test_the_measurement_loss_pulls_by_errors_over_deviations():
     loss, gradient = compute(build)
     assert loss == pytest.approx(6 * 9 + 2 * np.log(deviations).sum(), abs=1e-3)
     np.testing.assert_allclose(gradient[0, 0], [6, 6, 6, 60, 60, 60], rtol=1e-5)
+
+
+def test_the_leaky_activation_and_its_gradient():
+    def build():
+        x = tf.constant([-5.0, 3.0])
+        y = _leaky_relu(x)
+        return y, tf.gradients(y, x, tf.constant([10.0, 7.0]))[0]
+
+    np.testing.assert_allclose(compute(build), [[-1, 3], [2, 7]])
 
 
 def test_every_cell_is_reached_by_its_own_direction():

@@ -219,3 +219,4 @@ def test_real_samples_train(shared, tmp_path, name, fused):
     assert all(np.isfinite(line["loss"]) for line in logged(tmp_path))
     assert ("imu_noise_params/gyro_sqrt" in weights_of(tmp_path)) == fused
     assert ("no IMU files" in result.stderr) != fused
+    assert ("nothing is validated" in result.stderr) == fused

@@ -1,12 +1,17 @@
-"""KITTI's scans, calibration files and pose files."""
+"""KITTI's scans, calibration files, OXTS records and pose files."""
 
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
-from graphkit.formats.text import Line, read_lines
+from graphkit.formats.text import Line, read_lines, read_numbers
+from graphkit.geometry.matrices import homogeneous, rigid
+
+_OXTS_NUMBERS = 30
+_EARTH_RADIUS = 6378137.0
 
 
 def read_scan(path: Path) -> np.ndarray:
@@ -51,11 +56,30 @@ class Calibration:
         return homogeneous(np.hstack([self.matrix("R", 3, 3), self.matrix("T", 3, 1)]))
 
 
-def homogeneous(matrix: np.ndarray) -> np.ndarray:
-    """Pad [..., 3, 3] or [..., 3, 4] to [..., 4, 4]."""
-    padded = np.broadcast_to(np.eye(4), (*matrix.shape[:-2], 4, 4)).copy()
-    padded[..., :3, : matrix.shape[-1]] = matrix
-    return padded
+def read_oxts(path: Path) -> np.ndarray:
+    """[30]: latitude and longitude in degrees, altitude, roll, pitch, yaw, and the IMU's values."""
+    record = read_numbers(path)
+    if len(record) != _OXTS_NUMBERS:
+        raise InputError(
+            f"{path} has {len(record)} numbers, but an OXTS record has {_OXTS_NUMBERS}. "
+            "Restore the file."
+        )
+    if abs(record[0]) >= 90:
+        raise InputError(f"{path} starts with {record[0]:g}, which is no latitude in degrees.")
+    return record
+
+
+def oxts_poses(records: np.ndarray) -> np.ndarray:
+    """[N, 30] to [N, 4, 4] from the IMU to east, north and up, in metres from the first record.
+
+    The projection is Mercator's, true to scale at that record.
+    """
+    latitude, longitude = np.radians(records[:, :2].T)
+    radius = _EARTH_RADIUS * np.cos(latitude[0])
+    north = radius * np.log(np.tan(np.pi / 4 + latitude / 2))
+    positions = np.column_stack([radius * longitude, north, records[:, 2]])
+    rotations = Rotation.from_euler("xyz", records[:, 3:6]).as_matrix()
+    return rigid(rotations, positions - positions[0])
 
 
 def write_poses(path: Path, poses: np.ndarray) -> Path:

@@ -1,1 +1,1 @@
-"""Rigid motion, cameras, sampling and ray casting."""
+"""Rigid motion, cameras, resizing, sampling and ray casting."""

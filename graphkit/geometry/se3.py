@@ -3,12 +3,12 @@
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-#: [3, 3, 3]: the cross-product matrix of each unit vector.
-_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).astype(np.float32)
+from graphkit.geometry.matrices import CROSS
+
 #: [6, 4, 4]: the motion that each entry of a twist generates.
 _GENERATORS = np.zeros((6, 4, 4), np.float32)
 _GENERATORS[:3, :3, 3] = np.eye(3)
-_GENERATORS[3:, :3, :3] = _CROSS
+_GENERATORS[3:, :3, :3] = CROSS
 _IDENTITY = np.eye(4, dtype=np.float32)
 #: Below this angle the coefficients of `exp` are constant to float32's precision.
 _SMALL_ANGLE = 1e-3
@@ -39,7 +39,7 @@ def inverse(pose: tf.Tensor) -> tf.Tensor:
 def adjoint(pose: tf.Tensor) -> tf.Tensor:
     """[..., 6, 6] such that pose · exp(ξ) = exp(adjoint · ξ) · pose."""
     rotation = pose[..., :3, :3]
-    top = tf.concat([rotation, _combine(pose[..., :3, 3], _CROSS) @ rotation], -1)
+    top = tf.concat([rotation, _combine(pose[..., :3, 3], CROSS) @ rotation], -1)
     return tf.concat([top, tf.concat([tf.zeros_like(rotation), rotation], -1)], -2)
 
 
@@ -53,7 +53,7 @@ def from_euler(vector: tf.Tensor) -> tf.Tensor:
     """[..., 6] (tx, ty, tz, rx, ry, rz) to poses with R = Rx · Ry · Rz. Angles are cut at ±π."""
     translation, angles = tf.split(tf.reshape(vector, [-1, 6]), 2, -1)
     angles = tf.reshape(tf.clip_by_value(angles, -np.pi, np.pi), [-1, 3, 1, 1])
-    turns = _IDENTITY[:3, :3] + tf.sin(angles) * _CROSS + (1.0 - tf.cos(angles)) * (_CROSS @ _CROSS)
+    turns = _IDENTITY[:3, :3] + tf.sin(angles) * CROSS + (1.0 - tf.cos(angles)) * (CROSS @ CROSS)
     about_x, about_y, about_z = tf.unstack(turns, axis=1)
     pose = from_parts(about_x @ about_y @ about_z, translation[..., None])
     return tf.reshape(pose, [*vector.shape[:-1], 4, 4])

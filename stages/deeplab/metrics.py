@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from graphkit.data import spread
+from graphkit.geometry.resizing import resize_nearest
 from graphkit.stage import Arrays, Evaluation
 from graphkit.stages.deeplab.datasets import Examples
 from graphkit.stages.deeplab.palette import PALETTE
@@ -42,7 +43,7 @@ def position_prior(scenes: Sequence[Scene], classes: int) -> np.ndarray:
     """The commonest class at each cell of a grid laid over some of the scenes."""
     votes = np.zeros((*_PRIOR_GRID, classes), np.int32)
     for index in spread(len(scenes), _PRIOR_SCENES):
-        labels = _stretch(scenes[index].load()[1], _PRIOR_GRID)
+        labels = resize_nearest(scenes[index].load()[1], _PRIOR_GRID)
         votes += labels[..., None] == np.arange(classes)
     return votes.argmax(2)
 
@@ -61,7 +62,7 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
         if index in shown:
             pictures.append(_picture_row(example["images"], truth, predictions))
         if prior is not None:
-            predictions["prior"] = _stretch(prior, truth.shape)
+            predictions["prior"] = resize_nearest(prior, truth.shape)
         for name, prediction in predictions.items():
             counts[name] = counts.get(name, 0) + confusion(truth, prediction, classes)
 
@@ -85,14 +86,6 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
         f"The baseline predicts {baseline}."
     )
     return Evaluation(metrics, scores(counts["prior"], data.class_names), protocol, pictures)
-
-
-def _stretch(labels: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    cells = [
-        (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(labels.shape, size, strict=True)
-    ]
-    return labels[np.ix_(*cells)]
 
 
 def _picture_row(

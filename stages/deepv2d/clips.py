@@ -112,23 +112,6 @@ def fill_holes(depth: np.ndarray) -> np.ndarray:
     return depth[tuple(nearest)]
 
 
-def resize_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Take the pixel under each new pixel's centre, so that holes and edges do not blend."""
-    rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(int)
-        for old, new in zip(depth.shape, size, strict=True)
-    )
-    return depth[np.ix_(rows, columns)]
-
-
-def resize_intrinsics(
-    intrinsics: np.ndarray, old: tuple[int, ...], new: tuple[int, ...]
-) -> np.ndarray:
-    """fx, fy, cx, cy after resizing an image from `old` to `new` (height, width)."""
-    scale = np.array([new[1] / old[1], new[0] / old[0]])
-    return np.concatenate([intrinsics[:2] * scale, (intrinsics[2:] + 0.5) * scale - 0.5])
-
-
 def resize_image(image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """Resize uint8 [H, W, 3] with antialiasing."""
     return np.asarray(Image.fromarray(image).resize((size[1], size[0]), Image.Resampling.BILINEAR))

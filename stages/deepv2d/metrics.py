@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from graphkit.stages.deepv2d.clips import resize_depth
+from graphkit.geometry.resizing import resize_nearest
 from graphkit.stages.deepv2d.readers.kitti_raw import sky_rows
 
 PROTOCOLS = {
@@ -66,7 +66,7 @@ class DepthScore:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         crop: tuple[slice, ...] = np.s_[:, :]
         if self._protocol == "nyu":
-            truth, crop = resize_depth(truth, _NYU_SIZE), _NYU_CROP
+            truth, crop = resize_nearest(truth, _NYU_SIZE), _NYU_CROP
         elif self._protocol == "kitti":
             crop = tuple(
                 slice(int(start * size), int(stop * size))

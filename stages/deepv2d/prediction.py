@@ -10,10 +10,11 @@ from graphkit.errors import InputError
 from graphkit.formats.files import list_files
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb, write_png
 from graphkit.formats.kitti import write_poses
+from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
 from graphkit.model import Model
 from graphkit.pictures import colourise
 from graphkit.stage import Arrays
-from graphkit.stages.deepv2d.clips import fill_holes, resize_depth, resize_image, resize_intrinsics
+from graphkit.stages.deepv2d.clips import fill_holes, resize_image
 from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
 from graphkit.stages.deepv2d.options import DeepV2DConfig, ModelOptions
 from graphkit.stages.deepv2d.readers.calibration import read_intrinsics
@@ -71,7 +72,7 @@ def predict_motion(
                 f"{path} does not exist. stage1 finds poses from the keyframe's depth in metres; "
                 "for frames alone, predict with a stage2 checkpoint."
             )
-        depth = fill_holes(resize_depth(read_depth(path), config.model.size))
+        depth = fill_holes(resize_nearest(read_depth(path), config.model.size))
         given = {"images": frames.images, "intrinsics": frames.intrinsics, "depth": depth}
         result = model.run(motion_signature(frames.options, len(files)), given)
         written += _write_cameras(folder, frames, result["poses"], result["intrinsics"])

@@ -8,6 +8,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.context import Context
 from graphkit.geometry import se3
 from graphkit.geometry.camera import Camera, Projection, in_front
+from graphkit.geometry.elimination import eliminate
 from graphkit.stages.deepv2d.options import MotionOptions
 from graphkit.stages.deepv2d.views import Views
 
@@ -93,7 +94,11 @@ def solve(context: Context, matrix: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
 
     A matrix that is not positive definite, or not finite, gives no step.
     """
-    solution = _eliminate(matrix, vector) if context.portable else _cholesky_solve(matrix, vector)
+    if context.portable:
+        solution = eliminate(matrix, vector)
+        solution = tf.where_v2(tf.abs(solution) < np.finfo(np.float32).max, solution, 0.0)
+    else:
+        solution = _cholesky_solve(matrix, vector)
     return tf.clip_by_value(tf.squeeze(solution, -1), -1.0, 1.0)
 
 
@@ -162,14 +167,3 @@ def _cholesky_solve(matrix: tf.Tensor, vector: tf.Tensor) -> Any:
         return -d_vector * tf.linalg.matrix_transpose(solution), d_vector
 
     return solution, gradient
-
-
-def _eliminate(matrix: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
-    """Gauss-Jordan in plain float32 ops. A damped normal matrix needs no pivoting."""
-    size = matrix.shape[-1]
-    system = tf.reshape(tf.concat([matrix, vector], -1), [-1, size, size + 1])
-    for k, unit in enumerate(np.eye(size, dtype=np.float32)):
-        column = system[:, :, k : k + 1]
-        system -= (column - unit[:, None]) * (system[:, k : k + 1] / column[:, k : k + 1])
-    solution = tf.reshape(system[:, :, size:], vector.shape)
-    return tf.where_v2(tf.abs(solution) < np.finfo(np.float32).max, solution, 0.0)

@@ -11,17 +11,12 @@ from scipy.spatial.transform import Rotation
 from graphkit.data import DataReport, spread
 from graphkit.errors import InputError
 from graphkit.formats.images import image_size
+from graphkit.geometry.matrices import BODY_TO_CAMERA
 from graphkit.pictures import colourise
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.kitti import FrameFolder, OdometrySequence
 from graphkit.stages.odometry.plots import plot_trajectory
-from graphkit.stages.odometry.poses import (
-    BODY_TO_CAMERA,
-    GRAVITY,
-    change_frame,
-    from_first,
-    steps_between,
-)
+from graphkit.stages.odometry.poses import GRAVITY, change_frame, from_first, steps_between
 from graphkit.stages.odometry.reprojection import fit_poses
 from graphkit.stages.odometry.splits import Drives
 

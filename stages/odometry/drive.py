@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from graphkit.geometry.matrices import BODY_TO_CAMERA
 from graphkit.stages.odometry.options import ModelOptions
-from graphkit.stages.odometry.poses import BODY_TO_CAMERA
 from graphkit.stages.odometry.range_image import range_image
 
 

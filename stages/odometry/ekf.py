@@ -19,6 +19,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.geometry.elimination import eliminate
+from graphkit.geometry.matrices import CROSS
 from graphkit.stages.odometry.poses import GRAVITY
 
 STATE_SIZE = 17
@@ -35,8 +37,6 @@ _LEAST_NOISE = 1e-8
 _IDENTITY = np.eye(STATE_SIZE, dtype=np.float32)
 _MEASURED = _IDENTITY[[0, 1, 2, 11, 12, 13]]  # H
 _BIASES = _IDENTITY[:, [14, 15, 16, 8, 9, 10]]
-#: [3, 3, 3]: the matrices of the cross product with x, y and z.
-_CROSS = np.cross(np.eye(3)[:, None], np.eye(3)).transpose(0, 2, 1).astype(np.float32)
 
 
 class Belief(NamedTuple):
@@ -146,7 +146,7 @@ def _update(
     rows = select @ covariance
     surprise = tf.matmul(rows, select, transpose_b=True) + uncertainty
     if portable:
-        solution = _eliminate(surprise, rows)
+        solution = eliminate(surprise, rows)
     else:
         solution = tf.cholesky_solve(tf.cholesky(surprise), rows)
     gain = tf.transpose(solution, [0, 2, 1])
@@ -156,19 +156,9 @@ def _update(
     return state, 0.5 * (covariance + tf.transpose(covariance, [0, 2, 1]))
 
 
-def _eliminate(matrix: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-    """Solve by Gauss-Jordan in ops that every runtime has. Positive definite needs no pivoting."""
-    size = matrix.shape[-1]
-    system = tf.concat([matrix, right], axis=2)
-    for k, unit in enumerate(np.eye(size, dtype=np.float32)[..., None]):
-        row = system[:, k : k + 1] / system[:, k : k + 1, k : k + 1]
-        system = (system - system[:, :, k : k + 1] * row) * (1 - unit) + unit * row
-    return system[:, :, size:]
-
-
 def _inverse_rotation(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The transpose of Rz Ry Rx, and the three axes of rotation as columns in the new frame."""
-    angles, cross = turn[..., None], _CROSS[::-1]
+    angles, cross = turn[..., None], CROSS[::-1]
     rodrigues = (1 - tf.cos(angles)) * (cross @ cross) - tf.sin(angles) * cross
     undo_yaw, undo_pitch, undo_roll = tf.unstack(rodrigues + _IDENTITY[:3, :3], axis=1)
     inverse = undo_roll @ undo_pitch @ undo_yaw
@@ -191,7 +181,7 @@ def _tilt_terms(tilt: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, ...]:
 
 
 def _cross_matrix(vector: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(tf.reshape(vector, [-1, 3]) @ _CROSS.reshape(3, 9), [-1, 3, 3])
+    return tf.reshape(tf.reshape(vector, [-1, 3]) @ CROSS.reshape(3, 9), [-1, 3, 3])
 
 
 def _matrix(rows: Sequence[Sequence[tf.Tensor]]) -> tf.Tensor:

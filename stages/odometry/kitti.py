@@ -8,13 +8,15 @@ import numpy as np
 from graphkit.errors import InputError
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size, read_rgb
-from graphkit.formats.kitti import Calibration, homogeneous, read_scan
+from graphkit.formats.kitti import Calibration, read_scan
+from graphkit.geometry.matrices import BODY_TO_CAMERA, homogeneous, is_rotation
+from graphkit.geometry.resizing import resize_intrinsics
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.numbering import FrameFiles
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.oxts import Oxts
 from graphkit.stages.odometry.pose_files import read_poses, read_seconds
-from graphkit.stages.odometry.poses import BODY_TO_CAMERA, change_frame, from_first, is_rotation
+from graphkit.stages.odometry.poses import change_frame, from_first
 
 #: The raw drive that each odometry sequence was cut from: day, number and first frame.
 RAW_DRIVES = {
@@ -85,9 +87,9 @@ class _CalibratedDrive(FrameFolder):
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray | None:
         if self._projection is None:
             return None
-        down, across = np.divide(size, image_size(self.files.paths[0]))
-        resize = np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
-        return resize @ self._projection[:, :3]
+        stored = self._projection[[0, 1, 0, 1], [0, 1, 2, 2]]
+        fx, fy, cx, cy = resize_intrinsics(stored, image_size(self.files.paths[0]), size)
+        return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
 
     def _load_imu(self) -> np.ndarray:
         return self._oxts.imu(self._imu_to_body)

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from graphkit.errors import InputError
-from graphkit.stages.odometry.poses import chain, rigid, steps_between
+from graphkit.geometry.matrices import rigid
+from graphkit.stages.odometry.poses import chain, steps_between
 
 METRICS = ("t_rel", "r_rel", "ate", "translation_m", "rotation_deg")
 

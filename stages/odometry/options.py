@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from graphkit import configs
 from graphkit.config import Config, DataOptions, Options
 from graphkit.config.options import Fraction, TrainOptions
 
@@ -120,7 +121,7 @@ class LearningOptions(Options):
 
 
 class OdometryConfig(Config):
-    presets = Path(__file__).parents[2] / "configs" / "odometry"
+    presets = Path(configs.__file__).parent / "odometry"
     size_keys = ("model.height", "model.width")
 
     model: ModelOptions = ModelOptions()

@@ -4,17 +4,13 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from graphkit.errors import InputError
-from graphkit.formats.text import read_numbers
+from graphkit.formats.kitti import oxts_poses, read_oxts
 from graphkit.stages.odometry.drive import imu_steps
 from graphkit.stages.odometry.numbering import FrameFiles
 from graphkit.stages.odometry.pose_files import read_timestamps
-from graphkit.stages.odometry.poses import rigid
 
-_EARTH_RADIUS = 6378137.0
-_RECORD_LENGTH = 30
 _ACCELERATIONS, _RATES = slice(11, 14), slice(17, 20)
 
 
@@ -40,17 +36,12 @@ class Oxts:
         return imu_steps(samples, self._times)
 
     def poses(self) -> np.ndarray:
-        """[N, 4, 4] from the IMU to east, north and up, by a Mercator projection."""
-        latitude, longitude = np.radians(self._records[:, :2].T)
-        radius = _EARTH_RADIUS * np.cos(latitude[0])
-        north = radius * np.log(np.tan(np.pi / 4 + latitude / 2))
-        positions = np.column_stack([radius * longitude, north, self._records[:, 2]])
-        rotations = Rotation.from_euler("xyz", self._records[:, 3:6]).as_matrix()
-        return rigid(rotations, positions - positions[0])
+        """[N, 4, 4] from the IMU to east, north and up."""
+        return oxts_poses(self._records)
 
     @cached_property
     def _records(self) -> np.ndarray:
-        return np.array([_read_record(path) for path in self._paths])
+        return np.array([read_oxts(path) for path in self._paths])
 
 
 def move_imu(rates: np.ndarray, accelerations: np.ndarray, imu_to_body: np.ndarray) -> np.ndarray:
@@ -59,15 +50,3 @@ def move_imu(rates: np.ndarray, accelerations: np.ndarray, imu_to_body: np.ndarr
     lever = -rotation.T @ translation
     centripetal = np.cross(rates, np.cross(rates, lever))
     return np.hstack([rates @ rotation.T, (accelerations + centripetal) @ rotation.T])
-
-
-def _read_record(path: Path) -> np.ndarray:
-    record = read_numbers(path)
-    if len(record) != _RECORD_LENGTH:
-        raise InputError(
-            f"{path} has {len(record)} numbers, but an OXTS record has {_RECORD_LENGTH}. "
-            "Restore the file."
-        )
-    if abs(record[0]) >= 90:
-        raise InputError(f"{path} starts with {record[0]:g}, which is no latitude in degrees.")
-    return record

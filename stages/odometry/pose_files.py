@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from graphkit.errors import InputError
-from graphkit.formats.kitti import homogeneous
 from graphkit.formats.text import Line, read_lines
-from graphkit.stages.odometry.poses import is_rotation
+from graphkit.geometry.matrices import homogeneous, is_rotation
 
 _LAST_FRAME = 2**31
 

@@ -10,23 +10,9 @@ from itertools import accumulate
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from graphkit.formats.kitti import homogeneous
+from graphkit.geometry.matrices import rigid
 
 GRAVITY = 9.80665
-#: Body coordinates to those of a camera that looks ahead: x right, y down, z forward.
-BODY_TO_CAMERA = homogeneous(np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]))
-
-
-def rigid(rotations: np.ndarray, translations: np.ndarray) -> np.ndarray:
-    """[..., 3, 3] and [..., 3] to [..., 4, 4]."""
-    return homogeneous(np.concatenate([rotations, translations[..., None]], axis=-1))
-
-
-def is_rotation(matrices: np.ndarray) -> np.ndarray:
-    """Whether each [..., 3, 3] is a rotation, allowing for having been printed to few digits."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        error = np.abs(matrices @ matrices.swapaxes(-1, -2) - np.eye(3)).max(axis=(-1, -2))
-        return (error < 0.02) & (np.linalg.det(matrices) > 0)
 
 
 def change_frame(poses: np.ndarray, old_to_new: np.ndarray) -> np.ndarray:

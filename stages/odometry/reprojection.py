@@ -6,8 +6,9 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.spatial import cKDTree
 
+from graphkit.geometry.matrices import BODY_TO_CAMERA
 from graphkit.stages.odometry.drive import Drive
-from graphkit.stages.odometry.poses import BODY_TO_CAMERA, change_frame
+from graphkit.stages.odometry.poses import change_frame
 
 _LEAST_METRES = 1.0  # between two frames, for the readings of their poses to differ clearly
 _MOST_FRAMES_APART = 5

@@ -11,8 +11,9 @@ import numpy as np
 from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size
-from graphkit.formats.kitti import Calibration, homogeneous, read_scan
+from graphkit.formats.kitti import Calibration, read_scan
 from graphkit.formats.text import Line, read_lines
+from graphkit.geometry.matrices import homogeneous, is_rotation
 from graphkit.stages.rpn.options import ScanOptions
 from graphkit.stages.rpn.scans import Camera, Labels, Scans, is_moderate
 
@@ -205,8 +206,7 @@ def read_camera(files: ScanFiles) -> tuple[Camera, np.ndarray]:
     to_camera = np.eye(4)
     for key, columns in (("R0_rect", 3), ("Tr_velo_to_cam", 4)):
         matrix = homogeneous(calibration.matrix(key, 3, columns))
-        rotation = matrix[:3, :3]
-        if np.abs(rotation @ rotation.T - np.eye(3)).max() > 0.05 or np.linalg.det(rotation) < 0:
+        if not is_rotation(matrix[:3, :3]):
             raise InputError(
                 f"{files.calibration}: '{key}' holds no rotation. "
                 f"Write the 3x{columns} matrix row by row."

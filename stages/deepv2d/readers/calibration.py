@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from graphkit.errors import InputError
-from graphkit.formats.kitti import homogeneous
 from graphkit.formats.text import read_numbers, read_text
+from graphkit.geometry.matrices import homogeneous, is_rotation
 
 _LOST = re.compile(r"^\W*(1\.#)?(inf|nan)", re.IGNORECASE)  # how ScanNet marks lost tracking
 
@@ -47,8 +47,6 @@ def as_pose(values: np.ndarray, place: str) -> np.ndarray:
     if len(values) not in (12, 16):
         raise InputError(f"{place}: expected a pose of 12 or 16 numbers, found {len(values)}.")
     pose = homogeneous(values[:12].reshape(3, 4))
-    rotation = pose[:3, :3]
-    rigid = np.abs(rotation @ rotation.T - np.eye(3)).max() < 0.05 and np.linalg.det(rotation) > 0
-    if not rigid or np.abs(values[12:15]).sum() > 1e-6:
+    if not is_rotation(pose[:3, :3]) or np.abs(values[12:15]).sum() > 1e-6:
         raise InputError(f"{place}: this is no rigid motion. Write [R | t] row by row.")
     return pose

@@ -4,20 +4,15 @@ import functools
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
-from graphkit.formats.kitti import Calibration, homogeneous, read_scan
-from graphkit.formats.text import read_numbers
-from graphkit.stages.deepv2d.clips import resize_intrinsics
+from graphkit.formats.kitti import Calibration, oxts_poses, read_oxts, read_scan
+from graphkit.geometry.matrices import BODY_TO_CAMERA, homogeneous
+from graphkit.geometry.resizing import resize_intrinsics
 from graphkit.stages.deepv2d.readers.rgbd import by_frame, numbering_gaps
 from graphkit.stages.deepv2d.readers.video import Video
-
-_EARTH_RADIUS = 6378137.0
-#: The LiDAR's x forward, y left, z up in the camera's x right, y down, z forward.
-_LIDAR_AXES = np.array([[0, -1, 0], [0, 0, -1], [1, 0, 0]])
 
 
 def sky_rows(height: int) -> int:
@@ -60,7 +55,7 @@ class KittiVideo(Video):
         to_colour = to_colour @ homogeneous(cameras.matrix("R_rect_00", 3, 3))
         self._from_lidar = to_colour @ Calibration(day / "calib_velo_to_cam.txt").rigid()
         imu_to_lidar = Calibration(day / "calib_imu_to_velo.txt").rigid()
-        if np.abs(self._from_lidar[:3, :3] - _LIDAR_AXES).max() > 0.15:
+        if np.abs(self._from_lidar - BODY_TO_CAMERA)[:3, :3].max() > 0.15:
             self.problems.append(
                 f"{day / 'calib_velo_to_cam.txt'}: the LiDAR would not face the way the camera "
                 "does. R and T must take LiDAR points into the camera; restore the day's file."
@@ -70,17 +65,11 @@ class KittiVideo(Video):
     def pose(self, frame: int) -> np.ndarray | None:
         if (packet := self._packets[frame]) is None:
             return None
-        latitude, longitude, altitude, *angles = _read_packet(packet)
-        # Mercator, true to scale where the drive starts.
-        radius = _EARTH_RADIUS * np.cos(np.radians(self._first_latitude))
-        pose = homogeneous(Rotation.from_euler("xyz", angles).as_matrix())
-        north = np.log(np.tan(np.radians(90 + latitude) / 2))
-        pose[:3, 3] = radius * np.radians(longitude), radius * north, altitude
-        return pose @ self._to_imu
+        return oxts_poses(np.array([self._first_record, read_oxts(packet)]))[1] @ self._to_imu
 
     @functools.cached_property
-    def _first_latitude(self) -> float:
-        return _read_packet(next(packet for packet in self._packets if packet))[0]
+    def _first_record(self) -> np.ndarray:
+        return read_oxts(next(packet for packet in self._packets if packet))
 
     def stored_intrinsics(self) -> np.ndarray:
         return self._intrinsics
@@ -121,11 +110,3 @@ class KittiVideo(Video):
         depth = np.full(size, np.inf, np.float32)
         np.minimum.at(depth, (rows, columns), points[inside, 2].astype(np.float32))
         return np.nan_to_num(depth, posinf=0)
-
-
-def _read_packet(path: Path) -> np.ndarray:
-    """Latitude and longitude in degrees, altitude in metres, and roll, pitch and yaw."""
-    values = read_numbers(path)
-    if len(values) < 6 or abs(values[0]) >= 90:
-        raise InputError(f"{path}: expected an OXTS line, 'lat lon alt roll pitch yaw ...'.")
-    return values[:6]

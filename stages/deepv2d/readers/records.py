@@ -7,7 +7,8 @@ import numpy as np
 
 from graphkit.errors import InputError
 from graphkit.formats.tfrecord import RecordFile
-from graphkit.stages.deepv2d.clips import Clip, Clips, resize_depth, resize_image, resize_intrinsics
+from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
+from graphkit.stages.deepv2d.clips import Clip, Clips, resize_image
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
 #: A file, and the number of a record in it.
@@ -69,8 +70,8 @@ class RecordClips(Clips):
         return Clip(
             np.stack([resize_image(image, model.size) for image in images]),
             poses,
-            resize_depth(stored.depth, model.size),
-            resize_depth(stored.filled, model.size),
+            resize_nearest(stored.depth, model.size),
+            resize_nearest(stored.filled, model.size),
             resize_intrinsics(stored.intrinsics, stored.depth.shape, model.size),
         )
 

@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files, natural_key
 from graphkit.formats.images import IMAGE_SUFFIXES
-from graphkit.formats.kitti import homogeneous
 from graphkit.formats.text import read_lines
+from graphkit.geometry.matrices import rigid
 from graphkit.stages.deepv2d.readers.calibration import as_pose, read_intrinsics, read_pose
 from graphkit.stages.deepv2d.readers.video import Video
 
@@ -230,7 +230,7 @@ def _tum_trajectory(path: Path) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(f"{path} has no poses. Each line is 't tx ty tz qx qy qz qw'.")
     table = np.array(sorted(rows, key=lambda row: row[0]))
     rotations = Rotation.from_quat(table[:, 4:]).as_matrix()
-    return table[:, 0], homogeneous(np.concatenate([rotations, table[:, 1:4, None]], -1))
+    return table[:, 0], rigid(rotations, table[:, 1:4])
 
 
 def _nearest(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -11,14 +11,8 @@ import numpy as np
 
 from graphkit.errors import InputError
 from graphkit.formats.images import image_size, read_indices, read_rgb
-from graphkit.stages.deepv2d.clips import (
-    CACHE_BYTES,
-    Clip,
-    Clips,
-    fill_holes,
-    resize_depth,
-    resize_intrinsics,
-)
+from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
+from graphkit.stages.deepv2d.clips import CACHE_BYTES, Clip, Clips, fill_holes
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
 #: How many frames to either side are searched for motion: five seconds at 30 Hz.
@@ -86,7 +80,7 @@ class Video(ABC):
         return depth
 
     def resized_depth(self, frame: int, divisor: float | None, size: tuple[int, int]) -> np.ndarray:
-        return resize_depth(self.depth(frame, divisor), size)
+        return resize_nearest(self.depth(frame, divisor), size)
 
     def neighbours(self, frame: int, span: range, count: int, spacing: float) -> list[int]:
         """Up to `count` frames of `span`, nearest first and from alternating sides.

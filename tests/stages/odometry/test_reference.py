@@ -5,6 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit.context import Context
+from graphkit.geometry.matrices import rigid
 from graphkit.stages.odometry import ekf, losses, network
 from graphkit.stages.odometry.composition import compose
 from graphkit.stages.odometry.ekf import Belief
@@ -12,7 +13,6 @@ from graphkit.stages.odometry.encoder import encode
 from graphkit.stages.odometry.lanes import Lanes, Layout
 from graphkit.stages.odometry.metrics import Track, score, segment_drift
 from graphkit.stages.odometry.options import LossOptions, ModelOptions
-from graphkit.stages.odometry.poses import rigid
 from graphkit.stages.odometry.range_image import range_image
 from graphkit.stages.odometry.synthetic import SyntheticDrive
 from support.odometry import compute

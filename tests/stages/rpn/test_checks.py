@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from graphkit.formats.kitti import Calibration, homogeneous, read_scan
+from graphkit.formats.kitti import Calibration, read_scan
+from graphkit.geometry.matrices import homogeneous
 from graphkit.stages.rpn import checks
 from support.rpn import car_line, rpn_config, write_kitti, write_list, write_scan
 

@@ -1,0 +1,20 @@
+"""Resizing in NumPy, with the image's edges, not its corner pixels, kept in place."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def resize_nearest(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """[H, W] to `size`, by the pixel under each new centre: labels and holes do not blend."""
+    cells = [
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for old, new in zip(values.shape, size, strict=True)
+    ]
+    return values[np.ix_(*cells)]
+
+
+def resize_intrinsics(intrinsics: np.ndarray, old: Sequence[int], new: Sequence[int]) -> np.ndarray:
+    """fx, fy, cx, cy after resizing an image from `old` to `new` (height, width)."""
+    scale = np.array([new[1] / old[1], new[0] / old[0]])
+    return np.concatenate([intrinsics[:2] * scale, (intrinsics[2:] + 0.5) * scale - 0.5])

@@ -1,12 +1,20 @@
-"""The unit of time, and tables."""
+"""The unit of time, peak memory, and tables."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphkit.runtime import load_tensorflow
+
+# A child's peak starts from its parent's size, so the parent has to be a small process.
+_MEASURE = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -29,6 +37,15 @@ def unit_seconds() -> float:
         product = tf.matmul(matrix, matrix)[0, 0]
         session.run(matrix.initializer)
         return median_seconds(lambda: session.run(product), 15)
+
+
+def peak_bytes(*arguments: object) -> int:
+    """The peak resident memory of a new Python process with these arguments."""
+    command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return int(done.stdout) * 1024
 
 
 def print_table(title: str, heading: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

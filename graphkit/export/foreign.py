@@ -178,7 +178,7 @@ def _run_twice(session: tf.Session, outputs: Tensors, inputs: Tensors, sample: A
         first, second = session.run(outputs, feeds), session.run(outputs, feeds)
     except (tf.errors.OpError, ValueError) as error:
         shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in sample.items())
-        failed = f" at {error.node_def.name}" if getattr(error, "node_def", None) else ""
+        failed = f" at {node.name}" if (node := getattr(error, "node_def", None)) else ""
         raise InputError(
             f"The graph fails{failed} on the made-up inputs {shapes}, so an export cannot be "
             "verified. Give their shapes, as in --inputs NAME=1x224x224x3."

@@ -38,12 +38,13 @@ def inspect_file(
     found = locate(Path(path), best)
     weights = stored_variables(found)
     if weights is None:
-        graph: StoredGraph | None = read_graph(saved_model_file(found) or found)
-        weights = frozen_weights(graph)
+        alone = read_graph(saved_model_file(found) or found)
+        graph: StoredGraph | None = alone
+        weights = frozen_weights(alone)
+        kind = alone.kind if weights is None else weights.kind
     else:
-        graph = graph_beside(weights)
+        graph, kind = graph_beside(weights), weights.kind
     source = str(found.parent.resolve() / found.name)
-    kind = graph.kind if weights is None and graph else weights.kind
     variables = [] if weights is None else stored_variable_list(weights)
     facts = _facts(weights, graph)
     if graph:

@@ -292,7 +292,7 @@ def _writes(op: str) -> bool:
 
 @functools.cache
 def _takes_handle(op: str) -> bool:
-    inputs = definition.input_arg if (definition := op_definition(op)) else ()
+    inputs = list(definition.input_arg) if (definition := op_definition(op)) else []
     return bool(inputs) and (inputs[0].is_ref or inputs[0].type == tf.resource.as_datatype_enum)
 
 

@@ -104,7 +104,7 @@ def _describe(stage: Stage[Any], graph: TrainGraph, view: GraphView, runs: Runs)
     config = stage.config
     groups = {v.op.name: entry.group.name for entry in graph.groups for v in entry.variables}
     # A variable in no collection is unknown to the engine; no checkpoint would hold it.
-    roles = dict.fromkeys(view.variables, "accumulator") | dict(graph.roles)
+    roles = {name: graph.roles.get(name, "accumulator") for name in view.variables}
     variables = [replace(v, group=groups.get(v.name)) for v in graph_variables(view, roles)]
     facts = {
         "preset": config.preset,

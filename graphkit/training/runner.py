@@ -1,5 +1,6 @@
 """A session on a training graph, with its input running: start it, step it, save it."""
 
+import threading
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from graphkit.stream import ExampleStream, micro_batch_order
 from graphkit.variables import assign
 from graphkit.weights.base import Weights
 from graphkit.weights.record import AVERAGE_SUFFIX, MODEL_ROLES
+
+_GRACE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -129,9 +132,18 @@ class Runner(AbstractContextManager["Runner"]):
             self._stream.close()
         self._coordinator.request_stop()
         try:
-            self._coordinator.join(stop_grace_period_secs=5, ignore_live_threads=True)
+            self._coordinator.join(stop_grace_period_secs=_GRACE_SECONDS, ignore_live_threads=True)
         finally:
+            self._close_session()
+
+    def _close_session(self) -> None:
+        if not self._config.devices.workers:
             self._session.close()
+            return
+        # Closing waits for a frozen task however long that takes, whatever the timeout.
+        closing = threading.Thread(target=self._session.close, daemon=True)
+        closing.start()
+        closing.join(_GRACE_SECONDS)
 
     def _start_input(self) -> None:
         self._stream = ExampleStream(self._data, self._graph.fields, self._config, self.step)

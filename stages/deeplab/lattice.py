@@ -105,7 +105,8 @@ def _simplices(features: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor], t
     """
     d = features.shape[-1]
     corners = d + 1
-    lifted, tail = [], tf.zeros_like(features[:, :, 0])
+    lifted: list[tf.Tensor] = []
+    tail = tf.zeros_like(features[:, :, 0])
     for j, feature in reversed(list(enumerate(tf.unstack(features, axis=2), 1))):
         stretched = feature * (corners * np.sqrt(2 / 3 / (j * (j + 1))))
         lifted.insert(0, tail - j * stretched)

@@ -43,7 +43,7 @@ class ResNet:
         """[B, H, W, 3] float RGB in 0-255 to this encoder's input."""
         if self._encoder.origin != "timm":
             return centred_bgr(images)
-        mean, deviation = 255 * np.float32([IMAGENET_MEAN, IMAGENET_DEVIATION])
+        mean, deviation = 255 * np.array([IMAGENET_MEAN, IMAGENET_DEVIATION], np.float32)
         return (images - mean) / deviation
 
     def __call__(self, inputs: tf.Tensor) -> list[tf.Tensor]:

@@ -177,15 +177,13 @@ def _check_geometry(report: DataReport, splits: Sequence[Clips], quick: bool) ->
                 report.previews[f"clip-{len(report.previews) + 1}"] = _preview(clip)
     if rows:
         means = np.mean(rows, axis=0) * ([config.model.unit] * 4 + [1] * 3)
-        low, median, high, travel, known, aligned, unaligned = (
-            round(float(value), 3) if np.isfinite(value) else None for value in means
-        )
+        shown = [round(float(value), 3) if np.isfinite(value) else None for value in means]
         report.facts |= {
-            "depth in metres (1%, median, 99%)": [low, median, high],
-            "share of pixels with depth": known,
-            "camera travel in a clip, metres": travel,
-            "grey-level error, not aligned": unaligned,
-            "grey-level error after reprojection": aligned,
+            "depth in metres (1%, median, 99%)": shown[:3],
+            "share of pixels with depth": shown[4],
+            "camera travel in a clip, metres": shown[3],
+            "grey-level error, not aligned": shown[6],
+            "grey-level error after reprojection": shown[5],
         }
 
 

@@ -148,7 +148,8 @@ def _twist_damping(options: MotionOptions) -> list[float]:
 
 
 def _damp(matrix: tf.Tensor, relative: list[float], absolute: list[float]) -> tf.Tensor:
-    return matrix * (1.0 + np.diag(np.float32(relative))) + np.diag(np.float32(absolute))
+    gain, offset = (np.diag(values).astype(np.float32) for values in (relative, absolute))
+    return matrix * (1.0 + gain) + offset
 
 
 @tf.custom_gradient

@@ -24,7 +24,7 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
             toy.CARRIED,
             "freeze",
             2,
-            ["--steps", 200, "--batch-size", 6, *sets(devices__timeout_seconds=10)],
+            ["--steps", 200, "--batch-size", 6, *sets(devices__timeout_seconds=8)],
             id="carried-frozen",
         ),
         pytest.param(
@@ -46,7 +46,7 @@ def test_a_cluster_that_loses_a_worker_ends_as_a_local_run(
     command = [sys.executable, "-P", cluster_trial.__file__, fault, *remote]
     command += sets(devices__parameter_tasks=3)
     done = subprocess.run(
-        [*ISOLATED, *map(str, command)], capture_output=True, text=True, timeout=1200
+        [*ISOLATED, *map(str, command)], capture_output=True, text=True, timeout=400
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     assert "Lost the cluster" in done.stdout and "resumed from" in done.stdout

@@ -85,6 +85,7 @@ def test_twenty_kills_change_nothing(tmp_path, stage, arguments):
         [sys.executable, "-P", victim.__file__, "20", *map(str, command)],
         capture_output=True,
         text=True,
+        timeout=900,
     )
     assert done.returncode == 0, done.stderr[-3000:]
     assert "damaged" not in done.stderr

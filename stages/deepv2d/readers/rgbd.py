@@ -188,7 +188,7 @@ def numbering_gaps(folder: Path, names: Sequence[str]) -> list[str]:
     steps = np.diff(numbers)
     if len(steps) < 3 or len(numbers) != len(names):
         return []
-    before = [names[i] for i in np.flatnonzero(steps > np.median(steps))]
+    before = [names[i] for i in np.flatnonzero(steps > np.median(steps)).tolist()]
     if not before or len(before) > len(steps) // 4 + 1:
         return []
     return [f"{folder}: a frame seems to be missing after {name_some(before, 3)}."]

@@ -1,0 +1,47 @@
+"""Files that earlier releases stored still open, whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from graphkit import Settings
+from graphkit.config.resolve import flatten
+from support.cli import graphkit_json, logged, train
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FORMATS = sorted(FIXTURES.glob("format-*"))
+each_format = pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+
+
+@each_format
+@pytest.mark.parametrize(
+    "name", ["run", "exports/weights.h5", "exports/weights.npz", "exports/weights.ckpt"]
+)
+def test_stored_weights_score_what_their_run_logged(folder, name):
+    (then,) = logged(folder / "run", "val")
+    now = graphkit_json("evaluate", folder / name)["metrics"]
+    for metric in ("translation_m", "rotation_deg", "se3_loss"):
+        assert now[metric] == pytest.approx(then[metric], rel=1e-3)
+
+
+@each_format
+def test_a_stored_run_goes_on_as_if_never_interrupted(folder, tmp_path):
+    run = Path(shutil.copytree(folder / "run", tmp_path / "run"))
+    result = train("odometry", run, "--config", run / "config.yaml", "--steps", 4)
+    assert "resumed from" in result.stderr
+    lines = map(json.loads, (folder / "uninterrupted.jsonl").read_text().splitlines())
+    expected = [line["loss"] for line in lines if line["split"] == "train"]
+    assert [line["loss"] for line in logged(run)] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(FIXTURES.glob("*/configs/*.yaml")), ids=lambda f: f"{f.parts[-3]}-{f.stem}"
+)
+def test_a_stored_config_keeps_every_value(file):
+    then = flatten(yaml.safe_load(file.read_text()))
+    del then["format"]
+    now = flatten(Settings(files=[file]).resolve(file.stem).model_dump(mode="json"))
+    assert {key: now[key] for key in then} == then

@@ -36,7 +36,7 @@ def unit_seconds() -> float:
         matrix = tf.Variable(np.random.default_rng(0).random((2048, 2048), np.float32))
         product = tf.matmul(matrix, matrix)[0, 0]
         session.run(matrix.initializer)
-        return median_seconds(lambda: session.run(product), 15)
+        return median_seconds(lambda: session.run(product), 7)
 
 
 def peak_bytes(*arguments: object) -> int:

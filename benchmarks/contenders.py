@@ -26,7 +26,7 @@ def loss_of(x: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         x = tf.nn.relu(tf.nn.bias_add(x, tf.get_variable(f"bias{number}", [width])))
     x = tf.reshape(x, [-1, x.shape[1:].num_elements()])
     logits = x @ tf.get_variable("head", [x.shape[1], CLASSES]) + tf.get_variable("b", [CLASSES])
-    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(None, labels, logits))
+    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
 
 
 def batches(size: int) -> tf.data.Dataset:
@@ -93,7 +93,7 @@ def with_graphkit() -> Step:
 
 def with_tensorpack() -> Step:
     tf.disable_eager_execution()
-    from tensorpack.graph_builder import SyncMultiGPUParameterServerBuilder
+    from tensorpack.graph_builder.training import DataParallelBuilder
     from tensorpack.input_source import TFDatasetInput
     from tensorpack.tfutils.sesscreate import NewSessionCreator
     from tensorpack.tfutils.sessinit import JustCurrentSession
@@ -103,7 +103,7 @@ def with_tensorpack() -> Step:
     builder = trainer._builder
     # Its trainers know only GPUs, so its own tower loop is given our two CPU devices instead.
     setters = [tf.train.replica_device_setter(1, DEVICES[0], device) for device in DEVICES]
-    builder.call_for_each_tower = lambda tower: SyncMultiGPUParameterServerBuilder.build_on_towers(
+    builder.call_for_each_tower = lambda tower: DataParallelBuilder.build_on_towers(
         [0, 1], tower, setters
     )
     signature = [

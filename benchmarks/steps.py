@@ -3,7 +3,6 @@
 The originals' figures were measured on TensorFlow 1.15.5, in the same unit. Arguments choose cases.
 """
 
-import json
 import resource
 import statistics
 import subprocess
@@ -27,29 +26,34 @@ CASES = {
 }
 
 
-def train_briefly(case: str) -> dict[str, float]:
+def train_briefly(case: str) -> None:
+    """After each step, print its seconds and the peak memory, and wait for a line of input."""
+    sys.modules["jax"] = None  # only another benchmark needs it, but TensorFlow would import it
     stage, preset, values = CASES[case]
-    ends, seconds = [], []
     with tempfile.TemporaryDirectory() as folder:
         events = graphkit.train(stage, graphkit.Settings(preset, values=values), folder)
         for event in events:
             if isinstance(event, graphkit.Stepped):
-                ends.append(time.time())
-                seconds.append(event.seconds)
-                if len(seconds) > _TIMED_STEPS:
+                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+                print(event.seconds, peak, flush=True)
+                if not sys.stdin.readline():
                     events.close()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return {"first_end": ends[0], "step": statistics.median(seconds[1:]), "peak": peak}
 
 
 def in_new_process(case: str) -> dict[str, float]:
-    """Times in units, measured before and after; memory in GB."""
-    before, launch = unit_seconds(), time.time()
+    """Times in units; memory in GB. The unit is measured anew between the steps."""
     command = [sys.executable, "-m", "benchmarks.steps", "--child", case]
-    measured = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    unit = (before + unit_seconds()) / 2
-    start = measured["first_end"] - launch
-    return {"step": measured["step"] / unit, "start": start / unit, "gb": measured["peak"] / 1e9}
+    units, steps, launch = [unit_seconds()], [], time.perf_counter()
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        for number in range(_TIMED_STEPS + 1):
+            if number:
+                child.stdin.write(b"\n")
+                child.stdin.flush()
+            seconds, peak = map(float, child.stdout.readline().split())
+            taken = seconds if number else time.perf_counter() - launch
+            units.append(unit_seconds())
+            steps.append(taken / statistics.mean(units[-2:]))
+    return {"start": steps[0], "step": statistics.median(steps[1:]), "gb": peak / 1e9}
 
 
 def crf_units() -> float:
@@ -107,11 +111,11 @@ def main(chosen: list[str]) -> None:
     if "crf" in chosen:
         rows += [("CRF layer, 321x321x21, both passes", "", 5.0, 3.0, f"{crf_units():.2f}")]
     heading = ["Batch 1, one tower, float32", "Floor", "Original", "Goal", "graphkit"]
-    print_table(f"Steps, in units of {unit:.3f} s", heading, rows)
+    print_table(f"Steps, in units of about {unit:.2f} s", heading, rows)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
-        print(json.dumps(train_briefly(sys.argv[2])))
+        train_briefly(sys.argv[2])
     else:
         main(sys.argv[1:] or [*CASES, "crf"])

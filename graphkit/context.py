@@ -39,6 +39,14 @@ class Context:
     state_found: tf.Tensor | None = None
     #: Filled by `update`: variable name to the variable and its next value.
     updates: dict[str, tuple[tf.Variable, tf.Tensor]] = field(default_factory=dict)
+    _constants: dict[object, tf.Tensor] = field(default_factory=dict, init=False, repr=False)
+
+    def constant(self, value: float | tuple[float, ...]) -> tf.Tensor:
+        """A float32 constant that the tower builds only once: each op costs start-up time."""
+        if value not in self._constants:
+            with tf.control_dependencies(None):
+                self._constants[value] = tf.constant(value, tf.float32)
+        return self._constants[value]
 
     def update(self, variable: tf.Variable, value: tf.Tensor) -> None:
         """Ask for a moving statistic to become `value` when the update is applied.

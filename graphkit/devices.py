@@ -111,6 +111,17 @@ class Placement:
             inter_op_parallelism_threads=2 if self.options.threads == 1 else 0,
         )
         config.gpu_options.allow_growth = True
+        # Grappler has done the work of this older pass, which would keep every initial value.
+        config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+        if not self.on_gpu:
+            # On a CPU these passes, and a second round of the rest, only delay the first step.
+            passes = config.graph_options.rewrite_options
+            passes.meta_optimizer_iterations = passes.ONE
+            passes.memory_optimization = passes.NO_MEM_OPT
+            passes.arithmetic_optimization = passes.shape_optimization = passes.OFF
+            passes.loop_optimization = passes.layout_optimizer = passes.OFF
+            if self.options.recompute:  # folding would keep the slots' initial values in memory
+                passes.constant_folding = passes.OFF
         if self.options.workers:
             config.operation_timeout_in_ms = int(self.options.timeout_seconds * 1000)
             config.isolate_session_state = True  # or a server would keep an earlier run's variables

@@ -104,15 +104,21 @@ def clip_gradients(
 ) -> list[tuple[Gradient, tf.Variable]]:
     """Scale dense gradients of global `norm` down to `max_norm`, then clip each element."""
     scale = None if max_norm is None else max_norm / tf.maximum(norm, max_norm)
+    limits = None if max_value is None else [tf.constant(sign * max_value) for sign in (-1.0, 1.0)]
     clipped = []
     for gradient, variable in pairs:
         with tf.device(variable.device):
             if scale is not None:
                 gradient = gradient * tf.cast(scale, variable.dtype)
-            if max_value is not None:
-                gradient = tf.clip_by_value(gradient, -max_value, max_value)
+            if limits:
+                gradient = clip(gradient, *(tf.cast(limit, variable.dtype) for limit in limits))
         clipped.append((gradient, variable))
     return clipped
+
+
+def clip(values: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+    """`tf.clip_by_value` as one op instead of four, for graphs that would hold thousands."""
+    return tf.raw_ops.ClipByValue(t=values, clip_value_min=low, clip_value_max=high)
 
 
 def dense_gradient(gradient: tf.Tensor | tf.IndexedSlices, variable: tf.Variable) -> tf.Tensor:

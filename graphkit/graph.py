@@ -65,9 +65,8 @@ class TrainGraph:
     #: Trained variables, in the order of `update.squared_norms`, and those with no gradient.
     trained: Sequence[str]
     unreached: Sequence[str]
-    #: Fed: which micro-batch of the update this is, and whether to draw pictures (0 or 1).
+    #: Fed with `update.accumulate`: which micro-batch of the update this is.
     micro_batch: tf.Tensor
-    picture_count: tf.Tensor
     #: Fetched with `update.train`: the values to log, and the two summaries of them.
     scalar_names: Sequence[str]
     scalars: tf.Tensor
@@ -105,7 +104,6 @@ class _Builder:
             self.step = tf.train.create_global_step()
             self.step_value = self.step.read_value()
             self.micro_batch = tf.placeholder_with_default(np.int64(0), [], "micro_batch")
-            self.picture_count = tf.placeholder_with_default(0, [], "picture_count")
 
     def build(self) -> TrainGraph:
         config, host = self.config, self.placement.host_device
@@ -157,7 +155,7 @@ class _Builder:
             logged |= {"learning_rate": rate, "gradient_norm": update.gradient_norm}
             scalars = tf.stack(list(logged.values()))
             scalar_summary = scalar_summaries(logged)
-            image_summary = image_summaries(first.output.images, self.picture_count)
+            image_summary = image_summaries(first.output.images, self._picture_count())
             histograms = histogram_summaries(trained) if config.summaries.histograms_every else None
         with tf.device(host), tf.name_scope("save"):
             saved = {v.op.name: v for v in tf.global_variables()}
@@ -166,7 +164,8 @@ class _Builder:
                 prefix=save_prefix,
                 tensor_names=list(saved),
                 shape_and_slices=[""] * len(saved),
-                tensors=[variable.read_value() for variable in saved.values()],
+                # The read op that each variable comes with, which spares building thousands more.
+                tensors=[tf.get_default_graph().as_graph_element(v) for v in saved.values()],
             )
         return TrainGraph(
             graph=tf.get_default_graph(),
@@ -182,7 +181,6 @@ class _Builder:
             trained=[variable.op.name for variable in trained],
             unreached=[variable.op.name for gradient, variable in means if gradient is None],
             micro_batch=self.micro_batch,
-            picture_count=self.picture_count,
             scalar_names=list(logged),
             scalars=scalars,
             scalar_summary=scalar_summary,
@@ -245,6 +243,13 @@ class _Builder:
             ]
         stray = tf.get_collection(tf.GraphKeys.UPDATE_OPS)[known_updates:]
         return Tower(output, scalars, gradients, context.updates, stray)
+
+    def _picture_count(self) -> tf.Tensor | int:
+        """1 in the steps that are due for pictures and in the last, and otherwise 0."""
+        if not (every := self.config.summaries.images_every):
+            return 0
+        done = self.step_value + 1
+        return tf.cast(tf.equal(done % every, 0) | (done >= self.config.train.steps), tf.int32)
 
     def _sort_variables(self, context: Context) -> None:
         """Give the first tower's variables their roles and groups."""

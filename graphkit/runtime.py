@@ -1,10 +1,14 @@
-"""Importing TensorFlow without its start-up noise."""
+"""The process around TensorFlow: importing it without its start-up noise, and its memory."""
 
+import ctypes
 import functools
 import importlib
 import os
 import sys
 import tempfile
+
+_M_MMAP_THRESHOLD = -3  # glibc's number for the option
+_OWN_MAPPING_BYTES = 2**19
 
 
 @functools.cache
@@ -38,3 +42,14 @@ def load_tensorflow() -> str:
                 sys.stderr.write(printed)
     tf.get_logger().setLevel("ERROR")
     return printed
+
+
+def return_freed_memory() -> None:
+    """Hand large tensors' memory back to the system at once, at the price of page faults.
+
+    By default oneDNN's pool and glibc both keep it, in pieces that later tensors may not fit,
+    and recomputing saves nothing. The pool is chosen for good when the first tensor is made.
+    """
+    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)

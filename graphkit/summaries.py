@@ -21,7 +21,7 @@ def scalar_summaries(scalars: Tensors, prefix: str = "") -> tf.Tensor:
 def image_summaries(images: Tensors, count: int | tf.Tensor = 1, prefix: str = "") -> tf.Tensor:
     """The first `count` (0 or 1) pictures of each [n, H, W, C] tensor.
 
-    Feeding 0 turns the pictures off without another set of fetches, which would cost another
+    A count of 0 turns the pictures off without another set of fetches, which would cost another
     optimisation of the whole graph.
     """
     summaries = []

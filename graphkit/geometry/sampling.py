@@ -1,5 +1,7 @@
 """Reading feature maps between their pixels."""
 
+from typing import Any
+
 import numpy as np
 import tensorflow.compat.v1 as tf
 
@@ -29,9 +31,32 @@ def sample(maps: tf.Tensor, pixels: tf.Tensor, mask: tf.Tensor | None = None) ->
     weights = tf.stack([upper - upper_right, upper_right, lower - lower_right, lower_right])
     starts = np.add.outer([0, 1, width, width + 1], np.arange(count) * height * width)
     indices = tf.reshape(row * width + column + starts[..., None].astype(np.int32), [4, -1])
-    corners = tf.gather(tf.reshape(maps, [-1, channels]), indices)
-    blended = tf.reduce_sum(corners * tf.reshape(weights, [4, -1, 1]), 0)
+    blended = _blend(tf.reshape(maps, [-1, channels]), indices, tf.reshape(weights, [4, -1, 1]))
     return tf.reshape(blended, [*leading, points, channels])
+
+
+def _blend(rows: tf.Tensor, indices: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """The sum over k of rows[indices[k]] x weights[k]: [R, C], [4, P] and [4, P, 1] to [P, C].
+
+    The gradient gathers again. Keeping the corners would take four times a cost volume's memory.
+    """
+    corners = tf.unstack(indices)
+
+    @tf.custom_gradient
+    def blend(rows: tf.Tensor, weights: tf.Tensor) -> Any:
+        pairs = list(zip(corners, tf.unstack(weights), strict=True))
+
+        def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            d_rows, d_weights = [], []
+            for corner, weight in pairs:
+                with tf.control_dependencies([dy, *d_rows[-1:], *d_weights[-1:]]):  # one at a time
+                    d_rows.append(tf.unsorted_segment_sum(dy * weight, corner, rows.shape[0]))
+                    d_weights.append(tf.reduce_sum(dy * tf.gather(rows, corner), 1, keepdims=True))
+            return tf.add_n(d_rows), tf.stack(d_weights)
+
+        return tf.add_n([tf.gather(rows, corner) * weight for corner, weight in pairs]), gradient
+
+    return blend(rows, weights)
 
 
 def sample_in_place(maps: tf.Tensor) -> tf.Tensor:

@@ -123,7 +123,8 @@ def _one_update(stage: Stage[Any], data: Dataset, towers: int, accumulate: int) 
             step = runner.advance()
         except tf.errors.OpError as error:
             # The message starts with the Python stack that built the op.
-            place = f" at {error.node_def.name}" if error.node_def else ""
+            node = re.search(r"\[\[\{*node ([^\s}\]]+)", error.message)
+            place = f" at {node[1]}" if node else ""
             cause = re.split(r"^Node: '.*'$", error.message, flags=re.MULTILINE)[-1]
             raise _UpdateFailed(
                 f"The update fails{place}: {cause.strip().splitlines()[0]}"

@@ -184,13 +184,14 @@ def _conv3d_fast_gradient(x: tf.Tensor, kernel: tf.Tensor) -> Any:
         dx = tf.nn.conv3d(dy, flipped, [1] * 5, "SAME")
         # Each slab of the kernel along the first axis is a 2-D filter between shifted slices.
         depth, reach = x.shape[1], kernel.shape[0] // 2
-        slabs = []
+        slabs: list[tf.Tensor] = []
         for shift in range(-reach, reach + 1):
             if abs(shift) >= depth:
                 slabs.append(tf.zeros(kernel.shape[1:], kernel.dtype))
                 continue
-            inputs = x[:, max(shift, 0) : depth + min(shift, 0)] if shift else x
-            outputs = dy[:, max(-shift, 0) : depth + min(-shift, 0)] if shift else dy
+            with tf.control_dependencies([dx, *slabs[-1:]]):  # or all the copies exist at once
+                inputs = x[:, max(shift, 0) : depth + min(shift, 0)] if shift else x
+                outputs = dy[:, max(-shift, 0) : depth + min(-shift, 0)] if shift else dy
             inputs, padding = _pad_if_tiny(
                 tf.reshape(inputs, [-1, *x.shape[2:]]), kernel.shape[1:], [1, 1]
             )

@@ -1,20 +1,31 @@
 """Batch renormalisation (Ioffe, 2017), with the bookkeeping of TensorFlow 1.15."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import tensorflow.compat.v1 as tf
 
 from graphkit.context import Context
-from graphkit.layers.normalization import batch_norm_variables, follow
+from graphkit.gradients import clip
+from graphkit.layers.normalization import batch_norm_variables
 from graphkit.variables import statistic
 
 
-class Limits(NamedTuple):
+@dataclass(frozen=True)
+class Limits:
     """How far a batch may be corrected towards the running statistics. (1, 0) is batch norm."""
 
     scale: float | tf.Tensor
     shift: float | tf.Tensor
+
+    @cached_property
+    def scale_range(self) -> tuple[tf.Tensor, tf.Tensor]:
+        return 1.0 / self.scale, self.scale
+
+    @cached_property
+    def shift_range(self) -> tuple[tf.Tensor, tf.Tensor]:
+        return -self.shift, self.shift
 
 
 def batch_renorm(
@@ -42,24 +53,41 @@ def batch_renorm(
         renorm_mean = statistic("renorm_mean", (channels,), 0.0)
         renorm_stddev = statistic("renorm_stddev", (channels,), 1.0)
 
-        images = tf.reshape(x, [1, -1, 1, channels])
+        constant = context.constant
+        gamma, beta, renorm_means, renorm_stddevs = map(
+            tf.convert_to_tensor, (gamma, beta, renorm_mean, renorm_stddev)
+        )
+
+        images = x if x.shape.rank == 4 else tf.reshape(x, [1, -1, 1, channels])
+        normalise = partial(
+            tf.raw_ops.FusedBatchNormV3,
+            x=images,
+            mean=constant(()),
+            variance=constant(()),
+            epsilon=epsilon,
+        )
         # The corrections need the batch's statistics first. Even so, two fused passes take half
         # the time of one followed by a scaling that is differentiated by itself.
-        _, mean, variance = tf.nn.fused_batch_norm(images, gamma, beta, epsilon=epsilon)
-        count = images.shape[1]
-        stddev = tf.sqrt(variance * (max(count - 1, 1) / count) + epsilon)
+        _, mean, variance, *_ = normalise(scale=gamma, offset=beta)
+        count = x.shape.num_elements() // channels
+        stddev = tf.sqrt(variance * constant(max(count - 1, 1) / count) + constant(epsilon))
 
-        running_stddev = tf.maximum(renorm_stddev, math.sqrt(epsilon))
-        scale, shift = stddev / running_stddev, (mean - renorm_mean) / running_stddev
+        running_stddev = tf.maximum(renorm_stddevs, constant(math.sqrt(epsilon)))
+        scale, shift = stddev / running_stddev, (mean - renorm_means) / running_stddev
         if limits is not None:
-            scale = tf.clip_by_value(scale, 1.0 / limits.scale, limits.scale)
-            shift = tf.clip_by_value(shift, -limits.shift, limits.shift)
+            scale, shift = clip(scale, *limits.scale_range), clip(shift, *limits.shift_range)
         gain, offset = gamma * tf.stop_gradient(scale), gamma * tf.stop_gradient(shift) + beta
 
-        next_stddev = follow(moving_stddev, stddev, decay)
-        context.update(moving_mean, follow(moving_mean, mean, decay))
-        context.update(moving_stddev, next_stddev)
-        context.update(moving_variance, tf.nn.relu(tf.square(next_stddev) - epsilon))
-        context.update(renorm_mean, follow(renorm_mean, mean, renorm_decay))
-        context.update(renorm_stddev, follow(renorm_stddev, stddev, renorm_decay))
-        return tf.reshape(tf.nn.fused_batch_norm(images, gain, offset, epsilon=epsilon)[0], x.shape)
+        def follow(variable: tf.Variable, old: tf.Tensor, new: tf.Tensor, at: float) -> tf.Tensor:
+            moved = old - constant(1.0 - at) * (old - new)
+            context.update(variable, moved)
+            return moved
+
+        if moving_mean.op.name not in context.updates:  # it is, when a block is recomputed
+            follow(renorm_mean, renorm_means, mean, renorm_decay)
+            follow(renorm_stddev, renorm_stddevs, stddev, renorm_decay)
+            follow(moving_mean, moving_mean.value(), mean, decay)
+            moved = follow(moving_stddev, moving_stddev.value(), stddev, decay)
+            context.update(moving_variance, tf.nn.relu(tf.square(moved) - constant(epsilon)))
+        y = normalise(scale=gain, offset=offset).y
+        return y if x.shape.rank == 4 else tf.reshape(y, x.shape)

@@ -89,11 +89,8 @@ class Loop:
             trace = (
                 tf.RunMetadata() if profile or is_due(step, config.summaries.trace_every) else None
             )
-            images_every = config.summaries.images_every
             try:
-                result = runner.advance(
-                    is_due(step, images_every) or (last and images_every > 0), trace
-                )
+                result = runner.advance(trace)
             except Exception:
                 if runner.input_failed:
                     self._save()

@@ -82,22 +82,18 @@ class Runner(AbstractContextManager["Runner"]):
         saved = {name: v for name, v in self._graph.variables.items() if name not in sums}
         values = matching_weights(saved, checkpoint, str(checkpoint.path))
         assign(self._session, saved, values)
-        self._session.run([total.initializer for total in sums.values()])
+        if sums:
+            self._session.run([total.initializer for total in sums.values()])
         self.step = int(values[tf.GraphKeys.GLOBAL_STEP])
         self._start_input()
 
-    def advance(self, pictures: bool = False, trace: tf.RunMetadata | None = None) -> StepResult:
+    def advance(self, trace: tf.RunMetadata | None = None) -> StepResult:
         """Make one update. `trace` receives a full trace of the run that applies it."""
         graph, start = self._graph, time.perf_counter()
         waited = 0.0
         states: list[Arrays] = []
         for micro_batch in micro_batch_order(self._config.train.accumulate):
-            feeds = {graph.micro_batch: micro_batch, graph.picture_count: int(pictures)}
-            fetched, wait = (
-                self._run(self._accumulate, feeds, None)
-                if micro_batch
-                else self._run(self._train, feeds, trace)
-            )
+            fetched, wait = self._run(micro_batch, trace)
             waited += wait
             states.insert(0, fetched[-1])
         (_, applied, squared_norms, values), (numbers, images, also), _ = fetched
@@ -150,15 +146,22 @@ class Runner(AbstractContextManager["Runner"]):
         self._graph.feeds.next_batch = self._stream.next_batch
         self._graph.feeds.read_state = self._store.read
         self._session.run(self._graph.input.initializer)
+        # Resolving the fetches anew in every step would add a tenth to a small network's time.
+        self._run_train = self._session.make_callable(self._train, accept_options=True)
         for runner in self._graph.input.runners:
             runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
 
-    def _run(self, fetches: Any, feeds: Any, trace: tf.RunMetadata | None) -> tuple[Any, float]:
+    def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:
         assert self._stream
         options = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE) if trace is not None else None
         start = time.perf_counter()
         try:
-            fetched = self._session.run(fetches, feeds, options, trace)
+            if micro_batch:
+                fetched = self._session.run(
+                    self._accumulate, {self._graph.micro_batch: micro_batch}
+                )
+            else:
+                fetched = self._run_train(options, trace)
         except tf.errors.ResourceExhaustedError as error:
             raise RunError(self._out_of_memory()) from error
         except tf.errors.OpError:

@@ -67,8 +67,8 @@ class MotionNetwork:
     def regress(self, images: tf.Tensor) -> tf.Tensor:
         """Poses [B, N, 4, 4] straight from the pixels. The keyframe's is the identity."""
         batch, frames = images.shape[:2]
-        small = unfold(tf.nn.avg_pool(fold(images), 2, 2, "VALID"), batch)
-        small = small / 127.5 - 1.0 if self._options.rescale_images else small / 255.0
+        scaled = images / 127.5 - 1.0 if self._options.rescale_images else images / 255.0
+        small = unfold(tf.nn.avg_pool(fold(scaled), 2, 2, "VALID"), batch)
         keyframe, *others = tf.unstack(small, axis=1)
         if self._options.stack_frames:
             x, outputs = tf.concat([keyframe, *others], -1), 6 * (frames - 1)

@@ -12,6 +12,7 @@ from graphkit.runtime import load_tensorflow
 
 JOB = "worker"
 WORKER_CPU_DEVICES = 16  # a server makes its devices before any client says how many it wants
+_LARGE_MODEL = 20_000_000  # parameters
 
 DeviceFunction = Callable[[tf.Operation], str]
 
@@ -21,6 +22,8 @@ class Placement:
     """Towers on GPUs or logical CPUs, on one machine or on each task of a cluster."""
 
     options: DeviceOptions
+    #: On a CPU: give up a little speed for a much lower peak of memory.
+    frugal: bool = False
 
     @classmethod
     def on_cpus(cls, towers: int) -> Self:
@@ -43,6 +46,15 @@ class Placement:
         if found and not (options.gpus or options.towers):
             return cls(options.model_copy(update={"gpus": 1}))
         return cls(options)
+
+    def for_model(self, parameters: int) -> Self:
+        """Frugal if the towers are on CPUs and the model is large, or `--recompute` asks for it."""
+        wanted = self.options.recompute or parameters > _LARGE_MODEL
+        return replace(self, frugal=wanted and not self.on_gpu)
+
+    def takes_turns(self, tower: int) -> bool:
+        """Whether a tower waits for the one before. They share cores that one large op fills."""
+        return self.frugal and tower % self.towers_per_task > 0
 
     def local(self) -> Self:
         """The same kind of device, in this process alone."""
@@ -120,7 +132,7 @@ class Placement:
             passes.memory_optimization = passes.NO_MEM_OPT
             passes.arithmetic_optimization = passes.shape_optimization = passes.OFF
             passes.loop_optimization = passes.layout_optimizer = passes.OFF
-            if self.options.recompute:  # folding would keep the slots' initial values in memory
+            if self.frugal:  # folding would keep the slots' initial values in memory
                 passes.constant_folding = passes.OFF
         if self.options.workers:
             config.operation_timeout_in_ms = int(self.options.timeout_seconds * 1000)

@@ -100,6 +100,7 @@ class _Builder:
         self.groups: list[ParameterGroup] = []
         self.roles: dict[str, Role] = {}
         self.frozen: list[str] = []
+        self.last_gradients: list[tf.Tensor] = []
         with tf.device(placement.host_device):
             self.step = tf.train.create_global_step()
             self.step_value = self.step.read_value()
@@ -209,6 +210,9 @@ class _Builder:
 
     def _tower(self, index: int, share: tuple[Tensors, dict[str, tf.Tensor]]) -> Tower:
         config, (batch, state) = self.config, share
+        if self.placement.takes_turns(index):
+            with tf.control_dependencies([tf.group(self.last_gradients)]):
+                batch = {name: tf.identity(tensor) for name, tensor in batch.items()}
         size = config.batch_size // config.devices.tower_count
         first_example = self.micro_batch * config.batch_size + index * size
         context = Context(
@@ -230,6 +234,7 @@ class _Builder:
             scalars = tower_scalars(output)
             if index == 0:
                 self._sort_variables(context)
+                self.placement = self.placement.for_model(sum(g.parameters for g in self.groups))
             trained = [
                 v for entry in self.groups if not entry.group.frozen for v in entry.variables
             ]
@@ -241,6 +246,7 @@ class _Builder:
                     tf.gradients(scalars["loss"], trained), trained, strict=True
                 )
             ]
+        self.last_gradients = [gradient for gradient, _ in gradients if gradient is not None]
         stray = tf.get_collection(tf.GraphKeys.UPDATE_OPS)[known_updates:]
         return Tower(output, scalars, gradients, context.updates, stray)
 

@@ -7,8 +7,7 @@ import os
 import sys
 import tempfile
 
-_M_MMAP_THRESHOLD = -3  # glibc's number for the option
-_OWN_MAPPING_BYTES = 2**19
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # glibc's options
 
 
 @functools.cache
@@ -23,6 +22,8 @@ def load_tensorflow() -> str:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # Off by default on AMD processors, where it also doubles the speed of convolutions.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # oneDNN's own pool never gives memory back, whatever `tune_allocator` asks for.
+    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
     sys.stderr.flush()
     stderr = os.dup(2)
     with tempfile.TemporaryFile() as log:
@@ -44,12 +45,15 @@ def load_tensorflow() -> str:
     return printed
 
 
-def return_freed_memory() -> None:
-    """Hand large tensors' memory back to the system at once, at the price of page faults.
+def tune_allocator(frugal: bool) -> None:
+    """Have glibc keep freed tensors' memory for the next ones, or if `frugal`, give it back.
 
-    By default oneDNN's pool and glibc both keep it, in pieces that later tensors may not fit,
-    and recomputing saves nothing. The pool is chosen for good when the first tensor is made.
+    Kept memory lies in pieces that later tensors may not fit, which can double the peak. Memory
+    that was given back costs page faults, about a tenth of a step.
     """
-    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**19 if frugal else 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**19 if frugal else 2**30)
+        libc.mallopt(_M_TOP_PAD, 2**17 if frugal else 2**26)
+        libc.malloc_trim(0)

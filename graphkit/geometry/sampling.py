@@ -17,9 +17,7 @@ def sample(maps: tf.Tensor, pixels: tf.Tensor, mask: tf.Tensor | None = None) ->
     count, points = int(np.prod(leading)), pixels.shape[-1]
     x, y = tf.unstack(tf.reshape(pixels, [count, 2, points]), axis=1)
     left, top = tf.floor(tf.stop_gradient(x)), tf.floor(tf.stop_gradient(y))
-    # Clipped after the cast, because NaN would pass through a clip and index out of range.
-    column = tf.maximum(tf.minimum(tf.cast(left, tf.int32), width - 2), 0)
-    row = tf.maximum(tf.minimum(tf.cast(top, tf.int32), height - 2), 0)
+    column, row = _index(left, width - 2), _index(top, height - 2)
     inside = tf.equal(tf.cast(column, x.dtype), left) & tf.equal(tf.cast(row, x.dtype), top)
     kept = tf.cast(inside, x.dtype)
     if mask is not None:
@@ -33,6 +31,12 @@ def sample(maps: tf.Tensor, pixels: tf.Tensor, mask: tf.Tensor | None = None) ->
     indices = tf.reshape(row * width + column + starts[..., None].astype(np.int32), [4, -1])
     blended = _blend(tf.reshape(maps, [-1, channels]), indices, tf.reshape(weights, [4, -1, 1]))
     return tf.reshape(blended, [*leading, points, channels])
+
+
+def _index(position: tf.Tensor, last: int) -> tf.Tensor:
+    """int32 from 0 to `last`. Clipped after the cast, because NaN would pass through a clip."""
+    # Counted from 1, or TFLite would turn a clip to 0..6 into a Relu6, which takes no integers.
+    return tf.maximum(tf.minimum(tf.cast(position + 1.0, tf.int32), last + 1), 1) - 1
 
 
 def _blend(rows: tf.Tensor, indices: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

@@ -81,6 +81,11 @@ def convolve(
     # Dilation goes through space-to-batch: with `dilations=`, the CPU's filter gradient crawls.
     if dilation == 1:
         y = undilated(x, kernel, steps, padding)
+    elif x.shape.rank == 4 and _is_plain(kernel, steps, padding) and context.portable:
+        # tf2onnx loses the padding, both of SAME with dilations and around space-to-batch.
+        border = [[n // 2 * dilation] * 2 for n in kernel.shape[:2]]
+        padded = tf.pad(x, [[0, 0], *border, [0, 0]])
+        y = tf.nn.conv2d(padded, kernel, 1, "VALID", dilations=dilation)
     elif x.shape.rank == 4 and _is_plain(kernel, steps, padding):
         # Leaving the border to the convolution, rather than padding it in first, saves a fifth.
         rates = [dilation] * 2

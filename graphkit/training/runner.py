@@ -16,6 +16,7 @@ from graphkit.data import WRITE_KEY, Dataset
 from graphkit.errors import RunError, name_some
 from graphkit.graph import TrainGraph
 from graphkit.model import matching_weights
+from graphkit.runtime import tune_allocator
 from graphkit.stage import Arrays, Tensors
 from graphkit.state import StateStore
 from graphkit.stream import ExampleStream, micro_batch_order
@@ -55,6 +56,7 @@ class Runner(AbstractContextManager["Runner"]):
     ) -> None:
         self.step = 0
         self._graph, self._config, self._data, self._store = graph, config, data, store
+        tune_allocator(graph.placement.frugal)
         self._session = tf.Session(target, graph.graph, graph.placement.session_config())
         self._coordinator = tf.train.Coordinator()
         self._stream: ExampleStream | None = None
@@ -143,6 +145,7 @@ class Runner(AbstractContextManager["Runner"]):
 
     def _start_input(self) -> None:
         self._stream = ExampleStream(self._data, self._graph.fields, self._config, self.step)
+        tune_allocator(self._graph.placement.frugal)  # again, to shed what starting up left
         self._graph.feeds.next_batch = self._stream.next_batch
         self._graph.feeds.read_state = self._store.read
         self._session.run(self._graph.input.initializer)

@@ -15,7 +15,6 @@ from graphkit.config import Config
 from graphkit.errors import RunError, name_some
 from graphkit.graph import TrainGraph, build_graph
 from graphkit.registry import short_name
-from graphkit.runtime import return_freed_memory
 from graphkit.settings import Settings, StageName
 from graphkit.training.checkpoints import Checkpoints
 from graphkit.training.events import Event, Finished, Notice, Started
@@ -117,8 +116,6 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Iterator[Event]
             yield Notice(f"{folder.state} is missing, so carried state starts empty.")
     yield from plan.notices
     devices, target = config.devices, ""
-    if devices.recompute and not plan.placement.on_gpu:
-        return_freed_memory()
     if devices.workers:
         target = cluster.start_server(
             devices.workers, 0, trusted_network=trusted, threads=devices.threads

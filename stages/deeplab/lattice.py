@@ -177,8 +177,8 @@ def _find_neighbours(vertices: tf.Tensor, steps: tf.Tensor) -> list[tuple[tf.Ten
     _, numbers = tf.unique(tf.concat([vertices, tf.reshape(wanted, [-1])], 0), tf.int64)
     found = tf.minimum(tf.reshape(numbers[tf.size(vertices) :], tf.shape(wanted)), count)
     axes = steps.shape[0]
-    rows = tf.unstack(tf.concat([found, tf.zeros([2 * axes, 1], tf.int64) + count], 1), 2 * axes)
-    return list(zip(rows[:axes], rows[axes:], strict=True))
+    rows = tf.concat([found, tf.zeros([2 * axes, 1], tf.int64) + count], 1)
+    return [(rows[axis], rows[axes + axis]) for axis in range(axes)]  # TFLite cannot unstack int64
 
 
 def _blur(values: tf.Tensor, neighbours: list[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:

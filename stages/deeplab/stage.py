@@ -229,14 +229,18 @@ def _classify(logits: tf.Tensor) -> tf.Tensor:
     return tf.argmax(logits, 3, output_type=tf.int32)
 
 
+def _coloured(labels: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.gather(PALETTE.astype(np.float32), labels), tf.uint8)  # GPUs gather no uint8
+
+
 def _tower_output(
     terms: Tensors, batch: Tensors, logits: tf.Tensor, outputs: Tensors
 ) -> TowerOutput:
     predicted = _classify(resize(logits[:1], size_of(batch["images"])))
     pictures = {
         "image": tf.cast(batch["images"][:1], tf.uint8),
-        "labels": tf.gather(PALETTE, batch["labels"][:1] % len(PALETTE)),
-        "prediction": tf.gather(PALETTE, predicted),
+        "labels": _coloured(batch["labels"][:1] % len(PALETTE)),
+        "prediction": _coloured(predicted),
     }
     accuracy = {"pixel_accuracy": losses.pixel_accuracy(logits, batch["labels"])}
     return TowerOutput(terms, accuracy, pictures, outputs=outputs)

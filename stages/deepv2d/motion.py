@@ -45,7 +45,8 @@ def quarter_camera(intrinsics: tf.Tensor) -> Camera:
 
 def subsample(depth: tf.Tensor) -> tf.Tensor:
     """[..., H, W] to quarter resolution."""
-    return depth[..., ::STRIDE, ::STRIDE]
+    # Without an ellipsis, which tf2onnx converts wrongly where it stands for no axis.
+    return depth[(slice(None),) * (depth.shape.rank - 2) + (slice(None, None, STRIDE),) * 2]
 
 
 def lift_depth(camera: Camera, depth: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

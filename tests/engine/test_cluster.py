@@ -31,7 +31,7 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
             "stage2",
             "kill",
             1,
-            ["--steps", 8, "--batch-size", 3, "--init-from", "none", *TINY["stage2"]],
+            ["--steps", 30, "--batch-size", 3, "--init-from", "none", *TINY["stage2"]],
             id="stage2-killed",
         ),
     ],

@@ -10,6 +10,8 @@ import socket
 import struct
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 WORKERS = "127.0.0.1:2301,127.0.0.1:2302,127.0.0.1:2303"
 CLUSTER = ["--workers", WORKERS, "--trusted-network"]
@@ -45,6 +47,9 @@ if __name__ == "__main__":
         relay(client, "task 2 (127.0.0.1:2303)")  # not started yet
         second = start_worker(2)
         relay(client, "validation at step")
+        checkpoints = Path(arguments[arguments.index("--run-dir") + 1], "checkpoints")
+        while not list(checkpoints.glob("model*.json")):  # the first validation is saved as best
+            time.sleep(0.005)
         second.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
         relay(client, "No answer from task 2")
         if fault == "kill":

@@ -38,7 +38,7 @@ def kill_while_working(child, checkpoints, chance):
         except FileNotFoundError:
             pass
         assert os.waitpid(child, os.WNOHANG) == (0, 0), "the run ended before it could be killed"
-        time.sleep(0.0005)
+        time.sleep(0.002)
     time.sleep(chance.uniform(0, 0.005 if mid_save else 0.15))
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL

@@ -60,7 +60,7 @@ def watched(tmp_path_factory, kitti):
 def learnt(tmp_path_factory, kitti):
     run = tmp_path_factory.mktemp("learnt")
     model = "model={points: 32, point_widths: [16, 32], dense_widths: [32]}"
-    train(run, kitti, model, "train.batch_per_tower=16", "optimizer.learning_rate=0.02", steps=250)
+    train(run, kitti, model, "train.batch_per_tower=16", "optimizer.learning_rate=0.02", steps=500)
     return run
 
 

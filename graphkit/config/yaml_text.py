@@ -18,7 +18,9 @@ MAX_DEPTH = 32
 
 def read_settings(path: Path) -> dict[str, Any]:
     """Read a config file into nested dictionaries of text."""
-    settings = parse_yaml(read_text(path, max_bytes=MAX_BYTES), str(path))
+    if not (text := read_text(path, max_bytes=MAX_BYTES)).strip():
+        raise InputError(f"{path} is empty. Restore its settings, or leave out --config.")
+    settings = parse_yaml(text, str(path))
     if settings is not None and not isinstance(settings, dict):
         raise InputError(f"{path}: expected lines of 'key: value', found {str(settings)[:40]!r}.")
     return settings or {}

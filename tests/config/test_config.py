@@ -94,6 +94,7 @@ BOMB = "a0: &a0 [1]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in
         ("optimizer: {freeze: w}", r"written as \[a, b\]"),
         ("seed: 1\nseed: 2", "line 2: duplicate key 'seed'"),
         ("train: [1", "line 1: not valid YAML"),
+        ("\n", "mine.yaml is empty"),
         ("- 1", "expected lines of 'key: value'"),
         ("preset: bgi", "Did you mean 'big'"),
         ("preset: [a]", "no preset"),

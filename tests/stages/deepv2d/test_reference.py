@@ -242,21 +242,19 @@ class Updates:
     def at(self, step, prefix, backwards=True):
         """The tower's losses and outputs, and the keys that describe the update."""
         graph, recording, tower = self.graph, self.recording, self.graph.towers[0]
-        feeds = {graph.input.batch[name]: value for name, value in recording.batch.items()}
-        feeds |= {
-            graph.input.batch[k]: [-1] * recording.batch_size
-            for k in (READ_KEY, WRITE_KEY)
-            if k in graph.input.batch
-        }
+        batch = recording.batch | dict.fromkeys([READ_KEY, WRITE_KEY], [-1] * recording.batch_size)
+        arrays = [np.array(batch[name], field.dtype) for name, field in graph.fields.items()]
+        graph.feeds.next_batch = lambda: arrays
         gradients = {v.op.name: g for g, v in tower.gradients} if backwards else {}
         model = graph.with_role("weight", "statistic")
         with tf.Session(graph=graph.graph, config=unoptimised()) as session:
             session.run([v.initializer for v in graph.with_role("slot").values()])
+            session.run(graph.input.initializer)
             variables = {**model, **graph.with_role("step")}
             assign(session, variables, {**recording.weights, "global_step": step})
             update = [graph.update.train] if backwards else []
             losses, outputs, gradients, _ = session.run(
-                [tower.output.losses, tower.output.outputs, gradients, update], feeds
+                [tower.output.losses, tower.output.outputs, gradients, update]
             )
             after = session.run(model)
         found = {f"{prefix}/total_loss": sum(losses.values())}

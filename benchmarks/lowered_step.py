@@ -13,6 +13,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,14 +63,14 @@ def lower(stage: graphkit.Stage, folder: Path) -> None:
     (folder / "expected.json").write_text(json.dumps({"loss": expected}))
     for precision, dtype in (("float32", tf.float32), ("mixed", tf.bfloat16)):
 
-        def step(*tensors: Any, dtype: Any = dtype) -> list[Any]:
+        def step(dtype: Any, tensors: list[Any]) -> list[Any]:
             named = dict(zip([*batch, *weights], tensors, strict=True))
             with tf.variable_scope("", custom_getter=lambda getter, name, **_: named[name]):
                 loss = loss_of(named, on_gpu=True, compiled=True, compute_dtype=dtype)
             return [loss, *tf.gradients(loss, [named[name] for name in trained])]
 
-        compiled = tf.function(step, jit_compile=True, autograph=False)
-        text = compiled.experimental_get_compiler_ir(*map(tf.constant, arguments))("stablehlo")
+        compiled = tf.function(partial(step, dtype), jit_compile=True, autograph=False)
+        text = compiled.experimental_get_compiler_ir([*map(tf.constant, arguments)])("stablehlo")
         (folder / f"{precision}.mlir.gz").write_bytes(gzip.compress(text.encode()))
 
 
@@ -81,7 +82,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, help="Only lower, into this folder.")
     given = parser.parse_args()
     height, width = map(int, given.size.split("x"))
-    values = {"train.batch_size": given.batch_size}
+    # Without noise, since a lowered module draws other random numbers than TensorFlow does.
+    values = {"train.batch_size": given.batch_size, "recipe.pose_noise": [0] * 6}
     config = graphkit.Settings(given.preset, size=(height, width), values=values).resolve("stage2")
     load_tensorflow()
     with tempfile.TemporaryDirectory() as scratch:

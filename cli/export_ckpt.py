@@ -13,7 +13,7 @@ from graphkit.export.destination import Destination
 from graphkit.export.formats import FORMATS, choose_format
 from graphkit.export.result import Exported
 from graphkit.inspection.wording import shape_text
-from graphkit.runtime import load_tensorflow
+from graphkit.runtime import load_tensorflow, tune_allocator
 from graphkit.weights.locate import locate
 
 
@@ -56,6 +56,7 @@ def command(
     Destination(output, choose_format(output, format), flags["force"]).require_free()
     locate(checkpoint, flags["best"])
     load_tensorflow()
+    tune_allocator(frugal=True)
     from graphkit.export.checkpoint import export_checkpoint
 
     exported = export_checkpoint(checkpoint, output, format, **flags)

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -79,11 +80,13 @@ class Context:
         scoped = f"{tf.get_variable_scope().name}/{name}"
         key = np.array([self.seed << 32 | zlib.crc32(scoped.encode())], np.uint64)
         start = tf.cast(self.position, tf.int64) * tf.constant([counts, 0], tf.int64)
-        values = op(
-            shape=[self.batch_size, counts * _VALUES_PER_COUNT],
-            key=key,
-            counter=tf.bitcast(start, tf.uint64),
-            alg=_PHILOX,
-            dtype=tf.float32,
-        )
+        # XLA's version of the op draws other numbers, so it is left uncompiled.
+        with tf.xla.experimental.jit_scope(False) if self.compiled else nullcontext():
+            values = op(
+                shape=[self.batch_size, counts * _VALUES_PER_COUNT],
+                key=key,
+                counter=tf.bitcast(start, tf.uint64),
+                alg=_PHILOX,
+                dtype=tf.float32,
+            )
         return tf.reshape(values[:, :size], [self.batch_size, *shape])

@@ -86,8 +86,8 @@ def batch_renorm(
         if moving_mean.op.name not in context.updates:  # it is, when a block is recomputed
             follow(renorm_mean, renorm_means, mean, renorm_decay)
             follow(renorm_stddev, renorm_stddevs, stddev, renorm_decay)
-            follow(moving_mean, moving_mean.value(), mean, decay)
-            moved = follow(moving_stddev, moving_stddev.value(), stddev, decay)
+            follow(moving_mean, tf.convert_to_tensor(moving_mean), mean, decay)
+            moved = follow(moving_stddev, tf.convert_to_tensor(moving_stddev), stddev, decay)
             context.update(moving_variance, tf.nn.relu(tf.square(moved) - constant(epsilon)))
         y = normalise(scale=gain, offset=offset).y
         return y if x.shape.rank == 4 else tf.reshape(y, x.shape)

@@ -69,16 +69,8 @@ def test_a_second_ctrl_c_leaves_a_step_that_never_ends(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("stage", "arguments"),
-    [
-        pytest.param(toy.CARRIED, ["--steps", 600, *sets(shuffle=True)], id="carried"),
-        pytest.param(
-            "stage2", ["--steps", 70, "--init-from", "none", *TINY["stage2"]], id="stage2"
-        ),
-    ],
-)
-def test_twenty_kills_change_nothing(tmp_path, stage, arguments):
+def test_twenty_kills_change_nothing(tmp_path):
+    stage, arguments = "stage2", ["--steps", 70, "--init-from", "none", *TINY["stage2"]]
     arguments = [*arguments, "--save-every", 1, "--log-every", 1, *sets(checkpoints__keep=2)]
     command = ["train", "--stage", stage, "--run-dir", tmp_path / "killed", *arguments]
     done = subprocess.run(

@@ -7,6 +7,7 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import graphkit
 from benchmarks.common import print_table
@@ -15,7 +16,7 @@ from graphkit.loaders import core_count
 from graphkit.runtime import load_tensorflow
 
 DATA = Path(os.environ.get("GRAPHKIT_SHARED", Path(__file__).parents[2] / "shared"), "data")
-_SECONDS = 3.0
+_SECONDS = 2.0
 _WARM_UP_STEPS, _STEPS = 5, 40
 #: A label, the stage, its preset, the data, and whether to train on it too.
 READERS = [
@@ -38,7 +39,15 @@ def examples_per_second(config: graphkit.Config, workers: int, processes: bool) 
 
     loading = {"input.workers": workers, "input.processes": processes}
     stage, _ = fit_to_data(with_settings(config, loading))
-    stream = ExampleStream(stage.training_data().train, example_fields(stage), stage.config, 0)
+    # These samples would fit in the frame caches, which a whole data set does not.
+    with (
+        patch("graphkit.stages.deepv2d.readers.video.CACHE_BYTES", 0),
+        patch("graphkit.stages.odometry.lanes._CACHE_BYTES", 0),
+    ):
+        data = stage.training_data().train
+    stream = ExampleStream(data, example_fields(stage), stage.config, 0)
+    for _ in range(2 * workers):
+        stream.next_batch()
     start, batches = time.perf_counter(), 0
     while time.perf_counter() - start < _SECONDS:
         stream.next_batch()

@@ -35,7 +35,7 @@ class GraphFormat(NamedTuple):
 
 def require_runtime(format: str) -> None:
     if format == "onnx" and not all(map(find_spec, ["tf2onnx", "onnx", "onnxruntime"])):
-        raise InputError("ONNX needs tf2onnx and onnxruntime: pip install 'graphkit[onnx]'.")
+        raise InputError("ONNX needs the onnx extra: pip install tf2onnx onnx onnxruntime.")
 
 
 def node_name(tensor: tf.Tensor) -> str:

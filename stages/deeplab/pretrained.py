@@ -12,7 +12,7 @@ from graphkit.stage import Arrays
 from graphkit.stages.deeplab.encoders import ENCODERS
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_HUB_EXTRA = "pip install 'graphkit[hub]'"
+_HUB_EXTRA = "pip install huggingface_hub safetensors"
 _BATCH_NORM_NAMES = {
     "weight": "gamma",
     "bias": "beta",

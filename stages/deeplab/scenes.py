@@ -82,7 +82,7 @@ def slic(image: np.ndarray, size: int) -> np.ndarray:
     except ImportError:
         raise InputError(
             f"This CRF needs superpixels. Put them in {SUPERPIXEL_FOLDER}/<image>_sp.png, or have "
-            "them computed: pip install 'graphkit[superpixels]'."
+            "them computed: pip install scikit-image."
         ) from None
     count = max(image.shape[0] * image.shape[1] // size**2, 1)
     return segmentation.slic(image, count, _SLIC_COMPACTNESS, start_label=0).astype(np.int32)

@@ -51,7 +51,8 @@ def _blend(rows: tf.Tensor, indices: tf.Tensor, weights: tf.Tensor) -> tf.Tensor
         pairs = list(zip(corners, tf.unstack(weights), strict=True))
 
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            d_rows, d_weights = [], []
+            d_rows: list[tf.Tensor] = []
+            d_weights: list[tf.Tensor] = []
             for corner, weight in pairs:
                 with tf.control_dependencies([dy, *d_rows[-1:], *d_weights[-1:]]):  # one at a time
                     d_rows.append(tf.unsorted_segment_sum(dy * weight, corner, rows.shape[0]))

@@ -19,7 +19,11 @@ class Rows(graphkit.Dataset):
         return 64
 
     def example(self, index, rng):
-        return {"x": rng.normal(size=3), "y": rng.normal(size=5), "valid": rng.random(5) < 0.5}
+        valid = np.arange(5) < (1 if index % 8 < 4 else 5)  # so that two towers' counts differ
+        return {"x": rng.normal(size=3), "y": rng.normal(size=5), "valid": valid}
+
+    def order(self, epoch, rng):
+        return range(len(self))
 
 
 class Faulty(graphkit.Stage):

@@ -36,7 +36,7 @@ def run(training, limits=None):
 def test_training_corrects_the_batch_within_limits_and_without_gradient(limits):
     y, dx, updates = run(True, limits)
     mean, stddev = X.mean(AXES), np.sqrt(X.var(AXES) + 1e-3)
-    most_r, most_d = limits or (np.inf, np.inf)
+    most_r, most_d = (limits.scale, limits.shift) if limits else (np.inf, np.inf)
     r = np.clip(stddev / W["renorm_stddev"], 1 / most_r, most_r)
     d = np.clip((mean - W["renorm_mean"]) / W["renorm_stddev"], -most_d, most_d)
     standard = (X - mean) / stddev

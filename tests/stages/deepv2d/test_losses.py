@@ -52,5 +52,6 @@ def test_depth_terms_by_hand():
 )
 def test_schedules(step, chance, rmax, dmax):
     step = tf.constant(step, tf.int64)
-    found = [float(x) for x in (input_probability(step, 120_000), *renorm_limits(step, 5000))]
+    limits = renorm_limits(step, 5000)
+    found = [float(x) for x in (input_probability(step, 120_000), limits.scale, limits.shift)]
     assert found == pytest.approx([chance, rmax, dmax], rel=1e-5)

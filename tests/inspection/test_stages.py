@@ -152,4 +152,5 @@ def test_every_stage_passes_the_check_for_eight_gpus(stage):
     report = inspect(stage, "--num-gpus", 8, "--check", *TINY[stage])
     assert report["comparison"]["towers"] == 8
     assert sum("GPU" in device for device in report["devices"]) == 8
-    assert "not in FLOPs" not in report["facts"]
+    # The CRF's lattice has as many vertices as the image makes it, which no graph can know.
+    assert ("not in FLOPs" in report["facts"]) == (stage == "crf-finetune")

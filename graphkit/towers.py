@@ -7,6 +7,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.devices import DeviceFunction
 from graphkit.errors import InputError, name_some
+from graphkit.onednn import safe_filter_gradients
 from graphkit.stage import TowerOutput
 from graphkit.variables import model_scope
 
@@ -40,7 +41,8 @@ def build_towers(
         if isinstance(device, str):
             device = tf.train.replica_device_setter(1, "/device:CPU:0", device)
         known = len(tf.global_variables())
-        with tf.device(device), model_scope(seed), tf.name_scope(f"tower_{index}"):
+        scope = tf.name_scope(f"tower_{index}")
+        with tf.device(device), model_scope(seed), scope, safe_filter_gradients():
             results.append(build(index))
         if index and (own := tf.global_variables()[known:]):
             raise UnsharedVariablesError(index, [variable.op.name for variable in own])

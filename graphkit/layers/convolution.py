@@ -1,4 +1,4 @@
-"""2-D and 3-D convolutions, avoiding the forms that TensorFlow computes slowly on a CPU."""
+"""2-D and 3-D convolutions, avoiding the forms that are slow or unsafe on a CPU."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from graphkit.context import Context
+from graphkit.onednn import subsample
 
 
 def conv(
@@ -52,7 +53,13 @@ def conv_transpose(
         kernel = tf.get_variable("weights", [size, size, channels, depth], initializer=initializer)
         shape = [batch, height * stride, width * stride, channels]
         x, kernel = (tf.cast(t, context.compute_dtype) for t in (x, tf.convert_to_tensor(kernel)))
-        y = tf.nn.conv2d_transpose(x, kernel, shape, [1, stride, stride, 1], "SAME")
+        if size == 1 and stride > 1 and not (context.on_gpu or context.portable):
+            # See `graphkit.onednn`: mix the channels first, then put zeros between the pixels.
+            mixed = tf.tensordot(x, kernel[0, 0], [[3], [1]])[:, :, None, :, None]
+            gaps = [[0, 0], [0, 0], [0, stride - 1], [0, 0], [0, stride - 1], [0, 0]]
+            y = tf.reshape(tf.pad(mixed, gaps), shape)
+        else:
+            y = tf.nn.conv2d_transpose(x, kernel, shape, [1, stride, stride, 1], "SAME")
         return add_bias(tf.cast(y, tf.float32))
 
 
@@ -76,6 +83,13 @@ def convolve(
     if context.compute_dtype != tf.float32:
         x, kernel = tf.cast(x, context.compute_dtype), tf.cast(kernel, context.compute_dtype)
     steps = _per_axis(stride, x)
+    is_strided_pointwise = set(kernel.shape[:-2]) == {1} and max(steps) > 1
+    if (
+        is_strided_pointwise
+        and isinstance(padding, str)
+        and not (context.on_gpu or context.portable)
+    ):
+        x, steps = subsample(x, [1, *steps]), _per_axis(1, x)  # see `graphkit.onednn`
     as_written = context.on_gpu or context.compiled or context.portable
     undilated = _native if as_written else partial(_on_cpu, training=context.training)
     # Dilation goes through space-to-batch: with `dilations=`, the CPU's filter gradient crawls.

@@ -1,0 +1,23 @@
+"""Every stage takes steps at the size that a user gets first, on this processor."""
+
+import math
+
+import pytest
+
+from graphkit.registry import BUILT_IN
+from support.cli import logged, sets
+from support.heap import run_with_heap_checks
+
+NARROW = sets(model__motion__encoder_width=4, model__stereo__encoder_width=4)
+
+
+@pytest.mark.parametrize(
+    ("stage", "options"),
+    [*((stage, []) for stage in BUILT_IN), ("stage2", NARROW)],
+    ids=[*BUILT_IN, "stage2 with fewer channels than any vector holds"],
+)
+def test_two_steps_leave_the_heap_whole(tmp_path, stage, options):
+    arguments = ["--steps", 2, "--init-from", "none", *sets(validation__examples=2), *options]
+    run_with_heap_checks("-m", "graphkit", "train", "--stage", stage, *arguments, cwd=tmp_path)
+    (line,) = logged(tmp_path / "runs" / stage)
+    assert line["step"] == 2 and math.isfinite(line["loss"]) and line["gradient_norm"] > 0

@@ -11,9 +11,10 @@ from graphkit.cli.console import console, plain, print_error, print_json, print_
 from graphkit.cli.options import PATH
 from graphkit.errors import InputError
 from graphkit.formats.figures import json_ready
-from graphkit.formats.images import write_png
+from graphkit.formats.outputs import Outputs
 from graphkit.runtime import load_tensorflow
 from graphkit.settings import Settings, require_data
+from graphkit.stage import Arrays
 
 _MOST_SHOWN = 20
 
@@ -23,7 +24,7 @@ _MOST_SHOWN = 20
 @options.stage_option(required=True)
 @options.model_options
 @options.data_options
-@click.option("--output", type=PATH, help="A folder for preview pictures.")
+@click.option("--output", type=options.FOLDER, help="A folder for preview pictures.")
 @options.json_option
 def command(
     paths: tuple[Path, ...], stage: str, settings: Settings, output: Path | None, as_json: bool
@@ -36,10 +37,7 @@ def command(
     from graphkit.checking import check_data
 
     report = check_data(stage, settings)
-    previews = []
-    if output:
-        output.mkdir(parents=True, exist_ok=True)
-        previews = [write_png(output / f"{stem}.png", p) for stem, p in report.previews.items()]
+    previews = _write_previews(report.previews, output) if output else []
     if as_json:
         found = {"facts": report.facts, "problems": report.problems, "warnings": report.warnings}
         print_json({"ok": not report.problems, **found, "previews": previews})
@@ -55,6 +53,15 @@ def command(
         console().print(plain(verdict + " --json lists them all." * cut, "bold"))
     if report.problems:
         raise click.exceptions.Exit(InputError.exit_status)
+
+
+def _write_previews(pictures: Arrays, folder: Path) -> list[Path]:
+    outputs = Outputs()
+    planned = {outputs.plan(folder / f"{stem}.png"): picture for stem, picture in pictures.items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, picture in planned.items():
+        outputs.write_png(path, picture)
+    return outputs.written
 
 
 def _fact(value: object) -> str:

@@ -2,18 +2,23 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from graphkit.cli import options
-from graphkit.cli.console import print_evaluation, print_json
+from graphkit.cli.console import print_evaluation, print_json, print_warning
 from graphkit.cli.options import COUNT, PATH
 from graphkit.formats.figures import json_ready
-from graphkit.formats.images import write_png
+from graphkit.formats.outputs import Outputs
 from graphkit.runtime import load_tensorflow
 from graphkit.settings import Settings
-from graphkit.stage import Evaluation
+from graphkit.stage import Arrays
+from graphkit.stored_settings import check_settings
+
+_METRICS = "metrics.json"
 
 
 @click.command("evaluate")
@@ -50,9 +55,14 @@ def command(
     CKPT is a run folder, a checkpoint or exported weights. Only files from other programs need
     --stage and the model's settings.
     """
+    outputs = Outputs()
+    if output:
+        outputs.plan(output / _METRICS)
     if trajectory:
         if checkpoint or len(data) != 1 or stage not in (None, "odometry"):
             raise click.UsageError("Use: evaluate --stage odometry --trajectory FILE --data POSES")
+        if settings != Settings() or examples or best or not ema:
+            print_warning("--trajectory scores a whole file, so only --align has an effect on it.")
         from graphkit.stages.odometry.trajectory import evaluate_trajectory
 
         evaluation = evaluate_trajectory(trajectory, data[0], align)
@@ -61,24 +71,31 @@ def command(
     elif align != "none":
         raise click.UsageError("--align goes with --trajectory.")
     else:
+        check_settings(checkpoint, best, stage, settings)
         load_tensorflow()
         from graphkit.trained import evaluate, load_model
 
         with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
             evaluation = evaluate(model, data, examples)
     figures = {"metrics": evaluation.metrics, "baseline": evaluation.baseline}
-    if as_json:
-        print_json(figures)
-    else:
-        print_evaluation(evaluation)
-    if output:
-        output.mkdir(parents=True, exist_ok=True)
-        (output / "metrics.json").write_text(json.dumps(json_ready(figures), indent=2) + "\n")
-        _write_pictures(evaluation, output)
+    try:
+        if output:
+            _write_results(outputs, output, figures, evaluation.pictures)
+    finally:  # neither a refused file nor a closed pipe should cost the other kind of result
+        if as_json:
+            print_json(figures)
+        else:
+            print_evaluation(evaluation)
 
 
-def _write_pictures(evaluation: Evaluation, output: Path) -> None:
-    for number, row in enumerate(evaluation.pictures):
+def _write_results(
+    outputs: Outputs, folder: Path, figures: Mapping[str, Any], pictures: Sequence[Arrays]
+) -> None:
+    planned = {}
+    for number, row in enumerate(pictures):
         for caption, picture in row.items():
             stem = re.sub(r"\W+", "_", caption).strip("_")
-            write_png(output / f"{number}_{stem}.png", picture)
+            planned[outputs.plan(folder / f"{number}_{stem}.png")] = picture
+    outputs.write(folder / _METRICS, json.dumps(json_ready(figures), indent=2).encode() + b"\n")
+    for path, picture in planned.items():
+        outputs.write_png(path, picture)

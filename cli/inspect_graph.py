@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from graphkit.cli import options
-from graphkit.cli.console import console, plain, print_json
+from graphkit.cli.console import console, plain, print_json, print_warning
 from graphkit.cli.inspection_display import print_inspection
 from graphkit.cli.options import COUNT, PATH, setting
-from graphkit.errors import InputError, RunError
-from graphkit.inspection.page import write_page
+from graphkit.errors import RunError
+from graphkit.inspection.page import page_outputs, write_page
 from graphkit.runtime import load_tensorflow
 from graphkit.settings import Settings, require_data
 from graphkit.weights.locate import locate
@@ -54,10 +54,14 @@ def command(
             "Settings such as --preset and --num-gpus go with --stage, not PATH."
         )
     if html:
-        _require_page_path(html)
+        page_outputs().plan(html)
     if diff:
         locate(diff)
     if stage:
+        if best or not ema:
+            print_warning(
+                "--best and --no-ema choose among PATH's weights, so they have no effect."
+            )
         require_data(settings.resolve(stage))
         load_tensorflow()
         from graphkit.inspection.stages import inspect_stage
@@ -79,9 +83,3 @@ def command(
         print_inspection(inspection, depth, everything)
     if check and inspection.faults:
         raise click.exceptions.Exit(RunError.exit_status)
-
-
-def _require_page_path(html: Path) -> None:
-    """`--html model.pb`, with the page's name forgotten, must not overwrite the model."""
-    if html.is_dir() or (html.exists() and html.suffix.lower() not in (".html", ".htm")):
-        raise InputError(f"{html} exists and is not a page. Give --html a name ending in .html.")

@@ -18,6 +18,7 @@ from graphkit.cli import (
     worker,
 )
 from graphkit.cli.console import print_error, print_warning
+from graphkit.cli.streams import expendable, fill_closed_streams
 from graphkit.errors import GraphkitError, RunError
 
 _INTERRUPTED = 130
@@ -34,6 +35,11 @@ class _Commands(click.Group):
     """Turns expected errors into a few lines and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        fill_closed_streams()
+        with expendable("stderr"):  # it carries only progress and warnings
+            return self._invoke(ctx)
+
+    def _invoke(self, ctx: click.Context) -> Any:
         logging.getLogger("graphkit").handlers = [_Warnings(logging.WARNING)]
         logging.getLogger("graphkit").propagate = False
         try:

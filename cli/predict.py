@@ -6,9 +6,11 @@ import click
 
 from graphkit.cli import options
 from graphkit.cli.console import console, plain
-from graphkit.cli.options import COUNT, PATH
+from graphkit.cli.options import PATH
+from graphkit.config.limits import MAX_ITERATIONS
 from graphkit.runtime import load_tensorflow
 from graphkit.settings import Settings
+from graphkit.stored_settings import check_settings
 
 
 @click.command("predict")
@@ -17,7 +19,11 @@ from graphkit.settings import Settings
 @options.stage_option(required=False)
 @options.model_options
 @click.option("--output", type=PATH, required=True, help="The folder to write to.")
-@click.option("--iterations", type=COUNT, help="Rounds of refinement, where a stage has them.")
+@click.option(
+    "--iterations",
+    type=click.IntRange(1, MAX_ITERATIONS),
+    help="Rounds of refinement, where a stage has them.",
+)
 @options.checkpoint_options
 def command(
     checkpoint: Path,
@@ -36,6 +42,7 @@ def command(
     """
     if output.exists() and not output.is_dir():
         raise click.BadParameter(f"{output} is a file. Give a folder.", param_hint="--output")
+    check_settings(checkpoint, best, stage, settings)
     load_tensorflow()
     from graphkit.trained import load_model, predict
 

@@ -18,6 +18,7 @@ from graphkit.training.events import Event, Finished, Notice, Profiled, Started,
 
 _WINDOW = 20  # steps over which the figures shown are averaged
 _PLAIN_LINE_SECONDS = 5.0
+_LONGEST_WAIT = timedelta(days=99_999)  # shown for --steps that stand for "until I stop it"
 
 
 class Display(AbstractContextManager["Display"]):
@@ -26,8 +27,18 @@ class Display(AbstractContextManager["Display"]):
         self._recent: deque[Stepped] = deque(maxlen=_WINDOW)
         self._live: Live | None = None
         self._last_line = 0.0
+        self._has_failed = False
 
     def show(self, event: Event) -> None:
+        """A display that fails says so once, and never stops the run."""
+        try:
+            self._show(event)
+        except Exception as error:
+            if not self._has_failed:
+                print_warning(f"The display failed ({error!r}). Training goes on.")
+            self._has_failed = True
+
+    def _show(self, event: Event) -> None:
         match event:
             case Stepped():
                 self._step(event)
@@ -102,7 +113,8 @@ class Display(AbstractContextManager["Display"]):
     def _describe(self, recent: list[Stepped]) -> tuple[str, str, str]:
         config, last = self._started.config, recent[-1]
         seconds = sum(event.seconds for event in recent)
-        left = timedelta(seconds=round((config.train.steps - last.step) * seconds / len(recent)))
+        remaining = (config.train.steps - last.step) * seconds / len(recent)
+        left = timedelta(seconds=round(min(remaining, _LONGEST_WAIT.total_seconds())))
         pace = (
             f"{len(recent) * config.examples_per_update / seconds:.1f} samples/s  "
             f"input wait {sum(event.input_wait for event in recent) / seconds:.0%}  {left} left"

@@ -1,18 +1,21 @@
-"""Stopping cleanly: the first SIGINT or SIGTERM asks, a second Ctrl-C leaves at once."""
+"""Stopping cleanly: SIGINT, SIGTERM or SIGHUP asks, and a second Ctrl-C leaves at once."""
 
 import os
 import signal
 import socket
 import threading
-from contextlib import AbstractContextManager
-from typing import Self
+from contextlib import AbstractContextManager, suppress
+from typing import Literal, Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SHOW_CURSOR = "\x1b[?25h"
+_FIRST_STEP_GRACE_SECONDS = 2.0
+
+#: Only in "training" are there steps to save. A first step can take minutes, to optimise the graph.
+Phase = Literal["building", "first step", "training"]
 
 
 class StopRequest(AbstractContextManager["StopRequest"]):
-    """Call it to learn whether a signal has come.
+    """Call it to learn whether a signal has come. With nothing to save, one ends the process.
 
     Python runs a handler only once `Session.run` returns, which can take minutes. So a thread
     reads the signals from the wake-up socket, to which they are written as they arrive.
@@ -20,15 +23,25 @@ class StopRequest(AbstractContextManager["StopRequest"]):
 
     def __init__(self) -> None:
         self.signal: int | None = None
+        self._phase: Phase = "building"
+        self._numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+            self._numbers.append(signal.SIGHUP)
+        self._grace = threading.Timer(_FIRST_STEP_GRACE_SECONDS, self._leave_unless_training)
 
     def __call__(self) -> bool:
         return self.signal is not None
 
+    def enter_phase(self, phase: Phase) -> None:
+        self._phase = phase
+        if self.signal and phase == "building":
+            self._leave_unless_training()
+
     def __enter__(self) -> Self:
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
-        self._previous = {number: signal.signal(number, self._remember) for number in _SIGNALS}
         self._previous_wakeup = signal.set_wakeup_fd(self._writer.fileno())
+        self._previous = {number: signal.signal(number, self._remember) for number in self._numbers}
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
         return self
@@ -39,6 +52,7 @@ class StopRequest(AbstractContextManager["StopRequest"]):
             signal.signal(number, handler)
         self._writer.close()
         self._watcher.join()
+        self._grace.cancel()
         self._reader.close()
 
     def _remember(self, number: int, frame: object) -> None:
@@ -47,10 +61,27 @@ class StopRequest(AbstractContextManager["StopRequest"]):
     def _watch(self) -> None:
         asked = False
         while received := self._reader.recv(1):
-            if received[0] == signal.SIGINT and asked:
-                cursor = _SHOW_CURSOR if os.isatty(2) else ""
-                os.write(2, f"{cursor}\nLeft at once. The last checkpoint is intact.\n".encode())
-                os._exit(128 + signal.SIGINT)
-            if received[0] in _SIGNALS and not asked:
+            number = received[0]
+            if number == signal.SIGINT and asked:
+                _leave(number, "Left at once. The last checkpoint is intact.")
+            if number in self._numbers and not asked:
                 asked = True
-                os.write(2, b"\nFinishing the step and saving. Ctrl-C again leaves at once.\n")
+                self._remember(number, None)
+                if self._phase == "building":
+                    self._leave_unless_training()
+                _say("Finishing the step and saving. Ctrl-C again leaves at once.")
+                self._grace.start()
+
+    def _leave_unless_training(self) -> None:
+        if self.signal and self._phase != "training":
+            _leave(self.signal, "Stopped before the first step, so there is nothing to save.")
+
+
+def _leave(number: int, message: str) -> None:
+    _say(message + _SHOW_CURSOR * os.isatty(2))
+    os._exit(128 + number)
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):  # the terminal may be what has gone
+        os.write(2, f"\n{message}\n".encode())

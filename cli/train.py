@@ -11,12 +11,14 @@ from graphkit.cli.console import console, plain, table
 from graphkit.cli.options import COUNT, PATH, setting
 from graphkit.cli.progress import Display, print_next_commands
 from graphkit.cli.signals import StopRequest
+from graphkit.cli.streams import expendable
+from graphkit.config import Config
 from graphkit.errors import InputError
 from graphkit.network import cluster_from_environment, require_trust
 from graphkit.runtime import load_tensorflow
 from graphkit.settings import Settings, require_data
-from graphkit.training.events import Finished
-from graphkit.training.run_folder import config_text
+from graphkit.training.events import Event, Finished, Started, Stepped
+from graphkit.training.run_folder import RunFolder, config_text, run_path
 
 
 @click.command("train")
@@ -48,22 +50,34 @@ def command(
     require_data(config)
     if config.devices.workers and not dry_run:
         require_trust(trusted_network)
-    load_tensorflow()
+    RunFolder(run_path(config, run_dir)).require_ours(config.train.steps)
     if dry_run:
         _print_dry_run(stage, settings, run_dir)
         return
 
-    from graphkit.training.train import train
+    with expendable("stdout"), StopRequest() as stop:
+        load_tensorflow()
+        from graphkit.training.train import train
 
-    with StopRequest() as stop, Display() as display:
         events = train(stage, settings, run_dir, stop=stop, trusted_network=trusted_network)
-        with closing(events):
+        with Display() as display, closing(events):
             for event in events:
+                if isinstance(event, Started | Stepped):
+                    stop.enter_phase("training" if isinstance(event, Stepped) else "first step")
                 display.show(event)
-    assert isinstance(event, Finished)
-    print_next_commands(event)
+                if _precedes_a_build(event, config):
+                    stop.enter_phase("building")
+        assert isinstance(event, Finished)
+        print_next_commands(event)
     if stop.signal:
         raise click.exceptions.Exit(128 + stop.signal)
+
+
+def _precedes_a_build(event: Event, config: Config) -> bool:
+    """Whether the earlier stage has just ended, so that `config`'s own is built next."""
+    if not isinstance(event, Finished):
+        return False
+    return event.reason != "interrupted" and event.config.stage != config.stage
 
 
 def _with_cluster_from_environment(settings: Settings) -> Settings:
@@ -76,6 +90,7 @@ def _with_cluster_from_environment(settings: Settings) -> Settings:
 
 
 def _print_dry_run(stage: str, settings: Settings, run_dir: Path | None) -> None:
+    load_tensorflow()
     from graphkit.training.train import dry_run
 
     planned = dry_run(stage, settings, run_dir)

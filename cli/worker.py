@@ -9,6 +9,7 @@ import click
 from graphkit.cli import options
 from graphkit.cli.console import console, plain
 from graphkit.config import Config, validate_config
+from graphkit.config.limits import MAX_THREADS
 from graphkit.errors import InputError
 from graphkit.network import cluster_from_environment, require_trust
 from graphkit.runtime import load_tensorflow
@@ -22,7 +23,7 @@ from graphkit.runtime import load_tensorflow
     help="Every task of the cluster, as given to train. Default: from TF_CONFIG.",
 )
 @click.option("--index", type=int, help="This task's place in --workers, from 1.")
-@click.option("--threads", type=options.COUNT, help="Threads per op; default every core.")
+@click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Per op; default every core.")
 @options.trust_option
 def command(
     workers: list[str] | None, index: int | None, threads: int | None, trusted_network: bool

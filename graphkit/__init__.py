@@ -19,6 +19,7 @@ _WITHOUT_TENSORFLOW = {
     "config": ["Config", "Options"],
     "data": ["READ_KEY", "WRITE_KEY", "DataReport", "Dataset", "Field", "Splits"],
     "errors": ["GraphkitError", "InputError", "RunError"],
+    "formats.outputs": ["Outputs"],
     "inspection.page": ["write_page"],
     "settings": ["Settings"],
     "stage": ["Evaluation", "Group", "Signature", "Stage", "TowerOutput"],

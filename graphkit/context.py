@@ -40,6 +40,9 @@ class Context:
     state_found: tf.Tensor | None = None
     #: Filled by `update`: variable name to the variable and its next value.
     updates: dict[str, tuple[tf.Variable, tf.Tensor]] = field(default_factory=dict)
+    #: Names under which numbers were drawn twice with no `reuse` in force. For the engine.
+    repeated_draws: list[str] = field(default_factory=list, init=False, repr=False)
+    _draws: set[str] = field(default_factory=set, init=False, repr=False)
     _constants: dict[object, tf.Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def constant(self, value: float | tuple[float, ...]) -> tf.Tensor:
@@ -77,7 +80,11 @@ class Context:
         # numbers however the batch is divided among towers and micro-batches.
         size = math.prod(shape)
         counts = -(-size // _VALUES_PER_COUNT)
-        scoped = f"{tf.get_variable_scope().name}/{name}"
+        scope = tf.get_variable_scope()
+        scoped = f"{scope.name}/{name}"
+        if scoped in self._draws and not scope.reuse:
+            self.repeated_draws[:] = dict.fromkeys([*self.repeated_draws, scoped.lstrip("/")])
+        self._draws.add(scoped)
         key = np.array([self.seed << 32 | zlib.crc32(scoped.encode())], np.uint64)
         start = tf.cast(self.position, tf.int64) * tf.constant([counts, 0], tf.int64)
         # XLA's version of the op draws other numbers, so it is left uncompiled.

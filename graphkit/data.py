@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from graphkit.errors import InputError
 
 #: One example: an array for each of the stage's fields, without a batch axis.
 Example = Mapping[str, Any]
@@ -74,3 +77,34 @@ def spread(length: int, most: int | None) -> list[int]:
     if most is None or most >= length:
         return list(range(length))
     return [index * length // most for index in range(most)]
+
+
+def cast_exactly(values: Any, dtype: DTypeLike, owner: str) -> np.ndarray:
+    """`values` as `dtype`. Floats may be rounded, but no value may be cut, wrapped or lost.
+
+    `owner` is what the error calls the values.
+    """
+    wanted = np.dtype(dtype)
+    if wanted.kind not in "biuf":
+        return np.asarray(values, wanted)
+    given = np.asarray(values)
+    if given.dtype == wanted or (wanted.kind == "b" and given.dtype.kind in "iu"):  # a 0/255 mask
+        return np.asarray(given, wanted)
+    try:
+        numbers = given if given.dtype.kind in "biufc" else given.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{owner} holds {given.dtype} values that are not numbers.") from None
+    with np.errstate(all="ignore"):
+        cast = numbers.real.astype(wanted)
+        if wanted.kind != "f":
+            changed = cast != numbers
+        elif numbers.dtype.kind == "c" or np.isinf(cast).any():
+            changed = (np.isinf(cast) & np.isfinite(numbers)) | (numbers.imag != 0)
+        else:
+            return cast
+    if changed.any():
+        raise InputError(
+            f"{owner} holds {numbers[changed][0]:g}, which the declared {wanted} would turn into "
+            f"{cast[changed][0]}. Scale and round the values, or declare a type that holds them."
+        )
+    return cast

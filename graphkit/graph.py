@@ -1,6 +1,6 @@
 """From a stage to its training graph: input, towers, the update, summaries and saving."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +15,10 @@ from graphkit.errors import InputError
 from graphkit.gradients import GradientPairs, average_gradients, dense_gradient
 from graphkit.inputs import Input, batch_axes, build_input, call_python, join_batch, split_batch
 from graphkit.optim import ParameterGroup, WeightAverage, assign_groups
-from graphkit.patterns import matching
 from graphkit.stage import Stage, Tensors, TowerOutput
-from graphkit.stream import example_fields
+from graphkit.stream import example_fields, require_batch_fits
 from graphkit.summaries import histogram_summaries, image_summaries, scalar_summaries
-from graphkit.towers import build_towers, tower_scalars
+from graphkit.towers import call_tower, replicate, tower_scalars
 from graphkit.update import Update, build_update
 from graphkit.variables import STATISTICS
 from graphkit.weights.record import Role
@@ -45,6 +44,8 @@ class Tower:
     statistics: Mapping[str, tuple[tf.Variable, tf.Tensor]]
     #: `tf.GraphKeys.UPDATE_OPS` that the tower made instead of calling `Context.update`.
     stray_updates: Sequence[tf.Operation]
+    #: Of layers or random draws that have one name, and so are tied.
+    warnings: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ class TrainGraph:
     #: Trained variables, in the order of `update.squared_norms`, and those with no gradient.
     trained: Sequence[str]
     unreached: Sequence[str]
+    #: The weights and statistics that no step may change.
+    frozen: Collection[str]
     #: Fed with `update.accumulate`: which micro-batch of the update this is.
     micro_batch: tf.Tensor
     #: Fetched with `update.train`: the values to log, and the two summaries of them.
@@ -86,6 +89,7 @@ class TrainGraph:
 def build_graph(stage: Stage[Any], placement: Placement | None = None) -> TrainGraph:
     """Build what `train` runs, in a graph of its own. Needs neither data nor the devices."""
     placement = placement or Placement(stage.config.devices)
+    require_batch_fits(stage)
     with tf.Graph().as_default():
         tf.set_random_seed(stage.config.seed)
         return _Builder(stage, placement).build()
@@ -99,7 +103,7 @@ class _Builder:
         self.state_fields = dict(stage.state_fields())
         self.groups: list[ParameterGroup] = []
         self.roles: dict[str, Role] = {}
-        self.frozen: list[str] = []
+        self.frozen: set[str] = set()
         self.last_gradients: list[tf.Tensor] = []
         with tf.device(placement.host_device):
             self.step = tf.train.create_global_step()
@@ -110,7 +114,7 @@ class _Builder:
         config, host = self.config, self.placement.host_device
         with tf.device(host), tf.name_scope("input"):
             source, shares = self._input()
-        towers = build_towers(
+        towers = replicate(
             lambda index: self._tower(index, shares[index]),
             self.placement.device_setters(),
             config.seed,
@@ -122,13 +126,14 @@ class _Builder:
                 "No variable gets a gradient: all are frozen, or the loss depends on none."
             )
         trained = [variable for _, variable in gradients]
-        average = None if config.optimizer.average_decay is None else WeightAverage(trained)
+        average = self._weight_average(trained)
         self.roles |= {shadow.op.name: "average" for shadow, _ in average.pairs} if average else {}
 
         first = towers[0]
         with tf.device(host), tf.name_scope("update"):
             next_state = self._next_state(source, towers)
             rate = tf.cast(self.stage.learning_rate(self.step_value), tf.float32)
+            own_rates = [entry.own_rate(config, self.step_value) for entry in self.groups]
             per_tower = [
                 tf.stack([tower.scalars[name] for name in first.scalars]) for tower in towers
             ]
@@ -140,7 +145,7 @@ class _Builder:
                 # The first tower alone: several writing to one variable would race.
                 statistics=[u for name, u in first.statistics.items() if name not in self.frozen],
                 average=average,
-                rate=rate,
+                rates=[rate if own is None else own for own in own_rates],
                 step=self.step,
                 step_value=self.step_value,
                 after=[*next_state.values(), *first.output.images.values()],
@@ -154,6 +159,11 @@ class _Builder:
         with tf.device(host), tf.name_scope("summaries"):
             logged = dict(zip(first.scalars, tf.unstack(update.scalars), strict=True))
             logged |= {"learning_rate": rate, "gradient_norm": update.gradient_norm}
+            logged |= {
+                f"learning_rate/{entry.group.name}": own
+                for entry, own in zip(self.groups, own_rates, strict=True)
+                if own is not None
+            }
             scalars = tf.stack(list(logged.values()))
             scalar_summary = scalar_summaries(logged)
             image_summary = image_summaries(first.output.images, self._picture_count())
@@ -181,6 +191,7 @@ class _Builder:
             roles=self.roles,
             trained=[variable.op.name for variable in trained],
             unreached=[variable.op.name for gradient, variable in means if gradient is None],
+            frozen=self.frozen,
             micro_batch=self.micro_batch,
             scalar_names=list(logged),
             scalars=scalars,
@@ -230,7 +241,7 @@ class _Builder:
         )
         known_updates = len(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
         with tf.xla.experimental.jit_scope() if config.devices.xla else nullcontext():
-            output = self.stage.tower(batch, context)
+            output, warnings = call_tower(self.stage, batch, context)
             scalars = tower_scalars(output)
             if index == 0:
                 self._sort_variables(context)
@@ -248,7 +259,7 @@ class _Builder:
             ]
         self.last_gradients = [gradient for gradient, _ in gradients if gradient is not None]
         stray = tf.get_collection(tf.GraphKeys.UPDATE_OPS)[known_updates:]
-        return Tower(output, scalars, gradients, context.updates, stray)
+        return Tower(output, scalars, gradients, context.updates, stray, warnings)
 
     def _picture_count(self) -> tf.Tensor | int:
         """1 in the steps that are due for pictures and in the last, and otherwise 0."""
@@ -262,9 +273,16 @@ class _Builder:
         statistics = {v.op.name for v in tf.get_collection(STATISTICS)} | set(context.updates)
         model = {v.op.name: v for v in tf.global_variables() if v is not self.step}
         self.roles = {name: "statistic" if name in statistics else "weight" for name in model}
-        self.frozen = matching(model, self.config.optimizer.freeze, "optimizer.freeze")
         weights = {name: v for name, v in model.items() if name not in statistics}
-        self.groups = assign_groups(weights, self.stage.groups(), self.frozen)
+        moving = [name for name in model if name in statistics]
+        self.groups, self.frozen = assign_groups(
+            weights, moving, self.stage.groups(), self.config.optimizer
+        )
+
+    def _weight_average(self, trained: Sequence[tf.Variable]) -> WeightAverage | None:
+        by_name = {v.name: g.options.average_decay for g in self.groups for v in g.variables}
+        decays = [(v, decay) for v in trained if (decay := by_name[v.name]) is not None]
+        return WeightAverage(decays) if decays else None
 
     def _mean_gradients(self, towers: Sequence[Tower]) -> GradientPairs:
         pairs = [tower.gradients for tower in towers]

@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.context import Context
-from graphkit.data import READ_KEY, WRITE_KEY, Dataset, spread
+from graphkit.data import READ_KEY, WRITE_KEY, Dataset, cast_exactly, spread
 from graphkit.devices import Placement
 from graphkit.errors import InputError, name_some
 from graphkit.stage import Arrays, Signature, Stage, Tensors
 from graphkit.state import StateStore
 from graphkit.stream import example_fields, stack_examples
-from graphkit.towers import tower_scalars
+from graphkit.towers import call_tower, tower_scalars
 from graphkit.variables import assign, model_scope
 
 
@@ -43,7 +43,11 @@ class Model:
         if signature.name not in self._built:
             self._built[signature.name] = self._build(signature)
         placeholders, outputs = self._built[signature.name]
-        return self._session.run(outputs, {placeholders[n]: inputs[n] for n in placeholders})
+        feeds = {
+            tensor: cast_exactly(inputs[name], tensor.dtype.as_numpy_dtype, f"The input '{name}'")
+            for name, tensor in placeholders.items()
+        }
+        return self._session.run(outputs, feeds)
 
     def run_tower(
         self, data: Dataset, batches: Sequence[Sequence[int]]
@@ -112,7 +116,8 @@ class Model:
             context.batch_size = size
             context.state = _section(tensors, "state/")
             context.state_found = tensors.get("state_found")
-            output = self.stage.tower({n: tensors[n] for n in self.stage.fields()}, context)
+            batch = {name: tensors[name] for name in self.stage.fields()}
+            output, _ = call_tower(self.stage, batch, context)
             parts = {
                 "scalars": tower_scalars(output),
                 "state": output.state,

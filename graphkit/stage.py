@@ -46,13 +46,16 @@ class Group:
     """Trainable variables that share an optimiser and a rate.
 
     `patterns` are shell-style and match full names. The group without patterns takes the rest.
+    A `frozen` group's weights and moving statistics never change.
     """
 
     name: str
     patterns: Sequence[str] = ()
     rate_multiplier: float = 1.0
     frozen: bool = False
-    optimizer: OptimizerOptions | None = None  # kind and settings; default: the config's
+    #: Another kind of optimiser. Its rate, schedule, clipping and averaging are the config's,
+    #: except for those that it sets.
+    optimizer: OptimizerOptions | None = None
 
 
 @dataclass(frozen=True)
@@ -169,5 +172,8 @@ class Stage(ABC, Generic[C]):
     def predict(
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
     ) -> Sequence[Path]:
-        """Run on the user's files and return the files written. Creates `output` if needed."""
+        """Run on the user's files and return the files written.
+
+        Write them through `Outputs`, which creates the folder and protects the user's own.
+        """
         raise InputError(f"Stage {self.config.stage} cannot predict: it defines no predict().")

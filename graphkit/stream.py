@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import threading
 import time
 from collections import deque
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
 from graphkit.config import Config
-from graphkit.data import READ_KEY, WRITE_KEY, Dataset, Example, Field
+from graphkit.data import READ_KEY, WRITE_KEY, Dataset, Example, Field, cast_exactly
 from graphkit.errors import InputError
 from graphkit.loaders import Loaders
 from graphkit.stage import Stage
@@ -23,6 +24,11 @@ def example_fields(stage: Stage[Any]) -> dict[str, Field]:
     """The stage's fields, and the state keys if it carries state."""
     keys = (READ_KEY, WRITE_KEY) if stage.state_fields() else ()
     return {**stage.fields(), **dict.fromkeys(keys, Field((), "int64"))}
+
+
+def require_batch_fits(stage: Stage[Any]) -> None:
+    sizes = [math.prod(field.shape) for field in stage.fields().values()]
+    stage.config.require_tower_fits(max(sizes, default=0))
 
 
 def stack_examples(
@@ -40,7 +46,12 @@ def stack_examples(
                     f"{data.name(index)}: field '{name}' {found}, "
                     f"but the stage declares {list(field.shape)}."
                 )
-        rows = np.array(values, field.dtype)
+        try:
+            rows = cast_exactly(values, field.dtype, f"Field '{name}'")
+        except InputError:  # now it is worth looking at each example, for its name
+            for index, value in zip(indices, values, strict=True):
+                cast_exactly(value, field.dtype, f"{data.name(index)}: field '{name}'")
+            raise
         batch[name] = np.ascontiguousarray(np.moveaxis(rows, 0, field.batch_axis))
     return batch
 

@@ -1,21 +1,25 @@
 """Using a checkpoint: load it as a model, evaluate it, predict with it."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphkit import registry
 from graphkit.config import with_settings
+from graphkit.config.limits import MAX_ITERATIONS
 from graphkit.config.options import DeviceOptions
 from graphkit.data import Dataset
 from graphkit.devices import Placement
 from graphkit.errors import InputError
 from graphkit.model import Model
-from graphkit.settings import Settings, StageName, make_stage, require_data, stage_name
+from graphkit.settings import Settings, StageName, make_stage, require_data
 from graphkit.stage import Evaluation, Stage
+from graphkit.stored_settings import config_for
 from graphkit.weights.base import Weights
 from graphkit.weights.reader import open_weights
+
+_LOG = logging.getLogger(__name__)
 
 
 def stage_of(
@@ -25,18 +29,10 @@ def stage_of(
 
     Only files from other programs need `stage`.
     """
-    stored = weights.record.config if weights.record else None
-    if stage is None and stored is None:
-        raise InputError(
-            f"{weights.path} does not say which stage it belongs to. Add --stage, and the "
-            "--preset or --config that it was trained with."
-        )
-    name = stage_name(stage) if stage else (stored or {})["stage"]
-    if stored and registry.short_name(stored["stage"]) != registry.short_name(name):
-        stored = None
-    if stored:  # how the run was spread over devices says nothing about this machine
-        stored = {key: value for key, value in stored.items() if key != "devices"}
-    return make_stage((settings or Settings()).resolve(name, stored))
+    config, warnings = config_for(weights.path, weights.record, stage, settings or Settings())
+    for warning in warnings:
+        _LOG.warning("%s", warning)
+    return make_stage(config)
 
 
 def load_model(
@@ -67,6 +63,8 @@ def predict(
     model: Model, inputs: Sequence[str | Path], output: str | Path, iterations: int | None = None
 ) -> list[Path]:
     """Run the model on files or folders. Returns the files written under `output`."""
+    if iterations is not None and not 0 <= iterations <= MAX_ITERATIONS:
+        raise InputError(f"iterations is {iterations}. Give at most {MAX_ITERATIONS}.")
     paths = [Path(path) for path in inputs]
     for path in paths:
         if not path.exists():

@@ -9,12 +9,11 @@ from graphkit.config import Config
 from graphkit.gradients import (
     GradientPairs,
     accumulate_gradients,
-    clip_gradients,
     running_mean,
     squared_norms,
     zero_op,
 )
-from graphkit.optim import ParameterGroup, WeightAverage, apply_groups
+from graphkit.optim import ParameterGroup, WeightAverage, apply_groups, clip_groups
 
 
 @dataclass(frozen=True)
@@ -40,17 +39,18 @@ def build_update(
     groups: Sequence[ParameterGroup],
     statistics: Sequence[tuple[tf.Variable, tf.Tensor]],
     average: WeightAverage | None,
-    rate: tf.Tensor,
+    rates: Sequence[tf.Tensor],
     step: tf.Variable,
     step_value: tf.Tensor,
     after: Sequence[tf.Tensor],
 ) -> Update:
     """Build the ops around one micro-batch's dense `gradients` and `scalars` (the loss first).
 
-    `statistics` pairs variables with their next values. No variable changes until the gradients
-    and everything in `after` are computed, so none of those can see an updated value.
+    `rates` has one for each of the `groups`. `statistics` pairs variables with their next values.
+    No variable changes until the gradients and everything in `after` are computed, so none of
+    those can see an updated value.
     """
-    options, count = config.optimizer, config.train.accumulate
+    count = config.train.accumulate
     accumulate, sums = None, []
     if count > 1:
         accumulation = accumulate_gradients(gradients, count)
@@ -61,16 +61,16 @@ def build_update(
     squares = squared_norms(gradients)
     norm = tf.sqrt(tf.reduce_sum(squares))
     checked = [tf.stack([scalars[0], norm])] + [_flat(value) for _, value in statistics]
-    with tf.control_dependencies([*after, step_value, rate]):
+    with tf.control_dependencies([*after, step_value, *rates]):
         finite = tf.reduce_all(tf.is_finite(tf.concat(checked, 0)), name="finite")
-    clipped = clip_gradients(gradients, norm, options.clip_norm, options.clip_value)
+    clipped = clip_groups(gradients, squares, groups)
 
     def apply() -> tf.Operation:
-        done = [apply_groups(clipped, groups, options, rate)]
+        done = [apply_groups(clipped, groups, rates)]
         done += [variable.assign(value, read_value=False) for variable, value in statistics]
-        if average and options.average_decay is not None:
+        if average:
             with tf.control_dependencies(done[:1]):
-                done.append(average.update(options.average_decay, step_value + 1))
+                done.append(average.update(step_value + 1))
         return tf.group(done)
 
     settled = _only_if(finite, apply)

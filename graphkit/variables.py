@@ -3,7 +3,8 @@
 import copy
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -38,15 +39,49 @@ def model_scope(seed: int) -> Iterator[None]:
         if getattr(initializer, "seed", 0) is None:
             initializer = copy.copy(initializer)
             initializer.seed = zlib.crc32(name.encode(), seed) % (2**31 - 1)
-        return getter(name, **{**kwargs, "initializer": initializer})
+        # Sharing is switched on here, not in the scope, so that a stage's own `reuse` shows.
+        reuse = kwargs.get("reuse") or tf.AUTO_REUSE
+        return getter(name, **{**kwargs, "initializer": initializer, "reuse": reuse})
 
     with tf.variable_scope(
-        tf.get_variable_scope(),
-        reuse=tf.AUTO_REUSE,
-        custom_getter=seeded,
-        auxiliary_name_scope=False,
+        tf.get_variable_scope(), custom_getter=seeded, auxiliary_name_scope=False
     ):
         yield
+
+
+def shared_on_purpose() -> AbstractContextManager[tf.VariableScope]:
+    """The current scope, for layers that are built several times with the same variables."""
+    return tf.variable_scope(
+        tf.get_variable_scope(), reuse=tf.AUTO_REUSE, auxiliary_name_scope=False
+    )
+
+
+@dataclass(frozen=True)
+class Requests:
+    """What one tower asked of `get_variable`."""
+
+    #: Variables asked for a second time with no `reuse` in force, which TensorFlow 1 refused.
+    tied: list[str] = field(default_factory=list)
+    regularizers: dict[str, tuple[tf.Variable, Callable[..., Any]]] = field(default_factory=dict)
+
+
+@contextmanager
+def watch_requests() -> Iterator[Requests]:
+    requests, seen = Requests(), set()
+
+    def watched(getter: Callable[..., Any], name: str, **kwargs: Any) -> tf.Variable:
+        variable = getter(name, **kwargs)
+        if name in seen and not kwargs.get("reuse") and name not in requests.tied:
+            requests.tied.append(name)
+        seen.add(name)
+        if regularizer := kwargs.get("regularizer"):
+            requests.regularizers.setdefault(name, (variable, regularizer))
+        return variable
+
+    with tf.variable_scope(
+        tf.get_variable_scope(), custom_getter=watched, auxiliary_name_scope=False
+    ):
+        yield requests
 
 
 def assign(

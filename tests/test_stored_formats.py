@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from graphkit import Settings
-from graphkit.config.resolve import flatten
+from graphkit.config.nested import flatten
 from support.cli import graphkit_json, logged, train
 
 FIXTURES = Path(__file__).parent / "fixtures"

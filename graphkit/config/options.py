@@ -17,7 +17,40 @@ from pydantic import (
     model_validator,
 )
 
+from graphkit.config.limits import (
+    MAX_ACCUMULATE,
+    MAX_BATCH,
+    MAX_STEP,
+    MAX_TOWER_VALUES,
+    MAX_TOWERS,
+    Batch,
+    Steps,
+    StepsOrZero,
+    Threads,
+    Towers,
+)
+from graphkit.errors import InputError
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+#: The keys that only some kinds read.
+_SCHEDULE_KEYS = {
+    "exponential": ("every", "every_fraction", "factor"),
+    "polynomial": ("every", "every_fraction", "power", "end_rate"),
+    "piecewise": ("rates",),
+}
+_OPTIMIZER_KEYS = {
+    "momentum": ("momentum",),
+    "rmsprop": ("momentum", "decay", "epsilon"),
+    "adam": ("beta1", "beta2", "epsilon"),
+    "adadelta": ("decay", "epsilon"),
+    "adagrad": ("initial_accumulator",),
+    "ftrl": ("initial_accumulator", "rate_power", "l1", "l2"),
+}
+
+
+def _unread(keys: Mapping[str, tuple[str, ...]], kind: str, reason: str) -> dict[str, str]:
+    return {key: reason for own in keys.values() for key in own if key not in keys.get(kind, ())}
 
 
 def _host_and_port(address: str) -> str:
@@ -56,10 +89,10 @@ class DataOptions(Options):
 class TrainOptions(Options):
     """A step is one update, made from `batch_size` x `accumulate` examples."""
 
-    steps: PositiveInt = 1000
-    batch_per_tower: PositiveInt = 1
-    batch_size: PositiveInt | None = None  # over all towers; replaces `batch_per_tower`
-    accumulate: PositiveInt = 1
+    steps: Steps = 1000
+    batch_per_tower: Batch = 1
+    batch_size: Batch | None = None  # over all towers; replaces `batch_per_tower`
+    accumulate: Annotated[int, Field(gt=0, le=MAX_ACCUMULATE)] = 1
     max_nonfinite: PositiveInt = 10  # skipped updates in a row that stop the run
 
 
@@ -67,17 +100,24 @@ class ScheduleOptions(Options):
     """How the learning rate falls. The period is `every` steps, or a share of `train.steps`."""
 
     kind: Literal["fixed", "exponential", "polynomial", "piecewise"] = "fixed"
-    every: PositiveInt | None = None
+    every: Steps | None = None
     every_fraction: PositiveFloat = 1.0
     factor: PositiveFloat = 0.1  # exponential: applied once per whole period
     power: PositiveFloat = 1.0  # polynomial: reaches `end_rate` after one period
     end_rate: NonNegativeFloat = 0.0
-    rates: dict[PositiveInt, NonNegativeFloat] = {}  # piecewise: the rate from each step on
-    warmup_steps: NonNegativeInt = 0
+    rates: dict[Steps, NonNegativeFloat] = {}  # piecewise: the rate from each step on
+    warmup_steps: StepsOrZero = 0
 
     def period(self, steps: int) -> int:
         """The period in steps, for a run of `steps` steps."""
-        return self.every or max(1, int(self.every_fraction * steps))
+        return self.every or max(1, int(min(self.every_fraction * steps, MAX_STEP)))
+
+    def idle_settings(self) -> dict[str, str]:
+        """The keys that this schedule does not read, each with the reason."""
+        idle = dict.fromkeys(
+            ["every_fraction"] * bool(self.every), "optimizer.schedule.every gives the period"
+        )
+        return idle | _unread(_SCHEDULE_KEYS, self.kind, f"the schedule's kind is {self.kind}")
 
 
 class OptimizerOptions(Options):
@@ -100,6 +140,11 @@ class OptimizerOptions(Options):
     average_decay: Fraction | None = None  # keeps a moving average of the weights
     freeze: tuple[str, ...] = ()  # shell-style patterns over full variable names
 
+    def idle_settings(self) -> dict[str, str]:
+        """The keys that this optimiser and its schedule do not read, each with the reason."""
+        schedule = {f"schedule.{key}": why for key, why in self.schedule.idle_settings().items()}
+        return _unread(_OPTIMIZER_KEYS, self.name, f"the optimiser is {self.name}") | schedule
+
 
 class InitOptions(Options):
     """Where a new run's weights come from."""
@@ -111,15 +156,16 @@ class InitOptions(Options):
 class DeviceOptions(Options):
     """Where and how the graph runs. With neither count: one tower, on a GPU if there is one."""
 
-    gpus: PositiveInt | None = None
-    towers: PositiveInt | None = None  # on logical CPU devices
-    threads: PositiveInt | None = None  # per op; default: every core
+    gpus: Towers | None = None
+    towers: Towers | None = None  # on logical CPU devices
+    threads: Threads | None = None  # per op; default: every core
     recompute: bool = False
     xla: bool = False
     precision: Literal["float32", "mixed"] = "float32"
     workers: tuple[Address, ...] = ()  # a cluster's tasks; the first is the training process
     parameter_tasks: PositiveInt = 1  # the first this many tasks hold the variables
-    timeout_seconds: PositiveFloat = 300.0  # for a step in a cluster; longer than the first step
+    #: For a step in a cluster; longer than the first step.
+    timeout_seconds: Annotated[float, Field(gt=0, le=1e9)] = 300.0
     wait_seconds: PositiveFloat = 1800.0  # for a lost task to come back
 
     @model_validator(mode="after")
@@ -130,6 +176,11 @@ class DeviceOptions(Options):
             raise ValueError(f"--workers names an address twice: {','.join(self.workers)}")
         if self.parameter_tasks > self.task_count:
             raise ValueError(f"{self.parameter_tasks} parameter tasks need as many --workers")
+        if self.tower_count > MAX_TOWERS:
+            raise ValueError(
+                f"{self.tower_count:,} towers are over the limit of {MAX_TOWERS:,}; use fewer "
+                "--workers, or fewer towers on each"
+            )
         return self
 
     @property
@@ -146,7 +197,7 @@ class InputOptions(Options):
     """Both modes deliver the same examples in the same order."""
 
     mode: Literal["tf.data", "queue"] = "tf.data"
-    workers: PositiveInt | None = None  # loaders; default: one per core, at most 16
+    workers: Threads | None = None  # loaders; default: one per core, at most 16
     processes: bool = False  # load in forked processes, for readers that Python's lock holds back
 
 
@@ -154,7 +205,7 @@ class SummaryOptions(Options):
     """Intervals in steps; 0 turns a kind off."""
 
     log_every: PositiveInt = 10  # metrics.jsonl and scalar summaries
-    images_every: NonNegativeInt = 100
+    images_every: StepsOrZero = 100
     histograms_every: NonNegativeInt = 0
     trace_every: NonNegativeInt = 0
     profile: bool = False  # trace one early step and report the costliest scopes
@@ -204,6 +255,11 @@ class Config(Options):
     @model_validator(mode="after")
     def _batch_divides(self) -> Self:
         towers = self.devices.tower_count
+        if self.batch_size > MAX_BATCH:
+            raise ValueError(
+                f"a batch of {self.batch_size:,} is over the limit of {MAX_BATCH:,}; lower "
+                "train.batch_per_tower, and use --accumulate"
+            )
         if self.batch_size % towers:
             raise ValueError(
                 f"a batch of {self.batch_size} does not divide among {towers} towers; "
@@ -224,3 +280,43 @@ class Config(Options):
     @property
     def examples_per_update(self) -> int:
         return self.batch_size * self.train.accumulate
+
+    def example_values(self) -> int | None:
+        """The size of an example's largest field, if that is known without the stage itself."""
+        return None
+
+    def require_tower_fits(self, example_values: int) -> None:
+        share = self.batch_size // self.devices.tower_count
+        if share * example_values > MAX_TOWER_VALUES:
+            most = MAX_TOWER_VALUES // example_values
+            batch = f"at most {most:,} per tower with --batch-size and --accumulate, or "
+            raise InputError(
+                f"{share:,} examples of {example_values:,} values on one tower are over the limit "
+                f"of {MAX_TOWER_VALUES:,} values. Give {batch * bool(most)}a smaller --size."
+            )
+
+    def idle_settings(self) -> dict[str, str]:
+        """Dotted keys or sections that change nothing given the other settings, each with why.
+
+        `train` warns of those that the user has set.
+        """
+        idle = {f"optimizer.{key}": why for key, why in self.optimizer.idle_settings().items()}
+        if self.batch_size != self.train.batch_per_tower * self.devices.tower_count:
+            idle["train.batch_per_tower"] = f"train.batch_size is {self.batch_size}, which wins"
+        if self.init.source == "none" or not (self.init.source or self.starts_from):
+            idle["init.exclude"] = "the run starts from no other weights"
+        if not self.devices.workers:
+            for key in ("devices.timeout_seconds", "devices.wait_seconds"):
+                idle[key] = "there are no --workers"
+        if not self.validation.every:
+            idle["validation.patience"] = "validation.every is 0"
+        return idle
+
+    def schedule_periods(self) -> dict[str, int]:
+        """The period in steps of each schedule that may follow `train.steps`, by its name.
+
+        A resume with other `--steps` says which of them move.
+        """
+        kind = self.optimizer.schedule.kind
+        has_period = "every" in _SCHEDULE_KEYS.get(kind, ())
+        return {f"the {kind} learning-rate schedule": self.schedule_period} if has_period else {}

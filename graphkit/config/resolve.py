@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from graphkit.config.nested import flatten, leaves, merge, nest, without
 from graphkit.config.options import Config
 from graphkit.config.yaml_text import parse_yaml, read_settings
 from graphkit.errors import InputError, did_you_mean
@@ -38,40 +39,70 @@ def resolve_config(
 ) -> C:
     """Merge defaults, preset, `files`, `overrides` ("a.b=value") and `flags` (dotted keys).
 
-    `stored` is a checkpoint's config; it takes the preset's place unless one is named. In any
-    layer, the section `stages.<name>` applies to that stage alone; `family` lists the other
-    names that may stand there. `borrowed` settings were meant for a later stage, so the keys
-    that this stage lacks are passed over.
+    `stored` is a checkpoint's config, and takes the preset's place. Naming another preset than
+    its own changes just the keys in which the two presets differ. In any layer, the section
+    `stages.<name>` applies to that stage alone; `family` lists the other names that may stand
+    there. `borrowed` settings were meant for a later stage, so the keys that this stage lacks are
+    passed over, and so is a `train.steps` from the command line.
     """
     layers: list[Layer] = [(str(path), _read_file(config_class, path)) for path in files]
-    layers += [(f"--set {text}", _parse_override(text)) for text in overrides]
-    layers.append(("the command line", _nest(flags or {})))
+    typed: list[Layer] = [(f"--set {text}", _parse_override(text)) for text in overrides]
+    typed.append(("the command line", nest(flags or {})))
     if borrowed:
-        layers = [(source, _known_only(config_class, settings)) for source, settings in layers]
+        layers += [(source, without(settings, {"train.steps"})) for source, settings in typed]
+        layers = [(source, known_only(config_class, settings)) for source, settings in layers]
+    else:
+        layers += typed
     for _, settings in reversed(layers):
         preset = preset or settings.get("preset")
     base: list[Layer] = [("the stage's defaults", config_class.defaults)]
-    if stored is not None and preset is None:
-        base.append(("the checkpoint", stored))
-        preset = stored["preset"]
-    else:
+    if stored is None:
         preset = preset or DEFAULT_PRESET
         base += _preset_layers(config_class, stage, preset)
+    elif preset is None or preset == stored["preset"]:
+        preset = stored["preset"]
+        base.append(("the checkpoint", stored))
+    else:
+        base += _preset_layers(config_class, stage, preset)
+        old, new = (_preset_values(config_class, stage, p) for p in (stored["preset"], preset))
+        differing = {key for key in old | new if key not in old or old[key] != new.get(key, ...)}
+        base.append(("the checkpoint", without(stored, differing)))
     names = {stage, *family}
     flat = [part for layer in base + layers for part in _for_stage(layer, stage, names)]
     return validate_config(config_class, [*flat, ("", {"stage": stage, "preset": preset})])
 
 
+def idle_departures(config: Config, stage: str, overrides: Sequence[str]) -> dict[str, str]:
+    """The keys without effect that `overrides` name or that depart from the preset, with why."""
+    current = leaves(config.model_dump())
+    idle = {
+        key: reason
+        for section, reason in config.idle_settings().items()
+        for key in current
+        if f"{key}.".startswith(f"{section}.")
+    }
+    preset = _preset_values(type(config), stage, config.preset)
+    reset = merge(
+        without(config.model_dump(), idle), nest({k: preset[k] for k in idle if k in preset})
+    )
+    try:
+        usual = leaves(validate_config(type(config), [("", reset)]).model_dump())
+    except InputError:  # the other settings fit only the user's values
+        usual = {}
+    typed = {key for text in overrides for key in leaves(_parse_override(text))}
+    return {k: why for k, why in idle.items() if k in typed or usual.get(k, ...) != current[k]}
+
+
 def with_settings(config: C, settings: Mapping[str, Any]) -> C:
     """Return a validated copy with some dotted keys changed."""
-    return validate_config(type(config), [("", config.model_dump()), ("", _nest(settings))])
+    return validate_config(type(config), [("", config.model_dump()), ("", nest(settings))])
 
 
 def validate_config(config_class: type[C], layers: Sequence[Layer]) -> C:
     """Merge `layers` and check the result, blaming each mistake on the layer that made it."""
     merged: dict[str, Any] = {}
     for _, settings in layers:
-        merged = _merge(merged, settings)
+        merged = merge(merged, settings)
     try:
         return config_class.model_validate(merged)
     except ValidationError as error:
@@ -79,15 +110,13 @@ def validate_config(config_class: type[C], layers: Sequence[Layer]) -> C:
         raise InputError("\n".join(list(dict.fromkeys(problems))[:5])) from None
 
 
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings by dotted key."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping) and value:
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
+def _preset_values(config_class: type[Config], stage: str, preset: str) -> dict[str, Any]:
+    """What a preset and the stage's defaults state, by dotted key. The preset may be gone."""
+    exists = preset in preset_names(config_class)
+    merged = dict(config_class.defaults)
+    for _, settings in _preset_layers(config_class, stage, preset) if exists else []:
+        merged = merge(merged, settings)
+    return leaves(merged)
 
 
 def _read_file(config_class: type[Config], path: Path) -> dict[str, Any]:
@@ -136,29 +165,7 @@ def _parse_override(text: str) -> dict[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise InputError(f"--set {text}: expected KEY=VALUE, such as optimizer.learning_rate=1e-4.")
-    return _nest({key.strip(): parse_yaml(value, f"--set {text}")})
-
-
-def _nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
-    nested: dict[str, Any] = {}
-    for key, value in dotted.items():
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        nested = _merge(nested, value)
-    return nested
-
-
-def _merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge sections key by key. A table keyed by numbers, such as a schedule, is one value."""
-    merged = dict(base)
-    for key, value in update.items():
-        earlier = merged.get(key)
-        is_section = isinstance(value, Mapping) and not any(str(k).isdigit() for k in value)
-        if isinstance(earlier, Mapping) and is_section:
-            merged[key] = _merge(earlier, value)
-        elif not (isinstance(earlier, Mapping) and value is None):  # an emptied section heading
-            merged[key] = value
-    return merged
+    return nest({key.strip(): parse_yaml(value, f"--set {text}")})
 
 
 def _section_class(model: type[BaseModel], name: str) -> type[BaseModel] | None:
@@ -173,11 +180,12 @@ def _known_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
             yield from _known_keys(section, f"{prefix}{name}.")
 
 
-def _known_only(model: type[BaseModel], settings: Mapping[str, Any]) -> dict[str, Any]:
+def known_only(model: type[BaseModel], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`settings` without the keys that `model` lacks."""
     known = {k: v for k, v in settings.items() if k in model.model_fields or k == "stages"}
     for name, value in known.items():
         if (section := _section_class(model, name)) and isinstance(value, Mapping):
-            known[name] = _known_only(section, value)
+            known[name] = known_only(section, value)
     return known
 
 
@@ -199,6 +207,8 @@ def _explain(config_class: type[Config], layers: Sequence[Layer], problem: Error
         hint = f" Did you mean '{same_leaf[0]}'?" if same_leaf else did_you_mean(key, known)
         return f"{source}unknown key '{key}'.{hint or ' --dry-run prints every key.'}"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if problem["type"] == "less_than_equal":
+        message = f"is over the limit; give at most {problem['ctx']['le']:,}"
     if problem["type"] == "tuple_type":
         message = "should be a list, written as [a, b]"
     if problem["type"] == "model_type":

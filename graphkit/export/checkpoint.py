@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.export.agreement import require_agreement, require_finite
-from graphkit.export.destination import Destination
+from graphkit.export.destination import Destination, stored_files
 from graphkit.export.foreign import foreign_inference
 from graphkit.export.formats import WEIGHT_FORMATS, choose_format
 from graphkit.export.graph_files import GRAPH_FILES, node_name, require_runtime
@@ -66,6 +66,8 @@ def export_checkpoint(
     require_runtime(destination.format)
 
     stored = open_weights(Path(checkpoint), best)
+    destination = replace(destination, inputs=stored_files(stored.path))
+    destination.require_replaceable()
     weights = stored if keep_optimizer else stored.model(ema)
     # Weights alone need no stage, so they can be exported when its code is gone.
     needs_stage = stage or (settings and any(vars(settings).values()))

@@ -1,16 +1,36 @@
 """Where an export goes. It appears there whole, once it is verified, or not at all."""
 
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphkit.errors import InputError
-from graphkit.weights.locate import part, saved_model_file, shards
+from graphkit.formats.outputs import Outputs, is_output
+from graphkit.weights.locate import (
+    CHECKPOINT_FOLDER,
+    is_own_record,
+    part,
+    saved_model_file,
+    saved_steps,
+    shards,
+)
+from graphkit.weights.record import is_record
 
 _STAGED = "export"
+
+
+def stored_files(path: Path) -> list[Path]:
+    """The files that make up a checkpoint's prefix, a SavedModel's folder or a single file."""
+    if path.is_dir():
+        names = ("saved_model.pb", "saved_model.pbtxt", "fingerprint.pb")
+        files = [*(path / name for name in names), *stored_files(path / "variables/variables")]
+    else:
+        files = [path, *shards(path, ".data"), part(path, ".index"), part(path, ".json")]
+    return [file for file in files if os.path.lexists(file)]
 
 
 @dataclass(frozen=True)
@@ -20,16 +40,17 @@ class Destination:
     output: Path
     format: str
     force: bool
+    #: The files that the export is made from.
+    inputs: Sequence[Path] = ()
 
     def files(self) -> list[Path]:
-        """What lies at the destination now."""
-        paths = [self.output]
+        """What lies at the destination now. A SavedModel counts as one."""
         if self.format == "ckpt":
-            index, record = part(self.output, ".index"), part(self.output, ".json")
-            paths += [*shards(self.output, ".data"), index, record]
-        return [path for path in paths if path.exists()]
+            return stored_files(self.output)
+        return [self.output] if os.path.lexists(self.output) else []
 
     def require_free(self) -> None:
+        """The refusals that need no look inside a file, and so no TensorFlow."""
         output = self.output
         if output.is_dir():
             if self.format != "saved-model":
@@ -38,10 +59,29 @@ class Destination:
                 raise InputError(f"{output} is the working folder. Give --output a new folder.")
             if not any(output.iterdir()):
                 return
-            if not saved_model_file(output):  # not even --force deletes somebody's other files
+            if not saved_model_file(output):
                 raise InputError(f"{output} holds other files. Give --output a new folder.")
+        folder = output.absolute().parent
+        among_checkpoints = folder.name == CHECKPOINT_FOLDER and saved_steps(folder)
+        in_run = among_checkpoints and (folder.parent / "metrics.jsonl").exists()
+        if self.format == "ckpt" and in_run and is_own_record(part(output, ".json")):
+            raise InputError(f"{output} is named like one of a run's own. Choose another --output.")
         if not self.force and (taken := self.files()):
-            raise InputError(f"{taken[0]} exists. Add --force to replace it.")
+            raise InputError(f"{taken[0]} exists. Add --force to replace an earlier export.")
+
+    def require_replaceable(self) -> None:
+        """Refuse, even with `force`, to replace anything but an earlier export."""
+        self.require_free()
+        is_ours = self._shows_its_author() or is_output(self._main_file())
+
+        def recognise(file: Path) -> bool:
+            if self.format == "ckpt" and file in (self.output, part(self.output, ".json")):
+                return is_record(file)
+            return is_ours
+
+        outputs = Outputs(self.inputs, recognise=recognise)
+        for file in self._replaced() or [self._main_file()]:
+            outputs.plan(file)
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
@@ -59,12 +99,32 @@ class Destination:
             link = Path(links, "staging")
             link.symlink_to(staging.name)
             yield link / _STAGED
-            self.require_free()
-            output.parent.mkdir(parents=True, exist_ok=True)
-            self._publish(sorted(Path(staging.name).iterdir()), Path(staging.name))
+            self._publish(Path(staging.name))
 
-    def _publish(self, written: list[Path], staging: Path) -> None:
-        for old in self.files():
-            shutil.move(old, staging / f"replaced-{old.name}")
-        for file in written:
-            file.rename(part(self.output, file.name.removeprefix(_STAGED)))
+    def _shows_its_author(self) -> bool:
+        from graphkit.export.recognition import is_export  # which needs TensorFlow
+
+        return is_export(self.output, self.format)
+
+    def _main_file(self) -> Path:
+        """The file whose author is taken for that of the whole export."""
+        if self.format == "saved-model":
+            return self.output / "saved_model.pb"
+        return part(self.output, ".index") if self.format == "ckpt" else self.output
+
+    def _replaced(self) -> list[Path]:
+        """Whatever else lies in a SavedModel's folder stays there."""
+        return stored_files(self.output) if self.output.is_dir() else self.files()
+
+    def _publish(self, staging: Path) -> None:
+        self.require_replaceable()
+        for old in self._replaced():
+            old.unlink()
+        for path in sorted(staging.rglob("*")):
+            first, *rest = path.relative_to(staging).parts
+            target = part(self.output, first.removeprefix(_STAGED)).joinpath(*rest)
+            (target if path.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
+            if path.is_file():
+                shutil.move(path, target)
+        if not self._shows_its_author():
+            Outputs().record(self._main_file())

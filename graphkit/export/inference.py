@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.context import Context
+from graphkit.data import cast_exactly
 from graphkit.devices import Placement
 from graphkit.errors import InputError, did_you_mean
 from graphkit.model import Model, matching_weights
@@ -16,6 +17,7 @@ from graphkit.registry import short_name
 from graphkit.stage import Arrays, Signature, Stage, Tensors
 from graphkit.variables import assign, model_scope
 
+MODEL_SCOPE = "model"  # of the ops of a stage's export
 _SAMPLE_BATCH, _SAMPLE_SIZE = 2, 64  # for axes that may have any size
 
 
@@ -60,7 +62,7 @@ def stage_inference(
             n: tf.placeholder(dtype, shape, n) for n, (shape, dtype) in signature.inputs.items()
         }
         # In a scope, so that no layer takes an output's name.
-        with model_scope(stage.config.seed), tf.name_scope("model"):
+        with model_scope(stage.config.seed), tf.name_scope(MODEL_SCOPE):
             built = signature.build(inputs, Context(portable=portable))
         for name in wanted:
             if name not in built:
@@ -102,4 +104,7 @@ def _sample(signature: Signature) -> Mapping[str, np.ndarray]:
     if signature.sample is None:
         return {name: made_up_input(*spec, rng) for name, spec in signature.inputs.items()}
     made = signature.sample(rng)
-    return {name: np.asarray(made[name], dtype) for name, (_, dtype) in signature.inputs.items()}
+    return {
+        name: cast_exactly(made[name], dtype, f"The signature's sample of '{name}'")
+        for name, (_, dtype) in signature.inputs.items()
+    }

@@ -76,8 +76,3 @@ def encode_png(picture: np.ndarray) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(picture).save(buffer, "PNG")
     return buffer.getvalue()
-
-
-def write_png(path: Path, picture: np.ndarray) -> Path:
-    path.write_bytes(encode_png(picture))
-    return path

@@ -1,5 +1,6 @@
 """KITTI's scans, calibration files, OXTS records and pose files."""
 
+import io
 from pathlib import Path
 
 import numpy as np
@@ -82,7 +83,8 @@ def oxts_poses(records: np.ndarray) -> np.ndarray:
     return rigid(rotations, positions - positions[0])
 
 
-def write_poses(path: Path, poses: np.ndarray) -> Path:
-    """Write [N, 4, 4] as one row-major 3x4 matrix per line."""
-    np.savetxt(path, poses[:, :3].reshape(-1, 12), fmt="%.9e")
-    return path
+def pose_text(poses: np.ndarray) -> bytes:
+    """[N, 4, 4] as a file of one row-major 3x4 matrix per line."""
+    buffer = io.BytesIO()
+    np.savetxt(buffer, poses[:, :3].reshape(-1, 12), fmt="%.9e")
+    return buffer.getvalue()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
-from graphkit.formats.files import write_atomically
+from graphkit.formats.outputs import Outputs
 from graphkit.inspection import wording
 from graphkit.inspection.report import UNPLACED, Inspection, Op, Scope
 from graphkit.inspection.scopes import op_scope_path
@@ -50,7 +50,12 @@ search.value = decodeURIComponent(location.hash.slice(1));
 filter();
 """
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
-_POLICY = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_SCRIPT_HASH}'"
+#: Every page starts so, up to the hash of its script. That is how an earlier one is known.
+_OPENING = (
+    '<!doctype html><html lang="en"><meta charset="utf-8">\n'
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-"
+)
 
 
 def write_page(inspection: Inspection, path: str | Path) -> None:
@@ -59,8 +64,7 @@ def write_page(inspection: Inspection, path: str | Path) -> None:
     title = escape(inspection.source)
     facts = [*wording.overview(inspection), *wording.comparison_rows(inspection)]
     parts = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+        f"{_OPENING}{_SCRIPT_HASH}'\">",
         f'<meta name="viewport" content="width=device-width"><title>{title}</title>',
         f"<style>{_STYLE}{diagram.colours()}</style>",
         f"<h1>{title} <small>{escape(inspection.kind)}</small></h1>",
@@ -78,8 +82,19 @@ def write_page(inspection: Inspection, path: str | Path) -> None:
             'placeholder="Search by name, role, group or device"><small id="count"></small>',
             f'<div id="variables">{_table(heading, rows)}</div><script>{_SCRIPT}</script>',
         ]
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(Path(path), "\n".join([*parts, "</html>\n"]).encode(errors="replace"))
+    page_outputs().write(Path(path), "\n".join([*parts, "</html>\n"]).encode(errors="replace"))
+
+
+def page_outputs() -> Outputs:
+    """The planner that lets a page replace an earlier one, and nothing else."""
+
+    def is_page(path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(len(_OPENING)) == _OPENING.encode()
+
+    return Outputs(flag="--html", recognise=is_page)
 
 
 class _Diagram:

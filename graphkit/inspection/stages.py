@@ -20,7 +20,6 @@ from graphkit.inspection.nodes import GraphView
 from graphkit.inspection.report import Diff, Endpoint, Finding, Inspection
 from graphkit.inspection.structure import describe_variables, graph_variables, with_graph
 from graphkit.inspection.traffic import Runs
-from graphkit.patterns import matching
 from graphkit.registry import short_name
 from graphkit.settings import Settings, StageName, make_stage, require_data
 from graphkit.stage import Stage
@@ -62,7 +61,7 @@ def inspect_stage(
         inspection = replace(inspection, diff=_diff(inspection, loaded, Path(diff), depth))
     if not check:
         return inspection
-    findings = [*duplicated, *_structural_faults(loaded, graph, view, runs)]
+    findings = [*duplicated, *_structural_faults(graph, view, runs)]
     comparison = None
     if not duplicated:
         too_large = _too_large_to_run(inspection, loaded.config.train.accumulate)
@@ -141,18 +140,14 @@ def _diff(inspection: Inspection, stage: Stage[Any], path: Path, depth: int) -> 
     return diff_weights(shapes, None, other_shapes, other, str(weights.path), depth)
 
 
-def _structural_faults(
-    stage: Stage[Any], graph: TrainGraph, view: GraphView, runs: Runs
-) -> list[Finding]:
+def _structural_faults(graph: TrainGraph, view: GraphView, runs: Runs) -> list[Finding]:
     step = {name for run, _ in runs for name in run}
-    frozen = {v.op.name for entry in graph.groups if entry.group.frozen for v in entry.variables}
-    model = graph.with_role(*MODEL_ROLES)
-    frozen.update(matching(model, stage.config.optimizer.freeze, "optimizer.freeze"))
     updates = [getattr(update, "op", update).name for update in graph.towers[0].stray_updates]
     return [
+        *(Finding("name_used_twice", "note", text) for text in graph.towers[0].warnings),
         *checks.no_gradient(graph.unreached),
         *checks.unrun_updates(view, updates, step),
-        *checks.frozen_written(view, frozen, step),
+        *checks.frozen_written(view, graph.frozen, step),
         *checks.missing_gpu_kernels(view, step),
     ]
 

@@ -4,22 +4,26 @@
 a path as patterns, and it restores a tensor of the wrong shape without complaint.
 """
 
+import json
 import os
+import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphkit.errors import InputError
-from graphkit.formats.files import write_atomically
+from graphkit.formats.files import list_files, read_bytes, write_atomically
+from graphkit.formats.outputs import Outputs
 from graphkit.weights.base import Weights
 from graphkit.weights.locate import checkpoint_prefix, part, saved_steps
-from graphkit.weights.reader import open_checkpoint
-from graphkit.weights.record import DamagedError, Record
+from graphkit.weights.record import DamagedError, Record, is_record
 
 # The record comes last: a checkpoint exists once that does.
 _TENSOR_PARTS = (".data-00000-of-00001", ".index")
 _PARTS = (*_TENSOR_PARTS, ".json")
+_FILE_NAME = re.compile(r"model\.ckpt-([1-9][0-9]*)(|\.(?:index|json|meta|data-[0-9of-]+))")
+_STATE = re.compile(rb'(model_checkpoint_path: "model\.ckpt-[0-9]+"\n)?')  # Saver's has more
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,62 @@ class Resumable:
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.staging = folder / ".partial"
 
     def steps(self) -> list[int]:
         return saved_steps(self.folder)
+
+    def has_own(self) -> bool:
+        return any(map(is_record, self._records()))
+
+    def require_own_records(self) -> None:
+        """Another program's JSON under a record's name would be pruned, or taken for damage."""
+
+        def is_whole_or_damaged_record(file: Path) -> bool:
+            try:
+                json.loads(read_bytes(file))
+            except ValueError:
+                return True
+            return is_record(file)
+
+        outputs = Outputs(flag="--run-dir", recognise=is_whole_or_damaged_record)
+        for file in self._records():
+            outputs.plan(file)
+
+    def require_free(self, steps: range, variables: Collection[str] | None) -> None:
+        """Refuse what a save at one of `steps` would replace, unless this run wrote it.
+
+        A kill can leave a checkpoint without its record. It is known by having just the run's
+        `variables`; None means that no run has begun here.
+        """
+
+        def recognise(file: Path) -> bool:
+            if variables is None or not file.is_file():
+                return False
+            if not (name := _FILE_NAME.fullmatch(file.name)):
+                return _STATE.fullmatch(read_bytes(file)) is not None
+            prefix = checkpoint_prefix(self.folder, int(name[1]))
+            if name[2] not in _PARTS:
+                return False
+            if part(prefix, ".json").exists() or not part(prefix, ".index").exists():
+                return True
+            try:
+                return set(_open(prefix)) == set(variables)
+            except DamagedError:
+                return False
+
+        outputs = Outputs(flag="--run-dir", recognise=recognise)
+        for file in list_files(self.folder, [""]) if self.folder.is_dir() else []:
+            if (name := _FILE_NAME.fullmatch(file.name)) and int(name[1]) in steps:
+                outputs.plan(file)
+        outputs.plan(self.folder / "checkpoint")
 
     def newest_sound(self) -> Resumable | None:
         """None if the run has no checkpoint yet."""
         damaged: dict[int, str] = {}
         for step in reversed(self.steps()):
             try:
-                weights = open_checkpoint(checkpoint_prefix(self.folder, step))
+                weights = _open(checkpoint_prefix(self.folder, step))
                 for name in weights:
                     weights.read(name)  # reading verifies each tensor's checksum
             except DamagedError as error:
@@ -72,7 +122,7 @@ class Checkpoints:
     def save(self, record: Record, write_tensors: Callable[[Path], None]) -> None:
         """`write_tensors` writes a TensorFlow checkpoint at the prefix that it is given."""
         prefix = checkpoint_prefix(self.folder, record.step)
-        staging = self.folder / ".partial"
+        staging = self.staging
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
         try:
@@ -89,8 +139,17 @@ class Checkpoints:
         state = f'model_checkpoint_path: "{prefix.name}"\n'
         write_atomically(self.folder / "checkpoint", state.encode())
 
-    def prune(self, keep: int, best: int | None) -> None:
+    def prune(self, keep: int, spared: Collection[int]) -> None:
         for step in self.steps()[:-keep]:
-            if step != best:
+            if step not in spared:
                 for suffix in _PARTS:
                     part(checkpoint_prefix(self.folder, step), suffix).unlink(missing_ok=True)
+
+    def _records(self) -> list[Path]:
+        return [part(checkpoint_prefix(self.folder, step), ".json") for step in self.steps()]
+
+
+def _open(prefix: Path) -> Weights:
+    from graphkit.weights.reader import open_checkpoint  # a refusal should not wait for TensorFlow
+
+    return open_checkpoint(prefix)

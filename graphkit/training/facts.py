@@ -26,7 +26,7 @@ def start_event(
         "validation": "none" if splits.val is None else splits.val.description,
         "devices": ", ".join([plan.placement.describe(), *(n for n, on in switches.items() if on)]),
         "batch": batch_arithmetic(config),
-        "groups": "\n".join(_describe_group(entry, config) for entry in graph.groups),
+        "groups": "\n".join(map(_describe_group, graph.groups)),
         "weights": weights,
     }
     return Started(config, plan.folder.path, resumable.record.step if resumable else 0, facts)
@@ -41,10 +41,11 @@ def batch_arithmetic(config: Config) -> str:
     )
 
 
-def _describe_group(entry: ParameterGroup, config: Config) -> str:
+def _describe_group(entry: ParameterGroup) -> str:
     group = entry.group
     size = f"{group.name}: {entry.parameters:,} parameters"
     if group.frozen:
         return f"{size}, not trained"
-    rate = config.optimizer.learning_rate * group.rate_multiplier
-    return f"{size}, {(group.optimizer or config.optimizer).name} at {rate:.3g}"
+    rate = entry.options.learning_rate * group.rate_multiplier
+    own = f", with its own {', '.join(entry.own)}" if entry.own else ""
+    return f"{size}, {entry.options.name} at {rate:.3g}{own}"

@@ -1,8 +1,11 @@
 """The training loop of one stage: step, log, validate, save."""
 
+import logging
 import math
+import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import tensorflow.compat.v1 as tf
 
@@ -10,18 +13,20 @@ from graphkit.errors import RunError
 from graphkit.graph import TrainGraph
 from graphkit.model import Model
 from graphkit.stage import Evaluation
-from graphkit.state import StateStore
+from graphkit.state import StateError
 from graphkit.summaries import EventWriter
+from graphkit.training.carried_state import open_state
 from graphkit.training.checkpoints import Checkpoints, Resumable
 from graphkit.training.events import Event, Finished, Notice, Reason, Stepped, Validated
 from graphkit.training.facts import start_event
 from graphkit.training.plan import Plan
 from graphkit.training.profile import write_trace
 from graphkit.training.report import write_report
-from graphkit.training.resume import thread_count
+from graphkit.training.resume import thread_count, validation_digest
 from graphkit.training.runner import Runner, StepResult
 from graphkit.weights.record import Best, Record
 
+_LOG = logging.getLogger(__name__)
 _PROFILED_STEP = 3  # of this process: earlier ones include graph optimisation and warm-up
 _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
 
@@ -45,26 +50,37 @@ class Loop:
         self.config, self.folder = plan.config, plan.folder
         self.checkpoints = Checkpoints(plan.folder.checkpoints)
         self.best = resumable.record.best if resumable else None
+        self.validation = resumable.record.validation if resumable else None
+        self.former_bests = resumable.record.former_bests if resumable else ()
+        self.roles = {name: role for name, role in graph.roles.items() if role != "accumulator"}
         self.parent = resumable.record.parent if resumable else None
         self.saved_step = resumable.record.step if resumable else 0
         self.evaluation: Evaluation | None = None
         self.skipped_in_a_row = 0
 
-    def run(self, target: str = "") -> Iterator[Event]:
+    def run(self, target: str = "") -> Generator[Event, None, Finished]:
         """`target` is the session's: empty for this process alone."""
         plan, folder = self.plan, self.folder
         warm_start = None if self.resumable else plan.warm_start(self.graph)
         if warm_start:
             warm_start.require_fit()
             self.parent = warm_start.source
-        started = start_event(plan, self.graph, self.resumable, warm_start)
-        self.facts = started.facts
-        yield started
-        folder.write_config(self.config)
-        folder.rewind_log(self.saved_step)
+            yield from map(Notice, warm_start.warnings())
+        ahead = range(self.saved_step + 1, self.config.train.steps + 1)
+        self.checkpoints.require_free(ahead, self.roles)
         with ExitStack() as stack:
-            self.store = stack.enter_context(StateStore(plan.stage.state_fields(), folder.state))
-            self.store.rewind(self.saved_step)
+            record = self.resumable.record if self.resumable else None
+            if record is None:  # first, since it marks the folder's other files as the run's
+                folder.write_config(self.config)
+            self.store, notices = stack.enter_context(
+                open_state(plan.stage.state_fields(), folder.state, record)
+            )
+            yield from notices
+            started = start_event(plan, self.graph, self.resumable, warm_start)
+            self.facts = started.facts
+            yield started
+            folder.write_config(self.config)
+            folder.rewind_log(self.saved_step)
             self.events = stack.enter_context(EventWriter(folder.path, self.saved_step))
             self.events.graph(self.graph.graph)
             self.model = stack.enter_context(Model(plan.stage, {}, plan.placement.local()))
@@ -78,38 +94,54 @@ class Loop:
                 self.runner.initialize({**loaded, **plan.stage.initial_weights()})
             finished = yield from self._steps()
         yield finished
+        return finished
 
     def _steps(self) -> Generator[Event, None, Finished]:
         config, runner = self.config, self.runner
         profiled_step = min(runner.step + _PROFILED_STEP, config.train.steps)
         while not (reason := self._reason_to_end()):
             step = runner.step + 1
-            last = step == config.train.steps
             profile = config.summaries.profile and step == profiled_step
             trace = (
                 tf.RunMetadata() if profile or is_due(step, config.summaries.trace_every) else None
             )
             try:
                 result = runner.advance(trace)
-            except Exception:
-                if runner.input_failed:
+            except Exception as error:
+                if runner.input_failed or isinstance(error, StateError):
                     self._save()
                 raise
-            self._log(result, last)
-            if trace is not None:
-                self.events.trace(step, trace)
-                profiled = write_trace(trace, self.folder.traces / f"step-{step}.json")
-                if profile:
-                    yield profiled
-            yield Stepped(step, result.scalars, result.seconds, result.input_wait)
-            yield from self._count_skipped(result.skipped)
-            if self.plan.splits.val is not None and (last or is_due(step, config.validation.every)):
-                yield self._validate()
-            is_best = self.best is not None and self.best.step == step
-            if is_best or (is_due(step, config.checkpoints.every) and not result.skipped):
-                self._save()
+            events = self._after_step(result, trace, profile)
+            try:
+                for event in events:  # noqa: UP028  `yield from` would close `events` too
+                    yield event
+            except GeneratorExit:
+                # Whoever was listening has failed or left, which should cost no training.
+                if not sys.is_finalizing():
+                    deque(events, maxlen=0)
+                    self._save()
+                raise
         self._save()
         return Finished(config, self.folder.path, runner.step, reason, self.evaluation)
+
+    def _after_step(
+        self, result: StepResult, trace: tf.RunMetadata | None, profile: bool
+    ) -> Iterator[Event]:
+        config, step = self.config, self.runner.step
+        last = step == config.train.steps
+        self._log(result, last)
+        if trace is not None:
+            self.events.trace(step, trace)
+            profiled = write_trace(trace, self.folder.traces / f"step-{step}.json")
+            if profile:
+                yield profiled
+        yield Stepped(step, result.scalars, result.seconds, result.input_wait)
+        yield from self._count_skipped(result.skipped)
+        if self.plan.splits.val is not None and (last or is_due(step, config.validation.every)):
+            yield self._validate()
+        is_best = self.best is not None and self.best.step == step
+        if is_best or (is_due(step, config.checkpoints.every) and not result.skipped):
+            self._save()
 
     def _reason_to_end(self) -> Reason | None:
         if self.runner.step >= self.config.train.steps:
@@ -173,22 +205,37 @@ class Loop:
         step, keep = self.runner.step, self.config.checkpoints.keep
         if step == self.saved_step:
             return
-        record = Record(
-            step=step,
-            config=self.config.model_dump(mode="json"),
-            roles={name: role for name, role in self.graph.roles.items() if role != "accumulator"},
-            best=self.best,
-            parent=self.parent,
-            examples=len(self.plan.splits.train),
-            data_checksum=self.plan.data_checksum,
-            threads=thread_count(self.config),
-        )
         # The checkpoint comes last, so whatever it stands for is on disk when it appears.
         history = _STATE_HISTORY if keep == "all" else min(_STATE_HISTORY, keep + 1)
-        self.store.commit([*self.checkpoints.steps(), step][-history:][0])
+        with suppress(StateError):  # the weights are worth saving without their carried state
+            self.store.commit([*self.checkpoints.steps(), step][-history:][0])
         self.events.flush()
-        write_report(self.folder, self.config, self.facts, self.evaluation)
-        self.checkpoints.save(record, self.runner.save)
+        try:
+            write_report(self.folder, self.config, self.facts, self.evaluation)
+        except Exception as error:  # a picture that cannot be drawn, say
+            _LOG.warning("%s could not be written: %s", self.folder.report, error)
+        self.checkpoints.save(self._record(), self.runner.save)
         self.saved_step = step
         if keep != "all":
-            self.checkpoints.prune(keep, self.best.step if self.best else None)
+            self.checkpoints.prune(keep, [*self.former_bests, self.best.step if self.best else 0])
+        if self.store.error:
+            self.store.error.add_note(f"The weights are saved at step {step}.")
+            raise self.store.error
+
+    def _record(self) -> Record:
+        splits, config = self.plan.splits, self.config
+        if self.best and not self.validation:
+            self.validation = validation_digest(splits.val, config.validation.examples)
+        return Record(
+            step=self.runner.step,
+            config=config.model_dump(mode="json"),
+            roles=self.roles,
+            best=self.best,
+            validation=self.validation,
+            former_bests=self.former_bests,
+            state=self.store.digest() if self.store.fields else None,
+            parent=self.parent,
+            examples=len(splits.train),
+            data_checksum=self.plan.data_checksum,
+            threads=thread_count(config),
+        )

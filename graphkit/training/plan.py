@@ -1,27 +1,27 @@
 """Everything that is decided, and can be refused, before a graph is built. Nothing is written."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphkit.config import Config, with_settings
-from graphkit.config.resolve import flatten
+from graphkit.config.nested import flatten
 from graphkit.data import Splits
 from graphkit.devices import Placement
 from graphkit.errors import InputError
 from graphkit.graph import TrainGraph
 from graphkit.settings import Settings, make_stage, require_data
-from graphkit.stage import Arrays, Stage
-from graphkit.stream import example_fields, stack_examples
+from graphkit.stage import Stage
+from graphkit.stream import example_fields, require_batch_fits, stack_examples
 from graphkit.training import resume
 from graphkit.training.checkpoints import Checkpoints, Resumable
 from graphkit.training.events import Notice
 from graphkit.training.run_folder import RunFolder
-from graphkit.training.warm_start import WarmStart, open_source, plan_warm_start
-from graphkit.weights.record import MODEL_ROLES
+from graphkit.training.warm_start import Source, WarmStart, open_source, plan_warm_start
+from graphkit.weights.record import MODEL_ROLES, Best
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Plan:
     placement: Placement
     splits: Splits
     data_checksum: int
-    #: The checkpoint to go on from; or else the name and variables of the weights to start from.
+    #: The checkpoint to go on from; or else the weights to start from.
     resumable: Resumable | None
-    source: tuple[str, Arrays] | None
+    source: Source | None
     notices: list[Notice]
 
     @property
@@ -44,13 +44,13 @@ class Plan:
         if self.source is None:
             return None
         shapes = {name: tuple(v.shape) for name, v in graph.with_role(*MODEL_ROLES).items()}
-        return plan_warm_start(self.stage, shapes, *self.source)
+        return plan_warm_start(self.stage, shapes, self.source)
 
 
 def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
     require_data(config)
     folder = RunFolder(run_dir)
-    folder.require_ours()
+    folder.require_ours(config.train.steps)
     placement = Placement.on_this_machine(config.devices)
     resumable = Checkpoints(folder.checkpoints).newest_sound()
     if resumable:
@@ -58,8 +58,9 @@ def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
         given = "train.batch_size" in settings.values or any(
             text.startswith("train.batch_size=") for text in settings.overrides
         )
-        config = resume.keep_batch(config, stored, given)
+        asked, config = config, resume.keep_batch(config, stored, given)
     stage, notices = fit_to_data(with_settings(config, {"train.batch_size": config.batch_size}))
+    require_batch_fits(stage)
 
     splits = stage.training_data()
     if not len(splits.train):
@@ -72,13 +73,24 @@ def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
 
     source = None
     if resumable:
-        notices += resume.check_resume(
-            stage.config, stored, resumable.record, len(splits.train), checksum, run_dir
-        )
+        record = resumable.record
+        notices += resume.check_resume(stage, stored, record, len(splits.train), checksum, run_dir)
+        notices += resume.batch_notices(asked, config, stored)
+        if record.best and not resume.best_is_comparable(config, stored, record, splits.val):
+            notices.append(_new_best_notice(record.best))
+            resumable = replace(resumable, record=record.without_best())
         stage = make_stage(with_settings(stage.config, {"init": stored.init.model_dump()}))
     elif config.init.source not in (None, "none"):
         source = open_source(stage, str(config.init.source))
     return Plan(stage, folder, placement, splits, checksum, resumable, source, notices)
+
+
+def _new_best_notice(best: Best) -> Notice:
+    return Notice(
+        "The validation data or validation.examples has changed, so earlier scores cannot be "
+        f"compared with new ones, and the best starts afresh. It was {best.value:.4g}, at step "
+        f"{best.step}; that checkpoint is kept."
+    )
 
 
 def fit_to_data(config: Config) -> tuple[Stage[Any], list[Notice]]:

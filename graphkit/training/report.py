@@ -13,7 +13,7 @@ from graphkit.formats.files import write_atomically
 from graphkit.formats.images import encode_png
 from graphkit.registry import short_name
 from graphkit.stage import Arrays, Evaluation
-from graphkit.training.run_folder import RunFolder, config_text
+from graphkit.training.run_folder import REPORT_OPENING, RunFolder, config_text
 
 _MAX_POINTS = 300
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 340, 170, 56, 8, 20
@@ -44,11 +44,11 @@ def write_report(
 ) -> None:
     lines = folder.logged()
     evaluation = evaluation or last_evaluation(lines)
-    title = escape(f"graphkit {short_name(config.stage)}, preset {config.preset}")
+    title = escape(f"{short_name(config.stage)}, preset {config.preset}")
     parts = [
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>',
+        f"{REPORT_OPENING}{title}</title>",
         f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>',
-        f"<h1>{title}</h1>",
+        f"<h1>graphkit {title}</h1>",
         _table(list(facts.items())),
     ]
     validated = [line for line in lines if line["split"] == "val"]

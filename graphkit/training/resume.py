@@ -1,18 +1,25 @@
 """What may change between a checkpoint and the command that resumes it."""
 
+import zlib
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from graphkit import registry
 from graphkit.config import Config, validate_config, with_settings
-from graphkit.config.resolve import flatten
+from graphkit.config.nested import flatten
+from graphkit.data import Dataset, spread
 from graphkit.errors import InputError
 from graphkit.loaders import core_count
+from graphkit.stage import Group, Stage
 from graphkit.training.events import Notice
-from graphkit.weights.record import Record
+from graphkit.weights.record import Digest, Record
 
 #: Keys, or whole sections, that do not change what an update computes.
 _FREE = ("stage", "preset", "train", "devices", "input", "summaries", "validation", "checkpoints")
 _DATA_PATHS = ("data.paths", "data.val_paths")
+_VALIDATION_SAMPLE = 64
 
 
 def thread_count(config: Config) -> int:
@@ -45,10 +52,51 @@ def keep_batch(config: Config, stored: Config, batch_was_given: bool) -> Config:
     return with_settings(config, {"train.batch_size": total // accumulate})
 
 
+def batch_notices(asked: Config, kept: Config, stored: Config) -> list[Notice]:
+    """Say so if `keep_batch` has put another batch in the place of the one asked for."""
+    if asked.batch_size == kept.batch_size:
+        return []
+    key = "batch_size" if asked.train.batch_size else "batch_per_tower"
+    value = getattr(asked.train, key)
+    text = (
+        f"train.{key} = {value} would make each update from {asked.examples_per_update} examples, "
+        f"but a resume keeps the run's {kept.examples_per_update}, so the batch size is "
+        f"{kept.batch_size}. For another batch, start a new run with --init-from."
+    )
+    return [Notice(text, warning=value != getattr(stored.train, key))]
+
+
+def validation_digest(data: Dataset | None, most: int | None) -> Digest:
+    """Recognises the examples that validation scores, wherever they lie, by a sample of them."""
+    if data is None:
+        return Digest(count=0, checksum=0)
+    scored, checksum = spread(len(data), most), len(data) % 2**32
+    for index in (scored[place] for place in spread(len(scored), _VALIDATION_SAMPLE)):
+        try:
+            example = data.example(index, np.random.default_rng(index))
+            arrays = [np.asarray(example[name]) for name in sorted(example)]
+        except Exception:  # a stage's own `evaluate` need not call `example` at all
+            continue
+        for array in arrays:
+            checksum = zlib.crc32(b"" if array.dtype.hasobject else array.tobytes(), checksum)
+    return Digest(count=len(scored), checksum=checksum)
+
+
+def best_is_comparable(config: Config, stored: Config, record: Record, val: Dataset | None) -> bool:
+    """Whether validation will score the same examples as it did for the record's best."""
+    if record.validation:
+        return record.validation == validation_digest(val, config.validation.examples)
+    # Version 0.1.0 recorded no digest, which leaves the settings.
+    length = 0 if val is None else len(val)
+    counts = {min(c.validation.examples or length, length) for c in (config, stored)}
+    return len(counts) == 1 and config.data.val_paths == stored.data.val_paths
+
+
 def check_resume(
-    config: Config, stored: Config, record: Record, examples: int, checksum: int, run: object
+    stage: Stage[Any], stored: Config, record: Record, examples: int, checksum: int, run: object
 ) -> list[Notice]:
     """Refuse a change to what is being trained; describe the changes that are allowed."""
+    config = stage.config
     new, old = flatten(config.model_dump(mode="json")), flatten(stored.model_dump(mode="json"))
     same_data = (examples, checksum) == (record.examples, record.data_checksum)
     changed = [
@@ -82,21 +130,30 @@ def check_resume(
             )
         )
     if config.train.steps != stored.train.steps:
-        notices.append(Notice(_steps_changed(config, stored), warning=False))
+        notices.append(_steps_changed(config, stored, stage.groups()))
     return notices
 
 
-def _steps_changed(config: Config, stored: Config) -> str:
+def _steps_changed(config: Config, stored: Config, groups: Sequence[Group]) -> Notice:
+    def periods(one: Config) -> dict[str, int]:
+        own = {
+            f"group {group.name}'s schedule": group.optimizer.schedule.period(one.train.steps)
+            for group in groups
+            if group.optimizer
+            and group.optimizer.schedule != config.optimizer.schedule
+            and "every_fraction" not in group.optimizer.schedule.idle_settings()
+        }
+        return one.schedule_periods() | own
+
+    before, after = periods(stored), periods(config)
+    moved = [
+        f"The period of {name} changes with it, from {before[name]} to {period} steps, so its "
+        "value may jump."
+        for name, period in after.items()
+        if before.get(name, period) != period
+    ]
     text = f"train.steps changes from {stored.train.steps} to {config.train.steps}."
-    schedule = config.optimizer.schedule
-    before, after = stored.schedule_period, config.schedule_period
-    if before == after or schedule.kind in ("fixed", "piecewise"):
-        return f"{text} The learning-rate schedule does not depend on it."
-    return (
-        f"{text} The period of the {schedule.kind} learning-rate schedule changes with it, from "
-        f"{before} to {after} steps, so the rate may jump. optimizer.schedule.every fixes the "
-        "period from the start of a run."
-    )
+    return Notice(" ".join([text, *moved]), warning=bool(moved))
 
 
 def _shown(value: Any) -> str:

@@ -14,15 +14,34 @@ from graphkit.config import Config
 from graphkit.config.resolve import CONFIG_FORMAT
 from graphkit.errors import InputError
 from graphkit.formats.figures import json_ready
-from graphkit.formats.files import write_atomically
+from graphkit.formats.files import read_bytes, write_atomically
+from graphkit.formats.outputs import Outputs
+from graphkit.registry import short_name
+from graphkit.training.checkpoints import Checkpoints
 from graphkit.weights.locate import CHECKPOINT_FOLDER
 
 _HEADER = "# The settings of a graphkit run. This file also works as --config.\n"
+REPORT_OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><title>graphkit '
+
+
+def run_path(config: Config, given: str | Path | None) -> Path:
+    return Path(given or Path("runs", short_name(config.stage)))
 
 
 def config_text(config: Config) -> str:
-    content = {"format": CONFIG_FORMAT, **config.model_dump(mode="json")}
-    return _HEADER + yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+    return _with_header({"format": CONFIG_FORMAT, **config.model_dump(mode="json")})
+
+
+def _with_header(settings: Mapping[str, Any]) -> str:
+    return _HEADER + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def _opens_as(file: Path, opening: bytes) -> bool:
+    """Whether a file starts with `opening`, or is as much of that as a kill let it become."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return opening.startswith(opened.read(len(opening)))
 
 
 class RunFolder:
@@ -36,26 +55,49 @@ class RunFolder:
         self.state = path / "state.sqlite"
         self.report = path / "report.html"
         self.traces = path / "traces"
+        self.lock = path / ".lock"
 
-    def require_ours(self) -> None:
-        """Refuse a folder in which a run would overwrite somebody else's files."""
+    def require_ours(self, last_step: int) -> None:
+        """Refuse a folder in which a run up to `last_step` would replace somebody else's files."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give a folder as --run-dir.")
-        if self.config.is_file() and b"\nformat:" in self.config.read_bytes():
-            return
-        for file in (self.config, self.metrics, self.report, self.state):
-            if file.exists():
-                raise InputError(
-                    f"{file} is not from a graphkit run and would be overwritten. "
-                    "Choose another --run-dir."
-                )
+        checkpoints = Checkpoints(self.checkpoints)
+        saved = checkpoints.has_own()
+        begun = saved or self._has_own_config()
+
+        def recognise(file: Path) -> bool:
+            if file == self.metrics:
+                return saved or (begun and (bool(self.logged()) or _opens_as(file, b'{"step"')))
+            if file == self.report:
+                return saved or _opens_as(file, REPORT_OPENING.encode())
+            if file == self.lock:
+                return _opens_as(file, b"process ")
+            return begun
+
+        outputs = Outputs(flag="--run-dir", recognise=recognise)
+        own = (self.config, self.metrics, self.report, self.state, self.lock, checkpoints.staging)
+        for file in (*own, *self.traces.glob("step-*.json")):
+            outputs.plan(file)
+        checkpoints.require_own_records()
+        if not begun:
+            checkpoints.require_free(range(1, last_step + 1), variables=None)
+
+    def _has_own_config(self) -> bool:
+        """A copy to which the user has added comments, or a layout of their own, is theirs."""
+        if not (self.config.is_file() and _opens_as(self.config, _HEADER.encode())):
+            return False
+        content = read_bytes(self.config)
+        try:
+            return content == _with_header(yaml.safe_load(content)).encode()
+        except yaml.YAMLError:
+            return False
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the folder. The system frees the lock when its process ends, however it ends."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            file = (self.path / ".lock").open("a+")
+            file = self.lock.open("a+")
         except OSError as error:
             raise InputError(
                 f"Cannot write to {self.path}: {error.strerror}. Choose another --run-dir."

@@ -82,7 +82,11 @@ class Runner(AbstractContextManager["Runner"]):
         """Go on from one of this run's checkpoints."""
         sums = self._graph.with_role("accumulator")
         saved = {name: v for name, v in self._graph.variables.items() if name not in sums}
-        values = matching_weights(saved, checkpoint, str(checkpoint.path))
+        # Version 0.1.0 kept no average for a group that asked for its own.
+        unaveraged = [name for name in self._graph.with_role("average") if name not in checkpoint]
+        stored = {name: v for name, v in saved.items() if name not in unaveraged}
+        values = dict(matching_weights(stored, checkpoint, str(checkpoint.path)))
+        values |= {name: values[name.removesuffix(AVERAGE_SUFFIX)] for name in unaveraged}
         assign(self._session, saved, values)
         if sums:
             self._session.run([total.initializer for total in sums.values()])
@@ -168,8 +172,8 @@ class Runner(AbstractContextManager["Runner"]):
         except tf.errors.ResourceExhaustedError as error:
             raise RunError(self._out_of_memory()) from error
         except tf.errors.OpError:
-            if self._stream.error:
-                raise self._stream.error from None
+            if cause := self._stream.error or self._store.error:
+                raise cause from None
             raise
         return fetched, self._stream.waited_since(start)
 

@@ -1,7 +1,6 @@
 """`train`: the earlier stage if there is one, then the named one, surviving lost tasks."""
 
 import errno
-import sqlite3
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from graphkit.training.facts import start_event
 from graphkit.training.loop import Loop, out_of_patience
 from graphkit.training.plan import Plan, make_plan
 from graphkit.training.report import last_evaluation
-from graphkit.training.run_folder import RunFolder
+from graphkit.training.run_folder import RunFolder, run_path
 from graphkit.training.warm_start import WarmStart, open_source
 
 _MAX_UNEXPLAINED_FAULTS = 3
@@ -39,11 +38,12 @@ def train(
     """Train a stage in `run_dir` (default `runs/<stage>`), or resume it there, yielding events.
 
     When `stop()` becomes true, the step is finished and saved. `trusted_network` allows the port
-    that a cluster needs. The last event is a `Finished`.
+    that a cluster needs. The last event is a `Finished`. Leaving the loop early saves too.
     """
     settings = settings or Settings()
     config = settings.resolve(stage)
-    yield from _train(config, settings, _run_dir(config, run_dir), stop, trusted_network)
+    yield from map(Notice, settings.idle_warnings(config))
+    yield from _train(config, settings, run_path(config, run_dir), stop, trusted_network)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def dry_run(
     """Open the data and the weights and build the graph, but run and write nothing."""
     settings = settings or Settings()
     config = settings.resolve(stage)
-    plan = make_plan(config, settings, _run_dir(config, run_dir))
+    plan = make_plan(config, settings, run_path(config, run_dir))
     graph = build_graph(plan.stage, plan.placement)
     warm_start = plan.warm_start(graph)
     started = start_event(plan, graph, plan.resumable, warm_start)
@@ -70,11 +70,9 @@ def dry_run(
     if earlier:
         weights = f"from stage {short_name(earlier.stage)}, which is trained first"
         started = replace(started, facts={**started.facts, "weights": weights})
-    return DryRun(started, [*plan.notices, *_graph_notices(graph)], warm_start, earlier)
-
-
-def _run_dir(config: Config, given: str | Path | None) -> Path:
-    return Path(given or Path("runs", short_name(config.stage)))
+    warnings = [*settings.idle_warnings(config), *(warm_start.warnings() if warm_start else [])]
+    notices = [*map(Notice, warnings), *plan.notices, *_graph_notices(graph)]
+    return DryRun(started, notices, warm_start, earlier)
 
 
 def _train(
@@ -83,23 +81,26 @@ def _train(
     folder = RunFolder(run_dir)
     # A mistake should leave no folder behind, yet an existing one may only be read under its lock.
     plan = None if run_dir.exists() else make_plan(config, settings, run_dir)
-    folder.require_ours()
+    folder.require_ours(config.train.steps)
     with _writing_to(run_dir), folder.locked():
         plan = plan or make_plan(config, settings, run_dir)
         earlier = None if plan.resumable else settings.resolve_earlier(config)
         if earlier:
-            earlier_dir = run_dir / short_name(earlier.stage)
+            name, steps = short_name(earlier.stage), earlier.train.steps
+            yield Notice(
+                f"{name} is trained first, for {steps} steps. --set stages.{name}.train.steps=N "
+                "changes that, and --init-from none skips it.",
+                warning=False,
+            )
+            earlier_dir = run_dir / name
             before = yield from _train(earlier, settings, earlier_dir, stop, trusted)
             if before.reason == "interrupted":
                 return before
             plan = replace(plan, source=open_source(plan.stage, str(earlier_dir)))
-        for event in _run(plan, stop, trusted):
-            yield event
-    assert isinstance(event, Finished)
-    return event
+        return (yield from _run(plan, stop, trusted))
 
 
-def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Iterator[Event]:
+def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event, None, Finished]:
     config, folder, resumable = plan.config, plan.folder, plan.resumable
     if resumable:
         for step, problem in resumable.damaged.items():
@@ -110,10 +111,13 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Iterator[Event]
             record.best, config.validation.patience
         ):
             evaluation = last_evaluation(folder.logged())
-            yield Finished(config, folder.path, record.step, "already completed", evaluation)
-            return
-        if plan.stage.state_fields() and not folder.state.exists():
-            yield Notice(f"{folder.state} is missing, so carried state starts empty.")
+            if evaluation and record.former_bests and not record.best:
+                yield Notice(
+                    "The scores below are from other validation data. Use evaluate --data."
+                )
+            finished = Finished(config, folder.path, record.step, "already completed", evaluation)
+            yield finished
+            return finished
     yield from plan.notices
     devices, target = config.devices, ""
     if devices.workers:
@@ -123,22 +127,22 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Iterator[Event]
     graph = build_graph(plan.stage, plan.placement)
     yield from _graph_notices(graph)
     if devices.workers:
-        yield from _run_on_cluster(plan, graph, stop, target)
-    else:
-        yield from Loop(plan, graph, resumable, stop).run()
+        return (yield from _run_on_cluster(plan, graph, stop, target))
+    return (yield from Loop(plan, graph, resumable, stop).run())
 
 
 def _run_on_cluster(
     plan: Plan, graph: TrainGraph, stop: Callable[[], bool], target: str
-) -> Iterator[Event]:
+) -> Generator[Event, None, Finished]:
     """After a fault, wait for the lost tasks and go on from the newest checkpoint."""
     config, resumable, unexplained = plan.config, plan.resumable, 0
     while True:
         step = resumable.record.step if resumable else 0
         waited = yield from _wait_for_tasks(config, stop)
         if stop():
-            yield Finished(config, plan.folder.path, step, "interrupted", None)
-            return
+            finished = Finished(config, plan.folder.path, step, "interrupted", None)
+            yield finished
+            return finished
         unexplained = 0 if waited else unexplained
         if unexplained >= _MAX_UNEXPLAINED_FAULTS:
             raise RunError(
@@ -148,14 +152,14 @@ def _run_on_cluster(
             )
         loop = Loop(plan, graph, resumable, stop)
         try:
-            yield from loop.run(target)
-            return
+            return (yield from loop.run(target))
         except cluster.TASK_FAULTS as error:
             unexplained = 1 if loop.saved_step > step else unexplained + 1
             yield Notice(
                 f"Lost the cluster ({type(error).__name__}); back to step {loop.saved_step}."
             )
-        resumable = Checkpoints(plan.folder.checkpoints).newest_sound()
+        if loop.saved_step > step:
+            resumable = Checkpoints(plan.folder.checkpoints).newest_sound()
 
 
 def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notice, None, bool]:
@@ -176,6 +180,7 @@ def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notic
 
 
 def _graph_notices(graph: TrainGraph) -> Iterator[Notice]:
+    yield from map(Notice, graph.towers[0].warnings)
     if graph.unreached:
         names = name_some(graph.unreached)
         yield Notice(f"No gradient reaches {names}; they will not train.", fault=True)
@@ -189,12 +194,12 @@ def _graph_notices(graph: TrainGraph) -> Iterator[Notice]:
 
 @contextmanager
 def _writing_to(run_dir: Path) -> Iterator[None]:
-    """Python, SQLite and TensorFlow each report a full disk in their own way."""
+    """Python and TensorFlow each report a full disk in their own way."""
     try:
         yield
-    except (OSError, sqlite3.OperationalError, tf.errors.OpError) as error:
+    except (OSError, tf.errors.OpError) as error:
         no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        signs = ("No space left", "disk is full", "disk I/O", "quota exceeded", "File too large")
+        signs = ("No space left", "quota exceeded", "File too large")
         if not no_room and not any(sign in str(error) for sign in signs):
             raise
         raise RunError(

@@ -1,5 +1,7 @@
 """Starting a run from other weights: what loads, what does not fit, and what is left over."""
 
+import math
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,10 +12,21 @@ import numpy as np
 
 from graphkit.errors import InputError, name_some
 from graphkit.patterns import matching
+from graphkit.registry import short_name
 from graphkit.stage import Arrays, Stage
 from graphkit.weights.reader import open_weights
 
 Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Source:
+    """What `--init-from` names: its full name, and its model variables in the stage's layout."""
+
+    name: str
+    weights: Arrays
+    #: Whether it is from the stage that this one starts from, which has only part of the model.
+    is_earlier_stage: bool = False
 
 
 @dataclass(frozen=True)
@@ -23,10 +36,11 @@ class WarmStart:
     source: str
     loaded: Mapping[str, np.ndarray]
     reshaped: Mapping[str, tuple[Shape, Shape]]  # stored shape, and the model's
-    missing: list[str]
+    missing: Mapping[str, Shape]
     excluded: list[str]
     unused: Mapping[str, Shape]
     renames: Mapping[str, str]  # a missing variable, and the unused one that it probably is
+    is_earlier_stage: bool
 
     def require_fit(self) -> None:
         """Refuse a source of which nothing loads, or whose shapes differ without a waiver."""
@@ -39,12 +53,25 @@ class WarmStart:
                 f"and size that it was trained with.{waiver if len(scopes) <= 8 else ''}"
             )
         if not self.loaded:
-            pair = next(iter(self.renames.items()), None)
-            hint = f" It has {pair[1]} for {pair[0]}; export-ckpt can --rename." if pair else ""
             raise InputError(
                 f"{self.source} has none of this model's variables, only "
-                f"{name_some(self.unused, 3)}. Check --stage and --init-from.{hint}"
+                f"{name_some(self.unused, 3)}. Check --stage and --init-from.{self._rename_hint()}"
             )
+
+    def warnings(self) -> list[str]:
+        """One if most of the model starts afresh, not counting what `init.exclude` waives."""
+        loaded = sum(value.size for value in self.loaded.values())
+        total = loaded + sum(map(math.prod, self.missing.values()))
+        most_loads = 2 * loaded >= total and len(self.loaded) >= len(self.missing)
+        if most_loads or not self.loaded or (self.is_earlier_stage and not self.renames):
+            return []
+        count = len(self.loaded) + len(self.missing)
+        return [
+            f"{self.source} gives only {loaded / total:.0%} of the model's values, in "
+            f"{len(self.loaded)} of {count} variables. The rest start afresh "
+            f"({_by_scope(list(self.missing))}).{self._rename_hint()} If that is meant, name them "
+            "in init.exclude."
+        ]
 
     def describe(self) -> str:
         fresh = [*self.missing, *self.excluded, *self.reshaped]
@@ -55,25 +82,37 @@ class WarmStart:
             parts.append(f"{len(self.unused)} unused ({_by_scope(list(self.unused))})")
         return "; ".join(parts)
 
+    def _rename_hint(self) -> str:
+        rules = {ours: _rename_rule(theirs, ours) for ours, theirs in self.renames.items()}
+        if not rules:
+            return ""
+        ((rule, _),) = Counter(rules.values()).most_common(1)
+        ours = next(name for name in rules if rules[name] == rule)
+        command = shlex.join(["graphkit", "export-ckpt", self.source, "--rename", rule])
+        return (
+            f" It has {self.renames[ours]} for {ours}, so try starting from the result of: "
+            f"{command} --output renamed.h5."
+        )
 
-def open_source(stage: Stage[Any], source: str) -> tuple[str, Arrays]:
-    """What `--init-from` names: its full name, and its model variables in the stage's layout."""
+
+def open_source(stage: Stage[Any], source: str) -> Source:
     pretrained = stage.pretrained_weights(source)
     if pretrained is not None:
-        return source, pretrained
+        return Source(source, pretrained)
     weights = open_weights(Path(source))
-    return str(weights.path), stage.convert_weights(weights.model())
+    origin, earlier = weights.record and weights.record.config["stage"], stage.config.starts_from
+    is_earlier = bool(origin and earlier and short_name(origin) == short_name(earlier))
+    return Source(str(weights.path), stage.convert_weights(weights.model()), is_earlier)
 
 
-def plan_warm_start(
-    stage: Stage[Any], shapes: Mapping[str, Shape], source: str, weights: Arrays
-) -> WarmStart:
-    """Line `weights` up with the `shapes` of the model's weights and statistics."""
+def plan_warm_start(stage: Stage[Any], shapes: Mapping[str, Shape], origin: Source) -> WarmStart:
+    """Line stored weights up with the `shapes` of the model's weights and statistics."""
+    source, weights = origin.name, origin.weights
     excluded = matching(shapes, stage.config.init.exclude, "init.exclude")
     skipped = set(excluded)
     wanted = [name for name in shapes if name not in skipped]
     found = {name: np.asarray(weights[name]) for name in wanted if name in weights}
-    missing = [name for name in wanted if name not in found]
+    missing = {name: shapes[name] for name in wanted if name not in found}
     unused = {name: np.shape(weights[name]) for name in weights if name not in shapes}
     loaded = {name: value for name, value in found.items() if value.shape == shapes[name]}
     if broken := [name for name, value in loaded.items() if not np.isfinite(value).all()]:
@@ -85,7 +124,8 @@ def plan_warm_start(
         missing=missing,
         excluded=excluded,
         unused=unused,
-        renames=_likely_renames({name: shapes[name] for name in missing}, unused),
+        renames=_likely_renames(missing, unused),
+        is_earlier_stage=origin.is_earlier_stage,
     )
 
 
@@ -107,6 +147,14 @@ def _likely_renames(missing: Mapping[str, Shape], unused: Mapping[str, Shape]) -
         if stands_out and any(ranked[-1][0]):
             renames[name] = ranked[-1][1]
     return renames
+
+
+def _rename_rule(theirs: str, ours: str) -> str:
+    """`--rename`'s OLD=NEW for the parts in which two names differ. OLD is never empty."""
+    old, new = theirs.split("/"), ours.split("/")
+    while len(old) > 1 and new and old[-1] == new[-1]:
+        old, new = old[:-1], new[:-1]
+    return f"{'/'.join(old)}={'/'.join(new)}"
 
 
 def _scope_pattern(name: str) -> str:

@@ -14,7 +14,8 @@ from graphkit.weights.base import Entry, Weights
 from graphkit.weights.record import DamagedError
 
 KERAS_KIND = "Keras h5"
-_RECORD, _ROLE, _NAME = "graphkit", "graphkit_role", "graphkit_name"  # attributes
+ROLE_ATTRIBUTE = "graphkit_role"
+_RECORD, _NAME = "graphkit", "graphkit_name"  # attributes
 _H5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError)
 
 
@@ -26,7 +27,9 @@ def open_h5(path: Path) -> Weights:
         keras = _keras_names(file, datasets)
         named = keras or {_text(d.attrs.get(_NAME, key)): d for key, d in datasets.items()}
         entries = {
-            name: Entry(d.shape, d.dtype.name, noted_role(_text(d.attrs.get(_ROLE)), name, named))
+            name: Entry(
+                d.shape, d.dtype.name, noted_role(_text(d.attrs.get(ROLE_ATTRIBUTE)), name, named)
+            )
             for name, d in named.items()
         }
         text = file.attrs.get(_RECORD)
@@ -59,7 +62,7 @@ def write_h5(weights: Weights, path: Path) -> None:
         for name, entry in weights.entries.items():
             key = _dataset_key(name, weights)
             dataset = file.create_dataset(key, data=weights[name])
-            dataset.attrs[_ROLE] = entry.role
+            dataset.attrs[ROLE_ATTRIBUTE] = entry.role
             if key != name:
                 dataset.attrs[_NAME] = name
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files
-from graphkit.weights.record import Record
+from graphkit.weights.record import Record, is_record
 
 CHECKPOINT_FOLDER = "checkpoints"
 _OWN_RECORD = re.compile(r"model\.ckpt-(0|[1-9][0-9]*)\.json")
@@ -35,6 +35,13 @@ def saved_steps(folder: Path) -> list[int]:
 
 def is_own_record(file: Path) -> bool:
     return _OWN_RECORD.fullmatch(file.name) is not None
+
+
+def record_beside(prefix: Path) -> Record | None:
+    """The record of a checkpoint, if graphkit wrote it."""
+    path = part(prefix, ".json")
+    is_ours = path.is_file() and (is_own_record(path) or is_record(path))
+    return Record.read(path) if is_ours else None
 
 
 def shards(prefix: Path, stem: str = "") -> list[Path]:

@@ -9,15 +9,14 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, name_some
-from graphkit.formats.files import read_bytes
 from graphkit.weights.base import Entry, Weights
 from graphkit.weights.frozen import frozen_weights
 from graphkit.weights.graphs import read_graph
 from graphkit.weights.hdf5 import open_h5
 from graphkit.weights.kinds import file_kind
-from graphkit.weights.locate import is_own_record, locate, part, saved_model_file, shards
+from graphkit.weights.locate import locate, part, record_beside, saved_model_file, shards
 from graphkit.weights.npz import open_npz
-from graphkit.weights.record import DamagedError, Record, Role
+from graphkit.weights.record import DamagedError, Role
 from graphkit.weights.roles import guess_role
 
 _READER_ERRORS = (tf.errors.OpError, IndexError, ValueError, RuntimeError, TypeError)
@@ -63,19 +62,10 @@ def stored_variables(found: Path) -> Weights | None:
 def open_checkpoint(prefix: Path) -> Weights:
     """A V2 checkpoint, with its record if graphkit wrote it."""
     index, data = part(prefix, ".index"), shards(prefix, ".data")
-    record = _record_beside(prefix)
+    record = record_beside(prefix)
     _require_all(data, part(prefix, ".data-00000-of-00001"))
     weights = _open(prefix, "", [index], data, record.roles if record else {})
     return replace(weights, record=record, kind="V2 checkpoint")
-
-
-def _record_beside(prefix: Path) -> Record | None:
-    """Other programs also keep a `.json` beside a checkpoint, such as Keras' architecture."""
-    path = part(prefix, ".json")
-    if not path.is_file():
-        return None
-    content = read_bytes(path)
-    return Record.parse(content, path) if is_own_record(path) or b'"graphkit":' in content else None
 
 
 def _open_v1(prefix: Path, files: list[Path]) -> Weights:

@@ -31,6 +31,15 @@ class Best(BaseModel):
     stale: int = 0
 
 
+class Digest(BaseModel):
+    """How many things there were, and a checksum of them."""
+
+    model_config = ConfigDict(frozen=True)
+
+    count: int
+    checksum: int
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -41,12 +50,22 @@ class Record(BaseModel):
     config: dict[str, Any]
     roles: dict[str, Role]
     best: Best | None = None
+    #: The examples that `best` was scored on, and the steps that were best on earlier ones.
+    validation: Digest | None = None
+    former_bests: tuple[int, ...] = ()
+    #: The rows of `state.sqlite` that a resume from this step reads.
+    state: Digest | None = None
     #: Where the run's first weights came from.
     parent: str | None = None
     #: The training set's length, a checksum of its first example, and the threads per op.
     examples: int | None = None
     data_checksum: int | None = None
     threads: int | None = None
+
+    def without_best(self) -> Self:
+        """For a run whose validation has changed. The former best is still spared from pruning."""
+        former = (*self.former_bests, *([self.best.step] if self.best else []))
+        return self.model_copy(update={"best": None, "validation": None, "former_bests": former})
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -64,3 +83,8 @@ class Record(BaseModel):
             return cls.model_validate(content)
         except (ValueError, KeyError, TypeError, ValidationError):
             raise DamagedError(f"{source} is damaged: it is no checkpoint record.") from None
+
+
+def is_record(path: Path) -> bool:
+    """Other programs also keep a `.json` beside a checkpoint, such as Keras' architecture."""
+    return path.suffix == ".json" and path.is_file() and b'"graphkit":' in read_bytes(path)

@@ -11,6 +11,7 @@ from graphkit.stages.deeplab.encoders import ENCODERS
 from graphkit.stages.deeplab.options import ModelOptions
 from graphkit.stages.deeplab.resizing import resize, scaled, size_of
 from graphkit.stages.deeplab.resnet import ResNet
+from graphkit.variables import shared_on_purpose
 
 OUTPUT_STRIDE = 8
 
@@ -43,7 +44,7 @@ class Network:
         maps = {}
         for scale in (1, *self._scales):
             name = f"scale_{round(100 * scale):03}"
-            with tf.name_scope(name):
+            with tf.name_scope(name), shared_on_purpose():
                 resized = inputs if scale == 1 else resize(inputs, scaled(size_of(inputs), scale))
                 maps[name] = self._logits(resized)
         full, *smaller = maps.values()

@@ -15,6 +15,7 @@ from pydantic import (
 
 from graphkit import configs
 from graphkit.config import Config, DataOptions, Options
+from graphkit.config.limits import Iterations
 from graphkit.stages.deeplab.encoders import ENCODERS, EncoderName
 
 MAX_CLASSES = 256  # a predicted mask has 8 bits
@@ -30,6 +31,7 @@ SUPERPIXEL_TERMS = {
 # Absolute, so that a checkpoint finds it from any working directory.
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Side = Annotated[int, Field(ge=16, le=4096)]
+Rate = Annotated[int, Field(gt=0, le=1024)]
 Scale = Annotated[float, Field(gt=0, lt=1)]
 # A kernel narrower than a pixel or a colour level smooths nothing, and the coordinates of its
 # lattice could outgrow their 64-bit key.
@@ -39,8 +41,9 @@ Bandwidth = Annotated[float, Field(ge=1)]
 class ModelOptions(Options):
     encoder: EncoderName = "deeplab"
     classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] | None = None  # default: the data's
-    extra_scales: tuple[Scale, ...] = (0.75, 0.5)  # fused with the full size
-    aspp_rates: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (6, 12, 18, 24)
+    #: Fused with the full size.
+    extra_scales: Annotated[tuple[Scale, ...], Field(max_length=16)] = (0.75, 0.5)
+    aspp_rates: Annotated[tuple[Rate, ...], Field(min_length=1, max_length=32)] = (6, 12, 18, 24)
     train_batch_norm: bool = False
     #: 16 trains on every second row and column of the same logits, at a third of the cost.
     training_stride: PositiveInt = 8
@@ -64,13 +67,13 @@ class CrfOptions(Options):
     kind: Literal["crf", "crfSP", "crfSPIO", "crfSPAT", "crfALL", "none"] = "crf"
     #: `crop`: one scale, squeezed to the crop size. `fused`: all scales, at the image's size.
     refine: Literal["crop", "fused"] = "crop"
-    iterations: Annotated[int, Field(ge=1, le=100)] = 5
+    iterations: Iterations = 5
     theta_alpha: Bandwidth = 160.0  # pixels, of the bilateral kernel
     theta_beta: Bandwidth = 90.0  # colour levels out of 255, of the bilateral kernel
     theta_gamma: Bandwidth = 3.0  # pixels, of the spatial kernel
     weights: Place | None = None  # a Keras .h5 file that a new run's CRF starts from
     rate_multiplier: NonNegativeFloat = 1.0
-    superpixel_size: Annotated[int, Field(ge=2)] = 16  # the mean side that SLIC aims for
+    superpixel_size: Annotated[int, Field(ge=2, le=4096)] = 16  # the side that SLIC aims for
 
     @property
     def superpixel_terms(self) -> tuple[str, ...]:
@@ -113,6 +116,15 @@ class SegmentationConfig(Config):
     crf: CrfOptions = CrfOptions()  # `crf-finetune` only
     data: SegmentationData = SegmentationData()
 
+    def example_values(self) -> int:
+        return self.data.crop_height * self.data.crop_width * 3
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if not (self.data.paths or self.data.val_paths):
+            idle["data.ignore_label"] = "the data is synthetic"
+        return idle
+
 
 class DeepLabConfig(SegmentationConfig):
     @model_validator(mode="before")
@@ -125,6 +137,20 @@ class DeepLabConfig(SegmentationConfig):
         encoder = ENCODERS.get(str(model.get("encoder")), ENCODERS["deeplab"])
         return {**settings, "init": {"exclude": [f"{encoder.head_prefix}*"], **init}}
 
+    def idle_settings(self) -> dict[str, str]:
+        return super().idle_settings() | {"crf": "only crf-finetune has a CRF"}
+
 
 class CrfFinetuneConfig(SegmentationConfig):
     starts_from = "deeplab"
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings() | {"model.weight_decay": "only deeplab has weight decay"}
+        if not self.crf.superpixel_terms:
+            idle["crf.superpixel_size"] = f"crf.kind {self.crf.kind} uses no superpixels"
+        if self.crf.kind == "none":
+            keys = [
+                f"crf.{key}" for key in CrfOptions.model_fields if key not in ("kind", "refine")
+            ]
+            idle |= dict.fromkeys(keys, "crf.kind is none")
+        return idle

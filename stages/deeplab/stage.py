@@ -1,5 +1,6 @@
 """The stages `deeplab` and `crf-finetune`."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,6 +26,8 @@ from graphkit.stages.deeplab.options import (
 from graphkit.stages.deeplab.palette import PALETTE
 from graphkit.stages.deeplab.resizing import resize, resize_indices, size_of
 from graphkit.stages.deeplab.synthetic import SyntheticScene
+
+_LOG = logging.getLogger(__name__)
 
 
 class DeepLab(Stage[SegmentationConfig]):
@@ -203,6 +206,8 @@ class CrfFinetune(DeepLab):
         coarse = network.pyramid(images)["fused"] if fused else network.logits(images)
         before = resize(coarse, size_of(images))
         if options.kind == "none":
+            if iterations is not None:
+                _LOG.warning("--iterations has no effect, because crf.kind is none.")
             return {"logits": before}
         if iterations is not None:
             options = options.model_copy(update={"iterations": iterations})

@@ -49,7 +49,7 @@ class FlowNetwork:
         batch, edges = self._targets.shape[:2]
         warped = tf.reshape(sample(self._targets, pixels, mask), [-1, *self._targets.shape[2:]])
         first = unfold(convolve(self._context, warped, self._target_kernel, stride=2), batch)
-        with tf.variable_scope("motion/flow_net"):
+        with tf.variable_scope("motion/flow_net", reuse=tf.AUTO_REUSE):  # by every iteration
             heads = self._context.recompute(self._rest, fold(first + self._sources))
         columns = tf.transpose(tf.reshape(heads, [batch, edges, -1, 4]), [0, 1, 3, 2])
         return tf.split(columns, 2, 2)

@@ -7,14 +7,13 @@ from pydantic import (
     AfterValidator,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
-    PositiveInt,
     model_validator,
 )
 
 import graphkit.configs
 from graphkit.config import Config, DataOptions, Options
+from graphkit.config.limits import Iterations, StepsOrZero
 from graphkit.stages.deepv2d.original import translate_settings
 
 #: Features, flow and the cost volume have this many image pixels to each of theirs.
@@ -28,19 +27,21 @@ def _multiple_of_16(value: int) -> int:
     return value
 
 
-Side = Annotated[PositiveInt, AfterValidator(_multiple_of_16)]
+Side = Annotated[int, Field(gt=0, le=8192), AfterValidator(_multiple_of_16)]
+Width = Annotated[int, Field(gt=0, le=1024)]
+Repeats = Annotated[int, Field(ge=0, le=64)]
 Spread = NonNegativeFloat
 
 
 class MotionOptions(Options):
     """The motion network. A width is the channel count of a part's first layer."""
 
-    regressor_width: PositiveInt = 32
-    encoder_width: PositiveInt = 32
-    encoder_blocks: NonNegativeInt = 3  # residual blocks at each of the two resolutions
-    flow_width: PositiveInt = 32
+    regressor_width: Width = 32
+    encoder_width: Width = 32
+    encoder_blocks: Repeats = 3  # residual blocks at each of the two resolutions
+    flow_width: Width = 32
     flow_levels: Annotated[int, Field(ge=1, le=5)] = 5
-    iterations: PositiveInt = 3  # of flow and Gauss-Newton, in one pass
+    iterations: Iterations = 3  # of flow and Gauss-Newton, in one pass
     stack_frames: bool = False  # the regressor sees the whole clip, not pairs
     calibrated: bool = True  # false: the focal length is estimated too
     rescale_images: bool = False
@@ -56,12 +57,12 @@ class StereoOptions(Options):
     mode: Literal["avg", "concat"] = "avg"
     min_depth: PositiveFloat = 0.1
     max_depth: PositiveFloat = 8.0
-    planes: Side = 32
-    encoder_width: PositiveInt = 32
-    encoder_blocks: NonNegativeInt = 3
-    encoder_hourglasses: NonNegativeInt = 2
-    volume_width: PositiveInt = 32
-    hourglasses: PositiveInt = 2
+    planes: Annotated[Width, AfterValidator(_multiple_of_16)] = 32
+    encoder_width: Width = 32
+    encoder_blocks: Repeats = 3
+    encoder_hourglasses: Repeats = 2
+    volume_width: Width = 32
+    hourglasses: Annotated[Repeats, Field(gt=0)] = 2
     hourglass_levels: Annotated[int, Field(ge=1, le=4)] = 4
 
     @model_validator(mode="after")
@@ -74,7 +75,7 @@ class StereoOptions(Options):
 class ModelOptions(Options):
     height: Side = 480
     width: Side = 640
-    frames: Annotated[int, Field(ge=2)] = 4  # of a clip, the keyframe included
+    frames: Annotated[int, Field(ge=2, le=256)] = 4  # of a clip, the keyframe included
     metres_per_unit: PositiveFloat | None = None  # default: 10 for KITTI raw, otherwise 1
     norm_decay: Annotated[float, Field(ge=0.5, le=1)] = 0.995
     matching_init: bool = False  # start the layers that compare frames as differences
@@ -93,9 +94,9 @@ class ModelOptions(Options):
 
 class ClipOptions(DataOptions):
     #: Training draws a clip's other frames from this many; null takes the nearest, in order.
-    neighbours: PositiveInt | None = 8
+    neighbours: Annotated[int, Field(gt=0, le=4096)] | None = 8
     spacing: PositiveFloat = 0.04  # camera motion between neighbours: metres plus radians
-    zooms: Annotated[tuple[Annotated[float, Field(ge=1)], ...], Field(min_length=1)] = (1.0,)
+    zooms: Annotated[tuple[Annotated[float, Field(ge=1, le=16)], ...], Field(min_length=1)] = (1.0,)
     depth_divisor: PositiveFloat | None = None  # stored depth per metre; default: the layout's
 
 
@@ -114,12 +115,13 @@ class RecipeOptions(Options):
     #: Standard deviation of the twist that disturbs the regressor's poses.
     pose_noise: tuple[Spread, Spread, Spread, Spread, Spread, Spread] = (0.025,) * 6
     motion_rate: NonNegativeFloat = 0.1  # stage2: the motion group's share of the learning rate
-    stop_gradient_steps: NonNegativeInt = 10_000  # stage2: depth does not train motion until then
-    renorm_steps: PositiveInt | None = 5000  # the pace at which the limits open; null: no limits
+    stop_gradient_steps: StepsOrZero = 10_000  # stage2: depth does not train motion until then
+    #: The pace at which the limits open; null: no limits.
+    renorm_steps: Annotated[int, Field(gt=0, le=10**18)] | None = 5000
 
 
 class InferenceOptions(Options):
-    iterations: PositiveInt = 5  # rounds of motion and depth
+    iterations: Iterations = 5  # rounds of motion and depth
     mode: Literal["keyframe", "global"] = "keyframe"
     protocol: Literal["whole", "nyu", "kitti"] | None = None  # default: kitti for KITTI raw
 
@@ -145,6 +147,17 @@ class DeepV2DConfig(Config):
         """How many frames a clip's other frames are drawn from."""
         return max(self.data.neighbours or 0, self.model.frames - 1)
 
+    def example_values(self) -> int:
+        return self.model.frames * self.model.height * self.model.width * 3
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if self.model.motion.calibrated:
+            idle["loss.estimated_intrinsics"] = "model.motion.calibrated is true"
+        if not (self.data.paths or self.data.val_paths):
+            idle |= dict.fromkeys(["data.spacing", "data.depth_divisor"], "the data is synthetic")
+        return idle
+
 
 _INTERVALS = {
     "summaries": {"log_every": 100, "images_every": 1000},
@@ -165,6 +178,14 @@ class Stage1Config(DeepV2DConfig):
         },
     }
 
+    def idle_settings(self) -> dict[str, str]:
+        # The range of depths is left out, because the data is checked against it.
+        stereo = set(StereoOptions.model_fields) - {"min_depth", "max_depth"}
+        keys = [f"model.stereo.{key}" for key in sorted(stereo)]
+        keys += ["loss.depth_weight", "loss.smoothness_weight", "inference"]
+        keys += ["recipe.motion_rate", "recipe.stop_gradient_steps", "recipe.renorm_steps"]
+        return super().idle_settings() | dict.fromkeys(keys, "stage1 has no depth network")
+
 
 class Stage2Config(DeepV2DConfig):
     starts_from = "stage1"
@@ -178,3 +199,11 @@ class Stage2Config(DeepV2DConfig):
             "clip_value": 1.0,
         },
     }
+
+    def schedule_periods(self) -> dict[str, int]:
+        return super().schedule_periods() | {"input_prob": input_period(self.train.steps)}
+
+
+def input_period(steps: int) -> int:
+    """The steps in which the chance that motion gets the true depth falls fiftyfold."""
+    return max(int(0.8 * steps), 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt, TypeAdapter, ValidationError
 
-from graphkit.config.resolve import flatten
+from graphkit.config.nested import flatten
 from graphkit.errors import InputError, did_you_mean
 
 NORM_EPSILON = 1e-5

@@ -8,8 +8,9 @@ import numpy as np
 
 from graphkit.errors import InputError
 from graphkit.formats.files import list_files
-from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb, write_png
-from graphkit.formats.kitti import write_poses
+from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
+from graphkit.formats.kitti import pose_text
+from graphkit.formats.outputs import Outputs
 from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
 from graphkit.model import Model
 from graphkit.pictures import colourise
@@ -18,13 +19,17 @@ from graphkit.stages.deepv2d.clips import fill_holes, resize_image
 from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
 from graphkit.stages.deepv2d.options import DeepV2DConfig, ModelOptions
 from graphkit.stages.deepv2d.readers.calibration import read_intrinsics
-from graphkit.stages.deepv2d.readers.rgbd import find_intrinsics
+from graphkit.stages.deepv2d.readers.rgbd import PlainVideo, find_intrinsics
 from graphkit.stages.deepv2d.readers.video import read_depth
 from graphkit.stages.deepv2d.reprojection import back_project
 
 #: Memory grows with the pairs of frames compared: N - 1, or N(N - 1) in global mode.
 _MAX_PAIRS = 256
 _GUESSED_FOCAL = 1.2  # image widths
+_POSES, _ESTIMATED_INTRINSICS = "poses.txt", "estimated_intrinsics.txt"
+
+#: A clip's frames, and the folder for its results.
+_Clip = tuple[list[Path], Path]
 
 
 @dataclass(frozen=True)
@@ -41,30 +46,31 @@ class _Frames:
 def predict_depth(
     config: DeepV2DConfig, model: Model, inputs: Sequence[Path], output: Path, iterations: int
 ) -> list[Path]:
-    written = []
-    for files, folder in _clips(inputs, output):
+    clips, is_global = _clips(inputs, output), config.inference.mode == "global"
+    names = ["depth.npy", "depth.png", "points.ply", *["depths.npy"] * is_global]
+    outputs = _plan(clips, config.model, names)
+    for files, folder in clips:
         frames = _load(files, config.model, config.inference.mode)
         reconstruction = Reconstruction(frames.options, len(files), config.inference.mode)
         given = {"images": frames.images, "intrinsics": frames.intrinsics}
         result = reconstruction.run(model, given, iterations)
         depths = result["depth"].reshape(-1, *config.model.size)
-        written += _write_cameras(folder, frames, result["poses"], result["intrinsics"])
+        _write_cameras(outputs, folder, frames, result)
         low, high = np.percentile(depths[0], [1, 99])
-        written += [
-            _write_array(folder / "depth.npy", depths[0]),
-            write_png(folder / "depth.png", colourise(depths[0], low, high)),
-            _write_points(folder / "points.ply", frames.images, depths, result),
-        ]
-        if len(depths) > 1:
-            written.append(_write_array(folder / "depths.npy", depths))
-    return written
+        outputs.write_array(folder / "depth.npy", depths[0])
+        outputs.write_png(folder / "depth.png", colourise(depths[0], low, high))
+        outputs.write(folder / "points.ply", _point_cloud(frames.images, depths, result))
+        if is_global:
+            outputs.write_array(folder / "depths.npy", depths)
+    return outputs.written
 
 
 def predict_motion(
     config: DeepV2DConfig, model: Model, inputs: Sequence[Path], output: Path
 ) -> list[Path]:
-    written = []
-    for files, folder in _clips(inputs, output):
+    clips = _clips(inputs, output)
+    outputs = _plan(clips, config.model, [])
+    for files, folder in clips:
         frames = _load(files, config.model, "keyframe")
         path = frames.folder / "depth.npy"
         if not path.is_file():
@@ -75,19 +81,32 @@ def predict_motion(
         depth = fill_holes(resize_nearest(read_depth(path), config.model.size))
         given = {"images": frames.images, "intrinsics": frames.intrinsics, "depth": depth}
         result = model.run(motion_signature(frames.options, len(files)), given)
-        written += _write_cameras(folder, frames, result["poses"], result["intrinsics"])
-    return written
+        _write_cameras(outputs, folder, frames, result)
+    return outputs.written
 
 
-def _clips(inputs: Sequence[Path], output: Path) -> list[tuple[list[Path], Path]]:
-    """Each clip's files and the folder for its results. Loose files make one clip, as ordered."""
+def _plan(clips: Sequence[_Clip], options: ModelOptions, names: Sequence[str]) -> Outputs:
+    """Plan each clip's cameras and its files of the given `names`."""
+    # Training would read predicted poses in a data set's folder as true ones, and backwards.
+    data_sets = [f for _, f in clips if PlainVideo.recognises(f) and (f / "depth").is_dir()]
+    inputs = [file for files, _ in clips for file in files]
+    outputs = Outputs(inputs, truth=[folder / _POSES for folder in data_sets])
+    for files, folder in clips:
+        calibrated = options.motion.calibrated and _intrinsics_file(files[0].parent)
+        for name in [_POSES, *names, *[_ESTIMATED_INTRINSICS] * (not calibrated)]:
+            outputs.plan(folder / name)
+    return outputs
+
+
+def _clips(inputs: Sequence[Path], output: Path) -> list[_Clip]:
+    """Loose files make one clip, as ordered."""
     folders = [path for path in inputs if path.is_dir()]
     if not folders:
         return [(list(inputs), output)]
     if stray := [path for path in inputs if path not in folders]:
         raise InputError(f"{stray[0]} is not a folder. Give folders of frames, or only frames.")
     names = [folder.resolve().name for folder in folders]
-    if len(set(names)) < len(names):
+    if len({name.casefold() for name in names}) < len(names):
         names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
     return [
         (_frames_in(folder), output / name if len(folders) > 1 else output)
@@ -119,9 +138,7 @@ def _load(files: Sequence[Path], options: ModelOptions, mode: str) -> _Frames:
                 f"{width}x{height}. A clip's frames come from one camera; remove other pictures."
             )
         images.append(resize_image(image, options.size))
-    # A data set keeps its intrinsics one level above its frames.
-    in_data_set = folder.resolve().name.lower().startswith(("images", "rgb", "color", "seq-"))
-    if path := find_intrinsics(folder, *[folder.resolve().parent] * in_data_set):
+    if path := _intrinsics_file(folder):
         stored = read_intrinsics(path)
         if not (0 < stored[2] < width and 0 < stored[3] < height):
             raise InputError(
@@ -134,6 +151,12 @@ def _load(files: Sequence[Path], options: ModelOptions, mode: str) -> _Frames:
         options = options.model_copy(update={"motion": motion})
     intrinsics = resize_intrinsics(stored, (height, width), options.size).astype(np.float32)
     return _Frames(folder, np.stack(images), intrinsics, (height, width), options)
+
+
+def _intrinsics_file(folder: Path) -> Path | None:
+    """A data set keeps its intrinsics one level above its frames."""
+    in_data_set = folder.resolve().name.lower().startswith(("images", "rgb", "color", "seq-"))
+    return find_intrinsics(folder, *[folder.resolve().parent] * in_data_set)
 
 
 def _check_count(folder: Path, count: int, options: ModelOptions, mode: str) -> None:
@@ -150,24 +173,14 @@ def _check_count(folder: Path, count: int, options: ModelOptions, mode: str) -> 
         )
 
 
-def _write_cameras(
-    folder: Path, frames: _Frames, poses: np.ndarray, intrinsics: np.ndarray
-) -> list[Path]:
-    folder.mkdir(parents=True, exist_ok=True)
-    written = [write_poses(folder / "poses.txt", poses)]
+def _write_cameras(outputs: Outputs, folder: Path, frames: _Frames, result: Arrays) -> None:
+    outputs.write(folder / _POSES, pose_text(result["poses"]))
     if not frames.options.motion.calibrated:
-        stored = resize_intrinsics(intrinsics, frames.options.size, frames.stored_size)
-        written.append(folder / "estimated_intrinsics.txt")
-        np.savetxt(written[-1], stored[None], fmt="%.2f")
-    return written
+        stored = resize_intrinsics(result["intrinsics"], frames.options.size, frames.stored_size)
+        outputs.write_table(folder / _ESTIMATED_INTRINSICS, stored[None], "%.2f")
 
 
-def _write_array(path: Path, values: np.ndarray) -> Path:
-    np.save(path, values)
-    return path
-
-
-def _write_points(path: Path, images: np.ndarray, depths: np.ndarray, result: Arrays) -> Path:
+def _point_cloud(images: np.ndarray, depths: np.ndarray, result: Arrays) -> bytes:
     """Every depth map's pixels as coloured points in the keyframe's camera, in binary PLY."""
     vertices = np.empty(depths.shape, [("position", "<f4", 3), ("colour", "u1", 3)])
     vertices["colour"] = images[: len(depths)]
@@ -183,5 +196,4 @@ def _write_points(path: Path, images: np.ndarray, depths: np.ndarray, result: Ar
         *(f"property uchar {colour}" for colour in ("red", "green", "blue")),
         "end_header\n",
     ]
-    path.write_bytes("\n".join(header).encode() + vertices.tobytes())
-    return path
+    return "\n".join(header).encode() + vertices.tobytes()

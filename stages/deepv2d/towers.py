@@ -10,7 +10,7 @@ from graphkit.pictures import colour_table
 from graphkit.stage import Tensors, TowerOutput
 from graphkit.stages.deepv2d.losses import depth_losses, motion_losses
 from graphkit.stages.deepv2d.motion import Iterate, MotionNetwork, subsample
-from graphkit.stages.deepv2d.options import DeepV2DConfig, StereoOptions
+from graphkit.stages.deepv2d.options import DeepV2DConfig, StereoOptions, input_period
 from graphkit.stages.deepv2d.stereo import StereoNetwork
 from graphkit.stages.deepv2d.views import Views
 
@@ -63,7 +63,7 @@ def joint_tower(config: DeepV2DConfig, batch: Tensors, context: Context) -> Towe
 
 def input_probability(step: tf.Tensor, steps: int) -> tf.Tensor:
     """The chance that motion is given the true depth rather than the cached prediction."""
-    period = max(int(0.8 * steps), 1)
+    period = input_period(steps)
     return tf.minimum(schedules.exponential(step, 2.0, 0.02, period, staircase=False), 1.0)
 
 

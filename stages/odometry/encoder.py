@@ -9,6 +9,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.context import Context
 from graphkit.layers import conv, dropout
 from graphkit.stages.odometry.options import ModelOptions
+from graphkit.variables import shared_on_purpose
 
 _SCOPE = "cnn_layer/cnn_over_timesteps/cnn_model"
 _LAYERS_PER_RECOMPUTATION = 3
@@ -59,7 +60,8 @@ def encode(
         for start in range(0, len(layers), _LAYERS_PER_RECOMPUTATION):
             block = layers[start : start + _LAYERS_PER_RECOMPUTATION]
             x = context.recompute(partial(_apply, context, options, block), x)
-        first = _apply(context, options, layers[:1], pairs[:1])
+        with shared_on_purpose():
+            first = _apply(context, options, layers[:1], pairs[:1])
     pictures = {"conv_1": first[..., :1], "conv_6": x[:1, ..., :1]}
     features = tf.reshape(tf.transpose(x, [0, 3, 1, 2]), [batch, steps, -1])
     return tf.transpose(features, [1, 0, 2]), pictures

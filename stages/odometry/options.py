@@ -1,12 +1,12 @@
 """The settings of the odometry stage."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     field_validator,
@@ -15,6 +15,7 @@ from pydantic import (
 
 from graphkit import configs
 from graphkit.config import Config, DataOptions, Options
+from graphkit.config.limits import Steps, StepsOrZero
 from graphkit.config.options import Fraction, TrainOptions
 
 Side = Annotated[int, Field(ge=2, le=8192)]
@@ -29,11 +30,11 @@ class ModelOptions(Options):
     fill_rows: bool = False  # LiDAR: interpolate empty cells along their row
     height: Side | None = None  # default: a small size that suits the sensor
     width: Side | None = None
-    channel_scale: PositiveFloat = 1.0
+    channel_scale: Annotated[float, Field(gt=0, le=16)] = 1.0
     dropout: bool = True
     normalise: bool = False  # bring the network's inputs and outputs to about unit size
-    lstm_layers: PositiveInt = 1
-    lstm_units: PositiveInt = 256
+    lstm_layers: Annotated[int, Field(gt=0, le=32)] = 1
+    lstm_units: Annotated[int, Field(gt=0, le=16_384)] = 256
     fixed_covariance: bool = False  # every measurement has a deviation of 0.1
     filter: bool = True
     #: Starting deviations per step: gyro, accelerometer, gyro bias walk, accelerometer bias walk.
@@ -72,8 +73,8 @@ class DriveOptions(DataOptions):
     window: Annotated[int, Field(ge=1, le=128)] = 8  # steps; the graph is unrolled over them
     stride: PositiveInt | None = None  # steps from one window to the next; default: `window`
     two_way: bool = True
-    synthetic_drives: PositiveInt = 16
-    synthetic_frames: Annotated[int, Field(ge=2)] = 321
+    synthetic_drives: Annotated[int, Field(gt=0, le=10_000)] = 16
+    synthetic_frames: Annotated[int, Field(ge=2, le=100_000)] = 321
 
     @field_validator("sequences", "val_sequences")
     @classmethod
@@ -93,7 +94,7 @@ class DriveOptions(DataOptions):
 
 
 class LossOptions(Options):
-    mix: dict[NonNegativeInt, Fraction] = {0: 0.25}  # the motion loss's share, from each epoch on
+    mix: dict[StepsOrZero, Fraction] = {0: 0.25}  # the motion loss's share, from each epoch on
     pose_angle_weight: NonNegativeFloat = 500.0
     motion_angle_weight: PositiveFloat = 50.0
     measurement_weight: NonNegativeFloat = 0.0  # of a loss on the head's output, unfiltered
@@ -108,12 +109,12 @@ class LossOptions(Options):
 
 class OdometryTrainOptions(TrainOptions):
     epochs: PositiveInt | None = None  # ends the run, unless `steps` does so sooner
-    steps_per_epoch: PositiveInt | None = None  # filled in from the data
+    steps_per_epoch: Steps | None = None  # filled in from the data
 
 
 class LearningOptions(Options):
     mode: Literal["all", "initializer", "noise"] = "all"  # what the optimiser may change
-    epoch_rates: dict[PositiveInt, NonNegativeFloat] = {}  # in place of `optimizer.schedule`
+    epoch_rates: dict[Steps, NonNegativeFloat] = {}  # in place of `optimizer.schedule`
     noise_rate_multiplier: NonNegativeFloat = 1.0  # 0 keeps the IMU's noise as it starts
     initializer_probability: Fraction = 1.0  # that it replaces a state which was carried
     true_measurements: bool = False  # give the filter the labels, to tune it alone
@@ -151,3 +152,34 @@ class OdometryConfig(Config):
                 "so it needs trained weights: give --init-from"
             )
         return self
+
+    def example_values(self) -> int:
+        return (self.data.window + 1) * math.prod(self.model.frame_shape)
+
+    def idle_settings(self) -> dict[str, str]:
+        model, data = self.model, self.data
+        of_filter = ["model.imu_noise", "learning.noise_rate_multiplier"]
+        of_filter += ["learning.true_measurements", "learning.true_cold_velocity"]
+        cases = [
+            (model.sensor == "lidar", ["model.grey"], "model.sensor is lidar"),
+            (model.is_camera, ["model.fill_rows"], "model.sensor is camera"),
+            (not model.filter, of_filter, "model.filter is false"),
+            (
+                not model.initializer,
+                ["model.initializer_steps", "learning.initializer_probability"],
+                "model.initializer is false",
+            ),
+            (
+                model.initializer,
+                ["learning.true_cold_velocity"],
+                "the initializer starts each lane",
+            ),
+            (data.paths, ["data.synthetic_drives", "data.synthetic_frames"], "--data is given"),
+            (not data.paths, ["data.sequences", "data.val_sequences"], "the data is synthetic"),
+            (self.learning.epoch_rates, ["optimizer.schedule"], "learning.epoch_rates replaces it"),
+        ]
+        own = {key: reason for holds, keys, reason in cases if holds for key in keys}
+        return super().idle_settings() | own
+
+    def schedule_periods(self) -> dict[str, int]:
+        return {} if self.learning.epoch_rates else super().schedule_periods()

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphkit.errors import InputError
-from graphkit.formats.images import write_png
-from graphkit.formats.kitti import write_poses
+from graphkit.formats.kitti import pose_text
+from graphkit.formats.outputs import Outputs
 from graphkit.model import Model
 from graphkit.stages.odometry.inference import camera_trajectory, run_drive, uses_filter
 from graphkit.stages.odometry.kitti import find_drives, open_drive
@@ -23,26 +22,17 @@ def predict(
     """Write `<drive>.txt` and `<drive>.png` for every drive at or below the inputs."""
     folders = dict.fromkeys(folder for path in inputs for folder in find_drives(path))
     drives = [open_drive(folder, config.model, config.data.raw_root) for folder in folders]
-    named: dict[str, Path] = {}
-    for folder, drive in zip(folders, drives, strict=True):
-        target = output / f"{drive.name}.txt"
-        if named.setdefault(drive.name, folder) != folder:
-            raise InputError(
-                f"{named[drive.name]} and {folder} would both be written to {target}. "
-                "Predict them one at a time, into different folders."
-            )
-        if drive.pose_source and target.resolve() == drive.pose_source.resolve():
-            raise InputError(f"{target} is where the true poses belong. Choose another --output.")
-    output.mkdir(parents=True, exist_ok=True)
-    written = []
-    for drive in drives:
+    outputs = Outputs(truth=[drive.pose_source for drive in drives if drive.pose_source])
+    results = [
+        [outputs.plan(output / f"{drive.name}.{kind}", folder) for kind in ("txt", "png")]
+        for folder, drive in zip(folders, drives, strict=True)
+    ]
+    for drive, (table, plot) in zip(drives, results, strict=True):
         if config.model.filter and not drive.has_imu:
             _LOG.warning("%s has no IMU files, so it is run without the filter.", drive.folder)
         poses = camera_trajectory(drive, run_drive(model, drive, config.data.window)[0])
         truth = from_first(change_frame(drive.poses, drive.to_camera)) if drive.has_poses else None
         title = f"{drive.name}, {'with' if uses_filter(drive) else 'without'} the IMU filter"
-        written += [
-            write_poses(output / f"{drive.name}.txt", poses),
-            write_png(output / f"{drive.name}.png", plot_trajectory(title, poses, truth)),
-        ]
-    return written
+        outputs.write(table, pose_text(poses))
+        outputs.write_png(plot, plot_trajectory(title, poses, truth))
+    return outputs.written

@@ -1,5 +1,6 @@
 """The odometry stage."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,8 @@ from graphkit.stages.odometry.lanes import Lanes
 from graphkit.stages.odometry.losses import measurement_loss, window_losses
 from graphkit.stages.odometry.options import OdometryConfig
 from graphkit.stages.odometry.splits import Drives, evaluation_lane, open_drives, training_splits
+
+_LOG = logging.getLogger(__name__)
 
 
 class Odometry(Stage[OdometryConfig]):
@@ -112,6 +115,10 @@ class Odometry(Stage[OdometryConfig]):
     def predict(
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
     ) -> Sequence[Path]:
+        if iterations is not None:
+            _LOG.warning(
+                "--iterations has no effect, because odometry makes one pass over a drive."
+            )
         return prediction.predict(model, self.config, inputs, output)
 
     @cached_property

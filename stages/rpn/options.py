@@ -17,6 +17,7 @@ from pydantic import (
 
 from graphkit import configs
 from graphkit.config import Config, DataOptions, OptimizerOptions, Options, ScheduleOptions
+from graphkit.config.limits import MAX_STEP, Iterations, Steps
 
 EPOCH_REGIONS = 100_000  # regions are drawn without end, so an epoch is only a unit
 MIN_QUANTISATION = 0.001  # finer than any LiDAR, and keeps a region's cell numbers within int64
@@ -49,9 +50,11 @@ def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
     return interval
 
 
-Interval = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Length = Annotated[float, Field(ge=-10_000, le=10_000)]
+Interval = Annotated[tuple[Length, Length], AfterValidator(_ascending)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
+Width = Annotated[int, Field(gt=0, le=16_384)]
+Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64)]
 ClassName = Annotated[
     Literal["Car", "Pedestrian", "Cyclist"], BeforeValidator(lambda name: str(name).capitalize())
 ]
@@ -65,12 +68,12 @@ class ModelOptions(Options):
     slab: Interval = (-1.5, 1.5)  # the cylinder's bottom and top, relative to its centre
     reach: Annotated[float, Field(ge=0.1)] | None = None  # the largest offset along x and y
     vertical_reach: PositiveFloat = 0.5
-    points: PositiveInt = 256
+    points: Annotated[int, Field(gt=0, le=2**18)] = 256
     quantisation: NonNegativeFloat = 0.05  # 0 turns it off
     point_widths: Widths = (64, 64, 64, 128, 1024)
     dense_widths: Widths = (512, 256, 128, 128)
     dropout_keep: Share = 0.7
-    norm_decay_every: PositiveInt = 200_000  # steps after which batch norm's 1 - decay halves
+    norm_decay_every: Steps = 200_000  # steps after which batch norm's 1 - decay halves
 
     @field_validator("quantisation")
     @classmethod
@@ -92,7 +95,8 @@ class ScanOptions(DataOptions):
     crop: CropOptions = CropOptions()
     camera_view: bool = True  # keep to what the camera sees, since KITTI labels nothing else
     rotation_deg: Annotated[float, Field(ge=0, le=180)] = 0.0  # largest turn of a training region
-    synthetic_scans: PositiveInt = 192  # for training; an eighth as many more for validation
+    #: For training; an eighth as many more for validation.
+    synthetic_scans: Annotated[int, Field(gt=0, le=1_000_000)] = 192
 
 
 class LossOptions(Options):
@@ -103,7 +107,7 @@ class LossOptions(Options):
 class ProposalOptions(Options):
     """How a whole scan is searched."""
 
-    passes: PositiveInt = 3
+    passes: Iterations = 3
     min_score: Annotated[float, Field(ge=0, le=1)] = 0.05
     suppression_distance: NonNegativeFloat | None = None
     most: PositiveInt = 100
@@ -112,6 +116,14 @@ class ProposalOptions(Options):
 
 class EpochSchedule(ScheduleOptions):
     epochs: PositiveFloat | None = None  # the period, unless `every` gives it in steps
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if "every_fraction" in idle:
+            return idle | {"epochs": idle["every_fraction"]}
+        return idle | (
+            {"every_fraction": "optimizer.schedule.epochs gives the period"} if self.epochs else {}
+        )
 
 
 class RpnOptimizerOptions(OptimizerOptions):
@@ -149,7 +161,7 @@ class RpnConfig(Config):
         schedule = self.optimizer.schedule
         if schedule.every or schedule.epochs is None:
             return schedule.period(self.train.steps)
-        return int(EPOCH_REGIONS * schedule.epochs / self.examples_per_update)
+        return int(min(EPOCH_REGIONS * schedule.epochs / self.examples_per_update, MAX_STEP))
 
     @property
     def object_class(self) -> ObjectClass:
@@ -168,3 +180,14 @@ class RpnConfig(Config):
         """The offset, along x, y and z, for which a normalised offset of 1 stands."""
         reach = self.object_class.reach
         return reach, reach, self.model.vertical_reach
+
+    def example_values(self) -> int:
+        return self.model.points * 3
+
+    def idle_settings(self) -> dict[str, str]:
+        idle = super().idle_settings()
+        if not self.loss.overlap:
+            idle["loss.overlap_cutoff"] = "loss.overlap is false"
+        if self.data.paths:
+            idle["data.synthetic_scans"] = "--data is given"
+        return idle

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files
-from graphkit.formats.images import write_png
+from graphkit.formats.outputs import Outputs
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.proposals import Network, Proposer
 from graphkit.stages.rpn.readers import (
@@ -24,13 +24,18 @@ from graphkit.stages.rpn.scans import Cloud
 from graphkit.stages.rpn.top_view import draw_top_view
 
 _LOG = logging.getLogger(__name__)
+_RESULTS = ("proposals.txt", "top_view.png")
 
 
 def predict(
     network: Network, config: RpnConfig, inputs: Sequence[Path], output: Path, passes: int | None
 ) -> list[Path]:
     """Write `<scan>_proposals.txt` and `<scan>_top_view.png` for each scan."""
-    scans = find_scans(inputs)
+    scans, outputs = find_scans(inputs), Outputs()
+    results = [
+        [outputs.plan(output / f"{files.scan.stem}_{kind}", files.scan) for kind in _RESULTS]
+        for files in scans
+    ]
     bare = [files.scan.name for files in scans if not files.calibration.is_file()]
     if bare and config.data.camera_view:
         _LOG.warning(
@@ -39,9 +44,7 @@ def predict(
             name_some(bare, 3),
         )
     proposer = Proposer(network, config)
-    output.mkdir(parents=True, exist_ok=True)
-    written = []
-    for files in scans:
+    for files, (table, top_view) in zip(scans, results, strict=True):
         name, camera, labels = files.scan.stem, None, None
         if files.calibration.is_file():
             camera, to_camera = read_camera(files)
@@ -50,19 +53,19 @@ def predict(
         cloud = Cloud(read_points(files.scan), config.data, camera)
         found = proposer.refine(name, cloud, proposer.seeds(name, cloud), passes)
         found = proposer.suppress(found, camera)
-        table = output / f"{name}_proposals.txt"
-        np.savetxt(table, np.column_stack([found.centres, found.scores]), "%.3f %.3f %.3f %.6f")
+        rows = np.column_stack([found.centres, found.scores])
+        outputs.write_table(table, rows, "%.3f %.3f %.3f %.6f")
         area = "the camera's view" if camera and config.data.camera_view else "the whole crop box"
         title = f"{name}: {len(found)} proposals in {area}"
         picture = draw_top_view(title, cloud, config.object_class, labels, found)
-        written += [table, write_png(output / f"{name}_top_view.png", picture)]
-    return written
+        outputs.write_png(top_view, picture)
+    return outputs.written
 
 
 def find_scans(inputs: Sequence[Path]) -> list[ScanFiles]:
     """The scans among files, folders, KITTI data sets and their list files."""
     layout = cache(Layout)
-    found: dict[str, ScanFiles] = {}
+    found: dict[tuple[str, Path], ScanFiles] = {}
     for path in inputs:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
@@ -79,10 +82,5 @@ def find_scans(inputs: Sequence[Path]) -> list[ScanFiles]:
                 "(x, y, z, reflectance), a folder of them, or a KITTI folder."
             )
         for files in scans:
-            earlier = found.setdefault(files.scan.stem, files)
-            if earlier.scan.resolve() != files.scan.resolve():
-                raise InputError(
-                    f"{earlier.scan} and {files.scan} would be written under the same name. "
-                    "Predict them into separate folders."
-                )
+            found.setdefault((files.scan.stem, files.scan.resolve()), files)
     return list(found.values())

@@ -6,6 +6,7 @@ import pty
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from graphkit import __version__
 from support import toy
 from support.cli import graphkit, graphkit_json, sets, train
 
+STORED = Path(__file__).parents[1] / "fixtures/format-1"
 WATCHED = """
 import atexit, sys
 atexit.register(lambda: print("tensorflow" in sys.modules))
@@ -34,6 +36,17 @@ main(prog_name="graphkit")
         ("train --stage stage2 --data nowhere", 2, "nowhere does not exist"),
         ("train --stage stage2 --config nowhere.yaml", 2, "nowhere.yaml does not exist"),
         ("train --stage rpn --size 64x64", 2, "has no image size"),
+        ("train --stage stage2 --size 64000x64000", 2, "over the limit of 67,108,864 pixels"),
+        ("train --stage stage2 --batch-size 100000000", 2, "give at most 1,048,576"),
+        ("train --stage stage2 --batch-size 100000", 2, "at most 9,709 per tower"),
+        ("train --stage stage2 --towers 100000", 2, "give at most 128"),
+        ("train --stage stage2 --set model.stereo.planes=64000", 2, "give at most 1,024"),
+        (f"train --stage {toy.LINEAR} --accumulate 100000", 2, "give at most 16,384"),
+        ("inspect-graph --stage deeplab --num-gpus 100000", 2, "give at most 128"),
+        (f"evaluate {STORED}/run --size 64000x64000", 2, "over the limit"),
+        (f"predict {STORED}/run x --output y --iterations 9999", 2, "<=100"),
+        (f"predict {STORED}/exports/weights.npz x --output y --size 2x9000", 2, "at most 8,192"),
+        (f"export-ckpt {STORED}/exports/weights.h5 --output a.pb --size 2x9000", 2, "most 8,192"),
     ],
 )
 def test_help_and_mistakes_do_not_load_tensorflow(tmp_path, arguments, status, message):
@@ -116,6 +129,8 @@ def test_the_earlier_stage_trains_first_and_hands_over_its_weights(tmp_path):
         and "Second finished at step 1" in result.stdout
     )
     assert f"2 variables from {run}/Linear/checkpoints/model.ckpt-3" in result.stderr
+    assert "Linear is trained first, for 3 steps" in result.stderr
+    assert "Warning" not in result.stderr  # although the earlier stage has under half the model
     train(stage, tmp_path / "alone", *options, "--init-from", "none")
     assert not (tmp_path / "alone/Linear").exists()
 

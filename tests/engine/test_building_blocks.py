@@ -133,14 +133,15 @@ def test_schedules_at_steps_0_79_80_and_170_of_100(session, schedule, expected):
     [
         ([["fc/*"], ["*/weights"], []], "fc/weights is in both"),
         ([["fc"], []], "'fc' matches no variable.*'fc/\\*'"),
-        ([["fc/*"]], "must take the rest: conv_fc/weights"),
+        ([["fc/*"]], "No group takes conv_fc/weights"),
+        ([[], []], "g0, g1 all lack patterns"),
     ],
 )
 def test_a_variable_is_in_exactly_one_group(session, patterns, message):
     weights = {name: tf.get_variable(name, []) for name in ("fc/weights", "conv_fc/weights")}
     groups = [graphkit.Group(f"g{n}", own) for n, own in enumerate(patterns)]
     with pytest.raises(graphkit.InputError, match=message):
-        assign_groups(weights, groups)
+        assign_groups(weights, [], groups, OptimizerOptions())
 
 
 def test_variables_are_balanced_by_size_over_parameter_tasks(session):
@@ -164,6 +165,7 @@ def test_the_state_store_rewinds_to_any_step_within_its_history(tmp_path):
         store.commit(history_from=3)
         store.write(6, keys, {"v": np.float32([6, 6, 6])})  # never committed
     with StateStore(fields, tmp_path / "state") as store:
+        assert not store.rewind(6)
         assert [part.tolist() for part in store.read(keys)] == [[True, True, False], [5, 99, 0]]
         store.rewind(3)
         assert store.read(keys)[1].tolist() == [3, 99, 0]

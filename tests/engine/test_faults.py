@@ -97,12 +97,6 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
     train(toy.LINEAR, tmp_path)  # the lock's file is still there
 
 
-def test_a_users_own_config_is_not_overwritten(tmp_path):
-    (tmp_path / "config.yaml").write_text("mine: true\n")
-    assert "would be overwritten" in train(toy.LINEAR, tmp_path, status=2).stderr
-    assert [file.name for file in tmp_path.iterdir()] == ["config.yaml"]
-
-
 @pytest.mark.parametrize(
     ("fault", "messages"),
     [

@@ -1,6 +1,7 @@
 """Checkpoints, resuming and warm starts."""
 
 import json
+import shlex
 import shutil
 import threading
 from pathlib import Path
@@ -11,8 +12,18 @@ import tensorflow.compat.v1 as tf
 
 import graphkit as library
 from graphkit.weights.locate import saved_steps
+from graphkit.weights.reader import open_weights
 from support import toy
-from support.cli import assert_same_run, graphkit, graphkit_json, logged, sets, stored, train
+from support.cli import (
+    assert_same_run,
+    contents,
+    graphkit,
+    graphkit_json,
+    logged,
+    sets,
+    stored,
+    train,
+)
 
 EVERYTHING = [
     "shuffle=true",
@@ -98,10 +109,10 @@ def run(finished, tmp_path):
     ],
 )
 def test_a_resume_with_other_settings_is_refused_and_changes_nothing(run, arguments, message):
-    before = {file: file.read_bytes() for file in run.rglob("[!.]*") if file.is_file()}
+    before = contents(run)
     result = train(toy.LINEAR, run, "--config", run / "config.yaml", *arguments, status=2)
     assert message in result.stderr
-    assert before == {file: file.read_bytes() for file in run.rglob("[!.]*") if file.is_file()}
+    assert contents(run) == before
 
 
 def test_a_finished_run_says_so_and_goes_on_only_with_more_steps(run, finished):
@@ -117,23 +128,31 @@ def test_a_finished_run_says_so_and_goes_on_only_with_more_steps(run, finished):
 
 def test_a_run_with_no_sound_checkpoint_is_left_as_it_is(run):
     (run / "checkpoints/model.ckpt-5.index").write_bytes(b"")
+    before = contents(run)
     result = train(toy.LINEAR, run, "--config", run / "config.yaml", status=2)
-    assert "No older checkpoint" in result.stderr and len(logged(run)) == 5
+    assert "No older checkpoint" in result.stderr and contents(run) == before
 
 
 def test_pruning_keeps_the_newest_and_the_best_and_nothing_foreign_is_touched(tmp_path):
-    run, neighbour = tmp_path / "g?", tmp_path / "g1/checkpoints/model.ckpt-1.index"
-    foreign = run / "checkpoints/model.ckpt-99.index"
-    for file in (neighbour, foreign):
-        file.parent.mkdir(parents=True)
-        file.touch()
+    # As a pattern, `g?` would match the neighbour, whose checkpoints are of pruned steps.
+    run, neighbour = tmp_path / "g?", tmp_path / "g1"
+    train(toy.LINEAR, neighbour, "--save-every", 1)
+    theirs = contents(neighbour)
+    names = ("model.ckpt-0.index", "model.ckpt-99.index", "model.ckpt-2.txt", "vgg.ckpt-2.json")
+    foreign = {name: name.encode() for name in names}
+    (run / "checkpoints").mkdir(parents=True)
+    for name, content in foreign.items():
+        (run / "checkpoints" / name).write_bytes(content)
     # A rate this high diverges, so the first validation stays the best.
     options = sets(checkpoints__keep=2, validation__every=1, optimizer__learning_rate=3)
     train(toy.LINEAR, run, "--save-every", 1, *options)
     losses = [line["loss"] for line in logged(run, "val")]
     assert np.argmin(losses) == 0
-    assert saved_steps(run / "checkpoints") == [1, 4, 5]
-    assert neighbour.exists() and foreign.exists()
+    parts = ("index", "data-00000-of-00001", "json")
+    own = {f"model.ckpt-{step}.{part}" for step in (1, 4, 5) for part in parts}
+    left = contents(run / "checkpoints")
+    assert left.keys() == own | {"checkpoint", *foreign}
+    assert foreign.items() <= left.items() and contents(neighbour) == theirs
     assert graphkit_json("evaluate", run, "--best")["metrics"]["loss"] == losses[0]
     assert graphkit_json("evaluate", run)["metrics"]["loss"] == losses[-1]
 
@@ -195,3 +214,74 @@ def test_a_newer_format_is_refused_rather_than_taken_for_damage(run):
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     assert "Upgrade graphkit" in train(toy.LINEAR, run, status=2).stderr
     assert record.exists()
+
+
+def test_a_warm_start_of_little_gives_the_share_and_a_rename_that_works(tmp_path):
+    np.savez(tmp_path / "old.npz", **{"w": np.ones(3, "f"), "top/table": np.full(9, 7, "f")})
+    arguments = ["--steps", 1, *sets(rows=9, optimizer__learning_rate=0)]
+    said = train(toy.LINEAR, tmp_path / "a", "--init-from", tmp_path / "old.npz", *arguments).stderr
+    assert "Warning" in said and "only 25% of the model's values, in 1 of 2 variables" in said
+
+    command = shlex.split(said.partition("result of: graphkit")[2].partition("renamed.h5")[0])
+    graphkit(*command, tmp_path / "new.h5")
+    said = train(toy.LINEAR, tmp_path / "b", "--init-from", tmp_path / "new.h5", *arguments).stderr
+    assert "Warning" not in said and (stored(tmp_path / "b")["head/table"] == 7).all()
+
+    waived = ["--init-from", tmp_path / "old.npz", *sets(init__exclude="[head/*]")]
+    assert "Warning" not in train(toy.LINEAR, tmp_path / "c", *waived, *arguments).stderr
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [("batch_size: 8", "train.batch_size = 8"), ("batch_size:\n  batch_per_tower: 6", "tower = 6")],
+)
+def test_a_resume_says_that_it_keeps_its_batch(tmp_path, setting, said):
+    train(toy.LINEAR, tmp_path / "run", "--steps", 1)
+    (tmp_path / "mine.yaml").write_text(f"train:\n  {setting}")
+    result = train(toy.LINEAR, tmp_path / "run", "--config", tmp_path / "mine.yaml")
+    (warning,) = [line for line in result.stderr.splitlines() if line.startswith("Warning")]
+    assert said in warning and "keeps the run's 4" in warning
+
+
+def write_validation(folder, offset):
+    folder.mkdir(exist_ok=True)
+    (folder / "offset.txt").write_text(str(offset))
+    return folder
+
+
+@pytest.mark.parametrize("change", ["moved", "other folder", "edited", "fewer examples"])
+@pytest.mark.parametrize("has_digest", [True, False], ids=["new record", "record of 0.1.0"])
+def test_the_best_score_is_kept_only_for_the_same_validation(tmp_path, change, has_digest):
+    run, val = tmp_path / "run", write_validation(tmp_path / "val", 0)
+    options = ["--save-every", 1, *sets(validation__every=1, checkpoints__keep=1)]
+    options += sets(optimizer__learning_rate=3)  # which diverges: the first score is the best
+    train(toy.SHIFTED, run, "--steps", 2, "--val-data", val, *options)
+    if not has_digest:
+        record = run / "checkpoints/model.ckpt-2.json"
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"validation": None}))
+    if change == "moved":
+        val = val.rename(tmp_path / "elsewhere")
+    elif change == "fewer examples":
+        options += sets(validation__examples=5)
+    else:
+        val = write_validation(val if change == "edited" else tmp_path / "other", 100)
+    said = train(toy.SHIFTED, run, "--steps", 4, "--val-data", val, *options).stderr
+
+    # An old record has only the paths to go by.
+    restarts = change != ("moved" if has_digest else "edited")
+    best, scores = open_weights(run).record.best, [line["loss"] for line in logged(run, "val")]
+    assert ("the best starts afresh" in said) == restarts
+    assert (best.step, best.value) == ((3, scores[2]) if restarts else (1, scores[0]))
+    assert saved_steps(run / "checkpoints") == ([1, 3, 4] if restarts else [1, 4])
+
+
+@pytest.mark.parametrize("last", [3, 4, 9])
+def test_a_caller_that_fails_or_leaves_loses_no_step(tmp_path, last):
+    train(toy.CARRIED, tmp_path / "whole", *AS_FLAGS)
+    with pytest.raises(BrokenPipeError):
+        for event in library.train(toy.CARRIED, library.Settings(overrides=EVERYTHING), tmp_path):
+            if isinstance(event, library.Stepped) and event.step == last:
+                raise BrokenPipeError
+    assert stored(tmp_path)["global_step"] == last
+    train(toy.CARRIED, tmp_path, *AS_FLAGS)
+    assert_same_run(tmp_path / "whole", tmp_path)

@@ -5,7 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from support import toy
-from support.cli import logged, sets, stored, train
+from support.cli import logged, sets, stored, traced_ops, train
 
 SPLITS = [(1, 1), (2, 1), (1, 2), (2, 2)]
 
@@ -161,7 +161,12 @@ def test_summaries_and_traces_reach_the_event_file_and_train_nothing(tmp_path):
 )
 def test_xla_and_mixed_precision_follow_the_plain_losses(tmp_path, blobs, flags, tolerance):
     for name, extra in (("plain", []), ("fast", flags)):
-        train(blobs, tmp_path / name, "--steps", 3, "--log-every", 1, *extra)
+        train(blobs, tmp_path / name, "--steps", 3, "--log-every", 1, "--profile", *extra)
     plain, fast = ([line["loss"] for line in logged(tmp_path / n)] for n in ("plain", "fast"))
     np.testing.assert_allclose(fast, plain, rtol=tolerance)
-    assert "--xla" in flags or fast != plain
+    if "--xla" in flags:
+        plain, fast = (" ".join(traced_ops(tmp_path / name)) for name in ("plain", "fast"))
+        assert "Conv2DBackpropFilter" in plain and "Xla" not in plain
+        assert "Conv2DBackpropFilter" not in fast and "XlaRun" in fast
+    else:
+        assert fast != plain

@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 from graphkit import load_model, registry
 from graphkit.export.formats import GRAPH_FORMATS, WEIGHT_FORMATS
 from graphkit.export.inference import made_up_input
-from graphkit.formats.images import write_png
+from graphkit.formats.images import encode_png
 from graphkit.weights.reader import open_weights
 from support import run_exports
 from support.cli import graphkit, graphkit_json, sets
@@ -23,7 +23,7 @@ def export(source, output, *arguments, status=0):
 def predicted_depth(run, inputs, folder):
     folder.mkdir()
     for number, image in enumerate(inputs["images"]):
-        write_png(folder / f"{number}.png", image)
+        (folder / f"{number}.png").write_bytes(encode_png(image))
     np.savetxt(folder / "intrinsics.txt", inputs["intrinsics"][None])
     graphkit("predict", run, folder, "--output", folder / "predicted")
     return np.load(folder / "predicted/depth.npy")
@@ -95,15 +95,6 @@ def test_an_export_with_other_answers_is_not_kept(trained_run, tmp_path):
         in export(trained_run(FAULTY), tmp_path / "a.onnx", *arguments, status=1).stderr
     )
     assert list(tmp_path.iterdir()) == []
-
-
-def test_force_replaces_a_saved_model_but_no_other_folder(trained_run, tmp_path):
-    run, arguments = trained_run(FAULTY), ["--format", "saved-model", "--force"]
-    export(run, tmp_path / "serve", *arguments[:2])
-    export(run, tmp_path / "serve", *arguments[:2], status=2)
-    export(run, tmp_path / "serve", *arguments)
-    assert "holds other files" in export(run, tmp_path, *arguments, status=2).stderr
-    assert [path.name for path in tmp_path.iterdir()] == ["serve"]
 
 
 def run_frozen(path, output, feeds):

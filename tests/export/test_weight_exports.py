@@ -167,7 +167,8 @@ def test_a_file_that_reads_back_wrong_never_replaces_the_old_one(run, tmp_path, 
         with h5py.File(path, "r+") as file:
             file["head/biases"][0] += 1e-6
 
+    export(run, tmp_path / "a.h5", "--include", "head/*")
+    old = (tmp_path / "a.h5").read_bytes()
     monkeypatch.setattr(weight_files, "write_h5", write_wrong)
-    (tmp_path / "a.h5").write_text("old")
     assert "head/biases" in export(run, tmp_path / "a.h5", "--force", status=1).stderr
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.h5", "old")]
+    assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("a.h5", old)]

@@ -7,7 +7,7 @@ from html import escape
 import pytest
 import tensorflow.compat.v1 as tf
 
-from support.cli import graphkit
+from support.cli import contents, graphkit
 
 MARKUP = "<img src=x onerror=document.title='ran'>[bold red]:smile:"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -47,8 +47,12 @@ def test_the_search_works_in_a_browser(marked_up, tmp_path):
     assert "<title>ran" not in page
 
 
-def test_a_page_never_replaces_another_kind_of_file(marked_up, tmp_path):
-    path = tmp_path / "graph.pb"
-    before = path.read_bytes()
-    graphkit("inspect-graph", path, "--html", path, status=2)
-    assert path.read_bytes() == before
+def test_a_page_replaces_an_earlier_page_and_nothing_else(marked_up, tmp_path):
+    graph = tmp_path / "graph.pb"
+    (tmp_path / "index.html").write_text("<!doctype html><p>My site")
+    before = contents(tmp_path)
+    for path in (graph, tmp_path / "index.html"):
+        assert "another --html" in graphkit("inspect-graph", graph, "--html", path, status=2).stderr
+    assert contents(tmp_path) == before
+    graphkit("inspect-graph", graph.rename(tmp_path / "other.pb"), "--html", tmp_path / "page.html")
+    assert "other.pb" in (tmp_path / "page.html").read_text()

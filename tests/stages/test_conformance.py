@@ -7,7 +7,7 @@ from graphkit import Settings
 from graphkit.config import preset_names
 from graphkit.registry import BUILT_IN, config_class
 from graphkit.testing import check_stage
-from support.cli import logged, train
+from support.cli import logged, traced_ops, train
 from support.stages import OVERRIDES, TINY
 
 
@@ -32,8 +32,9 @@ def test_a_resume_is_exact_with_towers_accumulation_and_clipping(stage):
 def test_xla_and_mixed_precision_follow_the_plain_path(stage, tmp_path):
     results = {}
     for name, flags in {"plain": [], "xla": ["--xla"], "mixed": ["--precision", "mixed"]}.items():
-        arguments = ["--steps", 1, "--init-from", "none", *TINY[stage], *flags]
+        arguments = ["--steps", 1, "--init-from", "none", "--profile", *TINY[stage], *flags]
         train(stage, tmp_path / name, *arguments)
+        assert ("_XlaRun" in traced_ops(tmp_path / name)) == (name == "xla")
         (line,) = logged(tmp_path / name)
         results[name] = np.array([line["loss"], line["gradient_norm"]])
     np.testing.assert_allclose(results["xla"], results["plain"], rtol=2e-3)

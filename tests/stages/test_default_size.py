@@ -18,6 +18,7 @@ NARROW = sets(model__motion__encoder_width=4, model__stereo__encoder_width=4)
 )
 def test_two_steps_leave_the_heap_whole(tmp_path, stage, options):
     arguments = ["--steps", 2, "--init-from", "none", *sets(validation__examples=2), *options]
-    run_with_heap_checks("-m", "graphkit", "train", "--stage", stage, *arguments, cwd=tmp_path)
+    command = ["-m", "graphkit", "train", "--stage", stage, *arguments]
+    assert "Warning" not in run_with_heap_checks(*command, cwd=tmp_path).stderr
     (line,) = logged(tmp_path / "runs" / stage)
     assert line["step"] == 2 and math.isfinite(line["loss"]) and line["gradient_norm"] > 0

@@ -1,6 +1,7 @@
 """Running the command line in this process, which spares each test TensorFlow's import."""
 
 import json
+from collections import Counter
 
 from click.testing import CliRunner
 
@@ -50,3 +51,16 @@ def assert_same_run(first, second):
     for split in ("train", "val"):
         logs = [[line | timings for line in logged(run, split)] for run in (first, second)]
         assert logs[0] == logs[1]
+
+
+def contents(folder):
+    """Every file below a folder with its bytes, apart from a run's lock."""
+    files = [file for file in folder.rglob("*") if file.is_file() and file.name != ".lock"]
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
+
+
+def traced_ops(run_dir):
+    """How often each type of op ran in the one step that `--profile` traced."""
+    (trace,) = (run_dir / "traces").iterdir()
+    events = json.loads(trace.read_text())["traceEvents"]
+    return Counter(event["args"]["op"] for event in events if event.get("cat") == "Op")

@@ -7,7 +7,7 @@ import tensorflow.compat.v1 as tf
 from scipy.spatial.transform import Rotation
 
 from graphkit.config import resolve_config
-from graphkit.formats.images import write_png
+from graphkit.formats.images import encode_png
 from graphkit.stages.odometry.options import ModelOptions, OdometryConfig
 from graphkit.stages.odometry.synthetic import SyntheticDrive
 from graphkit.variables import assign, model_scope
@@ -84,7 +84,7 @@ def write_sequence(root, name="00", frames=8, imu=False, images=False, number=1,
     (frame_folder := folder / ("image_2" if images else "velodyne")).mkdir(parents=True)
     for index in range(frames):
         if images:
-            write_png(frame_folder / f"{index:06d}.png", drive.picture(index, size))
+            (frame_folder / f"{index:06d}.png").write_bytes(encode_png(drive.picture(index, size)))
         else:
             drive.scan(index).astype("<f4").tofile(frame_folder / f"{index:06d}.bin")
     camera = np.column_stack([drive.intrinsics(size), np.zeros(3)])

@@ -10,6 +10,7 @@ from graphkit import layers
 
 LINEAR = f"{__file__}:Linear"
 NOISY = f"{__file__}:Noisy"
+SHIFTED = f"{__file__}:Shifted"
 CARRIED = f"{__file__}:Carried"
 
 COUNT = 24
@@ -115,6 +116,19 @@ class Noisy(Linear):
         x = layers.batch_norm(context, batch["x"], "norm", decay=0.5)
         error, _ = self.residual(layers.dropout(context, x, 0.8, "drop"), batch)
         return graphkit.TowerOutput({"data": tf.reduce_mean(error**2)})
+
+
+class ShiftedRows(Rows):
+    def example(self, index, rng):
+        offset = float((self.config.data.val_paths[0] / "offset.txt").read_text())
+        return super().example(index, rng) | {"y": Y[index] + offset}
+
+
+class Shifted(Linear):
+    """Its validation targets are off by the number in `--val-data`'s offset.txt."""
+
+    def training_data(self):
+        return graphkit.Splits(Rows(self.config), ShiftedRows(self.config))
 
 
 class Windows(Rows):

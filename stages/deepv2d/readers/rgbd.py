@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files, natural_key
 from graphkit.formats.images import IMAGE_SUFFIXES
+from graphkit.formats.outputs import is_output
 from graphkit.formats.text import read_lines
 from graphkit.geometry.matrices import rigid
 from graphkit.stages.deepv2d.readers.calibration import as_pose, read_intrinsics, read_pose
@@ -163,6 +164,11 @@ class PlainVideo(Video):
         super().__init__(folder, list(images.values()), [depths.get(key) for key in images])
         file = find_intrinsics(folder, folder.resolve().parent) or folder / "intrinsics.txt"
         self._intrinsics = read_intrinsics(file)
+        if is_output(folder / "poses.txt"):
+            raise InputError(
+                f"{folder / 'poses.txt'} was written by graphkit predict, whose poses are "
+                "estimates and run the other way. Put the true camera-to-world poses there."
+            )
         lines = read_lines(folder / "poses.txt")
         if len(lines) != len(images):
             raise InputError(

@@ -12,7 +12,7 @@ from graphkit.optim import assign_groups
 from graphkit.stages.deeplab.palette import PALETTE
 from graphkit.variables import model_scope
 from graphkit.weights.reader import open_weights
-from support.cli import graphkit, graphkit_json, logged
+from support.cli import contents, graphkit, graphkit_json, logged
 from support.deeplab import TINY, TINY_FLAGS, compute, error, make_stage
 
 HEAD = "decoder/aspp/conv1/weights"
@@ -83,6 +83,22 @@ def test_predict_refuses_two_images_of_one_stem(run, tmp_path):
     assert "a_mask.png" in result.stderr
 
 
+def test_predict_replaces_its_own_masks_but_neither_a_true_one_nor_an_input(run, tmp_path):
+    for name in ("a.png", "b.png", "b_mask.png"):
+        Image.new("RGB", (8, 8)).save(tmp_path / name)
+    before = contents(tmp_path)
+    refusal = graphkit("predict", run, tmp_path, "--output", tmp_path, status=2)
+    assert "b_mask.png would be overwritten" in refusal.stderr and contents(tmp_path) == before
+
+    for side in (8, 12):
+        Image.new("RGB", (side, side)).save(tmp_path / "a.png")
+        graphkit("predict", run, tmp_path / "a.png", "--output", tmp_path)
+        assert Image.open(tmp_path / "a_mask.png").size == (side, side)
+    both = [tmp_path / "a.png", tmp_path / "a_mask.png"]
+    refusal = graphkit("predict", run, *both, "--output", tmp_path, status=2)
+    assert "a_mask.png is an input" in refusal.stderr
+
+
 def test_the_originals_protocol_runs_the_crf_at_the_crop_size_on_unblended_ids():
     stage = make_stage("crf-finetune", *TINY, "crf.refine=crop", "crf.kind=crfSP")
     rng = np.random.default_rng(0)
@@ -106,7 +122,8 @@ def test_head_kernels_and_biases_train_at_10_and_20_times_the_rate(kind):
     stage = make_stage("crf-finetune", *TINY, f"crf.kind={kind}", "crf.rate_multiplier=3")
     with tf.Graph().as_default(), model_scope(0):
         stage.infer({"images": tf.zeros([1, 32, 32, 3])}, Context())
-        groups = assign_groups({v.op.name: v for v in tf.trainable_variables()}, stage.groups())
+        weights = {v.op.name: v for v in tf.trainable_variables()}
+        groups, _ = assign_groups(weights, [], stage.groups(), stage.config.optimizer)
     rates = {v.op.name: entry.group.rate_multiplier for entry in groups for v in entry.variables}
     assert (rates[HEAD], rates["decoder/aspp/conv1/biases"]) == (10, 20)
     assert rates["encoder/conv1/weights"] == 1

@@ -1,5 +1,7 @@
 """train, evaluate and predict as a user runs them, on one tiny run."""
 
+import shutil
+
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
@@ -12,7 +14,7 @@ from graphkit.trained import load_model
 from graphkit.variables import assign, model_scope
 from graphkit.weights.reader import open_weights
 from support import deepv2d
-from support.cli import graphkit, graphkit_json, logged
+from support.cli import contents, graphkit, graphkit_json, logged, sets, train
 
 SHORT = (*deepv2d.TINY_FLAGS, "--set", "stages.stage1.train.steps=2", "--log-every", 1)
 
@@ -80,6 +82,47 @@ def test_predict_in_global_mode_with_another_frame_count_and_no_intrinsics(run, 
     assert np.loadtxt(frames / "poses.txt").shape == (4, 12)
     fx, _, *centre = np.loadtxt(frames / "estimated_intrinsics.txt")
     assert centre == [64, 48] and fx == pytest.approx(1.2 * 128, rel=0.3)
+
+
+@pytest.mark.parametrize("name", ["poses.txt", "depth.npy", "depth.png", "points.ply"])
+def test_predict_into_a_clip_spares_what_the_user_keeps_there(run, frames, name):
+    (frames / name).write_text("measured")
+    before = contents(frames)
+    refusal = graphkit("predict", run, frames, "--output", frames, status=2)
+    assert f"{frames / name} would be overwritten" in refusal.stderr
+    assert contents(frames) == before
+
+
+def test_predicted_poses_never_pass_for_a_data_sets_true_ones(run, tmp_path, room):
+    clip = deepv2d.write_plain(tmp_path / "clip", *(part[:3] for part in room))
+    arguments = ("predict", run, clip, "--output", clip)
+    truth = (clip / "poses.txt").read_bytes()
+    assert "poses.txt is where true values belong" in graphkit(*arguments, status=2).stderr
+    assert (clip / "poses.txt").read_bytes() == truth
+    (clip / "poses.txt").unlink()
+    assert "poses.txt is where true values belong" in graphkit(*arguments, status=2).stderr
+
+    (clip / "depth").rename(tmp_path / "depth")  # mere frames, to which depth is added later
+    graphkit(*arguments)
+    (tmp_path / "depth").rename(clip / "depth")
+    refusal = graphkit("evaluate", run, "--data", clip, status=2)
+    assert "poses.txt was written by graphkit predict" in refusal.stderr
+
+
+def test_naming_the_runs_own_preset_keeps_its_unit(run, frames, tmp_path):
+    tens = tmp_path / "tens.h5"
+    graphkit("export-ckpt", run, "--output", tens, *sets(model__metres_per_unit=10))
+    graphkit("predict", run, frames, "--output", tmp_path / "metres")
+    result = graphkit("predict", tens, frames, "--output", tmp_path / "tens", "--preset", "small")
+    metres, found = (np.load(tmp_path / name / "depth.npy") for name in ("metres", "tens"))
+    np.testing.assert_allclose(found, 10 * metres, rtol=1e-6)
+    assert result.stderr == ""
+
+
+def test_more_steps_are_said_to_move_input_prob(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    said = train("stage2", copy, *SHORT, "--seed", 7, "--steps", 10, "--dry-run").stderr
+    assert "The period of input_prob changes with it, from 2 to 8 steps" in said
 
 
 def test_stage1_predicts_poses_when_given_depth(run, frames, room, tmp_path):

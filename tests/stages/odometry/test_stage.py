@@ -15,7 +15,7 @@ from graphkit.stages.odometry.synthetic import SyntheticDrive
 from graphkit.stream import stack_examples
 from graphkit.trained import load_model
 from graphkit.weights.reader import open_weights
-from support.cli import graphkit, graphkit_json, logged
+from support.cli import contents, graphkit, graphkit_json, logged
 from support.odometry import TINY, compute, odometry_config, write_sequence
 
 STANDING_STILL = ("optimizer.learning_rate=0", "summaries.images_every=0")
@@ -162,7 +162,7 @@ def test_the_initializer_starts_cold_lanes_and_some_others(probability, carried)
 def test_predicted_files_score_as_evaluate_does(run, tmp_path):
     write_sequence(tmp_path, "07", imu=True)
     graphkit("predict", run, tmp_path / "sequences/07", "--output", tmp_path / "out")
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["07.png", "07.txt"]
+    assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == ["07.png", "07.txt"]
     _, poses = read_poses(tmp_path / "out/07.txt")
     assert len(poses) == 8
     np.testing.assert_allclose(poses[0], np.eye(4), atol=1e-9)
@@ -178,6 +178,28 @@ def test_predicted_files_score_as_evaluate_does(run, tmp_path):
 
     refusal = graphkit("predict", run, tmp_path, "--output", tmp_path / "poses", status=2)
     assert "Choose another --output" in " ".join(refusal.stderr.split())
+
+
+def test_predict_spares_true_poses_and_the_users_files(run, tmp_path):
+    for root in (tmp_path / "a", tmp_path / "b"):
+        write_sequence(root, "07")
+    (tmp_path / "a/poses/07.txt").rename(tmp_path / "a/07.txt")
+    before = contents(tmp_path)
+    for inputs, output, message in [
+        (["a"], "a", "07.txt would be overwritten"),
+        (["a"], "a/poses", "07.txt is where true values belong"),
+        (["a", "b"], "out", "would both be written to"),
+    ]:
+        paths = [tmp_path / name for name in inputs]
+        refusal = graphkit("predict", run, *paths, "--output", tmp_path / output, status=2)
+        assert message in refusal.stderr
+    assert contents(tmp_path) == before
+
+
+def test_iterations_are_said_to_have_no_effect(run, tmp_path):
+    write_sequence(tmp_path)
+    result = graphkit("predict", run, tmp_path, "--output", tmp_path / "out", "--iterations", 3)
+    assert "--iterations has no effect" in result.stderr
 
 
 def test_bare_scans_are_predicted_without_the_filter(model, tmp_path, caplog):

@@ -12,7 +12,7 @@ from graphkit.stages.rpn.network import SCOPE
 from graphkit.stages.rpn.stage import Rpn
 from graphkit.weights.reader import open_weights
 from graphkit.weights.record import AVERAGE_SUFFIX
-from support.cli import graphkit, graphkit_json, logged
+from support.cli import contents, graphkit, graphkit_json, logged
 from support.rpn import TINY, rpn_config, set_flags, street, write_kitti, write_list, write_scan
 
 CARS = [(12, 3), (22, -4)]
@@ -181,6 +181,23 @@ def test_predict_takes_bare_scans_and_an_empty_one_gives_no_rows(learnt, tmp_pat
     assert (tmp_path / "empty_proposals.txt").read_text() == ""
     rows = np.loadtxt(tmp_path / "my $car_$_proposals.txt", ndmin=2)
     assert np.hypot(*(rows[:, :2] - (6.5, 7)).T).min() < 1.5
+
+
+def test_predict_replaces_no_table_of_the_users_and_no_result_of_another_scan(learnt, tmp_path):
+    scans = [write_scan(tmp_path / folder / "0.bin", street([])) for folder in "ab"]
+    (tmp_path / "0_proposals.txt").write_text("from another detector")
+    before = contents(tmp_path)
+    refusal = graphkit("predict", learnt, scans[0], "--output", tmp_path, status=2)
+    assert "0_proposals.txt would be overwritten" in refusal.stderr
+    refusal = graphkit("predict", learnt, *scans, "--output", tmp_path / "out", status=2)
+    assert "would both be written to" in refusal.stderr and contents(tmp_path) == before
+
+
+def test_check_data_replaces_no_picture_of_the_users(kitti, tmp_path):
+    (tmp_path / "validation_000002.png").write_text("mine")
+    refusal = graphkit("check-data", "--stage", "rpn", kitti, "--output", tmp_path, status=2)
+    assert "would be overwritten" in refusal.stderr
+    assert contents(tmp_path) == {"validation_000002.png": b"mine"}
 
 
 def test_check_data_writes_previews(kitti, tmp_path):

@@ -160,7 +160,6 @@ def test_prediction_takes_files_folders_and_lists(kitti, tmp_path):
     scans = kitti / "training/velodyne"
     assert len(find_scans([kitti])) == len(find_scans([scans, scans / "000001.bin"])) == 5
     assert [f.scan.name for f in find_scans([write_list(kitti, "a.txt", "3")])] == ["000003.bin"]
-    with pytest.raises(InputError, match="under the same name"):
-        find_scans([kitti, shutil.copytree(scans, tmp_path / "copy")])
+    assert len(find_scans([kitti, shutil.copytree(scans, tmp_path / "copy")])) == 10
     with pytest.raises(InputError, match="is no scan and holds none"):
         find_scans([kitti / "training/calib"])

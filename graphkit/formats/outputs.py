@@ -1,0 +1,148 @@
+"""The one planner of output files: every command asks it before it replaces anything.
+
+Results such as `poses.txt` look just like the user's own files, so each gets a mark with its name
+and checksum. A file that was edited since is the user's. The mark is an extended attribute, which
+scripts that list the folder do not meet; a file system without those gets a hidden ledger.
+"""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.errors import InputError
+from graphkit.formats.files import read_bytes, unreadable, write_atomically
+from graphkit.formats.images import encode_png
+
+LEDGER = ".graphkit-outputs"
+MARK_FORMAT = 1
+_ATTRIBUTE = "user.graphkit"
+_NO_ATTRIBUTES = (OSError, AttributeError)  # the functions exist only on Linux
+
+
+class Outputs:
+    """One command's files. `plan` them all first, so that a refusal comes before any work.
+
+    `inputs` are never replaced, and nothing is written where `truth` belongs, even while it is
+    absent. `recognise` tells graphkit's files by their content, where that is possible; those
+    need no mark. `flag` is what the user should change after a refusal.
+    """
+
+    def __init__(
+        self,
+        inputs: Iterable[Path] = (),
+        truth: Iterable[Path] = (),
+        *,
+        flag: str = "--output",
+        recognise: Callable[[Path], bool] = lambda path: False,
+    ) -> None:
+        #: What has been written so far, in order.
+        self.written: list[Path] = []
+        self._flag, self._recognise = flag, recognise
+        self._reserved = {os.path.realpath(path): "is an input" for path in inputs}
+        self._reserved |= {os.path.realpath(path): "is where true values belong" for path in truth}
+        self._sources: dict[str, Path] = {}
+        self._marks = _Marks()
+
+    def plan(self, path: Path, source: Path | None = None) -> Path:
+        """Return `path`, unless writing it would destroy something.
+
+        `source` is the input that it is made from. Two sources cannot have one output, even in
+        another letter case, which many file systems ignore.
+        """
+        real = os.path.realpath(path)
+        other = source and self._sources.setdefault(real.casefold(), source)
+        if source and other and other.resolve() != source.resolve():
+            raise InputError(
+                f"{other} and {source} would both be written to {path}. "
+                "Rename one, or predict them into different folders."
+            )
+        if reason := self._reserved.get(real):
+            raise InputError(f"{path} {reason}. Choose another {self._flag}.")
+        nearest = next(folder for folder in path.absolute().parents if os.path.lexists(folder))
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, not a folder. Choose another {self._flag}.")
+        if os.path.lexists(path) and not (self._recognise(path) or self._marks.has(path)):
+            raise InputError(
+                f"{path} would be overwritten, and nothing shows that graphkit wrote it as it is "
+                f"now. Move it away, or choose another {self._flag}."
+            )
+        return path
+
+    def write(self, path: Path, content: bytes) -> None:
+        """Write a file whole, making its folder if needed. It is checked again first."""
+        self.plan(path).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+        self.record(path)
+
+    def write_png(self, path: Path, picture: np.ndarray) -> None:
+        self.write(path, encode_png(picture))
+
+    def write_array(self, path: Path, values: np.ndarray) -> None:
+        """As `numpy.save` would."""
+        buffer = io.BytesIO()
+        np.save(buffer, values)
+        self.write(path, buffer.getvalue())
+
+    def write_table(self, path: Path, rows: np.ndarray, format: str) -> None:
+        """As `numpy.savetxt` would."""
+        buffer = io.BytesIO()
+        np.savetxt(buffer, rows, format)
+        self.write(path, buffer.getvalue())
+
+    def record(self, path: Path) -> None:
+        """Note a planned file that other code wrote, so that a later command may replace it."""
+        if not self._recognise(path):
+            self._marks.add(path)
+        self.written.append(path)
+
+
+def is_output(path: Path) -> bool:
+    """Whether graphkit marked this file, as it is now."""
+    return _Marks().has(path)
+
+
+class _Marks:
+    """A mark is a line of JSON. The ledger is only appended to, so commands can share a folder."""
+
+    def __init__(self) -> None:
+        self._ledgers: dict[Path, set[bytes]] = {}
+
+    def has(self, path: Path) -> bool:
+        own = None
+        with suppress(*_NO_ATTRIBUTES):
+            own = os.getxattr(path, _ATTRIBUTE)
+        listed = self._ledger(path.parent)
+        if not ((own or listed) and path.is_file()):
+            return False
+        return (mark := _mark(path)) == own or mark in listed
+
+    def add(self, path: Path) -> None:
+        mark = _mark(path)
+        try:
+            os.setxattr(path, _ATTRIBUTE, mark)
+        except _NO_ATTRIBUTES:
+            if mark not in (listed := self._ledger(path.parent)):
+                listed.add(mark)
+                with (path.parent / LEDGER).open("ab") as file:
+                    file.write(b"\n" + mark)  # so that a line torn by a kill spoils no later one
+
+    def _ledger(self, folder: Path) -> set[bytes]:
+        if folder not in self._ledgers:
+            file = folder / LEDGER
+            self._ledgers[folder] = set(read_bytes(file).splitlines() if file.is_file() else ())
+        return self._ledgers[folder]
+
+
+def _mark(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return json.dumps({"format": MARK_FORMAT, "file": path.name, "sha256": checksum}).encode()

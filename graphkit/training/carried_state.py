@@ -1,0 +1,41 @@
+"""Bringing a run's `state.sqlite` to the step of its checkpoint, or saying why that cannot be."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from graphkit.data import Field
+from graphkit.state import StateStore
+from graphkit.training.events import Notice
+from graphkit.weights.record import Record
+
+
+@contextmanager
+def open_state(
+    fields: Mapping[str, Field], path: Path, record: Record | None
+) -> Iterator[tuple[StateStore, list[Notice]]]:
+    """The store as it was at `record`, and a warning if some of that is gone. Damage is refused."""
+    if fields and record is None and path.is_file():
+        path.unlink()  # left by an attempt that saved no checkpoint, so nothing in it is needed
+    was = "empty" if path.exists() else "missing"
+    with StateStore(fields, path) as store:
+        loss = _rewind(store, record, was) if fields and record else None
+        store.commit(history_from=0)
+        yield store, [Notice(f"{loss}, so this resume is not exact.")] if loss else []
+
+
+def _rewind(store: StateStore, record: Record, was: str) -> str | None:
+    had_later_rows = store.rewind(record.step)
+    found, expected = store.digest(), record.state
+    if found == expected:
+        return None
+    if not found.count and (store.is_new or (expected and not had_later_rows)):
+        return f"{store.path} is {was}. Carried state starts empty"
+    if expected is None:  # version 0.1.0 recorded none
+        return None
+    if had_later_rows and found.count < expected.count:
+        return (
+            f"{store.path} no longer reaches back to step {record.step}. Of its {expected.count} "
+            f"entries then, {expected.count - found.count} start empty"
+        )
+    raise store.damaged(f"it does not hold what the checkpoint of step {record.step} recorded")

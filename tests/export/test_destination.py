@@ -1,0 +1,112 @@
+"""`--force` replaces an earlier export, and nothing else."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import tensorflow.compat.v1 as tf
+
+from graphkit.export.formats import FORMATS
+from support.cli import contents, graphkit, stored, train
+from support.faulty import FAULTY
+from support.foreign import save_training_run
+
+
+def export(source, output, format, *arguments, status=0):
+    arguments = ["--output", output, "--format", format, *arguments]
+    return graphkit("export-ckpt", source, *arguments, status=status)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folders = [tmp_path_factory.mktemp("run") for _ in range(2)]
+    for seed, folder in enumerate(folders):
+        train(FAULTY, folder, "--seed", seed)
+    return folders
+
+
+def test_force_replaces_a_saved_models_own_files_and_keeps_the_rest(runs, tmp_path):
+    serve = tmp_path / "serve"
+    export(runs[0], serve, "saved-model")
+    mine = {"notes.txt": b"a", "assets.extra/warm-up": b"b", "variables/README": b"c"}
+    for name, content in mine.items():
+        (serve / name).parent.mkdir(exist_ok=True)
+        (serve / name).write_bytes(content)
+    assert "--force" in export(runs[1], serve, "saved-model", status=2).stderr
+    assert np.array_equal(stored(serve)["w"], stored(runs[0])["w"])
+
+    export(runs[1], serve, "saved-model", "--force")
+    assert np.array_equal(stored(serve)["w"], stored(runs[1])["w"])
+    assert not np.array_equal(stored(serve)["w"], stored(runs[0])["w"])
+    assert mine.items() <= contents(serve).items()
+
+    before = contents(tmp_path)
+    refusal = export(runs[0], tmp_path, "saved-model", "--force", status=2)
+    assert "holds other files" in refusal.stderr and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_stages_export_is_known_by_its_content_wherever_it_is_copied(runs, tmp_path, format):
+    export(runs[0], tmp_path / "first/model", format)
+    assert not list(tmp_path.rglob(".*"))
+    copy = shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    export(runs[1], copy / "model", format, "--force")
+    assert contents(copy).keys() == contents(tmp_path / "first").keys()
+    assert contents(copy) != contents(tmp_path / "first")
+
+
+@pytest.mark.parametrize("format", ["ckpt", "frozen", "saved-model", "tflite"])
+def test_an_export_of_a_foreign_graph_can_be_replaced_too(tmp_path, format):
+    prefix, output = save_training_run(tmp_path / "net", resource=True), tmp_path / "out/model"
+    written = []
+    for name, batch in (("*", 1), ("*moving*", 2)):
+        graph = ["--outputs", "tower_0/prediction", "--inputs", f"batch={batch}x3"]
+        export(
+            prefix, output, format, "--force", *(["--include", name] if format == "ckpt" else graph)
+        )
+        written.append({n: c for n, c in contents(output.parent).items() if ".graphkit" not in n})
+    assert written[0].keys() == written[1].keys() and written[0] != written[1]
+
+
+def write_foreign(path, format):
+    with tf.Graph().as_default() as graph, tf.Session() as session:
+        weights = tf.get_variable("net/w", [2])
+        session.run(weights.initializer)
+        if format == "ckpt":
+            tf.train.Saver().save(session, str(path), write_meta_graph=False)
+        elif format == "saved-model":
+            tf.saved_model.simple_save(
+                session, str(path), {"w": weights.value()}, {"w": weights + 1}
+            )
+        elif format == "h5":
+            with h5py.File(path, "w") as file:
+                file["w"] = np.ones(2)
+        elif format == "npz":
+            with path.open("wb") as file:
+                np.savez(file, w=1.0)
+        else:
+            path.write_bytes(graph.as_graph_def().SerializeToString())
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_force_replaces_no_model_of_another_program(runs, tmp_path, format):
+    write_foreign(tmp_path / "model", format)
+    before = contents(tmp_path)
+    refusal = export(runs[0], tmp_path / "model", format, "--force", status=2)
+    assert "would be overwritten" in refusal.stderr and contents(tmp_path) == before
+
+
+def test_force_replaces_neither_the_source_nor_a_runs_checkpoint_nor_a_json_beside(runs, tmp_path):
+    run = shutil.copytree(runs[0], tmp_path / "run")
+    export(run, tmp_path / "a.h5", "h5")
+    (tmp_path / "keras.json").write_text('{"class_name": "Sequential"}')
+    before = contents(tmp_path)
+    for source, output, format, message in [
+        (tmp_path / "a.h5", tmp_path / "run/../a.h5", "h5", "is an input"),
+        (runs[1], run / "checkpoints/model.ckpt-2", "ckpt", "one of a run's own"),
+        (runs[1], run / "checkpoints/model.ckpt-9", "ckpt", "one of a run's own"),
+        (runs[1], tmp_path / "keras", "ckpt", "keras.json would be overwritten"),
+    ]:
+        assert message in export(source, output, format, "--force", "--float16", status=2).stderr
+    assert contents(tmp_path) == before

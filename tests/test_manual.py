@@ -11,11 +11,11 @@ import pytest
 
 import graphkit as library
 from graphkit.cli.main import main
-from graphkit.config.resolve import flatten
+from graphkit.config.nested import flatten
 from support.cli import graphkit
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def commands(page):

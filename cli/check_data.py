@@ -9,6 +9,7 @@ import click
 from graphkit.cli import options
 from graphkit.cli.console import console, plain, print_error, print_json, print_warning, table
 from graphkit.cli.options import PATH
+from graphkit.data import DataReport
 from graphkit.errors import InputError
 from graphkit.formats.figures import json_ready
 from graphkit.formats.outputs import Outputs
@@ -37,22 +38,29 @@ def command(
     from graphkit.checking import check_data
 
     report = check_data(stage, settings)
-    previews = _write_previews(report.previews, output) if output else []
+    previews: list[Path] = []
+    try:
+        previews = _write_previews(report.previews, output) if output else []
+    finally:  # a refused file should not cost the check, which may have taken hours
+        _print_report(report, previews, as_json)
+    if report.problems:
+        raise click.exceptions.Exit(InputError.exit_status)
+
+
+def _print_report(report: DataReport, previews: list[Path], as_json: bool) -> None:
     if as_json:
         found = {"facts": report.facts, "problems": report.problems, "warnings": report.warnings}
         print_json({"ok": not report.problems, **found, "previews": previews})
-    else:
-        facts = [(name, _fact(value)) for name, value in report.facts.items()]
-        console().print(table([*facts, *(("preview", path) for path in previews)]))
-        for warning in report.warnings[:_MOST_SHOWN]:
-            print_warning(warning)
-        for problem in report.problems[:_MOST_SHOWN]:
-            print_error(problem)
-        verdict = f"{len(report.problems)} problems, {len(report.warnings)} warnings."
-        cut = max(len(report.problems), len(report.warnings)) > _MOST_SHOWN
-        console().print(plain(verdict + " --json lists them all." * cut, "bold"))
-    if report.problems:
-        raise click.exceptions.Exit(InputError.exit_status)
+        return
+    facts = [(name, _fact(value)) for name, value in report.facts.items()]
+    console().print(table([*facts, *(("preview", path) for path in previews)]))
+    for warning in report.warnings[:_MOST_SHOWN]:
+        print_warning(warning)
+    for problem in report.problems[:_MOST_SHOWN]:
+        print_error(problem)
+    verdict = f"{len(report.problems)} problems, {len(report.warnings)} warnings."
+    cut = max(len(report.problems), len(report.warnings)) > _MOST_SHOWN
+    console().print(plain(verdict + " --json lists them all." * cut, "bold"))
 
 
 def _write_previews(pictures: Arrays, folder: Path) -> list[Path]:

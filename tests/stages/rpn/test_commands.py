@@ -196,7 +196,7 @@ def test_predict_replaces_no_table_of_the_users_and_no_result_of_another_scan(le
 def test_check_data_replaces_no_picture_of_the_users(kitti, tmp_path):
     (tmp_path / "validation_000002.png").write_text("mine")
     refusal = graphkit("check-data", "--stage", "rpn", kitti, "--output", tmp_path, status=2)
-    assert "would be overwritten" in refusal.stderr
+    assert "would be overwritten" in refusal.stderr and "0 problems" in refusal.stdout
     assert contents(tmp_path) == {"validation_000002.png": b"mine"}
 
 

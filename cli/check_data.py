@@ -9,6 +9,7 @@ import click
 from graphkit.cli import options
 from graphkit.cli.console import console, plain, print_error, print_json, print_warning, table
 from graphkit.cli.options import PATH
+from graphkit.config.limit_checks import require_within_limits
 from graphkit.data import DataReport
 from graphkit.errors import InputError
 from graphkit.formats.figures import json_ready
@@ -33,7 +34,9 @@ def command(
     """Find mistakes in a data set before training on it. Exits 2 if there are any."""
     if paths:
         settings = replace(settings, values={**settings.values, "data.paths": paths})
-    require_data(settings.resolve(stage))
+    config = settings.resolve(stage)
+    require_within_limits(config)
+    require_data(config)
     load_tensorflow()
     from graphkit.checking import check_data
 

@@ -8,6 +8,7 @@ from graphkit.cli import options
 from graphkit.cli.console import console, plain, print_json, print_warning
 from graphkit.cli.inspection_display import print_inspection
 from graphkit.cli.options import COUNT, PATH, setting
+from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import RunError
 from graphkit.inspection.page import page_outputs, write_page
 from graphkit.runtime import load_tensorflow
@@ -62,7 +63,9 @@ def command(
             print_warning(
                 "--best and --no-ema choose among PATH's weights, so they have no effect."
             )
-        require_data(settings.resolve(stage))
+        config = settings.resolve(stage)
+        require_trainable(config)
+        require_data(config)
         load_tensorflow()
         from graphkit.inspection.stages import inspect_stage
 

@@ -13,6 +13,7 @@ from graphkit.cli.progress import Display, print_next_commands
 from graphkit.cli.signals import StopRequest
 from graphkit.cli.streams import expendable
 from graphkit.config import Config
+from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import InputError
 from graphkit.network import cluster_from_environment, require_trust
 from graphkit.runtime import load_tensorflow
@@ -46,11 +47,13 @@ def command(
     if "devices.workers" not in settings.values:
         settings = _with_cluster_from_environment(settings)
     config = settings.resolve(stage)
-    settings.resolve_earlier(config)
+    folder = RunFolder(run_path(config, run_dir))
+    for planned in filter(None, [config, settings.resolve_earlier(config)]):
+        require_trainable(planned, folder.stored_settings())
     require_data(config)
     if config.devices.workers and not dry_run:
         require_trust(trusted_network)
-    RunFolder(run_path(config, run_dir)).require_ours(config.train.steps)
+    folder.require_ours(config.train.steps)
     if dry_run:
         _print_dry_run(stage, settings, run_dir)
         return

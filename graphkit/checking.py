@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphkit.config.limit_checks import require_within_limits
 from graphkit.data import DataReport, spread
 from graphkit.errors import InputError
 from graphkit.settings import Settings, StageName, require_data
@@ -14,6 +15,7 @@ _EXAMPLES_TRIED = 16
 def check_data(stage: StageName, settings: Settings | None = None) -> DataReport:
     """Check the data that `settings` name. An unreadable file is a problem in the report."""
     config = (settings or Settings()).resolve(stage)
+    require_within_limits(config)
     require_data(config)
     report = DataReport()
     try:

@@ -88,15 +88,17 @@ def cast_exactly(values: Any, dtype: DTypeLike, owner: str) -> np.ndarray:
     if wanted.kind not in "biuf":
         return np.asarray(values, wanted)
     given = np.asarray(values)
-    if given.dtype == wanted or (wanted.kind == "b" and given.dtype.kind in "iu"):  # a 0/255 mask
-        return np.asarray(given, wanted)
+    if given.dtype == wanted:
+        return given
     try:
         numbers = given if given.dtype.kind in "biufc" else given.astype(np.float64)
     except (TypeError, ValueError):
         raise InputError(f"{owner} holds {given.dtype} values that are not numbers.") from None
     with np.errstate(all="ignore"):
         cast = numbers.real.astype(wanted)
-        if wanted.kind != "f":
+        if wanted.kind == "b":  # any whole number will do, as in a mask of 0 and 255
+            changed = numbers != np.round(numbers.real)
+        elif wanted.kind != "f":
             changed = cast != numbers
         elif numbers.dtype.kind == "c" or np.isinf(cast).any():
             changed = (np.isinf(cast) & np.isfinite(numbers)) | (numbers.imag != 0)

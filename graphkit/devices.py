@@ -135,7 +135,7 @@ class Placement:
             if self.frugal:  # folding would keep the slots' initial values in memory
                 passes.constant_folding = passes.OFF
         if self.options.workers:
-            config.operation_timeout_in_ms = int(self.options.timeout_seconds * 1000)
+            config.operation_timeout_in_ms = int(min(self.options.timeout_seconds, 1e9) * 1000)
             config.isolate_session_state = True  # or a server would keep an earlier run's variables
         return config
 

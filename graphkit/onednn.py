@@ -8,12 +8,14 @@ same sums from another kernel.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import op_callbacks
 
 _FILTER_GRADIENTS = ("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter")
+_ATTRIBUTES = ("strides", "padding", "explicit_paddings", "data_format", "dilations")
 
 
 def subsample(x: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
@@ -22,10 +24,10 @@ def subsample(x: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
 
 
 def _overruns_heap(op: tf.Operation) -> bool:
-    """Whether `op` is a filter gradient that can reach the faulty kernel, on any CPU."""
+    """Whether `op` is a filter gradient that may reach the faulty kernel, on any CPU."""
     return (
         op.type in _FILTER_GRADIENTS
-        and op.outputs[0].shape[:2] == (1, 1)
+        and op.outputs[0].shape[:2].is_compatible_with([1, 1])
         and max(op.get_attr("strides")) > 1
         and tf.DeviceSpec.from_string(op.device).device_type != "GPU"
     )
@@ -50,16 +52,20 @@ def _stand_in(
 ) -> Sequence[Any]:
     if kind not in _FILTER_GRADIENTS or names["graph"] is None or not _overruns_heap(outputs[0].op):
         return outputs
-    op, (x, sizes, dy) = outputs[0].op, inputs
-    if borders := op.get_attr("explicit_paddings"):
-        x = tf.pad(x, list(zip(borders[::2], borders[1::2], strict=True)))
     # Nothing reads the faulty op from here on, so no step runs it.
-    gradient = getattr(tf.raw_ops, kind)(
-        input=subsample(x, op.get_attr("strides")),
-        filter_sizes=sizes,
-        out_backprop=dy,
-        strides=[1] * 4,
-        padding="VALID",
-        data_format=op.get_attr("data_format"),
-    )
-    return [gradient]
+    op, (x, sizes, dy) = outputs[0].op, inputs
+    given = {name: op.get_attr(name) for name in _ATTRIBUTES}
+    gradient = partial(getattr(tf.raw_ops, kind), filter_sizes=sizes, out_backprop=dy)
+
+    def pointwise() -> tf.Tensor:
+        borders = given["explicit_paddings"]
+        padded = tf.pad(x, list(zip(borders[::2], borders[1::2], strict=True))) if borders else x
+        pixels = subsample(padded, given["strides"])
+        return gradient(
+            input=pixels, strides=[1] * 4, padding="VALID", data_format=given["data_format"]
+        )
+
+    if outputs[0].shape[:2].is_fully_defined():
+        return [pointwise()]
+    is_pointwise = tf.reduce_all(tf.equal(sizes[:2], 1))
+    return [tf.cond(is_pointwise, pointwise, lambda: gradient(input=x, **given))]

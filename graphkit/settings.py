@@ -9,9 +9,10 @@ from typing import Any
 
 from graphkit import registry
 from graphkit.config import Config, resolve_config, with_settings
+from graphkit.config.limit_checks import require_within_limits
 from graphkit.config.limits import MAX_PIXELS
 from graphkit.config.nested import leaves
-from graphkit.config.resolve import idle_departures
+from graphkit.config.resolve import idle_departures, idle_keys
 from graphkit.errors import InputError, name_some
 from graphkit.stage import Stage
 
@@ -33,11 +34,7 @@ class Settings:
 
     def resolve(self, stage: StageName, stored: Mapping[str, Any] | None = None) -> Config:
         """The validated config of a stage, on top of a checkpoint's `stored` one if given."""
-        config = self._resolve(stage_name(stage), stored=stored)
-        # Not for a checkpoint: its batch was spread over devices of which nothing is known here.
-        if stored is None and (values := config.example_values()):
-            config.require_tower_fits(values)
-        return config
+        return self._resolve(stage_name(stage), stored=stored)
 
     def resolve_earlier(self, config: Config) -> Config | None:
         """The config of the stage to train before `config`'s, or None if there is none."""
@@ -48,18 +45,22 @@ class Settings:
 
     def idle_warnings(self, config: Config) -> list[str]:
         """Of what the user has set that affects neither `config`'s stage nor the earlier one."""
-        configs = list(filter(None, [config, self.resolve_earlier(config)]))
-        idle: dict[str, str] = {}
-        for one in reversed(configs):
-            found = idle_departures(one, registry.short_name(one.stage), self.overrides)
-            idle |= {k: why for k, why in found.items() if not _acts_in(configs, k, one)}
-        by_reason: dict[str, list[str]] = {}
-        for key, reason in idle.items():
-            by_reason.setdefault(reason, []).append(key)
-        return [
-            f"Setting {name_some(keys)} has no effect, because {reason}."
-            for reason, keys in by_reason.items()
-        ]
+        idle = self._idle(config)
+        if earlier := self.resolve_earlier(config):
+            later, before = leaves(config.model_dump()), leaves(earlier.model_dump())
+            shared = {key for key in before if later.get(key, ...) == before[key]}
+            unused = idle_keys(earlier)
+            idle = {key: why for key, why in idle.items() if key in unused or key not in shared}
+            idle |= {key: why for key, why in self._idle(earlier).items() if key not in shared}
+        return describe_idle(idle)
+
+    def _idle(self, config: Config) -> dict[str, str]:
+        idle = idle_departures(config, registry.short_name(config.stage), self.overrides)
+        is_plug_in = config.stage not in registry.BUILT_IN
+        if is_plug_in and registry.stage_class(config.stage).learning_rate != Stage.learning_rate:
+            # Its own `learning_rate` may read any of them.
+            return {k: why for k, why in idle.items() if not k.startswith("optimizer.schedule.")}
+        return idle
 
     def _resolve(self, name: str, later: str | None = None, **options: Any) -> Config:
         self._require_within_limits()
@@ -94,17 +95,18 @@ class Settings:
                 "Give a smaller size."
             )
         for key in _LIMITED_FLAGS.intersection(self.values):
-            resolve_config(Config, "", flags={key: self.values[key]})
+            require_within_limits(resolve_config(Config, "", flags={key: self.values[key]}))
 
 
-def _acts_in(configs: Sequence[Config], key: str, origin: Config) -> bool:
-    """Whether any of `configs` has `origin`'s value for `key`, and a use for it."""
-    value = leaves(origin.model_dump())[key]
-    return any(
-        leaves(config.model_dump()).get(key, ...) == value
-        and not any(f"{key}.".startswith(f"{idle}.") for idle in config.idle_settings())
-        for config in configs
-    )
+def describe_idle(idle: Mapping[str, str]) -> list[str]:
+    """One warning for each reason why keys have no effect."""
+    by_reason: dict[str, list[str]] = {}
+    for key, reason in idle.items():
+        by_reason.setdefault(reason, []).append(key)
+    return [
+        f"Setting {name_some(keys)} has no effect, because {reason}."
+        for reason, keys in by_reason.items()
+    ]
 
 
 def stage_name(stage: StageName) -> str:

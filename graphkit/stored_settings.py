@@ -9,10 +9,11 @@ from typing import Any
 
 from graphkit import registry
 from graphkit.config import Config
+from graphkit.config.limit_checks import require_within_limits
 from graphkit.config.nested import leaves
-from graphkit.config.resolve import known_only
+from graphkit.config.resolve import idle_keys, known_only, typed_keys
 from graphkit.errors import InputError, name_some
-from graphkit.settings import Settings, StageName, stage_name
+from graphkit.settings import Settings, StageName, describe_idle, stage_name
 from graphkit.weights.hdf5 import open_h5
 from graphkit.weights.kinds import file_kind
 from graphkit.weights.locate import locate, record_beside
@@ -27,6 +28,16 @@ def config_for(
 
     Only files from other programs, which have no `record`, need `stage`.
     """
+    config, warnings = _resolve(source, record, stage, settings)
+    require_within_limits(config, record.config if record else None)
+    typed = typed_keys(settings.overrides)
+    idle = {k: why for k, why in idle_keys(config).items() if k in typed and _is_stages_own(k)}
+    return config, warnings + describe_idle(idle)
+
+
+def _resolve(
+    source: Path, record: Record | None, stage: StageName | None, settings: Settings
+) -> tuple[Config, list[str]]:
     if record is None:
         if stage is None:
             raise InputError(
@@ -60,14 +71,17 @@ def check_settings(checkpoint: Path, best: bool, stage: str | None, settings: Se
     config_for(found, record, stage, settings)
 
 
+def _is_stages_own(key: str) -> bool:
+    """The common sections are about training, but a stage's additions to `data` are not."""
+    return key.startswith("data.") or key.partition(".")[0] not in Config.model_fields
+
+
 def _preset_warnings(source: Path, stored: Mapping[str, Any], config: Config) -> list[str]:
     before, after = leaves(stored), leaves(config.model_dump(mode="json"))
     changes = [
         f"{key} from {before[key]} to {value}"
         for key, value in after.items()
-        if before.get(key, value) != value
-        # The common sections are about training, but a stage's additions to `data` are not.
-        and (key.startswith("data.") or key.partition(".")[0] not in Config.model_fields)
+        if before.get(key, value) != value and _is_stages_own(key)
     ]
     if config.preset == stored["preset"] or not changes:
         return []

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
 from graphkit.config import Config
+from graphkit.config.limit_checks import require_tower_fits
 from graphkit.data import READ_KEY, WRITE_KEY, Dataset, Example, Field, cast_exactly
 from graphkit.errors import InputError
 from graphkit.loaders import Loaders
@@ -28,7 +29,7 @@ def example_fields(stage: Stage[Any]) -> dict[str, Field]:
 
 def require_batch_fits(stage: Stage[Any]) -> None:
     sizes = [math.prod(field.shape) for field in stage.fields().values()]
-    stage.config.require_tower_fits(max(sizes, default=0))
+    require_tower_fits(stage.config, max(sizes, default=0))
 
 
 def stack_examples(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from tensorflow.python.ops.variables import PartitionedVariable
 
 STATISTICS = "graphkit_statistics"  # the collection of moving statistics
 
@@ -75,7 +76,8 @@ def watch_requests() -> Iterator[Requests]:
             requests.tied.append(name)
         seen.add(name)
         if regularizer := kwargs.get("regularizer"):
-            requests.regularizers.setdefault(name, (variable, regularizer))
+            for part in variable if isinstance(variable, PartitionedVariable) else [variable]:
+                requests.regularizers.setdefault(part.op.name, (part, regularizer))
         return variable
 
     with tf.variable_scope(

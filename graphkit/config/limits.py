@@ -1,25 +1,41 @@
-"""Limits common to all stages. Past them a run would only exhaust time or memory.
+"""Limits past which a run would only exhaust time or memory, and those common to all stages.
 
-Each lies well above what anyone trains with. A stage bounds its own keys where it declares them.
+Each lies well above what anyone trains with. They are apart from a key's type, and apply only when
+`require_within_limits` asks, because what a run has stored must open whatever it holds.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, NonNegativeInt, PositiveInt, ValidationInfo
 
 MAX_STEP = 2**63 - 1  # the step is an int64
 MAX_BATCH = 2**20
-MAX_ACCUMULATE = 2**14
-MAX_TOWERS_PER_TASK = 128
 MAX_TOWERS = 1024
 MAX_THREADS = 1024
 MAX_ITERATIONS = 100
 MAX_PIXELS = 8192**2  # of `--size`
 MAX_TOWER_VALUES = 2**30  # in one tower's share of one field
 
-Steps = Annotated[int, Field(gt=0, le=MAX_STEP)]
-StepsOrZero = Annotated[int, Field(ge=0, le=MAX_STEP)]
-Batch = Annotated[int, Field(gt=0, le=MAX_BATCH)]
-Towers = Annotated[int, Field(gt=0, le=MAX_TOWERS_PER_TASK)]
-Threads = Annotated[int, Field(gt=0, le=MAX_THREADS)]
-Iterations = Annotated[int, Field(gt=0, le=MAX_ITERATIONS)]
+#: The validation context that switches the limits on.
+ENFORCED = {"limits": True}
+
+
+def at_most(limit: int) -> AfterValidator:
+    """For `Annotated`: a limit on a number's magnitude, or on a list's length."""
+
+    def check(value: Any, info: ValidationInfo) -> Any:
+        is_list = isinstance(value, tuple)
+        if info.context == ENFORCED and (len(value) if is_list else abs(value)) > limit:
+            raise ValueError(f"is over the limit; give at most {limit:,}{' values' * is_list}")
+        return value
+
+    return AfterValidator(check)
+
+
+Steps = Annotated[PositiveInt, at_most(MAX_STEP)]
+StepsOrZero = Annotated[NonNegativeInt, at_most(MAX_STEP)]
+Batch = Annotated[PositiveInt, at_most(MAX_BATCH)]
+MicroBatches = Annotated[PositiveInt, at_most(2**14)]
+Towers = Annotated[PositiveInt, at_most(128)]  # on one machine
+Threads = Annotated[PositiveInt, at_most(MAX_THREADS)]
+Iterations = Annotated[PositiveInt, at_most(MAX_ITERATIONS)]

@@ -18,18 +18,14 @@ from pydantic import (
 )
 
 from graphkit.config.limits import (
-    MAX_ACCUMULATE,
-    MAX_BATCH,
     MAX_STEP,
-    MAX_TOWER_VALUES,
-    MAX_TOWERS,
     Batch,
+    MicroBatches,
     Steps,
     StepsOrZero,
     Threads,
     Towers,
 )
-from graphkit.errors import InputError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -92,7 +88,7 @@ class TrainOptions(Options):
     steps: Steps = 1000
     batch_per_tower: Batch = 1
     batch_size: Batch | None = None  # over all towers; replaces `batch_per_tower`
-    accumulate: Annotated[int, Field(gt=0, le=MAX_ACCUMULATE)] = 1
+    accumulate: MicroBatches = 1
     max_nonfinite: PositiveInt = 10  # skipped updates in a row that stop the run
 
 
@@ -164,8 +160,7 @@ class DeviceOptions(Options):
     precision: Literal["float32", "mixed"] = "float32"
     workers: tuple[Address, ...] = ()  # a cluster's tasks; the first is the training process
     parameter_tasks: PositiveInt = 1  # the first this many tasks hold the variables
-    #: For a step in a cluster; longer than the first step.
-    timeout_seconds: Annotated[float, Field(gt=0, le=1e9)] = 300.0
+    timeout_seconds: PositiveFloat = 300.0  # for a step in a cluster; longer than the first step
     wait_seconds: PositiveFloat = 1800.0  # for a lost task to come back
 
     @model_validator(mode="after")
@@ -176,11 +171,6 @@ class DeviceOptions(Options):
             raise ValueError(f"--workers names an address twice: {','.join(self.workers)}")
         if self.parameter_tasks > self.task_count:
             raise ValueError(f"{self.parameter_tasks} parameter tasks need as many --workers")
-        if self.tower_count > MAX_TOWERS:
-            raise ValueError(
-                f"{self.tower_count:,} towers are over the limit of {MAX_TOWERS:,}; use fewer "
-                "--workers, or fewer towers on each"
-            )
         return self
 
     @property
@@ -255,11 +245,6 @@ class Config(Options):
     @model_validator(mode="after")
     def _batch_divides(self) -> Self:
         towers = self.devices.tower_count
-        if self.batch_size > MAX_BATCH:
-            raise ValueError(
-                f"a batch of {self.batch_size:,} is over the limit of {MAX_BATCH:,}; lower "
-                "train.batch_per_tower, and use --accumulate"
-            )
         if self.batch_size % towers:
             raise ValueError(
                 f"a batch of {self.batch_size} does not divide among {towers} towers; "
@@ -284,16 +269,6 @@ class Config(Options):
     def example_values(self) -> int | None:
         """The size of an example's largest field, if that is known without the stage itself."""
         return None
-
-    def require_tower_fits(self, example_values: int) -> None:
-        share = self.batch_size // self.devices.tower_count
-        if share * example_values > MAX_TOWER_VALUES:
-            most = MAX_TOWER_VALUES // example_values
-            batch = f"at most {most:,} per tower with --batch-size and --accumulate, or "
-            raise InputError(
-                f"{share:,} examples of {example_values:,} values on one tower are over the limit "
-                f"of {MAX_TOWER_VALUES:,} values. Give {batch * bool(most)}a smaller --size."
-            )
 
     def idle_settings(self) -> dict[str, str]:
         """Dotted keys or sections that change nothing given the other settings, each with why.

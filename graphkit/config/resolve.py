@@ -72,15 +72,24 @@ def resolve_config(
     return validate_config(config_class, [*flat, ("", {"stage": stage, "preset": preset})])
 
 
-def idle_departures(config: Config, stage: str, overrides: Sequence[str]) -> dict[str, str]:
-    """The keys without effect that `overrides` name or that depart from the preset, with why."""
-    current = leaves(config.model_dump())
-    idle = {
+def idle_keys(config: Config) -> dict[str, str]:
+    """Every dotted key that has no effect, with the reason."""
+    keys = leaves(config.model_dump())
+    return {
         key: reason
         for section, reason in config.idle_settings().items()
-        for key in current
+        for key in keys
         if f"{key}.".startswith(f"{section}.")
     }
+
+
+def typed_keys(overrides: Sequence[str]) -> set[str]:
+    return {key for text in overrides for key in leaves(_parse_override(text))}
+
+
+def idle_departures(config: Config, stage: str, overrides: Sequence[str]) -> dict[str, str]:
+    """Those of `idle_keys` that `overrides` name or that depart from the preset."""
+    current, idle = leaves(config.model_dump()), idle_keys(config)
     preset = _preset_values(type(config), stage, config.preset)
     reset = merge(
         without(config.model_dump(), idle), nest({k: preset[k] for k in idle if k in preset})
@@ -89,7 +98,7 @@ def idle_departures(config: Config, stage: str, overrides: Sequence[str]) -> dic
         usual = leaves(validate_config(type(config), [("", reset)]).model_dump())
     except InputError:  # the other settings fit only the user's values
         usual = {}
-    typed = {key for text in overrides for key in leaves(_parse_override(text))}
+    typed = typed_keys(overrides)
     return {k: why for k, why in idle.items() if k in typed or usual.get(k, ...) != current[k]}
 
 

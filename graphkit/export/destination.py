@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphkit.errors import InputError
-from graphkit.formats.outputs import Outputs, is_output
+from graphkit.formats.outputs import Outputs, is_output, was_edited
 from graphkit.weights.locate import (
     CHECKPOINT_FOLDER,
     is_own_record,
@@ -71,8 +71,11 @@ class Destination:
 
     def require_replaceable(self) -> None:
         """Refuse, even with `force`, to replace anything but an earlier export."""
+        from graphkit.export.recognition import is_export  # which needs TensorFlow
+
         self.require_free()
-        is_ours = self._shows_its_author() or is_output(self._main_file())
+        main = self._main_file()
+        is_ours = is_output(main) or (not was_edited(main) and is_export(self.output, self.format))
 
         def recognise(file: Path) -> bool:
             if self.format == "ckpt" and file in (self.output, part(self.output, ".json")):
@@ -101,11 +104,6 @@ class Destination:
             yield link / _STAGED
             self._publish(Path(staging.name))
 
-    def _shows_its_author(self) -> bool:
-        from graphkit.export.recognition import is_export  # which needs TensorFlow
-
-        return is_export(self.output, self.format)
-
     def _main_file(self) -> Path:
         """The file whose author is taken for that of the whole export."""
         if self.format == "saved-model":
@@ -126,5 +124,4 @@ class Destination:
             (target if path.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
             if path.is_file():
                 shutil.move(path, target)
-        if not self._shows_its_author():
-            Outputs().record(self._main_file())
+        Outputs().record(self._main_file())

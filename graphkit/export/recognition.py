@@ -1,5 +1,9 @@
-"""Telling graphkit's exports from other programs' files, by their content."""
+"""Telling graphkit's exports from other programs' files, by their content.
 
+This is for exports without a mark: copies, and those of version 0.1.0.
+"""
+
+import re
 import zipfile
 from pathlib import Path
 from typing import get_args
@@ -15,7 +19,7 @@ from graphkit.weights.locate import part
 from graphkit.weights.record import Role, is_record
 
 # Frozen graphs, SavedModels and TFLite files have no place for their author's name. A stage's are
-# known by the scope of their ops together with the TensorFlow that wrote them.
+# known by how their ops are named, together with the TensorFlow that wrote them.
 _TENSORFLOW_VERSION, _GRAPH_VERSION = b"2.22.", 2474
 
 
@@ -34,8 +38,7 @@ def is_export(output: Path, format: str) -> bool:
             case "onnx":
                 return b"converted from graphkit" in output.read_bytes()
             case "tflite":
-                content = output.read_bytes()
-                return _TENSORFLOW_VERSION in content and f"{MODEL_SCOPE}/".encode() in content
+                return _is_stage_tflite(output.read_bytes())
             case "frozen":
                 return _is_stage_graph(tf.GraphDef.FromString(output.read_bytes()))
             case _:
@@ -46,5 +49,27 @@ def is_export(output: Path, format: str) -> bool:
 
 
 def _is_stage_graph(graph: tf.GraphDef) -> bool:
-    scoped = any(node.name.startswith(f"{MODEL_SCOPE}/") for node in graph.node)
-    return scoped and graph.versions.producer == _GRAPH_VERSION
+    """Its ops lie in the scope, but its variables do not, and each output is renamed outside."""
+    scope = f"{MODEL_SCOPE}/"
+    kinds = {node.name: node.op for node in graph.node}
+    leaving = {
+        node.op
+        for node in graph.node
+        if not node.name.startswith(scope) and any(name.startswith(scope) for name in node.input)
+    }
+    entering = {
+        kinds.get(name)
+        for node in graph.node
+        if node.name.startswith(scope)
+        for name in node.input
+        if not name.startswith(scope)
+    }
+    reads_variables = bool(entering & {"Const", "VarHandleOp"})
+    return graph.versions.producer == _GRAPH_VERSION and leaving == {"Identity"} and reads_variables
+
+
+def _is_stage_tflite(content: bytes) -> bool:
+    scope = f"{MODEL_SCOPE}/".encode()
+    output_of_another = re.search(rb"(%s[^\0]*|PartitionedCall[_0-9]*):0\0" % scope, content)
+    signs = (_TENSORFLOW_VERSION, scope, b"serving_default")
+    return all(sign in content for sign in signs) and not output_of_another

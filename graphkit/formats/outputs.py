@@ -10,7 +10,6 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +106,17 @@ def is_output(path: Path) -> bool:
     return _Marks().has(path)
 
 
+def was_edited(path: Path) -> bool:
+    """Whether a file was marked, but with other content."""
+    own = _attribute(path)
+    named = (
+        [own]
+        if own
+        else [m for m in _Marks().ledger(path.parent) if json.dumps(path.name).encode() in m]
+    )
+    return bool(named) and path.is_file() and _checksum(path).encode() not in b"".join(named)
+
+
 class _Marks:
     """A mark is a line of JSON. The ledger is only appended to, so commands can share a folder."""
 
@@ -114,10 +124,7 @@ class _Marks:
         self._ledgers: dict[Path, set[bytes]] = {}
 
     def has(self, path: Path) -> bool:
-        own = None
-        with suppress(*_NO_ATTRIBUTES):
-            own = os.getxattr(path, _ATTRIBUTE)
-        listed = self._ledger(path.parent)
+        own, listed = _attribute(path), self.ledger(path.parent)
         if not ((own or listed) and path.is_file()):
             return False
         return (mark := _mark(path)) == own or mark in listed
@@ -127,22 +134,33 @@ class _Marks:
         try:
             os.setxattr(path, _ATTRIBUTE, mark)
         except _NO_ATTRIBUTES:
-            if mark not in (listed := self._ledger(path.parent)):
+            if mark not in (listed := self.ledger(path.parent)):
                 listed.add(mark)
                 with (path.parent / LEDGER).open("ab") as file:
                     file.write(b"\n" + mark)  # so that a line torn by a kill spoils no later one
 
-    def _ledger(self, folder: Path) -> set[bytes]:
+    def ledger(self, folder: Path) -> set[bytes]:
         if folder not in self._ledgers:
             file = folder / LEDGER
             self._ledgers[folder] = set(read_bytes(file).splitlines() if file.is_file() else ())
         return self._ledgers[folder]
 
 
+def _attribute(path: Path) -> bytes | None:
+    try:
+        return os.getxattr(path, _ATTRIBUTE)
+    except _NO_ATTRIBUTES:
+        return None
+
+
 def _mark(path: Path) -> bytes:
+    mark = {"format": MARK_FORMAT, "file": path.name, "sha256": _checksum(path)}
+    return json.dumps(mark).encode()
+
+
+def _checksum(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise unreadable(path, error) from None
-    return json.dumps({"format": MARK_FORMAT, "file": path.name, "sha256": checksum}).encode()

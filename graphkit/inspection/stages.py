@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import with_settings
+from graphkit.config.limit_checks import require_trainable
 from graphkit.config.options import DeviceOptions
 from graphkit.devices import Placement
 from graphkit.graph import TrainGraph, build_graph
@@ -44,6 +45,7 @@ def inspect_stage(
     with the stage's variables, by scopes down to `depth`.
     """
     config = (settings or Settings()).resolve(stage)
+    require_trainable(config)
     require_data(config)
     loaded = fit_to_data(config)[0] if config.data.paths else make_stage(config)
     try:

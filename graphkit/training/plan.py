@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphkit.config import Config, with_settings
+from graphkit.config.limit_checks import require_trainable
 from graphkit.config.nested import flatten
 from graphkit.data import Splits
 from graphkit.devices import Placement
@@ -50,6 +51,7 @@ class Plan:
 def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
     require_data(config)
     folder = RunFolder(run_dir)
+    require_trainable(config, folder.stored_settings())
     folder.require_ours(config.train.steps)
     placement = Placement.on_this_machine(config.devices)
     resumable = Checkpoints(folder.checkpoints).newest_sound()

@@ -1,10 +1,12 @@
 """The run folder: its lock, `config.yaml` and `metrics.jsonl`."""
 
 import fcntl
+import itertools
 import json
+import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,10 @@ from graphkit.formats.files import read_bytes, write_atomically
 from graphkit.formats.outputs import Outputs
 from graphkit.registry import short_name
 from graphkit.training.checkpoints import Checkpoints
-from graphkit.weights.locate import CHECKPOINT_FOLDER
+from graphkit.weights.locate import CHECKPOINT_FOLDER, checkpoint_prefix, part, saved_steps
+from graphkit.weights.record import Record
 
+_LOG = logging.getLogger(__name__)
 _HEADER = "# The settings of a graphkit run. This file also works as --config.\n"
 REPORT_OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><title>graphkit '
 
@@ -69,7 +73,7 @@ class RunFolder:
             if file == self.metrics:
                 return saved or (begun and (bool(self.logged()) or _opens_as(file, b'{"step"')))
             if file == self.report:
-                return saved or _opens_as(file, REPORT_OPENING.encode())
+                return _opens_as(file, REPORT_OPENING.encode())
             if file == self.lock:
                 return _opens_as(file, b"process ")
             return begun
@@ -116,7 +120,21 @@ class RunFolder:
             yield
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.config, config_text(config).encode())
+        """A `config.yaml` that the user edited or put there is kept under another name."""
+        content = config_text(config).encode()
+        is_runs_own = self.metrics.exists() and self._has_own_config()
+        if self.config.is_file() and not is_runs_own and read_bytes(self.config) != content:
+            names = (self.path / f"config.before-{number}.yaml" for number in itertools.count(1))
+            kept = self.config.rename(next(name for name in names if not name.exists()))
+            _LOG.warning("%s now has the run's settings. Yours is kept as %s.", self.config, kept)
+        write_atomically(self.config, content)
+
+    def stored_settings(self) -> dict[str, Any] | None:
+        """The config in the newest checkpoint record that can be read."""
+        for step in reversed(saved_steps(self.checkpoints)):
+            with suppress(InputError):
+                return Record.read(part(checkpoint_prefix(self.checkpoints, step), ".json")).config
+        return None
 
     def log(self, step: int, split: str, values: Mapping[str, Any]) -> None:
         line = json.dumps(json_ready({"step": step, "split": split, **values}))

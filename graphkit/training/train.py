@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import tensorflow.compat.v1 as tf
 
@@ -15,6 +16,7 @@ from graphkit.errors import RunError, name_some
 from graphkit.graph import TrainGraph, build_graph
 from graphkit.registry import short_name
 from graphkit.settings import Settings, StageName
+from graphkit.stage import Stage
 from graphkit.training.checkpoints import Checkpoints
 from graphkit.training.events import Event, Finished, Notice, Started
 from graphkit.training.facts import start_event
@@ -71,7 +73,7 @@ def dry_run(
         weights = f"from stage {short_name(earlier.stage)}, which is trained first"
         started = replace(started, facts={**started.facts, "weights": weights})
     warnings = [*settings.idle_warnings(config), *(warm_start.warnings() if warm_start else [])]
-    notices = [*map(Notice, warnings), *plan.notices, *_graph_notices(graph)]
+    notices = [*map(Notice, warnings), *plan.notices, *_graph_notices(plan.stage, graph)]
     return DryRun(started, notices, warm_start, earlier)
 
 
@@ -125,7 +127,7 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event
             devices.workers, 0, trusted_network=trusted, threads=devices.threads
         ).target
     graph = build_graph(plan.stage, plan.placement)
-    yield from _graph_notices(graph)
+    yield from _graph_notices(plan.stage, graph)
     if devices.workers:
         return (yield from _run_on_cluster(plan, graph, stop, target))
     return (yield from Loop(plan, graph, resumable, stop).run())
@@ -179,7 +181,15 @@ def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notic
     return bool(named)
 
 
-def _graph_notices(graph: TrainGraph) -> Iterator[Notice]:
+def _graph_notices(stage: Stage[Any], graph: TrainGraph) -> Iterator[Notice]:
+    rated = [
+        e.group.name for e in graph.groups if "learning_rate" in e.own and "schedule" not in e.own
+    ]
+    if rated and type(stage).learning_rate != Stage.learning_rate:
+        yield Notice(
+            f"Group {name_some(rated)} has its own learning_rate, so it follows optimizer.schedule "
+            "and not the stage's learning_rate(). Give it a rate_multiplier to follow that."
+        )
     yield from map(Notice, graph.towers[0].warnings)
     if graph.unreached:
         names = name_some(graph.unreached)

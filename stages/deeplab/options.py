@@ -15,7 +15,7 @@ from pydantic import (
 
 from graphkit import configs
 from graphkit.config import Config, DataOptions, Options
-from graphkit.config.limits import Iterations
+from graphkit.config.limits import MAX_ITERATIONS, at_most
 from graphkit.stages.deeplab.encoders import ENCODERS, EncoderName
 
 MAX_CLASSES = 256  # a predicted mask has 8 bits
@@ -31,7 +31,7 @@ SUPERPIXEL_TERMS = {
 # Absolute, so that a checkpoint finds it from any working directory.
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Side = Annotated[int, Field(ge=16, le=4096)]
-Rate = Annotated[int, Field(gt=0, le=1024)]
+Rate = Annotated[int, Field(gt=0), at_most(1024)]
 Scale = Annotated[float, Field(gt=0, lt=1)]
 # A kernel narrower than a pixel or a colour level smooths nothing, and the coordinates of its
 # lattice could outgrow their 64-bit key.
@@ -42,8 +42,8 @@ class ModelOptions(Options):
     encoder: EncoderName = "deeplab"
     classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] | None = None  # default: the data's
     #: Fused with the full size.
-    extra_scales: Annotated[tuple[Scale, ...], Field(max_length=16)] = (0.75, 0.5)
-    aspp_rates: Annotated[tuple[Rate, ...], Field(min_length=1, max_length=32)] = (6, 12, 18, 24)
+    extra_scales: Annotated[tuple[Scale, ...], at_most(16)] = (0.75, 0.5)
+    aspp_rates: Annotated[tuple[Rate, ...], Field(min_length=1), at_most(32)] = (6, 12, 18, 24)
     train_batch_norm: bool = False
     #: 16 trains on every second row and column of the same logits, at a third of the cost.
     training_stride: PositiveInt = 8
@@ -67,13 +67,13 @@ class CrfOptions(Options):
     kind: Literal["crf", "crfSP", "crfSPIO", "crfSPAT", "crfALL", "none"] = "crf"
     #: `crop`: one scale, squeezed to the crop size. `fused`: all scales, at the image's size.
     refine: Literal["crop", "fused"] = "crop"
-    iterations: Iterations = 5
+    iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 5
     theta_alpha: Bandwidth = 160.0  # pixels, of the bilateral kernel
     theta_beta: Bandwidth = 90.0  # colour levels out of 255, of the bilateral kernel
     theta_gamma: Bandwidth = 3.0  # pixels, of the spatial kernel
     weights: Place | None = None  # a Keras .h5 file that a new run's CRF starts from
     rate_multiplier: NonNegativeFloat = 1.0
-    superpixel_size: Annotated[int, Field(ge=2, le=4096)] = 16  # the side that SLIC aims for
+    superpixel_size: Annotated[int, Field(ge=2), at_most(4096)] = 16  # the side that SLIC aims for
 
     @property
     def superpixel_terms(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from pydantic import (
 
 import graphkit.configs
 from graphkit.config import Config, DataOptions, Options
-from graphkit.config.limits import Iterations, StepsOrZero
+from graphkit.config.limits import Iterations, StepsOrZero, at_most
 from graphkit.stages.deepv2d.original import translate_settings
 
 #: Features, flow and the cost volume have this many image pixels to each of theirs.
@@ -27,9 +27,9 @@ def _multiple_of_16(value: int) -> int:
     return value
 
 
-Side = Annotated[int, Field(gt=0, le=8192), AfterValidator(_multiple_of_16)]
-Width = Annotated[int, Field(gt=0, le=1024)]
-Repeats = Annotated[int, Field(ge=0, le=64)]
+Side = Annotated[int, Field(gt=0), at_most(8192), AfterValidator(_multiple_of_16)]
+Width = Annotated[int, Field(gt=0), at_most(1024)]
+Repeats = Annotated[int, Field(ge=0), at_most(64)]
 Spread = NonNegativeFloat
 
 
@@ -75,7 +75,7 @@ class StereoOptions(Options):
 class ModelOptions(Options):
     height: Side = 480
     width: Side = 640
-    frames: Annotated[int, Field(ge=2, le=256)] = 4  # of a clip, the keyframe included
+    frames: Annotated[int, Field(ge=2), at_most(256)] = 4  # of a clip, the keyframe included
     metres_per_unit: PositiveFloat | None = None  # default: 10 for KITTI raw, otherwise 1
     norm_decay: Annotated[float, Field(ge=0.5, le=1)] = 0.995
     matching_init: bool = False  # start the layers that compare frames as differences
@@ -94,9 +94,11 @@ class ModelOptions(Options):
 
 class ClipOptions(DataOptions):
     #: Training draws a clip's other frames from this many; null takes the nearest, in order.
-    neighbours: Annotated[int, Field(gt=0, le=4096)] | None = 8
+    neighbours: Annotated[int, Field(gt=0), at_most(1_000_000)] | None = 8
     spacing: PositiveFloat = 0.04  # camera motion between neighbours: metres plus radians
-    zooms: Annotated[tuple[Annotated[float, Field(ge=1, le=16)], ...], Field(min_length=1)] = (1.0,)
+    zooms: Annotated[
+        tuple[Annotated[float, Field(ge=1), at_most(16)], ...], Field(min_length=1)
+    ] = (1.0,)
     depth_divisor: PositiveFloat | None = None  # stored depth per metre; default: the layout's
 
 
@@ -117,7 +119,7 @@ class RecipeOptions(Options):
     motion_rate: NonNegativeFloat = 0.1  # stage2: the motion group's share of the learning rate
     stop_gradient_steps: StepsOrZero = 10_000  # stage2: depth does not train motion until then
     #: The pace at which the limits open; null: no limits.
-    renorm_steps: Annotated[int, Field(gt=0, le=10**18)] | None = 5000
+    renorm_steps: Annotated[int, Field(gt=0), at_most(10**18)] | None = 5000
 
 
 class InferenceOptions(Options):

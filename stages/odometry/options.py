@@ -15,7 +15,7 @@ from pydantic import (
 
 from graphkit import configs
 from graphkit.config import Config, DataOptions, Options
-from graphkit.config.limits import Steps, StepsOrZero
+from graphkit.config.limits import Steps, StepsOrZero, at_most
 from graphkit.config.options import Fraction, TrainOptions
 
 Side = Annotated[int, Field(ge=2, le=8192)]
@@ -30,11 +30,11 @@ class ModelOptions(Options):
     fill_rows: bool = False  # LiDAR: interpolate empty cells along their row
     height: Side | None = None  # default: a small size that suits the sensor
     width: Side | None = None
-    channel_scale: Annotated[float, Field(gt=0, le=16)] = 1.0
+    channel_scale: Annotated[float, Field(gt=0), at_most(16)] = 1.0
     dropout: bool = True
     normalise: bool = False  # bring the network's inputs and outputs to about unit size
-    lstm_layers: Annotated[int, Field(gt=0, le=32)] = 1
-    lstm_units: Annotated[int, Field(gt=0, le=16_384)] = 256
+    lstm_layers: Annotated[int, Field(gt=0), at_most(32)] = 1
+    lstm_units: Annotated[int, Field(gt=0), at_most(16_384)] = 256
     fixed_covariance: bool = False  # every measurement has a deviation of 0.1
     filter: bool = True
     #: Starting deviations per step: gyro, accelerometer, gyro bias walk, accelerometer bias walk.
@@ -73,8 +73,8 @@ class DriveOptions(DataOptions):
     window: Annotated[int, Field(ge=1, le=128)] = 8  # steps; the graph is unrolled over them
     stride: PositiveInt | None = None  # steps from one window to the next; default: `window`
     two_way: bool = True
-    synthetic_drives: Annotated[int, Field(gt=0, le=10_000)] = 16
-    synthetic_frames: Annotated[int, Field(ge=2, le=100_000)] = 321
+    synthetic_drives: Annotated[int, Field(gt=0), at_most(10_000)] = 16
+    synthetic_frames: Annotated[int, Field(ge=2), at_most(100_000)] = 321
 
     @field_validator("sequences", "val_sequences")
     @classmethod

@@ -17,7 +17,7 @@ from pydantic import (
 
 from graphkit import configs
 from graphkit.config import Config, DataOptions, OptimizerOptions, Options, ScheduleOptions
-from graphkit.config.limits import MAX_STEP, Iterations, Steps
+from graphkit.config.limits import MAX_STEP, Iterations, Steps, at_most
 
 EPOCH_REGIONS = 100_000  # regions are drawn without end, so an epoch is only a unit
 MIN_QUANTISATION = 0.001  # finer than any LiDAR, and keeps a region's cell numbers within int64
@@ -50,11 +50,12 @@ def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
     return interval
 
 
-Length = Annotated[float, Field(ge=-10_000, le=10_000)]
-Interval = Annotated[tuple[Length, Length], AfterValidator(_ascending)]
+Interval = Annotated[tuple[float, float], AfterValidator(_ascending)]
+Distance = Annotated[float, at_most(10_000)]  # a search lays a grid over the ground
+Extent = Annotated[tuple[Distance, Distance], AfterValidator(_ascending)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Width = Annotated[int, Field(gt=0, le=16_384)]
-Widths = Annotated[tuple[Width, ...], Field(min_length=1, max_length=64)]
+Width = Annotated[int, Field(gt=0), at_most(16_384)]
+Widths = Annotated[tuple[Width, ...], Field(min_length=1), at_most(64)]
 ClassName = Annotated[
     Literal["Car", "Pedestrian", "Cyclist"], BeforeValidator(lambda name: str(name).capitalize())
 ]
@@ -68,7 +69,7 @@ class ModelOptions(Options):
     slab: Interval = (-1.5, 1.5)  # the cylinder's bottom and top, relative to its centre
     reach: Annotated[float, Field(ge=0.1)] | None = None  # the largest offset along x and y
     vertical_reach: PositiveFloat = 0.5
-    points: Annotated[int, Field(gt=0, le=2**18)] = 256
+    points: Annotated[int, Field(gt=0), at_most(2**18)] = 256
     quantisation: NonNegativeFloat = 0.05  # 0 turns it off
     point_widths: Widths = (64, 64, 64, 128, 1024)
     dense_widths: Widths = (512, 256, 128, 128)
@@ -86,8 +87,8 @@ class ModelOptions(Options):
 class CropOptions(Options):
     """The box outside which points and objects are left out."""
 
-    x: Interval = (0.0, 70.0)
-    y: Interval = (-40.0, 40.0)
+    x: Extent = (0.0, 70.0)
+    y: Extent = (-40.0, 40.0)
     z: Interval = (-3.0, 1.0)
 
 
@@ -96,7 +97,7 @@ class ScanOptions(DataOptions):
     camera_view: bool = True  # keep to what the camera sees, since KITTI labels nothing else
     rotation_deg: Annotated[float, Field(ge=0, le=180)] = 0.0  # largest turn of a training region
     #: For training; an eighth as many more for validation.
-    synthetic_scans: Annotated[int, Field(gt=0, le=1_000_000)] = 192
+    synthetic_scans: Annotated[int, Field(gt=0), at_most(1_000_000)] = 192
 
 
 class LossOptions(Options):

@@ -70,7 +70,7 @@ def test_presets_and_a_runs_own_config_file_warn_of_nothing_until_edited(stage, 
     file = tmp_path / "config.yaml"
     for preset in preset_names(config_class(stage)):
         assert warnings(stage, preset=preset) == []
-        config = Settings(preset, values={"init.source": "none"}).resolve(stage)
+        config = Settings(preset).resolve(stage)
         file.write_text(config_text(config))
         assert warnings(stage, files=[file]) == []
         file.write_text(config_text(config).replace("l1: 0.0", "l1: 0.5"))
@@ -123,3 +123,9 @@ def test_another_stage_of_the_family_keeps_the_stored_settings_and_a_stranger_sa
     config, said = on_checkpoint(trained, "stage1")
     assert (config.stage, config.model, said) == ("stage1", trained.model, [])
     assert "none of its stored settings" in on_checkpoint(trained, "rpn")[1][0]
+
+
+def test_a_key_typed_for_a_checkpoint_that_cannot_use_it_is_named():
+    trained = Settings(overrides=["crf.theta_beta=3"]).resolve("deeplab")
+    _, said = on_checkpoint(trained, overrides=["crf.iterations=3"])
+    assert said == ["Setting crf.iterations has no effect, because only crf-finetune has a CRF."]

@@ -1,12 +1,17 @@
 """Settings past a limit are refused by name; the largest real ones are not."""
 
+from pathlib import Path
+
 import pytest
 
 from graphkit import InputError, Settings
+from graphkit.config.limit_checks import require_trainable
 from graphkit.config.nested import leaves
 from graphkit.registry import BUILT_IN
+from graphkit.stored_settings import config_for
+from graphkit.weights.record import Record
 from support import toy
-from support.cli import logged, sets, train
+from support.cli import graphkit, graphkit_json, logged, sets, train
 
 #: Counts that only Python compares, so that no size can cost time or memory.
 HARMLESS = {
@@ -27,7 +32,7 @@ def test_every_whole_number_has_a_limit(stage):
     values = leaves(Settings().resolve(stage).model_dump())
     for key in {key for key, value in values.items() if type(value) is int} - HARMLESS:
         with pytest.raises(InputError):
-            Settings(values={key: 2**70}).resolve(stage)
+            require_trainable(Settings(values={key: 2**70}).resolve(stage))
             pytest.fail(f"{key} has no limit")
 
 
@@ -46,9 +51,28 @@ def test_every_whole_number_has_a_limit(stage):
 )
 def test_large_real_runs_are_within_the_limits_and_their_checkpoints_load(stage, preset, values):
     config = Settings(preset, values=values).resolve(stage)
-    stored = config.model_dump(mode="json", exclude={"devices"})
+    require_trainable(config)
+    stored = config.model_dump(mode="json")
     stored["train"]["batch_size"] = config.batch_size
-    assert Settings().resolve(stage, stored).batch_size == config.batch_size
+    loaded, _ = config_for(Path("run"), Record(step=1, config=stored, roles={}), None, Settings())
+    assert loaded.batch_size == config.batch_size
+
+
+def test_a_run_stored_past_a_limit_still_resumes_and_is_scored(tmp_path):
+    past = sets(input__workers=1025)
+    assert "give at most 1,024" in train(toy.LINEAR, tmp_path, *past, status=2).stderr
+    train(toy.LINEAR, tmp_path, "--steps", 1)
+    file = tmp_path / "checkpoints/model.ckpt-1.json"
+    file.write_text(file.read_text().replace('"workers": null', '"workers": 1025'))
+    train(toy.LINEAR, tmp_path, "--steps", 2, *past)
+    assert graphkit_json("evaluate", tmp_path)["metrics"] == pytest.approx(
+        {
+            k: v
+            for k, v in logged(tmp_path, "val")[-1].items()
+            if k not in ("step", "split", "baseline")
+        }
+    )
+    graphkit("evaluate", tmp_path, *sets(input__workers=1026), status=2)
 
 
 def test_a_plug_ins_batch_is_bounded_by_its_fields(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from support import toy
 from support.cli import logged, sets, stored, train
-from support.switched import GROUPED
+from support.switched import GROUPED, SCHEDULED
 
 AVERAGE = "/ExponentialMovingAverage"
 
@@ -102,3 +102,9 @@ def test_a_frozen_groups_statistics_stay_while_the_others_move(tmp_path, pattern
     saved = stored(tmp_path)
     assert not saved["norm/moving_mean"].any() and (saved["norm/moving_variance"] == 1).all()
     assert (saved["norm/gamma"] == 1).all() and (saved["head/norm/moving_variance"] != 1).all()
+
+
+def test_a_group_that_leaves_the_stages_own_schedule_is_named_and_that_schedule_is_not(tmp_path):
+    options = sets(head="{name: sgd, learning_rate: 0.2}", optimizer__schedule__rates="{2: 0}")
+    said = train(SCHEDULED, tmp_path, *options).stderr
+    assert said.count("Warning") == 1 and "Group head has its own learning_rate" in said

@@ -30,6 +30,12 @@ def test_a_regulariser_counts_once(tmp_path, way, towers, accumulate):
     assert line.get("regularization") == term
 
 
+def test_each_part_of_a_partitioned_variable_is_regularised(tmp_path):
+    train(REGULARISED, tmp_path, "--steps", 1, "--towers", 2, *sets(fault="partitioned"))
+    assert logged(tmp_path)[0]["regularization"] == pytest.approx(0.01 * (toy.W0 @ toy.W0 + 4))
+    np.testing.assert_allclose(stored(tmp_path)["parts/part_1"], [1 - 0.05 * 0.02] * 2)
+
+
 @pytest.mark.parametrize("reuse", ["", " with True", " with AUTO_REUSE"])
 @pytest.mark.parametrize(
     ("kind", "warning"),
@@ -99,7 +105,8 @@ def test_a_cast_to_integers_passes_exactly_when_python_finds_every_value_in_rang
 
 def test_rounding_to_float32_and_masks_of_0_and_255_pass():
     assert cast_exactly([0.1, np.inf], "float32", "x").tolist() == [np.float32(0.1), np.inf]
-    assert cast_exactly([0, 255], "bool", "x").tolist() == [False, True]
+    for mask in ([0, 255], [0.0, 255.0]):
+        assert cast_exactly(mask, "bool", "x").tolist() == [False, True]
 
 
 def test_a_model_is_not_fed_fractions_as_bytes(trained_run, blobs):

@@ -78,3 +78,19 @@ def test_what_a_kill_in_mid_save_leaves_is_the_runs_own(tmp_path, lost):
         (tmp_path / f"killed/checkpoints/model.ckpt-{suffix}").unlink()
     train(toy.LINEAR, tmp_path / "killed", "--steps", 4, "--save-every", 2)
     assert_same_run(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_a_config_that_the_user_edited_or_brought_is_kept_beside_the_runs(tmp_path):
+    run, project = tmp_path / "run", tmp_path / "project"
+    train(toy.LINEAR, run, "--steps", 1)
+    project.mkdir()
+    shutil.copy(run / "config.yaml", project)
+    with (run / "config.yaml").open("a") as file:
+        file.write("# worked best\n")
+    for folder in (run, project):
+        mine = (folder / "config.yaml").read_bytes()
+        said = train(toy.LINEAR, folder, "--config", folder / "config.yaml", "--steps", 2).stderr
+        assert "Yours is kept as" in said and (folder / "config.before-1.yaml").read_bytes() == mine
+    assert "Yours" not in train(toy.LINEAR, run, "--steps", 3).stderr
+    (run / "report.html").write_text("<h1>My thesis</h1>")
+    assert_refused(run, "report.html")

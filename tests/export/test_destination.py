@@ -1,6 +1,7 @@
 """`--force` replaces an earlier export, and nothing else."""
 
 import shutil
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -49,8 +50,8 @@ def test_force_replaces_a_saved_models_own_files_and_keeps_the_rest(runs, tmp_pa
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_stages_export_is_known_by_its_content_wherever_it_is_copied(runs, tmp_path, format):
     export(runs[0], tmp_path / "first/model", format)
-    assert not list(tmp_path.rglob(".*"))
-    copy = shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    unmarked = {"ignore": shutil.ignore_patterns(".*"), "copy_function": shutil.copyfile}
+    copy = shutil.copytree(tmp_path / "first", tmp_path / "copy", **unmarked)
     export(runs[1], copy / "model", format, "--force")
     assert contents(copy).keys() == contents(tmp_path / "first").keys()
     assert contents(copy) != contents(tmp_path / "first")
@@ -70,15 +71,18 @@ def test_an_export_of_a_foreign_graph_can_be_replaced_too(tmp_path, format):
 
 
 def write_foreign(path, format):
-    with tf.Graph().as_default() as graph, tf.Session() as session:
-        weights = tf.get_variable("net/w", [2])
-        session.run(weights.initializer)
+    """By this very TensorFlow, and in a scope named as that of graphkit's own ops."""
+    with tf.Graph().as_default() as graph, closing(tf.Session()) as session:
+        x = tf.placeholder(tf.float32, [2])
+        with tf.variable_scope("model"):
+            y = x * tf.get_variable("w", [2])
+        session.run(tf.global_variables_initializer())
         if format == "ckpt":
             tf.train.Saver().save(session, str(path), write_meta_graph=False)
         elif format == "saved-model":
-            tf.saved_model.simple_save(
-                session, str(path), {"w": weights.value()}, {"w": weights + 1}
-            )
+            tf.saved_model.simple_save(session, str(path), {"x": x}, {"y": y})
+        elif format == "tflite":
+            tf.saved_model.simple_save(session, f"{path}-source", {"x": x}, {"y": y})
         elif format == "h5":
             with h5py.File(path, "w") as file:
                 file["w"] = np.ones(2)
@@ -86,7 +90,10 @@ def write_foreign(path, format):
             with path.open("wb") as file:
                 np.savez(file, w=1.0)
         else:
-            path.write_bytes(graph.as_graph_def().SerializeToString())
+            freeze, output = tf.graph_util.convert_variables_to_constants, tf.identity(y).op.name
+            path.write_bytes(freeze(session, graph.as_graph_def(), [output]).SerializeToString())
+    if format == "tflite":
+        path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(f"{path}-source").convert())
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -95,6 +102,16 @@ def test_force_replaces_no_model_of_another_program(runs, tmp_path, format):
     before = contents(tmp_path)
     refusal = export(runs[0], tmp_path / "model", format, "--force", status=2)
     assert "would be overwritten" in refusal.stderr and contents(tmp_path) == before
+
+
+def test_force_spares_an_export_that_the_user_has_added_to(runs, tmp_path):
+    export(runs[0], tmp_path / "a.h5", "h5")
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["mine"] = np.ones(2)
+    assert (
+        "would be overwritten"
+        in export(runs[1], tmp_path / "a.h5", "h5", "--force", status=2).stderr
+    )
 
 
 def test_force_replaces_neither_the_source_nor_a_runs_checkpoint_nor_a_json_beside(runs, tmp_path):

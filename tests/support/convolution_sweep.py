@@ -118,6 +118,9 @@ def sweep_raw_ops():
         x = tf.placeholder_with_default(x, [None, *x.shape[1:]])
         return tf.map_fn(lambda whole: plain(whole, kernel), x[None])[0]
 
+    def any_kernel(x, kernel):
+        return plain(x, tf.placeholder_with_default(kernel, [None] * 4))
+
     def raw_transposition(dy, kernel, shape, stride):
         return tf.nn.conv2d_transpose(dy, kernel, shape, stride)
 
@@ -125,8 +128,9 @@ def sweep_raw_ops():
         return tf.nn.depthwise_conv2d(x, kernel, [1, 2, 2, 1], "SAME")
 
     in_tower = partial(check, batch=4, size=(1, 1), stride=2, channels=(3, 12), in_tower=True)
-    for convolution in (plain, channels_first, in_cond, in_loop):
+    for convolution in (plain, channels_first, in_cond, in_loop, any_kernel):
         in_tower(convolution.__name__, differentiated(convolution))
+    in_tower("any_kernel", differentiated(any_kernel), size=(3, 3))
     in_tower("conv2d_transpose", transposed(raw_transposition, 2))
     in_tower("depthwise", differentiated(depthwise), channels=(1,))
 

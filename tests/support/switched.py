@@ -4,12 +4,13 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 import graphkit
-from graphkit import layers
+from graphkit import layers, schedules
 from graphkit.config import OptimizerOptions
 from support import toy
 
 GROUPED = f"{__file__}:Grouped"
 REGULARISED = f"{__file__}:Regularised"
+SCHEDULED = f"{__file__}:Scheduled"
 NAMED = f"{__file__}:Named"
 
 
@@ -39,6 +40,11 @@ class Grouped(toy.Linear):
         return super().tower(batch, context)
 
 
+class Scheduled(Grouped):
+    def learning_rate(self, step):
+        return schedules.piecewise(step, {0: 0.05, **self.config.optimizer.schedule.rates})
+
+
 class Regularised(toy.Linear):
     """`Linear`, with its decay of 0.01 |w|^2 asked for in one of TensorFlow 1's ways."""
 
@@ -50,6 +56,9 @@ class Regularised(toy.Linear):
         with tf.variable_scope("", regularizer=penalty if way == "scope" else None):
             own = {"scope": None, "collection": tf.no_regularizer}.get(way, penalty)
             w = tf.get_variable("w", initializer=toy.W0, regularizer=own)
+        if way == "partitioned":
+            parts, ones = tf.fixed_size_partitioner(2), tf.ones_initializer()
+            tf.get_variable("parts", [4], initializer=ones, regularizer=penalty, partitioner=parts)
         if way == "collection":
             tf.add_to_collection(tf.GraphKeys.REGULARIZATION_LOSSES, penalty(w))
         table = tf.get_variable("head/table", initializer=np.zeros(5, "f"))

@@ -1,9 +1,9 @@
 """Keeping graphs away from a oneDNN kernel that corrupts memory.
 
 The filter gradient of a strided 1x1 convolution writes past its workspace when the input has
-fewer channels than a vector holds: 8 with AVX2, 16 with AVX-512 (oneDNN's report 6035). Such a
-convolution reads only every n-th pixel, so taking those first and then using stride 1 gives the
-same sums from another kernel.
+fewer channels than a vector holds: 8 with AVX2, 16 with AVX-512 (oneDNN's report 6035). The
+process then crashes, or goes on with a wrong gradient. Such a convolution reads only every n-th
+pixel, so taking those first and then using stride 1 gives the same sums from another kernel.
 """
 
 from collections.abc import Iterator, Sequence

@@ -40,6 +40,9 @@ def safe_filter_gradients() -> Iterator[None]:
     `layers.convolve` needs no help; this is for `tf.nn.conv2d` and its kin in a user's tower. A
     `gradient_override_map` would not reach into the bodies of `cond` and `while_loop`.
     """
+    if op_callbacks.should_invoke_op_callbacks():  # one tower is built inside another
+        yield
+        return
     op_callbacks.add_op_callback(_stand_in)
     try:
         yield
@@ -49,9 +52,10 @@ def safe_filter_gradients() -> Iterator[None]:
 
 def _stand_in(
     kind: str, inputs: Sequence[Any], attributes: Any, outputs: Sequence[Any], **names: Any
-) -> Sequence[Any]:
+) -> list[tf.Tensor] | None:
+    """None leaves an op alone. Returning `outputs` would turn a list of them into a tuple."""
     if kind not in _FILTER_GRADIENTS or names["graph"] is None or not _overruns_heap(outputs[0].op):
-        return outputs
+        return None
     # Nothing reads the faulty op from here on, so no step runs it.
     op, (x, sizes, dy) = outputs[0].op, inputs
     given = {name: op.get_attr(name) for name in _ATTRIBUTES}

@@ -48,3 +48,12 @@ def test_a_gpu_keeps_the_strided_op_and_graphs_built_later_are_left_alone():
     with tf.Graph().as_default() as graph:
         tower(0)
         assert len(strided_pointwise_gradients(graph)) == 1
+
+
+def test_other_ops_in_a_tower_give_what_they_give_outside_one():
+    def halves(index):
+        return tf.split(tf.ones([4]), 2)
+
+    with tf.Graph().as_default():
+        assert type(build_towers(halves, ["/cpu:0"])[0]) is type(halves(0)) is list
+        assert len(build_towers(lambda _: build_towers(halves, ["/cpu:0"]), ["/cpu:0"])) == 1

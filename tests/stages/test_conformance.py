@@ -5,7 +5,9 @@ import pytest
 
 from graphkit import Settings
 from graphkit.config import preset_names
+from graphkit.graph import build_graph
 from graphkit.registry import BUILT_IN, config_class
+from graphkit.settings import make_stage
 from graphkit.testing import check_stage
 from support.cli import logged, traced_ops, train
 from support.stages import OVERRIDES, TINY
@@ -15,6 +17,15 @@ from support.stages import OVERRIDES, TINY
 def test_every_preset_resolves(stage):
     for preset in preset_names(config_class(stage)):
         assert Settings(preset=preset).resolve(stage).preset == preset
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stage", "preset"), [(s, p) for s in BUILT_IN for p in preset_names(config_class(s))]
+)
+def test_every_preset_builds_at_its_full_size_with_no_name_used_twice(stage, preset):
+    graph = build_graph(make_stage(Settings(preset).resolve(stage)))
+    assert (graph.unreached, graph.towers[0].warnings) == ([], [])
 
 
 def test_the_example_stage_conforms(blobs):

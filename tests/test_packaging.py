@@ -53,7 +53,8 @@ def test_an_installed_copy_runs_the_main_job(clone, tmp_path, source):
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", clone)  # via the sdist
         (requirement,) = tmp_path.glob("dist/*.whl")
     graphkit = install(tmp_path, requirement)
-    output = graphkit("train", "--stage", "stage2", "--set", "train.steps=2", *TINY["stage2"])
+    short = ["--steps", 2, "--set", "stages.stage1.train.steps=2"]
+    output = graphkit("train", "--stage", "stage2", *short, *TINY["stage2"])
     assert "stage1 finished at step 2" in output and "stage2 finished at step 2" in output
 
 

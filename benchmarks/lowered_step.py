@@ -21,7 +21,7 @@ import numpy as np
 
 import graphkit
 from graphkit.runtime import load_tensorflow
-from graphkit.settings import make_stage
+from graphkit.stage.settings import make_stage
 
 _STEP = 20_000  # past the phase in which depth sends no gradient to motion
 
@@ -30,9 +30,9 @@ def lower(stage: graphkit.Stage, folder: Path) -> None:
     """Write `arguments.npz`, one module per precision, and the loss that TensorFlow computes."""
     import tensorflow.compat.v1 as tf
 
-    from graphkit.stream import stack_examples
-    from graphkit.towers import tower_scalars
-    from graphkit.variables import model_scope
+    from graphkit.data.batches import stack_examples
+    from graphkit.tower.call import tower_scalars
+    from graphkit.tower.variables import model_scope
 
     size, data = stage.config.batch_size, stage.training_data().train
     examples = [data.example(index, np.random.default_rng(index)) for index in range(size)]

@@ -12,8 +12,7 @@ from unittest.mock import patch
 import graphkit
 from benchmarks.common import print_table
 from graphkit.config import with_settings
-from graphkit.loaders import core_count
-from graphkit.runtime import load_tensorflow
+from graphkit.runtime import core_count, load_tensorflow
 
 DATA = Path(os.environ.get("GRAPHKIT_SHARED", Path(__file__).parents[2] / "shared"), "data")
 _SECONDS = 2.0
@@ -34,8 +33,9 @@ READERS = [
 
 
 def examples_per_second(config: graphkit.Config, workers: int, processes: bool) -> float:
-    from graphkit.stream import ExampleStream, example_fields
-    from graphkit.training.plan import fit_to_data
+    from graphkit.data.stream import ExampleStream
+    from graphkit.stage.base import example_fields
+    from graphkit.stage.settings import fit_to_data
 
     loading = {"input.workers": workers, "input.processes": processes}
     stage, _ = fit_to_data(with_settings(config, loading))

@@ -62,7 +62,7 @@ def crf_units() -> float:
 
     from graphkit.stages.deeplab.crf import crf_layer
     from graphkit.stages.deeplab.options import CrfOptions
-    from graphkit.variables import model_scope
+    from graphkit.tower.variables import model_scope
 
     rng = np.random.default_rng(0)
     patches = np.kron(rng.uniform(30, 225, (1, 9, 9, 3)), np.ones((1, 36, 36, 1)))[:, :321, :321]

@@ -4,14 +4,14 @@ import time
 
 import graphkit
 from benchmarks.common import print_table
-from graphkit.settings import make_stage
+from graphkit.stage.settings import make_stage
 
 
 def main() -> None:
     rows, first = [], None
     for towers in (1, 2, 4, 8):
         stage = make_stage(graphkit.Settings(values={"devices.gpus": towers}).resolve("stage2"))
-        from graphkit.graph import build_graph  # after `make_stage` has loaded TensorFlow quietly
+        from graphkit.graph.build import build_graph
 
         start = time.perf_counter()
         graph = build_graph(stage).graph

@@ -10,13 +10,12 @@ from graphkit.cli import options
 from graphkit.cli.console import console, plain, print_error, print_json, print_warning, table
 from graphkit.cli.options import PATH
 from graphkit.config.limit_checks import require_within_limits
-from graphkit.data import DataReport
+from graphkit.data.dataset import Arrays, DataReport
 from graphkit.errors import InputError
 from graphkit.formats.figures import json_ready
 from graphkit.formats.outputs import Outputs
 from graphkit.runtime import load_tensorflow
-from graphkit.settings import Settings, require_data
-from graphkit.stage import Arrays
+from graphkit.stage.settings import Settings, require_data
 
 _MOST_SHOWN = 20
 
@@ -38,7 +37,7 @@ def command(
     require_within_limits(config)
     require_data(config)
     load_tensorflow()
-    from graphkit.checking import check_data
+    from graphkit.inspection.data_checks import check_data
 
     report = check_data(stage, settings)
     previews: list[Path] = []

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from graphkit.formats.figures import figure_text, json_ready
-from graphkit.stage import Evaluation
+from graphkit.stage.base import Evaluation
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDTH_OFF_TERMINAL = 10_000  # a log or a pipe gets whole lines

@@ -11,12 +11,12 @@ import click
 from graphkit.cli import options
 from graphkit.cli.console import print_evaluation, print_json, print_warning
 from graphkit.cli.options import COUNT, PATH
+from graphkit.data.dataset import Arrays
 from graphkit.formats.figures import json_ready
 from graphkit.formats.outputs import Outputs
 from graphkit.runtime import load_tensorflow
-from graphkit.settings import Settings
-from graphkit.stage import Arrays
-from graphkit.stored_settings import check_settings
+from graphkit.stage.settings import Settings
+from graphkit.stage.stored_settings import check_settings
 
 _METRICS = "metrics.json"
 
@@ -73,7 +73,7 @@ def command(
     else:
         check_settings(checkpoint, best, stage, settings)
         load_tensorflow()
-        from graphkit.trained import evaluate, load_model
+        from graphkit.inference.checkpoint import evaluate, load_model
 
         with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
             evaluation = evaluate(model, data, examples)

@@ -14,7 +14,7 @@ from graphkit.export.formats import FORMATS, choose_format
 from graphkit.export.result import Exported
 from graphkit.inspection.wording import shape_text
 from graphkit.runtime import load_tensorflow, tune_allocator
-from graphkit.stored_settings import check_settings
+from graphkit.stage.stored_settings import check_settings
 from graphkit.weights.locate import locate
 
 

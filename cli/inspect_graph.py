@@ -12,7 +12,7 @@ from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import RunError
 from graphkit.inspection.page import page_outputs, write_page
 from graphkit.runtime import load_tensorflow
-from graphkit.settings import Settings, require_data
+from graphkit.stage.settings import Settings, require_data
 from graphkit.weights.locate import locate
 
 

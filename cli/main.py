@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from graphkit import __version__, registry
+from graphkit import __version__
 from graphkit.cli import (
     check_data,
     evaluate,
@@ -20,6 +20,7 @@ from graphkit.cli import (
 from graphkit.cli.console import print_error, print_warning
 from graphkit.cli.streams import expendable, fill_closed_streams
 from graphkit.errors import GraphkitError, RunError
+from graphkit.stage import registry
 
 _INTERRUPTED = 130
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from graphkit import registry
-from graphkit.network import TRUST_WARNING
-from graphkit.settings import Settings
+from graphkit.config.cluster import TRUST_WARNING
+from graphkit.stage import registry
+from graphkit.stage.settings import Settings
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]

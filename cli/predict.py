@@ -9,8 +9,8 @@ from graphkit.cli.console import console, plain
 from graphkit.cli.options import PATH
 from graphkit.config.limits import MAX_ITERATIONS
 from graphkit.runtime import load_tensorflow
-from graphkit.settings import Settings
-from graphkit.stored_settings import check_settings
+from graphkit.stage.settings import Settings
+from graphkit.stage.stored_settings import check_settings
 
 
 @click.command("predict")
@@ -44,7 +44,7 @@ def command(
         raise click.BadParameter(f"{output} is a file. Give a folder.", param_hint="--output")
     check_settings(checkpoint, best, stage, settings)
     load_tensorflow()
-    from graphkit.trained import load_model, predict
+    from graphkit.inference.checkpoint import load_model, predict
 
     with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
         written = predict(model, inputs, output, iterations)

@@ -13,8 +13,9 @@ from rich.table import Table
 
 from graphkit.cli.console import console, plain, print_evaluation, print_warning, table
 from graphkit.formats.figures import figure_text
-from graphkit.registry import short_name
-from graphkit.training.events import Event, Finished, Notice, Profiled, Started, Stepped, Validated
+from graphkit.notices import Notice
+from graphkit.stage.registry import short_name
+from graphkit.training.events import Event, Finished, Profiled, Started, Stepped, Validated
 
 _WINDOW = 20  # steps over which the figures shown are averaged
 _PLAIN_LINE_SECONDS = 5.0

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from graphkit import registry
 from graphkit.cli import options
 from graphkit.cli.console import console, print_json, table
 from graphkit.config import preset_names
+from graphkit.stage import registry
 
 
 @click.command("stages")

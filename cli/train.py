@@ -13,11 +13,11 @@ from graphkit.cli.progress import Display, print_next_commands
 from graphkit.cli.signals import StopRequest
 from graphkit.cli.streams import expendable
 from graphkit.config import Config
+from graphkit.config.cluster import cluster_from_environment, require_trust
 from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import InputError
-from graphkit.network import cluster_from_environment, require_trust
 from graphkit.runtime import load_tensorflow
-from graphkit.settings import Settings, require_data
+from graphkit.stage.settings import Settings, require_data
 from graphkit.training.events import Event, Finished, Started, Stepped
 from graphkit.training.run_folder import RunFolder, config_text, run_path
 

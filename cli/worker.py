@@ -9,9 +9,9 @@ import click
 from graphkit.cli import options
 from graphkit.cli.console import console, plain
 from graphkit.config import Config, validate_config
+from graphkit.config.cluster import cluster_from_environment, require_trust
 from graphkit.config.limits import MAX_THREADS
 from graphkit.errors import InputError
-from graphkit.network import cluster_from_environment, require_trust
 from graphkit.runtime import load_tensorflow
 
 
@@ -43,7 +43,7 @@ def command(
         )
     require_trust(trusted_network)
     load_tensorflow()
-    from graphkit.cluster import start_server
+    from graphkit.devices.server import start_server
 
     # `Server.join` ignores Ctrl-C, and a server that is busy cannot be shut down: just leave.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -17,28 +17,29 @@ if (_checkout / "setup.py").is_file() and (_checkout / "stages").is_dir():
 
 _WITHOUT_TENSORFLOW = {
     "config": ["Config", "Options"],
-    "data": ["READ_KEY", "WRITE_KEY", "DataReport", "Dataset", "Field", "Splits"],
+    "data.dataset": ["READ_KEY", "WRITE_KEY", "DataReport", "Dataset", "Field", "Splits"],
     "errors": ["GraphkitError", "InputError", "RunError"],
     "formats.outputs": ["Outputs"],
     "inspection.page": ["write_page"],
-    "settings": ["Settings"],
-    "stage": ["Evaluation", "Group", "Signature", "Stage", "TowerOutput"],
+    "stage.settings": ["Settings"],
+    "stage.base": ["Evaluation", "Group", "Signature", "Stage"],
+    "tower.output": ["TowerOutput"],
     "training.events": ["Finished", "Notice", "Profiled", "Started", "Stepped", "Validated"],
 }
 _WITH_TENSORFLOW = {
-    "checking": ["check_data"],
-    "context": ["Context"],
+    "inspection.data_checks": ["check_data"],
+    "tower.context": ["Context"],
     "export.checkpoint": ["export_checkpoint"],
-    "gradients": ["accumulate_gradients", "average_gradients"],
-    "inputs": ["split_batch"],
+    "graph.gradients": ["accumulate_gradients", "average_gradients"],
+    "graph.feed": ["split_batch"],
     "inspection.files": ["inspect_file"],
     "inspection.stages": ["inspect_stage"],
-    "model": ["Model"],
-    "summaries": ["histogram_summaries", "image_summaries", "scalar_summaries"],
-    "towers": ["build_towers"],
-    "trained": ["evaluate", "load_model", "predict"],
+    "inference.model": ["Model"],
+    "graph.summaries": ["histogram_summaries", "image_summaries", "scalar_summaries"],
+    "graph.towers": ["build_towers"],
+    "inference.checkpoint": ["evaluate", "load_model", "predict"],
     "training.train": ["train"],
-    "variables": ["statistic"],
+    "tower.variables": ["statistic"],
 }
 _MODULES = {
     name: module

@@ -57,3 +57,8 @@ def tune_allocator(frugal: bool) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**19 if frugal else 2**30)
         libc.mallopt(_M_TOP_PAD, 2**17 if frugal else 2**26)
         libc.malloc_trim(0)
+
+
+def core_count() -> int:
+    """The cores that this process may use, which a scheduler can make fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

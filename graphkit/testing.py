@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.data import spread
+from graphkit.data.dataset import spread
 from graphkit.errors import name_some
-from graphkit.settings import Settings, StageName
-from graphkit.stage import Stage
-from graphkit.stream import example_fields
-from graphkit.trained import load_model
-from graphkit.training.events import Finished, Notice, Stepped
-from graphkit.training.plan import fit_to_data
+from graphkit.inference.checkpoint import load_model
+from graphkit.notices import Notice
+from graphkit.stage.base import Stage, example_fields
+from graphkit.stage.settings import Settings, StageName, fit_to_data
+from graphkit.training.events import Finished, Stepped
 from graphkit.training.run_folder import RunFolder
 from graphkit.training.train import train
 from graphkit.weights.reader import open_weights

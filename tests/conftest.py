@@ -37,3 +37,14 @@ def trained_run(tmp_path_factory):
         return folder
 
     return run
+
+
+@pytest.fixture
+def session():
+    """On two CPU devices, in a new graph that is the default one."""
+    import tensorflow.compat.v1 as tf
+
+    from graphkit.devices.placement import Placement
+
+    with tf.Graph().as_default(), tf.Session(config=Placement.on_cpus(2).session_config()) as made:
+        yield made

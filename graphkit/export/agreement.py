@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, RunError
-from graphkit.stage import Arrays
 
 #: The largest difference that is rounding, as a share of the output's largest value.
 RELATIVE_TOLERANCE = 1e-3

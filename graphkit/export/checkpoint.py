@@ -19,10 +19,11 @@ from graphkit.export.inference import Inference, stage_inference
 from graphkit.export.result import Exported
 from graphkit.export.selection import Selection, select, to_float16
 from graphkit.export.weight_files import verify_weights, write_weights
-from graphkit.inspection.report import Endpoint
-from graphkit.settings import Settings, StageName
-from graphkit.stage import Stage, Tensors
-from graphkit.trained import stage_of
+from graphkit.inference.checkpoint import stage_of
+from graphkit.stage.base import Stage
+from graphkit.stage.settings import Settings, StageName
+from graphkit.tf1.tensors import Endpoint
+from graphkit.tower.output import Tensors
 from graphkit.weights.base import Entry, Weights
 from graphkit.weights.graphs import graph_beside
 from graphkit.weights.reader import open_weights

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, did_you_mean, name_some
 from graphkit.export.inference import Inference, cpu_session, made_up_input
-from graphkit.inspection.endpoints import likely_outputs
-from graphkit.inspection.nodes import GraphView, Node, Port, op_definition
-from graphkit.stage import Arrays, Tensors
+from graphkit.tf1.endpoints import likely_outputs
+from graphkit.tf1.nodes import GraphView, Node, Port, op_definition
+from graphkit.tower.output import Tensors
 from graphkit.weights.frozen import VARIABLE_OPS
 from graphkit.weights.graphs import StoredGraph
 

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 
+from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
 from graphkit.export.inference import Inference, cpu_session
-from graphkit.stage import Arrays
 
 ONNX_OPSET = 17
 _SIGNATURE = "serving_default"

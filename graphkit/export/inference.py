@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.data import cast_exactly
-from graphkit.devices import Placement
+from graphkit.data.batches import cast_exactly
+from graphkit.data.dataset import Arrays
+from graphkit.devices.placement import Placement
 from graphkit.errors import InputError, did_you_mean
-from graphkit.model import Model, matching_weights
-from graphkit.registry import short_name
-from graphkit.stage import Arrays, Signature, Stage, Tensors
-from graphkit.variables import assign, model_scope
+from graphkit.inference.model import Model
+from graphkit.stage.base import Signature, Stage
+from graphkit.stage.registry import short_name
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors
+from graphkit.tower.variables import assign, model_scope
+from graphkit.weights.matching import matching_weights
 
 MODEL_SCOPE = "model"  # of the ops of a stage's export
 _SAMPLE_BATCH, _SAMPLE_SIZE = 2, 64  # for axes that may have any size

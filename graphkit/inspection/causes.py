@@ -1,7 +1,7 @@
 """What in a tower makes its update depend on how the batch is divided."""
 
-from graphkit.graph import TrainGraph
-from graphkit.inspection.nodes import GraphView, Node, op_definition
+from graphkit.graph.build import TrainGraph
+from graphkit.tf1.nodes import GraphView, Node, op_definition
 
 BATCH_STATISTICS = "batch statistics"
 UNEQUAL_COUNTS = "unequal valid counts"

@@ -6,8 +6,8 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.errors import name_some
 from graphkit.inspection.kernels import ops_without_gpu_kernel
-from graphkit.inspection.nodes import GraphView, op_definition
 from graphkit.inspection.report import Finding, Variable
+from graphkit.tf1.nodes import GraphView, op_definition
 
 
 def no_gradient(names: Sequence[str]) -> list[Finding]:

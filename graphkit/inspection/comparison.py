@@ -15,10 +15,12 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.config import with_settings
 from graphkit.config.options import DeviceOptions
-from graphkit.data import Dataset
-from graphkit.devices import Placement
+from graphkit.data.dataset import Arrays, Dataset
+from graphkit.data.state import StateStore
+from graphkit.devices.placement import Placement
 from graphkit.errors import InputError, name_some
-from graphkit.graph import TrainGraph, build_graph
+from graphkit.graph.build import TrainGraph, build_graph
+from graphkit.graph.runner import Runner, StepResult
 from graphkit.inspection.causes import (
     BATCH_STATISTICS,
     STATEFUL_RANDOMNESS,
@@ -26,9 +28,7 @@ from graphkit.inspection.causes import (
     structural_causes,
 )
 from graphkit.inspection.report import Comparison, Finding
-from graphkit.stage import Arrays, Stage
-from graphkit.state import StateStore
-from graphkit.training.runner import Runner, StepResult
+from graphkit.stage.base import Stage
 
 #: The relative difference of two gradients that float32 rounding can explain.
 TOLERANCE = 1e-3

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphkit.data.dataset import Arrays
 from graphkit.formats.files import natural_key
-from graphkit.inspection.report import Diff, Movement, ScopeChange, Shape
+from graphkit.inspection.report import Diff, Movement, ScopeChange
 from graphkit.inspection.scopes import scope_path
 from graphkit.inspection.values import is_real
-from graphkit.stage import Arrays
+from graphkit.tf1.tensors import Shape
 from graphkit.weights.base import pieces
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from graphkit.inspection import checks
 from graphkit.inspection.diff import diff_weights
-from graphkit.inspection.endpoints import endpoint, likely_inputs, likely_outputs
 from graphkit.inspection.foreign import ForeignGraph
 from graphkit.inspection.keras_layers import with_keras_layers
-from graphkit.inspection.nodes import GraphView
 from graphkit.inspection.report import Inspection, Variable
 from graphkit.inspection.structure import describe_variables, graph_variables, with_graph
 from graphkit.inspection.values import stored_variable_list
+from graphkit.tf1.endpoints import endpoint, likely_inputs, likely_outputs
+from graphkit.tf1.nodes import GraphView
 from graphkit.weights.base import Weights
 from graphkit.weights.frozen import frozen_weights
 from graphkit.weights.graphs import StoredGraph, graph_beside, read_graph

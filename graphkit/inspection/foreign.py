@@ -11,8 +11,9 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
 from graphkit.inspection import checks
-from graphkit.inspection.nodes import GraphView, Port, dtype_of, shape_of
-from graphkit.inspection.report import Endpoint, Finding, SignatureInfo
+from graphkit.inspection.report import Finding, SignatureInfo
+from graphkit.tf1.nodes import GraphView, Port, dtype_of, shape_of
+from graphkit.tf1.tensors import Endpoint
 from graphkit.weights.record import Role
 from graphkit.weights.roles import guess_role
 

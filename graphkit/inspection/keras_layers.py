@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from graphkit.inspection.report import Endpoint, Inspection, Shape
+from graphkit.inspection.report import Inspection
+from graphkit.tf1.tensors import Endpoint, Shape
 
 _KEEP_SHAPE = frozenset(["Activation", "Softmax", "ReLU", "Dropout", "BatchNormalization"])
 _WIDTH_KEYS = ("units", "filters", "output_dim", "nb_filter")

@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorflow.python.framework import kernels
 
-from graphkit.inspection.nodes import GraphView, Node, dtype_of, op_definition
+from graphkit.tf1.nodes import GraphView, Node, dtype_of, op_definition
 
 
 def ops_without_gpu_kernel(view: GraphView, names: Collection[str]) -> dict[str, list[str]]:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from graphkit.formats.outputs import Outputs
 from graphkit.inspection import wording
-from graphkit.inspection.report import UNPLACED, Inspection, Op, Scope
+from graphkit.inspection.report import Inspection, Op, Scope
 from graphkit.inspection.scopes import op_scope_path
 from graphkit.inspection.wording import Table, device_text, scaled
+from graphkit.tf1.tensors import UNPLACED
 
 _OPS_PER_SCOPE = 60
 _GOLDEN_ANGLE = 137.5  # keeps neighbouring devices far apart in hue

@@ -5,11 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from graphkit.formats.figures import json_ready
+from graphkit.tf1.tensors import Endpoint, Shape
 from graphkit.weights.record import Role
-
-#: None for an axis of any size.
-Shape = tuple[int | None, ...]
-UNPLACED = "unplaced"  # stands for the device of an op that asks for none
 
 
 class Op(NamedTuple):
@@ -60,17 +57,6 @@ class Scope:
     flops: int = 0
     devices: dict[str, int] = field(default_factory=dict)
     children: list["Scope"] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """An input or an output. A stage's input is cut along `batch_axis` into `per_tower`."""
-
-    name: str
-    shape: Shape | None
-    dtype: str | None
-    batch_axis: int | None = None
-    per_tower: Shape | None = None
 
 
 @dataclass(frozen=True)

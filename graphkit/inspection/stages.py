@@ -11,22 +11,22 @@ import tensorflow.compat.v1 as tf
 from graphkit.config import with_settings
 from graphkit.config.limit_checks import require_trainable
 from graphkit.config.options import DeviceOptions
-from graphkit.devices import Placement
-from graphkit.graph import TrainGraph, build_graph
+from graphkit.devices.placement import Placement
+from graphkit.graph.build import TrainGraph, build_graph
+from graphkit.graph.feed import batch_arithmetic
+from graphkit.graph.towers import UnsharedVariablesError
 from graphkit.inspection import checks
 from graphkit.inspection.comparison import compare_updates
 from graphkit.inspection.diff import diff_weights
 from graphkit.inspection.memory import estimate_memory
-from graphkit.inspection.nodes import GraphView
-from graphkit.inspection.report import Diff, Endpoint, Finding, Inspection
+from graphkit.inspection.report import Diff, Finding, Inspection
 from graphkit.inspection.structure import describe_variables, graph_variables, with_graph
 from graphkit.inspection.traffic import Runs
-from graphkit.registry import short_name
-from graphkit.settings import Settings, StageName, make_stage, require_data
-from graphkit.stage import Stage
-from graphkit.towers import UnsharedVariablesError
-from graphkit.training.facts import batch_arithmetic
-from graphkit.training.plan import fit_to_data
+from graphkit.stage.base import Stage
+from graphkit.stage.registry import short_name
+from graphkit.stage.settings import Settings, StageName, fit_to_data, make_stage, require_data
+from graphkit.tf1.nodes import GraphView
+from graphkit.tf1.tensors import Endpoint
 from graphkit.weights.reader import open_weights
 from graphkit.weights.record import MODEL_ROLES
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from graphkit.formats.files import natural_key
-from graphkit.inspection.nodes import GraphView, Node, Port
-from graphkit.inspection.report import UNPLACED, Transfer, task_of
+from graphkit.inspection.report import Transfer, task_of
+from graphkit.tf1.nodes import GraphView, Node, Port
+from graphkit.tf1.tensors import UNPLACED
 
 #: The sets of ops that a step runs, and how many times it runs each.
 Runs = Sequence[tuple[Collection[str], int]]

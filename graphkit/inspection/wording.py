@@ -6,7 +6,8 @@ from typing import NamedTuple, get_args
 
 from graphkit.errors import name_some
 from graphkit.formats.figures import figure_text
-from graphkit.inspection.report import Endpoint, Inspection, Shape, Variable, task_of
+from graphkit.inspection.report import Inspection, Variable, task_of
+from graphkit.tf1.tensors import Endpoint, Shape
 from graphkit.weights.record import Role
 
 

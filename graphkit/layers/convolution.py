@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.onednn import subsample
+from graphkit.tower.context import Context
+from graphkit.tower.onednn import subsample
 
 
 def conv(
@@ -54,7 +54,7 @@ def conv_transpose(
         shape = [batch, height * stride, width * stride, channels]
         x, kernel = (tf.cast(t, context.compute_dtype) for t in (x, tf.convert_to_tensor(kernel)))
         if size == 1 and stride > 1 and not (context.on_gpu or context.portable):
-            # See `graphkit.onednn`: mix the channels first, then put zeros between the pixels.
+            # See `graphkit.tower.onednn`: mix the channels first, then put zeros in between.
             mixed = tf.tensordot(x, kernel[0, 0], [[3], [1]])[:, :, None, :, None]
             gaps = [[0, 0], [0, 0], [0, stride - 1], [0, 0], [0, stride - 1], [0, 0]]
             y = tf.reshape(tf.pad(mixed, gaps), shape)
@@ -89,7 +89,7 @@ def convolve(
         and isinstance(padding, str)
         and not (context.on_gpu or context.portable)
     ):
-        x, steps = subsample(x, [1, *steps]), _per_axis(1, x)  # see `graphkit.onednn`
+        x, steps = subsample(x, [1, *steps]), _per_axis(1, x)  # see `graphkit.tower.onednn`
     as_written = context.on_gpu or context.compiled or context.portable
     undilated = _native if as_written else partial(_on_cpu, training=context.training)
     # Dilation goes through space-to-batch: with `dilations=`, the CPU's filter gradient crawls.

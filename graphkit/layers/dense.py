@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.layers.convolution import add_bias
+from graphkit.tower.context import Context
 
 
 def dense(

@@ -2,8 +2,8 @@
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.variables import statistic
+from graphkit.tower.context import Context
+from graphkit.tower.variables import statistic
 
 
 def batch_norm(

@@ -6,10 +6,10 @@ from functools import cached_property, partial
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.gradients import clip
 from graphkit.layers.normalization import batch_norm_variables
-from graphkit.variables import statistic
+from graphkit.layers.ops import clip
+from graphkit.tower.context import Context
+from graphkit.tower.variables import statistic
 
 
 @dataclass(frozen=True)

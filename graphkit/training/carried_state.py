@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from graphkit.data import Field
-from graphkit.state import StateStore
-from graphkit.training.events import Notice
+from graphkit.data.dataset import Field
+from graphkit.data.state import StateStore
+from graphkit.notices import Notice
 from graphkit.weights.record import Record
 
 

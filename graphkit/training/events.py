@@ -6,18 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 from graphkit.config import Config
-from graphkit.stage import Evaluation
+from graphkit.notices import Notice
+from graphkit.stage.base import Evaluation
 
 Reason = Literal["completed", "already completed", "no improvement", "interrupted"]
-
-
-@dataclass(frozen=True)
-class Notice:
-    """Something that the user should know."""
-
-    text: str
-    warning: bool = True
-    fault: bool = False  # the stage itself is probably wrong
 
 
 @dataclass(frozen=True)

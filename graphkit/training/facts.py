@@ -1,8 +1,8 @@
 """The facts that a run states before its first step."""
 
-from graphkit.config import Config
-from graphkit.graph import TrainGraph
-from graphkit.optim import ParameterGroup
+from graphkit.graph.build import TrainGraph
+from graphkit.graph.feed import batch_arithmetic
+from graphkit.graph.optimizers import ParameterGroup
 from graphkit.training.checkpoints import Resumable
 from graphkit.training.events import Started
 from graphkit.training.plan import Plan
@@ -30,15 +30,6 @@ def start_event(
         "weights": weights,
     }
     return Started(config, plan.folder.path, resumable.record.step if resumable else 0, facts)
-
-
-def batch_arithmetic(config: Config) -> str:
-    towers, accumulate = config.devices.tower_count, config.train.accumulate
-    return (
-        f"{config.batch_size // towers} per tower x {towers} tower{'s' * (towers > 1)} x "
-        f"{accumulate} micro-batch{'es' * (accumulate > 1)} = "
-        f"{config.examples_per_update} per update"
-    )
 
 
 def _describe_group(entry: ParameterGroup) -> str:

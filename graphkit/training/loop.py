@@ -9,21 +9,22 @@ from contextlib import ExitStack, suppress
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.data.state import StateError
 from graphkit.errors import RunError
-from graphkit.graph import TrainGraph
-from graphkit.model import Model
-from graphkit.stage import Evaluation
-from graphkit.state import StateError
-from graphkit.summaries import EventWriter
+from graphkit.graph.build import TrainGraph
+from graphkit.graph.runner import Runner, StepResult
+from graphkit.graph.summaries import EventWriter
+from graphkit.inference.model import Model
+from graphkit.notices import Notice
+from graphkit.stage.base import Evaluation
 from graphkit.training.carried_state import open_state
 from graphkit.training.checkpoints import Checkpoints, Resumable
-from graphkit.training.events import Event, Finished, Notice, Reason, Stepped, Validated
+from graphkit.training.events import Event, Finished, Reason, Stepped, Validated
 from graphkit.training.facts import start_event
 from graphkit.training.plan import Plan
 from graphkit.training.profile import write_trace
 from graphkit.training.report import write_report
 from graphkit.training.resume import thread_count, validation_digest
-from graphkit.training.runner import Runner, StepResult
 from graphkit.weights.record import Best, Record
 
 _LOG = logging.getLogger(__name__)

@@ -9,17 +9,22 @@ import numpy as np
 
 from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_trainable
-from graphkit.config.nested import flatten
-from graphkit.data import Splits
-from graphkit.devices import Placement
+from graphkit.data.batches import stack_examples
+from graphkit.data.dataset import Splits
+from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
-from graphkit.graph import TrainGraph
-from graphkit.settings import Settings, make_stage, require_data
-from graphkit.stage import Stage
-from graphkit.stream import example_fields, require_batch_fits, stack_examples
+from graphkit.graph.build import TrainGraph
+from graphkit.notices import Notice
+from graphkit.stage.base import Stage, example_fields
+from graphkit.stage.settings import (
+    Settings,
+    fit_to_data,
+    make_stage,
+    require_batch_fits,
+    require_data,
+)
 from graphkit.training import resume
 from graphkit.training.checkpoints import Checkpoints, Resumable
-from graphkit.training.events import Notice
 from graphkit.training.run_folder import RunFolder
 from graphkit.training.warm_start import Source, WarmStart, open_source, plan_warm_start
 from graphkit.weights.record import MODEL_ROLES, Best
@@ -93,18 +98,6 @@ def _new_best_notice(best: Best) -> Notice:
         f"compared with new ones, and the best starts afresh. It was {best.value:.4g}, at step "
         f"{best.step}; that checkpoint is kept."
     )
-
-
-def fit_to_data(config: Config) -> tuple[Stage[Any], list[Notice]]:
-    """The stage with the settings that its data decides, and a notice of those that changed."""
-    stage = make_stage(config)
-    fitted = with_settings(config, stage.settings_from_data())
-    if fitted == config:
-        return stage, []
-    before, after = flatten(config.model_dump(mode="json")), flatten(fitted.model_dump(mode="json"))
-    changes = [f"{key} = {value}" for key, value in after.items() if before.get(key) != value]
-    text = ", ".join(change if len(change) < 70 else f"{change[:66]} ..." for change in changes)
-    return make_stage(fitted), [Notice(f"Set from the data: {text}", warning=False)]
 
 
 def _first_example_checksum(stage: Stage[Any], splits: Splits) -> int:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from graphkit.config import Config
+from graphkit.data.dataset import Arrays
 from graphkit.formats.figures import figure_text
 from graphkit.formats.files import write_atomically
 from graphkit.formats.images import encode_png
-from graphkit.registry import short_name
-from graphkit.stage import Arrays, Evaluation
+from graphkit.stage.base import Evaluation
+from graphkit.stage.registry import short_name
 from graphkit.training.run_folder import REPORT_OPENING, RunFolder, config_text
 
 _MAX_POINTS = 300

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from graphkit import registry
 from graphkit.config import Config, validate_config, with_settings
 from graphkit.config.nested import flatten
-from graphkit.data import Dataset, spread
+from graphkit.data.dataset import Dataset, spread
 from graphkit.errors import InputError
-from graphkit.loaders import core_count
-from graphkit.stage import Group, Stage
-from graphkit.training.events import Notice
+from graphkit.notices import Notice
+from graphkit.runtime import core_count
+from graphkit.stage import registry
+from graphkit.stage.base import Group, Stage
 from graphkit.weights.record import Digest, Record
 
 #: Keys, or whole sections, that do not change what an update computes.

@@ -18,7 +18,7 @@ from graphkit.errors import InputError
 from graphkit.formats.figures import json_ready
 from graphkit.formats.files import read_bytes, write_atomically
 from graphkit.formats.outputs import Outputs
-from graphkit.registry import short_name
+from graphkit.stage.registry import short_name
 from graphkit.training.checkpoints import Checkpoints
 from graphkit.weights.locate import CHECKPOINT_FOLDER, checkpoint_prefix, part, saved_steps
 from graphkit.weights.record import Record

@@ -10,15 +10,16 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit import cluster
 from graphkit.config import Config
+from graphkit.devices import server
 from graphkit.errors import RunError, name_some
-from graphkit.graph import TrainGraph, build_graph
-from graphkit.registry import short_name
-from graphkit.settings import Settings, StageName
-from graphkit.stage import Stage
+from graphkit.graph.build import TrainGraph, build_graph
+from graphkit.notices import Notice
+from graphkit.stage.base import Stage
+from graphkit.stage.registry import short_name
+from graphkit.stage.settings import Settings, StageName
 from graphkit.training.checkpoints import Checkpoints
-from graphkit.training.events import Event, Finished, Notice, Started
+from graphkit.training.events import Event, Finished, Started
 from graphkit.training.facts import start_event
 from graphkit.training.loop import Loop, out_of_patience
 from graphkit.training.plan import Plan, make_plan
@@ -123,7 +124,7 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event
     yield from plan.notices
     devices, target = config.devices, ""
     if devices.workers:
-        target = cluster.start_server(
+        target = server.start_server(
             devices.workers, 0, trusted_network=trusted, threads=devices.threads
         ).target
     graph = build_graph(plan.stage, plan.placement)
@@ -155,7 +156,7 @@ def _run_on_cluster(
         loop = Loop(plan, graph, resumable, stop)
         try:
             return (yield from loop.run(target))
-        except cluster.TASK_FAULTS as error:
+        except server.TASK_FAULTS as error:
             unexplained = 1 if loop.saved_step > step else unexplained + 1
             yield Notice(
                 f"Lost the cluster ({type(error).__name__}); back to step {loop.saved_step}."
@@ -169,7 +170,7 @@ def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notic
     patience = config.devices.wait_seconds
     deadline = time.monotonic() + patience
     named: list[str] = []
-    while not stop() and (silent := cluster.silent_tasks(config.devices.workers)):
+    while not stop() and (silent := server.silent_tasks(config.devices.workers)):
         if time.monotonic() > deadline:
             raise RunError(
                 f"No answer from {name_some(silent)} for {patience:g} s. Start "

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
 from graphkit.patterns import matching
-from graphkit.registry import short_name
-from graphkit.stage import Arrays, Stage
+from graphkit.stage.base import Stage
+from graphkit.stage.registry import short_name
 from graphkit.weights.reader import open_weights
 
 Shape = tuple[int, ...]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphkit.data import DataReport, spread
+from graphkit.data.dataset import DataReport, spread
 from graphkit.errors import InputError, name_some
 from graphkit.stages.deeplab.datasets import Collection
 from graphkit.stages.deeplab.layouts import SUPERPIXEL_FOLDER

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphkit.data import Dataset, Example, Splits
+from graphkit.data.dataset import Dataset, Example, Splits
 from graphkit.errors import InputError
 from graphkit.stages.deeplab import synthetic
 from graphkit.stages.deeplab.augmentation import random_window

@@ -5,13 +5,13 @@ import itertools
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.layers import convolve
 from graphkit.stages.deeplab.encoders import ENCODERS
 from graphkit.stages.deeplab.options import ModelOptions
 from graphkit.stages.deeplab.resizing import resize, scaled, size_of
 from graphkit.stages.deeplab.resnet import ResNet
-from graphkit.variables import shared_on_purpose
+from graphkit.tower.context import Context
+from graphkit.tower.variables import shared_on_purpose
 
 OUTPUT_STRIDE = 8
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError
-from graphkit.stage import Arrays
 from graphkit.stages.deeplab.encoders import ENCODERS
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

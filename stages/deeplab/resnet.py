@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.layers import batch_norm, convolve
 from graphkit.layers.normalization import batch_norm_variables
 from graphkit.stages.deeplab.encoders import (
@@ -15,6 +14,7 @@ from graphkit.stages.deeplab.encoders import (
     Encoder,
     Scopes,
 )
+from graphkit.tower.context import Context
 
 _STATISTICS_DECAY = 0.9
 _EXPANSION = 4  # a bottleneck's output width over its inner width

@@ -9,11 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.data import DataReport, Dataset, Field, Splits
+from graphkit.data.dataset import Arrays, DataReport, Dataset, Field, Splits
 from graphkit.errors import InputError
-from graphkit.model import Model
-from graphkit.stage import Arrays, Evaluation, Group, Signature, Stage, Tensors, TowerOutput
+from graphkit.inference.model import Model
+from graphkit.stage.base import Evaluation, Group, Signature, Stage
 from graphkit.stages.deeplab import crf, datasets, losses, metrics, prediction, pretrained
 from graphkit.stages.deeplab.checks import check_collection
 from graphkit.stages.deeplab.encoders import ENCODERS
@@ -26,6 +25,8 @@ from graphkit.stages.deeplab.options import (
 from graphkit.stages.deeplab.palette import PALETTE
 from graphkit.stages.deeplab.resizing import resize, resize_indices, size_of
 from graphkit.stages.deeplab.synthetic import SyntheticScene
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors, TowerOutput
 
 _LOG = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkit.config import with_settings
-from graphkit.data import DataReport, spread
+from graphkit.data.dataset import DataReport, spread
 from graphkit.errors import InputError, name_some
-from graphkit.pictures import colourise
+from graphkit.formats.pictures import colourise
 from graphkit.stages.deepv2d.clips import Clip, Clips
 from graphkit.stages.deepv2d.datasets import Catalogue
 from graphkit.stages.deepv2d.options import DeepV2DConfig

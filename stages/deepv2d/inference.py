@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.model import Model
-from graphkit.stage import Arrays, Signature, Tensors
+from graphkit.data.dataset import Arrays
+from graphkit.inference.model import Model
+from graphkit.stage.base import Signature
 from graphkit.stages.deepv2d.blocks import unfold
 from graphkit.stages.deepv2d.motion import MotionNetwork, subsample
 from graphkit.stages.deepv2d.options import ModelOptions
 from graphkit.stages.deepv2d.stereo import StereoNetwork
 from graphkit.stages.deepv2d.views import Views, pick
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.geometry.camera import in_front, project
+from graphkit.stages.deepv2d.geometry.camera import in_front, project
 from graphkit.stages.deepv2d.motion import Iterate, lift_depth, quarter_camera
 from graphkit.stages.deepv2d.options import LossOptions
 

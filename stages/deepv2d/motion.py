@@ -5,16 +5,16 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.geometry import se3
-from graphkit.geometry.camera import Camera, in_front, lift, pixel_grid, project
 from graphkit.layers import batch_norm
 from graphkit.stages.deepv2d.blocks import Blocks, fold, unfold
 from graphkit.stages.deepv2d.flow import FlowNetwork
+from graphkit.stages.deepv2d.geometry import se3
+from graphkit.stages.deepv2d.geometry.camera import Camera, in_front, lift, pixel_grid, project
 from graphkit.stages.deepv2d.options import STRIDE, ModelOptions
 from graphkit.stages.deepv2d.original import NORM_EPSILON
 from graphkit.stages.deepv2d.solver import Matches, drop_large_gradients, edge_step, joint_step
 from graphkit.stages.deepv2d.views import Views
+from graphkit.tower.context import Context
 
 #: Kernel size, channels in multiples of the width, and stride.
 _REGRESSOR_LAYERS = (

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from graphkit.pictures import colourise
+from graphkit.formats.pictures import colourise
 from graphkit.stages.deepv2d.clips import Clip
 
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from graphkit.config import with_settings
-from graphkit.context import Context
-from graphkit.data import DataReport, Dataset, Field, Splits
-from graphkit.model import Model
-from graphkit.stage import Arrays, Evaluation, Group, Signature, Stage, Tensors, TowerOutput
+from graphkit.data.dataset import Arrays, DataReport, Dataset, Field, Splits
+from graphkit.inference.model import Model
+from graphkit.stage.base import Evaluation, Group, Signature, Stage
 from graphkit.stages.deepv2d import checks, evaluation, prediction, towers
 from graphkit.stages.deepv2d.clips import Clips
 from graphkit.stages.deepv2d.datasets import Catalogue
@@ -20,6 +19,8 @@ from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
 from graphkit.stages.deepv2d.options import STRIDE, DeepV2DConfig, Stage1Config, Stage2Config
 from graphkit.stages.deepv2d.original import convert_renormalisation
 from graphkit.stages.deepv2d.synthetic import SyntheticClips
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors, TowerOutput
 
 
 class _DeepV2D(Stage[DeepV2DConfig]):

@@ -6,18 +6,18 @@ from functools import partial
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.geometry.camera import lift, pixel_grid, project
-from graphkit.geometry.sampling import sample, sample_in_place
 from graphkit.layers import convolve
 from graphkit.layers.convolution import add_bias
 from graphkit.layers.renormalization import Limits, batch_renorm
 from graphkit.stages.deepv2d.blocks import Blocks, fold, unfold
+from graphkit.stages.deepv2d.geometry.camera import lift, pixel_grid, project
+from graphkit.stages.deepv2d.geometry.sampling import sample, sample_in_place
 from graphkit.stages.deepv2d.matching import Difference
 from graphkit.stages.deepv2d.motion import quarter_camera
 from graphkit.stages.deepv2d.options import STRIDE, ModelOptions
 from graphkit.stages.deepv2d.original import NORM_EPSILON
 from graphkit.stages.deepv2d.views import Views, pick
+from graphkit.tower.context import Context
 
 #: From maps [B, E, h, w, C] to their volumes [B, E, h, w, D, C].
 Sweep = Callable[[tf.Tensor], tf.Tensor]

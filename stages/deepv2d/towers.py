@@ -3,16 +3,16 @@
 import tensorflow.compat.v1 as tf
 
 from graphkit import schedules
-from graphkit.context import Context
-from graphkit.geometry import se3
+from graphkit.formats.pictures import colour_table
 from graphkit.layers.renormalization import Limits
-from graphkit.pictures import colour_table
-from graphkit.stage import Tensors, TowerOutput
+from graphkit.stages.deepv2d.geometry import se3
 from graphkit.stages.deepv2d.losses import depth_losses, motion_losses
 from graphkit.stages.deepv2d.motion import Iterate, MotionNetwork, subsample
 from graphkit.stages.deepv2d.options import DeepV2DConfig, StereoOptions, input_period
 from graphkit.stages.deepv2d.stereo import StereoNetwork
 from graphkit.stages.deepv2d.views import Views
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors, TowerOutput
 
 #: The state field that holds a clip's latest predicted depth, at quarter resolution.
 CACHED_DEPTH = "cached_depth"

@@ -5,7 +5,7 @@ from typing import Self
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.geometry import se3
+from graphkit.stages.deepv2d.geometry import se3
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from graphkit.pictures import render
+from graphkit.formats.pictures import render
 
 
 def plot_trajectory(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from graphkit.formats.kitti import pose_text
 from graphkit.formats.outputs import Outputs
-from graphkit.model import Model
+from graphkit.inference.model import Model
 from graphkit.stages.odometry.inference import camera_trajectory, run_drive, uses_filter
 from graphkit.stages.odometry.kitti import find_drives, open_drive
 from graphkit.stages.odometry.options import OdometryConfig

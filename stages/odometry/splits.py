@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphkit.data import Splits
+from graphkit.data.dataset import Splits
 from graphkit.errors import InputError, name_some
 from graphkit.stages.odometry.drive import Drive, Stretch
 from graphkit.stages.odometry.kitti import (

@@ -8,11 +8,10 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.data import DataReport, Dataset, Field, Splits
-from graphkit.model import Model
+from graphkit.data.dataset import DataReport, Dataset, Field, Splits
+from graphkit.inference.model import Model
 from graphkit.schedules import piecewise
-from graphkit.stage import Evaluation, Group, Signature, Stage, Tensors, TowerOutput
+from graphkit.stage.base import Evaluation, Group, Signature, Stage
 from graphkit.stages.odometry import evaluation, network, prediction
 from graphkit.stages.odometry.checks import check_drives
 from graphkit.stages.odometry.ekf import NOISE_SCOPE
@@ -21,6 +20,8 @@ from graphkit.stages.odometry.lanes import Lanes
 from graphkit.stages.odometry.losses import measurement_loss, window_losses
 from graphkit.stages.odometry.options import OdometryConfig
 from graphkit.stages.odometry.splits import Drives, evaluation_lane, open_drives, training_splits
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors, TowerOutput
 
 _LOG = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.data import DataReport, spread
+from graphkit.data.dataset import DataReport, spread
 from graphkit.errors import InputError, did_you_mean, name_some
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.readers import TYPES, KittiScans, Layout

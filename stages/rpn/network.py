@@ -3,9 +3,9 @@
 import tensorflow.compat.v1 as tf
 
 from graphkit import layers, schedules
-from graphkit.context import Context
 from graphkit.layers.normalization import batch_norm_variables, follow
 from graphkit.stages.rpn.options import ModelOptions
+from graphkit.tower.context import Context
 
 SCOPE = "rpn/RoarNet_3D_RPN"
 EPSILON = 1e-3

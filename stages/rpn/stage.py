@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.data import DataReport, Dataset, Field, Splits
-from graphkit.model import Model
-from graphkit.stage import Arrays, Evaluation, Group, Signature, Stage, Tensors, TowerOutput
+from graphkit.data.dataset import Arrays, DataReport, Dataset, Field, Splits
+from graphkit.inference.model import Model
+from graphkit.stage.base import Evaluation, Group, Signature, Stage
 from graphkit.stages.rpn import evaluation, prediction
 from graphkit.stages.rpn.checks import check_scans
 from graphkit.stages.rpn.losses import proposal_losses
@@ -19,6 +18,8 @@ from graphkit.stages.rpn.proposals import Network
 from graphkit.stages.rpn.readers import KittiScans, scored_files
 from graphkit.stages.rpn.sampling import Regions
 from graphkit.stages.rpn.splits import open_splits
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors, TowerOutput
 
 RMSPROP_EPSILON = 1e-6
 

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from graphkit.pictures import render
+from graphkit.formats.pictures import render
 from graphkit.stages.rpn.options import ObjectClass
 from graphkit.stages.rpn.proposals import Proposals
 from graphkit.stages.rpn.scans import Cloud, Labels, ground_height

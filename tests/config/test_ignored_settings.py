@@ -6,8 +6,8 @@ import pytest
 
 from graphkit import Settings
 from graphkit.config import preset_names
-from graphkit.registry import BUILT_IN, config_class
-from graphkit.stored_settings import config_for
+from graphkit.stage.registry import BUILT_IN, config_class
+from graphkit.stage.stored_settings import config_for
 from graphkit.training.run_folder import config_text
 from graphkit.weights.record import Record
 from support import toy

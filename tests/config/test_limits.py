@@ -7,8 +7,8 @@ import pytest
 from graphkit import InputError, Settings
 from graphkit.config.limit_checks import require_trainable
 from graphkit.config.nested import leaves
-from graphkit.registry import BUILT_IN
-from graphkit.stored_settings import config_for
+from graphkit.stage.registry import BUILT_IN
+from graphkit.stage.stored_settings import config_for
 from graphkit.weights.record import Record
 from support import toy
 from support.cli import graphkit, graphkit_json, logged, sets, train

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit import load_model, registry
+from graphkit import load_model
 from graphkit.export.formats import GRAPH_FORMATS, WEIGHT_FORMATS
 from graphkit.export.inference import made_up_input
 from graphkit.formats.images import encode_png
+from graphkit.stage import registry
 from graphkit.weights.reader import open_weights
 from support import run_exports
 from support.cli import graphkit, graphkit_json, sets

@@ -3,8 +3,8 @@ import os
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit import registry
 from graphkit.inspection import stages
+from graphkit.stage import registry
 from support.cli import graphkit, graphkit_json, sets
 from support.faulty import FAULTY
 from support.stages import TINY

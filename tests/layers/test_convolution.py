@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.layers import convolve
+from graphkit.tower.context import Context
 
 CASES = {
     "batch": ((2, 6, 7, 3), (3, 3), {}),

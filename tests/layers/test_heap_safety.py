@@ -6,8 +6,8 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit import Settings, build_towers
-from graphkit.graph import build_graph
-from graphkit.settings import make_stage
+from graphkit.graph.build import build_graph
+from graphkit.stage.settings import make_stage
 from support.heap import run_with_heap_checks
 from support.stages import OVERRIDES
 

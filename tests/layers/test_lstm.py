@@ -2,9 +2,9 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from scipy.special import expit
 
-from graphkit.context import Context
-from graphkit.layers.lstm import lstm
-from graphkit.variables import assign, model_scope
+from graphkit.layers.recurrent import lstm
+from graphkit.tower.context import Context
+from graphkit.tower.variables import assign, model_scope
 
 STEPS, BATCH, DEPTH, UNITS = 3, 2, 4, 5
 

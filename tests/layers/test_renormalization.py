@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.layers.renormalization import Limits, batch_renorm
-from graphkit.variables import assign
+from graphkit.tower.context import Context
+from graphkit.tower.variables import assign
 
 RNG = np.random.default_rng(0)
 X, DY = np.float32(RNG.normal([3, 0], [4, 0.1], (2, 3, 4, 2, 2))), RNG.normal(size=(2, 3, 4, 2, 2))

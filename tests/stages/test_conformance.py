@@ -5,9 +5,9 @@ import pytest
 
 from graphkit import Settings
 from graphkit.config import preset_names
-from graphkit.graph import build_graph
-from graphkit.registry import BUILT_IN, config_class
-from graphkit.settings import make_stage
+from graphkit.graph.build import build_graph
+from graphkit.stage.registry import BUILT_IN, config_class
+from graphkit.stage.settings import make_stage
 from graphkit.testing import check_stage
 from support.cli import logged, traced_ops, train
 from support.stages import OVERRIDES, TINY

@@ -5,10 +5,10 @@ import tensorflow.compat.v1 as tf
 from PIL import Image
 
 from graphkit.config import resolve_config
-from graphkit.data import DataReport, Dataset, Splits
-from graphkit.registry import config_class, stage_class
+from graphkit.data.dataset import DataReport, Dataset, Splits
+from graphkit.stage.registry import config_class, stage_class
 from graphkit.stages.deeplab.stage import DeepLab
-from graphkit.variables import assign, model_scope
+from graphkit.tower.variables import assign, model_scope
 
 #: Overrides that make both stages tiny.
 TINY = (

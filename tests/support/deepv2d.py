@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from graphkit.settings import Settings
+from graphkit.stage.settings import Settings
 from graphkit.stages.deepv2d import synthetic
 
 #: Overrides that make both stages as cheap to build and run as they can be.

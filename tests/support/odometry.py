@@ -10,7 +10,7 @@ from graphkit.config import resolve_config
 from graphkit.formats.images import encode_png
 from graphkit.stages.odometry.options import ModelOptions, OdometryConfig
 from graphkit.stages.odometry.synthetic import SyntheticDrive
-from graphkit.variables import assign, model_scope
+from graphkit.tower.variables import assign, model_scope
 
 TINY = [
     "model.height=4",

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.stages.deeplab.crf import crf_layer
 from graphkit.stages.deeplab.lattice import Lattice
 from graphkit.stages.deeplab.options import CrfOptions
 from graphkit.stages.deeplab.superpixel_terms import SuperpixelTerms
+from graphkit.tower.context import Context
 from support.deeplab import compute, error
 
 

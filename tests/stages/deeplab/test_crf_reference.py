@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.stages.deeplab.crf import crf_layer, kernel_features
 from graphkit.stages.deeplab.lattice import Lattice
 from graphkit.stages.deeplab.options import CrfOptions
+from graphkit.tower.context import Context
 from support.deeplab import compute, error, gradients_by_name
 from support.reference import seeded_weight
 

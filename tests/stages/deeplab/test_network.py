@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.stages.deeplab import losses
 from graphkit.stages.deeplab.encoders import ENCODERS, Encoder
 from graphkit.stages.deeplab.network import Network, atrous_sum
 from graphkit.stages.deeplab.options import ModelOptions
+from graphkit.tower.context import Context
 from support.deeplab import compute, error, gradients_by_name, make_stage
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.stages.deeplab.encoders import ENCODERS
 from graphkit.stages.deeplab.network import Network
 from graphkit.stages.deeplab.resizing import resize, resize_indices
 from graphkit.stages.deeplab.resnet import ResNet
+from graphkit.tower.context import Context
 from graphkit.weights.reader import open_weights
 from support.cli import graphkit, logged
 from support.deeplab import RecordedBatches, compute, error, gradients_by_name, make_stage

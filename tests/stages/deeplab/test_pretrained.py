@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.errors import InputError
 from graphkit.stages.deeplab import pretrained
 from graphkit.stages.deeplab.encoders import ENCODERS
 from graphkit.stages.deeplab.resnet import ResNet
+from graphkit.tower.context import Context
 from support.deeplab import compute, make_stage
 
 IMAGENET_CATS = range(281, 286)  # tabby to Egyptian cat

@@ -6,11 +6,11 @@ import pytest
 import tensorflow.compat.v1 as tf
 from PIL import Image
 
-from graphkit.context import Context
 from graphkit.errors import InputError
-from graphkit.optim import assign_groups
+from graphkit.graph.optimizers import assign_groups
 from graphkit.stages.deeplab.palette import PALETTE
-from graphkit.variables import model_scope
+from graphkit.tower.context import Context
+from graphkit.tower.variables import model_scope
 from graphkit.weights.reader import open_weights
 from support.cli import contents, graphkit, graphkit_json, logged
 from support.deeplab import TINY, TINY_FLAGS, compute, error, make_stage

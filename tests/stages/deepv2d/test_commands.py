@@ -8,10 +8,10 @@ import tensorflow.compat.v1 as tf
 import yaml
 from PIL import Image
 
-from graphkit.context import Context
+from graphkit.inference.checkpoint import load_model
 from graphkit.stages.deepv2d.inference import Reconstruction
-from graphkit.trained import load_model
-from graphkit.variables import assign, model_scope
+from graphkit.tower.context import Context
+from graphkit.tower.variables import assign, model_scope
 from graphkit.weights.reader import open_weights
 from support import deepv2d
 from support.cli import contents, graphkit, graphkit_json, logged, sets, train

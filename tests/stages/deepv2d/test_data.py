@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from graphkit.data import READ_KEY, WRITE_KEY
+from graphkit.data.dataset import READ_KEY, WRITE_KEY
 from graphkit.errors import InputError
 from graphkit.stages.deepv2d.clips import Clip, fill_holes, recolour, zoom
 from graphkit.stages.deepv2d.datasets import Catalogue

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphkit.errors import InputError
-from graphkit.settings import Settings
+from graphkit.stage.settings import Settings
 from graphkit.stages.deepv2d.original import convert_renormalisation
 from support import deepv2d
 

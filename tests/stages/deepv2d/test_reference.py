@@ -5,12 +5,12 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import with_settings
-from graphkit.context import Context
-from graphkit.data import READ_KEY, WRITE_KEY
+from graphkit.data.dataset import READ_KEY, WRITE_KEY
+from graphkit.data.state import StateStore
 from graphkit.formats.tfrecord import RecordFile
-from graphkit.graph import build_graph
-from graphkit.model import Model
-from graphkit.settings import make_stage
+from graphkit.graph.build import build_graph
+from graphkit.inference.model import Model
+from graphkit.stage.settings import make_stage
 from graphkit.stages.deepv2d.clips import zoom
 from graphkit.stages.deepv2d.inference import Reconstruction
 from graphkit.stages.deepv2d.motion import MotionNetwork, subsample
@@ -18,8 +18,8 @@ from graphkit.stages.deepv2d.readers.records import read_record
 from graphkit.stages.deepv2d.stereo import StereoNetwork
 from graphkit.stages.deepv2d.towers import estimate_motion
 from graphkit.stages.deepv2d.views import Views
-from graphkit.state import StateStore
-from graphkit.variables import assign, model_scope
+from graphkit.tower.context import Context
+from graphkit.tower.variables import assign, model_scope
 from support import deepv2d
 from support.reference import read_tsv, seeded_weights, shape_of
 

@@ -5,9 +5,8 @@ import pytest
 import tensorflow.compat.v1 as tf
 from scipy.spatial.transform import Rotation
 
-from graphkit.context import Context
-from graphkit.geometry import se3
-from graphkit.geometry.camera import Camera, project
+from graphkit.stages.deepv2d.geometry import se3
+from graphkit.stages.deepv2d.geometry.camera import Camera, project
 from graphkit.stages.deepv2d.motion import lift_depth
 from graphkit.stages.deepv2d.options import MotionOptions
 from graphkit.stages.deepv2d.solver import (
@@ -18,6 +17,7 @@ from graphkit.stages.deepv2d.solver import (
     solve,
 )
 from graphkit.stages.deepv2d.views import Views
+from graphkit.tower.context import Context
 
 RNG = np.random.default_rng(0)
 DEPTHS = np.float32(RNG.uniform(1, 4, (1, 3, 12, 16)))

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.data import READ_KEY, WRITE_KEY, Dataset
-from graphkit.graph import build_graph
-from graphkit.settings import make_stage
-from graphkit.state import StateStore
-from graphkit.training.runner import Runner
+from graphkit.data.dataset import READ_KEY, WRITE_KEY, Dataset
+from graphkit.data.state import StateStore
+from graphkit.graph.build import build_graph
+from graphkit.graph.runner import Runner
+from graphkit.stage.settings import make_stage
 from support import deepv2d
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphkit.data import READ_KEY, WRITE_KEY
+from graphkit.data.dataset import READ_KEY, WRITE_KEY
 from graphkit.stages.odometry.lanes import Lanes, Layout
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.stage import Odometry

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.geometry.matrices import rigid
 from graphkit.stages.odometry import ekf, losses, network
 from graphkit.stages.odometry.composition import compose
@@ -15,6 +14,7 @@ from graphkit.stages.odometry.metrics import Track, score, segment_drift
 from graphkit.stages.odometry.options import LossOptions, ModelOptions
 from graphkit.stages.odometry.range_image import range_image
 from graphkit.stages.odometry.synthetic import SyntheticDrive
+from graphkit.tower.context import Context
 from support.odometry import compute
 from support.reference import read_tsv, seeded_weights
 

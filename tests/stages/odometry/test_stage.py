@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
-from graphkit.model import Model
+from graphkit.data.batches import stack_examples
+from graphkit.inference.checkpoint import load_model
+from graphkit.inference.model import Model
 from graphkit.stages.odometry.ekf import COLD_COVARIANCE
 from graphkit.stages.odometry.inference import run_drive
 from graphkit.stages.odometry.lanes import Lanes, Layout
 from graphkit.stages.odometry.pose_files import read_poses
 from graphkit.stages.odometry.stage import Odometry
 from graphkit.stages.odometry.synthetic import SyntheticDrive
-from graphkit.stream import stack_examples
-from graphkit.trained import load_model
+from graphkit.tower.context import Context
 from graphkit.weights.reader import open_weights
 from support.cli import contents, graphkit, graphkit_json, logged
 from support.odometry import TINY, compute, odometry_config, write_sequence

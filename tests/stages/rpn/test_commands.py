@@ -7,7 +7,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 from PIL import Image
 
-from graphkit.optim import make_optimizer
+from graphkit.graph.optimizers import make_optimizer
 from graphkit.stages.rpn.network import SCOPE
 from graphkit.stages.rpn.stage import Rpn
 from graphkit.weights.reader import open_weights

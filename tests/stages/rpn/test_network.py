@@ -3,11 +3,11 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit import layers
-from graphkit.context import Context
 from graphkit.stages.rpn.losses import proposal_losses, shifted_overlap
 from graphkit.stages.rpn.network import norm_decay, point_net, pooled_layer
 from graphkit.stages.rpn.stage import Rpn
-from graphkit.variables import assign, model_scope
+from graphkit.tower.context import Context
+from graphkit.tower.variables import assign, model_scope
 from support.rpn import TINY, rpn_config
 
 REACHES = (1.5, 1.5, 0.5)

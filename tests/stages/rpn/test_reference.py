@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.context import Context
 from graphkit.stages.rpn.losses import overlap_score, proposal_losses, shifted_overlap
 from graphkit.stages.rpn.network import SCOPE, decode, norm_decay, point_net
 from graphkit.stages.rpn.stage import Rpn
-from graphkit.variables import assign, model_scope
+from graphkit.tower.context import Context
+from graphkit.tower.variables import assign, model_scope
 from support.reference import read_tsv, seeded_weights, shape_of
 from support.rpn import rpn_config
 

@@ -1,0 +1,1 @@
+"""Examples, their order and their loading. Nothing here imports TensorFlow or knows a stage."""

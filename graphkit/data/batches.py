@@ -1,0 +1,68 @@
+"""From examples to a batch of the declared shapes and types."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphkit.data.dataset import Dataset, Example, Field
+from graphkit.errors import InputError
+
+
+def stack_examples(
+    fields: Mapping[str, Field], examples: Sequence[Example], data: Dataset, indices: Sequence[int]
+) -> dict[str, np.ndarray]:
+    """Join examples along each field's batch axis, checking them against the declaration."""
+    batch = {}
+    for name, field in fields.items():
+        values = [example.get(name) for example in examples]
+        for index, value in zip(indices, values, strict=True):
+            shape = None if value is None else getattr(value, "shape", None) or np.shape(value)
+            if shape != tuple(field.shape):
+                found = "is missing" if shape is None else f"has shape {list(shape)}"
+                raise InputError(
+                    f"{data.name(index)}: field '{name}' {found}, "
+                    f"but the stage declares {list(field.shape)}."
+                )
+        try:
+            rows = cast_exactly(values, field.dtype, f"Field '{name}'")
+        except InputError:  # now it is worth looking at each example, for its name
+            for index, value in zip(indices, values, strict=True):
+                cast_exactly(value, field.dtype, f"{data.name(index)}: field '{name}'")
+            raise
+        batch[name] = np.ascontiguousarray(np.moveaxis(rows, 0, field.batch_axis))
+    return batch
+
+
+def cast_exactly(values: Any, dtype: DTypeLike, owner: str) -> np.ndarray:
+    """`values` as `dtype`. Floats may be rounded, but no value may be cut, wrapped or lost.
+
+    `owner` is what the error calls the values.
+    """
+    wanted = np.dtype(dtype)
+    if wanted.kind not in "biuf":
+        return np.asarray(values, wanted)
+    given = np.asarray(values)
+    if given.dtype == wanted:
+        return given
+    try:
+        numbers = given if given.dtype.kind in "biufc" else given.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{owner} holds {given.dtype} values that are not numbers.") from None
+    with np.errstate(all="ignore"):
+        cast = numbers.real.astype(wanted)
+        if wanted.kind == "b":  # any whole number will do, as in a mask of 0 and 255
+            changed = numbers != np.round(numbers.real)
+        elif wanted.kind != "f":
+            changed = cast != numbers
+        elif numbers.dtype.kind == "c" or np.isinf(cast).any():
+            changed = (np.isinf(cast) & np.isfinite(numbers)) | (numbers.imag != 0)
+        else:
+            return cast
+    if changed.any():
+        raise InputError(
+            f"{owner} holds {numbers[changed][0]:g}, which the declared {wanted} would turn into "
+            f"{cast[changed][0]}. Scale and round the values, or declare a type that holds them."
+        )
+    return cast

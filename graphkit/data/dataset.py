@@ -1,0 +1,77 @@
+"""Examples as the engine sees them: random access, and a function of an index and a generator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+#: One example: an array for each of the stage's fields, without a batch axis.
+Example = Mapping[str, Any]
+Arrays = Mapping[str, np.ndarray]
+
+#: Entries of an example in a stage that carries state. Each is an integer that names a slot of
+#: the state store: the one to start from, and the one to fill afterwards. Negative means none.
+READ_KEY = "state_read_key"
+WRITE_KEY = "state_write_key"
+
+
+@dataclass(frozen=True)
+class Field:
+    """One example's `shape`, and the position at which the batch axis is inserted into it."""
+
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+    batch_axis: int = 0
+
+    def batched(self, size: int) -> tuple[int, ...]:
+        return (*self.shape[: self.batch_axis], size, *self.shape[self.batch_axis :])
+
+
+class Dataset(ABC):
+    """Examples by number. `example` is called from several threads at once."""
+
+    #: What was found, for the user: "7-Scenes, 112 clips from 1 sequence".
+    description: str = "examples"
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def example(self, index: int, rng: np.random.Generator) -> Example:
+        """Load or make an example. All randomness must come from `rng`, or a resume differs."""
+
+    def order(self, epoch: int, rng: np.random.Generator) -> Sequence[int] | np.ndarray:
+        """The `len(self)` indices of one pass of training, in the order to show them."""
+        return rng.permutation(len(self))
+
+    def name(self, index: int) -> str:
+        """What to call an example in a message; best the file that it comes from."""
+        return f"example {index}"
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The data of a run. `val` is None when there is too little to hold any out."""
+
+    train: Dataset
+    val: Dataset | None = None
+    warnings: Sequence[str] = ()
+
+
+@dataclass
+class DataReport:
+    """What `check-data` found. Each problem and warning names its file and a remedy."""
+
+    facts: dict[str, Any] = field(default_factory=dict)  # JSON values, by a readable name
+    problems: list[str] = field(default_factory=list)  # these stop `train`
+    warnings: list[str] = field(default_factory=list)
+    previews: dict[str, np.ndarray] = field(default_factory=dict)  # uint8 RGB, by file stem
+
+
+def spread(length: int, most: int | None) -> list[int]:
+    """All indices below `length`, or `most` of them evenly spaced."""
+    if most is None or most >= length:
+        return list(range(length))
+    return [index * length // most for index in range(most)]

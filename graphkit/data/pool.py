@@ -1,0 +1,59 @@
+"""A pool that calls one loading function, on threads or in forked processes."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any
+
+from graphkit.runtime import core_count
+
+_MAX_DEFAULT_COUNT = 16
+_inherited: list[Callable[..., Any]] = []  # in a child process: the function that it serves
+
+
+class Loaders:
+    """Forking hands a child the open data set without pickling it or importing TensorFlow again.
+
+    In exchange, `load` must not use TensorFlow there.
+    """
+
+    def __init__(self, load: Callable[..., Any], count: int | None, processes: bool) -> None:
+        self.count = count or min(core_count(), _MAX_DEFAULT_COUNT)
+        self._call = _call_inherited if processes else load
+        self._pool: Executor
+        if processes:
+            fork = multiprocessing.get_context("fork")
+            self._pool = ProcessPoolExecutor(self.count, fork, _become_loader, (load, os.getpid()))
+            self._pool.submit(int).result()  # forks now, rather than from a TensorFlow thread
+        else:
+            self._pool = ThreadPoolExecutor(self.count, "graphkit-input")
+
+    def submit(self, *arguments: Any) -> Future[Any]:
+        return self._pool.submit(self._call, *arguments)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _call_inherited(*arguments: Any) -> Any:
+    return _inherited[0](*arguments)
+
+
+def _become_loader(load: Callable[..., Any], parent: int) -> None:
+    _inherited.append(load)
+    # Ctrl-C goes to the whole process group, but the parent still needs input to finish its step.
+    signal.set_wakeup_fd(-1)
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """An orphan would hold the run folder's lock for ever."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)

@@ -1,0 +1,114 @@
+"""The endless stream of training examples. Position p in it is a function of (seed, p) alone."""
+
+import hashlib
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+from numpy.random.bit_generator import ISeedSequence
+
+from graphkit.config import Config
+from graphkit.data.batches import stack_examples
+from graphkit.data.dataset import Dataset, Field
+from graphkit.data.pool import Loaders
+
+
+class _Place(ISeedSequence):
+    """Seeds one example's generator, in a fifth of the time that NumPy's `SeedSequence` takes."""
+
+    def __init__(self, seed: int, place: int) -> None:
+        self._text = b"%d %d" % (seed, place)
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        return np.frombuffer(hashlib.sha512(self._text).digest(), dtype, n_words)
+
+
+def micro_batch_order(accumulate: int) -> range:
+    """An update's micro-batches run last to first.
+
+    The final run applies the update and gives the moving statistics. This way it sees the
+    update's first examples, whether the rest went to other towers or to other runs.
+    """
+    return range(accumulate - 1, -1, -1)
+
+
+class ExampleStream:
+    """Loads micro-batches ahead and hands them out in order, from `step` on."""
+
+    def __init__(self, data: Dataset, fields: Mapping[str, Field], config: Config, step: int):
+        #: What went wrong in a loader. TensorFlow only learns that the input has ended.
+        self.error: BaseException | None = None
+        self._data, self._fields, self._config = data, fields, config
+        self._orders: dict[int, Sequence[int] | np.ndarray] = {}
+        self._positions = self._first_positions(step)
+        self._ready_times: deque[float] = deque()
+        self._lock = threading.Lock()
+        self._loaders = Loaders(self._load, config.input.workers, config.input.processes)
+        self._pending: deque[Future[list[np.ndarray]]] = deque()
+
+    def next_batch(self) -> list[np.ndarray]:
+        """The next micro-batch, in the order of the fields. Raises StopIteration on failure."""
+        try:
+            while len(self._pending) <= self._loaders.count:
+                position = next(self._positions)
+                indices = self._indices(position, self._config.batch_size)
+                self._pending.append(self._loaders.submit(position, indices))
+            batch = self._pending.popleft().result()
+        except BaseException as error:
+            self.error = self.error or error
+        if self.error:
+            raise StopIteration
+        self._ready_times.append(time.perf_counter())
+        return batch
+
+    def waited_since(self, start: float) -> float:
+        """Seconds that the run begun at `start` waited for its batch. Call once per run."""
+        return max(0.0, self._ready_times.popleft() - start)
+
+    def names(self, step: int) -> list[str]:
+        """The examples of one update, for a message."""
+        size = self._config.examples_per_update
+        return [self._data.name(index) for index in self._indices(step * size, size)]
+
+    def close(self) -> None:
+        self._loaders.close()
+
+    def _first_positions(self, first_step: int) -> Iterator[int]:
+        config = self._config
+        for step in itertools.count(first_step):
+            for micro_batch in micro_batch_order(config.train.accumulate):
+                yield step * config.examples_per_update + micro_batch * config.batch_size
+
+    def _indices(self, position: int, count: int) -> list[int]:
+        length = len(self._data)
+        epochs = range(position // length, (position + count - 1) // length + 1)
+        with self._lock:
+            self._orders = {
+                epoch: self._orders[epoch] if epoch in self._orders else self._order(epoch)
+                for epoch in epochs
+            }
+            indices: list[int] = []
+            for epoch, order in self._orders.items():
+                start = position - epoch * length
+                indices += np.asarray(order[max(start, 0) : start + count]).tolist()
+            return indices
+
+    def _order(self, epoch: int) -> Sequence[int] | np.ndarray:
+        return self._data.order(epoch, np.random.default_rng([self._config.seed, epoch]))
+
+    def _load(self, position: int, indices: list[int]) -> list[np.ndarray]:
+        examples = []
+        for place, index in enumerate(indices, position):
+            seed: Any = _Place(self._config.seed, place)
+            rng = np.random.Generator(np.random.PCG64(seed))
+            try:
+                examples.append(self._data.example(index, rng))
+            except Exception as error:
+                error.add_note(f"(while loading {self._data.name(index)})")
+                raise
+        return list(stack_examples(self._fields, examples, self._data, indices).values())

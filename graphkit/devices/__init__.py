@@ -1,0 +1,1 @@
+"""Where ops and variables live, on one machine or several."""

@@ -1,0 +1,58 @@
+"""Tasks on TensorFlow's own distributed runtime: starting one, and finding those that are lost."""
+
+import functools
+import socket
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import tensorflow.compat.v1 as tf
+
+from graphkit.config.cluster import require_trust
+from graphkit.devices.placement import JOB, WORKER_CPU_DEVICES
+from graphkit.errors import InputError
+
+#: What a step raises when a task was killed, was restarted, or does not answer.
+TASK_FAULTS = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError)
+_PROBE_SECONDS = 3.0
+
+
+@functools.cache  # a server cannot be stopped, so a second stage or run reuses the first's
+def start_server(
+    workers: tuple[str, ...], index: int, *, trusted_network: bool, threads: int | None = None
+) -> tf.train.Server:
+    """Serve task `index` of the cluster in this process, until the process ends."""
+    require_trust(trusted_network)
+    port = int(workers[index].rpartition(":")[2])
+    try:
+        socket.create_server(("", port)).close()  # gRPC would not say why it cannot start
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on port {port} for task {index}: {error.strerror}. "
+            "End the program that holds it, or choose another port in --workers."
+        ) from None
+    config = tf.ConfigProto(
+        device_count={"CPU": WORKER_CPU_DEVICES}, intra_op_parallelism_threads=threads or 0
+    )
+    config.gpu_options.allow_growth = True
+    return tf.train.Server({JOB: list(workers)}, JOB, index, config=config)
+
+
+def silent_tasks(workers: Sequence[str]) -> list[str]:
+    """The tasks after the first that do not answer, as "task 1 (host:port)"."""
+    with ThreadPoolExecutor(len(workers)) as pool:
+        answers = list(pool.map(_answers, workers[1:]))
+    return [f"task {i} ({workers[i]})" for i, answer in enumerate(answers, 1) if not answer]
+
+
+def _answers(address: str) -> bool:
+    # A frozen process still accepts connections, but cannot finish gRPC's handshake.
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    with grpc.insecure_channel(address, options) as channel:
+        ready = grpc.channel_ready_future(channel)
+        try:
+            ready.result(_PROBE_SECONDS)
+        except grpc.FutureTimeoutError:
+            ready.cancel()
+            return False
+    return True

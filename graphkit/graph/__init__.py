@@ -1,0 +1,1 @@
+"""The training graph of a stage, and a session that steps it."""

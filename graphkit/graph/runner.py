@@ -1,0 +1,205 @@
+"""A session on a training graph, with its input running: start it, step it, save it."""
+
+import threading
+import time
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.config import Config
+from graphkit.data.dataset import WRITE_KEY, Arrays, Dataset
+from graphkit.data.state import StateStore
+from graphkit.data.stream import ExampleStream, micro_batch_order
+from graphkit.errors import RunError, name_some
+from graphkit.graph.build import TrainGraph
+from graphkit.runtime import tune_allocator
+from graphkit.tower.output import Tensors
+from graphkit.tower.variables import assign
+from graphkit.weights.base import Weights
+from graphkit.weights.matching import matching_weights
+from graphkit.weights.record import AVERAGE_SUFFIX, MODEL_ROLES
+
+_GRACE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class StepResult:
+    scalars: dict[str, float]
+    seconds: float
+    input_wait: float
+    scalar_summary: bytes
+    image_summary: bytes
+    #: Why the update was skipped, or None if it was applied.
+    skipped: str | None
+    also: Arrays
+
+
+class Runner(AbstractContextManager["Runner"]):
+    """Call `initialize` or `restore`, then `advance` once per update.
+
+    `also` names further tensors to fetch with each update.
+    """
+
+    def __init__(
+        self,
+        graph: TrainGraph,
+        config: Config,
+        data: Dataset,
+        store: StateStore,
+        target: str = "",
+        also: Tensors | None = None,
+    ) -> None:
+        self.step = 0
+        self._graph, self._config, self._data, self._store = graph, config, data, store
+        tune_allocator(graph.placement.frugal)
+        self._session = tf.Session(target, graph.graph, graph.placement.session_config())
+        self._coordinator = tf.train.Coordinator()
+        self._stream: ExampleStream | None = None
+        update = graph.update
+        # The only two sets of fetches that run the towers: each costs a graph optimisation.
+        self._accumulate = [update.accumulate, graph.next_state]
+        self._train = [
+            [update.train, update.applied, update.squared_norms, graph.scalars],
+            [graph.scalar_summary, graph.image_summary, dict(also or {})],
+            graph.next_state,
+        ]
+
+    def initialize(self, values: Arrays | None = None) -> None:
+        """Start at step 0 from the initialisers, or from `values` for the variables it has."""
+        variables, values = self._graph.variables, values or {}
+        feeds = {variables[name].initializer.inputs[1]: values[name] for name in values}
+        self._session.run([variable.initializer for variable in variables.values()], feeds)
+        if self._graph.average:
+            self._session.run(self._graph.average.reset)
+        self._start_input()
+
+    def restore(self, checkpoint: Weights) -> None:
+        """Go on from one of this run's checkpoints."""
+        sums = self._graph.with_role("accumulator")
+        saved = {name: v for name, v in self._graph.variables.items() if name not in sums}
+        # Version 0.1.0 kept no average for a group that asked for its own.
+        unaveraged = [name for name in self._graph.with_role("average") if name not in checkpoint]
+        stored = {name: v for name, v in saved.items() if name not in unaveraged}
+        values = dict(matching_weights(stored, checkpoint, str(checkpoint.path)))
+        values |= {name: values[name.removesuffix(AVERAGE_SUFFIX)] for name in unaveraged}
+        assign(self._session, saved, values)
+        if sums:
+            self._session.run([total.initializer for total in sums.values()])
+        self.step = int(values[tf.GraphKeys.GLOBAL_STEP])
+        self._start_input()
+
+    def advance(self, trace: tf.RunMetadata | None = None) -> StepResult:
+        """Make one update. `trace` receives a full trace of the run that applies it."""
+        graph, start = self._graph, time.perf_counter()
+        waited = 0.0
+        states: list[Arrays] = []
+        for micro_batch in micro_batch_order(self._config.train.accumulate):
+            fetched, wait = self._run(micro_batch, trace)
+            waited += wait
+            states.insert(0, fetched[-1])
+        (_, applied, squared_norms, values), (numbers, images, also), _ = fetched
+        scalars = dict(zip(graph.scalar_names, values.tolist(), strict=True))
+        skipped = None if applied else self._blame(scalars, squared_norms)
+        self.step += 1
+        for state in states if applied and graph.next_state else ():
+            self._store.write(self.step, state[WRITE_KEY], state)
+        return StepResult(
+            scalars, time.perf_counter() - start, waited, numbers, images, skipped, also
+        )
+
+    @property
+    def input_failed(self) -> bool:
+        """Whether loading an example raised. The step that wanted it has changed nothing."""
+        return bool(self._stream and self._stream.error)
+
+    def model_weights(self) -> dict[str, np.ndarray]:
+        """Weights and statistics as they stand, with averages in place of the weights."""
+        variables = self._graph.variables
+        names = self._graph.with_role(*MODEL_ROLES)
+        return self._session.run({n: variables.get(n + AVERAGE_SUFFIX, names[n]) for n in names})
+
+    def histograms(self) -> bytes:
+        return self._session.run(self._graph.histogram_summary)
+
+    def save(self, prefix: Path) -> None:
+        self._session.run(self._graph.save, {self._graph.save_prefix: bytes(prefix)})
+
+    def __exit__(self, *details: object) -> None:
+        if self._stream:
+            self._stream.close()
+        self._coordinator.request_stop()
+        try:
+            self._coordinator.join(stop_grace_period_secs=_GRACE_SECONDS, ignore_live_threads=True)
+        finally:
+            self._close_session()
+
+    def _close_session(self) -> None:
+        if not self._config.devices.workers:
+            self._session.close()
+            return
+        # Closing waits for a frozen task however long that takes, whatever the timeout.
+        closing = threading.Thread(target=self._session.close, daemon=True)
+        closing.start()
+        closing.join(_GRACE_SECONDS)
+
+    def _start_input(self) -> None:
+        self._stream = ExampleStream(self._data, self._graph.fields, self._config, self.step)
+        tune_allocator(self._graph.placement.frugal)  # again, to shed what starting up left
+        self._graph.feeds.next_batch = self._stream.next_batch
+        self._graph.feeds.read_state = self._store.read
+        self._session.run(self._graph.input.initializer)
+        # Resolving the fetches anew in every step would add a tenth to a small network's time.
+        self._run_train = self._session.make_callable(self._train, accept_options=True)
+        for runner in self._graph.input.runners:
+            runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
+
+    def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:
+        assert self._stream
+        options = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE) if trace is not None else None
+        start = time.perf_counter()
+        try:
+            if micro_batch:
+                fetched = self._session.run(
+                    self._accumulate, {self._graph.micro_batch: micro_batch}
+                )
+            else:
+                fetched = self._run_train(options, trace)
+        except tf.errors.ResourceExhaustedError as error:
+            raise RunError(self._out_of_memory()) from error
+        except tf.errors.OpError:
+            if cause := self._stream.error or self._store.error:
+                raise cause from None
+            raise
+        return fetched, self._stream.waited_since(start)
+
+    def _blame(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
+        assert self._stream
+        terms = [n for n in self._graph.towers[0].output.losses if not np.isfinite(scalars[n])]
+        variables = list(compress(self._graph.trained, ~np.isfinite(squared_norms)))
+        causes = [f"loss term {name_some(terms)}"] if terms else []
+        causes += [f"the gradient of {name_some(variables, 3)}"] if variables else []
+        return (
+            f"Step {self.step + 1} was skipped: NaN or infinity in "
+            f"{' and in '.join(causes) or 'the gradient norm or a moving statistic'}. "
+            f"Its examples: {name_some(self._stream.names(self.step), 8)}."
+        )
+
+    def _out_of_memory(self) -> str:
+        config = self._config
+        halved, towers = config.batch_size // 2, config.devices.tower_count
+        remedies = [] if config.devices.recompute else ["--recompute"]
+        if halved and halved % towers == 0 and config.batch_size % 2 == 0:
+            remedies.append(
+                f"--batch-size {halved} --accumulate {config.train.accumulate * 2} "
+                "(the same examples per update)"
+            )
+        remedies.append("a smaller --batch-size with --accumulate, or a smaller --size")
+        return (
+            f"Out of memory at step {self.step + 1}, with {config.batch_size // towers} examples "
+            f"per tower. Try {'; or '.join(remedies)}."
+        )

@@ -1,0 +1,82 @@
+"""Summary ops, and the event file that TensorBoard reads."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.tower.output import Tensors
+
+
+def scalar_summaries(scalars: Tensors, prefix: str = "") -> tf.Tensor:
+    """One serialised summary with each scalar under exactly `prefix` + its name."""
+    with tf.device("/device:CPU:0"):
+        tags = [prefix + name for name in scalars]
+        return tf.raw_ops.ScalarSummary(tags=tags, values=tf.stack(list(scalars.values())))
+
+
+def image_summaries(images: Tensors, count: int | tf.Tensor = 1, prefix: str = "") -> tf.Tensor:
+    """The first `count` (0 or 1) pictures of each [n, H, W, C] tensor.
+
+    A count of 0 turns the pictures off without another set of fetches, which would cost another
+    optimisation of the whole graph.
+    """
+    summaries = []
+    for name, pictures in images.items():
+        with tf.device(pictures.device):
+            chosen = pictures[:count]
+        with tf.device("/device:CPU:0"):
+            summaries.append(
+                tf.raw_ops.ImageSummary(tag=prefix + name, tensor=chosen, max_images=1)
+            )
+    return _merged(summaries)
+
+
+def histogram_summaries(variables: Iterable[tf.Variable]) -> tf.Tensor:
+    """A histogram of each variable, under its name."""
+    with tf.device("/device:CPU:0"):
+        return _merged([tf.raw_ops.HistogramSummary(tag=v.op.name, values=v) for v in variables])
+
+
+def _merged(summaries: list[tf.Tensor]) -> tf.Tensor:
+    with tf.device("/device:CPU:0"):
+        return tf.raw_ops.MergeSummary(inputs=summaries) if summaries else tf.constant(b"")
+
+
+class EventWriter(AbstractContextManager["EventWriter"]):
+    """Writes on the caller's thread, where a full disk can be reported; `FileWriter` does not."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._file = tf.io.TFRecordWriter(str(folder / name))
+        self._write(0, file_version="brain.Event:2")
+        # Tells TensorBoard to drop what an interrupted run logged after its last checkpoint.
+        self._write(step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START))
+
+    def graph(self, graph: tf.Graph) -> None:
+        self._write(0, graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
+
+    def summary(self, step: int, serialised: bytes) -> None:
+        if serialised:
+            self._write(step, summary=tf.Summary.FromString(serialised))
+
+    def values(self, step: int, values: Mapping[str, float | None], prefix: str) -> None:
+        known = {name: value for name, value in values.items() if value is not None}
+        entries = [tf.Summary.Value(tag=prefix + n, simple_value=v) for n, v in known.items()]
+        self._write(step, summary=tf.Summary(value=entries))
+
+    def trace(self, step: int, metadata: tf.RunMetadata) -> None:
+        tagged = {"tag": f"step {step}", "run_metadata": metadata.SerializeToString()}
+        self._write(step, tagged_run_metadata=tagged)
+
+    def flush(self) -> None:
+        self._file.flush()
+
+    def __exit__(self, *details: object) -> None:
+        self._file.close()
+
+    def _write(self, step: int, **content: object) -> None:
+        self._file.write(tf.Event(wall_time=time.time(), step=step, **content).SerializeToString())

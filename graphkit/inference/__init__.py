@@ -1,0 +1,1 @@
+"""Stored weights as a model that runs."""

@@ -1,0 +1,84 @@
+"""Using a checkpoint: load it as a model, evaluate it, predict with it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from graphkit.config import with_settings
+from graphkit.config.limits import MAX_ITERATIONS
+from graphkit.config.options import DeviceOptions
+from graphkit.data.dataset import Dataset
+from graphkit.devices.placement import Placement
+from graphkit.errors import InputError
+from graphkit.inference.model import Model
+from graphkit.stage.base import Evaluation, Stage
+from graphkit.stage.settings import Settings, StageName, make_stage, require_data
+from graphkit.stage.stored_settings import config_for
+from graphkit.weights.base import Weights
+from graphkit.weights.reader import open_weights
+
+_LOG = logging.getLogger(__name__)
+
+
+def stage_of(
+    weights: Weights, stage: StageName | None = None, settings: Settings | None = None
+) -> Stage[Any]:
+    """The stage that `weights` belong to: their own, with `settings` on top of their config.
+
+    Only files from other programs need `stage`.
+    """
+    config, warnings = config_for(weights.path, weights.record, stage, settings or Settings())
+    for warning in warnings:
+        _LOG.warning("%s", warning)
+    return make_stage(config)
+
+
+def load_model(
+    checkpoint: str | Path,
+    stage: StageName | None = None,
+    settings: Settings | None = None,
+    *,
+    best: bool = False,
+    ema: bool = True,
+) -> Model:
+    """A model from a run folder, a checkpoint or exported weights, on a GPU if there is one."""
+    weights = open_weights(Path(checkpoint), best)
+    loaded = stage_of(weights, stage, settings)
+    placement = Placement.on_this_machine(DeviceOptions(threads=loaded.config.devices.threads))
+    return Model(loaded, loaded.convert_weights(weights.model(ema)), placement, str(weights.path))
+
+
+def evaluate(model: Model, data: Sequence[str | Path] = (), most: int | None = None) -> Evaluation:
+    """Score `data`, or without it the validation data of the model's own run."""
+    dataset = _evaluation_data(model.stage, [Path(path) for path in data])
+    evaluation = model.stage.evaluate(model, dataset, most)
+    return replace(
+        evaluation, protocol=f"Data: {dataset.description}. {evaluation.protocol}".strip()
+    )
+
+
+def predict(
+    model: Model, inputs: Sequence[str | Path], output: str | Path, iterations: int | None = None
+) -> list[Path]:
+    """Run the model on files or folders. Returns the files written under `output`."""
+    if iterations is not None and not 0 <= iterations <= MAX_ITERATIONS:
+        raise InputError(f"iterations is {iterations}. Give at most {MAX_ITERATIONS}.")
+    paths = [Path(path) for path in inputs]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path given as input.")
+    return list(model.stage.predict(model, paths, Path(output), iterations))
+
+
+def _evaluation_data(stage: Stage[Any], paths: Sequence[Path]) -> Dataset:
+    if paths:
+        config = with_settings(stage.config, {"data.paths": paths, "data.val_paths": ()})
+        require_data(config)
+        return type(stage)(config).evaluation_data()
+    require_data(stage.config)
+    held_out = stage.training_data().val
+    if held_out is None:
+        raise InputError("This run had no validation data. Name data to score with --data.")
+    return held_out

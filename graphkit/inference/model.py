@@ -1,0 +1,134 @@
+"""A stage with weights, ready to run: what validation, `evaluate` and `predict` share."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.data.batches import cast_exactly, stack_examples
+from graphkit.data.dataset import READ_KEY, WRITE_KEY, Arrays, Dataset, spread
+from graphkit.data.state import StateStore
+from graphkit.devices.placement import Placement
+from graphkit.stage.base import Signature, Stage, example_fields
+from graphkit.tower.call import call_tower, tower_scalars
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors
+from graphkit.tower.variables import assign, model_scope
+from graphkit.weights.matching import matching_weights
+
+
+class Model:
+    """Runs inference graphs in a private graph and session. Each is built on first use."""
+
+    def __init__(
+        self,
+        stage: Stage[Any],
+        weights: Arrays,
+        placement: Placement | None = None,
+        source: str = "The checkpoint",
+    ) -> None:
+        self.stage = stage
+        self._weights = weights
+        self._source = source
+        self._placement = placement or Placement.on_cpus(1)
+        self._graph = tf.Graph()
+        self._session = tf.Session(graph=self._graph, config=self._placement.session_config())
+        self._built: dict[str, tuple[Tensors, Tensors]] = {}
+        self._variables: dict[str, tf.Variable] = {}
+
+    def run(self, signature: Signature, inputs: Arrays) -> dict[str, np.ndarray]:
+        """Compute every output of `signature`."""
+        if signature.name not in self._built:
+            self._built[signature.name] = self._build(signature)
+        placeholders, outputs = self._built[signature.name]
+        feeds = {
+            tensor: cast_exactly(inputs[name], tensor.dtype.as_numpy_dtype, f"The input '{name}'")
+            for name, tensor in placeholders.items()
+        }
+        return self._session.run(outputs, feeds)
+
+    def run_tower(
+        self, data: Dataset, batches: Sequence[Sequence[int]]
+    ) -> Iterator[tuple[Arrays, dict[str, float], Arrays]]:
+        """Run the stage's tower, not training, on each list of indices in turn.
+
+        Yields the batch, its scalars (`loss`, each term and each metric) and the tower's
+        `outputs`. Carried state starts empty and is apart from the training run's.
+        """
+        with StateStore(self.stage.state_fields()) as store:
+            for number, indices in enumerate(batches):
+                examples = [data.example(i, np.random.default_rng(i)) for i in indices]
+                batch = stack_examples(example_fields(self.stage), examples, data, indices)
+                inputs = dict(batch)
+                if store.fields:
+                    inputs["state_found"], *values = store.read(batch[READ_KEY])
+                    inputs |= {f"state/{n}": v for n, v in zip(store.fields, values, strict=True)}
+                results = self.run(self._tower_signature(inputs, len(indices)), inputs)
+                if store.fields:
+                    store.write(number, batch[WRITE_KEY], _section(results, "state/"))
+                scalars = {n: float(v) for n, v in _section(results, "scalars/").items()}
+                yield batch, scalars, _section(results, "outputs/")
+
+    def mean_scalars(self, data: Dataset, most: int | None = None) -> dict[str, float]:
+        """The tower's loss, terms and metrics, averaged over at most `most` examples."""
+        indices = spread(len(data), most)
+        size = self.stage.config.train.batch_per_tower
+        batches = [indices[start : start + size] for start in range(0, len(indices), size)]
+        means: dict[str, float] = defaultdict(float)
+        for batch, (_, scalars, _) in zip(batches, self.run_tower(data, batches), strict=True):
+            for name, value in scalars.items():
+                means[name] += value * len(batch) / len(indices)
+        return dict(means)
+
+    def load(self, weights: Arrays) -> None:
+        """Replace the weights, keeping the graphs built so far."""
+        self._weights = weights
+        assign(self._session, self._variables, weights)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _build(self, signature: Signature) -> tuple[Tensors, Tensors]:
+        with self._graph.as_default(), tf.device(self._placement.inference_device):
+            inputs = {
+                name: tf.placeholder(dtype, shape, name)
+                for name, (shape, dtype) in signature.inputs.items()
+            }
+            with model_scope(self.stage.config.seed):
+                outputs = dict(signature.build(inputs, Context(on_gpu=self._placement.on_gpu)))
+            new = {v.op.name: v for v in tf.global_variables() if v.op.name not in self._variables}
+        assign(self._session, new, matching_weights(new, self._weights, self._source))
+        self._variables |= new
+        return inputs, outputs
+
+    def _tower_signature(self, inputs: Arrays, size: int) -> Signature:
+        def build(tensors: Tensors, context: Context) -> Tensors:
+            context.batch_size = size
+            context.state = _section(tensors, "state/")
+            context.state_found = tensors.get("state_found")
+            batch = {name: tensors[name] for name in self.stage.fields()}
+            output, _ = call_tower(self.stage.tower, batch, context)
+            parts = {
+                "scalars": tower_scalars(output),
+                "state": output.state,
+                "outputs": output.outputs,
+            }
+            return {f"{part}/{n}": t for part, named in parts.items() for n, t in named.items()}
+
+        specs = {name: (value.shape, value.dtype.name) for name, value in inputs.items()}
+        return Signature(f"tower of {size}", specs, build)
+
+
+def _section(named: Any, prefix: str) -> dict[str, Any]:
+    return {n.removeprefix(prefix): value for n, value in named.items() if n.startswith(prefix)}

@@ -1,0 +1,168 @@
+"""The plug-in interface. A stage says what one tower computes; the engine does the rest."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from graphkit.config import Config, OptimizerOptions
+from graphkit.data.dataset import READ_KEY, WRITE_KEY, Arrays, DataReport, Dataset, Field, Splits
+from graphkit.errors import InputError
+from graphkit.tower.output import Tensors, TowerOutput
+
+if TYPE_CHECKING:
+    import tensorflow.compat.v1 as tf
+
+    from graphkit.inference.model import Model
+    from graphkit.tower.context import Context
+
+C = TypeVar("C", bound=Config)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Trainable variables that share an optimiser and a rate.
+
+    `patterns` are shell-style and match full names. The group without patterns takes the rest.
+    A `frozen` group's weights and moving statistics never change.
+    """
+
+    name: str
+    patterns: Sequence[str] = ()
+    rate_multiplier: float = 1.0
+    frozen: bool = False
+    #: Another kind of optimiser. Its rate, schedule, clipping and averaging are the config's,
+    #: except for those that it sets.
+    optimizer: OptimizerOptions | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An inference graph: named inputs to named outputs. `Model` builds each `name` once."""
+
+    name: str
+    #: Full shape (None where any size will do) and dtype of each input.
+    inputs: Mapping[str, tuple[tuple[int | None, ...], str]]
+    build: Callable[[Tensors, Context], Tensors]
+    #: Makes realistic inputs, on which an export is compared with its checkpoint.
+    sample: Callable[[np.random.Generator], Arrays] | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's figures beside those of a trivial predictor. None means undefined."""
+
+    metrics: Mapping[str, float | None]
+    baseline: Mapping[str, float | None] = field(default_factory=dict)
+    #: A sentence or two on the protocol and on what the baseline predicts.
+    protocol: str = ""
+    #: A few rows of uint8 RGB pictures by caption, such as image, truth and prediction.
+    pictures: Sequence[Arrays] = ()
+
+
+class Stage(ABC, Generic[C]):
+    """One trainable model. Only `fields`, `training_data` and `tower` are required.
+
+    A stage never touches devices, optimisers, savers or a `Session`. Only the methods that deal
+    with data may read it: `inspect-graph` builds the towers without any.
+    """
+
+    config_class: ClassVar[type[Config]] = Config
+    #: The validation metric that picks the best checkpoint, and which way is better.
+    best_metric: str = "loss"
+    higher_is_better: bool = False
+
+    def __init__(self, config: C) -> None:
+        self.config = config
+
+    # Training
+
+    @abstractmethod
+    def fields(self) -> Mapping[str, Field]:
+        """The arrays of one training example."""
+
+    @abstractmethod
+    def training_data(self) -> Splits:
+        """Open `config.data`, or make synthetic data when it names no path."""
+
+    @abstractmethod
+    def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        """Build the model and its losses. Make variables with `get_variable` or `layers`."""
+
+    def state_fields(self) -> Mapping[str, Field]:
+        """Values that one step writes and a later step reads: recurrent state, a cache.
+
+        Examples then also hold `READ_KEY` and `WRITE_KEY`. `context.state` has what earlier
+        updates stored under the first, and `TowerOutput.state` is stored under the second.
+        """
+        return {}
+
+    def groups(self) -> Sequence[Group]:
+        """How the trainable variables are divided among optimisers."""
+        return [Group("all")]
+
+    def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
+        """The rate at an int64 step, before each group's multiplier."""
+        from graphkit.schedules import learning_rate
+
+        return learning_rate(self.config.optimizer, step, self.config.schedule_period)
+
+    def settings_from_data(self) -> Mapping[str, Any]:
+        """Settings that only the data can decide, by dotted key, such as a class count.
+
+        A run applies and reports them, stores them in its config, and makes the stage anew.
+        """
+        return {}
+
+    def check_data(self, quick: bool) -> DataReport:
+        """Look for mistakes in `config.data`. `train` asks for a quick check of a few examples."""
+        return DataReport()
+
+    # Weights
+
+    def convert_weights(self, weights: Arrays) -> Arrays:
+        """Give another program's variables our names and layout. Arrays are read on access."""
+        return weights
+
+    def initial_weights(self) -> Arrays:
+        """Values that a new run gives some variables, over those of any warm start."""
+        return {}
+
+    def pretrained_weights(self, source: str) -> Arrays | None:
+        """Weights for an `--init-from` that is no checkpoint, such as a name on a model hub."""
+        return None
+
+    # Using a trained model
+
+    def evaluation_data(self) -> Dataset:
+        """What `evaluate --data` scores: `config.data`'s validation split, or all of it."""
+        splits = self.training_data()
+        return splits.train if splits.val is None else splits.val
+
+    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
+        """Score at most `most` examples. By default: the means of the tower's scalars."""
+        return Evaluation(model.mean_scalars(data, most))
+
+    def signature(self) -> Signature | None:
+        """The graph that `export-ckpt` ships, pre-processing included."""
+        return None
+
+    def predict(
+        self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
+    ) -> Sequence[Path]:
+        """Run on the user's files and return the files written.
+
+        Write them through `Outputs`, which creates the folder and protects the user's own.
+        """
+        raise InputError(f"Stage {self.config.stage} cannot predict: it defines no predict().")
+
+
+def example_fields(stage: Stage[Any]) -> dict[str, Field]:
+    """The stage's fields, and the state keys if it carries state."""
+    keys = (READ_KEY, WRITE_KEY) if stage.state_fields() else ()
+    return {**stage.fields(), **dict.fromkeys(keys, Field((), "int64"))}

@@ -1,0 +1,148 @@
+"""What the user asked for, before it is resolved into one stage's `Config`."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from graphkit.config import Config, resolve_config, with_settings
+from graphkit.config.limit_checks import require_tower_fits, require_within_limits
+from graphkit.config.limits import MAX_PIXELS
+from graphkit.config.nested import flatten, leaves
+from graphkit.config.resolve import idle_departures, idle_keys
+from graphkit.errors import InputError, name_some
+from graphkit.notices import Notice
+from graphkit.stage import registry
+from graphkit.stage.base import Stage
+
+StageName = str | type[Stage[Any]]
+_LIMITED_FLAGS = frozenset(
+    ["train.steps", "train.batch_size", "train.accumulate", "devices.gpus", "devices.towers"]
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The command line's `--preset`, `--config`, `--set`, `--size` and named flags."""
+
+    preset: str | None = None
+    files: Sequence[Path] = ()
+    overrides: Sequence[str] = ()  # "a.b=value", read as YAML
+    size: tuple[int, int] | None = None  # height, width
+    values: Mapping[str, Any] = field(default_factory=dict)  # by dotted key; these win
+
+    def resolve(self, stage: StageName, stored: Mapping[str, Any] | None = None) -> Config:
+        """The validated config of a stage, on top of a checkpoint's `stored` one if given."""
+        return self._resolve(stage_name(stage), stored=stored)
+
+    def resolve_earlier(self, config: Config) -> Config | None:
+        """The config of the stage to train before `config`'s, or None if there is none."""
+        if config.starts_from is None or config.init.source is not None:
+            return None
+        later = registry.short_name(config.stage)
+        return self._resolve(config.starts_from, borrowed=True, later=later)
+
+    def idle_warnings(self, config: Config) -> list[str]:
+        """Of what the user has set that affects neither `config`'s stage nor the earlier one."""
+        idle = self._idle(config)
+        if earlier := self.resolve_earlier(config):
+            later, before = leaves(config.model_dump()), leaves(earlier.model_dump())
+            shared = {key for key in before if later.get(key, ...) == before[key]}
+            unused = idle_keys(earlier)
+            idle = {key: why for key, why in idle.items() if key in unused or key not in shared}
+            idle |= {key: why for key, why in self._idle(earlier).items() if key not in shared}
+        return describe_idle(idle)
+
+    def _idle(self, config: Config) -> dict[str, str]:
+        idle = idle_departures(config, registry.short_name(config.stage), self.overrides)
+        is_plug_in = config.stage not in registry.BUILT_IN
+        if is_plug_in and registry.stage_class(config.stage).learning_rate != Stage.learning_rate:
+            # Its own `learning_rate` may read any of them.
+            return {k: why for k, why in idle.items() if not k.startswith("optimizer.schedule.")}
+        return idle
+
+    def _resolve(self, name: str, later: str | None = None, **options: Any) -> Config:
+        self._require_within_limits()
+        config_class = registry.config_class(name)
+        values = dict(self.values)
+        if self.size:
+            if config_class.size_keys is None:
+                raise InputError(f"Stage {name} has no image size. Leave out --size.")
+            values |= dict(zip(config_class.size_keys, self.size, strict=True))
+        config = resolve_config(
+            config_class,
+            registry.short_name(name),
+            preset=self.preset,
+            files=[Path(file) for file in self.files],
+            overrides=self.overrides,
+            flags=values,
+            family=[*map(registry.short_name, registry.family_of(name)), *filter(None, [later])],
+            **options,
+        )
+        # Absolute paths let a checkpoint find its stage and data from any working directory.
+        places = {
+            f"data.{key}": [path.expanduser().absolute() for path in getattr(config.data, key)]
+            for key in ("paths", "val_paths")
+        }
+        return with_settings(config, {"stage": registry.canonical_name(name), **places})
+
+    def _require_within_limits(self) -> None:
+        """Check the flags alone first, because finding a plug-in's settings loads TensorFlow."""
+        if self.size and math.prod(self.size) > MAX_PIXELS:
+            raise InputError(
+                f"--size {self.size[0]}x{self.size[1]} is over the limit of {MAX_PIXELS:,} pixels. "
+                "Give a smaller size."
+            )
+        for key in _LIMITED_FLAGS.intersection(self.values):
+            require_within_limits(resolve_config(Config, "", flags={key: self.values[key]}))
+
+
+def describe_idle(idle: Mapping[str, str]) -> list[str]:
+    """One warning for each reason why keys have no effect."""
+    by_reason: dict[str, list[str]] = {}
+    for key, reason in idle.items():
+        by_reason.setdefault(reason, []).append(key)
+    return [
+        f"Setting {name_some(keys)} has no effect, because {reason}."
+        for reason, keys in by_reason.items()
+    ]
+
+
+def stage_name(stage: StageName) -> str:
+    """The name under which `registry` finds a stage, given as a name or as its class."""
+    if isinstance(stage, str):
+        return stage
+    module = sys.modules[stage.__module__]
+    from_file = stage.__module__.startswith(registry.FILE_MODULE_PREFIX)
+    return f"{module.__file__ if from_file else stage.__module__}:{stage.__name__}"
+
+
+def make_stage(config: Config) -> Stage[Any]:
+    """The stage that a config belongs to. This loads TensorFlow."""
+    return registry.stage_class(config.stage)(config)
+
+
+def require_data(config: Config) -> None:
+    """Refuse data paths that do not exist, before anything slow happens."""
+    for path in (*config.data.paths, *config.data.val_paths):
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path given as data.")
+
+
+def require_batch_fits(stage: Stage[Any]) -> None:
+    sizes = [math.prod(field.shape) for field in stage.fields().values()]
+    require_tower_fits(stage.config, max(sizes, default=0))
+
+
+def fit_to_data(config: Config) -> tuple[Stage[Any], list[Notice]]:
+    """The stage with the settings that its data decides, and a notice of those that changed."""
+    stage = make_stage(config)
+    fitted = with_settings(config, stage.settings_from_data())
+    if fitted == config:
+        return stage, []
+    before, after = flatten(config.model_dump(mode="json")), flatten(fitted.model_dump(mode="json"))
+    changes = [f"{key} = {value}" for key, value in after.items() if before.get(key) != value]
+    text = ", ".join(change if len(change) < 70 else f"{change[:66]} ..." for change in changes)
+    return make_stage(fitted), [Notice(f"Set from the data: {text}", warning=False)]

@@ -1,0 +1,1 @@
+"""What one tower sees and returns, whichever graph it is built in."""

@@ -1,0 +1,58 @@
+"""Calling a stage's tower, and checking what it returns."""
+
+from collections.abc import Callable, Sequence
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError, name_some
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors, TowerOutput
+from graphkit.tower.regularization import with_regularization
+from graphkit.tower.variables import watch_requests
+
+_SHARING_REMEDY = (
+    "Give each its own name; or if that is meant, build them inside "
+    "tf.compat.v1.variable_scope(..., reuse=tf.compat.v1.AUTO_REUSE)."
+)
+
+#: Keys that the engine itself writes to a line of metrics.jsonl.
+RESERVED_NAMES = frozenset(
+    ["step", "split", "loss", "learning_rate", "gradient_norm", "step_seconds", "input_wait"]
+)
+
+
+def call_tower(
+    tower: Callable[[Tensors, Context], TowerOutput], batch: Tensors, context: Context
+) -> tuple[TowerOutput, list[str]]:
+    """The tower's output with its regularisation, and warnings of names that it uses twice."""
+    known = len(tf.get_collection(tf.GraphKeys.REGULARIZATION_LOSSES))
+    with watch_requests() as requests:
+        output = tower(batch, context)
+    if not isinstance(output, TowerOutput) or not output.losses:
+        raise InputError("tower() must return a TowerOutput with at least one loss.")
+    warnings = [tied_warning(requests.tied)] if requests.tied else []
+    if repeated := context.repeated_draws:
+        warnings.append(
+            f"Two dropouts or other random draws are both named {name_some(repeated)}, so they "
+            f"share their numbers: the same mask. {_SHARING_REMEDY}"
+        )
+    collected = tf.get_collection(tf.GraphKeys.REGULARIZATION_LOSSES)[known:]
+    return with_regularization(output, requests, collected), warnings
+
+
+def tied_warning(names: Sequence[str]) -> str:
+    return f"Two layers have the same name, so they share {name_some(names)}. {_SHARING_REMEDY}"
+
+
+def tower_scalars(output: TowerOutput) -> dict[str, tf.Tensor]:
+    """`loss`, the sum of the terms; then each term and each metric, all as float32."""
+    if twice := set(output.losses) & set(output.metrics):
+        raise InputError(f"tower() returns {name_some(twice)} as both a loss and a metric.")
+    scalars = {n: tf.cast(t, tf.float32) for n, t in {**output.losses, **output.metrics}.items()}
+    for name, tensor in scalars.items():
+        if not tensor.shape.is_compatible_with([]):
+            raise InputError(f"'{name}' has shape {tensor.shape}. Reduce it to a scalar.")
+        is_whole_loss = name == "loss" and list(output.losses) == [name]
+        if name in RESERVED_NAMES and not is_whole_loss:
+            raise InputError(f"The engine reports '{name}' itself. Choose another name.")
+    return {"loss": tf.add_n([scalars[name] for name in output.losses], name="loss")} | scalars

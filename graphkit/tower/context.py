@@ -1,0 +1,99 @@
+"""What the engine tells a tower, and what a tower hands back besides its output."""
+
+import math
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.tower.recompute import recomputed
+
+_PHILOX = 1  # TensorFlow's number for the generator
+_VALUES_PER_COUNT = 4
+
+
+@dataclass
+class Context:
+    """One tower's view of the run. `Context()` suits inference on a CPU."""
+
+    training: bool = False
+    #: Updates done so far: an int64 scalar, read once before the update.
+    step: tf.Tensor = field(default_factory=lambda: tf.constant(0, tf.int64))
+    #: Examples in this tower, and the place of its first in the run's stream of examples.
+    batch_size: int = 1
+    position: tf.Tensor | int = 0
+    seed: int = 0
+    #: True on a GPU, where workarounds for slow CPU kernels would only cost time.
+    on_gpu: bool = False
+    #: True for an export, which should keep to ops that ONNX and TFLite have.
+    portable: bool = False
+    save_memory: bool = False
+    #: True with `--xla`, which has its own kernels and needs no workarounds either.
+    compiled: bool = False
+    #: What convolutions and dense layers multiply in. Their results are float32 regardless.
+    compute_dtype: tf.DType = tf.float32
+    #: The stored value of each state field (zeros if none), and [B] bools: was there one?
+    state: Mapping[str, tf.Tensor] = field(default_factory=dict)
+    state_found: tf.Tensor | None = None
+    #: Filled by `update`: variable name to the variable and its next value.
+    updates: dict[str, tuple[tf.Variable, tf.Tensor]] = field(default_factory=dict)
+    #: Names under which numbers were drawn twice with no `reuse` in force. For the engine.
+    repeated_draws: list[str] = field(default_factory=list, init=False, repr=False)
+    _draws: set[str] = field(default_factory=set, init=False, repr=False)
+    _constants: dict[object, tf.Tensor] = field(default_factory=dict, init=False, repr=False)
+
+    def constant(self, value: float | tuple[float, ...]) -> tf.Tensor:
+        """A float32 constant that the tower builds only once: each op costs start-up time."""
+        if value not in self._constants:
+            with tf.control_dependencies(None):
+                self._constants[value] = tf.constant(value, tf.float32)
+        return self._constants[value]
+
+    def update(self, variable: tf.Variable, value: tf.Tensor) -> None:
+        """Ask for a moving statistic to become `value` when the update is applied.
+
+        The first tower's first request for a variable counts, and none in a skipped step.
+        """
+        self.updates.setdefault(variable.op.name, (variable, value))
+
+    def uniform(self, shape: Sequence[int], name: str) -> tf.Tensor:
+        """[B, *shape] in [0, 1): a function of the seed, `name` and each example's position."""
+        return self._random(tf.raw_ops.StatelessRandomUniformV2, shape, name)
+
+    def normal(self, shape: Sequence[int], name: str) -> tf.Tensor:
+        """Like `uniform`, from the standard normal distribution."""
+        return self._random(tf.raw_ops.StatelessRandomNormalV2, shape, name)
+
+    def recompute(self, block: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
+        """`block(x)`. With `--recompute`, the backward pass runs it again to save memory.
+
+        So `block` must ask for the same variable names on every call, and `x` must be the only
+        tensor from outside that needs a gradient.
+        """
+        return recomputed(block, x) if self.training and self.save_memory else block(x)
+
+    def _random(self, op: Callable[..., tf.Tensor], shape: Sequence[int], name: str) -> tf.Tensor:
+        # Philox counts, so starting at this tower's first example gives each example the same
+        # numbers however the batch is divided among towers and micro-batches.
+        size = math.prod(shape)
+        counts = -(-size // _VALUES_PER_COUNT)
+        scope = tf.get_variable_scope()
+        scoped = f"{scope.name}/{name}"
+        if scoped in self._draws and not scope.reuse:
+            self.repeated_draws[:] = dict.fromkeys([*self.repeated_draws, scoped.lstrip("/")])
+        self._draws.add(scoped)
+        key = np.array([self.seed << 32 | zlib.crc32(scoped.encode())], np.uint64)
+        start = tf.cast(self.position, tf.int64) * tf.constant([counts, 0], tf.int64)
+        # XLA's version of the op draws other numbers, so it is left uncompiled.
+        with tf.xla.experimental.jit_scope(False) if self.compiled else nullcontext():
+            values = op(
+                shape=[self.batch_size, counts * _VALUES_PER_COUNT],
+                key=key,
+                counter=tf.bitcast(start, tf.uint64),
+                alg=_PHILOX,
+                dtype=tf.float32,
+            )
+        return tf.reshape(values[:, :size], [self.batch_size, *shape])

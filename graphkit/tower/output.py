@@ -1,0 +1,26 @@
+"""What a tower returns. This module does not import TensorFlow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import tensorflow.compat.v1 as tf
+
+Tensors = Mapping[str, "tf.Tensor"]
+
+
+@dataclass(frozen=True)
+class TowerOutput:
+    """What one tower computed from its share of the batch."""
+
+    #: Scalar terms, already weighted. Their sum is the loss that is optimised and reported.
+    losses: Tensors
+    #: Other scalars to report, such as an accuracy or a scheduled value.
+    metrics: Tensors = field(default_factory=dict)
+    #: Pictures for TensorBoard: [n, H, W, 1 or 3], uint8 or float (rescaled). The first is shown.
+    images: Tensors = field(default_factory=dict)
+    #: The next value of each of the stage's `state_fields`.
+    state: Tensors = field(default_factory=dict)
+    #: Anything else. Computed only for code that asks for it, such as `Model.run_tower`.
+    outputs: Tensors = field(default_factory=dict)

@@ -1,0 +1,53 @@
+"""TensorFlow 1's regularisation losses, as one more term of a tower's loss."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.tower.output import TowerOutput
+from graphkit.tower.variables import Requests
+
+TERM = "regularization"
+
+
+def with_regularization(
+    output: TowerOutput, requests: Requests, collected: Sequence[tf.Tensor]
+) -> TowerOutput:
+    """Add the penalties that the tower's own losses do not already depend on.
+
+    `collected` is what the tower added to `REGULARIZATION_LOSSES`. A variable's penalty gets there
+    only in the tower that makes the variable, so those are taken from the `requests` instead.
+    """
+    if not (requests.regularizers or collected):
+        return output
+    used = _ancestors(output.losses.values())
+    counted = {op.name.partition("/Regularizer/")[0] for op in used if "/Regularizer/" in op.name}
+    with tf.name_scope(TERM):
+        penalties = [
+            regularizer(variable)
+            for name, (variable, regularizer) in requests.regularizers.items()
+            if name not in counted
+        ]
+        penalties += [t for t in collected if "/Regularizer/" not in t.name and t.op not in used]
+        sums = [tf.reduce_sum(tf.cast(p, tf.float32)) for p in penalties if p is not None]
+        if not sums:
+            return output
+        total = tf.add_n(sums)
+
+    def unused(name: str) -> str:
+        return unused(f"{name}_") if name in output.losses or name in output.metrics else name
+
+    # "loss" is the name of the whole, which the stage's only term no longer is.
+    terms = {unused("data_loss") if n == "loss" else n: t for n, t in output.losses.items()}
+    return replace(output, losses={**terms, unused(TERM): total})
+
+
+def _ancestors(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:
+    found: set[tf.Operation] = set()
+    pending = [tf.convert_to_tensor(tensor).op for tensor in tensors]
+    while pending:
+        if (op := pending.pop()) not in found:
+            found.add(op)
+            pending += [tensor.op for tensor in op.inputs]
+    return found

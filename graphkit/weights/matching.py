@@ -1,0 +1,28 @@
+"""Stored weights for a model's variables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphkit.errors import InputError, name_some
+
+
+def matching_weights(
+    variables: Mapping[str, Any], weights: Mapping[str, np.ndarray], source: str
+) -> dict[str, np.ndarray]:
+    """The value of every variable, or an error that says how the weights and the model differ.
+
+    Of a variable, only the `shape` is used.
+    """
+    remedy = "Give the --stage, --preset and --size that it was trained with."
+    if missing := [name for name in variables if name not in weights]:
+        raise InputError(f"{source} lacks {name_some(missing, 3)}. {remedy}")
+    values = {name: weights[name] for name in variables}
+    if reshaped := [
+        f"{name} is {list(values[name].shape)}, not {list(variable.shape)}"
+        for name, variable in variables.items()
+        if values[name].shape != tuple(variable.shape)
+    ]:
+        raise InputError(f"{source} does not fit the model: {name_some(reshaped, 3)}. {remedy}")
+    return values

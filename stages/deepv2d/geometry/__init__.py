@@ -1,0 +1,1 @@
+"""Poses, pinhole cameras and image sampling, as ops with gradients."""

@@ -1,0 +1,82 @@
+"""Training over several processes. Ports open only inside a network namespace made for the test."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from graphkit.config.cluster import cluster_from_environment
+from support import cluster_trial, toy
+from support.cli import graphkit, logged, sets, stored, train
+from support.stages import TINY
+
+# The process namespace ends every task with the test, however the test ends.
+ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stage", "fault", "towers", "arguments"),
+    [
+        pytest.param(
+            toy.CARRIED,
+            "freeze",
+            2,
+            ["--steps", 200, "--batch-size", 6, *sets(devices__timeout_seconds=8)],
+            id="carried-frozen",
+        ),
+        pytest.param(
+            "stage2",
+            "kill",
+            1,
+            ["--steps", 30, "--batch-size", 3, "--init-from", "none", *TINY["stage2"]],
+            id="stage2-killed",
+        ),
+    ],
+)
+def test_a_cluster_that_loses_a_worker_ends_as_a_local_run(
+    tmp_path, stage, fault, towers, arguments
+):
+    if subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
+        pytest.skip("cannot make a network namespace")
+    arguments = [*arguments, "--log-every", 1, *sets(validation__every=arguments[1] // 2)]
+    remote = ["--stage", stage, "--run-dir", tmp_path / "cluster", "--towers", towers, *arguments]
+    command = [sys.executable, "-P", cluster_trial.__file__, fault, *remote]
+    command += sets(devices__parameter_tasks=3)
+    done = subprocess.run(
+        [*ISOLATED, *map(str, command)], capture_output=True, text=True, timeout=400
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    assert "Lost the cluster" in done.stdout and "resumed from" in done.stdout
+
+    train(stage, tmp_path / "local", "--towers", 3 * towers, *arguments)
+    local = stored(tmp_path / "local")
+    for name, value in stored(tmp_path / "cluster").items():
+        np.testing.assert_allclose(value, local[name], rtol=1e-5, atol=1e-5, err_msg=name)
+    assert [line["step"] for line in logged(tmp_path / "cluster")] == list(
+        range(1, arguments[1] + 1)
+    )
+
+
+@pytest.mark.parametrize(
+    "command", [["worker", "--index", 1], ["train", "--stage", toy.LINEAR]], ids=["worker", "train"]
+)
+def test_no_port_opens_without_consent(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tensorflow.compat.v1.train.Server", None)
+    result = graphkit(*command, "--workers", "127.0.0.1:2301,127.0.0.1:2302", status=2)
+    assert "--trusted-network" in result.stderr and "run code as you" in result.stderr
+    assert "run code" in " ".join(graphkit(command[0], "--help").stdout.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_tf_config_gives_the_tasks_chief_first(monkeypatch):
+    cluster = {"ps": ["p:1"], "worker": ["w0:1", "w1:1"], "chief": ["c:1"]}
+    task = {"type": "worker", "index": 1}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+    assert cluster_from_environment() == (["c:1", "w0:1", "w1:1", "p:1"], 2)
+    assert "graphkit worker" in graphkit("train", "--stage", toy.LINEAR, status=2).stderr
+    monkeypatch.setenv("TF_CONFIG", "{oops")
+    assert "TF_CONFIG is '{oops'" in graphkit("worker", status=2).stderr

@@ -52,9 +52,13 @@ class Placement:
         wanted = self.options.recompute or parameters > _LARGE_MODEL
         return replace(self, frugal=wanted and not self.on_gpu)
 
-    def takes_turns(self, tower: int) -> bool:
-        """Whether a tower waits for the one before. They share cores that one large op fills."""
-        return self.frugal and tower % self.towers_per_task > 0
+    def turns(self) -> list[range]:
+        """The towers that run at the same time: all, or if frugal, one of each task's at a time.
+
+        A task's CPU towers share cores that one large op fills, so waiting costs them little.
+        """
+        count = self.towers_per_task if self.frugal else 1
+        return [range(turn, self.options.tower_count, count) for turn in range(count)]
 
     def local(self) -> Self:
         """The same kind of device, in this process alone."""
@@ -86,24 +90,20 @@ class Placement:
     def inference_device(self) -> str:
         return self.tower_devices[0]
 
-    def device_setters(self) -> list[DeviceFunction]:
-        """One `replica_device_setter` per tower: ops on the tower, variables where all share them.
+    def device_setter(self, tower: int) -> DeviceFunction:
+        """A `replica_device_setter`: ops on the tower, and variables where all towers share them.
 
         A lone GPU keeps the variables itself. Otherwise they are in host memory, spread by size
         over the parameter tasks.
         """
         lone_gpu = self.on_gpu and self.options.tower_count == 1
         job = f"/job:{JOB}" if self.options.workers else ""
-        strategy = _least_loaded_task(self.options.parameter_tasks)
-        return [
-            tf.train.replica_device_setter(
-                ps_tasks=self.options.parameter_tasks,
-                ps_device=f"{job}/device:{'GPU' if lone_gpu else 'CPU'}:0",
-                worker_device=device,
-                ps_strategy=strategy,
-            )
-            for device in self.tower_devices
-        ]
+        return tf.train.replica_device_setter(
+            ps_tasks=self.options.parameter_tasks,
+            ps_device=f"{job}/device:{'GPU' if lone_gpu else 'CPU'}:0",
+            worker_device=self.tower_devices[tower],
+            ps_strategy=_least_loaded_task(self.options.parameter_tasks),
+        )
 
     def describe(self) -> str:
         count, tasks = self.options.tower_count, self.options.task_count

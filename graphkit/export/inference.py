@@ -17,7 +17,7 @@ from graphkit.stage.base import Signature, Stage
 from graphkit.stage.registry import short_name
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors
-from graphkit.tower.variables import assign, model_scope
+from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
 
 MODEL_SCOPE = "model"  # of the ops of a stage's export
@@ -77,7 +77,7 @@ def stage_inference(
             name: tf.identity(built[name], f"{name}_out" if name in inputs else name)
             for name in wanted or built
         }
-        variables = {variable.op.name: variable for variable in tf.global_variables()}
+        variables = by_name(tf.global_variables())
     values = matching_weights(variables, weights, source)
     sample = _sample(signature)
     with Model(stage, values, source=source) as model:

@@ -1,53 +1,35 @@
-"""From a stage to its training graph: input, towers, the update, summaries and saving."""
+"""From a stage to its training graph. `build_graph` reads in the order in which a step runs."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import READ_KEY, WRITE_KEY, Field
+from graphkit.data.dataset import WRITE_KEY
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
-from graphkit.graph.feed import Input, batch_axes, build_input, call_python, join_batch, split_batch
-from graphkit.graph.gradients import GradientPairs, average_gradients, dense_gradient
-from graphkit.graph.optimizers import ParameterGroup, WeightAverage, assign_groups
-from graphkit.graph.summaries import histogram_summaries, image_summaries, scalar_summaries
-from graphkit.graph.towers import replicate
+from graphkit.graph.average import WeightAverage, build_average
+from graphkit.graph.feed import Feed, batch_axes, build_feed, join_batch
+from graphkit.graph.gradients import average_gradients
+from graphkit.graph.groups import ModelVariables, classify_variables
+from graphkit.graph.passes import Tower, backward, forward
+from graphkit.graph.summaries import Summaries, build_summaries
 from graphkit.graph.update import Update, build_update
-from graphkit.stage.base import Stage, example_fields
+from graphkit.stage.base import Stage
 from graphkit.stage.settings import require_batch_fits
-from graphkit.tower.call import call_tower, tower_scalars
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors, TowerOutput
-from graphkit.tower.variables import STATISTICS
+from graphkit.tower.output import Tensors
+from graphkit.tower.variables import STATISTICS, by_name
 from graphkit.weights.record import Role
-
-_FOUND = "state_found"
-
-
-@dataclass
-class Feeds:
-    """The Python calls of a running graph. They are looked up at run time, and only then."""
-
-    #: The next micro-batch, in the order of `TrainGraph.fields`.
-    next_batch: Callable[[], Sequence[np.ndarray]] | None = None
-    #: `StateStore.read`, for a stage that carries state.
-    read_state: Callable[[np.ndarray], Sequence[np.ndarray]] | None = None
 
 
 @dataclass(frozen=True)
-class Tower:
-    output: TowerOutput
-    scalars: Tensors  # the loss, its terms, the metrics
-    gradients: GradientPairs  # dense, or None
-    statistics: Mapping[str, tuple[tf.Variable, tf.Tensor]]
-    #: `tf.GraphKeys.UPDATE_OPS` that the tower made instead of calling `Context.update`.
-    stray_updates: Sequence[tf.Operation]
-    #: Of layers or random draws that have one name, and so are tied.
-    warnings: Sequence[str]
+class Save:
+    """`op` writes every variable but the accumulators, at the `prefix` that is fed."""
+
+    op: tf.Operation
+    prefix: tf.Tensor
 
 
 @dataclass(frozen=True)
@@ -56,33 +38,26 @@ class TrainGraph:
 
     graph: tf.Graph
     placement: Placement
-    feeds: Feeds
-    fields: Mapping[str, Field]
-    input: Input
+    feed: Feed
     towers: Sequence[Tower]
+    model: ModelVariables
+    #: One micro-batch's mean over the towers, for each weight that the loss reaches. They are in
+    #: the order of `update.squared_norms`.
+    gradients: Tensors
+    average: WeightAverage | None
+    #: Fetched with every micro-batch: `WRITE_KEY` and the next state. Empty without state.
+    next_state: Tensors
     update: Update
-    groups: Sequence[ParameterGroup]
+    summaries: Summaries
     #: Every variable by name, accumulators included, and the role of each.
     variables: Mapping[str, tf.Variable]
     roles: Mapping[str, Role]
-    #: Trained variables, in the order of `update.squared_norms`, and those with no gradient.
-    trained: Sequence[str]
-    unreached: Sequence[str]
-    #: The weights and statistics that no step may change.
-    frozen: Collection[str]
-    #: Fed with `update.accumulate`: which micro-batch of the update this is.
-    micro_batch: tf.Tensor
-    #: Fetched with `update.train`: the values to log, and the two summaries of them.
-    scalar_names: Sequence[str]
-    scalars: tf.Tensor
-    scalar_summary: tf.Tensor
-    image_summary: tf.Tensor
-    #: Fetched with every micro-batch: `WRITE_KEY` and the next state. Empty without state.
-    next_state: Tensors
-    histogram_summary: tf.Tensor | None
-    average: WeightAverage | None
-    save_prefix: tf.Tensor
-    save: tf.Operation
+    save: Save
+
+    @property
+    def unreached(self) -> list[str]:
+        """The weights that should train, but on which the loss does not depend."""
+        return [name for name in self.model.trainable if name not in self.gradients]
 
     def with_role(self, *roles: Role) -> dict[str, tf.Variable]:
         return {name: v for name, v in self.variables.items() if self.roles[name] in roles}
@@ -90,218 +65,153 @@ class TrainGraph:
 
 def build_graph(stage: Stage[Any], placement: Placement | None = None) -> TrainGraph:
     """Build what `train` runs, in a graph of its own. Needs neither data nor the devices."""
-    placement = placement or Placement(stage.config.devices)
+    config = stage.config
+    placement = placement or Placement(config.devices)
+    host = placement.host_device
     require_batch_fits(stage)
-    with tf.Graph().as_default():
-        tf.set_random_seed(stage.config.seed)
-        return _Builder(stage, placement).build()
+    with tf.Graph().as_default() as graph:
+        tf.set_random_seed(config.seed)
+        with tf.device(host):
+            feed = build_feed(stage)
 
+        # One scope for both passes, because XLA compiles nothing across two.
+        with tf.xla.experimental.jit_scope() if config.devices.xla else nullcontext():
+            first = forward(stage, feed, placement, 0)
+            moving = {*by_name(tf.get_collection(STATISTICS)), *first.statistics}
+            model = classify_variables(first.made, moving, stage.groups(), config.optimizer)
+            placement = placement.for_model(model.parameters)
+            towers, tower_gradients = _all_towers(stage, feed, placement, first, model)
+        gradients = _mean_gradients(tower_gradients, model, placement)
+        average = build_average(model.groups, gradients)
 
-class _Builder:
-    def __init__(self, stage: Stage[Any], placement: Placement) -> None:
-        self.stage, self.config, self.placement = stage, stage.config, placement
-        self.feeds = Feeds()
-        self.fields = example_fields(stage)
-        self.state_fields = dict(stage.state_fields())
-        self.groups: list[ParameterGroup] = []
-        self.roles: dict[str, Role] = {}
-        self.frozen: set[str] = set()
-        self.last_gradients: list[tf.Tensor] = []
-        with tf.device(placement.host_device):
-            self.step = tf.train.create_global_step()
-            self.step_value = self.step.read_value()
-            self.micro_batch = tf.placeholder_with_default(np.int64(0), [], "micro_batch")
-
-    def build(self) -> TrainGraph:
-        config, host = self.config, self.placement.host_device
-        with tf.device(host), tf.name_scope("input"):
-            source, shares = self._input()
-        towers = replicate(
-            lambda index: self._tower(index, shares[index]),
-            self.placement.device_setters(),
-            config.seed,
-        )
-        means = self._mean_gradients(towers)
-        gradients = [(gradient, variable) for gradient, variable in means if gradient is not None]
-        if not gradients:
-            raise InputError(
-                "No variable gets a gradient: all are frozen, or the loss depends on none."
-            )
-        trained = [variable for _, variable in gradients]
-        average = self._weight_average(trained)
-        self.roles |= {shadow.op.name: "average" for shadow, _ in average.pairs} if average else {}
-
-        first = towers[0]
         with tf.device(host), tf.name_scope("update"):
-            next_state = self._next_state(source, towers)
-            rate = tf.cast(self.stage.learning_rate(self.step_value), tf.float32)
-            own_rates = [entry.own_rate(config, self.step_value) for entry in self.groups]
-            per_tower = [
-                tf.stack([tower.scalars[name] for name in first.scalars]) for tower in towers
-            ]
+            next_state = _next_state(stage, feed, towers)
+            rates, logged_rates = _learning_rates(stage, model, feed.step_value)
+            scalars = [tf.stack([t.scalars[name] for name in first.scalars]) for t in towers]
             update = build_update(
                 config,
                 gradients=gradients,
-                scalars=tf.add_n(per_tower) / len(towers),
-                groups=self.groups,
+                scalars=tf.add_n(scalars) / len(towers),
+                model=model,
                 # The first tower alone: several writing to one variable would race.
-                statistics=[u for name, u in first.statistics.items() if name not in self.frozen],
+                statistics=[u for name, u in first.statistics.items() if name not in model.frozen],
                 average=average,
-                rates=[rate if own is None else own for own in own_rates],
-                step=self.step,
-                step_value=self.step_value,
+                rates=rates,
+                step=feed.step,
+                step_value=feed.step_value,
                 after=[*next_state.values(), *first.output.images.values()],
             )
-        self.roles |= {self.step.op.name: "step"}
-        self.roles |= {
-            v.op.name: "slot" for v in tf.global_variables() if v.op.name not in self.roles
-        }
-        self.roles |= {v.op.name: "accumulator" for v in tf.local_variables()}
 
         with tf.device(host), tf.name_scope("summaries"):
             logged = dict(zip(first.scalars, tf.unstack(update.scalars), strict=True))
-            logged |= {"learning_rate": rate, "gradient_norm": update.gradient_norm}
-            logged |= {
-                f"learning_rate/{entry.group.name}": own
-                for entry, own in zip(self.groups, own_rates, strict=True)
-                if own is not None
-            }
-            scalars = tf.stack(list(logged.values()))
-            scalar_summary = scalar_summaries(logged)
-            image_summary = image_summaries(first.output.images, self._picture_count())
-            histograms = histogram_summaries(trained) if config.summaries.histograms_every else None
+            logged |= logged_rates | {"gradient_norm": update.gradient_norm}
+            trained = [model.weights[name] for name in gradients]
+            summaries = build_summaries(
+                config, feed.step_value, logged, first.output.images, trained
+            )
+
+        saved, sums = by_name(tf.global_variables()), by_name(tf.local_variables())
         with tf.device(host), tf.name_scope("save"):
-            saved = {v.op.name: v for v in tf.global_variables()}
-            save_prefix = tf.placeholder(tf.string, [], "prefix")
-            save = tf.raw_ops.SaveV2(
-                prefix=save_prefix,
-                tensor_names=list(saved),
-                shape_and_slices=[""] * len(saved),
-                # The read op that each variable comes with, which spares building thousands more.
-                tensors=[tf.get_default_graph().as_graph_element(v) for v in saved.values()],
-            )
-        return TrainGraph(
-            graph=tf.get_default_graph(),
-            placement=self.placement,
-            feeds=self.feeds,
-            fields=self.fields,
-            input=source,
-            towers=towers,
-            update=update,
-            groups=self.groups,
-            variables=saved | {v.op.name: v for v in tf.local_variables()},
-            roles=self.roles,
-            trained=[variable.op.name for variable in trained],
-            unreached=[variable.op.name for gradient, variable in means if gradient is None],
-            frozen=self.frozen,
-            micro_batch=self.micro_batch,
-            scalar_names=list(logged),
-            scalars=scalars,
-            scalar_summary=scalar_summary,
-            image_summary=image_summary,
-            next_state=next_state,
-            histogram_summary=histograms,
-            average=average,
-            save_prefix=save_prefix,
-            save=save,
+            save = _save(saved)
+    return TrainGraph(
+        graph=graph,
+        placement=placement,
+        feed=feed,
+        towers=towers,
+        model=model,
+        gradients=gradients,
+        average=average,
+        next_state=next_state,
+        update=update,
+        summaries=summaries,
+        variables=saved | sums,
+        roles=_roles(saved, sums, model, average),
+        save=save,
+    )
+
+
+def _all_towers(
+    stage: Stage[Any], feed: Feed, placement: Placement, first: Tower, model: ModelVariables
+) -> tuple[list[Tower], list[Tensors]]:
+    """Each tower and its gradients. Of towers that run together, all forward passes come first."""
+    towers, gradients = {0: first}, dict[int, Tensors]()
+    for turn in placement.turns():
+        for index in filter(None, turn):
+            # Only where towers take turns does the one before have its gradients by now.
+            after = list(gradients.get(index - 1, {}).values())
+            towers[index] = forward(stage, feed, placement, index, after)
+        for index in turn:
+            gradients[index] = backward(towers[index], model.trainable, stage.config.seed)
+    return [towers[i] for i in sorted(towers)], [gradients[i] for i in sorted(towers)]
+
+
+def _mean_gradients(
+    towers: Sequence[Tensors], model: ModelVariables, placement: Placement
+) -> dict[str, tf.Tensor]:
+    """Of each weight that any tower's loss reaches."""
+    reached = {n: v for n, v in model.trainable.items() if any(n in tower for tower in towers)}
+    if not reached:
+        raise InputError(
+            "No variable gets a gradient: all are frozen, or the loss depends on none."
         )
+    pairs = [[(tower.get(name), v) for name, v in reached.items()] for tower in towers]
+    if placement.options.task_count > 1:
+        # Within each machine first, so that one gradient per machine crosses the network.
+        count, devices = placement.towers_per_task, placement.tower_devices
+        starts = range(0, len(pairs), count)
+        pairs = [average_gradients(pairs[s : s + count], devices[s]) for s in starts]
+    return {name: mean for name, (mean, _) in zip(reached, average_gradients(pairs), strict=True)}
 
-    def _input(self) -> tuple[Input, list[tuple[Tensors, dict[str, tf.Tensor]]]]:
-        """The source, and for each tower its share of the batch and of the stored state."""
-        feeds: Any = self.feeds
-        size, towers = self.config.batch_size, self.config.devices.tower_count
-        source = build_input(lambda: feeds.next_batch(), self.fields, size, self.config.input.mode)
-        own = {name: source.batch[name] for name in self.stage.fields()}
-        stored_fields = {_FOUND: Field((), "bool"), **self.state_fields}
-        stored = {}
-        if self.state_fields:
-            keys = [source.batch[READ_KEY]]
-            stored = call_python(lambda k: feeds.read_state(k), keys, stored_fields, size, "state")
-        batches = split_batch(own, towers, batch_axes(self.fields))
-        states = split_batch(stored, towers, batch_axes(stored_fields))
-        return source, list(zip(batches, states, strict=True))
 
-    def _tower(self, index: int, share: tuple[Tensors, dict[str, tf.Tensor]]) -> Tower:
-        config, (batch, state) = self.config, share
-        if self.placement.takes_turns(index):
-            with tf.control_dependencies([tf.group(self.last_gradients)]):
-                batch = {name: tf.identity(tensor) for name, tensor in batch.items()}
-        size = config.batch_size // config.devices.tower_count
-        first_example = self.micro_batch * config.batch_size + index * size
-        context = Context(
-            training=True,
-            step=self.step_value,
-            batch_size=size,
-            position=self.step_value * config.examples_per_update + first_example,
-            seed=config.seed,
-            on_gpu=self.placement.on_gpu,
-            save_memory=config.devices.recompute,
-            compiled=config.devices.xla,
-            compute_dtype=tf.bfloat16 if config.devices.precision == "mixed" else tf.float32,
-            state_found=state.pop(_FOUND, None),
-            state=state,
+def _next_state(stage: Stage[Any], feed: Feed, towers: Sequence[Tower]) -> dict[str, tf.Tensor]:
+    fields = stage.state_fields()
+    if set(towers[0].output.state) != set(fields):
+        raise InputError(
+            f"tower() returns the state {sorted(towers[0].output.state)}, "
+            f"but state_fields() declares {sorted(fields)}."
         )
-        known_updates = len(tf.get_collection(tf.GraphKeys.UPDATE_OPS))
-        with tf.xla.experimental.jit_scope() if config.devices.xla else nullcontext():
-            output, warnings = call_tower(self.stage.tower, batch, context)
-            scalars = tower_scalars(output)
-            if index == 0:
-                self._sort_variables(context)
-                self.placement = self.placement.for_model(sum(g.parameters for g in self.groups))
-            trained = [
-                v for entry in self.groups if not entry.group.frozen for v in entry.variables
-            ]
-            gradients = [
-                # Dense, because optimisers treat untouched rows of a sparse gradient differently,
-                # and accumulation would then change the result.
-                (None if gradient is None else dense_gradient(gradient, variable), variable)
-                for gradient, variable in zip(
-                    tf.gradients(scalars["loss"], trained), trained, strict=True
-                )
-            ]
-        self.last_gradients = [gradient for gradient, _ in gradients if gradient is not None]
-        stray = tf.get_collection(tf.GraphKeys.UPDATE_OPS)[known_updates:]
-        return Tower(output, scalars, gradients, context.updates, stray, warnings)
+    if not fields:
+        return {}
+    joined = join_batch([tower.output.state for tower in towers], batch_axes(fields))
+    return {WRITE_KEY: feed.input.batch[WRITE_KEY], **joined}
 
-    def _picture_count(self) -> tf.Tensor | int:
-        """1 in the steps that are due for pictures and in the last, and otherwise 0."""
-        if not (every := self.config.summaries.images_every):
-            return 0
-        done = self.step_value + 1
-        return tf.cast(tf.equal(done % every, 0) | (done >= self.config.train.steps), tf.int32)
 
-    def _sort_variables(self, context: Context) -> None:
-        """Give the first tower's variables their roles and groups."""
-        statistics = {v.op.name for v in tf.get_collection(STATISTICS)} | set(context.updates)
-        model = {v.op.name: v for v in tf.global_variables() if v is not self.step}
-        self.roles = {name: "statistic" if name in statistics else "weight" for name in model}
-        weights = {name: v for name, v in model.items() if name not in statistics}
-        moving = [name for name in model if name in statistics]
-        self.groups, self.frozen = assign_groups(
-            weights, moving, self.stage.groups(), self.config.optimizer
-        )
+def _learning_rates(
+    stage: Stage[Any], model: ModelVariables, step: tf.Tensor
+) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
+    """Each group's rate before its multiplier; and the distinct ones, by their names in the log."""
+    common = tf.cast(stage.learning_rate(step), tf.float32)
+    rates, logged = [], {"learning_rate": common}
+    for entry in model.groups:
+        own = entry.own_rate(stage.config, step)
+        rates.append(common if own is None else own)
+        if own is not None:
+            logged[f"learning_rate/{entry.group.name}"] = own
+    return rates, logged
 
-    def _weight_average(self, trained: Sequence[tf.Variable]) -> WeightAverage | None:
-        by_name = {v.name: g.options.average_decay for g in self.groups for v in g.variables}
-        decays = [(v, decay) for v in trained if (decay := by_name[v.name]) is not None]
-        return WeightAverage(decays) if decays else None
 
-    def _mean_gradients(self, towers: Sequence[Tower]) -> GradientPairs:
-        pairs = [tower.gradients for tower in towers]
-        if self.placement.options.task_count > 1:
-            # Within each machine first, so that one gradient per machine crosses the network.
-            count, devices = self.placement.towers_per_task, self.placement.tower_devices
-            starts = range(0, len(pairs), count)
-            pairs = [average_gradients(pairs[s : s + count], devices[s]) for s in starts]
-        return average_gradients(pairs)
+def _save(variables: Mapping[str, tf.Variable]) -> Save:
+    prefix = tf.placeholder(tf.string, [], "prefix")
+    op = tf.raw_ops.SaveV2(
+        prefix=prefix,
+        tensor_names=list(variables),
+        shape_and_slices=[""] * len(variables),
+        # The read op that each variable comes with, which spares building thousands more.
+        tensors=[prefix.graph.as_graph_element(variable) for variable in variables.values()],
+    )
+    return Save(op, prefix)
 
-    def _next_state(self, source: Input, towers: Sequence[Tower]) -> dict[str, tf.Tensor]:
-        if set(towers[0].output.state) != set(self.state_fields):
-            raise InputError(
-                f"tower() returns the state {sorted(towers[0].output.state)}, "
-                f"but state_fields() declares {sorted(self.state_fields)}."
-            )
-        if not self.state_fields:
-            return {}
-        joined = join_batch([t.output.state for t in towers], batch_axes(self.state_fields))
-        return {WRITE_KEY: source.batch[WRITE_KEY], **joined}
+
+def _roles(
+    saved: Iterable[str], sums: Iterable[str], model: ModelVariables, average: WeightAverage | None
+) -> dict[str, Role]:
+    """Whatever else is `saved` belongs to an optimiser."""
+    names: dict[Role, Iterable[str]] = {
+        "slot": saved,
+        "weight": model.weights,
+        "statistic": model.statistics,
+        "average": average.shadows if average else (),
+        "step": [tf.GraphKeys.GLOBAL_STEP],
+        "accumulator": sums,
+    }
+    return {name: role for role, members in names.items() for name in members}

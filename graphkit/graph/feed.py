@@ -2,15 +2,28 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import Config
-from graphkit.data.dataset import Field
+from graphkit.data.dataset import READ_KEY, Field
+from graphkit.stage.base import Stage, example_fields
 from graphkit.tower.output import Tensors
 
 _PREFETCH = 2
+_FOUND = "state_found"
+
+
+@dataclass
+class Callbacks:
+    """The Python calls of a running graph. They are looked up at run time, and only then."""
+
+    #: The next micro-batch, in the order of `Feed.fields`.
+    next_batch: Callable[[], Sequence[np.ndarray]] | None = None
+    #: `StateStore.read`, for a stage that carries state.
+    read_state: Callable[[np.ndarray], Sequence[np.ndarray]] | None = None
 
 
 @dataclass(frozen=True)
@@ -22,7 +35,54 @@ class Input:
     runners: Sequence[tf.train.QueueRunner] = ()
 
 
-def build_input(
+@dataclass(frozen=True)
+class Share:
+    """One tower's part of a micro-batch, and of the state that its examples start from."""
+
+    batch: Tensors
+    state: Tensors
+    state_found: tf.Tensor | None
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Everything that enters a run: the examples, and their place in the stream."""
+
+    #: Updates done so far, and its value as read once before the update.
+    step: tf.Variable
+    step_value: tf.Tensor
+    #: Fed with `Update.accumulate`: which micro-batch of the update this is.
+    micro_batch: tf.Tensor
+    fields: Mapping[str, Field]
+    callbacks: Callbacks
+    input: Input
+    shares: Sequence[Share]
+
+
+def build_feed(stage: Stage[Any]) -> Feed:
+    config, fields, state_fields = stage.config, example_fields(stage), stage.state_fields()
+    size, towers = config.batch_size, config.devices.tower_count
+    step = tf.train.create_global_step()
+    step_value = step.read_value()
+    micro_batch = tf.placeholder_with_default(np.int64(0), [], "micro_batch")
+    calls: Any = Callbacks()
+    with tf.name_scope("input"):
+        source = _input(lambda: calls.next_batch(), fields, size, config.input.mode)
+        stored_fields, stored = {_FOUND: Field((), "bool"), **state_fields}, {}
+        if state_fields:
+            keys = [source.batch[READ_KEY]]
+            stored = _call_python(lambda k: calls.read_state(k), keys, stored_fields, size, "state")
+        own = {name: source.batch[name] for name in stage.fields()}
+        batches = split_batch(own, towers, batch_axes(fields))
+        states = split_batch(stored, towers, batch_axes(stored_fields))
+    shares = [
+        Share(batch, {name: state[name] for name in state_fields}, state.get(_FOUND))
+        for batch, state in zip(batches, states, strict=True)
+    ]
+    return Feed(step, step_value, micro_batch, fields, calls, source, shares)
+
+
+def _input(
     source: Callable[[], Sequence[np.ndarray]], fields: Mapping[str, Field], size: int, mode: str
 ) -> Input:
     """`source` returns the next batch of `size` examples, in the order of `fields`."""
@@ -31,12 +91,12 @@ def build_input(
         options.autotune.enabled = False  # loading is parallel already
         options.experimental_optimization.apply_default_optimizations = False
         ticks = tf.data.Dataset.from_tensors(0).repeat()
-        dataset = ticks.map(lambda _: call_python(source, [], fields, size, "load"))
+        dataset = ticks.map(lambda _: _call_python(source, [], fields, size, "load"))
         iterator = tf.data.make_initializable_iterator(
             dataset.prefetch(_PREFETCH).with_options(options)
         )
         return Input(iterator.get_next(), iterator.initializer)
-    loaded = call_python(source, [], fields, size, "load")
+    loaded = _call_python(source, [], fields, size, "load")
     queue = tf.FIFOQueue(
         _PREFETCH, [t.dtype for t in loaded.values()], [t.shape for t in loaded.values()], [*loaded]
     )
@@ -45,7 +105,7 @@ def build_input(
     return Input(queue.dequeue(), tf.no_op("initialize"), [runner])
 
 
-def call_python(
+def _call_python(
     function: Callable[..., Sequence[np.ndarray]],
     arguments: Sequence[tf.Tensor],
     fields: Mapping[str, Field],

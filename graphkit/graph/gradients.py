@@ -7,6 +7,7 @@ from typing import TypeAlias
 import tensorflow.compat.v1 as tf
 
 from graphkit.layers.ops import clip
+from graphkit.tower.variables import stored_name
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 #: As `Optimizer.compute_gradients` returns them and `apply_gradients` takes them.
@@ -21,10 +22,10 @@ def average_gradients(
     Gradients are paired by variable, not by position. One that is None or absent counts as zero,
     and the mean is None only if every tower's is. Sparse gradients stay sparse if all are.
     """
-    by_variable: dict[str, tuple[list[Gradient], tf.Variable]] = {}
+    by_variable: dict[object, tuple[list[Gradient], tf.Variable]] = {}
     for pairs in towers:
         for gradient, variable in pairs:
-            gradients, _ = by_variable.setdefault(variable.name, ([], variable))
+            gradients, _ = by_variable.setdefault(variable.ref(), ([], variable))
             if gradient is not None:
                 gradients.append(gradient)
     means = []
@@ -59,7 +60,8 @@ def accumulate_gradients(pairs: GradientPairs, count: int) -> Accumulation:
             means.append((None, variable))
             continue
         with tf.device(variable.device):
-            total, addition, mean = running_mean(gradient, count, f"{variable.op.name}/Accumulator")
+            name = f"{stored_name(variable)}/Accumulator"
+            total, addition, mean = running_mean(gradient, count, name)
         sums.append(total)
         additions.append(addition)
         means.append((mean, variable))
@@ -103,7 +105,7 @@ def squared_norms(pairs: GradientPairs) -> tf.Tensor:
 
 def clip_gradients(
     pairs: GradientPairs, norm: tf.Tensor, max_norm: float | None, max_value: float | None
-) -> list[tuple[Gradient, tf.Variable]]:
+) -> list[tf.Tensor]:
     """Scale dense gradients of global `norm` down to `max_norm`, then clip each element."""
     scale = None if max_norm is None else max_norm / tf.maximum(norm, max_norm)
     limits = None if max_value is None else [tf.constant(sign * max_value) for sign in (-1.0, 1.0)]
@@ -114,7 +116,7 @@ def clip_gradients(
                 gradient = gradient * tf.cast(scale, variable.dtype)
             if limits:
                 gradient = clip(gradient, *(tf.cast(limit, variable.dtype) for limit in limits))
-        clipped.append((gradient, variable))
+        clipped.append(gradient)
     return clipped
 
 

@@ -1,103 +1,13 @@
-"""Parameter groups, their optimisers, and the moving average of the weights."""
+"""Clipping and applying gradients, group by group."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.config import Config, OptimizerOptions
-from graphkit.errors import InputError, name_some
-from graphkit.graph.gradients import Gradient, GradientPairs, clip_gradients
-from graphkit.patterns import matching
-from graphkit.schedules import learning_rate
-from graphkit.stage.base import Group
-from graphkit.weights.record import AVERAGE_SUFFIX
-
-FROZEN = Group("frozen", frozen=True)
-#: What a group's optimiser takes from the run's, unless it sets another value.
-_INHERITED = ("learning_rate", "schedule", "clip_norm", "clip_value", "average_decay")
-
-
-@dataclass(frozen=True)
-class ParameterGroup:
-    """A stage's `Group` with the variables that fell to it, and the settings in force for them."""
-
-    group: Group
-    variables: Sequence[tf.Variable]
-    options: OptimizerOptions
-    own: Collection[str]  # those of `_INHERITED` that are not the run's
-
-    @property
-    def parameters(self) -> int:
-        return sum(variable.shape.num_elements() for variable in self.variables)
-
-    def own_rate(self, config: Config, step: tf.Tensor) -> tf.Tensor | None:
-        """The rate before the group's multiplier, or None if it is the stage's."""
-        if "schedule" in self.own:
-            period = self.options.schedule.period(config.train.steps)
-            return learning_rate(self.options, step, period)
-        if "learning_rate" in self.own:
-            return learning_rate(self.options, step, config.schedule_period)
-        return None
-
-
-def assign_groups(
-    weights: Mapping[str, tf.Variable],
-    statistics: Collection[str],
-    groups: Sequence[Group],
-    options: OptimizerOptions,
-) -> tuple[list[ParameterGroup], set[str]]:
-    """Put each weight in exactly one group. Also returns all frozen variables' names.
-
-    Weights that are not trainable or that a `freeze` names go to `FROZEN`, whatever they match.
-    """
-    names = [*weights, *statistics]
-    frozen = set(matching(names, options.freeze, "optimizer.freeze"))
-    owners: dict[str, Group] = {}
-    for group in groups:
-        for name in matching(names, group.patterns, f"Group '{group.name}'"):
-            if name in owners and name in weights:
-                raise InputError(
-                    f"{name} is in both group '{owners[name].name}' and group '{group.name}'. "
-                    "Narrow their patterns."
-                )
-            owners[name] = group
-        if group.optimizer:
-            frozen.update(matching(names, group.optimizer.freeze, f"Group '{group.name}': freeze"))
-    rest = [group for group in groups if not group.patterns]
-    if len(rest) > 1:
-        raise InputError(
-            f"The groups {name_some(group.name for group in rest)} all lack patterns, but only one "
-            "can take the rest. Give the others patterns."
-        )
-    owners |= {n: FROZEN for n, v in weights.items() if n in frozen or not v.trainable}
-    for name in weights:
-        if name not in owners and not rest:
-            left = name_some(name for name in weights if name not in owners)
-            raise InputError(f"No group takes {left}. Add a group without patterns for the rest.")
-        owners.setdefault(name, *rest[:1])
-    if rest:
-        # A statistic that no pattern names keeps moving if weights in its own scope train.
-        training = {name.rpartition("/")[0] for name in weights if not owners[name].frozen}
-        idle = [name for name in statistics if name.rpartition("/")[0] not in training]
-        owners = dict.fromkeys(idle, rest[0]) | owners
-    frozen.update(name for name, group in owners.items() if group.frozen)
-    filled = [
-        _settle(group, [v for name, v in weights.items() if owners[name] is group], options)
-        for group in (*groups, FROZEN)
-    ]
-    return [entry for entry in filled if entry.variables], frozen
-
-
-def _settle(group: Group, variables: list[tf.Variable], run: OptimizerOptions) -> ParameterGroup:
-    given = group.optimizer or run
-    own = [
-        k
-        for k in _INHERITED
-        if k in given.model_fields_set and getattr(given, k) != getattr(run, k)
-    ]
-    inherited = {key: getattr(run, key) for key in _INHERITED if key not in own}
-    return ParameterGroup(group, variables, given.model_copy(update=inherited), own)
+from graphkit.config import OptimizerOptions
+from graphkit.graph.gradients import clip_gradients
+from graphkit.graph.groups import ParameterGroup
+from graphkit.tower.output import Tensors
 
 
 def make_optimizer(options: OptimizerOptions, rate: tf.Tensor) -> tf.train.Optimizer:
@@ -128,70 +38,39 @@ def make_optimizer(options: OptimizerOptions, rate: tf.Tensor) -> tf.train.Optim
 
 
 def clip_groups(
-    pairs: GradientPairs, squared_norms: tf.Tensor, groups: Sequence[ParameterGroup]
-) -> list[tuple[Gradient, tf.Variable]]:
-    """Clip by each group's limits. Groups with the run's `clip_norm` share one norm."""
-    place = {variable.name: index for index, (_, variable) in enumerate(pairs)}
+    gradients: Tensors, squared_norms: tf.Tensor, groups: Sequence[ParameterGroup]
+) -> dict[str, tf.Tensor]:
+    """Clip by each group's limits. Groups with the run's `clip_norm` share one norm.
 
-    def places(*entries: ParameterGroup) -> list[int]:
-        return [place[v.name] for entry in entries for v in entry.variables if v.name in place]
+    `squared_norms` is in the order of `gradients`.
+    """
+    place = {name: index for index, name in enumerate(gradients)}
 
-    shared = places(*(entry for entry in groups if "clip_norm" not in entry.own))
-    clipped = []
+    def norm_of(*entries: ParameterGroup) -> tf.Tensor:
+        pool = [place[name] for entry in entries for name in entry.variables if name in place]
+        if len(pool) == len(place):
+            return tf.sqrt(tf.reduce_sum(squared_norms))
+        return tf.sqrt(tf.reduce_sum(tf.gather(squared_norms, tf.constant(pool, tf.int32))))
+
+    shared = norm_of(*(entry for entry in groups if "clip_norm" not in entry.own))
+    clipped: dict[str, tf.Tensor] = {}
     for entry in groups:
-        if members := places(entry):
-            pool = members if "clip_norm" in entry.own else shared
-            squares = squared_norms if len(pool) == len(pairs) else tf.gather(squared_norms, pool)
+        if pairs := entry.pairs(gradients):
+            norm = norm_of(entry) if "clip_norm" in entry.own else shared
             limits = entry.options.clip_norm, entry.options.clip_value
-            norm = tf.sqrt(tf.reduce_sum(squares))
-            clipped += clip_gradients([pairs[index] for index in members], norm, *limits)
+            clipped |= zip(pairs, clip_gradients(list(pairs.values()), norm, *limits), strict=True)
     return clipped
 
 
 def apply_groups(
-    pairs: GradientPairs, groups: Sequence[ParameterGroup], rates: Sequence[tf.Tensor]
+    gradients: Tensors, groups: Sequence[ParameterGroup], rates: Sequence[tf.Tensor]
 ) -> tf.Operation:
     """Apply each group's gradients with its own optimiser, at its rate times its multiplier."""
-    gradients = {variable.name: gradient for gradient, variable in pairs}
     applied = []
     for entry, rate in zip(groups, rates, strict=True):
-        if own := [(gradients[v.name], v) for v in entry.variables if v.name in gradients]:
+        if pairs := entry.pairs(gradients):
             # An absolute scope, because Adam's counters are stored under it in checkpoints.
             with tf.name_scope(f"optimizer/{entry.group.name}/"):
                 optimizer = make_optimizer(entry.options, rate * entry.group.rate_multiplier)
-                applied.append(optimizer.apply_gradients(own))
+                applied.append(optimizer.apply_gradients(pairs.values()))
     return tf.group(applied, name="apply_groups")
-
-
-class WeightAverage:
-    """A shadow of each variable, named as `tf.train.ExponentialMovingAverage` would name it."""
-
-    def __init__(self, decays: Sequence[tuple[tf.Variable, float]]) -> None:
-        self._decays = [decay for _, decay in decays]
-        self.pairs: list[tuple[tf.Variable, tf.Variable]] = []
-        resets = []
-        for variable, _ in decays:
-            with tf.device(variable.device):
-                shadow = tf.get_variable(
-                    variable.op.name + AVERAGE_SUFFIX,
-                    variable.shape,
-                    variable.dtype,
-                    tf.zeros_initializer(),
-                    trainable=False,
-                )
-                resets.append(shadow.assign(variable, read_value=False))
-            self.pairs.append((shadow, variable))
-        #: Sets the shadows to the weights; run it once those have their starting values.
-        self.reset = tf.group(resets, name="reset_average")
-
-    def update(self, steps_done: tf.Tensor) -> tf.Operation:
-        """Move the shadows towards the weights, faster while few steps have been done."""
-        done = tf.cast(steps_done, tf.float32)
-        shares = {d: 1 - tf.minimum(d, (1 + done) / (10 + done)) for d in sorted(set(self._decays))}
-        moves = []
-        for (shadow, variable), decay in zip(self.pairs, self._decays, strict=True):
-            with tf.device(variable.device):
-                gap = shadow.read_value() - variable.read_value()
-                move = gap * tf.cast(shares[decay], gap.dtype)
-                moves.append(shadow.assign_sub(move, read_value=False))
-        return tf.group(moves, name="update_average")

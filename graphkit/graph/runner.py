@@ -64,8 +64,8 @@ class Runner(AbstractContextManager["Runner"]):
         # The only two sets of fetches that run the towers: each costs a graph optimisation.
         self._accumulate = [update.accumulate, graph.next_state]
         self._train = [
-            [update.train, update.applied, update.squared_norms, graph.scalars],
-            [graph.scalar_summary, graph.image_summary, dict(also or {})],
+            [update.train, update.applied, update.squared_norms, graph.summaries.values],
+            [graph.summaries.scalars, graph.summaries.images, dict(also or {})],
             graph.next_state,
         ]
 
@@ -103,7 +103,7 @@ class Runner(AbstractContextManager["Runner"]):
             waited += wait
             states.insert(0, fetched[-1])
         (_, applied, squared_norms, values), (numbers, images, also), _ = fetched
-        scalars = dict(zip(graph.scalar_names, values.tolist(), strict=True))
+        scalars = dict(zip(graph.summaries.names, values.tolist(), strict=True))
         skipped = None if applied else self._blame(scalars, squared_norms)
         self.step += 1
         for state in states if applied and graph.next_state else ():
@@ -124,10 +124,10 @@ class Runner(AbstractContextManager["Runner"]):
         return self._session.run({n: variables.get(n + AVERAGE_SUFFIX, names[n]) for n in names})
 
     def histograms(self) -> bytes:
-        return self._session.run(self._graph.histogram_summary)
+        return self._session.run(self._graph.summaries.histograms)
 
     def save(self, prefix: Path) -> None:
-        self._session.run(self._graph.save, {self._graph.save_prefix: bytes(prefix)})
+        self._session.run(self._graph.save.op, {self._graph.save.prefix: bytes(prefix)})
 
     def __exit__(self, *details: object) -> None:
         if self._stream:
@@ -148,14 +148,14 @@ class Runner(AbstractContextManager["Runner"]):
         closing.join(_GRACE_SECONDS)
 
     def _start_input(self) -> None:
-        self._stream = ExampleStream(self._data, self._graph.fields, self._config, self.step)
+        self._stream = ExampleStream(self._data, self._graph.feed.fields, self._config, self.step)
         tune_allocator(self._graph.placement.frugal)  # again, to shed what starting up left
-        self._graph.feeds.next_batch = self._stream.next_batch
-        self._graph.feeds.read_state = self._store.read
-        self._session.run(self._graph.input.initializer)
+        self._graph.feed.callbacks.next_batch = self._stream.next_batch
+        self._graph.feed.callbacks.read_state = self._store.read
+        self._session.run(self._graph.feed.input.initializer)
         # Resolving the fetches anew in every step would add a tenth to a small network's time.
         self._run_train = self._session.make_callable(self._train, accept_options=True)
-        for runner in self._graph.input.runners:
+        for runner in self._graph.feed.input.runners:
             runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
 
     def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:
@@ -165,7 +165,7 @@ class Runner(AbstractContextManager["Runner"]):
         try:
             if micro_batch:
                 fetched = self._session.run(
-                    self._accumulate, {self._graph.micro_batch: micro_batch}
+                    self._accumulate, {self._graph.feed.micro_batch: micro_batch}
                 )
             else:
                 fetched = self._run_train(options, trace)
@@ -180,7 +180,7 @@ class Runner(AbstractContextManager["Runner"]):
     def _blame(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
         assert self._stream
         terms = [n for n in self._graph.towers[0].output.losses if not np.isfinite(scalars[n])]
-        variables = list(compress(self._graph.trained, ~np.isfinite(squared_norms)))
+        variables = list(compress(self._graph.gradients, ~np.isfinite(squared_norms)))
         causes = [f"loss term {name_some(terms)}"] if terms else []
         causes += [f"the gradient of {name_some(variables, 3)}"] if variables else []
         return (

@@ -1,14 +1,45 @@
-"""Summary ops, and the event file that TensorBoard reads."""
+"""Summary ops, and the ones that a training step fetches."""
 
-import os
-import time
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.config import Config
 from graphkit.tower.output import Tensors
+from graphkit.tower.variables import by_name
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """All but the `histograms` are fetched with `Update.train`."""
+
+    names: Sequence[str]
+    values: tf.Tensor  # [len(names)] float32
+    scalars: tf.Tensor
+    images: tf.Tensor
+    histograms: tf.Tensor | None
+
+
+def build_summaries(
+    config: Config,
+    step: tf.Tensor,
+    scalars: Tensors,
+    images: Tensors,
+    trained: Iterable[tf.Variable],
+) -> Summaries:
+    """Pictures are made in the steps that are due for them, and in the last."""
+    count: tf.Tensor | int = 0
+    if every := config.summaries.images_every:
+        done = step + 1
+        count = tf.cast(tf.equal(done % every, 0) | (done >= config.train.steps), tf.int32)
+    return Summaries(
+        list(scalars),
+        tf.stack(list(scalars.values())),
+        scalar_summaries(scalars),
+        image_summaries(images, count),
+        histogram_summaries(trained) if config.summaries.histograms_every else None,
+    )
 
 
 def scalar_summaries(scalars: Tensors, prefix: str = "") -> tf.Tensor:
@@ -38,45 +69,10 @@ def image_summaries(images: Tensors, count: int | tf.Tensor = 1, prefix: str = "
 def histogram_summaries(variables: Iterable[tf.Variable]) -> tf.Tensor:
     """A histogram of each variable, under its name."""
     with tf.device("/device:CPU:0"):
-        return _merged([tf.raw_ops.HistogramSummary(tag=v.op.name, values=v) for v in variables])
+        named = by_name(variables).items()
+        return _merged([tf.raw_ops.HistogramSummary(tag=name, values=v) for name, v in named])
 
 
 def _merged(summaries: list[tf.Tensor]) -> tf.Tensor:
     with tf.device("/device:CPU:0"):
         return tf.raw_ops.MergeSummary(inputs=summaries) if summaries else tf.constant(b"")
-
-
-class EventWriter(AbstractContextManager["EventWriter"]):
-    """Writes on the caller's thread, where a full disk can be reported; `FileWriter` does not."""
-
-    def __init__(self, folder: Path, step: int) -> None:
-        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
-        self._file = tf.io.TFRecordWriter(str(folder / name))
-        self._write(0, file_version="brain.Event:2")
-        # Tells TensorBoard to drop what an interrupted run logged after its last checkpoint.
-        self._write(step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START))
-
-    def graph(self, graph: tf.Graph) -> None:
-        self._write(0, graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
-
-    def summary(self, step: int, serialised: bytes) -> None:
-        if serialised:
-            self._write(step, summary=tf.Summary.FromString(serialised))
-
-    def values(self, step: int, values: Mapping[str, float | None], prefix: str) -> None:
-        known = {name: value for name, value in values.items() if value is not None}
-        entries = [tf.Summary.Value(tag=prefix + n, simple_value=v) for n, v in known.items()]
-        self._write(step, summary=tf.Summary(value=entries))
-
-    def trace(self, step: int, metadata: tf.RunMetadata) -> None:
-        tagged = {"tag": f"step {step}", "run_metadata": metadata.SerializeToString()}
-        self._write(step, tagged_run_metadata=tagged)
-
-    def flush(self) -> None:
-        self._file.flush()
-
-    def __exit__(self, *details: object) -> None:
-        self._file.close()
-
-    def _write(self, step: int, **content: object) -> None:
-        self._file.write(tf.Event(wall_time=time.time(), step=step, **content).SerializeToString())

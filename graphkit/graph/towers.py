@@ -1,7 +1,8 @@
 """Building one function once per device, with the variables shared."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import tensorflow.compat.v1 as tf
@@ -10,7 +11,7 @@ from graphkit.devices.placement import DeviceFunction
 from graphkit.errors import InputError, name_some
 from graphkit.tower.call import tied_warning
 from graphkit.tower.onednn import safe_filter_gradients
-from graphkit.tower.variables import model_scope, watch_requests
+from graphkit.tower.variables import added_to, by_name, model_scope, watch_requests
 
 T = TypeVar("T")
 _LOG = logging.getLogger(__name__)
@@ -33,29 +34,29 @@ def build_towers(
     A device given as text gets a `replica_device_setter` that keeps variables on the first CPU.
     Take gradients inside `build`, so that they are computed on the tower too.
     """
-
-    def watched(index: int) -> T:
-        with watch_requests() as requests:
-            result = build(index)
-        if index == 0 and requests.tied:
-            _LOG.warning("%s", tied_warning(requests.tied))
-        return result
-
-    return replicate(watched, devices, seed)
-
-
-def replicate(
-    build: Callable[[int], T], devices: Sequence[str | DeviceFunction], seed: int
-) -> list[T]:
-    """`build_towers`, for a caller that reports tied variables itself."""
     results = []
     for index, device in enumerate(devices):
         if isinstance(device, str):
             device = tf.train.replica_device_setter(1, "/device:CPU:0", device)
-        known = len(tf.global_variables())
-        scope = tf.name_scope(f"tower_{index}")
-        with tf.device(device), model_scope(seed), scope, safe_filter_gradients():
+        with on_tower(index, device, seed, f"tower_{index}"), watch_requests() as requests:
             results.append(build(index))
-        if index and (own := tf.global_variables()[known:]):
-            raise UnsharedVariablesError(index, [variable.op.name for variable in own])
+        if index == 0 and requests.tied:
+            _LOG.warning("%s", tied_warning(requests.tied))
     return results
+
+
+@contextmanager
+def on_tower(
+    index: int, device: DeviceFunction, seed: int, scope: str
+) -> Iterator[list[tf.Variable]]:
+    """Build part of a tower. The list receives the variables made, which only the first may do."""
+    with (
+        tf.device(device),
+        model_scope(seed),
+        tf.name_scope(scope),
+        safe_filter_gradients(),
+        added_to(tf.GraphKeys.GLOBAL_VARIABLES) as made,
+    ):
+        yield made
+    if index and made:
+        raise UnsharedVariablesError(index, list(by_name(made)))

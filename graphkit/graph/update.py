@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import Config
+from graphkit.graph.average import WeightAverage
 from graphkit.graph.gradients import (
     GradientPairs,
     accumulate_gradients,
@@ -13,7 +14,9 @@ from graphkit.graph.gradients import (
     squared_norms,
     zero_op,
 )
-from graphkit.graph.optimizers import ParameterGroup, WeightAverage, apply_groups, clip_groups
+from graphkit.graph.groups import ModelVariables
+from graphkit.graph.optimizers import apply_groups, clip_groups
+from graphkit.tower.output import Tensors
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,15 @@ class Update:
     scalars: tf.Tensor  # means over the micro-batches
     squared_norms: tf.Tensor  # of each variable's gradient, before clipping
     gradient_norm: tf.Tensor
-    gradients: GradientPairs  # as the optimisers get them
+    gradients: Tensors  # as the optimisers get them
 
 
 def build_update(
     config: Config,
     *,
-    gradients: GradientPairs,
+    gradients: Tensors,
     scalars: tf.Tensor,
-    groups: Sequence[ParameterGroup],
+    model: ModelVariables,
     statistics: Sequence[tuple[tf.Variable, tf.Tensor]],
     average: WeightAverage | None,
     rates: Sequence[tf.Tensor],
@@ -46,27 +49,29 @@ def build_update(
 ) -> Update:
     """Build the ops around one micro-batch's dense `gradients` and `scalars` (the loss first).
 
-    `rates` has one for each of the `groups`. `statistics` pairs variables with their next values.
+    `rates` has one for each of the groups. `statistics` pairs variables with their next values.
     No variable changes until the gradients and everything in `after` are computed, so none of
     those can see an updated value.
     """
     count = config.train.accumulate
+    pairs: GradientPairs = [(gradient, model.weights[name]) for name, gradient in gradients.items()]
     accumulate, sums = None, []
     if count > 1:
-        accumulation = accumulate_gradients(gradients, count)
+        accumulation = accumulate_gradients(pairs, count)
         total, addition, scalars = running_mean(scalars, count, "scalars/Accumulator")
-        gradients, sums = accumulation.means, [*accumulation.sums, total]
+        pairs, sums = accumulation.means, [*accumulation.sums, total]
+        gradients = {name: mean for name, (mean, _) in zip(gradients, pairs, strict=True)}
         accumulate = tf.group(accumulation.accumulate, addition, name="accumulate")
 
-    squares = squared_norms(gradients)
+    squares = squared_norms(pairs)
     norm = tf.sqrt(tf.reduce_sum(squares))
     checked = [tf.stack([scalars[0], norm])] + [_flat(value) for _, value in statistics]
     with tf.control_dependencies([*after, step_value, *rates]):
         finite = tf.reduce_all(tf.is_finite(tf.concat(checked, 0)), name="finite")
-    clipped = clip_groups(gradients, squares, groups)
+    clipped = clip_groups(gradients, squares, model.groups)
 
     def apply() -> tf.Operation:
-        done = [apply_groups(clipped, groups, rates)]
+        done = [apply_groups(clipped, model.groups, rates)]
         done += [variable.assign(value, read_value=False) for variable, value in statistics]
         if average:
             with tf.control_dependencies(done[:1]):

@@ -16,7 +16,7 @@ from graphkit.stage.base import Signature, Stage, example_fields
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors
-from graphkit.tower.variables import assign, model_scope
+from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
 
 
@@ -107,7 +107,8 @@ class Model:
             }
             with model_scope(self.stage.config.seed):
                 outputs = dict(signature.build(inputs, Context(on_gpu=self._placement.on_gpu)))
-            new = {v.op.name: v for v in tf.global_variables() if v.op.name not in self._variables}
+            made = by_name(tf.global_variables())
+        new = {name: v for name, v in made.items() if name not in self._variables}
         assign(self._session, new, matching_weights(new, self._weights, self._source))
         self._variables |= new
         return inputs, outputs

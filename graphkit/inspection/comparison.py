@@ -113,10 +113,9 @@ def _one_update(stage: Stage[Any], data: Dataset, towers: int, accumulate: int) 
     settings["train.accumulate"] = accumulate
     divided = type(stage)(with_settings(stage.config, settings))
     graph = build_graph(divided, _Unoptimised(devices))
-    gradients = {variable.op.name: gradient for gradient, variable in graph.update.gradients}
     with (
         StateStore(divided.state_fields()) as store,
-        Runner(graph, divided.config, data, store, also=gradients) as runner,
+        Runner(graph, divided.config, data, store, also=graph.update.gradients) as runner,
     ):
         try:
             runner.initialize()
@@ -132,7 +131,7 @@ def _one_update(stage: Stage[Any], data: Dataset, towers: int, accumulate: int) 
         if step.skipped:
             raise _UpdateFailed(step.skipped)
         weights = runner.model_weights()
-    return _Outcome(graph, step, {name: weights[name] for name in graph.trained})
+    return _Outcome(graph, step, {name: weights[name] for name in graph.gradients})
 
 
 def _relative_difference(first: Arrays, second: Arrays) -> float:

@@ -96,14 +96,16 @@ def _runs(graph: TrainGraph, view: GraphView, accumulate: int) -> Runs:
         ends = [*fetches, *graph.next_state.values()]
         return view.ancestors(getattr(end, "op", end).name for end in ends)
 
-    train = run(graph.update.train, graph.scalars, graph.scalar_summary, graph.image_summary)
+    train = run(
+        graph.update.train, graph.summaries.values, graph.summaries.scalars, graph.summaries.images
+    )
     earlier = [(run(graph.update.accumulate), accumulate - 1)] if accumulate > 1 else []
     return [(train, 1), *earlier]
 
 
 def _describe(stage: Stage[Any], graph: TrainGraph, view: GraphView, runs: Runs) -> Inspection:
     config = stage.config
-    groups = {v.op.name: entry.group.name for entry in graph.groups for v in entry.variables}
+    groups = {name: entry.group.name for entry in graph.model.groups for name in entry.variables}
     # A variable in no collection is unknown to the engine; no checkpoint would hold it.
     roles = {name: graph.roles.get(name, "accumulator") for name in view.variables}
     variables = [replace(v, group=groups.get(v.name)) for v in graph_variables(view, roles)]
@@ -116,9 +118,9 @@ def _describe(stage: Stage[Any], graph: TrainGraph, view: GraphView, runs: Runs)
     fields = {**stage.fields(), **{f"state/{n}": f for n, f in stage.state_fields().items()}}
     output = graph.towers[0].output
     summaries = {
-        "scalars": list(graph.scalar_names),
+        "scalars": list(graph.summaries.names),
         "images": list(output.images),
-        "histograms": [] if graph.histogram_summary is None else list(graph.trained),
+        "histograms": [] if graph.summaries.histograms is None else list(graph.gradients),
     }
     return replace(
         with_graph(
@@ -149,7 +151,7 @@ def _structural_faults(graph: TrainGraph, view: GraphView, runs: Runs) -> list[F
         *(Finding("name_used_twice", "note", text) for text in graph.towers[0].warnings),
         *checks.no_gradient(graph.unreached),
         *checks.unrun_updates(view, updates, step),
-        *checks.frozen_written(view, graph.frozen, step),
+        *checks.frozen_written(view, graph.model.frozen, step),
         *checks.missing_gpu_kernels(view, step),
     ]
 

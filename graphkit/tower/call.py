@@ -8,7 +8,7 @@ from graphkit.errors import InputError, name_some
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.tower.regularization import with_regularization
-from graphkit.tower.variables import watch_requests
+from graphkit.tower.variables import added_to, watch_requests
 
 _SHARING_REMEDY = (
     "Give each its own name; or if that is meant, build them inside "
@@ -25,8 +25,7 @@ def call_tower(
     tower: Callable[[Tensors, Context], TowerOutput], batch: Tensors, context: Context
 ) -> tuple[TowerOutput, list[str]]:
     """The tower's output with its regularisation, and warnings of names that it uses twice."""
-    known = len(tf.get_collection(tf.GraphKeys.REGULARIZATION_LOSSES))
-    with watch_requests() as requests:
+    with watch_requests() as requests, added_to(tf.GraphKeys.REGULARIZATION_LOSSES) as collected:
         output = tower(batch, context)
     if not isinstance(output, TowerOutput) or not output.losses:
         raise InputError("tower() must return a TowerOutput with at least one loss.")
@@ -36,7 +35,6 @@ def call_tower(
             f"Two dropouts or other random draws are both named {name_some(repeated)}, so they "
             f"share their numbers: the same mask. {_SHARING_REMEDY}"
         )
-    collected = tf.get_collection(tf.GraphKeys.REGULARIZATION_LOSSES)[known:]
     return with_regularization(output, requests, collected), warnings
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.tower.recompute import recomputed
+from graphkit.tower.variables import stored_name
 
 _PHILOX = 1  # TensorFlow's number for the generator
 _VALUES_PER_COUNT = 4
@@ -57,7 +58,7 @@ class Context:
 
         The first tower's first request for a variable counts, and none in a skipped step.
         """
-        self.updates.setdefault(variable.op.name, (variable, value))
+        self.updates.setdefault(stored_name(variable), (variable, value))
 
     def uniform(self, shape: Sequence[int], name: str) -> tf.Tensor:
         """[B, *shape] in [0, 1): a function of the seed, `name` and each example's position."""

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import tensorflow.compat.v1 as tf
+from tensorflow.python.eager import context
 from tensorflow.python.framework import op_callbacks
 
 _FILTER_GRADIENTS = ("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter")
@@ -40,7 +41,7 @@ def safe_filter_gradients() -> Iterator[None]:
     `layers.convolve` needs no help; this is for `tf.nn.conv2d` and its kin in a user's tower. A
     `gradient_override_map` would not reach into the bodies of `cond` and `while_loop`.
     """
-    if op_callbacks.should_invoke_op_callbacks():  # one tower is built inside another
+    if _stand_in in context.context().op_callbacks:  # one tower is built inside another
         yield
         return
     op_callbacks.add_op_callback(_stand_in)

@@ -2,7 +2,7 @@
 
 import copy
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,24 @@ import tensorflow.compat.v1 as tf
 from tensorflow.python.ops.variables import PartitionedVariable
 
 STATISTICS = "graphkit_statistics"  # the collection of moving statistics
+
+
+def stored_name(variable: tf.Variable) -> str:
+    """What checkpoints and patterns call a variable. The engine knows it by this name alone."""
+    return variable.name.rpartition(":")[0]
+
+
+def by_name(variables: Iterable[tf.Variable]) -> dict[str, tf.Variable]:
+    return {stored_name(variable): variable for variable in variables}
+
+
+@contextmanager
+def added_to(collection: str) -> Iterator[list[Any]]:
+    """A list that holds, once the block has ended, what it added to one of the graph's."""
+    added: list[Any] = []
+    known = len(tf.get_collection(collection))
+    yield added
+    added += tf.get_collection(collection)[known:]
 
 
 def statistic(name: str, shape: tuple[int, ...], initial: float) -> tf.Variable:
@@ -77,7 +95,7 @@ def watch_requests() -> Iterator[Requests]:
         seen.add(name)
         if regularizer := kwargs.get("regularizer"):
             for part in variable if isinstance(variable, PartitionedVariable) else [variable]:
-                requests.regularizers.setdefault(part.op.name, (part, regularizer))
+                requests.regularizers.setdefault(stored_name(part), (part, regularizer))
         return variable
 
     with tf.variable_scope(

@@ -2,7 +2,7 @@
 
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.feed import batch_arithmetic
-from graphkit.graph.optimizers import ParameterGroup
+from graphkit.graph.groups import ParameterGroup
 from graphkit.training.checkpoints import Resumable
 from graphkit.training.events import Started
 from graphkit.training.plan import Plan
@@ -26,7 +26,7 @@ def start_event(
         "validation": "none" if splits.val is None else splits.val.description,
         "devices": ", ".join([plan.placement.describe(), *(n for n, on in switches.items() if on)]),
         "batch": batch_arithmetic(config),
-        "groups": "\n".join(map(_describe_group, graph.groups)),
+        "groups": "\n".join(map(_describe_group, graph.model.groups)),
         "weights": weights,
     }
     return Started(config, plan.folder.path, resumable.record.step if resumable else 0, facts)

@@ -13,12 +13,12 @@ from graphkit.data.state import StateError
 from graphkit.errors import RunError
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.runner import Runner, StepResult
-from graphkit.graph.summaries import EventWriter
 from graphkit.inference.model import Model
 from graphkit.notices import Notice
 from graphkit.stage.base import Evaluation
 from graphkit.training.carried_state import open_state
 from graphkit.training.checkpoints import Checkpoints, Resumable
+from graphkit.training.event_file import EventWriter
 from graphkit.training.events import Event, Finished, Reason, Stepped, Validated
 from graphkit.training.facts import start_event
 from graphkit.training.plan import Plan

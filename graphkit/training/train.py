@@ -184,7 +184,9 @@ def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notic
 
 def _graph_notices(stage: Stage[Any], graph: TrainGraph) -> Iterator[Notice]:
     rated = [
-        e.group.name for e in graph.groups if "learning_rate" in e.own and "schedule" not in e.own
+        e.group.name
+        for e in graph.model.groups
+        if "learning_rate" in e.own and "schedule" not in e.own
     ]
     if rated and type(stage).learning_rate != Stage.learning_rate:
         yield Notice(

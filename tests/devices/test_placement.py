@@ -15,6 +15,6 @@ def test_variables_are_balanced_by_size_over_parameter_tasks(session):
         made = [tf.get_variable(f"v{size}", [size]) for size in sizes]
         return [variable.device for variable in made], tf.reduce_sum(made[0]).device
 
-    towers = graphkit.build_towers(tower, Placement(options).device_setters())
+    towers = graphkit.build_towers(tower, [Placement(options).device_setter(n) for n in range(6)])
     assert towers[5][0] == [f"/job:worker/task:{task}/device:CPU:0" for task in (0, 1, 1, 1, 1, 0)]
     assert towers[5][1] == "/job:worker/task:2/device:GPU:1"

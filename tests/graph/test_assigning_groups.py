@@ -5,7 +5,7 @@ import tensorflow.compat.v1 as tf
 
 import graphkit
 from graphkit.config import OptimizerOptions
-from graphkit.graph.optimizers import assign_groups
+from graphkit.graph.groups import classify_variables
 
 
 @pytest.mark.parametrize(
@@ -21,4 +21,4 @@ def test_a_variable_is_in_exactly_one_group(session, patterns, message):
     weights = {name: tf.get_variable(name, []) for name in ("fc/weights", "conv_fc/weights")}
     groups = [graphkit.Group(f"g{n}", own) for n, own in enumerate(patterns)]
     with pytest.raises(graphkit.InputError, match=message):
-        assign_groups(weights, [], groups, OptimizerOptions())
+        classify_variables(weights, [], groups, OptimizerOptions())

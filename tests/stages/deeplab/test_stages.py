@@ -7,7 +7,7 @@ import tensorflow.compat.v1 as tf
 from PIL import Image
 
 from graphkit.errors import InputError
-from graphkit.graph.optimizers import assign_groups
+from graphkit.graph.groups import classify_variables
 from graphkit.stages.deeplab.palette import PALETTE
 from graphkit.tower.context import Context
 from graphkit.tower.variables import model_scope
@@ -123,8 +123,8 @@ def test_head_kernels_and_biases_train_at_10_and_20_times_the_rate(kind):
     with tf.Graph().as_default(), model_scope(0):
         stage.infer({"images": tf.zeros([1, 32, 32, 3])}, Context())
         weights = {v.op.name: v for v in tf.trainable_variables()}
-        groups, _ = assign_groups(weights, [], stage.groups(), stage.config.optimizer)
-    rates = {v.op.name: entry.group.rate_multiplier for entry in groups for v in entry.variables}
+        groups = classify_variables(weights, [], stage.groups(), stage.config.optimizer).groups
+    rates = {name: entry.group.rate_multiplier for entry in groups for name in entry.variables}
     assert (rates[HEAD], rates["decoder/aspp/conv1/biases"]) == (10, 20)
     assert rates["encoder/conv1/weights"] == 1
     assert rates.get("crfrnn/spatial_ker_weights") == (3 if kind == "crf" else None)

@@ -237,19 +237,19 @@ class Updates:
 
     def __init__(self, recording, stage):
         self.recording, self.graph = recording, build_graph(stage)
-        self.graph.feeds.read_state = StateStore(stage.state_fields()).read
+        self.graph.feed.callbacks.read_state = StateStore(stage.state_fields()).read
 
     def at(self, step, prefix, backwards=True):
         """The tower's losses and outputs, and the keys that describe the update."""
         graph, recording, tower = self.graph, self.recording, self.graph.towers[0]
         batch = recording.batch | dict.fromkeys([READ_KEY, WRITE_KEY], [-1] * recording.batch_size)
-        arrays = [np.array(batch[name], field.dtype) for name, field in graph.fields.items()]
-        graph.feeds.next_batch = lambda: arrays
-        gradients = {v.op.name: g for g, v in tower.gradients} if backwards else {}
+        arrays = [np.array(batch[name], field.dtype) for name, field in graph.feed.fields.items()]
+        graph.feed.callbacks.next_batch = lambda: arrays
+        gradients = graph.gradients if backwards else {}
         model = graph.with_role("weight", "statistic")
         with tf.Session(graph=graph.graph, config=unoptimised()) as session:
             session.run([v.initializer for v in graph.with_role("slot").values()])
-            session.run(graph.input.initializer)
+            session.run(graph.feed.input.initializer)
             variables = {**model, **graph.with_role("step")}
             assign(session, variables, {**recording.weights, "global_step": step})
             update = [graph.update.train] if backwards else []

@@ -110,8 +110,8 @@ def test_depth_reaches_motion_only_after_the_stop_gradient_phase(training):
         head = graph.variables["motion/flow_net/flow/biases"]
         gradient = tf.gradients(1e-3 * tower.output.losses["depth"], head)[0]
         arrays = OneClip(training.stage).arrays
-        feeds = {tensor: [arrays[name]] * 2 for name, tensor in graph.input.batch.items()}
-        graph.feeds.read_state = StateStore(training.stage.state_fields()).read
+        feeds = {tensor: [arrays[name]] * 2 for name, tensor in graph.feed.input.batch.items()}
+        graph.feed.callbacks.read_state = StateStore(training.stage.state_fields()).read
         session.run(tf.global_variables_initializer())
         reached = []
         for step in (4, 5):

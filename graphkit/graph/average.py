@@ -1,0 +1,56 @@
+"""The moving average of the weights."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.graph.groups import ParameterGroup
+from graphkit.weights.record import AVERAGE_SUFFIX
+
+
+class Shadow(NamedTuple):
+    average: tf.Variable
+    weight: tf.Variable
+    decay: float
+
+
+@dataclass(frozen=True)
+class WeightAverage:
+    #: By the names that `tf.train.ExponentialMovingAverage` would give them.
+    shadows: Mapping[str, Shadow]
+    #: Sets the averages to the weights; run it once those have their starting values.
+    reset: tf.Operation
+
+    def update(self, steps_done: tf.Tensor) -> tf.Operation:
+        """Move the averages towards the weights, faster while few steps have been done."""
+        done = tf.cast(steps_done, tf.float32)
+        decays = sorted({shadow.decay for shadow in self.shadows.values()})
+        shares = {decay: 1 - tf.minimum(decay, (1 + done) / (10 + done)) for decay in decays}
+        moves = []
+        for average, weight, decay in self.shadows.values():
+            with tf.device(weight.device):
+                gap = average.read_value() - weight.read_value()
+                move = gap * tf.cast(shares[decay], gap.dtype)
+                moves.append(average.assign_sub(move, read_value=False))
+        return tf.group(moves, name="update_average")
+
+
+def build_average(
+    groups: Sequence[ParameterGroup], trained: Collection[str]
+) -> WeightAverage | None:
+    """Of the `trained` weights whose group has an `average_decay`. None if there are none."""
+    shadows, resets = {}, []
+    for entry in groups:
+        if (decay := entry.options.average_decay) is None:
+            continue
+        for name in (name for name in entry.variables if name in trained):
+            weight, zeros = entry.variables[name], tf.zeros_initializer()
+            with tf.device(weight.device):
+                average = tf.get_variable(
+                    name + AVERAGE_SUFFIX, weight.shape, weight.dtype, zeros, trainable=False
+                )
+                resets.append(average.assign(weight, read_value=False))
+            shadows[name + AVERAGE_SUFFIX] = Shadow(average, weight, decay)
+    return WeightAverage(shadows, tf.group(resets, name="reset_average")) if shadows else None

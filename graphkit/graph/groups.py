@@ -1,0 +1,141 @@
+"""Sorting a model's variables: weights from statistics, and each weight into one group."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.config import Config, OptimizerOptions
+from graphkit.errors import InputError, name_some
+from graphkit.patterns import matching
+from graphkit.schedules import learning_rate
+from graphkit.stage.base import Group
+from graphkit.tower.output import Tensors
+
+FROZEN = Group("frozen", frozen=True)
+#: What a group's optimiser takes from the run's, unless it sets another value.
+_INHERITED = ("learning_rate", "schedule", "clip_norm", "clip_value", "average_decay")
+
+
+@dataclass(frozen=True)
+class ParameterGroup:
+    """A stage's `Group` with the variables that fell to it, and the settings in force for them."""
+
+    group: Group
+    variables: Mapping[str, tf.Variable]
+    options: OptimizerOptions
+    own: Collection[str]  # those of `_INHERITED` that are not the run's
+
+    @property
+    def parameters(self) -> int:
+        return sum(variable.shape.num_elements() for variable in self.variables.values())
+
+    def pairs(self, gradients: Tensors) -> dict[str, tuple[tf.Tensor, tf.Variable]]:
+        """The group's own among `gradients`, each with its variable."""
+        return {n: (gradients[n], v) for n, v in self.variables.items() if n in gradients}
+
+    def own_rate(self, config: Config, step: tf.Tensor) -> tf.Tensor | None:
+        """The rate before the group's multiplier, or None if it is the stage's."""
+        if "schedule" in self.own:
+            period = self.options.schedule.period(config.train.steps)
+            return learning_rate(self.options, step, period)
+        if "learning_rate" in self.own:
+            return learning_rate(self.options, step, config.schedule_period)
+        return None
+
+
+@dataclass(frozen=True)
+class ModelVariables:
+    """Weights follow gradients, and statistics follow the data."""
+
+    weights: Mapping[str, tf.Variable]
+    statistics: Collection[str]
+    groups: Sequence[ParameterGroup]
+    #: The weights and statistics that no step may change.
+    frozen: Collection[str]
+
+    @property
+    def trainable(self) -> dict[str, tf.Variable]:
+        """Group by group."""
+        live = [entry for entry in self.groups if not entry.group.frozen]
+        return {name: variable for entry in live for name, variable in entry.variables.items()}
+
+    @property
+    def parameters(self) -> int:
+        return sum(entry.parameters for entry in self.groups)
+
+
+def classify_variables(
+    variables: Mapping[str, tf.Variable],
+    moving: Collection[str],
+    groups: Sequence[Group],
+    options: OptimizerOptions,
+) -> ModelVariables:
+    """Those named in `moving` are statistics. Each of the others goes into exactly one group.
+
+    Weights that are not trainable or that a `freeze` names go to `FROZEN`, whatever they match.
+    """
+    weights = {name: variable for name, variable in variables.items() if name not in moving}
+    statistics = [name for name in variables if name in moving]
+    names = [*weights, *statistics]
+    frozen = set(matching(names, options.freeze, "optimizer.freeze"))
+    owners = _owners_by_pattern(names, weights, groups)
+    for group in groups:
+        if group.optimizer:
+            frozen.update(matching(names, group.optimizer.freeze, f"Group '{group.name}': freeze"))
+    owners |= {n: FROZEN for n, v in weights.items() if n in frozen or not v.trainable}
+    left = [name for name in weights if name not in owners]
+    if rest := _group_for_the_rest(groups):
+        owners |= dict.fromkeys(left, rest)
+        # A statistic that no pattern names keeps moving if weights in its own scope train.
+        training = {name.rpartition("/")[0] for name in weights if not owners[name].frozen}
+        idle = [name for name in statistics if name.rpartition("/")[0] not in training]
+        owners = dict.fromkeys(idle, rest) | owners
+    elif left:
+        raise InputError(
+            f"No group takes {name_some(left)}. Add a group without patterns for the rest."
+        )
+    frozen.update(name for name, group in owners.items() if group.frozen)
+    filled = [
+        _settle(group, {name: v for name, v in weights.items() if owners[name] is group}, options)
+        for group in (*groups, FROZEN)
+    ]
+    return ModelVariables(weights, statistics, [e for e in filled if e.variables], frozen)
+
+
+def _owners_by_pattern(
+    names: Collection[str], weights: Collection[str], groups: Sequence[Group]
+) -> dict[str, Group]:
+    owners: dict[str, Group] = {}
+    for group in groups:
+        for name in matching(names, group.patterns, f"Group '{group.name}'"):
+            if name in owners and name in weights:
+                raise InputError(
+                    f"{name} is in both group '{owners[name].name}' and group '{group.name}'. "
+                    "Narrow their patterns."
+                )
+            owners[name] = group
+    return owners
+
+
+def _group_for_the_rest(groups: Sequence[Group]) -> Group | None:
+    rest = [group for group in groups if not group.patterns]
+    if len(rest) > 1:
+        raise InputError(
+            f"The groups {name_some(group.name for group in rest)} all lack patterns, but only one "
+            "can take the rest. Give the others patterns."
+        )
+    return rest[0] if rest else None
+
+
+def _settle(
+    group: Group, variables: Mapping[str, tf.Variable], run: OptimizerOptions
+) -> ParameterGroup:
+    given = group.optimizer or run
+    own = [
+        k
+        for k in _INHERITED
+        if k in given.model_fields_set and getattr(given, k) != getattr(run, k)
+    ]
+    inherited = {key: getattr(run, key) for key in _INHERITED if key not in own}
+    return ParameterGroup(group, variables, given.model_copy(update=inherited), own)

@@ -1,0 +1,45 @@
+"""The event file that TensorBoard reads."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import tensorflow.compat.v1 as tf
+
+
+class EventWriter(AbstractContextManager["EventWriter"]):
+    """Writes on the caller's thread, where a full disk can be reported; `FileWriter` does not."""
+
+    def __init__(self, folder: Path, step: int) -> None:
+        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._file = tf.io.TFRecordWriter(str(folder / name))
+        self._write(0, file_version="brain.Event:2")
+        # Tells TensorBoard to drop what an interrupted run logged after its last checkpoint.
+        self._write(step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START))
+
+    def graph(self, graph: tf.Graph) -> None:
+        self._write(0, graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
+
+    def summary(self, step: int, serialised: bytes) -> None:
+        if serialised:
+            self._write(step, summary=tf.Summary.FromString(serialised))
+
+    def values(self, step: int, values: Mapping[str, float | None], prefix: str) -> None:
+        known = {name: value for name, value in values.items() if value is not None}
+        entries = [tf.Summary.Value(tag=prefix + n, simple_value=v) for n, v in known.items()]
+        self._write(step, summary=tf.Summary(value=entries))
+
+    def trace(self, step: int, metadata: tf.RunMetadata) -> None:
+        tagged = {"tag": f"step {step}", "run_metadata": metadata.SerializeToString()}
+        self._write(step, tagged_run_metadata=tagged)
+
+    def flush(self) -> None:
+        self._file.flush()
+
+    def __exit__(self, *details: object) -> None:
+        self._file.close()
+
+    def _write(self, step: int, **content: object) -> None:
+        self._file.write(tf.Event(wall_time=time.time(), step=step, **content).SerializeToString())

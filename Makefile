@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-slow lint types bench
+.PHONY: demo test test-slow lint types imports bench
 
 demo: $(VENV)/.runtime
 	$(BIN)/graphkit train --stage stage2
@@ -17,16 +17,20 @@ test-slow: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
 
-lint: $(VENV)/.dev types
+lint: $(VENV)/.dev types imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow setup.py's package_dir, so it checks the installed layout, made of links.
+# mypy and import-linter cannot follow setup.py's package_dir, so they check the installed layout.
+IN_INSTALLED_LAYOUT = tree=$$(mktemp -d) && trap 'rm -rf "$$tree"' EXIT && \
+	cp -pr graphkit "$$tree" && cp -pr stages cli configs "$$tree/graphkit" && cd "$$tree" &&
+
 types: $(VENV)/.dev
-	@tree=$$(mktemp -d) && trap 'rm -rf "$$tree"' EXIT && mkdir "$$tree/graphkit" && \
-	ln -s "$(CURDIR)"/graphkit/* "$(CURDIR)/stages" "$(CURDIR)/cli" "$(CURDIR)/configs" "$$tree/graphkit" && \
-	cd "$$tree" && "$(abspath $(BIN))/mypy" --config-file "$(CURDIR)/pyproject.toml" \
+	@$(IN_INSTALLED_LAYOUT) "$(abspath $(BIN))/mypy" --config-file "$(CURDIR)/pyproject.toml" \
 		--cache-dir "$(CURDIR)/.mypy_cache" -p graphkit
+
+imports: $(VENV)/.dev
+	@$(IN_INSTALLED_LAYOUT) "$(abspath $(BIN))/lint-imports" --no-cache "$(CURDIR)/pyproject.toml"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "graphkit needs Python 3.11 or later: try make PYTHON=python3.11")'

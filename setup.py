@@ -16,7 +16,7 @@ VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "graphkit/__init__.py").re
 ONNX = ["tf2onnx>=1.17", "onnx", "onnxruntime"]
 HUB = ["huggingface_hub", "safetensors"]
 SUPERPIXELS = ["scikit-image"]
-TOOLS = ["pytest", "pytest-xdist", "ruff", "mypy", "types-PyYAML", "build"]
+TOOLS = ["pytest", "pytest-xdist", "ruff", "mypy", "import-linter>=2.18", "types-PyYAML", "build"]
 
 setup(
     name="graphkit",
@@ -43,6 +43,12 @@ setup(
         "pillow>=10.3",
         "scipy>=1.13",
         "matplotlib>=3.9",
+        "beautifulsoup4>=4.13",  # for its decoder of text files
+        "google-crc32c>=1.6",
+        "grpcio",
+        "protobuf",
+        "typing-extensions>=4.12",
+        "ai-edge-litert>=2",
     ],
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.22,<2.23"],

@@ -38,7 +38,7 @@ def examples_per_second(config: graphkit.Config, workers: int, processes: bool) 
     from graphkit.stage.settings import fit_to_data
 
     loading = {"input.workers": workers, "input.processes": processes}
-    stage, _ = fit_to_data(with_settings(config, loading))
+    stage = fit_to_data(with_settings(config, loading))
     # These samples would fit in the frame caches, which a whole data set does not.
     with (
         patch("graphkit.stages.deepv2d.readers.video.CACHE_BYTES", 0),

@@ -15,6 +15,7 @@ from graphkit.data.dataset import Arrays
 from graphkit.formats.figures import json_ready
 from graphkit.formats.outputs import Outputs
 from graphkit.runtime import load_tensorflow
+from graphkit.stage import registry
 from graphkit.stage.settings import Settings
 from graphkit.stage.stored_settings import check_settings
 
@@ -28,7 +29,7 @@ _METRICS = "metrics.json"
 @click.option("--data", type=PATH, multiple=True, help="Default: the run's validation data.")
 @click.option("--examples", type=COUNT, help="Score at most this many, evenly spread.")
 @options.checkpoint_options
-@click.option("--trajectory", type=PATH, help="odometry: score this pose file against --data.")
+@click.option("--trajectory", type=PATH, help="Score this pose file against --data.")
 @click.option(
     "--align",
     type=click.Choice(["none", "se3", "sim3"]),
@@ -59,13 +60,13 @@ def command(
     if output:
         outputs.plan(output / _METRICS)
     if trajectory:
-        if checkpoint or len(data) != 1 or stage not in (None, "odometry"):
-            raise click.UsageError("Use: evaluate --stage odometry --trajectory FILE --data POSES")
+        able = registry.trajectory_stages()
+        if checkpoint or len(data) != 1 or stage not in (None, *able):
+            usage = f"evaluate --stage {'|'.join(able)} --trajectory FILE --data POSES"
+            raise click.UsageError(f"Use: {usage}")
         if settings != Settings() or examples or best or not ema:
             print_warning("--trajectory scores a whole file, so only --align has an effect on it.")
-        from graphkit.stages.odometry.trajectory import evaluate_trajectory
-
-        evaluation = evaluate_trajectory(trajectory, data[0], align)
+        evaluation = registry.trajectory_scorer(stage or able[0])(trajectory, data[0], align)
     elif checkpoint is None:
         raise click.UsageError("Give a checkpoint: a run folder such as runs/stage2.")
     elif align != "none":

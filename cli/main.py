@@ -1,6 +1,5 @@
 """The `graphkit` command. Commands import TensorFlow only once their arguments are known good."""
 
-import logging
 import os
 from typing import Any
 
@@ -20,29 +19,29 @@ from graphkit.cli import (
 from graphkit.cli.console import print_error, print_warning
 from graphkit.cli.streams import expendable, fill_closed_streams
 from graphkit.errors import GraphkitError, RunError
-from graphkit.stage import registry
+from graphkit.notices import Notice, listening, once_each
+from graphkit.runtime import is_out_of_memory, own_process
+from graphkit.stage.plugins import plugin_error
 
 _INTERRUPTED = 130
 
 
-class _Warnings(logging.Handler):
-    """Shows what a stage logs outside training, where no `Notice` can carry it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        print_warning(record.getMessage())
+def _show(notice: Notice) -> None:
+    if notice.warning:
+        print_warning(notice.text)
 
 
 class _Commands(click.Group):
     """Turns expected errors into a few lines and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        own_process()
         fill_closed_streams()
-        with expendable("stderr"):  # it carries only progress and warnings
+        # stderr carries only progress and warnings.
+        with expendable("stderr"), listening(once_each(_show)):
             return self._invoke(ctx)
 
     def _invoke(self, ctx: click.Context) -> Any:
-        logging.getLogger("graphkit").handlers = [_Warnings(logging.WARNING)]
-        logging.getLogger("graphkit").propagate = False
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
@@ -61,11 +60,11 @@ class _Commands(click.Group):
 def _expected(error: Exception) -> GraphkitError | None:
     if isinstance(error, GraphkitError):
         return error
-    if in_plugin := registry.plugin_error(error):
+    if in_plugin := plugin_error(error):
         return in_plugin
     if isinstance(error, OSError) and error.strerror:
         return RunError(f"{error.filename or 'A file'}: {error.strerror}.")
-    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+    if is_out_of_memory(error):
         return RunError("Out of memory. Try a smaller --size or --batch-size, or --recompute.")
     return None
 

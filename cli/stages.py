@@ -6,7 +6,7 @@ import click
 
 from graphkit.cli import options
 from graphkit.cli.console import console, print_json, table
-from graphkit.config import preset_names
+from graphkit.config.resolve import preset_names
 from graphkit.stage import registry
 
 

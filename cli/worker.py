@@ -8,9 +8,10 @@ import click
 
 from graphkit.cli import options
 from graphkit.cli.console import console, plain
-from graphkit.config import Config, validate_config
+from graphkit.config import Config
 from graphkit.config.cluster import cluster_from_environment, require_trust
 from graphkit.config.limits import MAX_THREADS
+from graphkit.config.resolve import validate_config
 from graphkit.errors import InputError
 from graphkit.runtime import load_tensorflow
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+__all__ = ["GraphkitError", "InputError", "RunError", "did_you_mean", "name_some"]
+
 
 class GraphkitError(Exception):
     """Base class of every error that graphkit raises on purpose."""

@@ -1,13 +1,18 @@
-"""The process around TensorFlow: importing it without its start-up noise, and its memory."""
+"""The process around TensorFlow: importing it quietly, and the memory, cores and disk it has."""
 
 import ctypes
+import errno
 import functools
 import importlib
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # glibc's options
+_owns_process = False
 
 
 @functools.cache
@@ -22,8 +27,6 @@ def load_tensorflow() -> str:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # Off by default on AMD processors, where it also doubles the speed of convolutions.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    # oneDNN's own pool never gives memory back, whatever `tune_allocator` asks for.
-    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
     sys.stderr.flush()
     stderr = os.dup(2)
     with tempfile.TemporaryFile() as log:
@@ -45,14 +48,26 @@ def load_tensorflow() -> str:
     return printed
 
 
+def own_process() -> None:
+    """Declare that graphkit is the whole program, and so may tune the allocator.
+
+    The command line does; a library must not. Call this before TensorFlow loads.
+    """
+    global _owns_process
+    _owns_process = True
+    # oneDNN's own pool never gives memory back, whatever `tune_allocator` asks for.
+    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
+
+
 def tune_allocator(frugal: bool) -> None:
     """Have glibc keep freed tensors' memory for the next ones, or if `frugal`, give it back.
 
     Kept memory lies in pieces that later tensors may not fit, which can double the peak. Memory
-    that was given back costs page faults, about a tenth of a step.
+    that was given back costs page faults, about a tenth of a step. Does nothing without
+    `own_process`.
     """
     libc = ctypes.CDLL(None)
-    if hasattr(libc, "malloc_trim"):
+    if _owns_process and hasattr(libc, "malloc_trim"):
         libc.mallopt(_M_MMAP_THRESHOLD, 2**19 if frugal else 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**19 if frugal else 2**30)
         libc.mallopt(_M_TOP_PAD, 2**17 if frugal else 2**26)
@@ -62,3 +77,26 @@ def tune_allocator(frugal: bool) -> None:
 def core_count() -> int:
     """The cores that this process may use, which a scheduler can make fewer than the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    tf = sys.modules.get("tensorflow")  # if it is not loaded, it has not raised
+    return isinstance(error, (MemoryError, tf.errors.ResourceExhaustedError) if tf else MemoryError)
+
+
+@contextmanager
+def tensorflow_writing(path: Path) -> Iterator[None]:
+    """Around TensorFlow's own writing of files: a full disk becomes the OSError that Python gives.
+
+    TensorFlow keeps no errno. It has one class for a full disk, a quota and no memory, and another
+    for a file past its size limit, so only the place of the failure tells them from the rest.
+    """
+    errors = sys.modules["tensorflow"].errors
+    try:
+        yield
+    except (errors.ResourceExhaustedError, errors.OutOfRangeError) as error:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+
+
+def is_full_disk(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

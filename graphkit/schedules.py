@@ -6,6 +6,8 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.config import OptimizerOptions
 
+__all__ = ["exponential", "piecewise", "polynomial"]
+
 
 def exponential(
     step: tf.Tensor, start: float, factor: float, every: int, staircase: bool = True

@@ -20,6 +20,8 @@ from graphkit.training.run_folder import RunFolder
 from graphkit.training.train import train
 from graphkit.weights.reader import open_weights
 
+__all__ = ["check_stage"]
+
 _STEPS = 4
 _TRIAL = {
     "train.steps": _STEPS,
@@ -41,7 +43,7 @@ def check_stage(stage: StageName, settings: Settings | None = None) -> None:
     """
     settings = settings or Settings()
     settings = replace(settings, values={**_TRIAL, **settings.values})
-    _check_examples_repeat(fit_to_data(settings.resolve(stage))[0])
+    _check_examples_repeat(fit_to_data(settings.resolve(stage)))
     with tempfile.TemporaryDirectory() as folder:
         whole, resumed = Path(folder, "whole"), Path(folder, "resumed")
         _train(stage, settings, whole, stop_at=None)
@@ -58,7 +60,7 @@ def check_stage(stage: StageName, settings: Settings | None = None) -> None:
         _check_signature(stage, whole)
 
 
-def _check_examples_repeat(stage: Stage[Any]) -> None:
+def _check_examples_repeat(stage: Stage[Any, Any]) -> None:
     data, fields = stage.training_data().train, example_fields(stage)
     for index in spread(len(data), 3):
         first, second = (data.example(index, np.random.default_rng(index)) for _ in range(2))
@@ -77,7 +79,7 @@ def _train(stage: StageName, settings: Settings, run_dir: Path, stop_at: int | N
         elif isinstance(event, Notice) and event.fault:
             raise AssertionError(event.text)
         elif isinstance(event, Finished) and event.evaluation:
-            metric = fit_to_data(event.config)[0].best_metric
+            metric = fit_to_data(event.config).best_metric
             if metric not in event.evaluation.metrics:
                 raise AssertionError(f"evaluate() does not report the best_metric, '{metric}'.")
 

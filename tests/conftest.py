@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from graphkit.runtime import load_tensorflow
+from graphkit.runtime import load_tensorflow, own_process
 
+own_process()  # as the command line does, which most tests run in this process
 load_tensorflow()
 
 

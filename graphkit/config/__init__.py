@@ -1,22 +1,32 @@
 """Typed, frozen settings. Nothing here imports TensorFlow, so mistakes are reported at once."""
 
+from graphkit.config.limits import MAX_ITERATIONS, MAX_STEP, Iterations, Steps, StepsOrZero, at_most
+from graphkit.config.nested import flatten
 from graphkit.config.options import (
     Config,
     DataOptions,
+    Fraction,
     OptimizerOptions,
     Options,
     ScheduleOptions,
+    TrainOptions,
 )
-from graphkit.config.resolve import preset_names, resolve_config, validate_config, with_settings
+from graphkit.config.resolve import with_settings
 
 __all__ = [
+    "MAX_ITERATIONS",
+    "MAX_STEP",
     "Config",
     "DataOptions",
+    "Fraction",
+    "Iterations",
     "OptimizerOptions",
     "Options",
     "ScheduleOptions",
-    "preset_names",
-    "resolve_config",
-    "validate_config",
+    "Steps",
+    "StepsOrZero",
+    "TrainOptions",
+    "at_most",
+    "flatten",
     "with_settings",
 ]

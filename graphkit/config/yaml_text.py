@@ -3,6 +3,7 @@
 PyYAML's own guesses are wrong for settings: `1e-4` becomes text, `06` a number, `no` a boolean.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,20 @@ from graphkit.formats.text import read_text
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 100_000  # after aliases are expanded
 MAX_DEPTH = 32
+
+_BLANKS = "\t\u00a0"  # as typed, and as pasted from a web page
+_INDENT = re.compile(f"^[ {_BLANKS}]+")
+
+
+class _Loader(yaml.SafeLoader):
+    """Tabs and no-break spaces separate as spaces do, but inside a value they stay what they are.
+
+    The scanner decides by `peek`, and takes a value's text from the buffer.
+    """
+
+    def peek(self, index: int = 0) -> str:
+        character = super().peek(index)
+        return " " if character in _BLANKS else character
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -28,10 +43,9 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def parse_yaml(text: str, source: str) -> Any:
     """Parse one YAML document. `source` names it in messages."""
-    # A no-break space, as pasted from a web page, would otherwise become part of a key.
-    lines = text.replace("\u00a0", " ").expandtabs(4).splitlines()
+    lines = [_INDENT.sub(lambda found: found[0].expandtabs(4), ln) for ln in text.splitlines()]
     try:
-        root = yaml.compose("\n".join(lines), Loader=yaml.SafeLoader)
+        root = yaml.compose("\n".join(lines), Loader=_Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{source}{line}: not valid YAML ({error.problem}).") from None

@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
+from typing_extensions import TypeVar
+
+from graphkit.notices import warn
 
 #: One example: an array for each of the stage's fields, without a batch axis.
 Example = Mapping[str, Any]
@@ -51,13 +54,21 @@ class Dataset(ABC):
         return f"example {index}"
 
 
+D = TypeVar("D", bound=Dataset, default=Dataset, covariant=True)
+
+
 @dataclass(frozen=True)
-class Splits:
+class Splits(Generic[D]):
     """The data of a run. `val` is None when there is too little to hold any out."""
 
-    train: Dataset
-    val: Dataset | None = None
+    train: D
+    val: D | None = None
+    #: Each is passed on to `warn`, which a stage can as well call itself.
     warnings: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for text in self.warnings:
+            warn(text)
 
 
 @dataclass

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.export.agreement import require_agreement, require_finite
@@ -20,6 +19,7 @@ from graphkit.export.result import Exported
 from graphkit.export.selection import Selection, select, to_float16
 from graphkit.export.weight_files import verify_weights, write_weights
 from graphkit.inference.checkpoint import stage_of
+from graphkit.runtime import is_full_disk
 from graphkit.stage.base import Stage
 from graphkit.stage.settings import Settings, StageName
 from graphkit.tf1.tensors import Endpoint
@@ -83,13 +83,13 @@ def export_checkpoint(
         portable = GRAPH_FILES[destination.format].portable
         with _inference(weights, loaded, outputs, inputs, portable) as inference:
             return _export_graph(inference, weights.path, destination, averaged)
-    except tf.errors.ResourceExhaustedError as error:
-        if "No space left" not in error.message:  # TensorFlow has one class for memory and disk
+    except OSError as error:
+        if not is_full_disk(error):
             raise
         raise RunError(f"No space left for {output}. Nothing was written.") from error
 
 
-def _as_stage_weights(weights: Weights, stage: Stage[Any]) -> Weights:
+def _as_stage_weights(weights: Weights, stage: Stage[Any, Any]) -> Weights:
     """The weights in the stage's own names and layout, with a record of its config."""
     converted = stage.convert_weights(weights)
     if converted is not weights:
@@ -127,7 +127,7 @@ def _export_weights(
 
 def _inference(
     weights: Weights,
-    stage: Stage[Any] | None,
+    stage: Stage[Any, Any] | None,
     outputs: Sequence[str],
     inputs: Sequence[str],
     portable: bool,

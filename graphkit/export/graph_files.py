@@ -18,6 +18,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
 from graphkit.export.inference import Inference, cpu_session
+from graphkit.runtime import tensorflow_writing
 
 ONNX_OPSET = 17
 _SIGNATURE = "serving_default"
@@ -44,7 +45,7 @@ def node_name(tensor: tf.Tensor) -> str:
 
 
 def _write_saved_model(inference: Inference, path: Path) -> None:
-    with inference.session.graph.as_default():
+    with inference.session.graph.as_default(), tensorflow_writing(path):
         signature = tf.saved_model.predict_signature_def(inference.inputs, inference.outputs)
         builder = tf.saved_model.Builder(str(path))
         builder.add_meta_graph_and_variables(
@@ -125,8 +126,10 @@ def _write_tflite(inference: Inference, path: Path) -> None:
 
 
 def _run_tflite(inference: Inference, path: Path) -> Arrays:
+    from ai_edge_litert.interpreter import Interpreter
+
     with _converting("TFLite"):
-        interpreter = tf2.lite.Interpreter(model_content=path.read_bytes())
+        interpreter = Interpreter(model_content=path.read_bytes())
         return interpreter.get_signature_runner(_SIGNATURE)(**inference.sample)
 
 
@@ -170,5 +173,5 @@ GRAPH_FILES = {
     "saved-model": GraphFormat(_write_saved_model, _run_saved_model, "TensorFlow", False, True),
     "frozen": GraphFormat(_write_frozen, _run_frozen, "TensorFlow", False, False),
     "onnx": GraphFormat(_write_onnx, _run_onnx, "ONNX Runtime", True, False),
-    "tflite": GraphFormat(_write_tflite, _run_tflite, "the TFLite interpreter", True, True),
+    "tflite": GraphFormat(_write_tflite, _run_tflite, "LiteRT", True, True),
 }

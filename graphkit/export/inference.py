@@ -51,7 +51,7 @@ def cpu_session(graph: tf.Graph) -> AbstractContextManager[tf.Session]:
 
 @contextmanager
 def stage_inference(
-    stage: Stage[Any], weights: Arrays, source: str, wanted: Sequence[str], portable: bool
+    stage: Stage[Any, Any], weights: Arrays, source: str, wanted: Sequence[str], portable: bool
 ) -> Iterator[Inference]:
     """A fresh graph of the stage's signature, with only the `wanted` outputs if any are named."""
     signature = stage.signature()

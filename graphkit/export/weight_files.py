@@ -9,6 +9,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.export.inference import cpu_session
+from graphkit.runtime import tensorflow_writing
 from graphkit.weights.base import Weights, pieces
 from graphkit.weights.hdf5 import write_h5
 from graphkit.weights.locate import part
@@ -22,7 +23,8 @@ def write_weights(weights: Weights, format: str, path: Path) -> None:
         record = weights.record.model_copy(update={"roles": roles, "best": None})
         weights = replace(weights, record=record)
     if format == "ckpt":
-        _write_checkpoint(weights, path)
+        with tensorflow_writing(path):
+            _write_checkpoint(weights, path)
         return
     if odd := [f"{n} ({e.dtype})" for n, e in weights.entries.items() if not _is_plain(e.dtype)]:
         raise InputError(

@@ -1,1 +1,1 @@
-"""Readers and writers for the files that several stages share. None imports TensorFlow."""
+"""Readers and writers for the files that stages share. Only `tfrecord` imports TensorFlow."""

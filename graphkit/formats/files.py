@@ -7,6 +7,8 @@ from pathlib import Path
 
 from graphkit.errors import InputError
 
+__all__ = ["list_files", "list_folders", "natural_key"]
+
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts frame2 before frame10."""

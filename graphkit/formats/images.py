@@ -11,6 +11,8 @@ from PIL import Image, ImageOps
 from graphkit.errors import InputError
 from graphkit.formats.files import unreadable
 
+__all__ = ["IMAGE_SUFFIXES", "image_size", "read_indices", "read_rgb"]
+
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 64_000_000
 

@@ -11,6 +11,8 @@ from graphkit.formats.files import read_bytes
 from graphkit.formats.text import Line, read_lines, read_numbers
 from graphkit.geometry.matrices import homogeneous, rigid
 
+__all__ = ["Calibration", "oxts_poses", "pose_text", "read_oxts", "read_scan"]
+
 _OXTS_NUMBERS = 30
 _EARTH_RADIUS = 6378137.0
 

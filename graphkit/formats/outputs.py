@@ -18,6 +18,8 @@ from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes, unreadable, write_atomically
 from graphkit.formats.images import encode_png
 
+__all__ = ["Outputs", "is_output"]
+
 LEDGER = ".graphkit-outputs"
 MARK_FORMAT = 1
 _ATTRIBUTE = "user.graphkit"

@@ -5,6 +5,8 @@ from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+__all__ = ["colour_table", "colourise", "render"]
+
 
 def colour_table(name: str = "turbo") -> np.ndarray:
     """[256, 3] uint8: a Matplotlib colour map, also for `tf.gather` in image summaries."""

@@ -1,6 +1,5 @@
 """Text files as people save them: any line ending, a BOM, UTF-16, comments, blank lines."""
 
-import codecs
 import math
 import re
 from collections.abc import Sequence
@@ -8,11 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from bs4 import UnicodeDammit
 
 from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
 
+__all__ = ["Line", "read_lines", "read_numbers", "read_text"]
+
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
+#: One number with its thousands marked, which commas would otherwise cut into several.
+_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}((,\d{3}){1,2}\.\d+|(,\d{3}){2}|(\.\d{3})+,\d+)")
+_ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -31,7 +36,8 @@ class Line:
         """The line, or some `words` of it, as float64. Blanks, commas or semicolons separate."""
         if words is None:
             words = self.text.replace(";", " ").split()
-            if len(words) == 1 and (words[0].count(",") > 1 or "." in words[0]):
+            has_commas = len(words) == 1 and (words[0].count(",") > 1 or "." in words[0])
+            if has_commas and not _THOUSANDS.fullmatch(words[0].rstrip(",")):
                 words = words[0].rstrip(",").split(",")
             else:
                 words = [word.removesuffix(",") for word in words if word != ","]
@@ -41,6 +47,11 @@ class Line:
         return np.array(values)
 
     def _number(self, word: str) -> float:
+        if _THOUSANDS.fullmatch(word):
+            raise self.error(
+                f"'{word}' may be one number or several. Leave out the thousands marks and use a "
+                "decimal point, or put a blank after each comma."
+            )
         if _DECIMAL_COMMA.fullmatch(word):
             raise self.error(f"'{word}' has a decimal comma. Write {word.replace(',', '.')}.")
         try:
@@ -55,18 +66,17 @@ class Line:
 
 
 def read_text(path: Path, max_bytes: int | None = None) -> str:
-    """Decode UTF-8, UTF-16 with a BOM, or failing those Windows-1252."""
-    content = read_bytes(path, max_bytes)
-    try:
-        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            text = content.decode("utf-16")
-        else:
-            text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    if "\0" in text:
-        raise InputError(f"{path} is not a text file. Save it as UTF-8 text.")
-    return text.removesuffix("\x1a")
+    """UTF-8, UTF-16 with a BOM, or Windows-1252. Comments may be in any encoding."""
+    decoded = UnicodeDammit(read_bytes(path, max_bytes), user_encodings=_ENCODINGS[:2])
+    text = (decoded.unicode_markup or "").removesuffix("\x1a")
+    is_certain = (
+        decoded.original_encoding in _ENCODINGS and not decoded.contains_replacement_characters
+    )
+    if "\0" in text or not (is_certain or _COMMENT.sub("", text).isascii()):
+        raise InputError(
+            f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text."
+        )
+    return text
 
 
 def read_lines(path: Path) -> list[Line]:

@@ -1,1 +1,17 @@
 """Rigid motion, cameras, resizing, sampling and ray casting."""
+
+from graphkit.geometry.matrices import BODY_TO_CAMERA, CROSS, homogeneous, is_rotation, rigid
+from graphkit.geometry.raycast import Hits, cast_rays
+from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
+
+__all__ = [
+    "BODY_TO_CAMERA",
+    "CROSS",
+    "Hits",
+    "cast_rays",
+    "homogeneous",
+    "is_rotation",
+    "resize_intrinsics",
+    "resize_nearest",
+    "rigid",
+]

@@ -3,6 +3,8 @@
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+__all__ = ["eliminate"]
+
 
 def eliminate(matrix: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
     """Solve [..., n, n] x = [..., n, m] by Gauss-Jordan. Positive definite needs no pivoting."""

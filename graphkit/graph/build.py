@@ -63,7 +63,7 @@ class TrainGraph:
         return {name: v for name, v in self.variables.items() if self.roles[name] in roles}
 
 
-def build_graph(stage: Stage[Any], placement: Placement | None = None) -> TrainGraph:
+def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> TrainGraph:
     """Build what `train` runs, in a graph of its own. Needs neither data nor the devices."""
     config = stage.config
     placement = placement or Placement(config.devices)
@@ -131,7 +131,7 @@ def build_graph(stage: Stage[Any], placement: Placement | None = None) -> TrainG
 
 
 def _all_towers(
-    stage: Stage[Any], feed: Feed, placement: Placement, first: Tower, model: ModelVariables
+    stage: Stage[Any, Any], feed: Feed, placement: Placement, first: Tower, model: ModelVariables
 ) -> tuple[list[Tower], list[Tensors]]:
     """Each tower and its gradients. Of towers that run together, all forward passes come first."""
     towers, gradients = {0: first}, dict[int, Tensors]()
@@ -163,7 +163,9 @@ def _mean_gradients(
     return {name: mean for name, (mean, _) in zip(reached, average_gradients(pairs), strict=True)}
 
 
-def _next_state(stage: Stage[Any], feed: Feed, towers: Sequence[Tower]) -> dict[str, tf.Tensor]:
+def _next_state(
+    stage: Stage[Any, Any], feed: Feed, towers: Sequence[Tower]
+) -> dict[str, tf.Tensor]:
     fields = stage.state_fields()
     if set(towers[0].output.state) != set(fields):
         raise InputError(
@@ -177,7 +179,7 @@ def _next_state(stage: Stage[Any], feed: Feed, towers: Sequence[Tower]) -> dict[
 
 
 def _learning_rates(
-    stage: Stage[Any], model: ModelVariables, step: tf.Tensor
+    stage: Stage[Any, Any], model: ModelVariables, step: tf.Tensor
 ) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
     """Each group's rate before its multiplier; and the distinct ones, by their names in the log."""
     common = tf.cast(stage.learning_rate(step), tf.float32)

@@ -59,7 +59,7 @@ class Feed:
     shares: Sequence[Share]
 
 
-def build_feed(stage: Stage[Any]) -> Feed:
+def build_feed(stage: Stage[Any, Any]) -> Feed:
     config, fields, state_fields = stage.config, example_fields(stage), stage.state_fields()
     size, towers = config.batch_size, config.devices.tower_count
     step = tf.train.create_global_step()

@@ -36,7 +36,11 @@ class Tower:
 
 
 def forward(
-    stage: Stage[Any], feed: Feed, placement: Placement, index: int, after: Sequence[tf.Tensor] = ()
+    stage: Stage[Any, Any],
+    feed: Feed,
+    placement: Placement,
+    index: int,
+    after: Sequence[tf.Tensor] = (),
 ) -> Tower:
     """Build the stage's tower on its share of the batch. It waits for the tensors in `after`."""
     device = placement.device_setter(index)

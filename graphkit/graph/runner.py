@@ -17,7 +17,7 @@ from graphkit.data.state import StateStore
 from graphkit.data.stream import ExampleStream, micro_batch_order
 from graphkit.errors import RunError, name_some
 from graphkit.graph.build import TrainGraph
-from graphkit.runtime import tune_allocator
+from graphkit.runtime import tensorflow_writing, tune_allocator
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
 from graphkit.weights.base import Weights
@@ -127,7 +127,8 @@ class Runner(AbstractContextManager["Runner"]):
         return self._session.run(self._graph.summaries.histograms)
 
     def save(self, prefix: Path) -> None:
-        self._session.run(self._graph.save.op, {self._graph.save.prefix: bytes(prefix)})
+        with tensorflow_writing(prefix):
+            self._session.run(self._graph.save.op, {self._graph.save.prefix: bytes(prefix)})
 
     def __exit__(self, *details: object) -> None:
         if self._stream:

@@ -1,6 +1,5 @@
 """Building one function once per device, with the variables shared."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -9,12 +8,12 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.devices.placement import DeviceFunction
 from graphkit.errors import InputError, name_some
+from graphkit.notices import warn
 from graphkit.tower.call import tied_warning
 from graphkit.tower.onednn import safe_filter_gradients
 from graphkit.tower.variables import added_to, by_name, model_scope, watch_requests
 
 T = TypeVar("T")
-_LOG = logging.getLogger(__name__)
 
 
 class UnsharedVariablesError(InputError):
@@ -41,7 +40,7 @@ def build_towers(
         with on_tower(index, device, seed, f"tower_{index}"), watch_requests() as requests:
             results.append(build(index))
         if index == 0 and requests.tied:
-            _LOG.warning("%s", tied_warning(requests.tied))
+            warn(tied_warning(requests.tied))
     return results
 
 

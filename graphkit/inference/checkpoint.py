@@ -1,6 +1,5 @@
 """Using a checkpoint: load it as a model, evaluate it, predict with it."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,26 +11,25 @@ from graphkit.config.options import DeviceOptions
 from graphkit.data.dataset import Dataset
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
-from graphkit.inference.model import Model
-from graphkit.stage.base import Evaluation, Stage
+from graphkit.inference import model as implementation
+from graphkit.notices import warn
+from graphkit.stage.base import Evaluation, Model, Stage
 from graphkit.stage.settings import Settings, StageName, make_stage, require_data
 from graphkit.stage.stored_settings import config_for
 from graphkit.weights.base import Weights
 from graphkit.weights.reader import open_weights
 
-_LOG = logging.getLogger(__name__)
-
 
 def stage_of(
     weights: Weights, stage: StageName | None = None, settings: Settings | None = None
-) -> Stage[Any]:
+) -> Stage[Any, Any]:
     """The stage that `weights` belong to: their own, with `settings` on top of their config.
 
     Only files from other programs need `stage`.
     """
     config, warnings = config_for(weights.path, weights.record, stage, settings or Settings())
     for warning in warnings:
-        _LOG.warning("%s", warning)
+        warn(warning)
     return make_stage(config)
 
 
@@ -47,7 +45,8 @@ def load_model(
     weights = open_weights(Path(checkpoint), best)
     loaded = stage_of(weights, stage, settings)
     placement = Placement.on_this_machine(DeviceOptions(threads=loaded.config.devices.threads))
-    return Model(loaded, loaded.convert_weights(weights.model(ema)), placement, str(weights.path))
+    converted = loaded.convert_weights(weights.model(ema))
+    return implementation.Model(loaded, converted, placement, str(weights.path))
 
 
 def evaluate(model: Model, data: Sequence[str | Path] = (), most: int | None = None) -> Evaluation:
@@ -72,7 +71,7 @@ def predict(
     return list(model.stage.predict(model, paths, Path(output), iterations))
 
 
-def _evaluation_data(stage: Stage[Any], paths: Sequence[Path]) -> Dataset:
+def _evaluation_data(stage: Stage[Any, Any], paths: Sequence[Path]) -> Dataset:
     if paths:
         config = with_settings(stage.config, {"data.paths": paths, "data.val_paths": ()})
         require_data(config)

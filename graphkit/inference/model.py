@@ -21,11 +21,11 @@ from graphkit.weights.matching import matching_weights
 
 
 class Model:
-    """Runs inference graphs in a private graph and session. Each is built on first use."""
+    """The `stage.base.Model`, in a private graph and session. Each part is built on first use."""
 
     def __init__(
         self,
-        stage: Stage[Any],
+        stage: Stage[Any, Any],
         weights: Arrays,
         placement: Placement | None = None,
         source: str = "The checkpoint",
@@ -40,7 +40,6 @@ class Model:
         self._variables: dict[str, tf.Variable] = {}
 
     def run(self, signature: Signature, inputs: Arrays) -> dict[str, np.ndarray]:
-        """Compute every output of `signature`."""
         if signature.name not in self._built:
             self._built[signature.name] = self._build(signature)
         placeholders, outputs = self._built[signature.name]
@@ -53,11 +52,6 @@ class Model:
     def run_tower(
         self, data: Dataset, batches: Sequence[Sequence[int]]
     ) -> Iterator[tuple[Arrays, dict[str, float], Arrays]]:
-        """Run the stage's tower, not training, on each list of indices in turn.
-
-        Yields the batch, its scalars (`loss`, each term and each metric) and the tower's
-        `outputs`. Carried state starts empty and is apart from the training run's.
-        """
         with StateStore(self.stage.state_fields()) as store:
             for number, indices in enumerate(batches):
                 examples = [data.example(i, np.random.default_rng(i)) for i in indices]
@@ -73,7 +67,6 @@ class Model:
                 yield batch, scalars, _section(results, "outputs/")
 
     def mean_scalars(self, data: Dataset, most: int | None = None) -> dict[str, float]:
-        """The tower's loss, terms and metrics, averaged over at most `most` examples."""
         indices = spread(len(data), most)
         size = self.stage.config.train.batch_per_tower
         batches = [indices[start : start + size] for start in range(0, len(indices), size)]
@@ -84,7 +77,6 @@ class Model:
         return dict(means)
 
     def load(self, weights: Arrays) -> None:
-        """Replace the weights, keeping the graphs built so far."""
         self._weights = weights
         assign(self._session, self._variables, weights)
 

@@ -59,7 +59,7 @@ class _Outcome:
     weights: Arrays
 
 
-def compare_updates(stage: Stage[Any]) -> tuple[Comparison | None, list[Finding]]:
+def compare_updates(stage: Stage[Any, Any]) -> tuple[Comparison | None, list[Finding]]:
     """One tower with all of an update's examples, against the stage's towers and micro-batches."""
     data = stage.training_data().train
     if not len(data):
@@ -70,7 +70,7 @@ def compare_updates(stage: Stage[Any]) -> tuple[Comparison | None, list[Finding]
         return None, [Finding("update_failed", "fault", str(failure))]
 
 
-def _compare(stage: Stage[Any], data: Dataset) -> tuple[Comparison | None, list[Finding]]:
+def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, list[Finding]]:
     config = stage.config
     towers, accumulate = config.devices.tower_count, config.train.accumulate
     whole = _one_update(stage, data, 1, 1)
@@ -104,7 +104,7 @@ def _compare(stage: Stage[Any], data: Dataset) -> tuple[Comparison | None, list[
     return comparison, _judge(comparison, causes, summed)
 
 
-def _one_update(stage: Stage[Any], data: Dataset, towers: int, accumulate: int) -> _Outcome:
+def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: int) -> _Outcome:
     """In float32 and without XLA, so that rounding stays far below the tolerance."""
     given = stage.config.devices
     devices = DeviceOptions(towers=towers, threads=given.threads, recompute=given.recompute)

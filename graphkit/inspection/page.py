@@ -3,10 +3,10 @@
 import base64
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
+from graphkit.formats.html import html_table
 from graphkit.formats.outputs import Outputs
 from graphkit.inspection import wording
 from graphkit.inspection.report import Inspection, Op, Scope
@@ -69,7 +69,7 @@ def write_page(inspection: Inspection, path: str | Path) -> None:
         f'<meta name="viewport" content="width=device-width"><title>{title}</title>',
         f"<style>{_STYLE}{diagram.colours()}</style>",
         f"<h1>{title} <small>{escape(inspection.kind)}</small></h1>",
-        _table((), facts),
+        html_table(facts),
         *(f'<p class="{f.severity}">{escape(f.message)}</p>' for f in inspection.findings),
         "<h2>Scopes</h2>",
         diagram.legend(),
@@ -81,7 +81,7 @@ def write_page(inspection: Inspection, path: str | Path) -> None:
         parts += [
             '<h2>Variables</h2><input id="search" type="search" aria-label="Search the variables" '
             'placeholder="Search by name, role, group or device"><small id="count"></small>',
-            f'<div id="variables">{_table(heading, rows)}</div><script>{_SCRIPT}</script>',
+            f'<div id="variables">{html_table(rows, heading)}</div><script>{_SCRIPT}</script>',
         ]
     page_outputs().write(Path(path), "\n".join([*parts, "</html>\n"]).encode(errors="replace"))
 
@@ -152,12 +152,4 @@ class _Diagram:
 
 
 def _section(table: Table) -> str:
-    return f"<h2>{escape(table.title)}</h2>{_table(table.heading, table.rows)}"
-
-
-def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    def line(cells: Sequence[str], tag: str) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
-
-    body = "".join(line(row, "td") for row in rows)
-    return f"<table><thead>{line(heading, 'th')}</thead><tbody>{body}</tbody></table>"
+    return f"<h2>{escape(table.title)}</h2>{html_table(table.rows, table.heading)}"

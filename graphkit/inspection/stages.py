@@ -47,7 +47,7 @@ def inspect_stage(
     config = (settings or Settings()).resolve(stage)
     require_trainable(config)
     require_data(config)
-    loaded = fit_to_data(config)[0] if config.data.paths else make_stage(config)
+    loaded = fit_to_data(config) if config.data.paths else make_stage(config)
     try:
         graph, duplicated = build_graph(loaded, _placement(config.devices)), []
     except UnsharedVariablesError as error:
@@ -77,7 +77,7 @@ def _placement(options: DeviceOptions) -> Placement:
     return Placement(options) if options.gpus else Placement.on_this_machine(options)
 
 
-def _with_one_tower(stage: Stage[Any]) -> Stage[Any]:
+def _with_one_tower(stage: Stage[Any, Any]) -> Stage[Any, Any]:
     """The largest graph that a stage with unshared variables can build."""
     config = stage.config
     settings = {
@@ -103,7 +103,7 @@ def _runs(graph: TrainGraph, view: GraphView, accumulate: int) -> Runs:
     return [(train, 1), *earlier]
 
 
-def _describe(stage: Stage[Any], graph: TrainGraph, view: GraphView, runs: Runs) -> Inspection:
+def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: Runs) -> Inspection:
     config = stage.config
     groups = {name: entry.group.name for entry in graph.model.groups for name in entry.variables}
     # A variable in no collection is unknown to the engine; no checkpoint would hold it.
@@ -136,7 +136,7 @@ def _describe(stage: Stage[Any], graph: TrainGraph, view: GraphView, runs: Runs)
     )
 
 
-def _diff(inspection: Inspection, stage: Stage[Any], path: Path, depth: int) -> Diff:
+def _diff(inspection: Inspection, stage: Stage[Any, Any], path: Path, depth: int) -> Diff:
     weights = open_weights(path)
     other = stage.convert_weights(weights.model())
     shapes = {v.name: v.shape for v in inspection.variables if v.role in MODEL_ROLES}

@@ -2,6 +2,7 @@
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.layers.moments import Scaling, as_images, batch_moments, shaped_like
 from graphkit.tower.context import Context
 from graphkit.tower.variables import statistic
 
@@ -23,20 +24,51 @@ def batch_norm(
     layer always uses the moving statistics and trains nothing. The moving variance follows the
     batch's biased variance, or with `unbiased` that times n / (n - 1).
     """
-    channels = x.shape[-1]
     with tf.variable_scope(name):
-        gamma, beta, mean, variance = batch_norm_variables(channels, scale=scale, frozen=frozen)
+        gamma, beta, mean, variance = batch_norm_variables(x.shape[-1], scale=scale, frozen=frozen)
+        scaling = Scaling(gamma, beta, epsilon)
         if frozen or not context.training:
-            gain = gamma * tf.rsqrt(variance + epsilon)
-            return tf.nn.bias_add(x * gain, beta - mean * gain)
-        images = x if x.shape.rank == 4 else tf.reshape(x, [1, -1, 1, channels])
-        y, batch_mean, batch_variance = tf.nn.fused_batch_norm(images, gamma, beta, epsilon=epsilon)
-        if not unbiased:  # the fused op reports the unbiased estimate
-            count = x.shape.num_elements() // channels
-            batch_variance *= max(count - 1, 1) / count
-        context.update(mean, follow(mean, batch_mean, decay))
-        context.update(variance, follow(variance, batch_variance, decay))
-        return y if x.shape.rank == 4 else tf.reshape(y, x.shape)
+            return normalise(x, mean, variance, scaling)
+        batch = batch_moments(context, as_images(x), scaling, unbiased=unbiased)
+        follow(context, mean, batch.mean, decay)
+        follow(context, variance, batch.variance, decay)
+        return shaped_like(batch.normalised, x)
+
+
+def fold_batch_norm(
+    context: Context,
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    name: str,
+    *,
+    biases: tf.Tensor | None = None,
+    decay: float | tf.Tensor = 0.99,
+    epsilon: float = 1e-3,
+    frozen: bool = False,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The kernel and biases of one convolution that equals the given one and its `batch_norm`.
+
+    The variables are `batch_norm`'s. x [B, H, W, C] is read only where that would take the batch's
+    statistics, and the kernel must then be [1, 1, C, channels].
+    """
+    with tf.variable_scope(name, auxiliary_name_scope=False):
+        gamma, beta, mean, variance = batch_norm_variables(kernel.shape[-1], frozen=frozen)
+    if context.training and not frozen:
+        if kernel.shape[:-2] != [1, 1]:
+            raise ValueError(f"Batch statistics fold only into a 1x1 kernel, not {kernel.shape}.")
+        batch = batch_moments(context, x, kernel[0, 0])
+        batch_mean = batch.mean if biases is None else batch.mean + biases
+        follow(context, mean, batch_mean, decay)
+        follow(context, variance, batch.variance, decay)
+        mean, variance = batch_mean, batch.variance
+    gain = gamma * tf.rsqrt(variance + epsilon)
+    return kernel * gain, beta - mean * gain if biases is None else (biases - mean) * gain + beta
+
+
+def normalise(x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, scaling: Scaling) -> tf.Tensor:
+    """By given statistics, as inference does."""
+    gain = scaling.gain * tf.rsqrt(variance + scaling.epsilon)
+    return tf.nn.bias_add(x * gain, scaling.offset - mean * gain)
 
 
 def batch_norm_variables(
@@ -53,7 +85,19 @@ def batch_norm_variables(
     return gamma, beta, mean, statistic("moving_variance", (channels,), 1.0)
 
 
-def follow(average: tf.Tensor, value: tf.Tensor, decay: float | tf.Tensor) -> tf.Tensor:
-    """The next value of a moving average."""
-    average = tf.convert_to_tensor(average)
-    return average - (1.0 - decay) * (average - value)
+def follow(
+    context: Context,
+    average: tf.Variable,
+    value: tf.Tensor,
+    decay: float | tf.Tensor,
+    read: tf.Tensor | None = None,
+) -> tf.Tensor:
+    """Have a moving average move towards `value` with the update. Returns what it will be.
+
+    `read` is its present value, if the caller has that already.
+    """
+    old = tf.convert_to_tensor(average) if read is None else read
+    share = context._constant(1.0 - decay) if isinstance(decay, float) else 1.0 - decay
+    moved = old - share * (old - value)
+    context.update(average, moved)
+    return moved

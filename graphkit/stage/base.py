@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, runtime_checkable
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from graphkit.config import Config, OptimizerOptions
 from graphkit.data.dataset import READ_KEY, WRITE_KEY, Arrays, DataReport, Dataset, Field, Splits
@@ -18,10 +19,10 @@ from graphkit.tower.output import Tensors, TowerOutput
 if TYPE_CHECKING:
     import tensorflow.compat.v1 as tf
 
-    from graphkit.inference.model import Model
     from graphkit.tower.context import Context
 
-C = TypeVar("C", bound=Config)
+C = TypeVar("C", bound=Config, default=Config)
+D = TypeVar("D", bound=Dataset, default=Dataset)
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,42 @@ class Evaluation:
     pictures: Sequence[Arrays] = ()
 
 
-class Stage(ABC, Generic[C]):
+@runtime_checkable
+class Model(Protocol):
+    """A stage with weights, ready to run. `load_model` makes one."""
+
+    @property
+    def stage(self) -> Stage[Any, Any]: ...
+
+    def run(self, signature: Signature, inputs: Arrays) -> dict[str, np.ndarray]:
+        """Compute every output of `signature`."""
+
+    def run_tower(
+        self, data: Dataset, batches: Sequence[Sequence[int]]
+    ) -> Iterator[tuple[Arrays, dict[str, float], Arrays]]:
+        """Run the stage's tower, not training, on each list of indices in turn.
+
+        Yields the batch, its scalars (`loss`, each term and each metric) and the tower's
+        `outputs`. Carried state starts empty and is apart from the training run's.
+        """
+
+    def mean_scalars(self, data: Dataset, most: int | None = None) -> dict[str, float]:
+        """The tower's loss, terms and metrics, averaged over at most `most` examples."""
+
+    def load(self, weights: Arrays) -> None:
+        """Replace the weights, keeping the graphs built so far."""
+
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: Any) -> None: ...
+
+
+class Stage(ABC, Generic[C, D]):
     """One trainable model. Only `fields`, `training_data` and `tower` are required.
+
+    The parameters are the types of its config and of its data sets: `Stage[MyConfig, MyDataset]`.
 
     A stage never touches devices, optimisers, savers or a `Session`. Only the methods that deal
     with data may read it: `inspect-graph` builds the towers without any.
@@ -87,7 +122,7 @@ class Stage(ABC, Generic[C]):
         """The arrays of one training example."""
 
     @abstractmethod
-    def training_data(self) -> Splits:
+    def training_data(self) -> Splits[D]:
         """Open `config.data`, or make synthetic data when it names no path."""
 
     @abstractmethod
@@ -139,12 +174,12 @@ class Stage(ABC, Generic[C]):
 
     # Using a trained model
 
-    def evaluation_data(self) -> Dataset:
+    def evaluation_data(self) -> D:
         """What `evaluate --data` scores: `config.data`'s validation split, or all of it."""
         splits = self.training_data()
         return splits.train if splits.val is None else splits.val
 
-    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
+    def evaluate(self, model: Model, data: D, most: int | None) -> Evaluation:
         """Score at most `most` examples. By default: the means of the tower's scalars."""
         return Evaluation(model.mean_scalars(data, most))
 
@@ -162,7 +197,7 @@ class Stage(ABC, Generic[C]):
         raise InputError(f"Stage {self.config.stage} cannot predict: it defines no predict().")
 
 
-def example_fields(stage: Stage[Any]) -> dict[str, Field]:
+def example_fields(stage: Stage[Any, Any]) -> dict[str, Field]:
     """The stage's fields, and the state keys if it carries state."""
     keys = (READ_KEY, WRITE_KEY) if stage.state_fields() else ()
     return {**stage.fields(), **dict.fromkeys(keys, Field((), "int64"))}

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from graphkit.config import Config, resolve_config, with_settings
+from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_tower_fits, require_within_limits
 from graphkit.config.limits import MAX_PIXELS
 from graphkit.config.nested import flatten, leaves
-from graphkit.config.resolve import idle_departures, idle_keys
+from graphkit.config.resolve import idle_departures, idle_keys, resolve_config
 from graphkit.errors import InputError, name_some
-from graphkit.notices import Notice
+from graphkit.notices import Notice, notify
 from graphkit.stage import registry
 from graphkit.stage.base import Stage
+from graphkit.stage.plugins import FILE_MODULE_PREFIX
 
-StageName = str | type[Stage[Any]]
+StageName = str | type[Stage[Any, Any]]
 _LIMITED_FLAGS = frozenset(
     ["train.steps", "train.batch_size", "train.accumulate", "devices.gpus", "devices.towers"]
 )
@@ -115,11 +116,11 @@ def stage_name(stage: StageName) -> str:
     if isinstance(stage, str):
         return stage
     module = sys.modules[stage.__module__]
-    from_file = stage.__module__.startswith(registry.FILE_MODULE_PREFIX)
+    from_file = stage.__module__.startswith(FILE_MODULE_PREFIX)
     return f"{module.__file__ if from_file else stage.__module__}:{stage.__name__}"
 
 
-def make_stage(config: Config) -> Stage[Any]:
+def make_stage(config: Config) -> Stage[Any, Any]:
     """The stage that a config belongs to. This loads TensorFlow."""
     return registry.stage_class(config.stage)(config)
 
@@ -131,18 +132,19 @@ def require_data(config: Config) -> None:
             raise InputError(f"{path} does not exist. Check the path given as data.")
 
 
-def require_batch_fits(stage: Stage[Any]) -> None:
+def require_batch_fits(stage: Stage[Any, Any]) -> None:
     sizes = [math.prod(field.shape) for field in stage.fields().values()]
     require_tower_fits(stage.config, max(sizes, default=0))
 
 
-def fit_to_data(config: Config) -> tuple[Stage[Any], list[Notice]]:
-    """The stage with the settings that its data decides, and a notice of those that changed."""
+def fit_to_data(config: Config) -> Stage[Any, Any]:
+    """The stage with the settings that its data decides. A notice lists those that changed."""
     stage = make_stage(config)
     fitted = with_settings(config, stage.settings_from_data())
     if fitted == config:
-        return stage, []
+        return stage
     before, after = flatten(config.model_dump(mode="json")), flatten(fitted.model_dump(mode="json"))
     changes = [f"{key} = {value}" for key, value in after.items() if before.get(key) != value]
     text = ", ".join(change if len(change) < 70 else f"{change[:66]} ..." for change in changes)
-    return make_stage(fitted), [Notice(f"Set from the data: {text}", warning=False)]
+    notify(Notice(f"Set from the data: {text}", warning=False))
+    return make_stage(fitted)

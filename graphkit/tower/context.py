@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -46,12 +47,16 @@ class Context:
     _draws: set[str] = field(default_factory=set, init=False, repr=False)
     _constants: dict[object, tf.Tensor] = field(default_factory=dict, init=False, repr=False)
 
-    def constant(self, value: float | tuple[float, ...]) -> tf.Tensor:
+    def _constant(self, value: float | tuple[float, ...]) -> tf.Tensor:
         """A float32 constant that the tower builds only once: each op costs start-up time."""
-        if value not in self._constants:
+        key = tf.get_default_graph(), value  # the body of a `cond` or a loop is a graph of its own
+        if key not in self._constants:
             with tf.control_dependencies(None):
-                self._constants[value] = tf.constant(value, tf.float32)
-        return self._constants[value]
+                self._constants[key] = tf.constant(value, tf.float32)
+        return self._constants[key]
+
+    if not TYPE_CHECKING:  # internal, but programs written against 0.1.0 could reach it so
+        constant = _constant
 
     def update(self, variable: tf.Variable, value: tf.Tensor) -> None:
         """Ask for a moving statistic to become `value` when the update is applied.

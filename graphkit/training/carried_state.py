@@ -6,22 +6,24 @@ from pathlib import Path
 
 from graphkit.data.dataset import Field
 from graphkit.data.state import StateStore
-from graphkit.notices import Notice
+from graphkit.notices import warn
 from graphkit.weights.record import Record
 
 
 @contextmanager
 def open_state(
     fields: Mapping[str, Field], path: Path, record: Record | None
-) -> Iterator[tuple[StateStore, list[Notice]]]:
-    """The store as it was at `record`, and a warning if some of that is gone. Damage is refused."""
+) -> Iterator[StateStore]:
+    """The store as it was at `record`, with a warning if some is gone. Damage is refused."""
     if fields and record is None and path.is_file():
         path.unlink()  # left by an attempt that saved no checkpoint, so nothing in it is needed
     was = "empty" if path.exists() else "missing"
     with StateStore(fields, path) as store:
         loss = _rewind(store, record, was) if fields and record else None
         store.commit(history_from=0)
-        yield store, [Notice(f"{loss}, so this resume is not exact.")] if loss else []
+        if loss:
+            warn(f"{loss}, so this resume is not exact.")
+        yield store
 
 
 def _rewind(store: StateStore, record: Record, was: str) -> str | None:

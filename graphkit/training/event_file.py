@@ -8,13 +8,16 @@ from pathlib import Path
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.runtime import tensorflow_writing
+
 
 class EventWriter(AbstractContextManager["EventWriter"]):
     """Writes on the caller's thread, where a full disk can be reported; `FileWriter` does not."""
 
     def __init__(self, folder: Path, step: int) -> None:
-        name = f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
-        self._file = tf.io.TFRecordWriter(str(folder / name))
+        self._path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        with tensorflow_writing(self._path):
+            self._file = tf.io.TFRecordWriter(str(self._path))
         self._write(0, file_version="brain.Event:2")
         # Tells TensorBoard to drop what an interrupted run logged after its last checkpoint.
         self._write(step + 1, session_log=tf.SessionLog(status=tf.SessionLog.START))
@@ -36,10 +39,14 @@ class EventWriter(AbstractContextManager["EventWriter"]):
         self._write(step, tagged_run_metadata=tagged)
 
     def flush(self) -> None:
-        self._file.flush()
+        with tensorflow_writing(self._path):
+            self._file.flush()
 
     def __exit__(self, *details: object) -> None:
-        self._file.close()
+        with tensorflow_writing(self._path):
+            self._file.close()
 
     def _write(self, step: int, **content: object) -> None:
-        self._file.write(tf.Event(wall_time=time.time(), step=step, **content).SerializeToString())
+        event = tf.Event(wall_time=time.time(), step=step, **content)
+        with tensorflow_writing(self._path):
+            self._file.write(event.SerializeToString())

@@ -1,12 +1,14 @@
 """What `train` yields."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from graphkit.config import Config
-from graphkit.notices import Notice
+from graphkit.notices import Notice, listening, once_each
 from graphkit.stage.base import Evaluation
 
 Reason = Literal["completed", "already completed", "no improvement", "interrupted"]
@@ -60,3 +62,29 @@ class Finished:
 
 
 Event = Notice | Started | Stepped | Validated | Profiled | Finished
+
+
+def with_notices(events: Generator[Event, None, object]) -> Generator[Event, None, None]:
+    """`events`, each after the notices that were given while it was made.
+
+    Those given just before a failure come too, ahead of the exception.
+    """
+    pending: deque[Notice] = deque()
+    listener = once_each(pending.append)
+
+    def given() -> Iterator[Notice]:
+        while pending:
+            yield pending.popleft()
+
+    with closing(events):
+        while True:
+            try:
+                with listening(listener):
+                    event = next(events, None)
+            except Exception:
+                yield from given()
+                raise
+            yield from given()
+            if event is None:
+                return
+            yield event

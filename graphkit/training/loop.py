@@ -1,6 +1,5 @@
 """The training loop of one stage: step, log, validate, save."""
 
-import logging
 import math
 import sys
 from collections import deque
@@ -14,7 +13,7 @@ from graphkit.errors import RunError
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.runner import Runner, StepResult
 from graphkit.inference.model import Model
-from graphkit.notices import Notice
+from graphkit.notices import Notice, warn
 from graphkit.stage.base import Evaluation
 from graphkit.training.carried_state import open_state
 from graphkit.training.checkpoints import Checkpoints, Resumable
@@ -27,7 +26,6 @@ from graphkit.training.report import write_report
 from graphkit.training.resume import thread_count, validation_digest
 from graphkit.weights.record import Best, Record
 
-_LOG = logging.getLogger(__name__)
 _PROFILED_STEP = 3  # of this process: earlier ones include graph optimisation and warm-up
 _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
 
@@ -73,10 +71,9 @@ class Loop:
             record = self.resumable.record if self.resumable else None
             if record is None:  # first, since it marks the folder's other files as the run's
                 folder.write_config(self.config)
-            self.store, notices = stack.enter_context(
+            self.store = stack.enter_context(
                 open_state(plan.stage.state_fields(), folder.state, record)
             )
-            yield from notices
             started = start_event(plan, self.graph, self.resumable, warm_start)
             self.facts = started.facts
             yield started
@@ -214,7 +211,7 @@ class Loop:
         try:
             write_report(self.folder, self.config, self.facts, self.evaluation)
         except Exception as error:  # a picture that cannot be drawn, say
-            _LOG.warning("%s could not be written: %s", self.folder.report, error)
+            warn(f"{self.folder.report} could not be written: {error}")
         self.checkpoints.save(self._record(), self.runner.save)
         self.saved_step = step
         if keep != "all":

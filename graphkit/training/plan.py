@@ -1,6 +1,7 @@
 """Everything that is decided, and can be refused, before a graph is built. Nothing is written."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from graphkit.data.dataset import Splits
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
 from graphkit.graph.build import TrainGraph
-from graphkit.notices import Notice
+from graphkit.notices import Notice, collected, warn
 from graphkit.stage.base import Stage, example_fields
 from graphkit.stage.settings import (
     Settings,
@@ -32,7 +33,7 @@ from graphkit.weights.record import MODEL_ROLES, Best
 
 @dataclass(frozen=True)
 class Plan:
-    stage: Stage[Any]
+    stage: Stage[Any, Any]
     folder: RunFolder
     placement: Placement
     splits: Splits
@@ -40,7 +41,8 @@ class Plan:
     #: The checkpoint to go on from; or else the weights to start from.
     resumable: Resumable | None
     source: Source | None
-    notices: list[Notice]
+    #: Held back until the stage starts, which a finished run never does.
+    notices: Sequence[Notice] = ()
 
     @property
     def config(self) -> Config:
@@ -54,6 +56,11 @@ class Plan:
 
 
 def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
+    with collected() as notices:
+        return replace(_decide(config, settings, run_dir), notices=notices)
+
+
+def _decide(config: Config, settings: Settings, run_dir: Path) -> Plan:
     require_data(config)
     folder = RunFolder(run_dir)
     require_trainable(config, folder.stored_settings())
@@ -66,7 +73,7 @@ def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
             text.startswith("train.batch_size=") for text in settings.overrides
         )
         asked, config = config, resume.keep_batch(config, stored, given)
-    stage, notices = fit_to_data(with_settings(config, {"train.batch_size": config.batch_size}))
+    stage = fit_to_data(with_settings(config, {"train.batch_size": config.batch_size}))
     require_batch_fits(stage)
 
     splits = stage.training_data()
@@ -75,32 +82,33 @@ def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
     report = stage.check_data(quick=True)
     if report.problems:
         raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
-    notices += map(Notice, dict.fromkeys([*splits.warnings, *report.warnings]))
+    for text in report.warnings:
+        warn(text)
     checksum = _first_example_checksum(stage, splits)
 
     source = None
     if resumable:
         record = resumable.record
-        notices += resume.check_resume(stage, stored, record, len(splits.train), checksum, run_dir)
-        notices += resume.batch_notices(asked, config, stored)
+        resume.check_resume(stage, stored, record, len(splits.train), checksum, run_dir)
+        resume.note_kept_batch(asked, config, stored)
         if record.best and not resume.best_is_comparable(config, stored, record, splits.val):
-            notices.append(_new_best_notice(record.best))
+            _warn_of_new_best(record.best)
             resumable = replace(resumable, record=record.without_best())
         stage = make_stage(with_settings(stage.config, {"init": stored.init.model_dump()}))
     elif config.init.source not in (None, "none"):
         source = open_source(stage, str(config.init.source))
-    return Plan(stage, folder, placement, splits, checksum, resumable, source, notices)
+    return Plan(stage, folder, placement, splits, checksum, resumable, source)
 
 
-def _new_best_notice(best: Best) -> Notice:
-    return Notice(
+def _warn_of_new_best(best: Best) -> None:
+    warn(
         "The validation data or validation.examples has changed, so earlier scores cannot be "
         f"compared with new ones, and the best starts afresh. It was {best.value:.4g}, at step "
         f"{best.step}; that checkpoint is kept."
     )
 
 
-def _first_example_checksum(stage: Stage[Any], splits: Splits) -> int:
+def _first_example_checksum(stage: Stage[Any, Any], splits: Splits) -> int:
     """Recognises data that has moved. Loading one example also checks its fields early."""
     example = splits.train.example(0, np.random.default_rng(0))
     batch = stack_examples(example_fields(stage), [example], splits.train, [0])

@@ -11,6 +11,7 @@ from graphkit.config import Config
 from graphkit.data.dataset import Arrays
 from graphkit.formats.figures import figure_text
 from graphkit.formats.files import write_atomically
+from graphkit.formats.html import html_table
 from graphkit.formats.images import encode_png
 from graphkit.stage.base import Evaluation
 from graphkit.stage.registry import short_name
@@ -24,6 +25,7 @@ body { max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
 table { border-collapse: collapse }
 th, td { padding: .15rem 1.2rem .15rem 0; text-align: left; vertical-align: top }
 td { white-space: pre-line; font-variant-numeric: tabular-nums }
+td:first-child { font-weight: bold }
 .row { display: flex; flex-wrap: wrap; gap: .8rem; margin-bottom: .8rem }
 figure { margin: 0; flex: 0 1 340px } figcaption, p { opacity: .75 }
 img, svg { width: 100% } img { image-rendering: pixelated }
@@ -50,7 +52,7 @@ def write_report(
         f"{REPORT_OPENING}{title}</title>",
         f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>',
         f"<h1>graphkit {title}</h1>",
-        _table(list(facts.items())),
+        html_table(list(facts.items())),
     ]
     validated = [line for line in lines if line["split"] == "val"]
     if evaluation and validated:
@@ -60,7 +62,7 @@ def write_report(
         ]
         parts += [
             f"<h2>Validation at step {validated[-1]['step']}</h2>",
-            _table(rows, ("", "model", "baseline")),
+            html_table(rows, ("", "model", "baseline")),
             f"<p>{escape(evaluation.protocol)}</p>",
             *map(_picture_row, evaluation.pictures),
         ]
@@ -76,15 +78,6 @@ def write_report(
 
 def _values(line: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in line.items() if key not in ("step", "split", "baseline")}
-
-
-def _table(rows: Sequence[Sequence[str]], heading: Sequence[str] = ()) -> str:
-    top = "<tr>" + "".join(f"<th>{escape(cell)}</th>" for cell in heading) + "</tr>"
-    body = "".join(
-        f"<tr><th>{escape(name)}</th>{''.join(f'<td>{escape(cell)}</td>' for cell in cells)}</tr>"
-        for name, *cells in rows
-    )
-    return f"<table>{top if heading else ''}{body}</table>"
 
 
 def _picture_row(pictures: Arrays) -> str:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from graphkit.config import Config, validate_config, with_settings
+from graphkit.config import Config, with_settings
 from graphkit.config.nested import flatten
+from graphkit.config.resolve import validate_config
 from graphkit.data.dataset import Dataset, spread
 from graphkit.errors import InputError
-from graphkit.notices import Notice
+from graphkit.notices import Notice, notify, warn
 from graphkit.runtime import core_count
 from graphkit.stage import registry
 from graphkit.stage.base import Group, Stage
@@ -52,10 +53,10 @@ def keep_batch(config: Config, stored: Config, batch_was_given: bool) -> Config:
     return with_settings(config, {"train.batch_size": total // accumulate})
 
 
-def batch_notices(asked: Config, kept: Config, stored: Config) -> list[Notice]:
+def note_kept_batch(asked: Config, kept: Config, stored: Config) -> None:
     """Say so if `keep_batch` has put another batch in the place of the one asked for."""
     if asked.batch_size == kept.batch_size:
-        return []
+        return
     key = "batch_size" if asked.train.batch_size else "batch_per_tower"
     value = getattr(asked.train, key)
     text = (
@@ -63,7 +64,7 @@ def batch_notices(asked: Config, kept: Config, stored: Config) -> list[Notice]:
         f"but a resume keeps the run's {kept.examples_per_update}, so the batch size is "
         f"{kept.batch_size}. For another batch, start a new run with --init-from."
     )
-    return [Notice(text, warning=value != getattr(stored.train, key))]
+    notify(Notice(text, warning=value != getattr(stored.train, key)))
 
 
 def validation_digest(data: Dataset | None, most: int | None) -> Digest:
@@ -93,8 +94,13 @@ def best_is_comparable(config: Config, stored: Config, record: Record, val: Data
 
 
 def check_resume(
-    stage: Stage[Any], stored: Config, record: Record, examples: int, checksum: int, run: object
-) -> list[Notice]:
+    stage: Stage[Any, Any],
+    stored: Config,
+    record: Record,
+    examples: int,
+    checksum: int,
+    run: object,
+) -> None:
     """Refuse a change to what is being trained; describe the changes that are allowed."""
     config = stage.config
     new, old = flatten(config.model_dump(mode="json")), flatten(stored.model_dump(mode="json"))
@@ -113,16 +119,13 @@ def check_resume(
             "Repeat its settings to resume it (--config with its config.yaml does that), or "
             "choose another --run-dir; --init-from starts a new run from its weights."
         )
-    notices = []
     if not same_data:
-        notices.append(
-            Notice(
-                f"The training data has changed since the checkpoint ({record.examples} examples "
-                f"then, {examples} now), so this resume is not exact."
-            )
+        warn(
+            f"The training data has changed since the checkpoint ({record.examples} examples "
+            f"then, {examples} now), so this resume is not exact."
         )
     if record.threads not in (None, thread_count(config)):
-        notices.append(
+        notify(
             Notice(
                 f"The run used {record.threads} threads and now has {thread_count(config)}, "
                 "which changes rounding. Set devices.threads to repeat it bit for bit.",
@@ -130,8 +133,7 @@ def check_resume(
             )
         )
     if config.train.steps != stored.train.steps:
-        notices.append(_steps_changed(config, stored, stage.groups()))
-    return notices
+        notify(_steps_changed(config, stored, stage.groups()))
 
 
 def _steps_changed(config: Config, stored: Config, groups: Sequence[Group]) -> Notice:

@@ -3,7 +3,6 @@
 import fcntl
 import itertools
 import json
-import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,12 +17,12 @@ from graphkit.errors import InputError
 from graphkit.formats.figures import json_ready
 from graphkit.formats.files import read_bytes, write_atomically
 from graphkit.formats.outputs import Outputs
+from graphkit.notices import warn
 from graphkit.stage.registry import short_name
 from graphkit.training.checkpoints import Checkpoints
 from graphkit.weights.locate import CHECKPOINT_FOLDER, checkpoint_prefix, part, saved_steps
 from graphkit.weights.record import Record
 
-_LOG = logging.getLogger(__name__)
 _HEADER = "# The settings of a graphkit run. This file also works as --config.\n"
 REPORT_OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><title>graphkit '
 
@@ -126,7 +125,7 @@ class RunFolder:
         if self.config.is_file() and not is_runs_own and read_bytes(self.config) != content:
             names = (self.path / f"config.before-{number}.yaml" for number in itertools.count(1))
             kept = self.config.rename(next(name for name in names if not name.exists()))
-            _LOG.warning("%s now has the run's settings. Yours is kept as %s.", self.config, kept)
+            warn(f"{self.config} now has the run's settings. Yours is kept as {kept}.")
         write_atomically(self.config, content)
 
     def stored_settings(self) -> dict[str, Any] | None:

@@ -1,6 +1,5 @@
 """`train`: the earlier stage if there is one, then the named one, surviving lost tasks."""
 
-import errno
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -8,18 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import tensorflow.compat.v1 as tf
-
 from graphkit.config import Config
 from graphkit.devices import server
 from graphkit.errors import RunError, name_some
 from graphkit.graph.build import TrainGraph, build_graph
-from graphkit.notices import Notice
+from graphkit.notices import Notice, collected
+from graphkit.runtime import is_full_disk
 from graphkit.stage.base import Stage
 from graphkit.stage.registry import short_name
 from graphkit.stage.settings import Settings, StageName
 from graphkit.training.checkpoints import Checkpoints
-from graphkit.training.events import Event, Finished, Started
+from graphkit.training.events import Event, Finished, Started, with_notices
 from graphkit.training.facts import start_event
 from graphkit.training.loop import Loop, out_of_patience
 from graphkit.training.plan import Plan, make_plan
@@ -46,7 +44,8 @@ def train(
     settings = settings or Settings()
     config = settings.resolve(stage)
     yield from map(Notice, settings.idle_warnings(config))
-    yield from _train(config, settings, run_path(config, run_dir), stop, trusted_network)
+    events = _train(config, settings, run_path(config, run_dir), stop, trusted_network)
+    yield from with_notices(events)
 
 
 @dataclass(frozen=True)
@@ -66,15 +65,16 @@ def dry_run(
     settings = settings or Settings()
     config = settings.resolve(stage)
     plan = make_plan(config, settings, run_path(config, run_dir))
-    graph = build_graph(plan.stage, plan.placement)
-    warm_start = plan.warm_start(graph)
+    with collected() as said:
+        graph = build_graph(plan.stage, plan.placement)
+        warm_start = plan.warm_start(graph)
     started = start_event(plan, graph, plan.resumable, warm_start)
     earlier = None if plan.resumable else settings.resolve_earlier(config)
     if earlier:
         weights = f"from stage {short_name(earlier.stage)}, which is trained first"
         started = replace(started, facts={**started.facts, "weights": weights})
     warnings = [*settings.idle_warnings(config), *(warm_start.warnings() if warm_start else [])]
-    notices = [*map(Notice, warnings), *plan.notices, *_graph_notices(plan.stage, graph)]
+    notices = [*map(Notice, warnings), *plan.notices, *said, *_graph_notices(plan.stage, graph)]
     return DryRun(started, notices, warm_start, earlier)
 
 
@@ -182,7 +182,7 @@ def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notic
     return bool(named)
 
 
-def _graph_notices(stage: Stage[Any], graph: TrainGraph) -> Iterator[Notice]:
+def _graph_notices(stage: Stage[Any, Any], graph: TrainGraph) -> Iterator[Notice]:
     rated = [
         e.group.name
         for e in graph.model.groups
@@ -207,13 +207,10 @@ def _graph_notices(stage: Stage[Any], graph: TrainGraph) -> Iterator[Notice]:
 
 @contextmanager
 def _writing_to(run_dir: Path) -> Iterator[None]:
-    """Python and TensorFlow each report a full disk in their own way."""
     try:
         yield
-    except (OSError, tf.errors.OpError) as error:
-        no_room = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        signs = ("No space left", "quota exceeded", "File too large")
-        if not no_room and not any(sign in str(error) for sign in signs):
+    except OSError as error:
+        if not is_full_disk(error):
             raise
         raise RunError(
             f"No space left on the disk that holds {run_dir}. Its last checkpoint is intact. Free "

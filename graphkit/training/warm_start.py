@@ -96,7 +96,7 @@ class WarmStart:
         )
 
 
-def open_source(stage: Stage[Any], source: str) -> Source:
+def open_source(stage: Stage[Any, Any], source: str) -> Source:
     pretrained = stage.pretrained_weights(source)
     if pretrained is not None:
         return Source(source, pretrained)
@@ -106,7 +106,9 @@ def open_source(stage: Stage[Any], source: str) -> Source:
     return Source(str(weights.path), stage.convert_weights(weights.model()), is_earlier)
 
 
-def plan_warm_start(stage: Stage[Any], shapes: Mapping[str, Shape], origin: Source) -> WarmStart:
+def plan_warm_start(
+    stage: Stage[Any, Any], shapes: Mapping[str, Shape], origin: Source
+) -> WarmStart:
     """Line stored weights up with the `shapes` of the model's weights and statistics."""
     source, weights = origin.name, origin.weights
     excluded = matching(shapes, stage.config.init.exclude, "init.exclude")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphkit.data.dataset import DataReport, spread
-from graphkit.errors import InputError, name_some
+from graphkit import DataReport, InputError
+from graphkit.data import spread
+from graphkit.errors import name_some
 from graphkit.stages.deeplab.datasets import Collection
 from graphkit.stages.deeplab.layouts import SUPERPIXEL_FOLDER
 from graphkit.stages.deeplab.palette import PALETTE, overlay

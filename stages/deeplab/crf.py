@@ -3,12 +3,12 @@
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit import Context
 from graphkit.stages.deeplab.lattice import Lattice
 from graphkit.stages.deeplab.options import CrfOptions
 from graphkit.stages.deeplab.resizing import size_of
 from graphkit.stages.deeplab.resnet import centred_bgr
 from graphkit.stages.deeplab.superpixel_terms import SuperpixelTerms
-from graphkit.tower.context import Context
 
 SCOPE = "crfrnn"
 

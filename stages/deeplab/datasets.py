@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphkit.data.dataset import Dataset, Example, Splits
-from graphkit.errors import InputError
+from graphkit import Dataset, Example, InputError, Splits, warn
+from graphkit.data import hold_out
 from graphkit.stages.deeplab import synthetic
 from graphkit.stages.deeplab.augmentation import random_window
 from graphkit.stages.deeplab.layouts import VOC_CLASSES, Layout, Pair, open_layout
@@ -14,7 +14,7 @@ from graphkit.stages.deeplab.options import MAX_CLASSES, SegmentationData
 from graphkit.stages.deeplab.scenes import FileScene, Scene
 
 _HELD_OUT_SHARE = 0.1
-_FEWEST_TO_SPLIT = 4
+_FEWEST_TO_TRAIN_ON = 3
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,9 @@ class Collection:
 
     def split(self) -> tuple[Sequence[Scene], Sequence[Scene]]:
         """The data's own split, or else with a tail held out, if there is enough for one."""
-        if self.val or len(self.train) < _FEWEST_TO_SPLIT:
+        if self.val:
             return self.train, self.val
-        held = max(round(_HELD_OUT_SHARE * len(self.train)), 1)
-        return self.train[:-held], self.train[-held:]
+        return hold_out(self.train, _HELD_OUT_SHARE, nearest=True, fewest_kept=_FEWEST_TO_TRAIN_ON)
 
 
 class Examples(Dataset):
@@ -108,12 +107,12 @@ def open_collection(options: SegmentationData, classes: int | None) -> Collectio
 
 def training_splits(
     collection: Collection, options: SegmentationData, superpixel_size: int | None
-) -> Splits:
+) -> Splits[Examples]:
     train, val = collection.split()
     examples = Examples(collection, train, options, superpixel_size)
     if not val:
-        warning = f"{len(train)} images are too few to hold any out. Give --val-data to validate."
-        return Splits(examples, None, [warning])
+        warn(f"{len(train)} images are too few to hold any out. Give --val-data to validate.")
+        return Splits(examples)
     return Splits(examples, Examples(collection, val, options, superpixel_size, train))
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit import Context
 from graphkit.stages.deeplab.segments import Segments
-from graphkit.tower.context import Context
 
 
 class Lattice:

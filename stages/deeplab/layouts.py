@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphkit.errors import InputError, name_some
+from graphkit import InputError
+from graphkit.errors import name_some
 from graphkit.formats.files import list_files
+from graphkit.formats.frames import by_frame, frame_key
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.formats.text import Line, read_lines
 
@@ -125,7 +127,7 @@ def _read_class_names(path: Path) -> tuple[str, ...]:
 
 
 def _pair_folders(image_folder: Path, label_folder: Path) -> list[Pair]:
-    images, labels = _by_stem(image_folder), _by_stem(label_folder)
+    images, labels = _pictures(image_folder), _pictures(label_folder)
     if not images:
         raise InputError(f"{image_folder} holds no images ({', '.join(IMAGE_SUFFIXES)}).")
     for found, wanted, folder in ((images, labels, label_folder), (labels, images, image_folder)):
@@ -137,12 +139,8 @@ def _pair_folders(image_folder: Path, label_folder: Path) -> list[Pair]:
     return [Pair(image, labels[stem]) for stem, image in images.items()]
 
 
-def _by_stem(folder: Path) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in list_files(folder, IMAGE_SUFFIXES):
-        if files.setdefault(path.stem, path) != path:
-            raise InputError(f"{files[path.stem]} and {path.name} share a name. Remove one.")
-    return files
+def _pictures(folder: Path) -> dict[str, Path]:
+    return by_frame(list_files(folder, IMAGE_SUFFIXES), in_sequence=False)
 
 
 def _from_lists(kind: str, train: Path, val: Path, root: Path | None) -> Layout:
@@ -184,15 +182,16 @@ def _voc_root(roots: Sequence[Path], lines: Sequence[Line]) -> Path | None:
 def _voc_pairs(root: Path, lines: Sequence[Line]) -> list[Pair]:
     folders = [root / "SegmentationClass", root / "SegmentationClassAug"]
     # The benchmark's own labels come first; the augmented set fills in the other images.
-    labels = {s: p for f in folders[::-1] if f.is_dir() for s, p in _by_stem(f).items()}
-    images = _by_stem(root / "JPEGImages")
+    labels = {s: p for f in folders[::-1] if f.is_dir() for s, p in _pictures(f).items()}
+    images = _pictures(root / "JPEGImages")
     pairs = []
     for line in lines:
         name = line.text.strip(_PUNCTUATION)
-        for files, folder in ((images, root / "JPEGImages"), (labels, folders[0])):
-            if name not in files:
-                raise line.error(f"{folder} has no '{name}'. Restore it, or remove the line.")
-        pairs.append(Pair(images[name], labels[name], line))
+        found = [files.get(name) or files.get(frame_key(name)) for files in (images, labels)]
+        if not (found[0] and found[1]):
+            folder = folders[0] if found[0] else root / "JPEGImages"
+            raise line.error(f"{folder} has no '{name}'. Restore it, or remove the line.")
+        pairs.append(Pair(found[0], found[1], line))
     return pairs
 
 

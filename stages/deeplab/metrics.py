@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from graphkit.data.dataset import Arrays, spread
-from graphkit.geometry.resizing import resize_nearest
-from graphkit.stage.base import Evaluation
+from graphkit import Arrays, Evaluation
+from graphkit.data import spread
+from graphkit.geometry import resize_nearest
 from graphkit.stages.deeplab.datasets import Examples
 from graphkit.stages.deeplab.palette import PALETTE
 from graphkit.stages.deeplab.scenes import Scene

@@ -5,13 +5,12 @@ import itertools
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import Context, shared_on_purpose
 from graphkit.layers import convolve
 from graphkit.stages.deeplab.encoders import ENCODERS
 from graphkit.stages.deeplab.options import ModelOptions
 from graphkit.stages.deeplab.resizing import resize, scaled, size_of
 from graphkit.stages.deeplab.resnet import ResNet
-from graphkit.tower.context import Context
-from graphkit.tower.variables import shared_on_purpose
 
 OUTPUT_STRIDE = 8
 

@@ -13,9 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from graphkit import configs
-from graphkit.config import Config, DataOptions, Options
-from graphkit.config.limits import MAX_ITERATIONS, at_most
+from graphkit import Config, Options, configs
+from graphkit.config import MAX_ITERATIONS, DataOptions, at_most
 from graphkit.stages.deeplab.encoders import ENCODERS, EncoderName
 
 MAX_CLASSES = 256  # a predicted mask has 8 bits

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit import InputError, Outputs
 from graphkit.formats.files import list_files
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
-from graphkit.formats.outputs import Outputs
 from graphkit.stages.deeplab.layouts import listed_images
 from graphkit.stages.deeplab.metrics import Segmenter
 from graphkit.stages.deeplab.palette import PALETTE

@@ -7,11 +7,16 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from graphkit.data.dataset import Arrays
-from graphkit.errors import InputError
+from graphkit import Arrays, InputError, warn
 from graphkit.stages.deeplab.encoders import ENCODERS
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?")
+#: A hub's main branch can change, and a run from the same name should start from the same weights.
+_REVISIONS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet34.a1_in1k": "0e8757122c4c09b15fb9300c0fd09b3fe89e28bf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 _HUB_EXTRA = "pip install huggingface_hub safetensors"
 _BATCH_NORM_NAMES = {
     "weight": "gamma",
@@ -24,27 +29,35 @@ _COMPATIBILITY = "crfrnn/compatibility_matrix_weights"
 
 
 def find_safetensors(source: str) -> Path | None:
-    """The local file that `source` names, downloaded if it is a hub name. None if it is neither."""
+    """The local file that `source` names, downloaded if it is a hub's NAME or NAME@REVISION.
+
+    None if it is neither.
+    """
     path = Path(source)
     if path.suffix.lower() == ".safetensors":
         return path
     if (path / "model.safetensors").is_file():
         return path / "model.safetensors"
     # `runs/deeplab` has the form of a hub name too; a mistyped one must not go to the network.
-    if not _HUB_NAME.fullmatch(source) or path.parent.exists() or "resnet" not in source.lower():
+    named = _HUB_NAME.fullmatch(source)
+    if not named or path.parent.exists() or "resnet" not in source.lower():
         return None
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise InputError(f"Downloading {source} needs an extra: {_HUB_EXTRA}.") from None
+    revision = named[2] or _REVISIONS.get(named[1])
     try:
-        return Path(hf_hub_download(source, "model.safetensors"))
+        file = Path(hf_hub_download(named[1], "model.safetensors", revision=revision))
     except Exception as error:  # the hub's errors have no common base across its versions
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(
             f"Cannot download {source} from Hugging Face: {reason} Check the name and the "
             "connection, or fetch its model.safetensors elsewhere and give that to --init-from."
         ) from None
+    if not revision:  # the cache keeps each file in a folder that is named after its commit
+        warn(f"{source} may change. These weights are {source}@{file.parent.name}.")
+    return file
 
 
 def read_safetensors(path: Path) -> Arrays:

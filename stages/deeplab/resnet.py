@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.layers import batch_norm, convolve
-from graphkit.layers.normalization import batch_norm_variables
+from graphkit import Context
+from graphkit.layers import batch_norm, convolve, fold_batch_norm
 from graphkit.stages.deeplab.encoders import (
     IMAGENET_DEVIATION,
     IMAGENET_MEAN,
@@ -14,7 +14,6 @@ from graphkit.stages.deeplab.encoders import (
     Encoder,
     Scopes,
 )
-from graphkit.tower.context import Context
 
 _STATISTICS_DECAY = 0.9
 _EXPANSION = 4  # a bottleneck's output width over its inner width
@@ -109,24 +108,18 @@ class ResNet:
             if self._encoder.origin == "timm" and stride > 1 and size > 1:
                 x, padding = _pad(x, size // 2), "VALID"
             apply = partial(convolve, context, x, stride=stride, dilation=dilation, padding=padding)
+            epsilon = self._encoder.epsilon
             if context.training and not self._frozen:
-                epsilon = self._encoder.epsilon
                 return batch_norm(
                     context, apply(kernel), norm_scope, decay=_STATISTICS_DECAY, epsilon=epsilon
                 )
             # A recomputed block has to ask for its variables itself, each time.
             if conv_scope not in self._folded or context.save_memory:
-                self._folded[conv_scope] = self._fold(kernel, norm_scope)
+                self._folded[conv_scope] = fold_batch_norm(
+                    context, x, kernel, norm_scope, epsilon=epsilon, frozen=self._frozen
+                )
             scaled, shift = self._folded[conv_scope]
             return tf.nn.bias_add(apply(scaled), shift)
-
-    def _fold(self, kernel: tf.Variable, norm_scope: str) -> tuple[tf.Tensor, tf.Tensor]:
-        """Fixed statistics make batch norm a scale of the kernel and a bias."""
-        with tf.variable_scope(norm_scope, auxiliary_name_scope=False):
-            channels = kernel.shape[-1]
-            gamma, beta, mean, variance = batch_norm_variables(channels, frozen=self._frozen)
-        gain = gamma * tf.rsqrt(variance + self._encoder.epsilon)
-        return kernel * gain, beta - mean * gain
 
 
 def _pad(x: tf.Tensor, cells: int) -> tf.Tensor:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError, name_some
+from graphkit import InputError
+from graphkit.errors import name_some
 from graphkit.formats.images import read_indices, read_rgb
 from graphkit.stages.deeplab.layouts import SUPERPIXEL_FOLDER, Pair, superpixel_file
 

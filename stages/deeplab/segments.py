@@ -2,7 +2,7 @@
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.tower.context import Context
+from graphkit import Context
 
 _FIXED_POINT = 2.0**30
 

@@ -1,6 +1,5 @@
 """The stages `deeplab` and `crf-finetune`."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,10 +8,22 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import Arrays, DataReport, Dataset, Field, Splits
-from graphkit.errors import InputError
-from graphkit.inference.model import Model
-from graphkit.stage.base import Evaluation, Group, Signature, Stage
+from graphkit import (
+    Arrays,
+    Context,
+    DataReport,
+    Evaluation,
+    Field,
+    Group,
+    InputError,
+    Model,
+    Signature,
+    Splits,
+    Stage,
+    Tensors,
+    TowerOutput,
+    warn,
+)
 from graphkit.stages.deeplab import crf, datasets, losses, metrics, prediction, pretrained
 from graphkit.stages.deeplab.checks import check_collection
 from graphkit.stages.deeplab.encoders import ENCODERS
@@ -25,13 +36,9 @@ from graphkit.stages.deeplab.options import (
 from graphkit.stages.deeplab.palette import PALETTE
 from graphkit.stages.deeplab.resizing import resize, resize_indices, size_of
 from graphkit.stages.deeplab.synthetic import SyntheticScene
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors, TowerOutput
-
-_LOG = logging.getLogger(__name__)
 
 
-class DeepLab(Stage[SegmentationConfig]):
+class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     """Multi-scale DeepLab-v2: one loss for each scale, and one for their maximum."""
 
     config_class: ClassVar[type[SegmentationConfig]] = DeepLabConfig
@@ -64,10 +71,10 @@ class DeepLab(Stage[SegmentationConfig]):
         fields = {"images": Field((*crop, 3)), "labels": Field(crop, "int32")}
         return fields | ({"superpixels": Field(crop, "int32")} if self.superpixel_size else {})
 
-    def training_data(self) -> Splits:
+    def training_data(self) -> Splits[datasets.Examples]:
         return datasets.training_splits(self._collection, self.config.data, self.superpixel_size)
 
-    def evaluation_data(self) -> Dataset:
+    def evaluation_data(self) -> datasets.Examples:
         found = self._collection
         scenes, training = (found.val, found.train) if found.val else (found.train, ())
         return datasets.Examples(found, scenes, self.config.data, self.superpixel_size, training)
@@ -113,8 +120,7 @@ class DeepLab(Stage[SegmentationConfig]):
 
         return Signature("serving", self._inputs(), build, self._sample)
 
-    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
-        assert isinstance(data, datasets.Examples)
+    def evaluate(self, model: Model, data: datasets.Examples, most: int | None) -> Evaluation:
         return metrics.evaluate(partial(self._segment, model), data, most, self._protocol())
 
     def predict(
@@ -208,7 +214,7 @@ class CrfFinetune(DeepLab):
         before = resize(coarse, size_of(images))
         if options.kind == "none":
             if iterations is not None:
-                _LOG.warning("--iterations has no effect, because crf.kind is none.")
+                warn("--iterations has no effect, because crf.kind is none.")
             return {"logits": before}
         if iterations is not None:
             options = options.model_copy(update={"iterations": iterations})

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import Context
 from graphkit.stages.deeplab.segments import Segments
-from graphkit.tower.context import Context
 
 _EPSILON = 1e-5
 _IDS_PER_IMAGE = 2**32

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import Context
 from graphkit.layers import conv
-from graphkit.tower.context import Context
 
 #: Normalises a tensor, with variables in the scope of the given name.
 Normalise = Callable[[tf.Tensor, str], tf.Tensor]

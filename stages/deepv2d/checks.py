@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from graphkit import DataReport, InputError
 from graphkit.config import with_settings
-from graphkit.data.dataset import DataReport, spread
-from graphkit.errors import InputError, name_some
+from graphkit.data import spread
+from graphkit.errors import name_some
 from graphkit.formats.pictures import colourise
 from graphkit.stages.deepv2d.clips import Clip, Clips
 from graphkit.stages.deepv2d.datasets import Catalogue
@@ -112,7 +113,7 @@ def _attempt(report: DataReport, actions: Iterable[Callable[[], object]]) -> Non
 def _readings(clips: Clips) -> Iterable[Callable[[], object]]:
     """One call for each file or record."""
     if isinstance(clips, RecordClips):
-        yield from (partial(read_record, *record, verify=True) for record in clips.records)
+        yield from (partial(read_record, *record) for record in clips.records)
     elif isinstance(clips, VideoClips):
         for stretch in clips.stretches:
             video = stretch.video

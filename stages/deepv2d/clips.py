@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from graphkit.data.dataset import READ_KEY, WRITE_KEY, Dataset, Example
+from graphkit import READ_KEY, WRITE_KEY, Dataset, Example
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
 #: The most that one kind of decoded frame may occupy in a data set's cache.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphkit.errors import InputError
+from graphkit import InputError
+from graphkit.data import hold_out
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.text import read_lines
 from graphkit.formats.tfrecord import RecordFile
@@ -27,7 +28,6 @@ _RECORD_SUFFIXES = (".tfrecords", ".tfrecord")
 _LIST_SUFFIXES = (".txt", ".list", ".lst")
 _VALIDATION_FOLDERS = ("val", "valid", "validation")
 _SEARCH_DEPTH = 3
-_HELD_OUT = 5  # one in this many frames, records or sequences
 
 
 @dataclass
@@ -176,17 +176,15 @@ def _test_sequences(folder: Path) -> set[str]:
 
 def _hold_out(sources: Sources, frames: int) -> tuple[Sources, Sources]:
     """Set aside the last fifth: of the records, of many sequences, or of each of a few."""
-    records, stretches = sources.records, sources.stretches
-    cut = len(records) - len(records) // _HELD_OUT
-    train, val = Sources(records=records[:cut]), Sources(records=records[cut:])
-    if len(stretches) >= _HELD_OUT:
-        cut = len(stretches) - len(stretches) // _HELD_OUT
-        train.stretches, val.stretches = stretches[:cut], stretches[cut:]
+    train, val = Sources(), Sources()
+    train.records, val.records = hold_out(sources.records)
+    kept, held = hold_out(sources.stretches)
+    if held:
+        train.stretches, val.stretches = kept, held
         return train, val
-    for stretch in stretches:
-        cut = len(stretch.span) - len(stretch.span) // _HELD_OUT
-        head, tail = _part(stretch, stretch.span[:cut]), _part(stretch, stretch.span[cut:])
-        if len(tail.span) >= frames and head.keyframes and tail.keyframes:
+    for stretch in kept:
+        head, tail = (_part(stretch, span) for span in hold_out(stretch.span, fewest_held=frames))
+        if head.keyframes and tail.keyframes:
             train.stretches.append(head)
             val.stretches.append(tail)
         else:

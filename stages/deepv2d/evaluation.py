@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from graphkit.data.dataset import Arrays, spread
-from graphkit.errors import RunError
+from graphkit import Arrays, Evaluation, Model, RunError
+from graphkit.data import spread
 from graphkit.formats.pictures import colourise
-from graphkit.inference.model import Model
-from graphkit.stage.base import Evaluation
 from graphkit.stages.deepv2d.clips import Clip, Clips
 from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
 from graphkit.stages.deepv2d.metrics import PROTOCOLS, DepthScore, pose_errors

@@ -4,14 +4,13 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.layers import conv, conv_transpose, convolve
-from graphkit.layers.convolution import add_bias
+from graphkit import Context
+from graphkit.layers import add_bias, conv, conv_transpose, convolve
 from graphkit.stages.deepv2d.blocks import crop, fold, unfold
 from graphkit.stages.deepv2d.geometry.sampling import sample
 from graphkit.stages.deepv2d.matching import Difference, PassThrough
 from graphkit.stages.deepv2d.options import ModelOptions
 from graphkit.stages.deepv2d.views import Views, pick
-from graphkit.tower.context import Context
 
 _KERNELS = (7, 5, 3, 3, 3)  # at each level
 

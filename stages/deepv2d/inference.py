@@ -5,16 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import Arrays
-from graphkit.inference.model import Model
-from graphkit.stage.base import Signature
+from graphkit import Arrays, Context, Model, Signature, Tensors
 from graphkit.stages.deepv2d.blocks import unfold
 from graphkit.stages.deepv2d.motion import MotionNetwork, subsample
 from graphkit.stages.deepv2d.options import ModelOptions
 from graphkit.stages.deepv2d.stereo import StereoNetwork
 from graphkit.stages.deepv2d.views import Views, pick
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors
 
 
 @dataclass(frozen=True)

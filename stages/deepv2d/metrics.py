@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from graphkit.geometry.resizing import resize_nearest
+from graphkit.geometry import resize_nearest
 from graphkit.stages.deepv2d.readers.kitti_raw import sky_rows
 
 PROTOCOLS = {

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import Context
 from graphkit.layers import batch_norm
 from graphkit.stages.deepv2d.blocks import Blocks, fold, unfold
 from graphkit.stages.deepv2d.flow import FlowNetwork
@@ -14,7 +15,6 @@ from graphkit.stages.deepv2d.options import STRIDE, ModelOptions
 from graphkit.stages.deepv2d.original import NORM_EPSILON
 from graphkit.stages.deepv2d.solver import Matches, drop_large_gradients, edge_step, joint_step
 from graphkit.stages.deepv2d.views import Views
-from graphkit.tower.context import Context
 
 #: Kernel size, channels in multiples of the width, and stride.
 _REGRESSOR_LAYERS = (

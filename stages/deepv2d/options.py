@@ -12,8 +12,8 @@ from pydantic import (
 )
 
 import graphkit.configs
-from graphkit.config import Config, DataOptions, Options
-from graphkit.config.limits import Iterations, StepsOrZero, at_most
+from graphkit import Config, Options
+from graphkit.config import DataOptions, Iterations, StepsOrZero, at_most
 from graphkit.stages.deepv2d.original import translate_settings
 
 #: Features, flow and the cost volume have this many image pixels to each of theirs.

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt, TypeAdapter, ValidationError
 
-from graphkit.config.nested import flatten
-from graphkit.errors import InputError, did_you_mean
+from graphkit import InputError
+from graphkit.config import flatten
+from graphkit.errors import did_you_mean
 
 NORM_EPSILON = 1e-5
 

@@ -6,15 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.data.dataset import Arrays
-from graphkit.errors import InputError
+from graphkit import Arrays, InputError, Model, Outputs
 from graphkit.formats.files import list_files
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
 from graphkit.formats.kitti import pose_text
-from graphkit.formats.outputs import Outputs
 from graphkit.formats.pictures import colourise
-from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
-from graphkit.inference.model import Model
+from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.clips import fill_holes, resize_image
 from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
 from graphkit.stages.deepv2d.options import DeepV2DConfig, ModelOptions

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit import Context
 from graphkit.geometry.elimination import eliminate
 from graphkit.stages.deepv2d.geometry import se3
 from graphkit.stages.deepv2d.geometry.camera import Camera, Projection, in_front
 from graphkit.stages.deepv2d.options import MotionOptions
 from graphkit.stages.deepv2d.views import Views
-from graphkit.tower.context import Context
 
 _MIN_JACOBIAN_DEPTH = 0.11
 _MAX_ERROR = 250.0  # pixels

@@ -8,10 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from graphkit import (
+    Arrays,
+    Context,
+    DataReport,
+    Evaluation,
+    Field,
+    Group,
+    Model,
+    Signature,
+    Splits,
+    Stage,
+    Tensors,
+    TowerOutput,
+    warn,
+)
 from graphkit.config import with_settings
-from graphkit.data.dataset import Arrays, DataReport, Dataset, Field, Splits
-from graphkit.inference.model import Model
-from graphkit.stage.base import Evaluation, Group, Signature, Stage
 from graphkit.stages.deepv2d import checks, evaluation, prediction, towers
 from graphkit.stages.deepv2d.clips import Clips
 from graphkit.stages.deepv2d.datasets import Catalogue
@@ -19,11 +31,9 @@ from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
 from graphkit.stages.deepv2d.options import STRIDE, DeepV2DConfig, Stage1Config, Stage2Config
 from graphkit.stages.deepv2d.original import convert_renormalisation
 from graphkit.stages.deepv2d.synthetic import SyntheticClips
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors, TowerOutput
 
 
-class _DeepV2D(Stage[DeepV2DConfig]):
+class _DeepV2D(Stage[DeepV2DConfig, Clips]):
     """The data, which both stages share."""
 
     def fields(self) -> Mapping[str, Field]:
@@ -36,14 +46,13 @@ class _DeepV2D(Stage[DeepV2DConfig]):
             "intrinsics": Field((4,)),
         }
 
-    def training_data(self) -> Splits:
+    def training_data(self) -> Splits[Clips]:
         train, val = self._catalogue.splits(self.config)
-        too_few = (
-            "The data is too small to hold any out, so there is no validation. Add --val-data."
-        )
-        return Splits(train, val, [] if val else [too_few])
+        if not val:
+            warn("The data is too small to hold any out for validation. Add --val-data.")
+        return Splits(train, val)
 
-    def evaluation_data(self) -> Dataset:
+    def evaluation_data(self) -> Clips:
         return self._catalogue.for_evaluation(self.config)
 
     def settings_from_data(self) -> Mapping[str, Any]:
@@ -76,8 +85,7 @@ class Stage1(_DeepV2D):
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
         return towers.motion_tower(self.config, batch, context)
 
-    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
-        assert isinstance(data, Clips)
+    def evaluate(self, model: Model, data: Clips, most: int | None) -> Evaluation:
         return evaluation.evaluate_motion(self.config, model, data, most)
 
     def signature(self) -> Signature:
@@ -108,8 +116,7 @@ class Stage2(_DeepV2D):
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
         return towers.joint_tower(self.config, batch, context)
 
-    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
-        assert isinstance(data, Clips)
+    def evaluate(self, model: Model, data: Clips, most: int | None) -> Evaluation:
         return evaluation.evaluate_depth(self.config, model, data, most)
 
     def signature(self) -> Signature:

@@ -6,9 +6,8 @@ from functools import partial
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.layers import convolve
-from graphkit.layers.convolution import add_bias
-from graphkit.layers.renormalization import Limits, batch_renorm
+from graphkit import Context
+from graphkit.layers import RenormLimits, add_bias, batch_renorm, convolve
 from graphkit.stages.deepv2d.blocks import Blocks, fold, unfold
 from graphkit.stages.deepv2d.geometry.camera import lift, pixel_grid, project
 from graphkit.stages.deepv2d.geometry.sampling import sample, sample_in_place
@@ -17,7 +16,6 @@ from graphkit.stages.deepv2d.motion import quarter_camera
 from graphkit.stages.deepv2d.options import STRIDE, ModelOptions
 from graphkit.stages.deepv2d.original import NORM_EPSILON
 from graphkit.stages.deepv2d.views import Views, pick
-from graphkit.tower.context import Context
 
 #: From maps [B, E, h, w, C] to their volumes [B, E, h, w, D, C].
 Sweep = Callable[[tf.Tensor], tf.Tensor]
@@ -26,7 +24,9 @@ Sweep = Callable[[tf.Tensor], tf.Tensor]
 class StereoNetwork:
     """The variables under `stereo/`. Volumes are [n, row, column, plane, channel]."""
 
-    def __init__(self, context: Context, model: ModelOptions, limits: Limits | None = None) -> None:
+    def __init__(
+        self, context: Context, model: ModelOptions, limits: RenormLimits | None = None
+    ) -> None:
         self._context = context
         self._model = model
         self._options = options = model.stereo

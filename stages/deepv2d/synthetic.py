@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from graphkit.geometry.raycast import cast_rays
+from graphkit.geometry import cast_rays
 from graphkit.stages.deepv2d.clips import CACHE_BYTES, Clip, Clips
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 

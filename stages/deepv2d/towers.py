@@ -2,17 +2,15 @@
 
 import tensorflow.compat.v1 as tf
 
-from graphkit import schedules
+from graphkit import Context, Tensors, TowerOutput, schedules
 from graphkit.formats.pictures import colour_table
-from graphkit.layers.renormalization import Limits
+from graphkit.layers import RenormLimits
 from graphkit.stages.deepv2d.geometry import se3
 from graphkit.stages.deepv2d.losses import depth_losses, motion_losses
 from graphkit.stages.deepv2d.motion import Iterate, MotionNetwork, subsample
 from graphkit.stages.deepv2d.options import DeepV2DConfig, StereoOptions, input_period
 from graphkit.stages.deepv2d.stereo import StereoNetwork
 from graphkit.stages.deepv2d.views import Views
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors, TowerOutput
 
 #: The state field that holds a clip's latest predicted depth, at quarter resolution.
 CACHED_DEPTH = "cached_depth"
@@ -67,9 +65,9 @@ def input_probability(step: tf.Tensor, steps: int) -> tf.Tensor:
     return tf.minimum(schedules.exponential(step, 2.0, 0.02, period, staircase=False), 1.0)
 
 
-def renorm_limits(step: tf.Tensor, pace: int) -> Limits:
+def renorm_limits(step: tf.Tensor, pace: int) -> RenormLimits:
     """From plain batch norm at step 0 to a scale of 5 and a shift of 8."""
-    return Limits(
+    return RenormLimits(
         schedules.polynomial(step, 1.0, 5.0, 4 * pace),
         schedules.polynomial(step, 0.0, 8.0, 5 * pace),
     )

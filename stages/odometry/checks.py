@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from graphkit.data.dataset import DataReport, spread
-from graphkit.errors import InputError
+from graphkit import DataReport, InputError
+from graphkit.data import spread
 from graphkit.formats.images import image_size
 from graphkit.formats.pictures import colourise
-from graphkit.geometry.matrices import BODY_TO_CAMERA
+from graphkit.geometry import BODY_TO_CAMERA
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.kitti import FrameFolder, OdometrySequence
 from graphkit.stages.odometry.plots import plot_trajectory

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from graphkit.geometry.matrices import BODY_TO_CAMERA
+from graphkit.geometry import BODY_TO_CAMERA
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.range_image import range_image
 

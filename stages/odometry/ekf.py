@@ -19,8 +19,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.geometry import CROSS
 from graphkit.geometry.elimination import eliminate
-from graphkit.geometry.matrices import CROSS
 from graphkit.stages.odometry.poses import GRAVITY
 
 STATE_SIZE = 17

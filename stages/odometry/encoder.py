@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import Context, shared_on_purpose
 from graphkit.layers import conv, dropout
 from graphkit.stages.odometry.options import ModelOptions
-from graphkit.tower.context import Context
-from graphkit.tower.variables import shared_on_purpose
 
 _SCOPE = "cnn_layer/cnn_over_timesteps/cnn_model"
 _LAYERS_PER_RECOMPUTATION = 3

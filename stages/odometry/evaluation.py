@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from graphkit import Context, Evaluation, Model, Signature, Tensors
 from graphkit.errors import name_some
-from graphkit.inference.model import Model
-from graphkit.stage.base import Evaluation, Signature
 from graphkit.stages.odometry.drive import Drive, Stretch
 from graphkit.stages.odometry.ekf import Belief
 from graphkit.stages.odometry.inference import (
@@ -22,8 +21,6 @@ from graphkit.stages.odometry.metrics import METRICS, Track, score
 from graphkit.stages.odometry.options import LossOptions, OdometryConfig
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.poses import change_frame, steps_between, to_motions, to_pose_vectors
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors
 
 _MOST_PICTURES = 3
 _PROTOCOL = (

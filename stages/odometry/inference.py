@@ -5,17 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from graphkit.data.dataset import Arrays
-from graphkit.errors import RunError
-from graphkit.inference.model import Model
-from graphkit.stage.base import Signature
+from graphkit import Arrays, Context, Model, RunError, Signature, Tensors
 from graphkit.stages.odometry import network
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.poses import chain, change_frame, from_motions
 from graphkit.stages.odometry.synthetic import SyntheticDrive
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors
 
 FrameReader = Callable[[int], np.ndarray]
 

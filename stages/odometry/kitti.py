@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit import InputError
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size, read_rgb
 from graphkit.formats.kitti import Calibration, read_scan
-from graphkit.geometry.matrices import BODY_TO_CAMERA, homogeneous, is_rotation
-from graphkit.geometry.resizing import resize_intrinsics
+from graphkit.geometry import BODY_TO_CAMERA, homogeneous, is_rotation, resize_intrinsics
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.numbering import FrameFiles
 from graphkit.stages.odometry.options import ModelOptions

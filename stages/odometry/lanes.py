@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from graphkit.data.dataset import READ_KEY, WRITE_KEY, Dataset, Example
+from graphkit import READ_KEY, WRITE_KEY, Dataset, Example
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.poses import steps_between, to_motions, to_pose_vectors
 

@@ -3,10 +3,10 @@
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit import Tensors
 from graphkit.stages.odometry.composition import compose
 from graphkit.stages.odometry.ekf import Belief
 from graphkit.stages.odometry.options import LossOptions
-from graphkit.tower.output import Tensors
 
 _DAMPING = 1e-5 * np.eye(6, dtype=np.float32)
 #: Turns the six parts of a motion into metres: an angle by how far it moves a point 10 m away.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from graphkit.errors import InputError
-from graphkit.geometry.matrices import rigid
+from graphkit import InputError
+from graphkit.geometry import rigid
 from graphkit.stages.odometry.poses import chain, steps_between
 
 METRICS = ("t_rel", "r_rel", "ate", "translation_m", "rotation_deg")

@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import Field
-from graphkit.layers import dense
-from graphkit.layers.recurrent import lstm
+from graphkit import Context, Field
+from graphkit.layers import dense, lstm
 from graphkit.stages.odometry import ekf
 from graphkit.stages.odometry.ekf import STATE_SIZE, Belief
 from graphkit.stages.odometry.encoder import encode
 from graphkit.stages.odometry.options import ModelOptions
-from graphkit.tower.context import Context
 
 INITIALIZER_SCOPE = "initializer_layer"
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit import InputError
 from graphkit.formats.files import list_files
+from graphkit.formats.frames import by_frame
 
 _NUMBERED = re.compile(r"\D*(\d{1,10})")  # longer numbers are time stamps, which do not count up
 
@@ -20,14 +21,13 @@ class FrameFiles:
         paths = list_files(folder, suffixes)
         if not paths:
             raise InputError(f"{folder} has no frames ({', '.join(suffixes)}). Check the path.")
-        numbered = sorted(
-            (int(match[1]), path) for path in paths if (match := _NUMBERED.fullmatch(path.stem))
-        )
-        if 2 * len(numbered) <= len(paths):  # otherwise the few without a number are strays
+        digits = {path: match[1] for path in paths if (match := _NUMBERED.fullmatch(path.stem))}
+        if 2 * len(digits) > len(paths):  # the few without a number are strays
+            frames = by_frame(list(digits), digits.__getitem__)
+            numbered = sorted((int(number), path) for number, path in frames.items())
+        else:
             numbered = list(enumerate(paths))
         for (number, path), (following, next_path) in pairwise(numbered):
-            if following == number:
-                raise InputError(f"{path} and {next_path.name} are both frame {number}. Keep one.")
             if following > number + 1:
                 raise InputError(
                     f"{folder}: frame {number + 1} is missing, between {path.name} and "

@@ -13,10 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from graphkit import configs
-from graphkit.config import Config, DataOptions, Options
-from graphkit.config.limits import Steps, StepsOrZero, at_most
-from graphkit.config.options import Fraction, TrainOptions
+from graphkit import Config, Options, configs
+from graphkit.config import DataOptions, Fraction, Steps, StepsOrZero, TrainOptions, at_most
 
 Side = Annotated[int, Field(ge=2, le=8192)]
 

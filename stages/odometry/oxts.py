@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit import InputError
 from graphkit.formats.kitti import oxts_poses, read_oxts
 from graphkit.stages.odometry.drive import imu_steps
 from graphkit.stages.odometry.numbering import FrameFiles

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit import InputError
 from graphkit.formats.text import Line, read_lines
-from graphkit.geometry.matrices import homogeneous, is_rotation
+from graphkit.geometry import homogeneous, is_rotation
 
 _LAST_FRAME = 2**31
 

@@ -10,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from graphkit.geometry.matrices import rigid
+from graphkit.geometry import rigid
 
 GRAVITY = 9.80665
 

@@ -1,19 +1,15 @@
 """Pose files and plots for the user's drives."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from graphkit import Model, Outputs, warn
 from graphkit.formats.kitti import pose_text
-from graphkit.formats.outputs import Outputs
-from graphkit.inference.model import Model
 from graphkit.stages.odometry.inference import camera_trajectory, run_drive, uses_filter
 from graphkit.stages.odometry.kitti import find_drives, open_drive
 from graphkit.stages.odometry.options import OdometryConfig
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.poses import change_frame, from_first
-
-_LOG = logging.getLogger(__name__)
 
 
 def predict(
@@ -29,7 +25,7 @@ def predict(
     ]
     for drive, (table, plot) in zip(drives, results, strict=True):
         if config.model.filter and not drive.has_imu:
-            _LOG.warning("%s has no IMU files, so it is run without the filter.", drive.folder)
+            warn(f"{drive.folder} has no IMU files, so it is run without the filter.")
         poses = camera_trajectory(drive, run_drive(model, drive, config.data.window)[0])
         truth = from_first(change_frame(drive.poses, drive.to_camera)) if drive.has_poses else None
         title = f"{drive.name}, {'with' if uses_filter(drive) else 'without'} the IMU filter"

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+__all__ = ["range_image"]
+
 #: The elevations of the bottom and top rows. Fixed, so that a row means the same in every frame.
 LOWEST, HIGHEST = np.radians(-25.0), np.radians(3.0)
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from scipy.spatial import cKDTree
 
-from graphkit.geometry.matrices import BODY_TO_CAMERA
+from graphkit.geometry import BODY_TO_CAMERA
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.poses import change_frame
 

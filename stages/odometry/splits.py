@@ -1,11 +1,12 @@
 """Which drives train, which validate, and what the data says about the model's settings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from graphkit.data.dataset import Splits
-from graphkit.errors import InputError, name_some
+from graphkit import InputError, Splits, warn
+from graphkit.data import hold_out
+from graphkit.errors import name_some
 from graphkit.stages.odometry.drive import Drive, Stretch
 from graphkit.stages.odometry.kitti import (
     FrameFolder,
@@ -19,7 +20,6 @@ from graphkit.stages.odometry.lanes import Lanes, Layout
 from graphkit.stages.odometry.options import ModelOptions, OdometryConfig
 from graphkit.stages.odometry.synthetic import SyntheticDrive
 
-_HELD_OUT_SHARE = 0.2
 _SYNTHETIC_VALIDATION_DRIVES = 3
 
 
@@ -29,7 +29,6 @@ class Drives:
 
     train: list[Drive]
     val: list[Drive]
-    warnings: list[str] = field(default_factory=list)
 
 
 def training_layout(config: OdometryConfig) -> Layout:
@@ -40,12 +39,11 @@ def training_layout(config: OdometryConfig) -> Layout:
 def open_drives(config: OdometryConfig) -> Drives:
     """Open the drives that `config.data` names, or make synthetic ones."""
     data = config.data
-    warnings: list[str] = []
-    train, val = _choose_folders(config, warnings)
+    train, val = _choose_folders(config)
     if data.val_paths:
         val = [folder for path in data.val_paths for folder in _with_truth(path)]
     model = _with_sensor(config.model, train + val)
-    drives = Drives(_open(train, model, config), _open(val, model, config), warnings)
+    drives = Drives(_open(train, model, config), _open(val, model, config))
     if not data.paths:
         length = max(data.synthetic_frames, training_layout(config).fewest_frames)
         drives.train = [
@@ -58,19 +56,19 @@ def open_drives(config: OdometryConfig) -> Drives:
     return drives
 
 
-def training_splits(config: OdometryConfig, drives: Drives) -> Splits:
+def training_splits(config: OdometryConfig, drives: Drives) -> Splits[Lanes]:
     """Lanes over the drives that can be trained on, and the drives or tails that validate."""
     layout = training_layout(config)
-    train, val, warnings = drives.train, drives.val, list(drives.warnings)
+    train, val = drives.train, drives.val
     without_imu = [drive.name for drive in train if not drive.has_imu]
     if all(isinstance(drive, FrameFolder) and drive.lacks_imu_files for drive in train):
-        warnings.append(
+        warn(
             "The data has no IMU files, so the model has no filter. KITTI odometry's are in the "
             "raw drives: name their folder with --set data.raw_root=FOLDER."
         )
     elif 0 < len(without_imu) < len(train):
         train = [drive for drive in train if drive.has_imu]
-        warnings.append(
+        warn(
             f"Left out for want of IMU files: {name_some(without_imu)}. "
             "To train on all drives, --set model.filter=false."
         )
@@ -78,17 +76,18 @@ def training_splits(config: OdometryConfig, drives: Drives) -> Splits:
     if len(short) == len(train):
         # The files are sound, so this is for `train` to refuse, and not for `check-data`.
         reason = _too_short(max(train, key=lambda drive: drive.length), layout)
-        return Splits(Lanes(train, layout, reason), None, [*warnings, f"Cannot train on {reason}."])
+        warn(f"Cannot train on {reason}.")
+        return Splits(Lanes(train, layout, reason))
     if short:
         train = [drive for drive in train if drive not in short]
         names = name_some(drive.name for drive in short)
-        warnings.append(f"Left out, with fewer than {layout.fewest_frames} frames: {names}.")
+        warn(f"Left out, with fewer than {layout.fewest_frames} frames: {names}.")
     if not val:
         train, val = _hold_out_tails(train, layout)
     if not val:
-        warnings.append("There are too few frames to hold any out, so nothing is validated.")
+        warn("There are too few frames to hold any out, so nothing is validated.")
     lanes = Lanes(train, layout, describe(train))
-    return Splits(lanes, _single_lane(val, config) if val else None, warnings)
+    return Splits(lanes, _single_lane(val, config) if val else None)
 
 
 def evaluation_lane(config: OdometryConfig) -> Lanes:
@@ -116,7 +115,7 @@ def _single_lane(drives: Sequence[Drive], config: OdometryConfig) -> Lanes:
     return Lanes(drives, Layout(window, window), describe(drives))
 
 
-def _choose_folders(config: OdometryConfig, warnings: list[str]) -> tuple[list[Path], list[Path]]:
+def _choose_folders(config: OdometryConfig) -> tuple[list[Path], list[Path]]:
     """The lists of sequences choose among several below a path. A single one is always taken."""
     data = config.data
     train: list[Path] = []
@@ -135,7 +134,7 @@ def _choose_folders(config: OdometryConfig, warnings: list[str]) -> tuple[list[P
         train += folders
     found = {folder.name for folder in train + val}
     if data.paths and (absent := [name for name in data.sequences if name not in found]):
-        warnings.append(f"data.sequences names {name_some(absent)}, which the data lacks.")
+        warn(f"data.sequences names {name_some(absent)}, which the data lacks.")
     return list(dict.fromkeys(train)), val
 
 
@@ -176,10 +175,12 @@ def _hold_out_tails(drives: list[Drive], layout: Layout) -> tuple[list[Drive], l
     train: list[Drive] = []
     val: list[Drive] = []
     for drive in drives:
-        cut = drive.length - int(_HELD_OUT_SHARE * drive.length)
-        if cut >= layout.fewest_frames and drive.length - cut > layout.window:
-            train.append(Stretch(drive, 0, cut))
-            val.append(Stretch(drive, cut, drive.length))
+        head, tail = hold_out(
+            range(drive.length), fewest_kept=layout.fewest_frames, fewest_held=layout.window + 1
+        )
+        if tail:
+            train.append(Stretch(drive, head.start, head.stop))
+            val.append(Stretch(drive, tail.start, tail.stop))
         else:
             train.append(drive)
     return train, val

@@ -1,6 +1,5 @@
 """The odometry stage."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -8,10 +7,21 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import DataReport, Dataset, Field, Splits
-from graphkit.inference.model import Model
+from graphkit import (
+    Context,
+    DataReport,
+    Evaluation,
+    Field,
+    Group,
+    Model,
+    Signature,
+    Splits,
+    Stage,
+    Tensors,
+    TowerOutput,
+    warn,
+)
 from graphkit.schedules import piecewise
-from graphkit.stage.base import Evaluation, Group, Signature, Stage
 from graphkit.stages.odometry import evaluation, network, prediction
 from graphkit.stages.odometry.checks import check_drives
 from graphkit.stages.odometry.ekf import NOISE_SCOPE
@@ -20,13 +30,9 @@ from graphkit.stages.odometry.lanes import Lanes
 from graphkit.stages.odometry.losses import measurement_loss, window_losses
 from graphkit.stages.odometry.options import OdometryConfig
 from graphkit.stages.odometry.splits import Drives, evaluation_lane, open_drives, training_splits
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors, TowerOutput
-
-_LOG = logging.getLogger(__name__)
 
 
-class Odometry(Stage[OdometryConfig]):
+class Odometry(Stage[OdometryConfig, Lanes]):
     """An example is one lane's window. Its state comes from the window before it in the drive."""
 
     config_class = OdometryConfig
@@ -45,12 +51,11 @@ class Odometry(Stage[OdometryConfig]):
     def state_fields(self) -> Mapping[str, Field]:
         return network.state_fields(self.config.model)
 
-    def training_data(self) -> Splits:
+    def training_data(self) -> Splits[Lanes]:
         return training_splits(self.config, self._drives)
 
     def settings_from_data(self) -> Mapping[str, Any]:
         lanes, train = self.training_data().train, self.config.train
-        assert isinstance(lanes, Lanes)
         settings = {
             "model.sensor": lanes.drives[0].options.sensor,
             "model.filter": self.config.model.filter and lanes.drives[0].has_imu,
@@ -103,11 +108,10 @@ class Odometry(Stage[OdometryConfig]):
             return piecewise(self._epoch(step), {0: self.config.optimizer.learning_rate, **rates})
         return super().learning_rate(step)
 
-    def evaluation_data(self) -> Dataset:
+    def evaluation_data(self) -> Lanes:
         return evaluation_lane(self.config)
 
-    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
-        assert isinstance(data, Lanes)
+    def evaluate(self, model: Model, data: Lanes, most: int | None) -> Evaluation:
         return evaluation.evaluate(model, self.config, data, most)
 
     def signature(self) -> Signature:
@@ -117,9 +121,7 @@ class Odometry(Stage[OdometryConfig]):
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
     ) -> Sequence[Path]:
         if iterations is not None:
-            _LOG.warning(
-                "--iterations has no effect, because odometry makes one pass over a drive."
-            )
+            warn("--iterations has no effect, because odometry makes one pass over a drive.")
         return prediction.predict(model, self.config, inputs, output)
 
     @cached_property

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline, PchipInterpolator
 from scipy.spatial.transform import Rotation
 
-from graphkit.geometry.matrices import BODY_TO_CAMERA, rigid
-from graphkit.geometry.raycast import Hits, cast_rays
+from graphkit.geometry import BODY_TO_CAMERA, Hits, cast_rays, rigid
 from graphkit.stages.odometry.drive import Drive, imu_steps
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.poses import GRAVITY

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from graphkit.errors import InputError
-from graphkit.stage.base import Evaluation
+from graphkit import Evaluation, InputError
 from graphkit.stages.odometry.metrics import Track, score, segment_drift
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.pose_files import read_poses

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.data.dataset import DataReport, spread
-from graphkit.errors import InputError, did_you_mean, name_some
+from graphkit import DataReport, InputError
+from graphkit.data import spread
+from graphkit.errors import did_you_mean, name_some
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.readers import TYPES, KittiScans, Layout
 from graphkit.stages.rpn.regions import MIN_POINTS
@@ -60,8 +61,7 @@ def check_scans(config: RpnConfig, quick: bool) -> DataReport:
         contents[split] = _survey(scans, split, config, quick, survey, report)
         if not survey.unreadable and (problem := _without_targets(scans, config)):
             report.problems.append(problem)
-    if not quick:  # `train` gives these warnings itself, and may well use part of a download
-        report.warnings += splits.warnings
+    if not quick:  # `train` may well use part of a download
         _check_orphans([*config.data.paths, *config.data.val_paths], report)
     train, val = contents.get("training", {}), contents.get("validation", {})
     repeated = _same_files(splits.train, splits.val) or [val[key] for key in val if key in train]

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from graphkit.data.dataset import spread
-from graphkit.stage.base import Evaluation
+from graphkit import Evaluation
+from graphkit.data import spread
 from graphkit.stages.rpn.metrics import Metrics, ScanScores, region_metrics
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.proposals import Network, Proposals, Proposer, batch_regions

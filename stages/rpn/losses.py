@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import Tensors
 from graphkit.stages.rpn.network import decode
-from graphkit.tower.output import Tensors
 
 OBJECTNESS_WEIGHT = 10.0
 QUADRATIC_BELOW = 1 / 9  # where the smooth L1 loss turns from a parabola into a line

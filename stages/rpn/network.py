@@ -2,10 +2,8 @@
 
 import tensorflow.compat.v1 as tf
 
-from graphkit import layers, schedules
-from graphkit.layers.normalization import batch_norm_variables, follow
+from graphkit import Context, layers, schedules
 from graphkit.stages.rpn.options import ModelOptions
-from graphkit.tower.context import Context
 
 SCOPE = "rpn/RoarNet_3D_RPN"
 EPSILON = 1e-3
@@ -56,33 +54,15 @@ def pooled_layer(
     with tf.variable_scope(name):
         weights = tf.get_variable("weights", [1, 1, x.shape[-1], width])
         biases = tf.get_variable("biases", [width], initializer=tf.zeros_initializer())
-        with tf.variable_scope("bn"):
-            gamma, beta, moving_mean, moving_variance = batch_norm_variables(width)
-    if context.training:
-        mean, variance = _mapped_moments(x, weights[0, 0])
-        mean += biases
-        context.update(moving_mean, follow(moving_mean, mean, decay))
-        context.update(moving_variance, follow(moving_variance, variance, decay))
-    else:
-        mean, variance = moving_mean, moving_variance
-    gain = gamma * tf.rsqrt(variance + EPSILON)
-    mapped = layers.convolve(context, x, weights * gain)
+        kernel, shift = layers.fold_batch_norm(
+            context, x, weights, "bn", biases=biases, decay=decay, epsilon=EPSILON
+        )
+    mapped = layers.convolve(context, x, kernel)
     if context.training:  # pooling has a cheaper gradient than reduce_max, but needs a static N
         largest = tf.nn.max_pool2d(mapped, [1, x.shape[2]], 1, "VALID")[:, 0, 0]
     else:
         largest = tf.reduce_max(mapped, axis=[1, 2])
-    return tf.nn.relu(largest + ((biases - mean) * gain + beta))
-
-
-def _mapped_moments(x: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mean and the biased variance of x [..., C] times matrix [C, W], each [W]."""
-    rows = tf.reshape(x, [-1, x.shape[-1]])
-    mean = tf.reduce_mean(rows, axis=0)
-    # Scaled before the product, whose sum would overflow in half precision.
-    centred = tf.nn.bias_add(rows, -mean) * rows.shape[0] ** -0.5
-    covariance = tf.matmul(centred, centred, transpose_a=True)
-    variance = tf.reduce_sum(matrix * tf.matmul(covariance, matrix), axis=0)
-    return tf.matmul(mean[None], matrix)[0], tf.maximum(variance, 0.0)
+    return tf.nn.relu(largest + shift)
 
 
 def decode(raw: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -15,9 +15,16 @@ from pydantic import (
     model_validator,
 )
 
-from graphkit import configs
-from graphkit.config import Config, DataOptions, OptimizerOptions, Options, ScheduleOptions
-from graphkit.config.limits import MAX_STEP, Iterations, Steps, at_most
+from graphkit import Config, Options, configs
+from graphkit.config import (
+    MAX_STEP,
+    DataOptions,
+    Iterations,
+    OptimizerOptions,
+    ScheduleOptions,
+    Steps,
+    at_most,
+)
 
 EPOCH_REGIONS = 100_000  # regions are drawn without end, so an epoch is only a unit
 MIN_QUANTISATION = 0.001  # finer than any LiDAR, and keeps a region's cell numbers within int64

@@ -1,15 +1,14 @@
 """Proposals for the user's scans, written as a table and as a picture."""
 
-import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError, name_some
+from graphkit import InputError, Outputs, warn
+from graphkit.errors import name_some
 from graphkit.formats.files import list_files
-from graphkit.formats.outputs import Outputs
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.proposals import Network, Proposer
 from graphkit.stages.rpn.readers import (
@@ -23,7 +22,6 @@ from graphkit.stages.rpn.readers import (
 from graphkit.stages.rpn.scans import Cloud
 from graphkit.stages.rpn.top_view import draw_top_view
 
-_LOG = logging.getLogger(__name__)
 _RESULTS = ("proposals.txt", "top_view.png")
 
 
@@ -38,10 +36,9 @@ def predict(
     ]
     bare = [files.scan.name for files in scans if not files.calibration.is_file()]
     if bare and config.data.camera_view:
-        _LOG.warning(
-            "No calibration in ../calib for %s, so the whole crop box is searched, not only the "
-            "camera's view. Set data.camera_view=false if that is intended.",
-            name_some(bare, 3),
+        warn(
+            f"No calibration in ../calib for {name_some(bare, 3)}, so the whole crop box is "
+            "searched, not only the camera's view. Set data.camera_view=false if that is intended."
         )
     proposer = Proposer(network, config)
     for files, (table, top_view) in zip(scans, results, strict=True):

@@ -8,17 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError, name_some
+from graphkit import InputError
+from graphkit.data import hold_out
+from graphkit.errors import name_some
 from graphkit.formats.files import list_files
+from graphkit.formats.frames import by_frame, frame_key
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size
 from graphkit.formats.kitti import Calibration, read_scan
 from graphkit.formats.text import Line, read_lines
-from graphkit.geometry.matrices import homogeneous, is_rotation
+from graphkit.geometry import homogeneous, is_rotation
 from graphkit.stages.rpn.options import ScanOptions
 from graphkit.stages.rpn.scans import Camera, Labels, Scans, is_moderate
 
 IMAGE_WIDTH = 1242  # assumed where a scan has no picture
-HELD_OUT = 5  # without lists, the last one scan in so many validates
 SCAN_FOLDERS = ("velodyne", "velodyne_reduced")
 TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 DONT_CARE = "DontCare"
@@ -38,19 +40,8 @@ class ScanFiles:
     image: Path | None
 
 
-def scan_id(stem: str) -> str:
-    """What the names of one scan's files have in common, whatever their padding or case."""
-    return stem.lstrip("0") or "0" if stem.isdigit() else stem.lower()
-
-
-def files_by_id(folder: Path, suffixes: Collection[str], unique: bool = True) -> dict[str, Path]:
-    """A folder's files in natural order; none if there is no such folder."""
-    found: dict[str, Path] = {}
-    for path in list_files(folder, suffixes) if folder.is_dir() else ():
-        earlier = found.setdefault(scan_id(path.stem), path)
-        if unique and earlier != path:
-            raise InputError(f"{earlier} and {path.name} name the same scan. Remove one of them.")
-    return found
+def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    return list_files(folder, suffixes) if folder.is_dir() else []
 
 
 def scan_folder(path: Path) -> Path | None:
@@ -68,9 +59,11 @@ class Layout:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.root = folder.parent if folder.name not in ("", "..") else folder.resolve().parent
-        self.calibrations = files_by_id(self.root / "calib", [".txt"])
-        self.labels = files_by_id(self.root / "label_2", [".txt"])
-        self._images = files_by_id(self.root / "image_2", IMAGE_SUFFIXES, unique=False)
+        self.calibrations = by_frame(files_in(self.root / "calib", [".txt"]))
+        self.labels = by_frame(files_in(self.root / "label_2", [".txt"]))
+        # Only the width is read, so a picture may be there in several formats.
+        images = files_in(self.root / "image_2", IMAGE_SUFFIXES)
+        self._images = {frame_key(image.stem): image for image in reversed(images)}
 
     @classmethod
     def find(cls, path: Path) -> "Layout":
@@ -89,10 +82,10 @@ class Layout:
 
     @cached_property
     def scans(self) -> dict[str, Path]:
-        return files_by_id(self.folder, [".bin"])
+        return by_frame(files_in(self.folder, [".bin"]))
 
     def files(self, scan: Path) -> ScanFiles:
-        key, text = scan_id(scan.stem), f"{scan.stem}.txt"
+        key, text = frame_key(scan.stem), f"{scan.stem}.txt"
         return ScanFiles(
             scan,
             self.calibrations.get(key) or self.root / "calib" / text,
@@ -107,7 +100,7 @@ class Layout:
         """The scans that a list file names, one on each line."""
         chosen: dict[str, Path] = {}
         for line in read_lines(path):
-            key = scan_id(_FOLDER_OR_SUFFIX.sub("", line.text.strip("\"',;")))
+            key = frame_key(_FOLDER_OR_SUFFIX.sub("", line.text.strip("\"',;")))
             if key not in self.scans:
                 raise line.error(
                     f"{self.folder} has no scan '{line.text[:40]}'. Restore it or remove the line."
@@ -120,9 +113,9 @@ class Layout:
     def split(self) -> tuple[list[ScanFiles], list[ScanFiles]] | None:
         """Training and validation scans by `ImageSets`. One list leaves the rest to the other."""
         root = self.root.absolute()
-        lists = files_by_id(root / "ImageSets", [".txt"])
+        lists = by_frame(files_in(root / "ImageSets", [".txt"]))
         if not lists and root.name == "training":
-            lists = files_by_id(root.parent / "ImageSets", [".txt"])
+            lists = by_frame(files_in(root.parent / "ImageSets", [".txt"]))
         train, val = (
             self.listed(lists[name]) if name in lists else [] for name in ("train", "val")
         )
@@ -172,8 +165,7 @@ def divide(options: ScanOptions) -> Division:
         parts = None if path.is_file() else layout.split()
         if parts is None:
             files = layout.listed(path) if path.is_file() else layout.everything()
-            cut = len(files) - (0 if options.val_paths else len(files) // HELD_OUT)
-            parts = files[:cut], files[cut:]
+            parts = (files, []) if options.val_paths else hold_out(files)
             held_out |= bool(parts[1])
         train += parts[0]
         val += parts[1]

@@ -11,8 +11,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphkit.data.dataset import Dataset, Example
-from graphkit.errors import InputError
+from graphkit import Dataset, Example, InputError
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.regions import MIN_POINTS, Cutter, Labeller, Verdict
 from graphkit.stages.rpn.scans import Scan, Scans, ground_height

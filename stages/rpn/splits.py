@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from graphkit import warn
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.readers import KittiScans, divide
 from graphkit.stages.rpn.sampling import has_targets
@@ -13,7 +14,6 @@ from graphkit.stages.rpn.synthetic import SyntheticScans
 class ScanSplits:
     train: Scans
     val: Scans | None
-    warnings: tuple[str, ...] = ()
 
 
 def open_splits(config: RpnConfig) -> ScanSplits:
@@ -26,12 +26,11 @@ def open_splits(config: RpnConfig) -> ScanSplits:
         return ScanSplits(train, val or SyntheticScans(options, training=False))
     remedy = "Give --val-data, or list scans in ImageSets/train.txt and val.txt."
     if val is None or (files.held_out and not has_targets(val, config)):
-        warning = f"Too few {config.object_class.name} scans to hold any out for validation."
-        everything = KittiScans(files.train + files.val, options)
-        return ScanSplits(everything, None, (f"{warning} {remedy}",))
-    warning = (
-        "Validating on the last fifth of the scans. Scans of one street may lie on both sides, "
-        "which flatters the scores."
-    )
-    warnings = (f"{warning} {remedy}",) if files.held_out else ()
-    return ScanSplits(KittiScans(files.train, options), val, warnings)
+        warn(f"Too few {config.object_class.name} scans to hold any out for validation. {remedy}")
+        return ScanSplits(KittiScans(files.train + files.val, options), None)
+    if files.held_out:
+        warn(
+            "Validating on the last fifth of the scans. Scans of one street may lie on both sides, "
+            f"which flatters the scores. {remedy}"
+        )
+    return ScanSplits(KittiScans(files.train, options), val)

@@ -6,9 +6,20 @@ from pathlib import Path
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import Arrays, DataReport, Dataset, Field, Splits
-from graphkit.inference.model import Model
-from graphkit.stage.base import Evaluation, Group, Signature, Stage
+from graphkit import (
+    Arrays,
+    Context,
+    DataReport,
+    Evaluation,
+    Field,
+    Group,
+    Model,
+    Signature,
+    Splits,
+    Stage,
+    Tensors,
+    TowerOutput,
+)
 from graphkit.stages.rpn import evaluation, prediction
 from graphkit.stages.rpn.checks import check_scans
 from graphkit.stages.rpn.losses import proposal_losses
@@ -18,13 +29,11 @@ from graphkit.stages.rpn.proposals import Network
 from graphkit.stages.rpn.readers import KittiScans, scored_files
 from graphkit.stages.rpn.sampling import Regions
 from graphkit.stages.rpn.splits import open_splits
-from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors, TowerOutput
 
 RMSPROP_EPSILON = 1e-6
 
 
-class Rpn(Stage[RpnConfig]):
+class Rpn(Stage[RpnConfig, Regions]):
     """Says whether an object is near the centre of a cylinder of points, and where."""
 
     config_class = RpnConfig
@@ -40,11 +49,11 @@ class Rpn(Stage[RpnConfig]):
             "yaw": Field(()),
         }
 
-    def training_data(self) -> Splits:
+    def training_data(self) -> Splits[Regions]:
         scans = open_splits(self.config)
         train = Regions(scans.train, self.config, training=True)
         val = None if scans.val is None else Regions(scans.val, self.config, training=False)
-        return Splits(train, val, scans.warnings)
+        return Splits(train, val)
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
         config = self.config
@@ -67,15 +76,14 @@ class Rpn(Stage[RpnConfig]):
     def check_data(self, quick: bool) -> DataReport:
         return check_scans(self.config, quick)
 
-    def evaluation_data(self) -> Dataset:
+    def evaluation_data(self) -> Regions:
         options = self.config.data
         if not options.paths:
             return super().evaluation_data()
         scans = KittiScans(scored_files(options.val_paths or options.paths), options)
         return Regions(scans, self.config, training=False)
 
-    def evaluate(self, model: Model, data: Dataset, most: int | None) -> Evaluation:
-        assert isinstance(data, Regions)
+    def evaluate(self, model: Model, data: Regions, most: int | None) -> Evaluation:
         return evaluation.evaluate(self._network(model), data, self.config, most)
 
     def signature(self) -> Signature:

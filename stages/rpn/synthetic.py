@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from graphkit.geometry.raycast import cast_rays
+from graphkit.geometry import cast_rays
 from graphkit.stages.rpn.options import ScanOptions
 from graphkit.stages.rpn.sampling import POOL_SCANS
 from graphkit.stages.rpn.scans import Camera, Labels, Scans, is_moderate

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from graphkit import Config, InputError
-from graphkit.config import resolve_config
+from graphkit.config.resolve import resolve_config
 from graphkit.config.yaml_text import parse_yaml
 from graphkit.training.run_folder import config_text
 

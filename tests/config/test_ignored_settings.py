@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from graphkit import Settings
-from graphkit.config import preset_names
+from graphkit.config.resolve import preset_names
 from graphkit.stage.registry import BUILT_IN, config_class
 from graphkit.stage.stored_settings import config_for
 from graphkit.training.run_folder import config_text

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.layers.renormalization import Limits, batch_renorm
+from graphkit.layers.renormalization import RenormLimits, batch_renorm
 from graphkit.tower.context import Context
 from graphkit.tower.variables import assign
 
@@ -32,7 +32,7 @@ def run(training, limits=None):
         return session.run([y, tf.gradients(y, x, np.float32(DY))[0], updates])
 
 
-@pytest.mark.parametrize("limits", [Limits(1.0, 0.0), Limits(2.0, 0.5), None])
+@pytest.mark.parametrize("limits", [RenormLimits(1.0, 0.0), RenormLimits(2.0, 0.5), None])
 def test_training_corrects_the_batch_within_limits_and_without_gradient(limits):
     y, dx, updates = run(True, limits)
     mean, stddev = X.mean(AXES), np.sqrt(X.var(AXES) + 1e-3)

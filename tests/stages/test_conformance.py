@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphkit import Settings
-from graphkit.config import preset_names
+from graphkit.config.resolve import preset_names
 from graphkit.graph.build import build_graph
 from graphkit.stage.registry import BUILT_IN, config_class
 from graphkit.stage.settings import make_stage

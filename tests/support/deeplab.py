@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from PIL import Image
 
-from graphkit.config import resolve_config
+from graphkit.config.resolve import resolve_config
 from graphkit.data.dataset import DataReport, Dataset, Splits
 from graphkit.stage.registry import config_class, stage_class
 from graphkit.stages.deeplab.stage import DeepLab

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from scipy.spatial.transform import Rotation
 
-from graphkit.config import resolve_config
+from graphkit.config.resolve import resolve_config
 from graphkit.formats.images import encode_png
 from graphkit.stages.odometry.options import ModelOptions, OdometryConfig
 from graphkit.stages.odometry.synthetic import SyntheticDrive

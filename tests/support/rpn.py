@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphkit.config import resolve_config
+from graphkit.config.resolve import resolve_config
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.scans import Camera, Labels, Scans
 

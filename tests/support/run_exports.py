@@ -32,7 +32,9 @@ def onnx(path, inputs):
 
 
 def tflite(path, inputs):
-    return tf.lite.Interpreter(str(path)).get_signature_runner("serving_default")(**inputs)
+    from ai_edge_litert.interpreter import Interpreter
+
+    return Interpreter(str(path)).get_signature_runner("serving_default")(**inputs)
 
 
 RUNNERS = {"saved-model": saved_model, "frozen": frozen, "onnx": onnx, "tflite": tflite}

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.geometry.matrices import CROSS
+from graphkit.geometry import CROSS
 
 #: [6, 4, 4]: the motion that each entry of a twist generates.
 _GENERATORS = np.zeros((6, 4, 4), np.float32)

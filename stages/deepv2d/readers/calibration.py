@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit import InputError
 from graphkit.formats.text import read_numbers, read_text
-from graphkit.geometry.matrices import homogeneous, is_rotation
+from graphkit.geometry import homogeneous, is_rotation
 
 _LOST = re.compile(r"^\W*(1\.#)?(inf|nan)", re.IGNORECASE)  # how ScanNet marks lost tracking
 

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError, name_some
+from graphkit import InputError
+from graphkit.errors import name_some
 from graphkit.formats.files import list_files
+from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
 from graphkit.formats.kitti import Calibration, oxts_poses, read_oxts, read_scan
-from graphkit.geometry.matrices import BODY_TO_CAMERA, homogeneous
-from graphkit.geometry.resizing import resize_intrinsics
-from graphkit.stages.deepv2d.readers.rgbd import by_frame, numbering_gaps
+from graphkit.geometry import BODY_TO_CAMERA, homogeneous, resize_intrinsics
+from graphkit.stages.deepv2d.readers.rgbd import before_dot, numbering_gaps
 from graphkit.stages.deepv2d.readers.video import Video
 
 
@@ -31,9 +32,9 @@ class KittiVideo(Video):
         return (folder / "image_02" / "data").is_dir()
 
     def __init__(self, folder: Path) -> None:
-        images = by_frame(list_files(folder / "image_02/data", IMAGE_SUFFIXES))
-        scans = by_frame(list_files(folder / "velodyne_points/data", [".bin"]))
-        packets = by_frame(list_files(folder / "oxts/data", [".txt"]))
+        images = by_frame(list_files(folder / "image_02/data", IMAGE_SUFFIXES), before_dot)
+        scans = by_frame(list_files(folder / "velodyne_points/data", [".bin"]), before_dot)
+        packets = by_frame(list_files(folder / "oxts/data", [".txt"]), before_dot)
         # Some published drives lack a few scans, so such a frame is merely no keyframe.
         super().__init__(folder, list(images.values()), [scans.get(key) for key in images])
         self._packets = [packets.get(key) for key in images]

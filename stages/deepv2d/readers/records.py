@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit import InputError
 from graphkit.formats.tfrecord import RecordFile
-from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
+from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.clips import Clip, Clips, resize_image
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
@@ -15,9 +15,9 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 Record = tuple[RecordFile, int]
 
 
-def read_record(file: RecordFile, index: int, verify: bool = False) -> Clip:
+def read_record(file: RecordFile, index: int) -> Clip:
     """All of a record's frames, at the size that its `dim` gives."""
-    features = file.features(index, verify)
+    features = file.features(index)
 
     def array(name: str, dtype: str, *shape: int) -> np.ndarray:
         place = f"{file.path}: record {index}"

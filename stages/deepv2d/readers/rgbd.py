@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from graphkit.errors import InputError, name_some
+from graphkit import InputError
+from graphkit.errors import name_some
 from graphkit.formats.files import list_files, natural_key
+from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.formats.outputs import is_output
 from graphkit.formats.text import read_lines
-from graphkit.geometry.matrices import rigid
+from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.readers.calibration import as_pose, read_intrinsics, read_pose
 from graphkit.stages.deepv2d.readers.video import Video
 
@@ -83,7 +85,7 @@ class _FilePerFrameVideo(Video):
     """Every frame has an image, a depth map and a pose file, which share a number."""
 
     def __init__(self, folder: Path, kinds: dict[str, list[Path]], intrinsics: np.ndarray) -> None:
-        tables = {kind: by_frame(files) for kind, files in kinds.items()}
+        tables = {kind: by_frame(files, before_dot) for kind, files in kinds.items()}
         keys = sorted(set().union(*tables.values()), key=natural_key)
         whole = [key for key in keys if all(key in table for table in tables.values())]
         images, depths, self._pose_files = ([table[k] for k in whole] for table in tables.values())
@@ -159,8 +161,8 @@ class PlainVideo(Video):
         return (folder / "images").is_dir()
 
     def __init__(self, folder: Path) -> None:
-        images = by_frame(list_files(folder / "images", IMAGE_SUFFIXES), whole_stem=True)
-        depths = by_frame(list_files(folder / "depth", _DEPTH_SUFFIXES), whole_stem=True)
+        images = by_frame(list_files(folder / "images", IMAGE_SUFFIXES))
+        depths = by_frame(list_files(folder / "depth", _DEPTH_SUFFIXES))
         super().__init__(folder, list(images.values()), [depths.get(key) for key in images])
         file = find_intrinsics(folder, folder.resolve().parent) or folder / "intrinsics.txt"
         self._intrinsics = read_intrinsics(file)
@@ -200,16 +202,9 @@ def numbering_gaps(folder: Path, names: Sequence[str]) -> list[str]:
     return [f"{folder}: a frame seems to be missing after {name_some(before, 3)}."]
 
 
-def by_frame(files: Sequence[Path], whole_stem: bool = False) -> dict[str, Path]:
-    """Files by the name of their frame, in which case and zero padding do not count."""
-    table: dict[str, Path] = {}
-    for file in files:
-        name = file.stem if whole_stem else file.name.partition(".")[0]
-        key = re.sub(r"(?<![0-9.])0+(?=[0-9])", "", name.lower())
-        if key in table:
-            raise InputError(f"{table[key]} and {file.name} are the same frame. Keep one of them.")
-        table[key] = file
-    return table
+def before_dot(file: Path) -> str:
+    """The frame's name in one such as frame-7.color.png."""
+    return file.name.partition(".")[0]
 
 
 def _timed_files(path: Path) -> tuple[np.ndarray, list[Path]]:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.errors import InputError
+from graphkit import InputError
 from graphkit.formats.images import image_size, read_indices, read_rgb
-from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
+from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.clips import CACHE_BYTES, Clip, Clips, fill_holes
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 

@@ -91,7 +91,7 @@ def test_names_may_differ_in_padding_and_case_among_stray_files(kitti):
     ("file", "content", "message"),
     [
         ("velodyne/000000.bin", "x" * 17, r"000000\.bin has 17 bytes"),
-        ("velodyne/0.bin", "", "name the same scan"),
+        ("velodyne/0.bin", "", "are the same frame"),
         ("calib/000000.txt", CALIBRATION.replace("P2", "P3"), r"000000\.txt has no line 'P2:'"),
         ("calib/000000.txt", CALIBRATION.replace(" -0.5", ""), r"\.txt, line 3: expected 12"),
         ("calib/000000.txt", CALIBRATION.replace("rect: 1", "rect: 0"), "'R0_rect' holds no rot"),

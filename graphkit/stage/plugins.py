@@ -1,0 +1,107 @@
+"""Importing a user's own code, and pointing errors into it. `sys.path` is never changed."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import traceback
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+from graphkit.errors import InputError
+from graphkit.runtime import load_tensorflow
+
+FILE_MODULE_PREFIX = "graphkit_plugin_"
+
+_TF1_PACKAGES = ("tensorflow", "tf_slim", "slim", "tf_keras")
+_REMOVED_MODULES = ("contrib", "layers", "slim")
+_plugin_files: set[str | None] = set()  # so that an error can point into the user's own code
+
+
+@dataclass(frozen=True)
+class _Neighbours:
+    """Finds modules in a plug-in's folder, but only for imports by code in that folder, or by us.
+
+    It is the last finder, so it can shadow nothing. It has to stay, because a stage may import
+    inside a method.
+    """
+
+    folder: str
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+        inside = (__file__, self.folder.rstrip(os.sep) + os.sep)
+        if path is None and any(file.startswith(inside) for file in callers):
+            return PathFinder.find_spec(name, [self.folder])
+        return None
+
+
+def import_plugin(source: str) -> ModuleType:
+    """A `.py` file, or a module that is installed or lies in the working directory."""
+    is_file = source.endswith(".py")
+    if is_file and not Path(source).is_file():
+        raise InputError(f"{source} does not exist. --stage takes file.py:Class.")
+    load_tensorflow()
+    finder = _Neighbours(str(Path(source).resolve().parent if is_file else Path.cwd()))
+    if finder not in sys.meta_path:
+        sys.meta_path.append(finder)
+    try:
+        if is_file:
+            return _import_file(str(Path(source).resolve()))
+        if source not in sys.modules and (spec := importlib.util.find_spec(source)):
+            _plugin_files.add(spec.origin)
+        return importlib.import_module(source)
+    except Exception as error:
+        raise plugin_error(error) or InputError(
+            f"Cannot import '{source}': {error}. Install it, or give file.py:Class."
+        ) from error
+
+
+def plugin_error(error: BaseException) -> InputError | None:
+    """Describe an exception by the last line of a plug-in that it passed through, if any."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in _plugin_files]
+    if isinstance(error, SyntaxError):
+        place = f"{error.filename}, line {error.lineno}"
+    elif frames:
+        place = f"{frames[-1].filename}, line {frames[-1].lineno}: {frames[-1].line}"
+    else:
+        return None
+    message = f"{place}\n{type(error).__name__}: {error}"
+    if _wants_removed_library(error):
+        message += (
+            "\nslim, tf.contrib and tf.layers do not run on current TensorFlow. "
+            "Use graphkit.layers (conv, dense, batch_norm, dropout) instead."
+        )
+    return InputError(message)
+
+
+def _wants_removed_library(error: BaseException) -> bool:
+    if isinstance(error, ImportError):
+        return (error.name or "").partition(".")[0] in _TF1_PACKAGES
+    if not (isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)):
+        return False
+    parts = error.obj.__name__.split(".")
+    # `tf.layers` and `tf.nn.rnn_cell` stand for Keras's legacy modules, which are empty.
+    is_legacy_keras = parts[0] == "keras" and "legacy" in parts
+    return is_legacy_keras or (parts[0] in _TF1_PACKAGES and error.name in _REMOVED_MODULES)
+
+
+def _import_file(file: str) -> ModuleType:
+    name = f"{FILE_MODULE_PREFIX}{zlib.crc32(file.encode(errors='replace')):08x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec and spec.loader
+        _plugin_files.add(file)
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

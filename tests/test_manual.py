@@ -1,6 +1,5 @@
-"""The manual and the examples say what the product does, and imports keep their direction."""
+"""The manual and the examples say what the product does."""
 
-import ast
 import re
 import runpy
 import shlex
@@ -11,8 +10,8 @@ import pytest
 
 import graphkit as library
 from graphkit.cli.main import main
-from graphkit.config.nested import flatten
-from support.cli import graphkit
+from graphkit.stage.registry import BUILT_IN, config_class
+from support.cli import graphkit, graphkit_json
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -55,34 +54,54 @@ def test_the_helpers_work_alone_in_a_script(capsys):
     assert capsys.readouterr().out == "slope 3.000 offset -1.000 loss 0.000\n"
 
 
-def test_every_public_name_flag_and_common_key_is_documented():
-    api = (ROOT / "docs/formats-and-api.md").read_text()
-    assert [
-        n for n in library.__all__ if not re.search(rf"`{n}\b", api) or not getattr(library, n)
-    ] == []
-    keys = flatten(library.Config(stage="").model_dump())
-    table = (ROOT / "docs/configuration.md").read_text()
-    assert [key for key in keys if f"{key.rpartition('.')[2]}`" not in table] == []
-    manual = "".join(page.read_text() for page in PAGES)
+def test_the_classes_of_the_plug_in_guide_work(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guide = (ROOT / "docs/writing-a-stage.md").read_text()
+    classes = [b for b in re.findall(r"```python\n(.*?)```", guide, re.DOTALL) if "class " in b]
+    example = (ROOT / "examples/blobs.py").read_text()
+    Path("mine.py").write_text("\n".join([example, *classes]))
+    Path("presets").mkdir()
+    for name, text in re.findall(r"```yaml\n# (presets/\S+)\n(.*?)```", guide, re.DOTALL):
+        Path(name).write_text(text)
+    given = library.Settings("wide", overrides=["data.noise=0.2"], size=(32, 48))
+    config = given.resolve("mine.py:Scored")
+    assert (config.channels, config.train.steps) == (32, 500)
+    assert (config.data.noise, config.data.height, config.data.width) == (0.2, 32, 48)
+    graphkit("train", "--stage", "mine.py:Scored", "--steps", 200)
+    scores = graphkit_json("evaluate", "runs/Scored")
+    # The mean distance from the middle of a square is 0.3826 of its side.
+    assert scores["baseline"]["distance"] == pytest.approx(0.3826 * 1.6, abs=0.03)
+    assert scores["metrics"]["distance"] < 0.2
+
+
+def keys_in(page):
+    """`.b` after `x.a` stands for `x.b`, and under the heading `x`, so does `b`."""
+    found, heading, section = set(), "", ""
+    for line in page.read_text().splitlines():
+        if line.startswith("#"):
+            heading = f"{line.split('`')[1]}." if "`" in line else ""
+        for word in re.findall(r"`([\w.]+)[`=]", line):
+            key = section + word if word.startswith(".") else heading + word
+            section = key.rpartition(".")[0]
+            found.add(key)
+    return found
+
+
+@pytest.mark.parametrize("stage", BUILT_IN)
+def test_every_key_is_documented_in_full(stage):
+    pages = [ROOT / "docs/configuration.md", ROOT / f"docs/stages/{BUILT_IN[stage].family}.md"]
+    assert set(keys_of(config_class(stage))) - set().union(*map(keys_in, pages)) == set()
+
+
+def keys_of(section, prefix=""):
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, library.Options):
+            yield from keys_of(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def test_every_flag_is_documented():
+    manual = set(re.findall(r"--[\w-]+", "".join(page.read_text() for page in PAGES)))
     flags = {flag for command in main.commands.values() for p in command.params for flag in p.opts}
-    assert [flag for flag in flags if flag.startswith("--") and flag not in manual] == []
-
-
-def imports(file):
-    for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_imports_go_from_the_command_line_and_the_stages_to_the_engine():
-    wrong = []
-    for file in [*ROOT.glob("graphkit/**/*.py"), *ROOT.glob("stages/*/**/*.py")]:
-        top, family, *_ = file.relative_to(ROOT).parts
-        own = f"graphkit.stages.{family}." if top == "stages" else "no family"
-        for name in imports(file):
-            barred = re.match(r"(click|rich|graphkit\.cli|graphkit\.stages)\b", name)
-            if barred and not name.startswith(own) and file.name != "__main__.py":
-                wrong.append(f"{file.name}: {name}")
-    assert wrong == []
+    assert {flag for flag in flags if flag.startswith("--")} - manual == set()

@@ -1,6 +1,7 @@
 """The installed product, used from a folder that holds a user's own `cli.py` and `configs/`."""
 
 import json
+import re
 import subprocess
 import sys
 import sysconfig
@@ -30,6 +31,14 @@ def clone(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def wheel(clone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, clone)  # via the sdist
+    (file,) = folder.glob("*.whl")
+    return file
+
+
 def install(folder, *requirements):
     """A new environment with `requirements`. It borrows this one's dependencies, 3 GB of them."""
     venv.create(folder / "env")
@@ -47,15 +56,38 @@ def install(folder, *requirements):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_main_job(clone, tmp_path, source):
-    requirement = f"git+file://{clone}"
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", clone)  # via the sdist
-        (requirement,) = tmp_path.glob("dist/*.whl")
-    graphkit = install(tmp_path, requirement)
+def test_an_installed_copy_runs_the_main_job(clone, wheel, tmp_path, source):
+    graphkit = install(tmp_path, wheel if source == "wheel" else f"git+file://{clone}")
     short = ["--steps", 2, "--set", "stages.stage1.train.steps=2"]
     output = graphkit("train", "--stage", "stage2", *short, *TINY["stage2"])
     assert "stage1 finished at step 2" in output and "stage2 finished at step 2" in output
+
+
+TYPED_PROGRAM = """
+import graphkit
+from graphkit import layers
+
+class Scans(graphkit.Dataset): ...
+
+def data_of(stage: graphkit.Stage[graphkit.Config, Scans]) -> None:
+    reveal_type(stage.training_data().train)
+
+reveal_type(graphkit.train)
+reveal_type(layers.dense)
+graphkit.train("rpn", run_dir=3)
+graphkit.trian
+"""
+
+
+def test_a_users_type_checker_sees_real_signatures(wheel, tmp_path):
+    install(tmp_path, wheel)
+    (tmp_path / "mine.py").write_text(TYPED_PROGRAM)
+    command = [sys.executable, "-m", "mypy", "--python-executable", "env/bin/python", "mine.py"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert 'Revealed type is "mine.Scans"' in said
+    assert re.search(r'"def \(stage: .*Settings \| None =, run_dir: .*Generator\[', said), said
+    assert "def (context: graphkit.tower.context.Context, x:" in said
+    assert re.findall(r"error: .*\[([\w-]+)\]", said) == ["arg-type", "attr-defined"]
 
 
 def test_an_installed_plug_in_trains_resumes_passes_the_check_and_exports(clone, tmp_path):

@@ -4,12 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
 from graphkit import Settings
 from graphkit.config.nested import flatten
-from support.cli import graphkit_json, logged, train
+from support.cli import graphkit, graphkit_json, logged, train
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = sorted(FIXTURES.glob("format-*"))
@@ -35,6 +36,13 @@ def test_a_stored_run_goes_on_as_if_never_interrupted(folder, tmp_path):
     lines = map(json.loads, (folder / "uninterrupted.jsonl").read_text().splitlines())
     expected = [line["loss"] for line in lines if line["split"] == "train"]
     assert [line["loss"] for line in logged(run)] == pytest.approx(expected, rel=1e-3)
+
+
+@each_format
+def test_a_stored_run_exports_the_weights_that_it_did_then(folder, tmp_path):
+    graphkit("export-ckpt", folder / "run", "--output", tmp_path / "now.npz")
+    with np.load(tmp_path / "now.npz") as now, np.load(folder / "exports/weights.npz") as then:
+        np.testing.assert_equal(dict(now), dict(then))
 
 
 @pytest.mark.parametrize(

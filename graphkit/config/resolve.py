@@ -138,7 +138,9 @@ def _read_file(config_class: type[Config], path: Path) -> dict[str, Any]:
     return config_class.translate(settings, path)
 
 
-def _preset_layers(config_class: type[Config], stage: str, preset: str) -> list[Layer]:
+def _preset_layers(
+    config_class: type[Config], stage: str, preset: str, heirs: Sequence[str] = ()
+) -> list[Layer]:
     known = preset_names(config_class)
     if preset not in known:
         raise InputError(
@@ -150,7 +152,9 @@ def _preset_layers(config_class: type[Config], stage: str, preset: str) -> list[
         return []
     settings = read_settings(path)
     parent = settings.pop("extends", None)
-    inherited = _preset_layers(config_class, stage, parent) if parent else []
+    if parent in heirs:
+        raise InputError(f"{path}: 'extends: {parent}' leads back to this preset. Remove it.")
+    inherited = _preset_layers(config_class, stage, parent, [*heirs, preset]) if parent else []
     # A preset may serve stages that this run knows nothing of.
     own = settings.pop("stages", {}).get(stage, {})
     return [*inherited, (f"preset {preset}", settings), (f"preset {preset}", own)]

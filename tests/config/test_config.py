@@ -80,6 +80,18 @@ def test_a_file_as_people_save_it_means_the_same(family, tmp_path, content):
     assert (config.train.steps, config.sequence) == (12, "caf\u00e9")
 
 
+@pytest.mark.parametrize("quote", ["", "'", '"'])
+@pytest.mark.parametrize("value", ["a\tb", "my\u00a0clips"])
+def test_blanks_inside_a_value_stay(family, tmp_path, value, quote):
+    assert from_text(family, tmp_path, f"sequence:\t{quote}{value}{quote}\t# x").sequence == value
+
+
+def test_presets_that_extend_each_other_are_named(family):
+    (family.presets / "base.yaml").write_text("extends: big")
+    with pytest.raises(InputError, match=r"base\.yaml: 'extends: big' leads back"):
+        resolve_config(family, "one", preset="big")
+
+
 BOMB = "a0: &a0 [1]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 12))
 
 

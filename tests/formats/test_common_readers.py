@@ -7,7 +7,7 @@ from PIL import Image
 from graphkit import InputError
 from graphkit.formats import images, kitti
 from graphkit.formats.files import list_files
-from graphkit.formats.text import read_table
+from graphkit.formats.text import read_lines, read_numbers, read_table
 from graphkit.geometry.raycast import cast_rays
 
 
@@ -30,6 +30,10 @@ def test_a_table_survives_any_way_of_saving_it(tmp_path, seed):
         ("1,5 2,5", "'1,5' has a decimal comma"),
         ("1,5;2,5", "decimal comma"),
         ("1,5", "decimal comma"),
+        ("1,234.5", "'1,234.5' may be one number or several"),
+        ("7 1,234.5", "thousands marks"),
+        ("-1.234,5", "thousands marks"),
+        ("1,234,567", "thousands marks"),
         ("1 2 3", "expected 2 numbers, found 3"),
         ("x y", "'x' is not a number"),
         ("1 nan", "not a finite number"),
@@ -39,6 +43,44 @@ def test_an_ambiguous_line_is_named(tmp_path, line, message):
     (tmp_path / "t.txt").write_text(f"1 2\n\n{line}\n")
     with pytest.raises(InputError, match=f"t.txt, line 3: .*{message}"):
         read_table(tmp_path / "t.txt", 2)
+
+
+@pytest.mark.parametrize(
+    ("line", "numbers"),
+    [
+        ("585,585,320,240", [585, 585, 320, 240]),
+        ("525.0,525.0,319.5,239.5", [525, 525, 319.5, 239.5]),
+        ("1, 234.5", [1, 234.5]),
+        ("0,234.5", [0, 234.5]),
+    ],
+)
+def test_commas_that_cannot_mark_thousands_separate(tmp_path, line, numbers):
+    (tmp_path / "t.txt").write_text(line)
+    assert read_numbers(tmp_path / "t.txt").tolist() == numbers
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_keep_their_letters(tmp_path, encoding):
+    (tmp_path / "t.txt").write_bytes("caf\u00e9\nStra\u00dfe \u20ac".encode(encoding))
+    assert [line.text for line in read_lines(tmp_path / "t.txt")] == [
+        "caf\u00e9",
+        "Stra\u00dfe \u20ac",
+    ]
+
+
+def test_a_comment_may_be_in_any_encoding(tmp_path):
+    (tmp_path / "t.txt").write_bytes("# \u7126\u70b9\u3001\u8ddd\u96e2\n1 2".encode("shift-jis"))
+    assert read_numbers(tmp_path / "t.txt").tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"road\x81\x8d\n", "1 2".encode("utf-16-le"), images.encode_png(np.eye(4, dtype="u1"))],
+)
+def test_what_cannot_be_decoded_is_refused_with_the_remedy(tmp_path, content):
+    (tmp_path / "t.txt").write_bytes(content)
+    with pytest.raises(InputError, match=r"t\.txt is not a text file.*Save it as UTF-8"):
+        read_lines(tmp_path / "t.txt")
 
 
 def test_listing_is_in_natural_order_without_stray_files(tmp_path):

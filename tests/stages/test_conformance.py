@@ -1,5 +1,7 @@
 """What every built-in stage must do."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,11 @@ from graphkit.stage.registry import BUILT_IN, config_class
 from graphkit.stage.settings import make_stage
 from graphkit.testing import check_stage
 from support.cli import logged, traced_ops, train
+from support.snapshots import variable_lines
 from support.stages import OVERRIDES, TINY
+
+GOLDENS = Path(__file__).parents[1] / "fixtures/variables"
+PRESETS = [(stage, preset) for stage in BUILT_IN for preset in preset_names(config_class(stage))]
 
 
 @pytest.mark.parametrize("stage", BUILT_IN)
@@ -19,13 +25,22 @@ def test_every_preset_resolves(stage):
         assert Settings(preset=preset).resolve(stage).preset == preset
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("stage", "preset"), [(s, p) for s in BUILT_IN for p in preset_names(config_class(s))]
+    ("stage", "preset"),
+    [
+        pytest.param(stage, preset, marks=[] if preset == "small" else pytest.mark.slow)
+        for stage, preset in PRESETS
+    ],
 )
-def test_every_preset_builds_at_its_full_size_with_no_name_used_twice(stage, preset):
+def test_every_preset_builds_the_variables_that_checkpoints_hold(stage, preset):
     graph = build_graph(make_stage(Settings(preset).resolve(stage)))
     assert (graph.unreached, graph.towers[0].warnings) == ([], [])
+    built = {name: (graph.roles[name], v.shape.as_list()) for name, v in graph.variables.items()}
+    assert variable_lines(built) == (GOLDENS / f"{stage}.{preset}.txt").read_text().splitlines()
+
+
+def test_every_preset_has_a_golden_and_none_is_gone():
+    assert {f.name for f in GOLDENS.iterdir()} == {f"{s}.{preset}.txt" for s, preset in PRESETS}
 
 
 def test_the_example_stage_conforms(blobs):

@@ -11,6 +11,7 @@ from graphkit import layers
 LINEAR = f"{__file__}:Linear"
 NOISY = f"{__file__}:Noisy"
 SHIFTED = f"{__file__}:Shifted"
+WARNING = f"{__file__}:Warns"
 CARRIED = f"{__file__}:Carried"
 
 COUNT = 24
@@ -116,6 +117,18 @@ class Noisy(Linear):
         x = layers.batch_norm(context, batch["x"], "norm", decay=0.5)
         error, _ = self.residual(layers.dropout(context, x, 0.8, "drop"), batch)
         return graphkit.TowerOutput({"data": tf.reduce_mean(error**2)})
+
+
+class Warns(Linear):
+    def training_data(self):
+        graphkit.warn("said by the data")
+        return graphkit.Splits(Rows(self.config), Rows(self.config), ["said in Splits"])
+
+    def tower(self, batch, context):
+        graphkit.warn("said by the tower")
+        if self.config.fault == "raise":
+            raise ValueError("planted")
+        return super().tower(batch, context)
 
 
 class ShiftedRows(Rows):

@@ -10,6 +10,7 @@ from graphkit.errors import InputError
 from graphkit.stages.deeplab.layouts import listed_images, open_layout
 from support.cli import graphkit
 from support.deeplab import make_stage, write_folder
+from support.notices import warned
 
 
 @pytest.fixture
@@ -98,9 +99,10 @@ def test_classes_txt_names_the_classes_and_a_tail_is_held_out(folder):
 
 
 def test_too_little_data_trains_without_validation(tmp_path):
-    splits = make_stage("deeplab", data=[write_folder(tmp_path, count=2)]).training_data()
+    stage = make_stage("deeplab", data=[write_folder(tmp_path, count=2)])
+    splits, warnings = warned(stage.training_data)
     assert splits.val is None
-    assert "--val-data" in splits.warnings[0]
+    assert "--val-data" in warnings[0]
 
 
 def test_a_stray_label_stops_training_with_its_file_and_value(folder, tmp_path):

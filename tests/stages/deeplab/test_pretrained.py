@@ -9,6 +9,7 @@ from graphkit.stages.deeplab.encoders import ENCODERS
 from graphkit.stages.deeplab.resnet import ResNet
 from graphkit.tower.context import Context
 from support.deeplab import compute, make_stage
+from support.notices import warned
 
 IMAGENET_CATS = range(281, 286)  # tabby to Egyptian cat
 IMAGENET_ESPRESSO = 967
@@ -59,6 +60,29 @@ def test_a_local_safetensors_file_is_converted_or_its_encoder_is_named(tmp_path)
     (tmp_path / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match="Cannot read"):
         make_stage("deeplab").pretrained_weights(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("source", "revision", "warns"),
+    [
+        ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", False),
+        ("timm/resnet18.a1_in1k@v2", "v2", False),
+        ("someone/resnet", None, True),
+    ],
+)
+def test_a_download_is_of_a_fixed_revision_or_names_the_one_it_got(
+    monkeypatch, source, revision, warns
+):
+    asked = []
+
+    def download(name, file, revision):
+        asked.append((name, revision))
+        return f"cache/snapshots/abc123/{file}"
+
+    monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", download)
+    _, warnings = warned(pretrained.find_safetensors, source)
+    assert asked == [(source.partition("@")[0], revision)]
+    assert [f"{source}@abc123" in text for text in warnings] == [True] * warns
 
 
 def test_a_run_folder_is_not_taken_for_a_hub_name(tmp_path, monkeypatch):

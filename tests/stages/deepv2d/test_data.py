@@ -161,6 +161,15 @@ def test_a_record_whose_dim_disagrees_with_its_arrays_is_named(tmp_path, room):
         everything(tmp_path).clip(0)
 
 
+def test_training_verifies_every_record_that_it_reads(tmp_path, room):
+    train, _ = splits(data=[deepv2d.write_records(tmp_path, *room)])
+    content = bytearray((tmp_path / "clips.tfrecords").read_bytes())
+    content[5000] ^= 1
+    (tmp_path / "clips.tfrecords").write_bytes(content)
+    with pytest.raises(InputError, match=r"clips\.tfrecords: record 0 fails its checksum"):
+        train.example(0, np.random.default_rng(0))
+
+
 def test_records_are_shuffled_anew_in_every_pass(tmp_path, room):
     train, _ = splits(data=[deepv2d.write_records(tmp_path, *room)])
     first, second = (list(train.order(e, np.random.default_rng(e))) for e in (0, 1))

@@ -11,6 +11,7 @@ from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.poses import GRAVITY, from_first, steps_between, to_motions
 from graphkit.stages.odometry.splits import evaluation_lane
 from graphkit.stages.odometry.stage import Odometry
+from support.notices import warned
 from support.odometry import IMU_CALIBRATION, TINY, odometry_config, write_oxts, write_sequence
 
 LIDAR = ModelOptions(sensor="lidar", height=8, width=64)
@@ -117,11 +118,11 @@ def test_sequences_are_chosen_by_name(tmp_path):
     for number, name in enumerate(["00", "03", "05", "08", "09"]):
         write_sequence(tmp_path, name, 2 if name == "05" else 4, imu=name != "03", number=number)
     config = odometry_config(*TINY, "data.sequences=[0, 1, 3, 5]", data=tmp_path)
-    splits = Odometry(config).training_data()
+    splits, warnings = warned(Odometry(config).training_data)
     assert (names(splits.train), names(splits.val)) == (["00"], ["08"])
-    assert "names 01" in splits.warnings[0]
-    assert "IMU files: 03" in splits.warnings[1]
-    assert "fewer than 3 frames: 05" in splits.warnings[2]
+    assert "names 01" in warnings[0]
+    assert "IMU files: 03" in warnings[1]
+    assert "fewer than 3 frames: 05" in warnings[2]
     assert names(evaluation_lane(config)) == ["08"]
     assert names(evaluation_lane(odometry_config(data=tmp_path / "sequences/09"))) == ["09"]
 
@@ -144,4 +145,4 @@ def test_the_data_decides_the_sensor_the_filter_and_the_epoch(tmp_path):
         "train.steps_per_epoch": 3,
         "train.steps": 15,
     }
-    assert "no IMU files" in stage.training_data().warnings[0]
+    assert "no IMU files" in warned(stage.training_data)[1][0]

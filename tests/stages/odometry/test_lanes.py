@@ -6,6 +6,7 @@ from graphkit.stages.odometry.lanes import Lanes, Layout
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.stage import Odometry
 from graphkit.stages.odometry.synthetic import SyntheticDrive
+from support.notices import warned
 from support.odometry import TINY, odometry_config
 
 
@@ -75,7 +76,7 @@ def test_a_backward_lane_reverses_rates_but_not_accelerations(sensor, signs):
 
 
 def test_synthetic_validation_drives_are_not_trained_on():
-    splits = Odometry(odometry_config(*TINY)).training_data()
+    splits, warnings = warned(Odometry(odometry_config(*TINY)).training_data)
     train, val = splits.train.drives[0], splits.val.drives[0]
     assert np.abs(train.poses - val.poses).max() > 1
-    assert not splits.warnings
+    assert not warnings

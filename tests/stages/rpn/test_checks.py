@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 from graphkit.formats.kitti import Calibration, read_scan
 from graphkit.geometry.matrices import homogeneous
 from graphkit.stages.rpn import checks
+from support.notices import warned
 from support.rpn import car_line, rpn_config, write_kitti, write_list, write_scan
 
 
@@ -56,9 +57,9 @@ def test_the_synthetic_data_passes(quick):
     [("kitti_object", 14, 73.5), ("kitti_object_from_tracking", 234, 68)],
 )
 def test_real_data_passes(shared, name, cars, median):
-    report = check(shared / "data" / name)
+    report, warnings = warned(check, shared / "data" / name)
     assert not report.problems and not check(shared / "data" / name, quick=True).problems
-    assert ["last fifth" in warning for warning in report.warnings] == [True]
+    assert ["last fifth" in warning for warning in warnings + report.warnings] == [True]
     assert report.facts["labels"]["Car"] == cars
     assert report.facts["median points in a box"] == pytest.approx(median, abs=2)
 

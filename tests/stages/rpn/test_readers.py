@@ -9,6 +9,7 @@ from graphkit.stages.rpn.checks import box_fit
 from graphkit.stages.rpn.prediction import find_scans
 from graphkit.stages.rpn.readers import KittiScans, scored_files
 from graphkit.stages.rpn.splits import open_splits
+from support.notices import warned
 from support.rpn import CALIBRATION, car_line, rpn_config, write_kitti, write_list
 
 LABELS = (
@@ -32,8 +33,8 @@ def numbers(scans):
 
 
 def split_numbers(*paths, val_paths=()):
-    splits = open_splits(rpn_config(paths=paths, val_paths=val_paths))
-    return numbers(splits.train), numbers(splits.val), " ".join(splits.warnings)
+    splits, warnings = warned(open_splits, rpn_config(paths=paths, val_paths=val_paths))
+    return numbers(splits.train), numbers(splits.val), " ".join(warnings)
 
 
 @pytest.mark.parametrize(

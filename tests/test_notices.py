@@ -1,0 +1,38 @@
+"""A stage warns in one way, and each caller shows that in its own."""
+
+import pytest
+
+import graphkit as library
+from support.cli import graphkit, train
+from support.toy import WARNING as STAGE
+
+TEXTS = ["said in Splits", "said by the data", "said by the tower"]
+
+
+def test_train_yields_each_warning_once_and_logs_none(tmp_path, caplog):
+    events = library.train(STAGE, library.Settings(overrides=["devices.towers=2"]), tmp_path)
+    said = [e.text for e in events if isinstance(e, library.Notice) and e.warning]
+    assert sorted(said) == sorted(TEXTS)
+    assert "said" not in caplog.text
+
+
+def test_a_warning_just_before_a_failure_is_not_lost(tmp_path):
+    said = []
+    with pytest.raises(ValueError):
+        for event in library.train(STAGE, library.Settings(overrides=["fault=raise"]), tmp_path):
+            said.append(event.text)
+    assert "said by the tower" in said
+
+
+def test_check_data_reports_those_of_the_data():
+    assert sorted(library.check_data(STAGE).warnings) == sorted(TEXTS[:2])
+
+
+def test_commands_print_them_once_and_a_script_logs_them(tmp_path, caplog):
+    for result in (train(STAGE, tmp_path), graphkit("evaluate", tmp_path, "--json")):
+        assert [result.stderr.count(text) for text in TEXTS] == [1, 1, 1]
+        assert "said" not in result.stdout
+    assert "said" not in caplog.text
+    with library.load_model(tmp_path) as model:
+        library.evaluate(model)
+    assert all(text in caplog.text for text in TEXTS)

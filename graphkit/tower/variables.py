@@ -38,6 +38,7 @@ def statistic(name: str, shape: tuple[int, ...], initial: float) -> tf.Variable:
         name,
         shape,
         initializer=tf.constant_initializer(initial),
+        regularizer=tf.no_regularizer,  # or the scope's would apply
         trainable=False,
         collections=[tf.GraphKeys.GLOBAL_VARIABLES, STATISTICS],
     )
@@ -93,7 +94,7 @@ def watch_requests() -> Iterator[Requests]:
         if name in seen and not kwargs.get("reuse") and name not in requests.tied:
             requests.tied.append(name)
         seen.add(name)
-        if regularizer := kwargs.get("regularizer"):
+        if (regularizer := kwargs.get("regularizer")) not in (None, tf.no_regularizer):
             for part in variable if isinstance(variable, PartitionedVariable) else [variable]:
                 requests.regularizers.setdefault(stored_name(part), (part, regularizer))
         return variable

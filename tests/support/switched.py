@@ -56,6 +56,8 @@ class Regularised(toy.Linear):
         with tf.variable_scope("", regularizer=penalty if way == "scope" else None):
             own = {"scope": None, "collection": tf.no_regularizer}.get(way, penalty)
             w = tf.get_variable("w", initializer=toy.W0, regularizer=own)
+            if way == "scope":
+                graphkit.statistic("moving_variance", (3,), 1.0)  # which no decay should weigh
         if way == "partitioned":
             parts, ones = tf.fixed_size_partitioner(2), tf.ones_initializer()
             tf.get_variable("parts", [4], initializer=ones, regularizer=penalty, partitioner=parts)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from graphkit.cli import options
-from graphkit.cli.console import console, print_json, print_warning, table
+from graphkit.cli.console import console, print_json, table
 from graphkit.cli.options import PATH
 from graphkit.export.destination import Destination
 from graphkit.export.formats import FORMATS, choose_format
@@ -62,8 +62,6 @@ def command(
     from graphkit.export.checkpoint import export_checkpoint
 
     exported = export_checkpoint(checkpoint, output, format, **flags)
-    for warning in exported.warnings:
-        print_warning(warning)
     if as_json:
         print_json(asdict(exported))
     else:

@@ -16,6 +16,15 @@ def test_train_yields_each_warning_once_and_logs_none(tmp_path, caplog):
     assert "said" not in caplog.text
 
 
+@pytest.mark.parametrize("processes", ["false", "true"])
+def test_a_loader_is_heard_once_from_a_thread_or_a_process(tmp_path, processes):
+    overrides = ["fault=odd example", f"input.processes={processes}"]
+    events = library.train(STAGE, library.Settings(overrides=overrides), tmp_path)
+    assert [e for e in events if e == library.Notice("said by a loader")] == [
+        library.Notice("said by a loader")
+    ]
+
+
 def test_a_warning_just_before_a_failure_is_not_lost(tmp_path):
     said = []
     with pytest.raises(ValueError):

@@ -151,6 +151,22 @@ print("tensorflow" in sys.modules)
     assert python(script, tmp_path) == "False\n"
 
 
+def test_a_neighbour_comes_after_a_module_but_before_a_plain_folder(tmp_path):
+    for folder in ("code", "data"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "code/data.py").write_text("SIZE = 16")
+    (tmp_path / "code/colorsys.py").write_text("ONE_THIRD = 0")
+    (tmp_path / "code/mine.py").write_text("import colorsys, data")
+    script = """
+import sys
+from graphkit.stage.plugins import import_plugin
+sys.path.insert(0, ".")
+mine = import_plugin("code/mine.py")
+print(mine.data.SIZE, round(1 / mine.colorsys.ONE_THIRD))
+"""
+    assert python(script, tmp_path) == "16 3\n"
+
+
 def test_the_library_leaves_the_import_path_and_the_allocator_alone(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/neighbour.py").write_text("SIZE = 16")

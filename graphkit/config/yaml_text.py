@@ -17,7 +17,7 @@ MAX_VALUES = 100_000  # after aliases are expanded
 MAX_DEPTH = 32
 
 _BLANKS = "\t\u00a0"  # as typed, and as pasted from a web page
-_INDENT = re.compile(f"^[ {_BLANKS}]+")
+_INDENT = re.compile(f"^(-?[ {_BLANKS}])+")  # a list's dashes count as indentation
 
 
 class _Loader(yaml.SafeLoader):

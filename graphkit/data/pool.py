@@ -6,9 +6,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
 
+from graphkit.notices import Notice, collected, notify
 from graphkit.runtime import core_count
 
 _MAX_DEFAULT_COUNT = 16
@@ -23,7 +24,7 @@ class Loaders:
 
     def __init__(self, load: Callable[..., Any], count: int | None, processes: bool) -> None:
         self.count = count or min(core_count(), _MAX_DEFAULT_COUNT)
-        self._call = _call_inherited if processes else load
+        self._call = _call_inherited if processes else lambda *arguments: (load(*arguments), [])
         self._pool: Executor
         if processes:
             fork = multiprocessing.get_context("fork")
@@ -32,15 +33,26 @@ class Loaders:
         else:
             self._pool = ThreadPoolExecutor(self.count, "graphkit-input")
 
-    def submit(self, *arguments: Any) -> Future[Any]:
-        return self._pool.submit(self._call, *arguments)
+    def submit(self, *arguments: Any) -> Callable[[], Any]:
+        """Start loading. Calling what is returned waits for the result, or raises its error."""
+        future = self._pool.submit(self._call, *arguments)
+
+        def wait() -> Any:
+            result, notices = future.result()
+            for notice in notices:
+                notify(notice)
+            return result
+
+        return wait
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _call_inherited(*arguments: Any) -> Any:
-    return _inherited[0](*arguments)
+def _call_inherited(*arguments: Any) -> tuple[Any, list[Notice]]:
+    """The listeners are in the parent, so the notices go back with the result."""
+    with collected() as notices:
+        return _inherited[0](*arguments), notices
 
 
 def _become_loader(load: Callable[..., Any], parent: int) -> None:

@@ -5,8 +5,7 @@ import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,7 @@ class ExampleStream:
         self._ready_times: deque[float] = deque()
         self._lock = threading.Lock()
         self._loaders = Loaders(self._load, config.input.workers, config.input.processes)
-        self._pending: deque[Future[list[np.ndarray]]] = deque()
+        self._pending: deque[Callable[[], list[np.ndarray]]] = deque()
 
     def next_batch(self) -> list[np.ndarray]:
         """The next micro-batch, in the order of the fields. Raises StopIteration on failure."""
@@ -58,7 +57,7 @@ class ExampleStream:
                 position = next(self._positions)
                 indices = self._indices(position, self._config.batch_size)
                 self._pending.append(self._loaders.submit(position, indices))
-            batch = self._pending.popleft().result()
+            batch = self._pending.popleft()()
         except BaseException as error:
             self.error = self.error or error
         if self.error:

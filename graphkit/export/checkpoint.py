@@ -19,6 +19,7 @@ from graphkit.export.result import Exported
 from graphkit.export.selection import Selection, select, to_float16
 from graphkit.export.weight_files import verify_weights, write_weights
 from graphkit.inference.checkpoint import stage_of
+from graphkit.notices import warn
 from graphkit.runtime import is_full_disk
 from graphkit.stage.base import Stage
 from graphkit.stage.settings import Settings, StageName
@@ -86,7 +87,10 @@ def export_checkpoint(
     except OSError as error:
         if not is_full_disk(error):
             raise
-        raise RunError(f"No space left for {output}. Nothing was written.") from error
+        raise RunError(
+            f"No space left for {output}. Nothing was written. If the disk has room, a quota, a "
+            "limit on files or the memory ran out."
+        ) from error
 
 
 def _as_stage_weights(weights: Weights, stage: Stage[Any, Any]) -> Weights:
@@ -112,6 +116,9 @@ def _export_weights(
         write_weights(written, destination.format, path)
         dtypes = {name: entry.dtype for name, entry in written.entries.items()}
         difference, not_finite = verify_weights(path, weights, dtypes)
+    warnings = [f"NaN or infinity in {name_some(not_finite)}."] if not_finite else []
+    for text in warnings:
+        warn(text)
     return Exported(
         weights.path,
         destination.format,
@@ -121,7 +128,7 @@ def _export_weights(
         {"weights": difference},
         variables=len(written),
         values=sum(entry.size for entry in written.entries.values()),
-        warnings=[f"NaN or infinity in {name_some(not_finite)}."] if not_finite else [],
+        warnings=warnings,
     )
 
 

@@ -1,7 +1,6 @@
 """The one rule for which files belong to the same frame."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -21,19 +20,16 @@ def by_frame(
     files: Sequence[Path],
     name: Callable[[Path], str] = lambda file: file.stem,
     *,
-    in_sequence: bool = True,
+    key: Callable[[str], str] = frame_key,
 ) -> dict[str, Path]:
-    """`files`, in their order, by the `frame_key` of each one's `name`. Pair two such by key.
+    """`files`, in their order, by the `key` of each one's `name`. Pair two such tables by key.
 
-    Two files for one frame are an error. But among pictures that are not `in_sequence`, 1.png and
-    01.png may well be two, and then each has its exact name as its key.
+    Two files for one frame are an error. Where names do not count frames, a1 and a01 may well be
+    two, and `key=str` keeps them apart.
     """
-    names = [name(file) for file in files]
-    keys = [frame_key(text) for text in names]
-    counts = Counter(keys)
     table: dict[str, Path] = {}
-    for file, exact, key in zip(files, names, keys, strict=True):
-        earlier = table.setdefault(key if in_sequence or counts[key] == 1 else exact, file)
+    for file in files:
+        earlier = table.setdefault(key(name(file)), file)
         if earlier != file:
             raise InputError(f"{earlier} and {file.name} are the same frame. Keep one of them.")
     return table

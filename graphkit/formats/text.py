@@ -1,5 +1,6 @@
 """Text files as people save them: any line ending, a BOM, UTF-16, comments, blank lines."""
 
+import codecs
 import math
 import re
 from collections.abc import Sequence
@@ -7,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from bs4 import UnicodeDammit
 
 from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
@@ -16,9 +16,15 @@ __all__ = ["Line", "read_lines", "read_numbers", "read_text"]
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 #: One number with its thousands marked, which commas would otherwise cut into several.
-_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}((,\d{3}){1,2}\.\d+|(,\d{3}){2}|(\.\d{3})+,\d+)")
-_ENCODINGS = ("utf-8", "windows-1252", "utf-16le", "utf-16be")
-_COMMENT = re.compile(r"(^|\s)#.*")
+#: Four groups are left out, because that is how intrinsics look: 585,585,320,240.
+_THOUSANDS = re.compile(
+    r"[-+\u2212]?[1-9]\d{0,2}((,\d{3}){1,2}\.\d*|(,\d{3}){2}|(\.\d{3})+,\d+)([eE][-+]?\d+)?"
+)
+#: The last one takes any bytes, so nothing is guessed. It makes control codes of what is unknown.
+_ENCODINGS = ("utf-8", "windows-1252", "iso-8859-1")
+_UNKNOWN = "\udfff"  # stands for such a byte; no decoder gives it
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_COMMENT = re.compile(r"(^|\s)#[^\r\n]*")
 
 
 @dataclass(frozen=True)
@@ -36,8 +42,7 @@ class Line:
         """The line, or some `words` of it, as float64. Blanks, commas or semicolons separate."""
         if words is None:
             words = self.text.replace(";", " ").split()
-            has_commas = len(words) == 1 and (words[0].count(",") > 1 or "." in words[0])
-            if has_commas and not _THOUSANDS.fullmatch(words[0].rstrip(",")):
+            if len(words) == 1 and _is_comma_separated(words[0], count):
                 words = words[0].rstrip(",").split(",")
             else:
                 words = [word.removesuffix(",") for word in words if word != ","]
@@ -65,18 +70,31 @@ class Line:
         return value
 
 
+def _is_comma_separated(word: str, count: int | None) -> bool:
+    if _THOUSANDS.fullmatch(word.rstrip(",")):
+        return count == len(word.rstrip(",").split(",")) == 3
+    return word.count(",") > 1 or "." in word
+
+
 def read_text(path: Path, max_bytes: int | None = None) -> str:
     """UTF-8, UTF-16 with a BOM, or Windows-1252. Comments may be in any encoding."""
-    decoded = UnicodeDammit(read_bytes(path, max_bytes), user_encodings=_ENCODINGS[:2])
-    text = (decoded.unicode_markup or "").removesuffix("\x1a")
-    is_certain = (
-        decoded.original_encoding in _ENCODINGS and not decoded.contains_replacement_characters
-    )
-    if "\0" in text or not (is_certain or _COMMENT.sub("", text).isascii()):
+    text = _decode(read_bytes(path, max_bytes)).removesuffix("\x1a")
+    if "\0" in text or _UNKNOWN in _COMMENT.sub("", text):
         raise InputError(
             f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text."
         )
-    return text
+    return text.replace(_UNKNOWN, "?")
+
+
+def _decode(content: bytes) -> str:
+    if content.isascii() or content in _MARKS:
+        return content.decode("ascii", "ignore")
+    from bs4 import UnicodeDammit  # here, since it would add a fifth of a second to every command
+
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    is_unknown = decoded.original_encoding == _ENCODINGS[-1]
+    return re.sub("[\x80-\x9f]", _UNKNOWN, text) if is_unknown else text
 
 
 def read_lines(path: Path) -> list[Line]:

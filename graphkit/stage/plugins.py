@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import traceback
 import zlib
@@ -26,8 +27,8 @@ _plugin_files: set[str | None] = set()  # so that an error can point into the us
 class _Neighbours:
     """Finds modules in a plug-in's folder, but only for imports by code in that folder, or by us.
 
-    It is the last finder, so it can shadow nothing. It has to stay, because a stage may import
-    inside a method.
+    It acts as the last entry of `sys.path` would: it shadows no module or package, only a plain
+    folder of the same name. It has to stay, because a stage may import inside a method.
     """
 
     folder: str
@@ -37,9 +38,10 @@ class _Neighbours:
     ) -> ModuleSpec | None:
         callers = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
         inside = (__file__, self.folder.rstrip(os.sep) + os.sep)
-        if path is None and any(file.startswith(inside) for file in callers):
-            return PathFinder.find_spec(name, [self.folder])
-        return None
+        if path is not None or not any(file.startswith(inside) for file in callers):
+            return None
+        neighbour = PathFinder.find_spec(name, [self.folder])
+        return PathFinder.find_spec(name, [*sys.path, self.folder]) if neighbour else None
 
 
 def import_plugin(source: str) -> ModuleType:
@@ -50,7 +52,7 @@ def import_plugin(source: str) -> ModuleType:
     load_tensorflow()
     finder = _Neighbours(str(Path(source).resolve().parent if is_file else Path.cwd()))
     if finder not in sys.meta_path:
-        sys.meta_path.append(finder)
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     try:
         if is_file:
             return _import_file(str(Path(source).resolve()))
@@ -83,7 +85,10 @@ def plugin_error(error: BaseException) -> InputError | None:
 
 def _wants_removed_library(error: BaseException) -> bool:
     if isinstance(error, ImportError):
-        return (error.name or "").partition(".")[0] in _TF1_PACKAGES
+        package = (error.name or "").partition(".")[0]
+        if package == "tensorflow":
+            return any(word in _REMOVED_MODULES for word in re.findall(r"\w+", error.msg or ""))
+        return package in _TF1_PACKAGES
     if not (isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)):
         return False
     parts = error.obj.__name__.split(".")

@@ -214,5 +214,6 @@ def _writing_to(run_dir: Path) -> Iterator[None]:
             raise
         raise RunError(
             f"No space left on the disk that holds {run_dir}. Its last checkpoint is intact. Free "
-            "some space or lower checkpoints.keep, then run the same command to resume."
+            "some space or lower checkpoints.keep, then run the same command to resume. If the "
+            "disk has room, a quota, a limit on files or the memory ran out."
         ) from error

@@ -8,7 +8,7 @@ from pathlib import Path
 from graphkit import InputError
 from graphkit.errors import name_some
 from graphkit.formats.files import list_files
-from graphkit.formats.frames import by_frame, frame_key
+from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.formats.text import Line, read_lines
 
@@ -140,7 +140,7 @@ def _pair_folders(image_folder: Path, label_folder: Path) -> list[Pair]:
 
 
 def _pictures(folder: Path) -> dict[str, Path]:
-    return by_frame(list_files(folder, IMAGE_SUFFIXES), in_sequence=False)
+    return by_frame(list_files(folder, IMAGE_SUFFIXES), key=str)
 
 
 def _from_lists(kind: str, train: Path, val: Path, root: Path | None) -> Layout:
@@ -187,11 +187,10 @@ def _voc_pairs(root: Path, lines: Sequence[Line]) -> list[Pair]:
     pairs = []
     for line in lines:
         name = line.text.strip(_PUNCTUATION)
-        found = [files.get(name) or files.get(frame_key(name)) for files in (images, labels)]
-        if not (found[0] and found[1]):
-            folder = folders[0] if found[0] else root / "JPEGImages"
-            raise line.error(f"{folder} has no '{name}'. Restore it, or remove the line.")
-        pairs.append(Pair(found[0], found[1], line))
+        for files, folder in ((images, root / "JPEGImages"), (labels, folders[0])):
+            if name not in files:
+                raise line.error(f"{folder} has no '{name}'. Restore it, or remove the line.")
+        pairs.append(Pair(images[name], labels[name], line))
     return pairs
 
 

@@ -8,10 +8,9 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import KDTree
 
-from graphkit.formats.frames import by_frame, frame_key
 from graphkit.formats.text import read_lines
 from graphkit.stages.rpn.options import RpnConfig
-from graphkit.stages.rpn.readers import files_in
+from graphkit.stages.rpn.readers import by_scan, scan_key
 from graphkit.stages.rpn.regions import Cutter
 from graphkit.stages.rpn.scans import Camera, Cloud, ground_height
 
@@ -47,21 +46,20 @@ class Proposer:
         self._class = config.object_class
         self._cutter = Cutter(config)
         folder = config.proposals.seeds
-        self._seed_files = by_frame(files_in(folder, [".txt"])) if folder else {}
+        self._seed_files = by_scan(folder, ".txt") if folder else {}
 
     def seeds(self, name: str, cloud: Cloud) -> np.ndarray:
         """[S, 3]: where to start. The user's centres for the scan, or else the grid's."""
         folder = self._config.proposals.seeds
         if folder is None:
             return self._grid_seeds(cloud)
-        return read_centres(self._seed_files.get(frame_key(name), folder / f"{name}.txt"))
+        return read_centres(self._seed_files.get(scan_key(name), folder / f"{name}.txt"))
 
     def refine(
         self, name: str, cloud: Cloud, seeds: np.ndarray, passes: int | None = None
     ) -> Proposals:
         """Move each centre by the network's offset, several times. The seeds' order is kept."""
-        label = frame_key(name) if name.isdigit() else name.lower()
-        rng = np.random.default_rng([self._config.seed, zlib.crc32(label.encode())])
+        rng = np.random.default_rng([self._config.seed, zlib.crc32(scan_key(name).encode())])
         found = Proposals(seeds, np.ones(len(seeds)))
         size = batch_regions(self._config)
         for _ in range(passes or self._config.proposals.passes):

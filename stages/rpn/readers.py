@@ -44,6 +44,15 @@ def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
     return list_files(folder, suffixes) if folder.is_dir() else []
 
 
+def scan_key(stem: str) -> str:
+    """KITTI numbers its scans, with any padding. In other names, only case does not count."""
+    return frame_key(stem) if stem.isdigit() else stem.lower()
+
+
+def by_scan(folder: Path, suffix: str) -> dict[str, Path]:
+    return by_frame(files_in(folder, [suffix]), key=scan_key)
+
+
 def scan_folder(path: Path) -> Path | None:
     """The folder of scans at or below `path`, if that is laid out as KITTI is."""
     parents = (path, path / "training", path / "object" / "training")
@@ -59,11 +68,11 @@ class Layout:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.root = folder.parent if folder.name not in ("", "..") else folder.resolve().parent
-        self.calibrations = by_frame(files_in(self.root / "calib", [".txt"]))
-        self.labels = by_frame(files_in(self.root / "label_2", [".txt"]))
+        self.calibrations = by_scan(self.root / "calib", ".txt")
+        self.labels = by_scan(self.root / "label_2", ".txt")
         # Only the width is read, so a picture may be there in several formats.
         images = files_in(self.root / "image_2", IMAGE_SUFFIXES)
-        self._images = {frame_key(image.stem): image for image in reversed(images)}
+        self._images = {scan_key(image.stem): image for image in reversed(images)}
 
     @classmethod
     def find(cls, path: Path) -> "Layout":
@@ -82,10 +91,10 @@ class Layout:
 
     @cached_property
     def scans(self) -> dict[str, Path]:
-        return by_frame(files_in(self.folder, [".bin"]))
+        return by_scan(self.folder, ".bin")
 
     def files(self, scan: Path) -> ScanFiles:
-        key, text = frame_key(scan.stem), f"{scan.stem}.txt"
+        key, text = scan_key(scan.stem), f"{scan.stem}.txt"
         return ScanFiles(
             scan,
             self.calibrations.get(key) or self.root / "calib" / text,
@@ -100,7 +109,7 @@ class Layout:
         """The scans that a list file names, one on each line."""
         chosen: dict[str, Path] = {}
         for line in read_lines(path):
-            key = frame_key(_FOLDER_OR_SUFFIX.sub("", line.text.strip("\"',;")))
+            key = scan_key(_FOLDER_OR_SUFFIX.sub("", line.text.strip("\"',;")))
             if key not in self.scans:
                 raise line.error(
                     f"{self.folder} has no scan '{line.text[:40]}'. Restore it or remove the line."
@@ -113,9 +122,9 @@ class Layout:
     def split(self) -> tuple[list[ScanFiles], list[ScanFiles]] | None:
         """Training and validation scans by `ImageSets`. One list leaves the rest to the other."""
         root = self.root.absolute()
-        lists = by_frame(files_in(root / "ImageSets", [".txt"]))
+        lists = by_scan(root / "ImageSets", ".txt")
         if not lists and root.name == "training":
-            lists = by_frame(files_in(root.parent / "ImageSets", [".txt"]))
+            lists = by_scan(root.parent / "ImageSets", ".txt")
         train, val = (
             self.listed(lists[name]) if name in lists else [] for name in ("train", "val")
         )

@@ -86,6 +86,11 @@ def test_blanks_inside_a_value_stay(family, tmp_path, value, quote):
     assert from_text(family, tmp_path, f"sequence:\t{quote}{value}{quote}\t# x").sequence == value
 
 
+def test_a_tab_after_a_dash_indents_as_one_before_it():
+    assert parse_yaml("l:\n-\ta: x\n\tb: y", "text") == {"l": [{"a": "x", "b": "y"}]}
+    assert parse_yaml("l:\n-\t- x\n\t- y", "text") == {"l": [["x", "y"]]}
+
+
 def test_presets_that_extend_each_other_are_named(family):
     (family.presets / "base.yaml").write_text("extends: big")
     with pytest.raises(InputError, match=r"base\.yaml: 'extends: big' leads back"):

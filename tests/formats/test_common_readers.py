@@ -34,6 +34,8 @@ def test_a_table_survives_any_way_of_saving_it(tmp_path, seed):
         ("7 1,234.5", "thousands marks"),
         ("-1.234,5", "thousands marks"),
         ("1,234,567", "thousands marks"),
+        ("1,234.5e3", "thousands marks"),
+        ("1,234.", "thousands marks"),
         ("1 2 3", "expected 2 numbers, found 3"),
         ("x y", "'x' is not a number"),
         ("1 nan", "not a finite number"),
@@ -59,6 +61,17 @@ def test_commas_that_cannot_mark_thousands_separate(tmp_path, line, numbers):
     assert read_numbers(tmp_path / "t.txt").tolist() == numbers
 
 
+def test_three_groups_are_three_numbers_where_three_are_due(tmp_path):
+    (tmp_path / "t.txt").write_text("100,200,300\n525,525,319.5")
+    assert read_table(tmp_path / "t.txt", 3).tolist() == [[100, 200, 300], [525, 525, 319.5]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_has_no_lines_and_no_warning(tmp_path, caplog, encoding):
+    (tmp_path / "t.txt").write_bytes("".encode(encoding))
+    assert (read_lines(tmp_path / "t.txt"), caplog.text) == ([], "")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_names_keep_their_letters(tmp_path, encoding):
     (tmp_path / "t.txt").write_bytes("caf\u00e9\nStra\u00dfe \u20ac".encode(encoding))
@@ -73,9 +86,19 @@ def test_a_comment_may_be_in_any_encoding(tmp_path):
     assert read_numbers(tmp_path / "t.txt").tolist() == [1, 2]
 
 
+def test_unknown_bytes_in_a_comment_leave_the_rest_readable(tmp_path):
+    (tmp_path / "t.txt").write_bytes(b"# \x81\x85 more\ncaf\xe9\n")
+    assert [line.text for line in read_lines(tmp_path / "t.txt")] == ["caf\u00e9"]
+
+
 @pytest.mark.parametrize(
     "content",
-    [b"road\x81\x8d\n", "1 2".encode("utf-16-le"), images.encode_png(np.eye(4, dtype="u1"))],
+    [
+        b"road\x81\x8d\n",
+        b"# a\rroad\x81",
+        "1 2".encode("utf-16-le"),
+        images.encode_png(np.eye(4, dtype="u1")),
+    ],
 )
 def test_what_cannot_be_decoded_is_refused_with_the_remedy(tmp_path, content):
     (tmp_path / "t.txt").write_bytes(content)

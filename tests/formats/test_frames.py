@@ -26,6 +26,6 @@ def test_two_files_for_one_frame_are_named():
 
 def test_unrelated_pictures_may_differ_in_padding_alone():
     files = [Path(name) for name in ("1.png", "01.png", "002.png")]
-    assert list(by_frame(files, in_sequence=False)) == ["1", "01", "2"]
+    assert list(by_frame(files, key=str)) == ["1", "01", "002"]
     with pytest.raises(InputError, match="the same frame"):
-        by_frame([*files, Path("01.jpg")], in_sequence=False)
+        by_frame([*files, Path("01.jpg")], key=str)

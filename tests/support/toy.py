@@ -55,6 +55,8 @@ class Rows(graphkit.Dataset):
             from graphkit.formats.files import read_bytes
 
             read_bytes(self.config.needs_file)
+        if self.config.fault == "odd example":
+            graphkit.warn("said by a loader")
         x = X[index] + (rng.normal(0, 0.1, 3) if self.config.shuffle else 0)
         x = x + np.random.rand() if self.config.fault == "global generator" else x
         x = x * np.nan if index in self.config.poisoned else x

@@ -119,12 +119,19 @@ def test_a_faulty_stage_is_told_what_to_change(tmp_path, fault, messages):
             "import graphkit\nclass Mine(graphkit.Stage): ...",
             "must define fields, tower, training_data",
         ),
+        ("from tensorflow import contrib", "Use graphkit.layers"),
         ("class Mine: ...", "no subclass of graphkit.Stage"),
     ],
 )
 def test_a_broken_plug_in_points_into_its_own_file(tmp_path, source, message):
     (tmp_path / "broken.py").write_text(source)
     assert message in graphkit("train", "--stage", f"{tmp_path}/broken.py:Mine", status=2).stderr
+
+
+def test_a_misspelt_import_is_not_blamed_on_slim(tmp_path):
+    (tmp_path / "broken.py").write_text("import tensorflow.compat.v7")
+    said = graphkit("train", "--stage", f"{tmp_path}/broken.py:Mine", status=2).stderr
+    assert "tensorflow.compat.v7" in said and "graphkit.layers" not in said
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,18 @@ def test_stray_files_and_upper_case_suffixes_change_nothing(folder):
     assert [p.image.stem for p in open_layout(folder).train] == [f"scene {i}" for i in range(4)]
 
 
+def test_voc_names_that_differ_in_padding_keep_their_own_labels(tmp_path):
+    pairs = [
+        (tmp_path / "JPEGImages/a1.jpg", tmp_path / "SegmentationClassAug/a1.png"),
+        (tmp_path / "JPEGImages/a01.jpg", tmp_path / "SegmentationClass/a01.png"),
+    ]
+    for file in (*pairs[0], *pairs[1]):
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+    (tmp_path / "ids.txt").write_text("a1\na01\n")
+    assert files(open_layout(tmp_path / "ids.txt").train) == pairs
+
+
 def test_classes_txt_names_the_classes_and_a_tail_is_held_out(folder):
     (folder / "classes.txt").write_text("\ufeffsoil\r\nsugar beet\r\nweed \r\n", "utf-8")
     stage = make_stage("deeplab", data=[folder])

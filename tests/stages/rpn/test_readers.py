@@ -137,6 +137,14 @@ def test_lists_choose_the_splits(kitti):
     assert split_numbers(own, val_paths=[kitti]) == ([3, 4], [1], "")
 
 
+def test_padding_counts_in_a_name_that_is_no_number(kitti):
+    for old, new in (("000000", "scan1"), ("000001", "scan01")):
+        for file in list(kitti.glob(f"training/*/{old}.*")):
+            file.rename(file.with_stem(new))
+    stems = [(files.scan.stem, files.labels.stem) for files in scored_files([kitti])]
+    assert sorted(stems[3:]) == [("scan01", "scan01"), ("scan1", "scan1")]
+
+
 def test_with_validation_data_every_scan_trains(kitti, tmp_path):
     other = write_kitti(tmp_path / "other", scans=2)
     assert split_numbers(kitti, val_paths=[other]) == ([0, 1, 2, 3, 4], [0, 1], "")

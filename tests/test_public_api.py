@@ -82,6 +82,7 @@ def test_the_manual_lists_exactly_the_public_names():
     for first, second in re.findall(r"^\| ([^|]+) \| ([^|]+) \|", page, re.MULTILINE):
         module = first.strip("`") if first.startswith("`") else "graphkit"
         listed.setdefault(module, set()).update(re.findall(r"`(\w+)`", second))
+    listed["graphkit"].remove("graphkit")  # the table's heading
     assert listed == public_names()
 
 

@@ -65,7 +65,7 @@ Event = Notice | Started | Stepped | Validated | Profiled | Finished
 
 
 def with_notices(events: Generator[Event, None, object]) -> Generator[Event, None, None]:
-    """`events`, each after the notices that were given while it was made.
+    """`events`, each after the notices that were given while it was made. No notice comes twice.
 
     Those given just before a failure come too, ahead of the exception.
     """
@@ -84,7 +84,10 @@ def with_notices(events: Generator[Event, None, object]) -> Generator[Event, Non
             except Exception:
                 yield from given()
                 raise
+            if isinstance(event, Notice):
+                listener(event)
             yield from given()
             if event is None:
                 return
-            yield event
+            if not isinstance(event, Notice):
+                yield event

@@ -11,6 +11,7 @@ import pytest
 
 import graphkit as library
 from graphkit.data.state import StateError, StateStore
+from graphkit.notices import collected
 from graphkit.training.carried_state import open_state
 from graphkit.weights.record import Record
 from support import toy
@@ -150,7 +151,7 @@ def test_any_mangled_file_reads_exactly_or_is_reported(tmp_path):
         content[place] ^= 1 << chance.randrange(8)
         path.write_bytes(content[: place if chance.random() < 0.2 else None])
         try:
-            with open_state(fields, path, record) as (store, notices):
+            with collected() as notices, open_state(fields, path, record) as store:
                 assert notices or np.array_equal(store.read(keys)[1], values)
                 outcomes.add("warned" if notices else "exact")
         except library.InputError as error:

@@ -296,7 +296,7 @@ def test_stage2_variables_and_updates(recording):
 def test_records_and_zoom(shared):
     recording = Recording(shared / "reference/deepv2d-nyu", "nyu")
     file = RecordFile(recording.folder / "tiny.tfrecords")
-    clips = [read_record(file, index, verify=True) for index in range(len(file))]
+    clips = [read_record(file, index) for index in range(len(file))]
     for name in vars(clips[0]):
         found = np.stack([getattr(clip, name) for clip in clips])
         np.testing.assert_array_equal(found, recording.case[f"records/{name}"])

@@ -1,10 +1,13 @@
 """A stage warns in one way, and each caller shows that in its own."""
 
+from unittest.mock import Mock
+
 import pytest
+import tensorflow.compat.v1 as tf
 
 import graphkit as library
 from support.cli import graphkit, train
-from support.toy import WARNING as STAGE
+from support.toy import LINEAR, WARNING as STAGE
 
 TEXTS = ["said in Splits", "said by the data", "said by the tower"]
 
@@ -45,3 +48,22 @@ def test_commands_print_them_once_and_a_script_logs_them(tmp_path, caplog):
     with library.load_model(tmp_path) as model:
         library.evaluate(model)
     assert all(text in caplog.text for text in TEXTS)
+
+
+def test_a_task_that_is_lost_twice_is_reported_twice(tmp_path, monkeypatch):
+    """What happens during a run is news each time, unlike a warning about the data."""
+    silences = iter([["task 1"], [], ["task 1"], []])
+    faults = iter([tf.errors.UnavailableError(None, None, "gone"), KeyboardInterrupt()])
+
+    def fail(loop, target):
+        raise next(faults)
+
+    monkeypatch.setattr("graphkit.devices.server.silent_tasks", lambda workers: next(silences))
+    monkeypatch.setattr("graphkit.devices.server.start_server", Mock())
+    monkeypatch.setattr("graphkit.training.loop.Loop.run", fail)
+    settings = library.Settings(overrides=["devices.workers=[127.0.0.1:2301, 127.0.0.1:2302]"])
+    said = []
+    with pytest.raises(KeyboardInterrupt):
+        for event in library.train(LINEAR, settings, tmp_path, trusted_network=True):
+            said.append(event.text.split()[0])
+    assert said == ["No", "Lost", "No"]

@@ -65,9 +65,10 @@ Event = Notice | Started | Stepped | Validated | Profiled | Finished
 
 
 def with_notices(events: Generator[Event, None, object]) -> Generator[Event, None, None]:
-    """`events`, each after the notices that were given while it was made. No notice comes twice.
+    """`events`, each after the notices that were given while it was made.
 
-    Those given just before a failure come too, ahead of the exception.
+    Each of those comes once, and those given just before a failure come ahead of the exception.
+    A notice that `events` yields itself tells of something that happened, so it may come again.
     """
     pending: deque[Notice] = deque()
     listener = once_each(pending.append)
@@ -84,10 +85,7 @@ def with_notices(events: Generator[Event, None, object]) -> Generator[Event, Non
             except Exception:
                 yield from given()
                 raise
-            if isinstance(event, Notice):
-                listener(event)
             yield from given()
             if event is None:
                 return
-            if not isinstance(event, Notice):
-                yield event
+            yield event

@@ -11,7 +11,7 @@ from graphkit.config import Config
 from graphkit.devices import server
 from graphkit.errors import RunError, name_some
 from graphkit.graph.build import TrainGraph, build_graph
-from graphkit.notices import Notice, collected
+from graphkit.notices import Notice, collected, notify
 from graphkit.runtime import is_full_disk
 from graphkit.stage.base import Stage
 from graphkit.stage.registry import short_name
@@ -121,7 +121,8 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event
             finished = Finished(config, folder.path, record.step, "already completed", evaluation)
             yield finished
             return finished
-    yield from plan.notices
+    for notice in plan.notices:
+        notify(notice)  # not yielded: validation or a later stage may say the same again
     devices, target = config.devices, ""
     if devices.workers:
         target = server.start_server(

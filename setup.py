@@ -14,6 +14,8 @@ FOLDERS = {
 }
 VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "graphkit/__init__.py").read_text("utf-8"))[0]
 ONNX = ["tf2onnx>=1.17", "onnx", "onnxruntime"]
+# Exact, because both are used through private modules, and tf-slim has to be patched.
+TF1 = ["tf-keras==2.22.0", "tf-slim==1.1.0"]
 HUB = ["huggingface_hub", "safetensors"]
 SUPERPIXELS = ["scikit-image"]
 TOOLS = ["pytest", "pytest-xdist", "ruff", "mypy", "import-linter>=2.18", "types-PyYAML", "build"]
@@ -54,10 +56,11 @@ setup(
         "cuda": ["tensorflow[and-cuda]>=2.22,<2.23"],
         "onnx": ONNX,
         "tensorboard": ["tensorboard"],
+        "tf1": TF1,
         "hub": HUB,
         "superpixels": SUPERPIXELS,
         "bench": ["tensorpack==0.11", "jax"],
-        "dev": [*TOOLS, *ONNX, *HUB, *SUPERPIXELS],
+        "dev": [*TOOLS, *ONNX, *TF1, *HUB, *SUPERPIXELS],
     },
     entry_points={"console_scripts": ["graphkit = graphkit.cli.main:main"]},
 )

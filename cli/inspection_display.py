@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+import yaml
 from rich.console import Console
 
 from graphkit.cli.console import console, plain, table
@@ -27,6 +28,17 @@ def print_inspection(inspection: Inspection, depth: int, everything: bool) -> No
         if len(shown) < len(rows):
             out.print(plain(f"and {len(rows) - len(shown):,} more; --all lists them", "dim"))
     _print_findings(out, inspection)
+    if inspection.config:
+        out.print()
+        out.print(
+            plain(
+                "# To use it as --stage or to predict, check this and save it as --config:", "dim"
+            ),
+            soft_wrap=True,
+        )
+        out.print(
+            plain(yaml.safe_dump(inspection.config, sort_keys=False).rstrip()), soft_wrap=True
+        )
 
 
 def _contents(inspection: Inspection, depth: int, everything: bool) -> list[Table]:

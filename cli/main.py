@@ -16,7 +16,7 @@ from graphkit.cli import (
     train,
     worker,
 )
-from graphkit.cli.console import print_error, print_warning
+from graphkit.cli.console import console, plain, print_error, print_warning
 from graphkit.cli.streams import expendable, fill_closed_streams
 from graphkit.errors import GraphkitError, RunError
 from graphkit.notices import Notice, listening, once_each
@@ -29,6 +29,8 @@ _INTERRUPTED = 130
 def _show(notice: Notice) -> None:
     if notice.warning:
         print_warning(notice.text)
+    else:
+        console(stderr=True).print(plain(notice.text), soft_wrap=True)
 
 
 class _Commands(click.Group):

@@ -41,7 +41,8 @@ def stage_option(required: bool) -> Decorator:
         required=required,
         metavar="S",
         shell_complete=complete,
-        help=f"{', '.join(registry.BUILT_IN)}, an installed plug-in, or file.py:Class.",
+        help=f"{', '.join(registry.BUILT_IN)}, an installed plug-in, file.py:Class, "
+        "or a TensorFlow 1 model: file.py:function or a saved graph.",
     )
 
 

@@ -38,7 +38,7 @@ def command(
     """Run a checkpoint on your own files.
 
     INPUT is a folder of frames for DeepV2D, images for segmentation, scans for rpn and a sequence
-    for odometry.
+    for odometry. For a model of your own, it is arrays, images or TFRecords.
     """
     if output.exists() and not output.is_dir():
         raise click.BadParameter(f"{output} is a file. Give a folder.", param_hint="--output")

@@ -270,6 +270,10 @@ class Config(Options):
         """The size of an example's largest field, if that is known without the stage itself."""
         return None
 
+    def fixed_tower_batch(self) -> int | None:
+        """The number of examples that a tower must get, if the model takes no other."""
+        return None
+
     def idle_settings(self) -> dict[str, str]:
         """Dotted keys or sections that change nothing given the other settings, each with why.
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphkit.data.dataset import Dataset, Example, Field
+from graphkit.data.dataset import Arrays, Dataset, Example, Field
 from graphkit.errors import InputError
 
 
@@ -33,6 +33,21 @@ def stack_examples(
             raise
         batch[name] = np.ascontiguousarray(np.moveaxis(rows, 0, field.batch_axis))
     return batch
+
+
+def fit_batch(
+    fields: Mapping[str, Field], whole: Arrays, data: Dataset, indices: Sequence[int]
+) -> dict[str, np.ndarray]:
+    """`stack_examples` for what `Dataset.whole_batch` returns."""
+    if all(
+        name in whole
+        and (whole[name].shape, whole[name].dtype) == (field.batched(len(indices)), field.dtype)
+        and not field.batch_axis
+        for name, field in fields.items()
+    ):
+        return {name: whole[name] for name in fields}
+    rows = [{name: values[row] for name, values in whole.items()} for row in range(len(indices))]
+    return stack_examples(fields, rows, data, indices)
 
 
 def cast_exactly(values: Any, dtype: DTypeLike, owner: str) -> np.ndarray:

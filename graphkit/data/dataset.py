@@ -1,5 +1,6 @@
 """Examples as the engine sees them: random access, and a function of an index and a generator."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,11 @@ class Field:
         return (*self.shape[: self.batch_axis], size, *self.shape[self.batch_axis :])
 
 
+def field_name(text: str) -> str:
+    """A name from a file, as one that a function's parameter can have."""
+    return re.sub(r"\W+", "_", text).strip("_")
+
+
 class Dataset(ABC):
     """Examples by number. `example` is called from several threads at once."""
 
@@ -44,6 +50,10 @@ class Dataset(ABC):
     @abstractmethod
     def example(self, index: int, rng: np.random.Generator) -> Example:
         """Load or make an example. All randomness must come from `rng`, or a resume differs."""
+
+    def whole_batch(self, indices: Sequence[int]) -> Arrays | None:
+        """These examples at once, along a first axis, if that is faster and needs no `rng`."""
+        return None
 
     def order(self, epoch: int, rng: np.random.Generator) -> Sequence[int] | np.ndarray:
         """The `len(self)` indices of one pass of training, in the order to show them."""

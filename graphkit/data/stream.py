@@ -12,7 +12,7 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 
 from graphkit.config import Config
-from graphkit.data.batches import stack_examples
+from graphkit.data.batches import fit_batch, stack_examples
 from graphkit.data.dataset import Dataset, Field
 from graphkit.data.pool import Loaders
 
@@ -101,6 +101,8 @@ class ExampleStream:
         return self._data.order(epoch, np.random.default_rng([self._config.seed, epoch]))
 
     def _load(self, position: int, indices: list[int]) -> list[np.ndarray]:
+        if (whole := self._data.whole_batch(indices)) is not None:
+            return list(fit_batch(self._fields, whole, self._data, indices).values())
         examples = []
         for place, index in enumerate(indices, position):
             seed: Any = _Place(self._config.seed, place)

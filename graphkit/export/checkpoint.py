@@ -157,6 +157,7 @@ def _export_graph(
 ) -> Exported:
     kind = GRAPH_FILES[destination.format]
     require_finite(inference.expected, str(source))
+    inference.require_self_contained()
     with destination.staged() as path:
         kind.write(inference, path)
         differences = require_agreement(kind.run(inference, path), inference.expected, kind.runtime)

@@ -15,7 +15,10 @@ from graphkit.errors import InputError, did_you_mean
 from graphkit.inference.model import Model
 from graphkit.stage.base import Signature, Stage
 from graphkit.stage.registry import short_name
+from graphkit.tf1.nodes import GraphView
+from graphkit.tf1.program import CALLS_PYTHON
 from graphkit.tower.context import Context
+from graphkit.tower.failures import describe_op
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
@@ -33,6 +36,17 @@ class Inference:
     outputs: Tensors
     sample: Arrays
     expected: Arrays
+
+    def require_self_contained(self) -> None:
+        """A call into Python would be verified here, and fail in any other process."""
+        graph = self.session.graph
+        view = GraphView(graph.as_graph_def())
+        for name in view.ancestors(tensor.op.name for tensor in self.outputs.values()):
+            if CALLS_PYTHON.fullmatch(view.nodes[name].op):
+                raise InputError(
+                    f"The outputs need {describe_op(graph, name)}, a py_func, which no file can "
+                    "hold. Write it with ops, choose other --outputs, or export the weights."
+                )
 
     def frozen(self) -> tf.GraphDef:
         """The graph with constants for variables, and with nothing that the outputs do not need."""

@@ -51,14 +51,16 @@ def read_rgb(path: Path, size: tuple[int, int] | None = None, upright: bool = Fa
     with open_image(path) as image:
         if size and not upright:
             image.draft("RGB", (size[1], size[0]))  # JPEG decodes several times faster reduced
-        picture = ImageOps.exif_transpose(image) if upright else image
-        if picture.mode.startswith("I"):
-            picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-        picture = picture.convert("RGBA").convert("RGB") if picture.mode == "P" else picture
-        picture = picture.convert("RGB")
+        picture = rgb_of(ImageOps.exif_transpose(image) if upright else image)
         if size and picture.size != (size[1], size[0]):
             picture = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
         return np.asarray(picture)
+
+
+def rgb_of(picture: Image.Image) -> Image.Image:
+    if picture.mode.startswith("I"):
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    return (picture.convert("RGBA") if picture.mode == "P" else picture).convert("RGB")
 
 
 def read_indices(path: Path) -> np.ndarray:

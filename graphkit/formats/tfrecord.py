@@ -52,12 +52,15 @@ class RecordFile:
             raise self._damaged(index, "fails its checksum")
         return payload
 
-    def features(self, index: int) -> dict[str, bytes]:
-        """The first byte string of each of an Example's `bytes_list` features, by name."""
+    def example(self, index: int) -> Example:
         try:
-            features = Example.FromString(self.read(index)).features.feature
+            return Example.FromString(self.read(index))
         except DecodeError:
             raise self._damaged(index, "is not a tf.train.Example") from None
+
+    def features(self, index: int) -> dict[str, bytes]:
+        """The first byte string of each of an Example's `bytes_list` features, by name."""
+        features = self.example(index).features.feature
         lists = {name: feature.bytes_list.value for name, feature in features.items()}
         return {name: values[0] for name, values in lists.items() if values}
 

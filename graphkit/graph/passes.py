@@ -14,6 +14,8 @@ from graphkit.graph.towers import on_tower
 from graphkit.stage.base import Stage
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
+from graphkit.tower.control_flow import control_flow_of
+from graphkit.tower.failures import blaming_a_missing_gradient
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.tower.variables import added_to, by_name
 
@@ -65,8 +67,13 @@ def backward(tower: Tower, variables: Mapping[str, tf.Variable], seed: int) -> T
     All are dense, because optimisers treat untouched rows of a sparse gradient differently, and
     accumulation would then change the result.
     """
-    with on_tower(tower.index, tower.device, seed, _scope(tower.index)):
-        gradients = tf.gradients(tower.scalars["loss"], list(variables.values()))
+    loss = tower.scalars["loss"]
+    with (
+        on_tower(tower.index, tower.device, seed, _scope(tower.index)),
+        control_flow_of(loss.graph),
+        blaming_a_missing_gradient(loss.graph),
+    ):
+        gradients = tf.gradients(loss, list(variables.values()))
         return {
             name: dense_gradient(gradient, variables[name])
             for name, gradient in zip(variables, gradients, strict=True)

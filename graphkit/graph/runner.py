@@ -18,6 +18,7 @@ from graphkit.data.stream import ExampleStream, micro_batch_order
 from graphkit.errors import RunError, name_some
 from graphkit.graph.build import TrainGraph
 from graphkit.runtime import tensorflow_writing, tune_allocator
+from graphkit.tower.failures import blaming_the_model
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
 from graphkit.weights.base import Weights
@@ -69,9 +70,10 @@ class Runner(AbstractContextManager["Runner"]):
             graph.next_state,
         ]
 
-    def initialize(self, values: Arrays | None = None) -> None:
-        """Start at step 0 from the initialisers, or from `values` for the variables it has."""
-        variables, values = self._graph.variables, values or {}
+    def initialize(self, *layers: Arrays) -> None:
+        """Start at step 0 from the initialisers, with `layers` of values on top. The last wins."""
+        variables = self._graph.variables
+        values = {name: layer[name] for layer in layers for name in layer}
         feeds = {variables[name].initializer.inputs[1]: values[name] for name in values}
         self._session.run([variable.initializer for variable in variables.values()], feeds)
         if self._graph.average:
@@ -175,7 +177,8 @@ class Runner(AbstractContextManager["Runner"]):
         except tf.errors.OpError:
             if cause := self._stream.error or self._store.error:
                 raise cause from None
-            raise
+            with blaming_the_model(self._graph.graph):
+                raise
         return fetched, self._stream.waited_since(start)
 
     def _blame(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:

@@ -14,9 +14,10 @@ from graphkit.errors import InputError
 from graphkit.inference import model as implementation
 from graphkit.notices import warn
 from graphkit.stage.base import Evaluation, Model, Stage
-from graphkit.stage.settings import Settings, StageName, make_stage, require_data
+from graphkit.stage.settings import Settings, StageName, data_exists, make_stage, require_data
 from graphkit.stage.stored_settings import config_for
 from graphkit.weights.base import Weights
+from graphkit.weights.locate import MODEL_FILE, is_own_record, part
 from graphkit.weights.reader import open_weights
 
 
@@ -30,7 +31,16 @@ def stage_of(
     config, warnings = config_for(weights.path, weights.record, stage, settings or Settings())
     for warning in warnings:
         warn(warning)
-    return make_stage(config)
+    made = make_stage(config)
+    kept = weights.path.parent / MODEL_FILE
+    if (
+        stage is None
+        and weights.record
+        and is_own_record(part(weights.path, ".json"))
+        and kept.is_file()
+    ):
+        made.use_model_file(kept)
+    return made
 
 
 def load_model(
@@ -66,7 +76,7 @@ def predict(
         raise InputError(f"iterations is {iterations}. Give at most {MAX_ITERATIONS}.")
     paths = [Path(path) for path in inputs]
     for path in paths:
-        if not path.exists():
+        if not data_exists(path):
             raise InputError(f"{path} does not exist. Check the path given as input.")
     return list(model.stage.predict(model, paths, Path(output), iterations))
 

@@ -15,6 +15,7 @@ from graphkit.devices.placement import Placement
 from graphkit.stage.base import Signature, Stage, example_fields
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
+from graphkit.tower.failures import blaming_the_model
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
@@ -47,7 +48,8 @@ class Model:
             tensor: cast_exactly(inputs[name], tensor.dtype.as_numpy_dtype, f"The input '{name}'")
             for name, tensor in placeholders.items()
         }
-        return self._session.run(outputs, feeds)
+        with blaming_the_model(self._graph):
+            return self._session.run(outputs, feeds)
 
     def run_tower(
         self, data: Dataset, batches: Sequence[Sequence[int]]

@@ -2,10 +2,12 @@
 
 from graphkit.graph.build import TrainGraph
 from graphkit.tf1.nodes import GraphView, Node, op_definition
+from graphkit.tf1.stand_ins import STATELESS_DRAWS
 
 BATCH_STATISTICS = "batch statistics"
 UNEQUAL_COUNTS = "unequal valid counts"
 STATEFUL_RANDOMNESS = "stateful random ops"
+DRAWS_BY_SHARE = "random ops seeded by the share"
 
 _DIVISIONS = frozenset(["RealDiv", "Div", "DivNoNan", "Reciprocal"])
 
@@ -29,6 +31,8 @@ def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]
         if node.op == "Mean" and node.name in from_data:
             shape = view.shape(node.inputs[0])
             return UNEQUAL_COUNTS if shape and shape[0] is None else None  # after a boolean mask
+        if node.op in STATELESS_DRAWS:
+            return DRAWS_BY_SHARE
         is_random = "Random" in node.op or node.op in ("TruncatedNormal", "Multinomial")
         return STATEFUL_RANDOMNESS if is_random and op_definition(node.op).is_stateful else None
 

@@ -5,7 +5,6 @@ gradient near zero look like a whole step.
 """
 
 import math
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -23,12 +22,14 @@ from graphkit.graph.build import TrainGraph, build_graph
 from graphkit.graph.runner import Runner, StepResult
 from graphkit.inspection.causes import (
     BATCH_STATISTICS,
+    DRAWS_BY_SHARE,
     STATEFUL_RANDOMNESS,
     UNEQUAL_COUNTS,
     structural_causes,
 )
 from graphkit.inspection.report import Comparison, Finding
 from graphkit.stage.base import Stage
+from graphkit.tower.failures import ModelFailure, describe_failure
 
 #: The relative difference of two gradients that float32 rounding can explain.
 TOLERANCE = 1e-3
@@ -37,6 +38,7 @@ _EXPLANATIONS = {
     BATCH_STATISTICS: "batch statistics, which each share takes from its own examples",
     UNEQUAL_COUNTS: "unequal counts of valid pixels or points, by which each share divides {}",
     STATEFUL_RANDOMNESS: "random ops with state, which context.uniform would make repeatable",
+    DRAWS_BY_SHARE: "dropout or other random ops, whose masks change with the tower count",
 }
 
 
@@ -73,7 +75,9 @@ def compare_updates(stage: Stage[Any, Any]) -> tuple[Comparison | None, list[Fin
 def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, list[Finding]]:
     config = stage.config
     towers, accumulate = config.devices.tower_count, config.train.accumulate
-    whole = _one_update(stage, data, 1, 1)
+    # A model with a batch size built in cannot take all examples at once, only in turn.
+    turns = towers * accumulate if config.fixed_tower_batch() else 1
+    whole = _one_update(stage, data, 1, turns)
     if towers * accumulate == 1:
         message = "One update ran. Add --num-gpus, --towers or --accumulate to compare it."
         return None, [Finding("not_checked", "note", message)]
@@ -82,7 +86,7 @@ def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, 
     relative = _relative_difference(whole.step.also, split.step.also)
     causes = structural_causes(whole.graph, config.examples_per_update)
     summed = _summed_terms(whole, split, towers * accumulate, causes.get(UNEQUAL_COUNTS, []))
-    if relative <= TOLERANCE:
+    if relative <= TOLERANCE or turns > 1:
         causes = {}
     sequential = None
     if causes and towers > 1 and STATEFUL_RANDOMNESS not in causes:
@@ -101,7 +105,11 @@ def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, 
         list(causes),
         sequential,
     )
-    return comparison, _judge(comparison, causes, summed)
+    findings = _judge(comparison, causes, summed)
+    if turns > 1:
+        message = "The model's batch size is fixed, so the single tower took the shares in turn."
+        findings.append(Finding("not_checked", "note", message))
+    return comparison, findings
 
 
 def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: int) -> _Outcome:
@@ -118,16 +126,14 @@ def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: 
         Runner(graph, divided.config, data, store, also=graph.update.gradients) as runner,
     ):
         try:
-            runner.initialize()
+            runner.initialize(stage.starting_values())
             step = runner.advance()
         except tf.errors.OpError as error:
-            # The message starts with the Python stack that built the op.
-            node = re.search(r"\[\[\{*node ([^\s}\]]+)", error.message)
-            place = f" at {node[1]}" if node else ""
-            cause = re.split(r"^Node: '.*'$", error.message, flags=re.MULTILINE)[-1]
             raise _UpdateFailed(
-                f"The update fails{place}: {cause.strip().splitlines()[0]}"
+                f"The update fails{describe_failure(graph.graph, error)}"
             ) from error
+        except ModelFailure as error:
+            raise _UpdateFailed(str(error)) from error
         if step.skipped:
             raise _UpdateFailed(step.skipped)
         weights = runner.model_weights()

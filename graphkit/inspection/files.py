@@ -1,8 +1,11 @@
 """`inspect_file`: what a stored checkpoint, graph or model holds. Nothing in it is run."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from graphkit.errors import InputError
 from graphkit.inspection import checks
 from graphkit.inspection.diff import diff_weights
 from graphkit.inspection.foreign import ForeignGraph
@@ -11,7 +14,8 @@ from graphkit.inspection.report import Inspection, Variable
 from graphkit.inspection.structure import describe_variables, graph_variables, with_graph
 from graphkit.inspection.values import stored_variable_list
 from graphkit.tf1.endpoints import endpoint, likely_inputs, likely_outputs
-from graphkit.tf1.nodes import GraphView
+from graphkit.tf1.recipe import Recipe
+from graphkit.tf1.thawing import with_variables
 from graphkit.weights.base import Weights
 from graphkit.weights.frozen import frozen_weights
 from graphkit.weights.graphs import StoredGraph, graph_beside, read_graph
@@ -48,11 +52,13 @@ def inspect_file(
     variables = [] if weights is None else stored_variable_list(weights)
     facts = _facts(weights, graph)
     if graph:
-        foreign = ForeignGraph(graph.meta, GraphView(graph.meta.graph_def))
+        foreign = ForeignGraph(graph.meta, str(graph.path))
         variables = _with_declared(variables, foreign)
         inspection = _with_foreign(
             describe_variables(source, kind, facts, variables), foreign, check
         )
+        if weights is not None and not weights.record:
+            inspection = replace(inspection, config=_likely_config(graph, weights))
     else:
         inspection = describe_variables(source, kind, facts, variables)
     if kind == KERAS_KIND and (config := keras_config(found)):
@@ -72,6 +78,13 @@ def inspect_file(
         )
     findings = [*checks.not_finite(variables), *inspection.findings]
     return replace(inspection, findings=findings, checked=check)
+
+
+def _likely_config(graph: StoredGraph, weights: Weights) -> dict[str, Any] | None:
+    """For using the file as `--stage`. None if it is too damaged to tell."""
+    with suppress(InputError, IndexError, KeyError, ValueError):
+        return Recipe(with_variables(graph, weights)).as_config()
+    return None
 
 
 def _facts(weights: Weights | None, graph: StoredGraph | None) -> dict[str, str]:

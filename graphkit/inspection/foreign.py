@@ -3,48 +3,28 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import tensorflow.compat.v1 as tf
-from google.protobuf.message import DecodeError
-from tensorflow.core.framework.variable_pb2 import VariableDef
 
 from graphkit.inspection import checks
 from graphkit.inspection.report import Finding, SignatureInfo
-from graphkit.tf1.nodes import GraphView, Port, dtype_of, shape_of
+from graphkit.tf1.model_graph import APPLIES, ModelGraph
+from graphkit.tf1.nodes import Port, dtype_of, shape_of
 from graphkit.tf1.tensors import Endpoint
 from graphkit.weights.record import Role
 from graphkit.weights.roles import guess_role
 
-_APPLIES = re.compile(r"(Resource)?(Sparse)?Apply\w+")
 _TOWER_SCOPE = re.compile(r"(tower|clone|gpu|replica)_?[0-9]+/", re.IGNORECASE)
 _SUMMARY = re.compile(r"(Write)?(Scalar|Image|Histogram|Audio|Tensor)Summary(V2)?")
 _OWN_TRAIN_OP = "update/train"
 
 
-@dataclass(frozen=True)
-class ForeignGraph:
-    meta: tf.MetaGraphDef
-    view: GraphView
-
-    def collection(self, key: str) -> list[str]:
-        """The ops of a collection of tensors, ops or variables."""
-        if key not in self.meta.collection_def:
-            return []
-        stored = self.meta.collection_def[key]
-        try:
-            names = [
-                VariableDef.FromString(value).variable_name for value in stored.bytes_list.value
-            ]
-        except DecodeError:
-            names = []
-        return [Port.parse(name).node for name in (*stored.node_list.value, *names)]
-
+class ForeignGraph(ModelGraph):
     @cached_property
     def applies(self) -> set[str]:
         """The optimiser's own ops."""
-        return {name for name, node in self.view.nodes.items() if _APPLIES.fullmatch(node.op)}
+        return {name for name, node in self.view.nodes.items() if APPLIES.fullmatch(node.op)}
 
     @cached_property
     def step(self) -> set[str]:

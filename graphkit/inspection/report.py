@@ -179,6 +179,8 @@ class Inspection:
     summaries: Mapping[str, Sequence[str]] | None = None  # names by kind
     comparison: Comparison | None = None
     diff: Diff | None = None
+    #: For another program's graph: the likely settings under which it works as a stage.
+    config: Mapping[str, Any] | None = None
     #: The top-level ops by name. Left out of the JSON.
     ops: Ops = field(default_factory=dict, repr=False)
 

@@ -22,6 +22,7 @@ from graphkit.inspection.memory import estimate_memory
 from graphkit.inspection.report import Diff, Finding, Inspection
 from graphkit.inspection.structure import describe_variables, graph_variables, with_graph
 from graphkit.inspection.traffic import Runs
+from graphkit.notices import collected, notify
 from graphkit.stage.base import Stage
 from graphkit.stage.registry import short_name
 from graphkit.stage.settings import Settings, StageName, fit_to_data, make_stage, require_data
@@ -49,13 +50,17 @@ def inspect_stage(
     require_data(config)
     loaded = fit_to_data(config) if config.data.paths else make_stage(config)
     try:
-        graph, duplicated = build_graph(loaded, _placement(config.devices)), []
+        with collected() as said:
+            graph, duplicated = build_graph(loaded, _placement(config.devices)), []
     except UnsharedVariablesError as error:
         if not check:
             raise
         loaded, duplicated = _with_one_tower(loaded), checks.duplicated(error.names)
         graph = build_graph(loaded, Placement(loaded.config.devices))
 
+    for notice in said:
+        if not (check and notice.fault):
+            notify(notice)
     view = GraphView(graph.graph.as_graph_def(add_shapes=True))
     runs = _runs(graph, view, loaded.config.train.accumulate)
     inspection = _describe(loaded, graph, view, runs)
@@ -64,10 +69,15 @@ def inspect_stage(
     if not check:
         return inspection
     findings = [*duplicated, *_structural_faults(graph, view, runs)]
+    findings += [Finding("model_fault", "fault", notice.text) for notice in said if notice.fault]
     comparison = None
     if not duplicated:
         too_large = _too_large_to_run(inspection, loaded.config.train.accumulate)
-        comparison, found = (None, too_large) if too_large else compare_updates(loaded)
+        with collected() as again:  # the graph is built several times more
+            comparison, found = (None, too_large) if too_large else compare_updates(loaded)
+        for notice in again:
+            if notice not in said:
+                notify(notice)
         findings += found
     return replace(inspection, findings=findings, comparison=comparison, checked=True)
 

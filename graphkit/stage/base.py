@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, runtime_checkable
@@ -168,9 +168,26 @@ class Stage(ABC, Generic[C, D]):
         """Values that a new run gives some variables, over those of any warm start."""
         return {}
 
+    def starting_values(self) -> Arrays:
+        """Values that stand in for some variables' initialisers. A warm start replaces them."""
+        return {}
+
     def pretrained_weights(self, source: str) -> Arrays | None:
         """Weights for an `--init-from` that is no checkpoint, such as a name on a model hub."""
         return None
+
+    # Outliving the model's source
+
+    def model_file(self) -> bytes | None:
+        """What a run keeps beside its checkpoints, for `use_model_file`."""
+        return None
+
+    def use_model_file(self, path: Path) -> None:
+        """Called with the kept file when a run's checkpoint is loaded without `--stage`."""
+
+    def settle_resume(self, stored: C) -> Collection[str]:
+        """Refuse a resume from a run with the `stored` config, or name keys that may differ."""
+        return ()
 
     # Using a trained model
 

@@ -1,5 +1,6 @@
 """Importing a user's own code, and pointing errors into it. `sys.path` is never changed."""
 
+import ast
 import importlib
 import importlib.util
 import os
@@ -14,9 +15,13 @@ from pathlib import Path
 from types import ModuleType
 
 from graphkit.errors import InputError
+from graphkit.formats.files import read_bytes
 from graphkit.runtime import load_tensorflow
+from graphkit.stage.base import Stage
 
 FILE_MODULE_PREFIX = "graphkit_plugin_"
+#: Ends the stored name of a function that is spelled like a class, for when its file has moved.
+FUNCTION_MARK = "()"
 
 _TF1_PACKAGES = ("tensorflow", "tf_slim", "slim", "tf_keras")
 _REMOVED_MODULES = ("contrib", "layers", "slim")
@@ -44,6 +49,34 @@ class _Neighbours:
         return PathFinder.find_spec(name, [*sys.path, self.folder]) if neighbour else None
 
 
+def is_function(name: str) -> bool:
+    """Whether `FILE.py:NAME` is a model's function rather than a stage's class.
+
+    The two are imported in different ways, so this goes by the file's text where it can.
+    """
+    file, _, attribute = name.rpartition(":")
+    if not file.endswith(".py") or attribute.endswith(FUNCTION_MARK):
+        return file.endswith(".py")
+    if not Path(file).is_file():
+        return attribute.islower()
+    try:
+        statements = ast.parse(read_bytes(Path(file)), file).body
+    except (SyntaxError, ValueError) as error:
+        raise InputError(describe_exception(error, []) or f"{file}: {error}.") from None
+    for statement in reversed(statements):
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef) and statement.name == attribute:
+            return isinstance(statement, ast.FunctionDef)
+    if not attribute.islower():
+        return False
+    if not any(attribute in ast.unparse(statement) for statement in statements):
+        return True
+    try:  # the name is imported or assigned, and may stand for a class
+        found = getattr(import_plugin(file), attribute, None)
+    except InputError:
+        return True
+    return not (isinstance(found, type) and issubclass(found, Stage))
+
+
 def import_plugin(source: str) -> ModuleType:
     """A `.py` file, or a module that is installed or lies in the working directory."""
     is_file = source.endswith(".py")
@@ -68,19 +101,32 @@ def import_plugin(source: str) -> ModuleType:
 def plugin_error(error: BaseException) -> InputError | None:
     """Describe an exception by the last line of a plug-in that it passed through, if any."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in _plugin_files]
-    if isinstance(error, SyntaxError):
-        place = f"{error.filename}, line {error.lineno}"
-    elif frames:
-        place = f"{frames[-1].filename}, line {frames[-1].lineno}: {frames[-1].line}"
-    else:
+    if (message := describe_exception(error, frames)) is None:
         return None
-    message = f"{place}\n{type(error).__name__}: {error}"
     if _wants_removed_library(error):
         message += (
-            "\nslim, tf.contrib and tf.layers do not run on current TensorFlow. "
-            "Use graphkit.layers (conv, dense, batch_norm, dropout) instead."
+            "\nIn a Stage class, slim, tf.contrib and tf.layers do not run. "
+            "Use graphkit.layers (conv, dense, batch_norm, dropout) instead; or give --stage "
+            "FILE.py:FUNCTION, whose files see TensorFlow 1."
         )
     return InputError(message)
+
+
+def describe_exception(
+    error: BaseException, frames: Sequence[traceback.FrameSummary]
+) -> str | None:
+    """By the last of `frames`, which are the user's own. None if it did not come from them."""
+    if isinstance(error, SyntaxError):
+        return (
+            f"{error.filename}, line {error.lineno}: {(error.text or '').strip()}\n"
+            f"{type(error).__name__}: {error.msg}\n"
+            "If this is Python 2, convert the file, for example with: 2to3 -w FILE. Python 3 also "
+            "refuses tabs mixed with spaces."
+        )
+    if not frames:
+        return None
+    place = f"{frames[-1].filename}, line {frames[-1].lineno}: {frames[-1].line}"
+    return f"{place}\n{type(error).__name__}: {error}"
 
 
 def _wants_removed_library(error: BaseException) -> bool:

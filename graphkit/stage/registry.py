@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +13,8 @@ from graphkit.config import Config
 from graphkit.errors import InputError, did_you_mean
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.base import Evaluation, Stage
-from graphkit.stage.plugins import import_plugin
+from graphkit.stage.plugins import FUNCTION_MARK, import_plugin, is_function
+from graphkit.weights.locate import locate
 
 ENTRY_POINT_GROUP = "graphkit.stages"
 
@@ -46,13 +49,37 @@ def installed_stages() -> dict[str, str]:
 
 def canonical_name(name: str) -> str:
     """The form of a stage's name that still finds it from another working directory."""
-    file, colon, attribute = name.rpartition(":")
-    return f"{Path(file).resolve()}:{attribute}" if colon and file.endswith(".py") else name
+    if is_saved_graph(name):
+        with suppress(InputError):  # it may have moved since the run began
+            return str(locate(Path(name)).absolute())
+        return name
+    file, colon, attribute = name.removesuffix(FUNCTION_MARK).rpartition(":")
+    if not (colon and file.endswith(".py")):
+        return name
+    needs_mark = not attribute.islower() and is_function(name)
+    return f"{Path(file).resolve()}:{attribute}{FUNCTION_MARK * needs_mark}"
 
 
 def short_name(name: str) -> str:
     """A stage's name as a heading or a folder name."""
-    return name.rpartition(":")[2]
+    if is_saved_graph(name):
+        return Path(canonical_name(name)).name.removesuffix(".pb")
+    return name.rpartition(":")[2].removesuffix(FUNCTION_MARK)
+
+
+def is_saved_graph(name: str) -> bool:
+    """Whether a stage's name is a path, and not a word or `SOURCE:NAME`."""
+    if name in BUILT_IN or name.endswith(".py") or re.fullmatch(r".+:\w+(\(\))?", name):
+        return False
+    if "/" in name or name.endswith((".pb", ".meta", ".pbtxt")):
+        return True
+    is_there = Path(name).exists() or Path(f"{name}.meta").exists()
+    return bool(name) and is_there and name not in installed_stages()
+
+
+def is_imported(name: str) -> bool:
+    """Whether a stage is a TensorFlow 1 model of the user's, as a function or as a saved graph."""
+    return is_saved_graph(name) or is_function(name)
 
 
 def family_of(name: str) -> list[str]:
@@ -65,6 +92,8 @@ def family_of(name: str) -> list[str]:
 
 def config_class(name: str) -> type[Config]:
     """The class of a stage's settings. For a built-in stage, TensorFlow stays unloaded."""
+    if is_imported(name):
+        return importlib.import_module("graphkit.imported.options").ImportedConfig
     if name not in BUILT_IN:
         return stage_class(name).config_class
     entry = BUILT_IN[name]
@@ -73,7 +102,10 @@ def config_class(name: str) -> type[Config]:
 
 
 def stage_class(name: str) -> type[Stage[Any, Any]]:
-    """Load a built-in name, an entry point, `module:Class` or `file.py:Class`."""
+    """Load a built-in name, an entry point, `module:Class`, `file.py:Class` or a user's model."""
+    if is_imported(name):
+        load_tensorflow()
+        return importlib.import_module("graphkit.imported.stage").ImportedStage
     if name in BUILT_IN:
         load_tensorflow()
         entry = BUILT_IN[name]
@@ -85,7 +117,8 @@ def stage_class(name: str) -> type[Stage[Any, Any]]:
         known = [*BUILT_IN, *installed]
         raise InputError(
             f"Unknown stage '{name}'.{did_you_mean(name, known)} "
-            f"Choose one of {', '.join(known)}, or give file.py:Class."
+            f"Choose one of {', '.join(known)}, or give file.py:Class, file.py:function or a saved "
+            "graph."
         )
     module = import_plugin(source)
     found = getattr(module, attribute, None)

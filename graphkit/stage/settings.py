@@ -125,10 +125,16 @@ def make_stage(config: Config) -> Stage[Any, Any]:
     return registry.stage_class(config.stage)(config)
 
 
+def data_exists(path: Path) -> bool:
+    """A data set's path, or `FILE.py:NAME`."""
+    file = str(path).rpartition(":")[0]
+    return path.exists() or (file.endswith(".py") and Path(file).is_file())
+
+
 def require_data(config: Config) -> None:
     """Refuse data paths that do not exist, before anything slow happens."""
     for path in (*config.data.paths, *config.data.val_paths):
-        if not path.exists():
+        if not data_exists(path):
             raise InputError(f"{path} does not exist. Check the path given as data.")
 
 

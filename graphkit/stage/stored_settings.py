@@ -16,7 +16,7 @@ from graphkit.stage import registry
 from graphkit.stage.settings import Settings, StageName, describe_idle, stage_name
 from graphkit.weights.hdf5 import open_h5
 from graphkit.weights.kinds import file_kind
-from graphkit.weights.locate import locate, record_beside
+from graphkit.weights.locate import locate, part, record_beside
 from graphkit.weights.npz import open_npz
 from graphkit.weights.record import Record
 
@@ -39,6 +39,8 @@ def _resolve(
     source: Path, record: Record | None, stage: StageName | None, settings: Settings
 ) -> tuple[Config, list[str]]:
     if record is None:
+        if stage is None and _has_graph(source):
+            return settings.resolve(str(source.absolute())), []
         if stage is None:
             raise InputError(
                 f"{source} does not say which stage it belongs to. Add --stage, and the "
@@ -59,6 +61,13 @@ def _resolve(
         stored = known
     config = settings.resolve(name, stored)
     return config, _preset_warnings(source, stored, config)
+
+
+def _has_graph(found: Path) -> bool:
+    """Whether what `locate` found is a model by itself, or has its `.meta` beside it."""
+    if found.is_dir() or part(found, ".meta").is_file():
+        return True
+    return found.is_file() and file_kind(found) == "other"
 
 
 def check_settings(checkpoint: Path, best: bool, stage: str | None, settings: Settings) -> None:

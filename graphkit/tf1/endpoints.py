@@ -29,6 +29,12 @@ def likely_inputs(view: GraphView) -> list[Node]:
     ]
 
 
+def is_telling(node: Node) -> bool:
+    """Whether an op is named like a model's result."""
+    last = node.name.rpartition("/")[2]
+    return _TELLING_NAME.search(last) is not None and not last.startswith("pred_id")
+
+
 def likely_outputs(view: GraphView) -> list[Node]:
     """Results that only training and saving use, those with a telling name first.
 
@@ -44,10 +50,6 @@ def likely_outputs(view: GraphView) -> list[Node]:
             or _HOUSEKEEPING_SCOPES.search(name)
             or view.written_by(name)
         )
-
-    def is_telling(node: Node) -> bool:
-        last = node.name.rpartition("/")[2]
-        return _TELLING_NAME.search(last) is not None and not last.startswith("pred_id")
 
     found = []
     for name, node in view.nodes.items():

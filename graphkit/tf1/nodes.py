@@ -20,7 +20,7 @@ from graphkit.weights.frozen import VARIABLE_OPS
 #: Ops that change the variable that is their first input.
 _WRITES = re.compile(r"Assign\w*|(Resource)?((Sparse)?Apply|Scatter(?!Nd$|NdNonAliasing))\w+")
 #: Ops that hand on their first input, which may be a variable's handle or reference.
-_FORWARDS = frozenset(["Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"])
+FORWARDS = frozenset(["Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"])
 _ARGUMENT = "_Arg"
 
 
@@ -160,7 +160,7 @@ class GraphView:
     def variable_behind(self, port: Port) -> str | None:
         """The variable, or the function's argument, whose handle or reference a tensor is."""
         node, passed = self.nodes.get(port.node), set()
-        while node and node.op in _FORWARDS and node.inputs and node.name not in passed:
+        while node and node.op in FORWARDS and node.inputs and node.name not in passed:
             passed.add(node.name)
             node = self.nodes.get(node.inputs[0].node)
         return node.name if node and (node.op in VARIABLE_OPS or node.op == _ARGUMENT) else None
@@ -169,7 +169,7 @@ class GraphView:
         """The variables that an op changes, by itself or in a function that it calls."""
         if name not in self._written and (node := self.nodes.get(name)):
             self._written[name] = []  # a function may call itself
-            ports = list(node.inputs[:1]) if _writes(node.op) else []
+            ports = list(node.inputs[:1]) if writes_first_input(node.op) else []
             for body in self.called_directly_by(node):
                 # A condition comes before the arguments, so they line up from the end.
                 given = dict(zip(reversed(body.arguments), reversed(node.inputs), strict=False))
@@ -286,7 +286,7 @@ def _argument_types(node: Node, argument: Any) -> Sequence[int]:
 
 
 @functools.cache
-def _writes(op: str) -> bool:
+def writes_first_input(op: str) -> bool:
     return _WRITES.fullmatch(op) is not None or op == "ResourceStridedSliceAssign"
 
 

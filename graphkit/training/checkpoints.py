@@ -16,7 +16,7 @@ from graphkit.errors import InputError
 from graphkit.formats.files import list_files, read_bytes, write_atomically
 from graphkit.formats.outputs import Outputs
 from graphkit.weights.base import Weights
-from graphkit.weights.locate import checkpoint_prefix, part, saved_steps
+from graphkit.weights.locate import MODEL_FILE, checkpoint_prefix, part, saved_steps
 from graphkit.weights.record import DamagedError, Record, is_record
 
 # The record comes last: a checkpoint exists once that does.
@@ -138,6 +138,11 @@ class Checkpoints:
         # For `tf.train.latest_checkpoint`, in users' own scripts.
         state = f'model_checkpoint_path: "{prefix.name}"\n'
         write_atomically(self.folder / "checkpoint", state.encode())
+
+    def keep_model(self, content: bytes | None) -> None:
+        if content is not None:
+            self.folder.mkdir(exist_ok=True)
+            write_atomically(self.folder / MODEL_FILE, content)
 
     def prune(self, keep: int, spared: Collection[int]) -> None:
         for step in self.steps()[:-keep]:

@@ -78,6 +78,7 @@ class Loop:
             self.facts = started.facts
             yield started
             folder.write_config(self.config)
+            self.checkpoints.keep_model(plan.stage.model_file())
             folder.rewind_log(self.saved_step)
             self.events = stack.enter_context(EventWriter(folder.path, self.saved_step))
             self.events.graph(self.graph.graph)
@@ -89,7 +90,8 @@ class Loop:
                 self.runner.restore(self.resumable.weights)
             else:
                 loaded = warm_start.loaded if warm_start else {}
-                self.runner.initialize({**loaded, **plan.stage.initial_weights()})
+                stage = plan.stage
+                self.runner.initialize(stage.starting_values(), loaded, stage.initial_weights())
             finished = yield from self._steps()
         yield finished
         return finished

@@ -73,7 +73,8 @@ def _decide(config: Config, settings: Settings, run_dir: Path) -> Plan:
             text.startswith("train.batch_size=") for text in settings.overrides
         )
         asked, config = config, resume.keep_batch(config, stored, given)
-    stage = fit_to_data(with_settings(config, {"train.batch_size": config.batch_size}))
+    fitted = fit_to_data(config).config
+    stage = make_stage(with_settings(fitted, {"train.batch_size": fitted.batch_size}))
     require_batch_fits(stage)
 
     splits = stage.training_data()

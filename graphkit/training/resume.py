@@ -105,11 +105,13 @@ def check_resume(
     config = stage.config
     new, old = flatten(config.model_dump(mode="json")), flatten(stored.model_dump(mode="json"))
     same_data = (examples, checksum) == (record.examples, record.data_checksum)
+    settled = stage.settle_resume(stored)
     changed = [
         f"  {key}: {_shown(old.get(key))} -> {_shown(new.get(key))}"
         for key in {**old, **new}
         if old.get(key) != new.get(key)
         and key.partition(".")[0] not in _FREE
+        and key not in settled
         and not (key in _DATA_PATHS and same_data)  # the same files in another place
         and not (key.startswith("init.") and config.init.source is None)
     ]

@@ -16,6 +16,7 @@ from graphkit.runtime import is_full_disk
 from graphkit.stage.base import Stage
 from graphkit.stage.registry import short_name
 from graphkit.stage.settings import Settings, StageName
+from graphkit.tower.failures import describe_op
 from graphkit.training.checkpoints import Checkpoints
 from graphkit.training.events import Event, Finished, Started, with_notices
 from graphkit.training.facts import start_event
@@ -196,7 +197,7 @@ def _graph_notices(stage: Stage[Any, Any], graph: TrainGraph) -> Iterator[Notice
         )
     yield from map(Notice, graph.towers[0].warnings)
     if graph.unreached:
-        names = name_some(graph.unreached)
+        names = name_some(describe_op(graph.graph, name) for name in graph.unreached)
         yield Notice(f"No gradient reaches {names}; they will not train.", fault=True)
     if stray := graph.towers[0].stray_updates:
         yield Notice(

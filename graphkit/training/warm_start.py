@@ -15,6 +15,7 @@ from graphkit.errors import InputError, name_some
 from graphkit.patterns import matching
 from graphkit.stage.base import Stage
 from graphkit.stage.registry import short_name
+from graphkit.weights.partitions import PART, with_parts
 from graphkit.weights.reader import open_weights
 
 Shape = tuple[int, ...]
@@ -110,13 +111,14 @@ def plan_warm_start(
     stage: Stage[Any, Any], shapes: Mapping[str, Shape], origin: Source
 ) -> WarmStart:
     """Line stored weights up with the `shapes` of the model's weights and statistics."""
-    source, weights = origin.name, origin.weights
+    source, weights = origin.name, with_parts(origin.weights, shapes)
     excluded = matching(shapes, stage.config.init.exclude, "init.exclude")
     skipped = set(excluded)
     wanted = [name for name in shapes if name not in skipped]
     found = {name: np.asarray(weights[name]) for name in wanted if name in weights}
     missing = {name: shapes[name] for name in wanted if name not in found}
-    unused = {name: np.shape(weights[name]) for name in weights if name not in shapes}
+    used = {*shapes, *(part[1] for name in found if (part := PART.fullmatch(name)))}
+    unused = {name: np.shape(weights[name]) for name in weights if name not in used}
     loaded = {name: value for name, value in found.items() if value.shape == shapes[name]}
     if broken := [name for name, value in loaded.items() if not np.isfinite(value).all()]:
         raise InputError(f"{source} has NaN or infinity in {name_some(broken)}. Use an older one.")

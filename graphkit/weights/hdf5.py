@@ -23,7 +23,7 @@ def open_h5(path: Path) -> Weights:
     """Keras' weights are named `<layer>/<weight>`, and come in the order that Keras loads them."""
     try:
         file = h5py.File(path, "r", locking=False)
-        datasets = _datasets(file, path)
+        datasets = datasets_in(file, path)
         keras = _keras_names(file, datasets)
         named = keras or {_text(d.attrs.get(_NAME, key)): d for key, d in datasets.items()}
         entries = {
@@ -78,7 +78,7 @@ def _dataset_key(name: str, names: Collection[str]) -> str:
     return name
 
 
-def _datasets(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
+def datasets_in(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
     """The arrays of numbers. The visit follows no link, so it stays inside this file."""
     found = {}
 

@@ -8,6 +8,7 @@ from graphkit.formats.files import list_files
 from graphkit.weights.record import Record, is_record
 
 CHECKPOINT_FOLDER = "checkpoints"
+MODEL_FILE = "model.graphkit"  # beside a run's checkpoints: `Stage.model_file`
 _OWN_RECORD = re.compile(r"model\.ckpt-(0|[1-9][0-9]*)\.json")
 _SHARD = r"-(?:[0-9]{5}|\?{5})-of-[0-9]{5}"
 _PART = re.compile(rf"(\.(index|meta|json|data{_SHARD})|{_SHARD})$")

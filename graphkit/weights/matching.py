@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphkit.errors import InputError, name_some
+from graphkit.weights.partitions import with_parts
 
 
 def matching_weights(
@@ -15,6 +16,7 @@ def matching_weights(
 
     Of a variable, only the `shape` is used.
     """
+    weights = with_parts(weights, {name: variable.shape for name, variable in variables.items()})
     remedy = "Give the --stage, --preset and --size that it was trained with."
     if missing := [name for name in variables if name not in weights]:
         raise InputError(f"{source} lacks {name_some(missing, 3)}. {remedy}")

@@ -1,0 +1,189 @@
+"""A model in one mode: its graph, and which tensors are its inputs, switches and results."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError
+from graphkit.imported.options import LABEL
+from graphkit.tf1.model_graph import ModelGraph
+from graphkit.tf1.nodes import Port
+from graphkit.tf1.ordering import needed_for
+from graphkit.tf1.program import CALLS_PYTHON, Program, UnfitOpError, cut, rewrite
+from graphkit.tf1.tensors import Shape
+from graphkit.weights.graphs import read_graph
+from graphkit.weights.record import DamagedError
+
+MODEL_FILE_FORMAT = 1
+LOSS, PENALTY, METRIC = "loss", "penalty/", "metric/"
+_COLLECTION = "graphkit"
+_SQUASHES = ("Softmax", "Sigmoid")
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    graph: ModelGraph
+    inputs: Mapping[str, Port]
+    constants: Mapping[Port, Any]
+    #: A tensor, or one of `NAMED_LOSSES`.
+    loss: Port | str | None
+    metrics: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    #: The only number of examples that it takes, if any; and whether the model itself chose that.
+    batch: int | None = None
+    batch_is_built_in: bool = False
+
+    def shape(self, field: str) -> Shape | None:
+        """One example's, as far as the graph knows it."""
+        whole = self.graph.view.shape(self.inputs[field]) if field in self.inputs else None
+        return whole[1:] if whole else None
+
+    def dtype(self, field: str) -> tf.DType | None:
+        return self.graph.view.dtype(self.inputs[field]) if field in self.inputs else None
+
+    @cached_property
+    def predicting(self) -> Program:
+        if not self.outputs:
+            raise InputError(
+                f"{self.graph.label} has no outputs. A function returns them beside its loss; for "
+                "a saved graph, name them in model.outputs."
+            )
+        return self._rewrite(self.outputs, None)
+
+    @cached_property
+    def scoring(self) -> Program:
+        return self.training(None)
+
+    def training(self, updates: Iterable[str] | None) -> Program:
+        """Computes `LOSS` (for a named loss, the scores), and each `PENALTY` and `METRIC`."""
+        results = {LOSS: self._loss_tensor()}
+        results |= {f"{PENALTY}{index}": port for index, port in enumerate(self.penalties)}
+        results |= {METRIC + name: port for name, port in self.metrics.items()}
+        return self._rewrite(results, updates)
+
+    def fields_of(self, program: Program) -> list[str]:
+        """What a program that computes the loss needs of the data."""
+        return list(
+            dict.fromkeys([*program.inputs, *([LABEL] if isinstance(self.loss, str) else [])])
+        )
+
+    @cached_property
+    def in_loss(self) -> set[str]:
+        """The ops on whose values the loss depends."""
+        nodes, moved = cut(self.graph, self.inputs, self.constants, defaults=False)
+        loss = self._loss_tensor()
+        return set(needed_for(nodes, [moved.get(loss, loss).node], controls=False))
+
+    @cached_property
+    def penalties(self) -> list[Port]:
+        """The regularisation losses that the loss lacks."""
+        listed = self.graph.ports(tf.GraphKeys.REGULARIZATION_LOSSES)
+        return [port for port in listed if port.node not in self.in_loss]
+
+    def _loss_tensor(self) -> Port:
+        if self.loss is None:
+            raise InputError(
+                f"{self.graph.label} has no loss. A function returns one as 'loss'. For a saved "
+                "graph, set model.loss to a tensor, or to cross_entropy, squared_error or "
+                f"absolute_error, which compare the first output with the field '{LABEL}'."
+            )
+        if isinstance(self.loss, Port):
+            return self.loss
+        nodes = self.graph.view.nodes
+        inner = scores = self.outputs[next(iter(self.predicting.results))]
+        while nodes[inner.node].op == "Identity":
+            inner = nodes[inner.node].inputs[0]
+        is_squashed = self.loss == "cross_entropy" and nodes[inner.node].op in _SQUASHES
+        return nodes[inner.node].inputs[0] if is_squashed else scores
+
+    def _rewrite(self, results: Mapping[str, Port], updates: Iterable[str] | None) -> Program:
+        graph = self.graph
+        fed = "Return a placeholder in 'inputs'" if graph.code else "Name it in model.inputs"
+        try:
+            program = rewrite(graph, results, self.inputs, self.constants, updates=updates)
+        except UnfitOpError as error:
+            is_source = re.search("Queue|Iterator|Reader", error.op)
+            instead = (
+                "Take the data as arguments"
+                if graph.code
+                else "Name a tensor after it in model.inputs"
+            )
+            remedy = instead if is_source else "Replace it, or choose results that do not need it"
+            raise InputError(f"{error} {remedy}.") from None
+        if unfed := program.of_type(["Placeholder", "PlaceholderV2"]):
+            raise InputError(
+                f"Nothing feeds {graph.describe_some(unfed)} of {graph.label}. {fed}, or give it a "
+                "constant in model.training and model.inference."
+            )
+        counters = set(graph.collection(tf.GraphKeys.METRIC_VARIABLES))
+        if streaming := [name for name in program.variables if name in counters]:
+            raise InputError(
+                f"{graph.label} needs {graph.describe_some(streaming)}, in which tf.metrics sums "
+                "over batches. Return the mean over one batch instead: graphkit averages those."
+            )
+        return program
+
+    def serialized(self, settings: Mapping[str, Any]) -> bytes | None:
+        """A MetaGraph of just what is needed, with its `settings`. None if it calls Python."""
+        nodes, moved = cut(self.graph, self.inputs, self.constants, defaults=False)
+        ends = [
+            self._loss_tensor(),
+            *self.penalties,
+            *self.metrics.values(),
+            *self.outputs.values(),
+        ]
+        needed = needed_for(nodes, (moved.get(port, port).node for port in ends))
+        if any(CALLS_PYTHON.fullmatch(node.op) for node in needed.values()):
+            return None
+        source, kept = self.graph.meta, {*needed, *(port.node for port in moved)}
+        meta = tf.MetaGraphDef(collection_def=source.collection_def)
+        meta.graph_def.node.extend(node for node in source.graph_def.node if node.name in kept)
+        meta.graph_def.versions.CopyFrom(source.graph_def.versions)
+        meta.graph_def.library.CopyFrom(source.graph_def.library)
+        about = {
+            "format": MODEL_FILE_FORMAT,
+            "settings": settings,
+            "inputs": self.inputs,
+            "constants": list(self.constants.items()),
+            "loss": self.loss,
+            "metrics": self.metrics,
+            "outputs": self.outputs,
+            "batch": self.batch,
+        }
+        meta.collection_def[_COLLECTION].bytes_list.value.append(json.dumps(about).encode())
+        return meta.SerializeToString(deterministic=True)
+
+
+def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
+    """What `Blueprint.serialized` wrote, and its settings."""
+
+    def ports(named: Mapping[str, Any]) -> dict[str, Port]:
+        return {name: Port(*port) for name, port in named.items()}
+
+    meta = read_graph(path).meta
+    try:
+        about = json.loads(meta.collection_def[_COLLECTION].bytes_list.value[0])
+        if about["format"] > MODEL_FILE_FORMAT:
+            raise InputError(
+                f"{path} has format {about['format']}, which is newer. Upgrade graphkit."
+            )
+        blueprint = Blueprint(
+            ModelGraph(meta, str(path)),
+            ports(about["inputs"]),
+            {Port(*port): value for port, value in about["constants"]},
+            about["loss"] if isinstance(about["loss"], str) else Port(*about["loss"]),
+            ports(about["metrics"]),
+            ports(about["outputs"]),
+            about["batch"],
+        )
+        return blueprint, about["settings"]
+    except (IndexError, KeyError, TypeError, ValueError):
+        raise DamagedError(
+            f"{path} is damaged. Remove it, or name the model with --stage."
+        ) from None

@@ -1,0 +1,181 @@
+"""`.npz`, `.npy` and `.h5` arrays whose first axis is the example. None is loaded whole."""
+
+import math
+import os
+import re
+import shutil
+import struct
+import tempfile
+import threading
+import weakref
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import h5py
+import numpy as np
+from numpy.lib import format as npy
+
+from graphkit.data.dataset import Arrays, Example, field_name
+from graphkit.errors import InputError, name_some
+from graphkit.imported.data.table import Fields, Found, Table, field_like
+from graphkit.weights.hdf5 import datasets_in
+
+_SPLIT = re.compile(
+    r"(?:(train|val|valid|validation|test)_(.+)|(.+)_(train|val|valid|validation|test))"
+)
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a zip member's name and extras
+_DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, KeyError, struct.error)
+
+
+class Column(Protocol):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def rows(self, indices: np.ndarray) -> np.ndarray: ...
+
+
+class _NpyColumn:
+    """Reads rows at their offsets. A memory map would count the whole file as resident."""
+
+    def __init__(self, path: Path, member: zipfile.ZipInfo | None) -> None:
+        self._path, self._member, self._lock = path, member, threading.Lock()
+        self._file: IO[bytes] | None = None
+        with self._stream() as file:
+            read_header = (
+                npy.read_array_header_1_0
+                if npy.read_magic(file) == (1, 0)
+                else npy.read_array_header_2_0
+            )
+            self.shape, self._by_column, self.dtype = read_header(file)
+            self._start = file.tell()
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        file = self._opened()
+        if self._by_column:
+            return np.memmap(file, self.dtype, "r", self._start, self.shape, "F")[indices]
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        content = b"".join(
+            [os.pread(file.fileno(), size, self._start + i * size) for i in indices.tolist()]
+        )
+        return np.frombuffer(content, self.dtype).reshape(len(indices), *self.shape[1:])
+
+    def _stream(self) -> IO[bytes]:
+        if self._member is None:
+            return self._path.open("rb")
+        with zipfile.ZipFile(self._path) as archive:
+            return archive.open(self._member)
+
+    def _opened(self) -> IO[bytes]:
+        with self._lock:
+            if self._file is None:
+                self._file = self._open()
+                weakref.finalize(self, self._file.close)
+            return self._file
+
+    def _open(self) -> IO[bytes]:
+        member = self._member
+        if member and member.compress_type != zipfile.ZIP_STORED:
+            # A compressed stream has no offsets, so it is unpacked once, to disk.
+            unpacked = tempfile.TemporaryFile(prefix="graphkit-")  # noqa: SIM115
+            with self._stream() as stream:
+                shutil.copyfileobj(stream, unpacked)
+            unpacked.flush()
+            return unpacked
+        file = self._path.open("rb")
+        if member:
+            lengths = _LOCAL_HEADER.unpack(
+                os.pread(file.fileno(), _LOCAL_HEADER.size, member.header_offset)
+            )
+            self._start += member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        return file
+
+
+class _H5Column:
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        rising, places = np.unique(indices, return_inverse=True)
+        return self._dataset[rising][places]
+
+
+class ArrayTable(Table):
+    kind = "arrays"
+
+    def __init__(self, path: Path, columns: Mapping[str, Column]) -> None:
+        self._path, self._columns = path, columns
+        self.fields = {name: field_like(c.shape[1:], c.dtype) for name, c in columns.items()}
+
+    def require(self, wanted: Fields) -> None:
+        """Others, such as a list of class names, may have any length."""
+        if any(
+            self._columns[name].shape[0] != len(self) for name in wanted if name in self._columns
+        ):
+            lengths = name_some((f"{name} {c.shape[0]}" for name, c in self._columns.items()), 8)
+            raise InputError(
+                f"The arrays of {self._path} differ in length ({lengths}). The first axis of each "
+                "must be the example."
+            )
+
+    def __len__(self) -> int:
+        """That of the largest array."""
+        return max(self._columns.values(), key=lambda column: math.prod(column.shape)).shape[0]
+
+    def name(self, index: int) -> str:
+        return f"{self._path}, row {index}"
+
+    def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
+        return {name: rows[0] for name, rows in self.batch(np.array([index]), wanted).items()}
+
+    def batch(self, indices: np.ndarray, wanted: Fields) -> Arrays:
+        try:
+            return {
+                name: self._columns[name].rows(indices) for name in wanted if name in self._columns
+            }
+        except _DAMAGE as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            raise _damaged(self._path) from error
+
+
+def open_arrays(path: Path, only: str = "array") -> Found:
+    """`only` names the array of an `.npy`. Names such as `x_train` and `x_test` make two splits."""
+    try:
+        columns = {
+            field_name(n): c
+            for n, c in _columns(path, only).items()
+            if c.shape and c.dtype.kind in "biuf"
+        }
+    except _DAMAGE as error:
+        raise _damaged(path) from error
+    if not columns:
+        raise InputError(
+            f"{path} holds no array of numbers with an axis for the examples. Lists of unequal "
+            "arrays are stored as pickles, which are not read: pad them to one shape."
+        )
+    splits: dict[str, dict[str, Column]] = {}
+    for name, column in columns.items():
+        if match := _SPLIT.fullmatch(name):
+            splits.setdefault(match[1] or match[4], {})[match[2] or match[3]] = column
+    val = next((splits[s] for s in ("val", "valid", "validation", "test") if s in splits), None)
+    if "train" in splits and val and val.keys() == splits["train"].keys():
+        return Found(ArrayTable(path, splits["train"]), ArrayTable(path, val))
+    return Found(ArrayTable(path, columns))
+
+
+def _columns(path: Path, only: str) -> dict[str, Column]:
+    if h5py.is_hdf5(path):
+        datasets = datasets_in(h5py.File(path, "r", locking=False), path)
+        return {name: _H5Column(dataset) for name, dataset in datasets.items()}
+    if path.suffix.lower() == ".npy":
+        return {only: _NpyColumn(path, None)}
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    return {member.filename.removesuffix(".npy"): _NpyColumn(path, member) for member in members}
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged, or is not an .npz, .npy or .h5. Write or copy it again.")

@@ -1,0 +1,249 @@
+"""From the tables at some paths to the data sets of a run."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphkit.data.dataset import (
+    Arrays,
+    DataReport,
+    Dataset,
+    Example,
+    Field,
+    Splits,
+    field_name,
+    spread,
+)
+from graphkit.errors import InputError, did_you_mean, name_some
+from graphkit.imported.data.layouts import open_data
+from graphkit.imported.data.pictures import MASK
+from graphkit.imported.data.table import Fields, Found, Table
+from graphkit.imported.fields import can_reshape
+from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
+from graphkit.imported.running import load_batch
+from graphkit.notices import warn
+
+Part = tuple[Table, Sequence[int]]
+_LABELS_SEEN = 512  # of each split, when looking for classes that only one has
+
+
+@dataclass(frozen=True, eq=False)
+class Examples(Dataset):
+    """Some rows of some tables, as `fields`."""
+
+    parts: Sequence[Part]
+    options: ImportedDataOptions
+    fields: Fields
+    note: str = ""
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        """What the tables call each field."""
+        known = self.parts[0][0].fields
+        renamed = {name: field_name(key) for name, key in self.options.rename.items()}
+        return {name: name for name in known} | {
+            n: key for n, key in renamed.items() if key in known
+        }
+
+    @cached_property
+    def _wanted(self) -> Fields:
+        return {
+            self._keys[name]: field for name, field in self.fields.items() if name in self._keys
+        }
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(len(rows) for _, rows in self.parts)]
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        kinds = dict.fromkeys(table.kind for table, _ in self.parts)
+        return f"{', '.join(kinds)}, {len(self):,} examples{self.note}"
+
+    @cached_property
+    def stored(self) -> Fields:
+        return {name: self.parts[0][0].fields[key] for name, key in self._keys.items()}
+
+    @cached_property
+    def pictures(self) -> set[str]:
+        return {name for name, key in self._keys.items() if key in self.parts[0][0].pictures}
+
+    @property
+    def files(self) -> list[Path]:
+        """The picture that each example is. Empty unless all are."""
+        whole = all(table.files for table, _ in self.parts)
+        return [table.files[row] for table, rows in self.parts for row in rows] if whole else []
+
+    def with_fields(self, fields: Fields) -> "Examples":
+        made = replace(self, fields=fields)
+        for table, _ in self.parts:
+            table.require(made._wanted)
+        return made
+
+    def as_declared(self, complete: Fields) -> dict[str, Field]:
+        """The data's fields, as in `data.fields` where that fits; and the rest of `complete`."""
+        fields = {**complete, **self.stored}
+        for name, given in self.options.fields.items():
+            if stored := self.stored.get(name):
+                keeps_its_size = name in self.pictures and not self.options.height
+                fits = given.shape is not None and (
+                    keeps_its_size or can_reshape(stored.shape, given.shape)
+                )
+                shape = given.shape if fits and given.shape is not None else stored.shape
+                fields[name] = Field(shape, given.dtype or stored.dtype)
+        return fields
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def name(self, index: int) -> str:
+        table, row = self._locate(index)
+        return table.name(row)
+
+    def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
+        (table, rows), *others = self.parts
+        if others or not isinstance(rows, range):
+            return rng.permutation(len(self))
+        whole = table.order(epoch, rng)
+        return whole[(whole >= rows.start) & (whole < rows.stop)] - rows.start
+
+    def example(self, index: int, rng: np.random.Generator) -> Example:
+        table, row = self._locate(index)
+        return self._shaped(table.example(row, rng, self._wanted), ())
+
+    def whole_batch(self, indices: Sequence[int]) -> Arrays | None:
+        (table, rows), *others = self.parts
+        if others or not isinstance(rows, range):
+            return None
+        batch = table.batch(np.asarray(indices) + rows.start, self._wanted)
+        return None if batch is None else self._shaped(batch, (len(indices),))
+
+    def _locate(self, index: int) -> tuple[Table, int]:
+        number = bisect_right(self._starts, index) - 1
+        table, rows = self.parts[number]
+        return table, rows[index - self._starts[number]]
+
+    def _shaped(self, values: Example, batch: tuple[int, ...]) -> dict[str, Any]:
+        shaped = {}
+        for name, field in self.fields.items():
+            if (key := self._keys.get(name, "")) in values:
+                value = np.asarray(values[key])
+                fits = can_reshape(value.shape[len(batch) :], field.shape)
+                shaped[name] = value.reshape((*batch, *field.shape)) if fits else value
+        return shaped
+
+
+class Sources:
+    """The data at `paths`, and the validation data at `val_paths`."""
+
+    def __init__(
+        self, paths: Sequence[Path], val_paths: Sequence[Path], config: ImportedConfig
+    ) -> None:
+        if not paths:
+            raise InputError("A model of your own has no synthetic data. Give yours with --data.")
+        self._options = config.data
+        only = next(
+            (name for name in (*config.data.fields, *config.model.inputs) if name != LABEL), "array"
+        )
+        self._found: list[Found] = []
+        for path in (*paths, *val_paths):
+            self._found.append(found := open_data(path, config, self._options, only))
+            self._options = self._options.model_copy(
+                update={"classes": self._options.classes or found.train.classes}
+            )
+        self._found, self._given = self._found[: len(paths)], self._found[len(paths) :]
+        self._all = self._examples([found.train for found in self._found])
+        self.classes, self.pictures = self._options.classes, self._all.pictures
+        self.fields = self._all.as_declared({})
+
+    def splits(self, fields: Fields) -> Splits[Examples]:
+        self._require_renamed()
+        train = self._all.with_fields(fields)
+        own = [found.val for found in self._found if found.val is not None]
+        if (
+            tables := [found.train if found.val is None else found.val for found in self._given]
+            or own
+        ):
+            return Splits(train, self._examples(tables).with_fields(fields))
+        cuts = [(found.train, *found.train.split()) for found in self._found]
+        if not (held := [(table, tail) for table, _, tail in cuts if tail]):
+            warn(
+                "The data is too small to hold any out, so there is no validation. Give --val-data."
+            )
+            return Splits(train)
+        head = replace(train, parts=[(table, kept) for table, kept, _ in cuts])
+        return Splits(head, replace(train, parts=held, note=", held out"))
+
+    def for_evaluation(self) -> Examples:
+        return self._examples(
+            [found.train if found.val is None else found.val for found in self._found]
+        )
+
+    def for_prediction(self) -> Examples:
+        if any(found.val is not None for found in self._found):
+            warn("The input has a validation split, and only that is predicted.")
+        return self.for_evaluation()
+
+    def check(self, fields: Fields, quick: bool) -> DataReport:
+        splits, report = self.splits(fields), DataReport()
+        report.facts = {name: f"{f.dtype} {list(f.shape)}" for name, f in fields.items()}
+        report.facts |= {"classes": list(self.classes)} if self.classes else {}
+        if splits.val is not None and splits.val.note and LABEL in fields and not self.classes:
+            report.warnings += _unseen_classes(splits.train, splits.val, fields[LABEL])
+        if MASK in self.pictures and (names := [n for n in (LABEL, MASK) if n in fields]):
+            values = load_batch(
+                splits.train, {names[0]: fields[names[0]]}, spread(len(splits.train), 8)
+            )
+            if set(np.unique(values[names[0]])) == {0, 255}:
+                report.warnings.append(
+                    "The masks hold 0 and 255, and the model gets them so. If it expects 0 and 1, "
+                    "divide them in its function."
+                )
+        for data in () if quick else filter(None, [splits.train, splits.val]):
+            for index in range(len(data)):
+                try:
+                    batch = load_batch(data, fields, [index])
+                except InputError as error:
+                    report.problems.append(str(error))
+                    continue
+                broken = [name for name, array in batch.items() if not np.isfinite(array).all()]
+                report.problems += [
+                    f"{data.name(index)}: '{n}' holds NaN or infinity." for n in broken
+                ]
+        return report
+
+    def _examples(self, tables: Sequence[Table]) -> Examples:
+        if not sum(map(len, tables)):
+            raise InputError(f"There is no example in the {tables[0].kind}. Check the path.")
+        return Examples([(table, range(len(table))) for table in tables], self._options, {})
+
+    def _require_renamed(self) -> None:
+        known = self._found[0].train.fields
+        for name, key in self._options.rename.items():
+            if field_name(key) not in known:
+                raise InputError(
+                    f"data.rename.{name}: the data has no '{key}'.{did_you_mean(key, known)} "
+                    f"It has {name_some(known, 10)}."
+                )
+
+
+def _unseen_classes(train: Examples, val: Examples, label: Field) -> list[str]:
+    if label.shape or not label.dtype.startswith(("int", "uint")):
+        return []
+    field = {LABEL: label}
+    seen, held = (
+        load_batch(data.with_fields(field), field, spread(len(data), _LABELS_SEEN))[LABEL]
+        for data in (train, val)
+    )
+    if (np.diff(np.concatenate([seen, held])) < 0).any() or seen[0] == held[-1]:
+        return []
+    return [
+        "The examples are sorted by label, so the held-out tail has other classes than training. "
+        "Shuffle them once, or give --val-data."
+    ]

@@ -1,0 +1,87 @@
+"""Telling which kind of data lies at a path."""
+
+import re
+from pathlib import Path
+
+from graphkit.errors import InputError
+from graphkit.formats.files import list_files, list_folders
+from graphkit.formats.images import IMAGE_SUFFIXES
+from graphkit.imported.data.arrays import open_arrays
+from graphkit.imported.data.own import open_own
+from graphkit.imported.data.pictures import MASK_FOLDERS, ClassFolders, Masked, Pictures
+from graphkit.imported.data.records import Records
+from graphkit.imported.data.table import Found, Table
+from graphkit.imported.options import ImportedConfig, ImportedDataOptions
+
+_ARRAYS = (".npz", ".npy", ".h5", ".hdf5")
+_RECORDS = re.compile(r"\.(tfrecords?|records?|tfrec)\b|-[0-9]+-of-[0-9]+$", re.IGNORECASE)
+_VALIDATION = ("val", "valid", "validation", "test")
+_KINDS = (
+    "Give an .npz or .h5 of arrays, a folder of class folders, a folder with images/ and masks/, "
+    "TFRecords, or FILE.py:NAME."
+)
+
+
+def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions, only: str) -> Found:
+    """`only` is the field that a single array is taken for."""
+    file, _, name = str(path).rpartition(":")
+    if not path.exists():
+        return open_own(Path(file), name, config.model.root, config.seed)
+    if path.is_dir():
+        return _open_folder(path, options)
+    if path.suffix.lower() in _ARRAYS:
+        return open_arrays(path, only)
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return Found(Pictures([path], options))
+    if _RECORDS.search(path.name) or not path.suffix:
+        return Found(Records([path], options))
+    raise InputError(f"{path} is no kind of data that a model of your own can read. {_KINDS}")
+
+
+def _open_folder(folder: Path, options: ImportedDataOptions) -> Found:
+    val = next((name for name in _VALIDATION if (folder / name).is_dir()), None)
+    if (
+        (folder / "train").is_dir()
+        and len(list_folders(folder)) <= 3
+        and (val or len(list_folders(folder)) == 1)
+    ):
+        train = _table(folder / "train", options)
+        known = options.model_copy(update={"classes": train.classes})
+        return Found(train, _table(folder / val, known) if val else None)
+    if (masks := _masks_in(folder)) and (folder / "images/train").is_dir():
+        splits = [
+            "train",
+            *[name for name in _VALIDATION if (folder / "images" / name).is_dir()][:1],
+        ]
+        return Found(*(Masked(folder / "images" / s, masks / s, options) for s in splits))
+    records = _records_in(folder)
+    for_training = [file for file in records if "train" in file.name.lower()]
+    for word in ("val", "test") if for_training else ():
+        if held := [
+            file for file in records if word in file.name.lower() and file not in for_training
+        ]:
+            return Found(Records(for_training, options), Records(held, options))
+    return Found(_table(folder, options))
+
+
+def _table(folder: Path, options: ImportedDataOptions) -> Table:
+    if masks := _masks_in(folder):
+        return Masked(folder / "images", masks, options)
+    if records := _records_in(folder):
+        return Records(records, options)
+    if any(list_files(inner, IMAGE_SUFFIXES) for inner in list_folders(folder)):
+        return ClassFolders(folder, options)
+    if images := list_files(folder, IMAGE_SUFFIXES):
+        return Pictures(images, options)
+    raise InputError(f"{folder} holds no data that a model of your own can read. {_KINDS}")
+
+
+def _masks_in(folder: Path) -> Path | None:
+    found = (folder / name for name in MASK_FOLDERS if (folder / name).is_dir())
+    return next(found, None) if (folder / "images").is_dir() else None
+
+
+def _records_in(folder: Path) -> list[Path]:
+    return [
+        file for file in list_files(folder, [""]) if _RECORDS.search(file.name) and file.is_file()
+    ]

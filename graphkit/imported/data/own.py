@@ -1,0 +1,62 @@
+"""A `Dataset` of the user's own, given as `FILE.py:NAME`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.data.dataset import Dataset, Example, Splits
+from graphkit.errors import InputError, did_you_mean
+from graphkit.imported.data.table import Fields, Found, Table, field_like
+from graphkit.legacy.behaviour import contained
+from graphkit.legacy.importer import Importer
+
+
+class Own(Table):
+    def __init__(self, data: Dataset, importer: Importer) -> None:
+        self._data, self._importer, self.kind = data, importer, data.description
+        first = self.example(0, np.random.default_rng(0), {}) if len(data) else {}
+        arrays = {name: np.asarray(value) for name, value in first.items()}
+        self.fields = {
+            n: field_like(a.shape, a.dtype) for n, a in arrays.items() if a.dtype.kind in "biuf"
+        }
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def name(self, index: int) -> str:
+        return self._data.name(index)
+
+    def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(self._data.order(epoch, rng))
+
+    def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
+        with self._importer.blamed():
+            return self._data.example(index, rng)
+
+
+def open_own(file: Path, name: str, root: Path | None, seed: int) -> Found:
+    """`name` is a `Dataset`, a `Splits`, or a class or function that makes one from no argument."""
+    importer = Importer(file.resolve(), root or file.resolve().parent)
+    with contained(seed), importer.active(), importer.blamed():
+        module = importer.load()
+        if not hasattr(module, name):
+            raise InputError(
+                f"{file} has nothing named '{name}'.{did_you_mean(name, vars(module))}"
+            )
+        found = getattr(module, name)
+        try:
+            found = found() if callable(found) else found
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            raise InputError(f"{file}: {name} cannot be made without arguments: {error}.") from None
+    splits = found if isinstance(found, Splits) else Splits(found)
+    if not isinstance(splits.train, Dataset):
+        raise InputError(
+            f"{file}: {name} gives a {type(splits.train).__name__}, not a graphkit.Dataset. "
+            "Subclass that, with __len__ and example(index, rng): an exact resume needs examples "
+            "by number."
+        )
+    return Found(
+        Own(splits.train, importer), None if splits.val is None else Own(splits.val, importer)
+    )

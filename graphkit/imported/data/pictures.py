@@ -1,0 +1,135 @@
+"""Pictures: in class folders, with masks, or alone."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from graphkit.data.dataset import Example, Field
+from graphkit.data.held_out import hold_out
+from graphkit.errors import InputError, name_some
+from graphkit.formats.files import list_files, list_folders
+from graphkit.formats.frames import by_frame
+from graphkit.formats.images import IMAGE_SUFFIXES, read_indices, read_rgb
+from graphkit.geometry.resizing import resize_nearest
+from graphkit.imported.data.table import Fields, Table
+from graphkit.imported.options import LABEL, ImportedDataOptions
+
+IMAGE, MASK = "image", "mask"
+MASK_FOLDERS = ("masks", "labels", "annotations")
+
+
+def as_wanted(rgb: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """uint8 [H, W, 3] as [height, width, 1 or 3]."""
+    picture = Image.fromarray(rgb)
+    if picture.size != (shape[1], shape[0]):
+        picture = picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
+    return np.atleast_3d(np.asarray(picture.convert("L") if shape[2] == 1 else picture))
+
+
+def picture_field(rgb: np.ndarray, options: ImportedDataOptions) -> Field:
+    return Field(
+        (options.height or rgb.shape[0], options.width or rgb.shape[1], options.channels), "uint8"
+    )
+
+
+class Pictures(Table):
+    """Turned as their EXIF tag says, as a viewer shows them."""
+
+    kind = "images"
+
+    def __init__(self, files: Sequence[Path], options: ImportedDataOptions) -> None:
+        self.files, self.pictures = files, frozenset([IMAGE])
+        first = read_rgb(files[0], upright=True)
+        self.fields = {IMAGE: picture_field(first, options)}
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def name(self, index: int) -> str:
+        return str(self.files[index])
+
+    def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
+        if IMAGE not in wanted:
+            return {}
+        return {IMAGE: as_wanted(read_rgb(self.files[index], upright=True), wanted[IMAGE].shape)}
+
+
+class ClassFolders(Pictures):
+    def __init__(self, folder: Path, options: ImportedDataOptions) -> None:
+        found = {inner.name: list_files(inner, IMAGE_SUFFIXES) for inner in list_folders(folder)}
+        if empty := [name for name, files in found.items() if not files]:
+            raise InputError(
+                f"{folder} is read as class folders, but no image lies directly in "
+                f"{name_some(empty)}. Remove that folder, or give the one that holds the classes."
+            )
+        # Sorted as Keras and most scripts do, except that 2 comes before 10.
+        numbered = all(name.isdecimal() for name in found)
+        self.classes = options.classes or tuple(found if numbered else sorted(found))
+        if unknown := [name for name in found if name not in self.classes]:
+            raise InputError(
+                f"{folder} has the class {name_some(unknown)}, and the model's are "
+                f"{name_some(self.classes, 10)}. Rename or remove that folder."
+            )
+        present = [(label, name) for label, name in enumerate(self.classes) if name in found]
+        super().__init__([file for _, name in present for file in found[name]], options)
+        self._labels = [label for label, name in present for _ in found[name]]
+        self.fields = {**self.fields, LABEL: Field((), "int32")}
+        self.kind = f"images in {len(found)} class folders"
+
+    def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
+        return {**super().example(index, rng, wanted), LABEL: np.int32(self._labels[index])}
+
+    def split(self) -> tuple[Sequence[int], Sequence[int]]:
+        """The tail of each class."""
+        parts = [
+            hold_out(list(run)) for _, run in groupby(range(len(self)), self._labels.__getitem__)
+        ]
+        return [i for head, _ in parts for i in head], [i for _, tail in parts for i in tail]
+
+
+class Masked(Pictures):
+    """The mask's stored numbers are both `label` and `mask`."""
+
+    kind = "images with masks"
+
+    def __init__(self, images: Path, masks: Path, options: ImportedDataOptions) -> None:
+        pictures = by_frame(list_files(images, IMAGE_SUFFIXES), key=str)
+        drawn = by_frame(
+            list_files(masks, IMAGE_SUFFIXES),
+            lambda file: file.stem if file.stem in pictures else file.stem.removesuffix("_mask"),
+            key=str,
+        )
+        alone = [
+            str(file)
+            for stem, file in (pictures | drawn).items()
+            if (stem in pictures) != (stem in drawn)
+        ]
+        if alone or not pictures:
+            raise InputError(
+                f"{images} and {masks} must hold images of the same names, but "
+                f"{name_some(alone, 3) + ' has no partner' if alone else 'are empty'}. Add or "
+                "remove files."
+            )
+        super().__init__(list(pictures.values()), options)
+        self._masks = [drawn[stem] for stem in pictures]
+        mask = Field(self.fields[IMAGE].shape[:2], "int32")
+        self.fields = {**self.fields, LABEL: mask, MASK: mask}
+        self.pictures = frozenset(self.fields)
+
+    def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
+        image, mask = read_rgb(self.files[index], upright=True), read_indices(self._masks[index])
+        if image.shape[:2] != mask.shape:
+            raise InputError(
+                f"{self.files[index]} is {image.shape[0]}x{image.shape[1]} as a viewer shows it, "
+                f"and {self._masks[index]} is {mask.shape[0]}x{mask.shape[1]}. Save both alike."
+            )
+        return {
+            name: as_wanted(image, field.shape)
+            if name == IMAGE
+            else resize_nearest(mask, field.shape[:2])
+            for name, field in wanted.items()
+            if name in self.fields
+        }

@@ -1,0 +1,109 @@
+"""TFRecords of `tf.train.Example`."""
+
+import io
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from graphkit.data.dataset import Example, Field, field_name
+from graphkit.errors import InputError
+from graphkit.formats.images import rgb_of
+from graphkit.formats.tfrecord import RecordFile
+from graphkit.imported.data.pictures import IMAGE, as_wanted, picture_field
+from graphkit.imported.data.table import Fields, Table, field_like
+from graphkit.imported.options import LABEL, ImportedDataOptions
+
+#: The keys of slim's data sets, and of the many scripts that follow them.
+_USUAL = {"image/encoded": IMAGE, "image/class/label": LABEL}
+_PICTURE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+
+
+class Records(Table):
+    """A list of one number is a scalar. JPEG and PNG are decoded; other bytes are a raw array."""
+
+    kind = "TFRecords"
+
+    def __init__(self, paths: Sequence[Path], options: ImportedDataOptions) -> None:
+        self._files = [RecordFile(path) for path in paths]
+        self._starts = [0, *accumulate(map(len, self._files))]
+        if not len(self):
+            raise InputError(f"{paths[0]} holds no record. Write it again.")
+        first = self._features(0)
+        self._keys = {field_name(key): key for key in sorted(first)}
+        self._keys = {name: key for key, name in _USUAL.items() if key in first} | self._keys
+        values = {name: _values(first[key]) for name, key in self._keys.items()}
+        self.pictures = frozenset(
+            n for n, v in values.items() if isinstance(v, bytes) and v.startswith(_PICTURE_STARTS)
+        )
+        self.fields = {name: self._field(name, value, options) for name, value in values.items()}
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def name(self, index: int) -> str:
+        file, place = self._locate(index)
+        return f"{file.path}, record {place}"
+
+    def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
+        features = self._features(index)
+        return {
+            name: self._fitted(_values(features[key]), name, wanted[name], index)
+            for name, key in self._keys.items()
+            if name in wanted and key in features
+        }
+
+    def _locate(self, index: int) -> tuple[RecordFile, int]:
+        number = bisect_right(self._starts, index) - 1
+        return self._files[number], index - self._starts[number]
+
+    def _features(self, index: int) -> Any:
+        file, place = self._locate(index)
+        return file.example(place).features.feature
+
+    def _field(self, name: str, value: np.ndarray | bytes, options: ImportedDataOptions) -> Field:
+        if not isinstance(value, bytes):
+            return field_like(() if value.size == 1 else value.shape, value.dtype)
+        if name in self.pictures:
+            return picture_field(self._decoded(value, 0), options)
+        given = next(
+            (f for n, f in options.fields.items() if options.rename.get(n, n) == name), None
+        )
+        dtype = np.dtype((given and given.dtype) or "uint8")
+        return Field((len(value) // dtype.itemsize,), dtype.name)
+
+    def _fitted(self, value: np.ndarray | bytes, name: str, field: Field, index: int) -> np.ndarray:
+        if not isinstance(value, bytes):
+            return value
+        if name not in self.pictures:
+            dtype = np.dtype(self.fields[name].dtype)
+            if len(value) != math.prod(field.shape) * dtype.itemsize:
+                raise InputError(
+                    f"{self.name(index)}: '{name}' has {len(value)} bytes, which are not "
+                    f"{list(field.shape)} of {dtype}. Give its shape and dtype in "
+                    f"data.fields.{name}."
+                )
+            return np.frombuffer(value, dtype)
+        return as_wanted(self._decoded(value, index), field.shape)
+
+    def _decoded(self, content: bytes, index: int) -> np.ndarray:
+        try:
+            with Image.open(io.BytesIO(content)) as image:
+                return np.asarray(rgb_of(image))
+        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            raise InputError(
+                f"{self.name(index)} has a damaged picture. Write it again."
+            ) from error
+
+
+def _values(feature: Any) -> np.ndarray | bytes:
+    if feature.HasField("bytes_list"):
+        return b"".join(feature.bytes_list.value)
+    if feature.HasField("float_list"):
+        return np.array(feature.float_list.value, np.float32)
+    return np.array(feature.int64_list.value, np.int64)

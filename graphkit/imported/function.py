@@ -1,0 +1,172 @@
+"""A model given as `FILE.py:FUNCTION`."""
+
+import itertools
+import re
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphkit.data.dataset import Arrays, Field
+from graphkit.errors import InputError
+from graphkit.imported.blueprint import Blueprint
+from graphkit.imported.initial_values import initial_values
+from graphkit.imported.options import ImportedConfig
+from graphkit.imported.tracing import MODE_NAMES, MissingFields, Spec, Trace, trace
+from graphkit.notices import warn
+from graphkit.stage.plugins import FUNCTION_MARK
+from graphkit.tf1.nodes import Port
+
+_NAMED_LIKE_LABELS = re.compile(r"label|mask|target|class|^y(_|$)", re.IGNORECASE)
+#: Tried in turn for a field that `predict` is not given, and that its outputs should not need.
+_ABSENT: list[Spec] = [(None, "int32"), (None, "int64"), (None, "float32")]
+_MOST_ABSENT = 2
+
+# A command makes its stage several times over, and a trace takes seconds.
+_recent: deque[tuple[Any, Trace]] = deque(maxlen=4)
+
+
+class FunctionModel:
+    def __init__(self, config: ImportedConfig) -> None:
+        file, _, self._name = config.stage.removesuffix(FUNCTION_MARK).rpartition(":")
+        self._file, self._config = Path(file), config
+        self._root = config.model.root or self._file.parent
+        self._blueprints: dict[Trace, Blueprint] = {}
+        self._needs_a_size = bool(config.model.batch_size)
+
+    def training(self, fields: Mapping[str, Field]) -> Blueprint:
+        return self._blueprint(self._training_trace(fields), True)
+
+    def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
+        """For any number of examples if the code allows that, and otherwise for `size`.
+
+        With `partial`, parameters that `fields` lack get placeholders that nothing will feed.
+        """
+        if not self._needs_a_size:
+            with suppress(InputError):
+                open_ended = self._blueprint(self._inference_trace(fields, None, partial), False)
+                shapes = map(open_ended.graph.view.shape, open_ended.outputs.values())
+                if open_ended.batch or not any(shape and shape[0] for shape in shapes):
+                    return open_ended
+        self._needs_a_size = True
+        size = self._config.model.batch_size or size
+        return self._blueprint(self._inference_trace(fields, size, partial), False)
+
+    def sources(self, fields: Mapping[str, Field]) -> list[str]:
+        return self._training_trace(fields).importer.digests()
+
+    def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
+        model = self._training_trace(fields).graph
+        others = self.inference(fields, self._config.tower_batch).graph
+        values: dict[str, np.ndarray] = {}
+        for graph in (model, others):
+            own = [name for name in names if name in graph.variables and name not in values]
+            values |= initial_values(graph, own, self._config.seed) if own else {}
+        return values
+
+    def _training_trace(self, fields: Mapping[str, Field]) -> Trace:
+        size = self._config.model.batch_size or self._config.tower_batch
+        return self._trace(self._specs(fields, size), True)
+
+    def _inference_trace(
+        self, fields: Mapping[str, Field], size: int | None, partial: bool
+    ) -> Trace:
+        specs = self._specs(fields, size)
+        try:
+            traced = self._trace(specs, False)
+        except MissingFields as missing:
+            if not partial or len(missing.names) > _MOST_ABSENT:
+                raise
+            traced = self._trace_without(missing, specs)
+        stored = self._config.model.sources
+        if changed := [n for n in changed_files(stored, traced.importer.digests()) if stored]:
+            warn(
+                f"{', '.join(changed)} has changed since these weights were trained, so the "
+                "results may not be those of the trained model."
+            )
+        return traced
+
+    def _trace_without(self, missing: MissingFields, specs: Mapping[str, Spec]) -> Trace:
+        for guesses in itertools.product(_ABSENT, repeat=len(missing.names)):
+            with suppress(InputError):
+                return self._trace(
+                    {**specs, **dict(zip(missing.names, guesses, strict=True))}, False
+                )
+        raise missing
+
+    def _specs(self, fields: Mapping[str, Field], size: int | None) -> dict[str, Spec]:
+        chosen = self._config.model.dtypes
+        return {
+            name: ((size, *field.shape), chosen.get(name) or _as_fed(name, field))
+            for name, field in fields.items()
+        }
+
+    def _trace(self, specs: Mapping[str, Spec], training: bool) -> Trace:
+        if not self._file.is_file():
+            raise InputError(f"{self._file} does not exist. Give its new place with --stage.")
+        if not self._root.is_dir():
+            raise InputError(f"model.root is {self._root}, which is no folder. Check the path.")
+        call = (self._file, self._name, self._root)
+        key = (*call, training, self._config.seed)
+        for known, traced in _recent:
+            same = known == key and all(specs.get(n) == spec for n, spec in traced.given.items())
+            if same and traced.importer.is_current():
+                return traced
+        traced = trace(*call, specs, training, self._config.seed)
+        _recent.append((key, traced))
+        return traced
+
+    def _blueprint(self, traced: Trace, training: bool) -> Blueprint:
+        if traced not in self._blueprints:
+            self._blueprints[traced] = _describe(traced, training, self._config)
+        return self._blueprints[traced]
+
+
+def changed_files(stored: tuple[str, ...], now: list[str]) -> list[str]:
+    """The files of `now` whose code is not among the `stored` checksums."""
+    known = {entry.rpartition(" ")[2] for entry in stored}
+    return [name for name, _, digest in (e.rpartition(" ") for e in now) if digest not in known]
+
+
+def _as_fed(name: str, field: Field) -> str:
+    """The type of the placeholder that a script would have fed the field to."""
+    if field.dtype not in ("uint8", "int8", "uint16", "int16"):
+        return field.dtype
+    return "int32" if not field.shape or _NAMED_LIKE_LABELS.search(name) else "float32"
+
+
+def _describe(traced: Trace, training: bool, config: ImportedConfig) -> Blueprint:
+    graph, view = traced.graph, traced.graph.view
+    if places := list(dict.fromkeys(filter(None, traced.session_runs))):
+        warn(
+            f"{places[0]} runs a Session. Values that it loads or assigns there are not carried "
+            "over: give weights with --init-from."
+        )
+    inputs = {name: port for name, port in traced.inputs.items() if name not in MODE_NAMES}
+    constants: dict[Port, Any] = {p: training for n, p in traced.inputs.items() if n in MODE_NAMES}
+    constants |= {Port(n): training for n in view.nodes if n.endswith("keras_learning_phase")}
+    key, given = (
+        ("training", config.model.training) if training else ("inference", config.model.inference)
+    )
+    for name, value in given.items():
+        port = inputs.pop(name) if name in inputs else graph.port(name, f"model.{key}")
+        constants[port] = value
+    results = dict(traced.results)
+    loss = results.pop("loss", None)
+    if loss and view.shape(loss):
+        raise InputError(
+            f"The loss of {graph.label}, {graph.describe(loss.node)}, has shape "
+            f"{list(view.shape(loss) or ())}. Reduce it to a scalar, as with tf.reduce_mean."
+        )
+    metrics = {name: port for name, port in results.items() if view.shape(port) == ()}
+    outputs = {name: port for name, port in results.items() if name not in metrics}
+    sizes = {
+        name: shape[0] for name, port in inputs.items() if (shape := view.shape(port)) and shape[0]
+    }
+    asked = {size for name, size in sizes.items() if name in traced.given}
+    own = [size for size in sizes.values() if size not in asked]
+    batch = next(iter([*own, *asked]), None)
+    return Blueprint(graph, inputs, constants, loss, metrics, outputs, batch, bool(own))

@@ -1,0 +1,48 @@
+"""Running a model's own initialisers, apart from the training graph."""
+
+import zlib
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError
+from graphkit.tf1.model_graph import ModelGraph
+from graphkit.tf1.nodes import Port
+from graphkit.tf1.ordering import needed_for
+
+
+def initial_values(model: ModelGraph, names: list[str], seed: int) -> dict[str, np.ndarray]:
+    """Numbers for which the model fixes no seed are a function of `seed` and their op's name."""
+    definitions = model.variable_definitions
+    if unlisted := [name for name in names if name not in definitions]:
+        raise InputError(
+            f"{model.describe_some(unlisted)} is in no collection of variables, so nothing "
+            "initialises it. Add tf.GraphKeys.GLOBAL_VARIABLES to its collections."
+        )
+    starts = [Port.parse(definitions[name].initializer_name).node for name in names]
+    reads = [definitions[name].snapshot_name for name in names]
+    nodes = needed_for(model.view.nodes, [*starts, *(Port.parse(read).node for read in reads)])
+    source = model.meta.graph_def
+    part = tf.GraphDef(versions=source.versions, library=source.library)
+    for node in nodes.values():
+        copy = part.node.add()
+        copy.CopyFrom(node.proto)
+        copy.device = ""
+        for hint in ("_class", "_output_shapes"):
+            copy.attr.pop(hint, None)
+        if "seed2" in copy.attr and not (copy.attr["seed"].i or copy.attr["seed2"].i):
+            copy.attr["seed"].i, copy.attr["seed2"].i = seed + 1, zlib.crc32(node.name.encode())
+    with (
+        tf.Graph().as_default(),
+        tf.Session(config=tf.ConfigProto(device_count={"GPU": 0})) as session,
+    ):
+        tf.import_graph_def(part, name="")
+        try:
+            session.run(starts)
+        except tf.errors.OpError as error:
+            failed = model.describe(error.node_def.name) if error.node_def else "one of them"
+            raise InputError(
+                f"The initialisers of {model.label} fail at {failed}. A starting value cannot "
+                "depend on the data, and a file that it is read from must exist."
+            ) from error
+        return dict(zip(names, map(np.asarray, session.run(reads)), strict=True))

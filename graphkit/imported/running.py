@@ -1,0 +1,142 @@
+"""Scoring and predicting a batch at a time, also with a model that takes only one batch size."""
+
+import shutil
+import tempfile
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from graphkit.data.batches import fit_batch, stack_examples
+from graphkit.data.dataset import Arrays, Dataset, Field
+from graphkit.errors import InputError
+from graphkit.stage.base import Model, Signature
+
+#: The input of a signature that draws random numbers.
+NOISE_SEED = "noise_seed"
+_SAME = 1e-2  # of an output's largest value: far above rounding, far below another example's result
+
+
+class Batches:
+    """Runs `signature` on examples. `size` is the model's only batch size if `is_fixed`."""
+
+    def __init__(
+        self,
+        model: Model,
+        signature: Signature,
+        data: Dataset,
+        fields: Mapping[str, Field],
+        size: int,
+        is_fixed: bool,
+    ) -> None:
+        self._model, self._signature, self._data = model, signature, data
+        self._fields = {name: fields[name] for name in signature.inputs if name != NOISE_SEED}
+        self._size, self._is_fixed = size, is_fixed
+
+    def mean_scalars(self, indices: Sequence[int]) -> dict[str, float]:
+        sums: dict[str, float] = defaultdict(float)
+        for chunk, padding in self._chunks(indices):
+            parts = [(chunk + padding, len(chunk + padding))]
+            if padding:  # a batch of nothing but padding tells how much of the mean that is
+                parts.append((padding[:1] * self._size, -len(padding)))
+            for batch, weight in parts:
+                for name, value in self._run(batch).items():
+                    sums[name] += float(value) * weight
+        return {name: total / len(indices) for name, total in sums.items()}
+
+    def outputs(self) -> Iterator[Arrays]:
+        """Each batch's rows of each output. An example may have several, such as time steps."""
+        for chunk, padding in self._chunks(range(len(self._data))):
+            rows = self._rows(chunk + padding)
+            if (
+                chunk[0] == 0
+                and len(chunk + padding) > 1
+                and NOISE_SEED not in self._signature.inputs
+            ):
+                self._require_example_order(chunk + padding, rows)
+            yield {n: r[: len(chunk)].reshape(-1, *r.shape[2:]) for n, r in rows.items()}
+
+    def _chunks(self, indices: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
+        for start in range(0, len(indices), self._size):
+            chunk = list(indices[start : start + self._size])
+            yield chunk, chunk[-1:] * (self._size - len(chunk)) * self._is_fixed
+
+    def _run(self, indices: list[int]) -> Arrays:
+        batch = load_batch(self._data, self._fields, indices)
+        return self._model.run(self._signature, batch | {NOISE_SEED: np.asarray(indices[0])})
+
+    def _rows(self, indices: list[int]) -> Arrays:
+        """[examples, rows of each, ...]"""
+        count, rows = len(indices), {}
+        for name, result in self._run(indices).items():
+            value = np.atleast_1d(result)
+            if len(value) % count:
+                raise self._not_by_example(name, value.shape, count)
+            rows[name] = value.reshape(count, len(value) // count, *value.shape[1:])
+        return rows
+
+    def _require_example_order(self, indices: list[int], rows: Arrays) -> None:
+        for name, turned in self._rows([*indices[1:], indices[0]]).items():
+            expected = np.roll(rows[name], -1, 0)
+            if expected.dtype.kind != "f":
+                continue
+            limit = _SAME * np.abs(expected).max(initial=0) + 1e-5
+            if turned.shape != expected.shape or (np.abs(turned - expected) > limit).any():
+                shape = (expected.shape[0] * expected.shape[1], *expected.shape[2:])
+                raise self._not_by_example(name, shape, len(indices))
+
+    @staticmethod
+    def _not_by_example(name: str, shape: tuple[int, ...], count: int) -> InputError:
+        return InputError(
+            f"For {count} examples the output '{name}' has shape {list(shape)}, and its first axis "
+            "does not follow the examples. Make that the first axis, leave the output out, or set "
+            "model.batch_size to the batch that the model was written for."
+        )
+
+
+def load_batch(
+    data: Dataset, fields: Mapping[str, Field], indices: Sequence[int]
+) -> dict[str, np.ndarray]:
+    if (whole := data.whole_batch(indices)) is not None:
+        return fit_batch(fields, whole, data, indices)
+    examples = [data.example(index, np.random.default_rng(index)) for index in indices]
+    return stack_examples(fields, examples, data, indices)
+
+
+def write_outputs(batches: Iterator[Arrays], path: Path) -> None:
+    """As `numpy.savez` would write the joined batches, but holding only one at a time."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix=".graphkit-", dir=path.parent))
+        )
+        spools: dict[str, IO[bytes]] = {}
+        firsts: dict[str, np.ndarray] = {}
+        counts: dict[str, int] = defaultdict(int)
+        for batch in batches:
+            for name, rows in batch.items():
+                if name not in spools:
+                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=folder))
+                    firsts[name] = rows[:0]
+                if rows.shape[1:] != firsts[name].shape[1:] or rows.dtype.hasobject:
+                    raise InputError(
+                        f"The output '{name}' is text, or its shape changes from batch to batch, "
+                        "so it cannot be one array of numbers. Pad it to one shape, or leave it "
+                        "out."
+                    )
+                spools[name].write(rows.tobytes())
+                counts[name] += len(rows)
+        with zipfile.ZipFile(folder / path.name, "w") as archive:
+            for name, spool in spools.items():
+                header = npy.header_data_from_array_1_0(firsts[name])
+                header["shape"] = (counts[name], *firsts[name].shape[1:])
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array_header_1_0(member, header)
+                    spool.seek(0)
+                    shutil.copyfileobj(spool, member)
+        (folder / path.name).replace(path)

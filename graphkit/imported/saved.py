@@ -1,0 +1,201 @@
+"""A model given as a `.meta` with its checkpoint, a SavedModel or a frozen graph."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.data.dataset import Arrays, Field, field_name
+from graphkit.errors import InputError, name_some
+from graphkit.imported.blueprint import Blueprint
+from graphkit.imported.initial_values import initial_values
+from graphkit.imported.options import LABEL, NAMED_LOSSES, ImportedConfig
+from graphkit.notices import Notice, notify, warn
+from graphkit.patterns import matching
+from graphkit.tf1.nodes import Port
+from graphkit.tf1.recipe import Recipe, tensor_name
+from graphkit.tf1.thawing import with_variables
+from graphkit.weights.base import Weights
+from graphkit.weights.graphs import graph_beside
+from graphkit.weights.matching import matching_weights
+from graphkit.weights.reader import open_weights
+
+
+class SavedModel:
+    def __init__(self, config: ImportedConfig) -> None:
+        self._config, self._options = config, config.model
+        self._blueprints: dict[Any, Blueprint] = {}
+
+    @cached_property
+    def _weights(self) -> Weights:
+        return open_weights(Path(self._config.stage))
+
+    @cached_property
+    def _recipe(self) -> Recipe:
+        weights = self._weights
+        if weights.record and weights.kind == "V2 checkpoint":
+            raise InputError(
+                f"{weights.path} is a graphkit run's. Give it as --init-from, not --stage."
+            )
+        if (stored := graph_beside(weights)) is None:
+            raise InputError(
+                f"{weights.path} holds weights, but no graph. Put its .meta file beside it, or "
+                "give the model's source as --stage FILE.py:FUNCTION and this as --init-from."
+            )
+        return Recipe(with_variables(stored, weights))
+
+    def training(self, fields: Mapping[str, Field]) -> Blueprint:
+        stilled = [
+            tensor_name(port)
+            for port, (level, _) in self._recipe.switches.items()
+            if not isinstance(level, bool)
+            and self._constants(True)[port] == level
+            and port not in self._given(True)
+        ]
+        if stilled:
+            warn(
+                f"The graph does not hold the dropout level {name_some(stilled)}, so it trains "
+                f"without dropout. Give it as in --set 'model.training={{{stilled[0]}: 0.5}}'."
+            )
+        return self._blueprint(fields, True, False)
+
+    def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
+        """With `partial`, only what the outputs need has to be among `fields`."""
+        return self._blueprint(fields, False, partial)
+
+    def sources(self, fields: Mapping[str, Field]) -> list[str]:
+        return [f"{self._weights.path.name} {self._recipe.graph.digest()}"]
+
+    def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
+        graph, weights = self._recipe.graph, self._weights
+        # With --init-from, they keep the graph's own values instead.
+        patterns = (
+            () if self._config.init.source not in (None, "none") else self._config.init.exclude
+        )
+        fresh = matching(names, patterns, "init.exclude")
+        kept = {name: graph.variables[name] for name in names if name not in fresh}
+        values = matching_weights(kept, weights, str(weights.path))
+        return values | (initial_values(graph, fresh, self._config.seed) if fresh else {})
+
+    def _blueprint(self, fields: Mapping[str, Field], training: bool, partial: bool) -> Blueprint:
+        key = (tuple(fields.items()), training, partial)
+        if key not in self._blueprints:
+            outputs, constants = self._outputs(), self._constants(training)
+            loss = None if partial else self._loss()
+            ends = [*outputs.values(), *([loss] if isinstance(loss, Port) else [])]
+            inputs = self._inputs(ends, constants, fields, isinstance(loss, str))
+            shapes = map(self._recipe.graph.view.shape, inputs.values())
+            batch = self._options.batch_size or next((s[0] for s in shapes if s and s[0]), None)
+            made = Blueprint(
+                self._recipe.graph, inputs, constants, loss, {}, outputs, batch, bool(batch)
+            )
+            self._report(made, training)
+            self._blueprints[key] = made
+        return self._blueprints[key]
+
+    def _outputs(self) -> dict[str, Port]:
+        named = {
+            n.removesuffix(":0"): self._recipe.port(n, "model.outputs")
+            for n in self._options.outputs
+        }
+        return named or self._recipe.outputs
+
+    def _loss(self) -> Port | str | None:
+        given, found = self._options.loss, self._recipe.losses
+        if given:
+            return given if given in NAMED_LOSSES else self._recipe.port(given, "model.loss")
+        if len(found) > 1:
+            raise InputError(
+                f"{self._recipe.graph.label} has several losses: "
+                f"{name_some(map(tensor_name, found), 8)}. Choose one as model.loss."
+            )
+        return found[0] if found else None
+
+    def _given(self, training: bool) -> dict[Port, Any]:
+        key = "training" if training else "inference"
+        given = getattr(self._options, key)
+        return {self._recipe.port(name, f"model.{key}"): value for name, value in given.items()}
+
+    def _constants(self, training: bool) -> dict[Port, Any]:
+        found = {port: values[not training] for port, values in self._recipe.switches.items()}
+        return found | self._given(training)
+
+    def _inputs(
+        self,
+        ends: list[Port],
+        constants: Mapping[Port, Any],
+        fields: Mapping[str, Field],
+        needs_label: bool,
+    ) -> dict[str, Port]:
+        """Those that the user names; then by name; then where only one field fits."""
+        recipe = self._recipe
+        inputs = {f: recipe.port(name, "model.inputs") for f, name in self._options.inputs.items()}
+        given = [*inputs.values(), *constants]
+        left = [port for port in recipe.inputs_of(ends, given) if port not in given]
+        if not fields:
+            return inputs | {recipe.suggested_field(port): port for port in left}
+        for port in list(left):
+            names = {recipe.suggested_field(port).lower(), field_name(str(port)).lower()}
+            if named := [f for f in fields if f.lower() in names and f not in inputs]:
+                inputs[named[0]] = port
+                left.remove(port)
+        while left:
+            free = [f for f in fields if f not in inputs and not (needs_label and f == LABEL)]
+            fits = {port: [f for f in free if self._fits(port, fields[f])] for port in left}
+            sure = [
+                p for p in left if len(fits[p]) == 1 and list(fits.values()).count(fits[p]) == 1
+            ]
+            if not sure:
+                raise self._unmatched(left, fields)
+            inputs[fits[sure[0]][0]] = sure[0]
+            left.remove(sure[0])
+        return inputs
+
+    def _fits(self, port: Port, field: Field) -> bool:
+        view = self._recipe.graph.view
+        shape, dtype = view.shape(port), view.dtype(port)
+        if (
+            dtype is None
+            or dtype == tf.string
+            or (dtype.is_integer and field.dtype.startswith("float"))
+        ):
+            return False
+        is_picture = len(field.shape) == 3 and shape is not None and len(shape) == 4
+        return is_picture or not shape or tf.TensorShape(shape[1:]).is_compatible_with(field.shape)
+
+    def _unmatched(self, ports: list[Port], fields: Mapping[str, Field]) -> InputError:
+        view = self._recipe.graph.view
+
+        def shown(port: Port) -> str:
+            shape, dtype = view.shape(port), view.dtype(port)
+            size = list(shape) if shape else "of any shape"
+            return f"{tensor_name(port)} ({dtype.name if dtype else '?'} {size})"
+
+        has = name_some((f"{name} ({f.dtype} {list(f.shape)})" for name, f in fields.items()), 8)
+        return InputError(
+            f"{self._recipe.graph.label} needs {name_some(map(shown, ports), 8)}, and the data has "
+            f"{has}. Pair them as in --set 'model.inputs={{FIELD: {tensor_name(ports[0])}}}', or "
+            "give a constant in model.training and model.inference."
+        )
+
+    def _report(self, made: Blueprint, training: bool) -> None:
+        options, given = self._options, self._given(training)
+        found = {
+            "inputs": [
+                f"{f}: {tensor_name(p)}" for f, p in made.inputs.items() if f not in options.inputs
+            ],
+            "outputs": [] if options.outputs else list(map(tensor_name, made.outputs.values())),
+            "loss": [tensor_name(made.loss)]
+            if isinstance(made.loss, Port) and not options.loss
+            else [],
+            "training" if training else "inference": [
+                f"{tensor_name(port)}: {value}"
+                for port, value in made.constants.items()
+                if port not in given
+            ],
+        }
+        for key, parts in found.items():
+            if parts:
+                notify(Notice(f"Worked out model.{key}: {', '.join(parts)}", warning=False))

@@ -1,0 +1,265 @@
+"""The stage that `--stage FILE.py:FUNCTION` and a saved graph both become."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
+from graphkit.errors import InputError, name_some
+from graphkit.formats.outputs import Outputs
+from graphkit.imported.blueprint import Blueprint, read_blueprint
+from graphkit.imported.data.examples import Examples, Sources
+from graphkit.imported.fields import declared_fields, fitted_fields
+from graphkit.imported.function import FunctionModel, changed_files
+from graphkit.imported.losses import trivial_scores
+from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
+from graphkit.imported.running import NOISE_SEED, Batches, load_batch, write_outputs
+from graphkit.imported.saved import SavedModel
+from graphkit.imported.step import Step, plan_step, warn_about_inference, warn_about_training
+from graphkit.imported.towers import run_program, score
+from graphkit.patterns import matching
+from graphkit.stage.base import Evaluation, Group, Model, Signature, Stage
+from graphkit.stage.registry import is_saved_graph
+from graphkit.tf1.program import Program
+from graphkit.tower.call import tower_scalars
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors, TowerOutput
+
+Fields = Mapping[str, Field]
+_BASELINE_VALUES = 2**22  # of the labels, evenly spread
+
+
+class ImportedStage(Stage[ImportedConfig, Examples]):
+    config_class = ImportedConfig
+
+    def __init__(self, config: ImportedConfig) -> None:
+        super().__init__(config)
+        self._model = (SavedModel if is_saved_graph(config.stage) else FunctionModel)(config)
+        self._kept: Blueprint | None = None
+        self._steps: dict[Blueprint, Step] = {}
+
+    # Training
+
+    def settings_from_data(self) -> Mapping[str, Any]:
+        config, sources = self.config, self._sources
+        step = self._plan(sources.fields)
+        fields = fitted_fields(step.fields, step.blueprint, sources.fields, sources.pictures)
+        settings: dict[str, Any] = {
+            "data.fields": {n: {"shape": f.shape, "dtype": f.dtype} for n, f in fields.items()},
+            "data.classes": sources.classes,
+            "model.sources": self._model.sources(sources.fields),
+        }
+        if step.blueprint.batch_is_built_in:
+            settings["model.batch_size"] = step.blueprint.batch
+        size = settings.get("model.batch_size", config.model.batch_size)
+        if size and config.train.batch_size is None and config.tower_batch == DEFAULT_BATCH:
+            settings["train.batch_per_tower"] = size
+        return settings
+
+    def fields(self) -> Fields:
+        declared = declared_fields(self.config)
+        step = self._plan(declared)
+        return fitted_fields(step.fields, step.blueprint, declared)
+
+    def training_data(self) -> Splits[Examples]:
+        return self._sources.splits(self.fields())
+
+    def check_data(self, quick: bool) -> DataReport:
+        return self._sources.check(self.fields(), quick)
+
+    def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        if not context.training:
+            blueprint = self._inference(self.fields(), context.batch_size)
+            output = score(
+                blueprint, run_program(blueprint, blueprint.scoring, batch, context), batch
+            )
+            outputs = blueprint.outputs and run_program(
+                blueprint, blueprint.predicting, batch, context
+            )
+            return replace(output, outputs=outputs)
+        step = self._plan(self.fields())
+        self._require_batch(step.blueprint)
+        warn_about_training(
+            step, matching(step.variables, self.config.optimizer.freeze, "optimizer.freeze")
+        )
+        warn_about_inference(self._inference(self.fields(), context.batch_size).scoring)
+        results = run_program(step.blueprint, step.program, batch, context, step.variables)
+        return score(step.blueprint, results, batch)
+
+    def groups(self) -> Sequence[Group]:
+        own = self.config.model.groups.items()
+        named = [Group(name, group.patterns, group.rate_multiplier) for name, group in own]
+        return [*named, Group("rest" if named else "all")]
+
+    def starting_values(self) -> Arrays:
+        fields = self.fields()
+        return self._model.starting_values(fields, list(self._plan(fields).variables))
+
+    # Outliving the model's source
+
+    def model_file(self) -> bytes | None:
+        blueprint = self._inference(self.fields(), self.config.tower_batch)
+        return blueprint.serialized(self._graph_settings())
+
+    def use_model_file(self, path: Path) -> None:
+        blueprint, settings = read_blueprint(path)
+        self._kept = blueprint if settings == self._graph_settings() else None
+
+    def settle_resume(self, stored: ImportedConfig) -> Collection[str]:
+        changed = changed_files(stored.model.sources, list(self.config.model.sources))
+        if changed and not self.config.model.accept_changes:
+            raise InputError(
+                f"The model's source has changed since the checkpoint, in {name_some(changed)}. "
+                "Restore it; or go on with the changed model by --set model.accept_changes=true; "
+                "or start a new run from these weights with --init-from."
+            )
+        return ["model.root", "model.sources", "model.accept_changes"]
+
+    # Using a trained model
+
+    def evaluation_data(self) -> Examples:
+        return self._sources.for_evaluation()
+
+    def evaluate(self, model: Model, data: Examples, most: int | None) -> Evaluation:
+        indices = spread(len(data), most)
+        blueprint = self._inference(
+            self._available(data), min(self.config.tower_batch, len(indices))
+        )
+        program = blueprint.scoring
+        fields = self._fitted(blueprint.fields_of(program), blueprint, data)
+
+        def build(batch: Tensors, context: Context) -> Tensors:
+            return tower_scalars(
+                score(blueprint, run_program(blueprint, program, batch, context), batch)
+            )
+
+        data = data.with_fields(fields)
+        metrics = self._batches(model, blueprint, program, data, build).mean_scalars(indices)
+        return Evaluation(metrics, *self._baseline(blueprint, data, indices, metrics))
+
+    def signature(self) -> Signature | None:
+        declared = declared_fields(self.config)
+        blueprint = self._inference(declared, self.config.tower_batch, partial=True)
+        if not blueprint.outputs:
+            return None
+        program = blueprint.predicting
+        fields = fitted_fields(program.inputs, blueprint, declared)
+
+        def build(batch: Tensors, context: Context) -> Tensors:
+            results = run_program(blueprint, program, batch, context)
+            return {
+                re.sub(r"[^\w./-]", "_", name, flags=re.ASCII): t for name, t in results.items()
+            }
+
+        return _signature(blueprint, program, fields, build)
+
+    def predict(
+        self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
+    ) -> Sequence[Path]:
+        if iterations:
+            raise InputError("This model has no rounds of refinement. Leave out --iterations.")
+        files = Outputs(inputs)
+        path = files.plan(output / "outputs.npz")
+        data = Sources(inputs, (), self.config).for_prediction()
+        listed = data.files and files.plan(output / "inputs.txt")
+        blueprint = self._inference(
+            self._available(data), min(self.config.tower_batch, len(data)), partial=True
+        )
+        program = blueprint.predicting
+        data = data.with_fields(self._fitted(program.inputs, blueprint, data))
+
+        def build(batch: Tensors, context: Context) -> Tensors:
+            return run_program(blueprint, program, batch, context)
+
+        write_outputs(self._batches(model, blueprint, program, data, build).outputs(), path)
+        files.record(path)
+        if listed:
+            files.write(listed, b"".join(bytes(file) + b"\n" for file in data.files))
+        return files.written
+
+    @cached_property
+    def _sources(self) -> Sources:
+        return Sources(self.config.data.paths, self.config.data.val_paths, self.config)
+
+    def _plan(self, fields: Fields) -> Step:
+        if self._kept:  # only for its fields: a stage that trains has no kept graph
+            program = self._kept.scoring
+            return Step(self._kept, program, {}, list(declared_fields(self.config)))
+        training = self._model.training(fields)
+        if training not in self._steps:
+            self._steps[training] = plan_step(
+                training, self._inference(fields, self.config.tower_batch)
+            )
+        return self._steps[training]
+
+    def _inference(self, fields: Fields, size: int, partial: bool = False) -> Blueprint:
+        kept = self._kept
+        if kept and all(
+            tf.TensorShape(kept.shape(name)).is_compatible_with(field.shape)
+            for name, field in fields.items()
+        ):
+            return kept
+        return self._model.inference(fields, size, partial)
+
+    def _available(self, data: Examples) -> Fields:
+        """The run's fields, as far as the data's fit them; and the data's others."""
+        return data.as_declared(declared_fields(self.config))
+
+    def _fitted(self, names: Sequence[str], blueprint: Blueprint, data: Examples) -> Fields:
+        available = {n: f for n, f in self._available(data).items() if n in data.stored}
+        return fitted_fields(names, blueprint, available, data.pictures)
+
+    def _batches(
+        self, model: Model, blueprint: Blueprint, program: Program, data: Examples, build: Any
+    ) -> Batches:
+        signature = _signature(blueprint, program, data.fields, build)
+        size = blueprint.batch or self.config.tower_batch
+        return Batches(model, signature, data, data.fields, size, blueprint.batch is not None)
+
+    def _graph_settings(self) -> dict[str, Any]:
+        """Those under which the model's graph would be another."""
+        return self.config.model.model_dump(
+            mode="json", exclude={"groups", "root", "sources", "accept_changes"}
+        )
+
+    def _require_batch(self, blueprint: Blueprint) -> None:
+        config = self.config
+        size, towers = blueprint.batch, config.devices.tower_count
+        if size not in (None, config.tower_batch):
+            raise InputError(
+                f"{blueprint.graph.label} takes batches of exactly {size}, and a tower would get "
+                f"{config.tower_batch}. Give --batch-size {(size or 0) * towers}, and --accumulate "
+                "for more examples per update."
+            )
+
+    def _baseline(
+        self, blueprint: Blueprint, data: Examples, indices: list[int], metrics: Mapping[str, float]
+    ) -> tuple[dict[str, float], str]:
+        protocol = f"Means over {len(indices)} examples."
+        kind = blueprint.loss if isinstance(blueprint.loss, str) else None
+        if LABEL not in data.fields or not (kind or "accuracy" in metrics):
+            return {}, protocol
+        field = {LABEL: data.fields[LABEL]}
+        chosen = spread(len(indices), max(1, _BASELINE_VALUES // int(np.prod(field[LABEL].shape))))
+        labels = load_batch(data.with_fields(field), field, [indices[i] for i in chosen])[LABEL]
+        scores, answer = trivial_scores(kind, labels)
+        return scores, f"{protocol} The baseline predicts {answer}." if scores else protocol
+
+
+def _signature(blueprint: Blueprint, program: Program, fields: Fields, build: Any) -> Signature:
+    warn_about_inference(program)
+    inputs = {name: ((blueprint.batch, *f.shape), f.dtype) for name, f in fields.items()}
+    if program.draws:
+        inputs[NOISE_SEED] = ((), "int64")
+
+    def seeded(batch: Tensors, context: Context) -> Tensors:
+        context.position = batch.get(NOISE_SEED, 0)
+        return build(batch, context)
+
+    return Signature(f"{list(program.results)} of {inputs}", inputs, seeded)

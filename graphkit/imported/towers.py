@@ -1,0 +1,75 @@
+"""A user's model in a tower or a signature: its variables, a copy of its ops, and its loss."""
+
+from collections.abc import Mapping
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError
+from graphkit.imported.blueprint import LOSS, METRIC, PENALTY, Blueprint
+from graphkit.imported.losses import named_loss
+from graphkit.imported.options import LABEL
+from graphkit.tf1.copying import copy_program
+from graphkit.tf1.model_graph import VariableSpec
+from graphkit.tf1.program import Program
+from graphkit.tower.context import Context
+from graphkit.tower.output import Tensors, TowerOutput
+from graphkit.tower.regularization import TERM
+from graphkit.tower.variables import shared_on_purpose, stored_name
+
+
+def run_program(
+    blueprint: Blueprint,
+    program: Program,
+    batch: Tensors,
+    context: Context,
+    also: Mapping[str, VariableSpec] | None = None,
+) -> Tensors:
+    """The program's results. `also` are further variables that must exist."""
+    graph = program.graph
+    specs = {**(also or {}), **{name: graph.variables[name] for name in program.variables}}
+    with shared_on_purpose():
+        variables = {
+            name: tf.cast(context.step, spec.dtype)
+            if name in graph.steps
+            else _variable(name, spec)
+            for name, spec in specs.items()
+        }
+    with tf.name_scope("model"):
+        inputs = {name: tf.cast(batch[name], blueprint.dtype(name)) for name in program.inputs}
+        copy = copy_program(
+            program, inputs, variables, context.seed, context.position, context.compute_dtype
+        )
+    for name, value in copy.updates.items() if context.training else ():
+        context.update(variables[name], value)
+    return copy.results
+
+
+def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput:
+    """From the results of `Blueprint.training`."""
+    metrics = {n.removeprefix(METRIC): t for n, t in results.items() if n.startswith(METRIC)}
+    loss = results[LOSS]
+    if isinstance(blueprint.loss, str):
+        loss, measured = named_loss(blueprint.loss, loss, batch[LABEL])
+        metrics |= measured
+    elif loss.shape.rank is None:
+        loss = tf.reshape(loss, [])
+    penalties = [
+        tf.reduce_sum(tf.cast(t, tf.float32)) for n, t in results.items() if n.startswith(PENALTY)
+    ]
+    if not penalties:
+        return TowerOutput({"loss": loss}, metrics)
+    data_loss, penalty = (name + "_" * (name in metrics) for name in ("data_loss", TERM))
+    return TowerOutput({data_loss: loss, penalty: tf.add_n(penalties)}, metrics)
+
+
+def _variable(name: str, spec: VariableSpec) -> tf.Variable:
+    """Its value comes from `starting_values` or a checkpoint, and so stays out of the graph."""
+    if spec.shape is None or None in spec.shape:
+        raise InputError(f"The variable {name} has no fixed shape. Give it one.")
+    zeros = tf.zeros_initializer()
+    variable = tf.get_variable(name, spec.shape, spec.dtype, zeros, trainable=spec.trainable)
+    if stored_name(variable) != name:
+        raise InputError(
+            f"The variable {name} has the name of a field or of one of graphkit's ops. Rename it."
+        )
+    return variable

@@ -1,0 +1,171 @@
+"""Running a user's function once in a scratch graph, as TensorFlow 1 would have.
+
+Every trace imports the files afresh. Graphs built at import are then part of it, and what one
+trace leaves in a module, such as a counter that numbers layers, cannot rename another's variables.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+from tensorflow.python.client.session import BaseSession
+from tensorflow.python.framework.ops import get_gradient_function
+
+from graphkit.errors import InputError, did_you_mean, name_some
+from graphkit.legacy.behaviour import contained, own_gradients, replaced, tensorflow_1
+from graphkit.legacy.importer import Importer
+from graphkit.tf1.model_graph import Code, CustomGradient, ModelGraph
+from graphkit.tf1.nodes import Port
+
+#: A placeholder's whole shape, or None for any; and its type.
+Spec = tuple[tuple[int | None, ...] | None, str]
+
+MODE_NAMES = ("is_training", "training")
+_KEYS = tf.GraphKeys
+_COLLECTIONS = [
+    *(_KEYS.GLOBAL_VARIABLES, _KEYS.LOCAL_VARIABLES, _KEYS.TRAINABLE_VARIABLES),
+    *(_KEYS.METRIC_VARIABLES, _KEYS.GLOBAL_STEP, _KEYS.UPDATE_OPS, _KEYS.TRAIN_OP),
+    *(_KEYS.LOSSES, _KEYS.REGULARIZATION_LOSSES, _KEYS.WHILE_CONTEXT, _KEYS.COND_CONTEXT),
+]
+
+
+class MissingFields(InputError):
+    def __init__(self, label: str, names: list[str], known: Mapping[str, Any]) -> None:
+        has = f"has only {name_some(known, 10)}" if known else "is not known without --data"
+        super().__init__(
+            f"{label} takes {name_some(names)}, and the data {has}.{did_you_mean(names[0], known)} "
+            "Name the parameters after the fields, or give each its field in data.rename."
+        )
+        self.names = names
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    graph: ModelGraph
+    importer: Importer
+    #: What each of the function's parameters was given; None where it kept its default.
+    given: Mapping[str, Spec | None]
+    #: Those placeholders, and then the function's own.
+    inputs: Mapping[str, Port]
+    #: Every tensor that it returned, by name.
+    results: Mapping[str, Port]
+    #: Where the code ran a Session.
+    session_runs: list[str]
+
+
+def trace(
+    file: Path, name: str, root: Path, specs: Mapping[str, Spec], training: bool, seed: int
+) -> Trace:
+    label, importer = f"{file}:{name}", Importer(file, root)
+    runs: list[str] = []
+    with (
+        tensorflow_1(),
+        contained(seed),
+        own_gradients(importer.files.__contains__) as gradients,
+        _noting_runs(lambda: runs.append(importer.here())),
+        tf.Graph().as_default(),
+        importer.active(),
+        importer.blamed(),
+    ):
+        function = _function(importer, name)
+        parameters = _parameters(function, specs, label)
+        given = {key: specs.get(key) for key in parameters if key not in MODE_NAMES}
+        fed = {key: tf.placeholder(s[1], s[0], f"graphkit/{key}") for key, s in given.items() if s}
+        returned = function(**fed, **{key: training for key in parameters if key in MODE_NAMES})
+        inputs, results = _tensors(returned, fed, label)
+        scratch = next(iter(results.values())).graph
+        if strangers := [key for key, t in (results | inputs).items() if t.graph is not scratch]:
+            raise InputError(
+                f"{label}: {name_some(strangers)} lies in another tf.Graph than the rest."
+            )
+        with scratch.as_default():
+            custom = _custom_gradients(scratch) if training else {}
+            meta = tf.train.export_meta_graph(graph=scratch, collection_list=_COLLECTIONS)
+
+    def place(op: str) -> str:
+        try:
+            return importer.place(scratch.get_operation_by_name(op).traceback or ())
+        except (KeyError, ValueError):
+            return ""
+
+    def ports(tensors: Mapping[str, tf.Tensor]) -> dict[str, Port]:
+        return {key: Port.parse(tensor.name) for key, tensor in tensors.items()}
+
+    def as_traced(gradient: Callable[..., Any], *arguments: Any) -> Any:
+        with tensorflow_1(), importer.blamed():
+            return gradient(*arguments)
+
+    own = {key: partial(as_traced, gradient) for key, gradient in gradients.items()}
+    graph = ModelGraph(meta, label, Code(place, own, custom))
+    return Trace(graph, importer, given, ports(inputs), ports(results), runs)
+
+
+def _function(importer: Importer, name: str) -> Callable[..., Any]:
+    module = importer.load()
+    function = getattr(module, name, None)
+    if not callable(function):
+        hint = did_you_mean(name, set(vars(module)) - {name})
+        raise InputError(f"{importer.entry} has no function named '{name}'.{hint}")
+    return function
+
+
+def _parameters(function: Callable[..., Any], specs: Mapping[str, Spec], label: str) -> list[str]:
+    declared = inspect.signature(function).parameters.values()
+    named = [p for p in declared if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    required = [p.name for p in named if p.default is p.empty and p.name not in MODE_NAMES]
+    if missing := [key for key in required if key not in specs]:
+        raise MissingFields(label, missing, specs)
+    return [parameter.name for parameter in named]
+
+
+def _tensors(
+    returned: Any, fed: Mapping[str, tf.Tensor], label: str
+) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
+    """The inputs and the results."""
+    example = 'Return a dictionary, such as {"loss": loss, "logits": logits}.'
+    if not isinstance(returned, Mapping) or not returned.keys() - {"inputs"}:
+        raise InputError(
+            f"{label} returns {type(returned).__name__}, with no named result. {example}"
+        )
+    own = returned.get("inputs", {})
+    if not isinstance(own, Mapping):
+        raise InputError(f'{label}: "inputs" must be a dictionary from field to placeholder.')
+    results = {
+        key: value for key, value in returned.items() if key != "inputs" and value is not None
+    }
+    for key, value in (*own.items(), *results.items()):
+        if not isinstance(key, str) or not isinstance(value, tf.Tensor | tf.Variable):
+            raise InputError(
+                f"{label} returns {type(value).__name__} as {key!r}. Give each tensor a key of its "
+                "own, and leave out the rest: graphkit makes the training op itself."
+            )
+    return {**fed, **own}, {key: tf.convert_to_tensor(value) for key, value in results.items()}
+
+
+def _custom_gradients(scratch: tf.Graph) -> dict[str, CustomGradient]:
+    """Their functions hold on to tensors of the scratch graph, so they have to run there."""
+    found = {}
+    for op in scratch.get_operations():
+        if op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr:
+            with scratch.control_dependencies(None), tf.name_scope(f"{op.name}/backward"):
+                arguments = [tf.placeholder(output.dtype, output.shape) for output in op.outputs]
+                results = get_gradient_function(op)(op, *arguments)
+                tensors = [None if r is None else tf.convert_to_tensor(r) for r in results]
+            ports = [None if tensor is None else Port.parse(tensor.name) for tensor in tensors]
+            found[op.name] = CustomGradient([argument.op.name for argument in arguments], ports)
+    return found
+
+
+def _noting_runs(note: Callable[[], None]) -> AbstractContextManager[None]:
+    run = BaseSession.run
+
+    def noted(*arguments: Any, **options: Any) -> Any:
+        note()
+        return run(*arguments, **options)
+
+    return replaced(BaseSession, {"run": noted})

@@ -1,0 +1,40 @@
+"""Modules that show another module with some names added or replaced."""
+
+import importlib
+from types import ModuleType
+from typing import Any
+
+
+class Overlay(ModuleType):
+    """`names` come first, then each of `bases`. The name `lacking` says why others fail."""
+
+    def __init__(self, title: str, /, *bases: Any, **names: Any) -> None:
+        super().__init__(title)
+        vars(self).update(_lacking=names.pop("lacking", ""), _bases=bases, **names)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [known for known in dir(self) if not known.startswith("_")]
+        for base in self._bases:
+            if hasattr(base, name):
+                return getattr(base, name)
+        raise AttributeError(f"{self.__name__}.{name} {self._lacking or 'does not exist.'}")
+
+    def __dir__(self) -> list[str]:
+        return sorted({*vars(self), *(name for base in self._bases for name in dir(base))})
+
+
+def descend(module: Any, parts: list[str]) -> Any:
+    """What `import module.a.b` reaches. Below an overlay, attributes stand for submodules."""
+    for part in parts:
+        if isinstance(module, Overlay) and part in vars(module):
+            module = vars(module)[part]
+            continue
+        try:
+            module = getattr(module, part)
+        except AttributeError as error:
+            try:
+                module = importlib.import_module(f"{module.__name__}.{part}")
+            except ImportError:
+                raise ImportError(str(error)) from None
+    return module

@@ -1,0 +1,117 @@
+"""The parts of `contrib.rnn`, `contrib.legacy_seq2seq` and `contrib.seq2seq` that no package has.
+
+Arguments, scopes and results are as TensorFlow 1.15 documents them, so that names match.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+_NO_WEIGHT = 1e-12  # keeps a sequence whose weights are all zero from dividing by zero
+
+
+def rnn_decoder(
+    decoder_inputs: Sequence[tf.Tensor],
+    initial_state: Any,
+    cell: Any,
+    loop_function: Callable[[tf.Tensor, int], tf.Tensor] | None = None,
+    scope: Any = None,
+) -> tuple[list[tf.Tensor], Any]:
+    """`loop_function` makes each input after the first from the output before it."""
+    outputs: list[tf.Tensor] = []
+    state = initial_state
+    with tf.variable_scope(scope or "rnn_decoder") as shared:
+        for time, given in enumerate(decoder_inputs):
+            if time:
+                shared.reuse_variables()
+            if time and loop_function:
+                with tf.variable_scope("loop_function"):
+                    given = loop_function(outputs[-1], time)
+            output, state = cell(given, state)
+            outputs.append(output)
+    return outputs, state
+
+
+def sequence_loss_by_example(
+    logits: Sequence[tf.Tensor],
+    targets: Sequence[tf.Tensor],
+    weights: Sequence[tf.Tensor],
+    average_across_timesteps: bool = True,
+    softmax_loss_function: Callable[..., tf.Tensor] | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """[B], from one [B, classes], [B] and [B] for each time step."""
+
+    def step_loss(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        if softmax_loss_function:
+            return softmax_loss_function(labels=labels, logits=scores)
+        flat = tf.reshape(labels, [-1])
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels=flat, logits=scores)
+
+    with tf.name_scope(name or "sequence_loss_by_example"):
+        steps = zip(logits, targets, weights, strict=True)
+        total = tf.add_n([step_loss(scores, labels) * weight for scores, labels, weight in steps])
+        return total / (tf.add_n(list(weights)) + _NO_WEIGHT) if average_across_timesteps else total
+
+
+def legacy_sequence_loss(
+    logits: Sequence[tf.Tensor],
+    targets: Sequence[tf.Tensor],
+    weights: Sequence[tf.Tensor],
+    average_across_timesteps: bool = True,
+    average_across_batch: bool = True,
+    softmax_loss_function: Callable[..., tf.Tensor] | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    with tf.name_scope(name or "sequence_loss"):
+        each = sequence_loss_by_example(
+            logits, targets, weights, average_across_timesteps, softmax_loss_function
+        )
+        return tf.reduce_mean(each) if average_across_batch else tf.reduce_sum(each)
+
+
+def sequence_loss(
+    logits: tf.Tensor,
+    targets: tf.Tensor,
+    weights: tf.Tensor,
+    average_across_timesteps: bool = True,
+    average_across_batch: bool = True,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Of [B, T, classes], [B, T] and [B, T]. An axis that is not averaged stays."""
+    axes = [0] * average_across_batch + [1] * average_across_timesteps
+    with tf.name_scope(name or "sequence_loss"):
+        each = (
+            tf.nn.sparse_softmax_cross_entropy_with_logits(labels=targets, logits=logits) * weights
+        )
+        return (
+            tf.div_no_nan(tf.reduce_sum(each, axes), tf.reduce_sum(weights, axes)) if axes else each
+        )
+
+
+def stack_bidirectional_dynamic_rnn(
+    cells_fw: Sequence[Any],
+    cells_bw: Sequence[Any],
+    inputs: tf.Tensor,
+    initial_states_fw: Sequence[Any] | None = None,
+    initial_states_bw: Sequence[Any] | None = None,
+    scope: Any = None,
+    **options: Any,
+) -> tuple[tf.Tensor, tuple[Any, ...], tuple[Any, ...]]:
+    """Each layer reads both directions of the one below. `options` are `dynamic_rnn`'s."""
+    states = []
+    with tf.variable_scope(scope or "stack_bidirectional_rnn"):
+        for layer, cells in enumerate(zip(cells_fw, cells_bw, strict=True)):
+            with tf.variable_scope(f"cell_{layer}"):
+                both, state = tf.nn.bidirectional_dynamic_rnn(
+                    *cells,
+                    inputs,
+                    initial_state_fw=initial_states_fw[layer] if initial_states_fw else None,
+                    initial_state_bw=initial_states_bw[layer] if initial_states_bw else None,
+                    **options,
+                )
+                inputs = tf.concat(both, 2)
+            states.append(state)
+    forward, backward = zip(*states, strict=True)
+    return inputs, forward, backward

@@ -1,0 +1,187 @@
+"""Working out how a saved graph is meant to be used: its inputs, switches, outputs and loss."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.data.dataset import field_name
+from graphkit.tf1.endpoints import is_telling, likely_outputs
+from graphkit.tf1.folding import Folded
+from graphkit.tf1.model_graph import ModelGraph
+from graphkit.tf1.nodes import Port, writes_first_input
+from graphkit.tf1.ordering import SWITCHES, Nodes, in_running_order, needed_for
+from graphkit.tf1.program import cut
+from graphkit.tf1.stand_ins import DRAWS
+
+_FED = re.compile(r"Placeholder(V2)?|QueueDequeue\w*|IteratorGetNext\w*|ParseExample\w*")
+_LOSS_NAME = re.compile(r"(total_)?(loss|cost)(_op)?|cross_entropy(_mean)?", re.IGNORECASE)
+_GRADIENT_SEED = re.compile(r"((?:.*/)?gradients(?:_[0-9]+)?)/(Fill|grad_ys_0)")
+_SERVING = "serving_default"
+_MOST_TRIED = 16  # candidates of each kind, since each costs a pass over the graph
+
+Constants = Mapping[Port, Any]
+
+
+def tensor_name(port: Port) -> str:
+    return f"{port.node}:{port.output}"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    graph: ModelGraph
+
+    def port(self, name: str, key: str) -> Port:
+        """A tensor by its name, or by its key in the signature. `key` is what named it."""
+        return (self.signature_outputs | self.signature_inputs).get(name) or self.graph.port(
+            name, key
+        )
+
+    @cached_property
+    def signature_inputs(self) -> dict[str, Port]:
+        return {key: Port.parse(info.name) for key, info in sorted(self._signature.inputs.items())}
+
+    @cached_property
+    def signature_outputs(self) -> dict[str, Port]:
+        return {key: Port.parse(info.name) for key, info in sorted(self._signature.outputs.items())}
+
+    @cached_property
+    def losses(self) -> list[Port]:
+        """What the graph's own gradients start from; or else what is named like a loss."""
+        view, found = self.graph.view, dict[str, None]()
+        for name in view.nodes:
+            if seed := _GRADIENT_SEED.fullmatch(name):
+                first = (c.removeprefix(f"{seed[1]}/") for c in view.consumers.get(name, ()))
+                ends = {consumer.rpartition("_grad/")[0] for consumer in first} & view.nodes.keys()
+                found |= dict.fromkeys(ends if len(ends) == 1 else ())
+        named = (n for n in view.nodes if _LOSS_NAME.fullmatch(n.rpartition("/")[2]))
+        losses = found or [n for n in named if not view.shape(Port(n)) and n in self._fed]
+        return [self._under_its_name(name) for name in losses]
+
+    @cached_property
+    def outputs(self) -> dict[str, Port]:
+        """The signature's; or else the likely ones that need the fewest inputs."""
+        if self.signature_outputs:
+            return self.signature_outputs
+        view = self.graph.view
+        learned = view.descendants(view.variables) if view.variables else view.nodes.keys()
+        ends = [
+            node
+            for node in likely_outputs(view)
+            if node.name in learned
+            and node.name in self._fed
+            and not any(view.nodes[port.node].op in SWITCHES for port in node.inputs)
+        ]
+        scores = [n.inputs[0] for n in view.nodes.values() if n.op.endswith("EntropyWithLogits")]
+        named = [Port(n.name) for n in ends if is_telling(n) and "EntropyWithLogits" not in n.op]
+        unnamed = [Port(node.name) for node in ends if Port(node.name) not in self.losses]
+        candidates = (named or scores or unnamed)[:_MOST_TRIED]
+        needs = {port: len(self.inputs_of([port])) for port in candidates}
+        return {str(port): port for port in needs if needs[port] == min(needs.values())}
+
+    def inputs_of(self, ends: Iterable[Port], given: Iterable[Port] = ()) -> list[Port]:
+        """The tensors that must be fed for `ends`, apart from switches."""
+        nodes, stops = self.graph.view.nodes, {*given, *self.signature_inputs.values()}
+        found, seen, pending = set(), set(), list(ends)
+        while pending:
+            port = pending.pop()
+            if port in seen or port.node not in nodes:
+                continue
+            seen.add(port)
+            node = nodes[port.node]
+            if port in stops or _FED.fullmatch(node.op):
+                found.add(port)
+            else:
+                pending += [
+                    *node.inputs,
+                    *(Port(n) for n in node.controls if not _FED.fullmatch(nodes[n].op)),
+                ]
+        order = {name: index for index, name in enumerate(nodes)}
+        return sorted(found - self.switches.keys(), key=lambda p: (order[p.node], p.output))
+
+    def suggested_field(self, port: Port) -> str:
+        keys = [key for key, known in self.signature_inputs.items() if known == port]
+        return field_name(keys[0] if keys else str(port).rpartition("/")[2])
+
+    @cached_property
+    def switches(self) -> dict[Port, tuple[Any, Any]]:
+        """Each placeholder that sets the mode, with its value in training and in inference.
+
+        A dropout's level is the one that drops nothing in both: the graph lacks the other.
+        """
+        view = self.graph.view
+        scalars = [
+            Port(name)
+            for name, node in view.nodes.items()
+            if node.op.startswith("Placeholder") and not view.shape(Port(name))
+        ]
+        found: dict[Port, tuple[Any, Any]] = {}
+        for port in [port for port in scalars if view.dtype(port) == tf.bool][:_MOST_TRIED]:
+            if (training := self._training_value(port)) is not None:
+                found[port] = (training, not training)
+        has_draws = any(node.op == "RandomUniform" for node in view.nodes.values())
+        masks = self._folded({}).dropouts if has_draws and scalars else []
+        setting = view.ancestors(level.node for _, level, _ in masks)
+        levels = [p for p in scalars if p.node in setting and view.dtype(p) == tf.float32]
+        for port in levels[:_MOST_TRIED]:
+            idle = {level: len(self._folded({port: level}).idle_draws) for level in (0.5, 1.0, 0.0)}
+            if (level := max(idle, key=idle.__getitem__)) != 0.5:
+                found[port] = (level, level)
+        return found
+
+    def as_config(self) -> dict[str, Any]:
+        """The section `model`, as far as it can be worked out."""
+        ends = [*self.outputs.values(), *self.losses[:1]]
+        inputs = {self.suggested_field(port): tensor_name(port) for port in self.inputs_of(ends)}
+        section = {
+            "inputs": inputs,
+            "outputs": [tensor_name(port) for port in self.outputs.values()],
+            "loss": tensor_name(self.losses[0]) if self.losses else None,
+            "training": {tensor_name(port): values[0] for port, values in self.switches.items()},
+            "inference": {tensor_name(port): values[1] for port, values in self.switches.items()},
+        }
+        return {"model": {key: value for key, value in section.items() if value}}
+
+    @cached_property
+    def _signature(self) -> Any:
+        known = {k: s for k, s in self.graph.meta.signature_def.items() if not k.startswith("__")}
+        chosen = [known[_SERVING]] if _SERVING in known else list(known.values())
+        return chosen[0] if len(chosen) == 1 else tf.MetaGraphDef().signature_def[_SERVING]
+
+    @cached_property
+    def _fed(self) -> set[str]:
+        view = self.graph.view
+        return view.descendants(
+            name for name, node in view.nodes.items() if _FED.fullmatch(node.op)
+        )
+
+    def _under_its_name(self, name: str) -> Port:
+        """Gradients pass an Identity without a trace, and that is how a loss gets its name."""
+        view = self.graph.view
+        names = (n for n in view.consumers.get(name, ()) if view.nodes[n].op == "Identity")
+        return Port(next((n for n in names if _LOSS_NAME.fullmatch(n.rpartition("/")[2])), name))
+
+    def _folded(self, constants: Constants) -> Folded:
+        nodes, _ = cut(self.graph, {}, constants, defaults=False)
+        forward = [name for name in nodes if "gradients" not in name]
+        return Folded(in_running_order(needed_for(nodes, forward)))
+
+    def _training_value(self, port: Port) -> bool | None:
+        """The value under which more batch statistics, dropout and updates run; or by its name."""
+        difference = _training_ops(self._folded({port: True}).nodes)
+        difference -= _training_ops(self._folded({port: False}).nodes)
+        if difference:
+            return difference > 0
+        return True if re.search("train|learning_phase", port.node, re.IGNORECASE) else None
+
+
+def _training_ops(nodes: Nodes) -> int:
+    return sum(
+        node.op in DRAWS
+        or writes_first_input(node.op)
+        or (node.op.startswith("FusedBatchNorm") and node.attribute("is_training").b)
+        for node in nodes.values()
+    )

@@ -1,0 +1,71 @@
+"""From TensorFlow's pages on an op that failed to a line that names the op and its maker."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from weakref import WeakKeyDictionary
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError
+
+_origins: WeakKeyDictionary[tf.Graph, dict[str, Callable[[str], str]]] = WeakKeyDictionary()
+
+
+class ModelFailure(InputError):
+    """An op of a user's graph has refused its inputs."""
+
+
+def note_origin(graph: tf.Graph, prefix: str, describe: Callable[[str], str]) -> None:
+    """The ops under `prefix` are copies of a user's, which `describe` knows by their own names."""
+    _origins.setdefault(graph, {})[prefix] = describe
+
+
+def describe_op(graph: tf.Graph, name: str) -> str:
+    """An op or a variable, with the user's line that made its original if it has one."""
+    origins = _origins.get(graph, {})
+    prefix = max(
+        (p for p in origins if name.startswith(p)), key=len, default=next(iter(origins), None)
+    )
+    return name if prefix is None else origins[prefix](name.removeprefix(prefix))
+
+
+def describe_failure(graph: tf.Graph, error: tf.errors.OpError) -> str:
+    """What follows "X fails". TensorFlow's message starts with the stack that built the op."""
+    node = re.search(r"\[\[\{*node ([^\s}\]]+)", error.message)
+    place = f" at {describe_op(graph, node[1])}" if node else ""
+    cause = re.split(r"^Node: '.*'$", error.message, flags=re.MULTILINE)[-1]
+    return f"{place}: {cause.strip().splitlines()[0]}"
+
+
+@contextmanager
+def blaming_the_model(graph: tf.Graph) -> Iterator[None]:
+    """In a user's graph, an op that refuses its inputs is a mistake in the model or the data."""
+    try:
+        yield
+    except (
+        tf.errors.InvalidArgumentError,
+        tf.errors.UnimplementedError,
+        tf.errors.NotFoundError,
+        tf.errors.UnknownError,
+    ) as error:
+        if graph not in _origins:
+            raise
+        raise ModelFailure(
+            f"The model fails{describe_failure(graph, error)}\nCheck the data's shapes and labels. "
+            "If the model has a batch size built in, give it as model.batch_size."
+        ) from error
+
+
+@contextmanager
+def blaming_a_missing_gradient(graph: tf.Graph) -> Iterator[None]:
+    try:
+        yield
+    except LookupError as error:
+        if not (op := re.search(r"No gradient defined for operation ?'(.+?)'", str(error))):
+            raise
+        raise InputError(
+            f"{describe_op(graph, op[1])} has no gradient, yet it lies between a weight and the "
+            "loss. Put tf.stop_gradient around it, or name the weights before it in "
+            "optimizer.freeze."
+        ) from error

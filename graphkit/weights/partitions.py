@@ -1,0 +1,27 @@
+"""Partitioned variables: a graph has `NAME/part_0` and so on, and its checkpoint has `NAME`."""
+
+import re
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+
+PART = re.compile(r"(.+)/part_([0-9]+)")
+
+
+def with_parts(
+    weights: Mapping[str, np.ndarray], shapes: Mapping[str, Any]
+) -> Mapping[str, np.ndarray]:
+    """`weights`, and the parts among `shapes` that make up a whole that it has."""
+    wholes: dict[str, dict[int, str]] = defaultdict(dict)
+    for name in shapes:
+        if name not in weights and (part := PART.fullmatch(name)) and part[1] in weights:
+            wholes[part[1]][int(part[2])] = name
+    cut: dict[str, np.ndarray] = {}
+    for whole, numbered in wholes.items():
+        value, names = weights[whole], [numbered[number] for number in sorted(numbered)]
+        axis = int(np.argmax(np.not_equal(value.shape, tuple(shapes[names[0]]))))
+        ends = np.cumsum([shapes[name][axis] for name in names])
+        cut |= dict(zip(names, np.split(value, ends[:-1], axis), strict=True))
+    return ChainMap(cut, cast(Any, weights)) if cut else weights

@@ -17,6 +17,7 @@ from graphkit.tf1.nodes import Port
 from graphkit.tf1.ordering import needed_for
 from graphkit.tf1.program import CALLS_PYTHON, Program, UnfitOpError, cut, rewrite
 from graphkit.tf1.tensors import Shape
+from graphkit.tower.regularization import penalised
 from graphkit.weights.graphs import read_graph
 from graphkit.weights.record import DamagedError
 
@@ -38,6 +39,8 @@ class Blueprint:
     #: The only number of examples that it takes, if any; and whether the model itself chose that.
     batch: int | None = None
     batch_is_built_in: bool = False
+    #: The fields that a function is called with, whether or not it uses them.
+    parameters: tuple[str, ...] = ()
 
     def shape(self, field: str) -> Shape | None:
         """One example's, as far as the graph knows it."""
@@ -84,7 +87,8 @@ class Blueprint:
     def penalties(self) -> list[Port]:
         """The regularisation losses that the loss lacks."""
         listed = self.graph.ports(tf.GraphKeys.REGULARIZATION_LOSSES)
-        return [port for port in listed if port.node not in self.in_loss]
+        counted = penalised(self.in_loss)
+        return [p for p in listed if p.node not in self.in_loss and not penalised([p.node]) & counted]
 
     def _loss_tensor(self) -> Port:
         if self.loss is None:

@@ -169,4 +169,5 @@ def _describe(traced: Trace, training: bool, config: ImportedConfig) -> Blueprin
     asked = {size for name, size in sizes.items() if name in traced.given}
     own = [size for size in sizes.values() if size not in asked]
     batch = next(iter([*own, *asked]), None)
-    return Blueprint(graph, inputs, constants, loss, metrics, outputs, batch, bool(own))
+    parameters = tuple(name for name, spec in traced.given.items() if spec and name in inputs)
+    return Blueprint(graph, inputs, constants, loss, metrics, outputs, batch, bool(own), parameters)

@@ -53,6 +53,7 @@ def plan_step(training: Blueprint, inference: Blueprint) -> Step:
     _require_no_written_weight(program)
     variables = {n: spec for n, spec in (used_later | own).items() if n not in graph.steps}
     fields = [
+        *training.parameters,
         *training.fields_of(program),
         *inference.fields_of(inference.scoring),
         *later[-1].inputs,

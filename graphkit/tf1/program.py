@@ -154,7 +154,7 @@ def rewrite(
     writes = {v: names for v, names in resolved.of.items() if v not in graph.steps}
     ends = [*(port.node for port in ports.values()), *(names[-1] for names in writes.values())]
     nodes = needed_for(resolved.nodes, ends)
-    for node in nodes.values():
+    for node in reversed(nodes.values()):  # so that a dequeue is named, and not its queue
         _require_harmless(graph, node)
     unwritten = list(dict.fromkeys(unwritten))
     return Program(graph, nodes, nestings, ports, writes, resolved.raced, unwritten)

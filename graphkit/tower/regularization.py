@@ -22,7 +22,7 @@ def with_regularization(
     if not (requests.regularizers or collected):
         return output
     used = _ancestors(output.losses.values())
-    counted = {op.name.partition("/Regularizer/")[0] for op in used if "/Regularizer/" in op.name}
+    counted = penalised(op.name for op in used)
     with tf.name_scope(TERM):
         penalties = [
             regularizer(variable)
@@ -41,6 +41,14 @@ def with_regularization(
     # "loss" is the name of the whole, which the stage's only term no longer is.
     terms = {unused("data_loss") if n == "loss" else n: t for n, t in output.losses.items()}
     return replace(output, losses={**terms, unused(TERM): total})
+
+
+def penalised(ops: Iterable[str]) -> set[str]:
+    """The variables of whose penalties these ops are part.
+
+    `get_variable` builds its penalty anew for each use, so only the names show that it is the same.
+    """
+    return {name.partition("/Regularizer/")[0] for name in ops if "/Regularizer/" in name}
 
 
 def _ancestors(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:

@@ -9,14 +9,14 @@ from support.imported import X, arrays, fit, function, write
 # A case's own lines start at line 7 of its file.
 START = 'w = tf.Variable([0.5, -1.0, 2.0], name="w")\nloss = tf.reduce_mean(tf.square(x * w))\n'
 END = '\nreturn {"loss": loss, "z": x * w}'
-MEAN = 'mean = tf.Variable(0.0, trainable=False, name="mean")\n'
+MEAN = 'mean = tf.Variable(0.0, trainable=False, name="level")\n'
 
 REFUSED = {
     "a queue": ("loss += tf.FIFOQueue(2, tf.float32, []).dequeue()", "Queue", 7),
     "a table": (
         "pairs = tf.lookup.KeyValueTensorInitializer([1], [2.0])\n"
         "loss += tf.lookup.StaticHashTable(pairs, 0.0).lookup(tf.constant(1))",
-        "HashTableV2, which has a state",
+        "LookupTableFindV2, which has a state",
         8,
     ),
     "a streaming metric": ("loss += tf.metrics.mean(x)[1]", "tf.metrics sums over batches", 7),
@@ -68,12 +68,12 @@ WARNED = {
     ),
     "a statistic that nothing updates": (
         f"{MEAN}tf.assign(mean, tf.reduce_mean(x))\nloss += mean",
-        "Nothing updates mean (",
+        "Nothing updates level (",
         7,
     ),
     "two writes": (
         f"{MEAN}for i in (1, 2): tf.add_to_collection('update_ops', tf.assign_add(mean, 1.0))",
-        "writes mean more than once",
+        "writes level more than once",
         8,
     ),
     "a second optimiser": (
@@ -119,17 +119,17 @@ def test_warned(tmp_path, case):
 
 def test_both_of_two_writes_count(tmp_path):
     fit(function(tmp_path, START + WARNED["two writes"][0] + END), tmp_path, "--towers", 2, steps=2)
-    assert stored(tmp_path / "run")["mean"] == 4
+    assert stored(tmp_path / "run")["level"] == 4
 
 
 def test_a_statistic_that_nothing_updates_fails_the_check_unless_it_is_frozen(tmp_path):
     stage = function(tmp_path, START + WARNED["a statistic that nothing updates"][0] + END)
     arguments = ["inspect-graph", "--stage", stage, "--data", arrays(tmp_path / "a.npz"), "--check"]
     findings = graphkit_json(*arguments, status=1)["findings"]
-    assert [f["message"][:20] for f in findings if f["severity"] == "fault"] == [
-        "Nothing updates mean"
+    assert [f["message"][:21] for f in findings if f["severity"] == "fault"] == [
+        "Nothing updates level"
     ]
-    graphkit(*arguments, *sets(optimizer__freeze="[mean]"))
+    graphkit(*arguments, *sets(optimizer__freeze="[level]"))
 
 
 def test_an_output_whose_first_axis_is_not_the_example_is_refused(tmp_path):

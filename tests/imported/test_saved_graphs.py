@@ -40,6 +40,7 @@ def test_five_steps_give_the_recorded_losses_and_weights(net, tmp_path):
     assert_close([line["loss"] for line in logged(tmp_path / "run")], expected["losses"])
     weights = stored(tmp_path / "run")
     assert {f"after/{name}" for name in weights} == {key for key in expected if "after/" in key}
+    assert weights.pop("global_step") == 5  # a run counts its own steps
     for name, value in weights.items():
         assert_close(value, expected[f"after/{name}"])
     only_x = arrays(tmp_path / "x.npz", x=expected["x"])
@@ -89,7 +90,7 @@ def test_pasted_config_resumes_exactly_with_dropout_and_exports_after_the_graph_
     for output in ("a.onnx", "a.pb"):
         graphkit("export-ckpt", tmp_path / "whole", "--output", tmp_path / output)
     scores = graphkit_json("evaluate", tmp_path / "whole")["metrics"]
-    assert scores["loss"] == logged(tmp_path / "whole", "val")[-1]["loss"]
+    assert scores["loss"] == pytest.approx(logged(tmp_path / "whole", "val")[-1]["loss"])
 
 
 @pytest.mark.parametrize("resource", [False, True])

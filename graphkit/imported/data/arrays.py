@@ -141,7 +141,7 @@ class ArrayTable(Table):
             raise _damaged(self._path) from error
 
 
-def open_arrays(path: Path, only: str = "array") -> Found:
+def open_arrays(path: Path, only: str) -> Found:
     """`only` names the array of an `.npy`. Names such as `x_train` and `x_test` make two splits."""
     try:
         columns = {

@@ -148,12 +148,9 @@ class Sources:
         if not paths:
             raise InputError("A model of your own has no synthetic data. Give yours with --data.")
         self._options = config.data
-        only = next(
-            (name for name in (*config.data.fields, *config.model.inputs) if name != LABEL), "array"
-        )
         self._found: list[Found] = []
         for path in (*paths, *val_paths):
-            self._found.append(found := open_data(path, config, self._options, only))
+            self._found.append(found := open_data(path, config, self._options))
             self._options = self._options.model_copy(
                 update={"classes": self._options.classes or found.train.classes}
             )

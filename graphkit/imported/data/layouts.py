@@ -11,7 +11,7 @@ from graphkit.imported.data.own import open_own
 from graphkit.imported.data.pictures import MASK_FOLDERS, ClassFolders, Masked, Pictures
 from graphkit.imported.data.records import Records
 from graphkit.imported.data.table import Found, Table
-from graphkit.imported.options import ImportedConfig, ImportedDataOptions
+from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
 
 _ARRAYS = (".npz", ".npy", ".h5", ".hdf5")
 _RECORDS = re.compile(r"\.(tfrecords?|records?|tfrec)\b|-[0-9]+-of-[0-9]+$", re.IGNORECASE)
@@ -22,15 +22,16 @@ _KINDS = (
 )
 
 
-def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions, only: str) -> Found:
-    """`only` is the field that a single array is taken for."""
+def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions) -> Found:
     file, _, name = str(path).rpartition(":")
     if not path.exists():
         return open_own(Path(file), name, config.model.root, config.seed)
     if path.is_dir():
         return _open_folder(path, options)
     if path.suffix.lower() in _ARRAYS:
-        return open_arrays(path, only)
+        # An .npy is the field that its file is named after, or else the model's first.
+        known = [field for field in (*options.fields, *config.model.inputs) if field != LABEL]
+        return open_arrays(path, known[0] if known and path.stem not in known else path.stem)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return Found(Pictures([path], options))
     if _RECORDS.search(path.name) or not path.suffix:

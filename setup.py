@@ -59,7 +59,7 @@ setup(
         "tf1": TF1,
         "hub": HUB,
         "superpixels": SUPERPIXELS,
-        "bench": ["tensorpack==0.11", "jax"],
+        "bench": ["tensorpack==0.11", "jax", *TF1],
         "dev": [*TOOLS, *ONNX, *TF1, *HUB, *SUPERPIXELS],
     },
     entry_points={"console_scripts": ["graphkit = graphkit.cli.main:main"]},

@@ -3,5 +3,14 @@
 import subprocess
 import sys
 
-for name in ("steps", "engine", "readers", "towers", "growth", "inspection", "lowered_step"):
+for name in (
+    "steps",
+    "engine",
+    "imported",
+    "readers",
+    "towers",
+    "growth",
+    "inspection",
+    "lowered_step",
+):
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -32,7 +32,7 @@ def test_links_lead_somewhere_and_commands_are_valid(page):
         if name.startswith("-") or any("$" in word for word in arguments):
             continue
         given = main.commands[name].make_context(name, arguments, click.Context(main)).params
-        if name == "train" and ":" not in given["stage"] and given["stage"] != "blobs":
+        if name == "train" and not {":", "."} & set(given["stage"]) and given["stage"] != "blobs":
             settings = library.Settings(given["preset"], (), given["overrides"], given["size"])
             settings.resolve(given["stage"])
 
@@ -91,6 +91,23 @@ def keys_in(page):
 def test_every_key_is_documented_in_full(stage):
     pages = [ROOT / "docs/configuration.md", ROOT / f"docs/stages/{BUILT_IN[stage].family}.md"]
     assert set(keys_of(config_class(stage))) - set().union(*map(keys_in, pages)) == set()
+
+
+def test_every_key_of_a_users_model_is_documented():
+    pages = [ROOT / "docs/configuration.md", ROOT / "docs/your-own-model.md"]
+    assert set(keys_of(config_class("absent.py:model"))) <= set().union(*map(keys_in, pages))
+
+
+@pytest.mark.slow
+def test_the_worked_example_of_a_users_model_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for arguments in commands(ROOT / "docs/your-own-model.md")[:4]:
+        output = graphkit(*arguments).stdout
+        if arguments[0] == "evaluate":
+            model, baseline = map(float, re.search(r"accuracy +(\S+) +(\S+)", output).groups())
+            assert model > 0.9 and baseline < 0.4
+    assert (tmp_path / "shapes.onnx").is_file()
 
 
 def keys_of(section, prefix=""):

@@ -88,7 +88,9 @@ class Blueprint:
         """The regularisation losses that the loss lacks."""
         listed = self.graph.ports(tf.GraphKeys.REGULARIZATION_LOSSES)
         counted = penalised(self.in_loss)
-        return [p for p in listed if p.node not in self.in_loss and not penalised([p.node]) & counted]
+        return [
+            p for p in listed if p.node not in self.in_loss and not penalised([p.node]) & counted
+        ]
 
     def _loss_tensor(self) -> Port:
         if self.loss is None:

@@ -24,6 +24,7 @@ from tensorflow.python.ops import (
     control_flow_ops,
     resource_variables_toggle,
     variable_scope,
+    variables,
 )
 
 from graphkit.legacy.old_tensorflow import has_extra
@@ -43,6 +44,9 @@ _SWITCHES = [
     (tensor_shape, {"_TENSORSHAPE_V2_OVERRIDE": False}),
     (resource_variables_toggle, {"_DEFAULT_USE_RESOURCE": False}),
     (tf.Dimension, {"__truediv__": tf.Dimension.__floordiv__}),  # as in Python 2
+    (tf.Tensor, {"_USE_EQUALITY": False}),
+    # What they come to anyway, but fast: every new weight of a layer is compared with all others.
+    (variables.Variable, {"__hash__": object.__hash__, "__eq__": object.__eq__}),
 ]
 
 

@@ -20,7 +20,8 @@ LABELS = np.arange(10) // 5
 MEANS = """
 level = tf.reduce_mean(image, [1, 2]) * tf.Variable(1.0)
 logits = tf.layers.dense(level / 255, 2)
-return {"loss": tf.losses.sparse_softmax_cross_entropy(label, logits), "size": tf.shape(image)[2], "pixels": image}
+loss = tf.losses.sparse_softmax_cross_entropy(label, logits)
+return {"loss": loss, "size": tf.shape(image)[2], "pixels": image}
 """
 
 

@@ -96,7 +96,7 @@ def test_a_chain_of_writes_and_reads_equals_plain_arithmetic(seed, resource):
     kinds = np.random.default_rng(seed).integers(4, size=6)
     value, total = np.ones(3), np.zeros(3)
     for kind in kinds:
-        value = [value * X, value + X, value - total, value + [0, 2, 0]][kind]
+        value = [value * X, value + X, value - total, np.add(value, [0, 2, 0])][kind]
         total = total + value
 
     def build(x):
@@ -190,7 +190,10 @@ def test_a_write_under_a_condition_on_the_data_is_refused():
 
 def test_an_op_that_only_old_graphs_may_have_is_built():
     def build(x):
-        image, moments = tf.reshape(x, [1, 1, 1, 3]), [tf.fill([3], v) for v in (1.0, 4.0, 0.0, 1.0)]
+        image, moments = (
+            tf.reshape(x, [1, 1, 1, 3]),
+            [tf.fill([3], v) for v in (1.0, 4.0, 0.0, 1.0)],
+        )
         return tf.stop_gradient(tf.identity_n([image, *moments], "norm")[0])
 
     _, model, result, values = original(build)

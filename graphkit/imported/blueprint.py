@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -41,6 +41,8 @@ class Blueprint:
     batch_is_built_in: bool = False
     #: The fields that a function is called with, whether or not it uses them.
     parameters: tuple[str, ...] = ()
+    #: The name and a checksum of each file that it comes from.
+    sources: tuple[str, ...] = ()
 
     def shape(self, field: str) -> Shape | None:
         """One example's, as far as the graph knows it."""
@@ -70,6 +72,14 @@ class Blueprint:
         results |= {METRIC + name: port for name, port in self.metrics.items()}
         return self._rewrite(results, updates)
 
+    @property
+    def programs(self) -> list[Program]:
+        """Those that it has of `scoring` and `predicting`."""
+        return [
+            *([self.scoring] if self.loss else []),
+            *([self.predicting] if self.outputs else []),
+        ]
+
     def fields_of(self, program: Program) -> list[str]:
         """What a program that computes the loss needs of the data."""
         return list(
@@ -95,9 +105,10 @@ class Blueprint:
     def _loss_tensor(self) -> Port:
         if self.loss is None:
             raise InputError(
-                f"{self.graph.label} has no loss. A function returns one as 'loss'. For a saved "
-                "graph, set model.loss to a tensor, or to cross_entropy, squared_error or "
-                f"absolute_error, which compare the first output with the field '{LABEL}'."
+                f"{self.graph.label} has no loss. A function returns one as 'loss', in either "
+                "mode. For a saved graph, set model.loss to a tensor, or to cross_entropy, "
+                "squared_error or absolute_error, which compare the first output with the field "
+                f"'{LABEL}'."
             )
         if isinstance(self.loss, Port):
             return self.loss
@@ -138,12 +149,8 @@ class Blueprint:
     def serialized(self, settings: Mapping[str, Any]) -> bytes | None:
         """A MetaGraph of just what is needed, with its `settings`. None if it calls Python."""
         nodes, moved = cut(self.graph, self.inputs, self.constants, defaults=False)
-        ends = [
-            self._loss_tensor(),
-            *self.penalties,
-            *self.metrics.values(),
-            *self.outputs.values(),
-        ]
+        ends = [*self.metrics.values(), *self.outputs.values()]
+        ends += [self._loss_tensor(), *self.penalties] if self.loss else []
         needed = needed_for(nodes, (moved.get(port, port).node for port in ends))
         if any(CALLS_PYTHON.fullmatch(node.op) for node in needed.values()):
             return None
@@ -183,7 +190,7 @@ def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
             ModelGraph(meta, str(path)),
             ports(about["inputs"]),
             {Port(*port): value for port, value in about["constants"]},
-            about["loss"] if isinstance(about["loss"], str) else Port(*about["loss"]),
+            Port(*about["loss"]) if isinstance(about["loss"], list) else about["loss"],
             ports(about["metrics"]),
             ports(about["outputs"]),
             about["batch"],
@@ -193,3 +200,10 @@ def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
         raise DamagedError(
             f"{path} is damaged. Remove it, or name the model with --stage."
         ) from None
+
+
+def changed_files(stored: Collection[str], now: Iterable[str]) -> list[str]:
+    """The names among the sources `now` whose code is not as `stored`. A new name is no change."""
+    names, digests = ({entry.rpartition(" ")[part] for entry in stored} for part in (0, 2))
+    new = (entry.rpartition(" ") for entry in now if entry not in stored)
+    return [name for name, _, digest in new if name in names or digest not in digests]

@@ -19,6 +19,20 @@ def declared_fields(config: ImportedConfig) -> dict[str, Field]:
     }
 
 
+def lacking(label: str, names: Sequence[str], known: Collection[str]) -> str:
+    """Of fields that the model needs and the data does not have."""
+    if not known:
+        return (
+            f"{label} needs the shape of {name_some(names)}. Give --data, or "
+            f"--set 'data.fields.{names[0]}={{shape: [28, 28, 1], dtype: float32}}'."
+        )
+    return (
+        f"{label} takes {name_some(names)}, and the data has only {name_some(known, 10)}."
+        f"{did_you_mean(names[0], known)} If it has another name there, add "
+        f"--set data.rename.{names[0]}=NAME."
+    )
+
+
 def can_reshape(stored: Shape, wanted: Shape) -> bool:
     """Whether there is only one way: axes of size 1 come or go, or one side is flat."""
     long = [[size for size in shape if size != 1] for shape in (stored, wanted)]
@@ -45,16 +59,7 @@ def fitted_fields(
         if field is None and not available and dtype and wanted is not None and None not in wanted:
             field = Field(tuple(size or 0 for size in wanted), dtype.name)
         if field is None:
-            has = (
-                f"has only {name_some(available, 10)}"
-                if available
-                else "is not known without --data"
-            )
-            raise InputError(
-                f"{label} needs the field '{name}', and the data "
-                f"{has}.{did_you_mean(name, available)} If it has another name there, add --set "
-                f"data.rename.{name}=NAME."
-            )
+            raise InputError(lacking(label, [name], available))
         shape = (
             field.shape if wanted is None else _fitted_shape(field.shape, wanted, name in pictures)
         )

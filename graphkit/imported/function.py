@@ -22,7 +22,7 @@ from graphkit.tf1.nodes import Port
 
 _NAMED_LIKE_LABELS = re.compile(r"label|mask|target|class|^y(_|$)", re.IGNORECASE)
 #: Tried in turn for a field that `predict` is not given, and that its outputs should not need.
-_ABSENT: list[Spec] = [(None, "int32"), (None, "int64"), (None, "float32")]
+_ABSENT = [Spec(None, dtype) for dtype in ("int32", "int64", "float32")]
 _MOST_ABSENT = 2
 
 # A command makes its stage several times over, and a trace takes seconds.
@@ -34,6 +34,7 @@ class FunctionModel:
         file, _, self._name = config.stage.removesuffix(FUNCTION_MARK).rpartition(":")
         self._file, self._config = Path(file), config
         self._root = config.model.root or self._file.parent
+        self._traces: list[tuple[Any, Trace]] = []
         self._blueprints: dict[Trace, Blueprint] = {}
         self._needs_a_size = bool(config.model.batch_size)
 
@@ -55,9 +56,6 @@ class FunctionModel:
         size = self._config.model.batch_size or size
         return self._blueprint(self._inference_trace(fields, size, partial), False)
 
-    def sources(self, fields: Mapping[str, Field]) -> list[str]:
-        return self._training_trace(fields).importer.digests()
-
     def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
         model = self._training_trace(fields).graph
         others = self.inference(fields, self._config.tower_batch).graph
@@ -76,18 +74,11 @@ class FunctionModel:
     ) -> Trace:
         specs = self._specs(fields, size)
         try:
-            traced = self._trace(specs, False)
+            return self._trace(specs, False)
         except MissingFields as missing:
             if not partial or len(missing.names) > _MOST_ABSENT:
                 raise
-            traced = self._trace_without(missing, specs)
-        stored = self._config.model.sources
-        if changed := [n for n in changed_files(stored, traced.importer.digests()) if stored]:
-            warn(
-                f"{', '.join(changed)} has changed since these weights were trained, so the "
-                "results may not be those of the trained model."
-            )
-        return traced
+            return self._trace_without(missing, specs)
 
     def _trace_without(self, missing: MissingFields, specs: Mapping[str, Spec]) -> Trace:
         for guesses in itertools.product(_ABSENT, repeat=len(missing.names)):
@@ -100,35 +91,35 @@ class FunctionModel:
     def _specs(self, fields: Mapping[str, Field], size: int | None) -> dict[str, Spec]:
         chosen = self._config.model.dtypes
         return {
-            name: ((size, *field.shape), chosen.get(name) or _as_fed(name, field))
+            name: Spec((size, *field.shape), chosen.get(name) or _as_fed(name, field), field.dtype)
             for name, field in fields.items()
         }
 
     def _trace(self, specs: Mapping[str, Spec], training: bool) -> Trace:
+        call = (self._file, self._name, self._root)
+        key = (*call, training, self._config.seed)
+
+        def fits(known: Any, traced: Trace) -> bool:
+            return known == key and all(specs.get(n) == spec for n, spec in traced.given.items())
+
+        # This model keeps its own whatever happens to the files: people edit them during a run.
+        if own := [traced for known, traced in self._traces if fits(known, traced)]:
+            return own[0]
         if not self._file.is_file():
             raise InputError(f"{self._file} does not exist. Give its new place with --stage.")
         if not self._root.is_dir():
             raise InputError(f"model.root is {self._root}, which is no folder. Check the path.")
-        call = (self._file, self._name, self._root)
-        key = (*call, training, self._config.seed)
-        for known, traced in _recent:
-            same = known == key and all(specs.get(n) == spec for n, spec in traced.given.items())
-            if same and traced.importer.is_current():
-                return traced
-        traced = trace(*call, specs, training, self._config.seed)
-        _recent.append((key, traced))
+        traced = next((t for k, t in _recent if fits(k, t) and t.importer.is_current()), None)
+        if traced is None:
+            traced = trace(*call, specs, training, self._config.seed)
+            _recent.append((key, traced))
+        self._traces.append((key, traced))
         return traced
 
     def _blueprint(self, traced: Trace, training: bool) -> Blueprint:
         if traced not in self._blueprints:
             self._blueprints[traced] = _describe(traced, training, self._config)
         return self._blueprints[traced]
-
-
-def changed_files(stored: tuple[str, ...], now: list[str]) -> list[str]:
-    """The files of `now` whose code is not among the `stored` checksums."""
-    known = {entry.rpartition(" ")[2] for entry in stored}
-    return [name for name, _, digest in (e.rpartition(" ") for e in now) if digest not in known]
 
 
 def _as_fed(name: str, field: Field) -> str:
@@ -170,4 +161,15 @@ def _describe(traced: Trace, training: bool, config: ImportedConfig) -> Blueprin
     own = [size for size in sizes.values() if size not in asked]
     batch = next(iter([*own, *asked]), None)
     parameters = tuple(name for name, spec in traced.given.items() if spec and name in inputs)
-    return Blueprint(graph, inputs, constants, loss, metrics, outputs, batch, bool(own), parameters)
+    return Blueprint(
+        graph,
+        inputs,
+        constants,
+        loss,
+        metrics,
+        outputs,
+        batch,
+        bool(own),
+        parameters,
+        tuple(traced.importer.digests()),
+    )

@@ -50,9 +50,7 @@ class SavedModel:
         stilled = [
             tensor_name(port)
             for port, (level, _) in self._recipe.switches.items()
-            if not isinstance(level, bool)
-            and self._constants(True)[port] == level
-            and port not in self._given(True)
+            if not isinstance(level, bool) and port not in self._given(True)
         ]
         if stilled:
             warn(
@@ -64,9 +62,6 @@ class SavedModel:
     def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
         """With `partial`, only what the outputs need has to be among `fields`."""
         return self._blueprint(fields, False, partial)
-
-    def sources(self, fields: Mapping[str, Field]) -> list[str]:
-        return [f"{self._weights.path.name} {self._recipe.graph.digest()}"]
 
     def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
         graph, weights = self._recipe.graph, self._weights
@@ -88,8 +83,10 @@ class SavedModel:
             inputs = self._inputs(ends, constants, fields, isinstance(loss, str))
             shapes = map(self._recipe.graph.view.shape, inputs.values())
             batch = self._options.batch_size or next((s[0] for s in shapes if s and s[0]), None)
+            graph = self._recipe.graph
+            sources = (f"{self._weights.path.name} {graph.digest()}",)
             made = Blueprint(
-                self._recipe.graph, inputs, constants, loss, {}, outputs, batch, bool(batch)
+                graph, inputs, constants, loss, {}, outputs, batch, bool(batch), (), sources
             )
             self._report(made, training)
             self._blueprints[key] = made

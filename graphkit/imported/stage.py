@@ -13,16 +13,17 @@ import tensorflow.compat.v1 as tf
 from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
 from graphkit.errors import InputError, name_some
 from graphkit.formats.outputs import Outputs
-from graphkit.imported.blueprint import Blueprint, read_blueprint
+from graphkit.imported.blueprint import Blueprint, changed_files, read_blueprint
 from graphkit.imported.data.examples import Examples, Sources
 from graphkit.imported.fields import declared_fields, fitted_fields
-from graphkit.imported.function import FunctionModel, changed_files
+from graphkit.imported.function import FunctionModel
 from graphkit.imported.losses import trivial_scores
 from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
 from graphkit.imported.running import NOISE_SEED, Batches, load_batch, write_outputs
 from graphkit.imported.saved import SavedModel
 from graphkit.imported.step import Step, plan_step, warn_about_inference, warn_about_training
 from graphkit.imported.towers import run_program, score
+from graphkit.notices import warn
 from graphkit.patterns import matching
 from graphkit.stage.base import Evaluation, Group, Model, Signature, Stage
 from graphkit.stage.registry import is_saved_graph
@@ -51,9 +52,13 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         step = self._plan(sources.fields)
         fields = fitted_fields(step.fields, step.blueprint, sources.fields, sources.pictures)
         settings: dict[str, Any] = {
-            "data.fields": {n: {"shape": f.shape, "dtype": f.dtype} for n, f in fields.items()},
+            "data.fields": {
+                n: {"shape": f.shape, "dtype": sources.fields[n].dtype} for n, f in fields.items()
+            },
             "data.classes": sources.classes,
-            "model.sources": self._model.sources(sources.fields),
+            "model.sources": sorted(
+                {*step.blueprint.sources, *self._inference(sources.fields).sources}
+            ),
         }
         if step.blueprint.batch_is_built_in:
             settings["model.batch_size"] = step.blueprint.batch
@@ -64,11 +69,17 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def fields(self) -> Fields:
         declared = declared_fields(self.config)
+        if self._kept:
+            return fitted_fields(list(declared), self._kept, declared)
         step = self._plan(declared)
         return fitted_fields(step.fields, step.blueprint, declared)
 
     def training_data(self) -> Splits[Examples]:
-        return self._sources.splits(self.fields())
+        fields = self.fields()
+        if self._inference(fields).loss is not None:
+            return self._sources.splits(fields)
+        warn("The model returns no loss when is_training is false, so there is no validation.")
+        return Splits(self._sources.whole(fields))
 
     def check_data(self, quick: bool) -> DataReport:
         return self._sources.check(self.fields(), quick)
@@ -88,7 +99,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         warn_about_training(
             step, matching(step.variables, self.config.optimizer.freeze, "optimizer.freeze")
         )
-        warn_about_inference(self._inference(self.fields(), context.batch_size).scoring)
+        for program in self._inference(self.fields()).programs[:1]:
+            warn_about_inference(program)
         results = run_program(step.blueprint, step.program, batch, context, step.variables)
         return score(step.blueprint, results, batch)
 
@@ -104,15 +116,16 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     # Outliving the model's source
 
     def model_file(self) -> bytes | None:
-        blueprint = self._inference(self.fields(), self.config.tower_batch)
+        blueprint = self._inference(self.fields())
         return blueprint.serialized(self._graph_settings())
 
     def use_model_file(self, path: Path) -> None:
         blueprint, settings = read_blueprint(path)
-        self._kept = blueprint if settings == self._graph_settings() else None
+        now = self._graph_settings()
+        self._kept = blueprint if all(now.get(k) == v for k, v in settings.items()) else None
 
     def settle_resume(self, stored: ImportedConfig) -> Collection[str]:
-        changed = changed_files(stored.model.sources, list(self.config.model.sources))
+        changed = changed_files(stored.model.sources, self.config.model.sources)
         if changed and not self.config.model.accept_changes:
             raise InputError(
                 f"The model's source has changed since the checkpoint, in {name_some(changed)}. "
@@ -128,9 +141,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def evaluate(self, model: Model, data: Examples, most: int | None) -> Evaluation:
         indices = spread(len(data), most)
-        blueprint = self._inference(
-            self._available(data), min(self.config.tower_batch, len(indices))
-        )
+        blueprint = self._trained(self._available(data), len(indices))
         program = blueprint.scoring
         fields = self._fitted(blueprint.fields_of(program), blueprint, data)
 
@@ -145,7 +156,9 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def signature(self) -> Signature | None:
         declared = declared_fields(self.config)
-        blueprint = self._inference(declared, self.config.tower_batch, partial=True)
+        if not declared and self.config.data.paths:
+            declared = self._sources.fields
+        blueprint = self._trained(declared, partial=True)
         if not blueprint.outputs:
             return None
         program = blueprint.predicting
@@ -168,9 +181,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         path = files.plan(output / "outputs.npz")
         data = Sources(inputs, (), self.config).for_prediction()
         listed = data.files and files.plan(output / "inputs.txt")
-        blueprint = self._inference(
-            self._available(data), min(self.config.tower_batch, len(data)), partial=True
-        )
+        blueprint = self._trained(self._available(data), len(data), partial=True)
         program = blueprint.predicting
         data = data.with_fields(self._fitted(program.inputs, blueprint, data))
 
@@ -188,24 +199,33 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         return Sources(self.config.data.paths, self.config.data.val_paths, self.config)
 
     def _plan(self, fields: Fields) -> Step:
-        if self._kept:  # only for its fields: a stage that trains has no kept graph
-            program = self._kept.scoring
-            return Step(self._kept, program, {}, list(declared_fields(self.config)))
         training = self._model.training(fields)
         if training not in self._steps:
-            self._steps[training] = plan_step(
-                training, self._inference(fields, self.config.tower_batch)
-            )
+            self._steps[training] = plan_step(training, self._inference(fields))
         return self._steps[training]
 
-    def _inference(self, fields: Fields, size: int, partial: bool = False) -> Blueprint:
+    def _inference(
+        self, fields: Fields, most: int | None = None, partial: bool = False
+    ) -> Blueprint:
+        """`most` is the number of examples, where that may be less than a batch."""
         kept = self._kept
         if kept and all(
             tf.TensorShape(kept.shape(name)).is_compatible_with(field.shape)
             for name, field in fields.items()
         ):
             return kept
-        return self._model.inference(fields, size, partial)
+        size = self.config.tower_batch
+        return self._model.inference(fields, min(size, most or size), partial)
+
+    def _trained(self, fields: Fields, most: int | None = None, partial: bool = False) -> Blueprint:
+        """`_inference`, for weights that may come from other code than the present."""
+        blueprint, stored = self._inference(fields, most, partial), self.config.model.sources
+        if stored and (changed := changed_files(stored, blueprint.sources)):
+            warn(
+                f"{name_some(changed)} has changed since these weights were trained, so the "
+                "results may not be those of the trained model."
+            )
+        return blueprint
 
     def _available(self, data: Examples) -> Fields:
         """The run's fields, as far as the data's fit them; and the data's others."""

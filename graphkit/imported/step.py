@@ -34,7 +34,7 @@ class Step:
 
 def plan_step(training: Blueprint, inference: Blueprint) -> Step:
     graph = training.graph
-    later = [inference.scoring, *([inference.predicting] if inference.outputs else [])]
+    later = inference.programs
     used_later = {name: inference.graph.variables[name] for p in later for name in p.variables}
     updates = _runnable(training, graph.collection(tf.GraphKeys.UPDATE_OPS))
     program = training.training(updates)
@@ -55,8 +55,7 @@ def plan_step(training: Blueprint, inference: Blueprint) -> Step:
     fields = [
         *training.parameters,
         *training.fields_of(program),
-        *inference.fields_of(inference.scoring),
-        *later[-1].inputs,
+        *(name for each in later for name in each.inputs),
     ]
     return Step(training, program, variables, list(dict.fromkeys(fields)), used_later.keys())
 

@@ -10,20 +10,20 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow.compat.v1 as tf
 from tensorflow.python.client.session import BaseSession
 from tensorflow.python.framework.ops import get_gradient_function
 
 from graphkit.errors import InputError, did_you_mean, name_some
+from graphkit.imported.fields import lacking
 from graphkit.legacy.behaviour import contained, own_gradients, replaced, tensorflow_1
 from graphkit.legacy.importer import Importer
+from graphkit.legacy.old_tensorflow import BYTES
 from graphkit.tf1.model_graph import Code, CustomGradient, ModelGraph
 from graphkit.tf1.nodes import Port
-
-#: A placeholder's whole shape, or None for any; and its type.
-Spec = tuple[tuple[int | None, ...] | None, str]
+from graphkit.tf1.tensors import Shape
 
 MODE_NAMES = ("is_training", "training")
 _KEYS = tf.GraphKeys
@@ -34,13 +34,17 @@ _COLLECTIONS = [
 ]
 
 
+class Spec(NamedTuple):
+    """A placeholder's whole shape and its type, and the type that the data has."""
+
+    shape: Shape | None
+    dtype: str
+    stored_as: str = ""
+
+
 class MissingFields(InputError):
     def __init__(self, label: str, names: list[str], known: Mapping[str, Any]) -> None:
-        has = f"has only {name_some(known, 10)}" if known else "is not known without --data"
-        super().__init__(
-            f"{label} takes {name_some(names)}, and the data {has}.{did_you_mean(names[0], known)} "
-            "Name the parameters after the fields, or give each its field in data.rename."
-        )
+        super().__init__(lacking(label, names, known))
         self.names = names
 
 
@@ -75,7 +79,7 @@ def trace(
         function = _function(importer, name)
         parameters = _parameters(function, specs, label)
         given = {key: specs.get(key) for key in parameters if key not in MODE_NAMES}
-        fed = {key: tf.placeholder(s[1], s[0], f"graphkit/{key}") for key, s in given.items() if s}
+        fed = {key: _placeholder(key, spec) for key, spec in given.items() if spec}
         returned = function(**fed, **{key: training for key in parameters if key in MODE_NAMES})
         inputs, results = _tensors(returned, fed, label)
         scratch = next(iter(results.values())).graph
@@ -103,6 +107,13 @@ def trace(
     own = {key: partial(as_traced, gradient) for key, gradient in gradients.items()}
     graph = ModelGraph(meta, label, Code(place, own, custom))
     return Trace(graph, importer, given, ports(inputs), ports(results), runs)
+
+
+def _placeholder(field: str, spec: Spec) -> tf.Tensor:
+    placeholder = tf.placeholder(spec.dtype, spec.shape, f"graphkit/{field}")
+    if spec.stored_as == "uint8":
+        tf.add_to_collection(BYTES, placeholder)
+    return placeholder
 
 
 def _function(importer: Importer, name: str) -> Callable[..., Any]:

@@ -17,6 +17,9 @@ _NEEDS_EXTRA = (
     "needs graphkit's extra tf1. Install it with: pip install 'graphkit[tf1]' "
     "(in a clone: pip install '.[tf1]')."
 )
+#: The collection of inputs that hold values from 0 to 255 because the data has bytes.
+BYTES = "graphkit_bytes"
+_KEEPS_VALUES = ("Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "StridedSlice")
 _VERSION = "1.15.5"
 #: They would change the whole process, or the graph that is being traced.
 _SWITCHES = (
@@ -47,6 +50,7 @@ def tensorflow_modules() -> dict[str, Any]:
         layers=packages["layers"],
         keras=packages["keras"],
         nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"]),
+        image=Overlay("tf.image", tf.image, convert_image_dtype=_convert_image_dtype),
         flags=flags,
         app=Overlay("tf.app", tf.app, flags=flags),
         estimator=Overlay("tf.estimator", lacking="is gone from TensorFlow.", ModeKeys=modes),
@@ -68,6 +72,16 @@ def _packages() -> dict[str, Any]:
 
     found = (contrib.contrib(), contrib.LAYERS, contrib.CELLS, contrib.keras)
     return dict(zip(names, found, strict=True))
+
+
+def _convert_image_dtype(image: Any, dtype: tf.DType, *rest: Any, **options: Any) -> tf.Tensor:
+    """It scales by the type, so it has to see bytes as bytes."""
+    source = image = tf.convert_to_tensor(image)
+    while source.op.type in _KEEPS_VALUES:
+        source = source.op.inputs[0]
+    is_bytes = any(source is known for known in tf.get_collection(BYTES))
+    given = tf.cast(image, tf.uint8) if is_bytes else image
+    return tf.image.convert_image_dtype(given, dtype, *rest, **options)
 
 
 def _flags(module: Any, values: absl.flags.FlagValues) -> Overlay:

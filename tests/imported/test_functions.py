@@ -309,3 +309,31 @@ def test_the_engines_switches_keep_the_update(tmp_path, flags, tolerance):
     assert (logged(tmp_path / "run")[0]["loss"] != pytest.approx(LOSS, rel=1e-5)) == (
         "mixed" in flags
     )
+
+
+def test_editing_the_source_does_not_reach_a_run_that_is_going_on(tmp_path):
+    stage, data = function(tmp_path, LINEAR + RESULTS), arrays(tmp_path / "a.npz")
+    values = {"data.paths": [data], "data.val_paths": [data], "train.steps": 2}
+    settings = library.Settings(values=values, overrides=["optimizer.learning_rate=0"])
+    for event in library.train(stage, settings, tmp_path / "run"):
+        if isinstance(event, library.Stepped):
+            function(tmp_path, f"{LINEAR}loss *= 100\n{RESULTS}")
+    assert event.evaluation.metrics["loss"] == pytest.approx(LOSS, rel=1e-5)
+
+
+def test_a_model_without_a_loss_in_inference_trains_without_validation(tmp_path):
+    body = f"{LINEAR}return dict(loss=loss) if is_training else dict(guess=guess)"
+    assert "there is no validation" in fit(function(tmp_path, body), tmp_path).stderr
+    found = predicted(tmp_path / "run", tmp_path / "data.npz", tmp_path)
+    np.testing.assert_allclose(found["guess"], X @ (W - 0.1 * SLOPE), rtol=1e-5)
+
+
+def test_bytes_arrive_as_floats_and_convert_as_bytes(tmp_path):
+    body = """
+scaled = tf.image.convert_image_dtype(image[..., None], tf.float32) * tf.Variable(1.0, name="w")
+return {"scaled": scaled[..., 0], "centred": image - 128}"""
+    image = np.uint8([[0, 51, 255]])
+    given = [arrays(tmp_path / "w.npz", w=np.float32(1)), arrays(tmp_path / "a.npz", image=image)]
+    found = predicted(*given, tmp_path, "--stage", function(tmp_path, body, "image"))
+    np.testing.assert_allclose(found["scaled"], [[0, 0.2, 1]], rtol=1e-6)
+    np.testing.assert_array_equal(found["centred"], [[-128, -77, 127]])

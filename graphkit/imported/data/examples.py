@@ -159,9 +159,12 @@ class Sources:
         self.classes, self.pictures = self._options.classes, self._all.pictures
         self.fields = self._all.as_declared({})
 
-    def splits(self, fields: Fields) -> Splits[Examples]:
+    def whole(self, fields: Fields) -> Examples:
         self._require_renamed()
-        train = self._all.with_fields(fields)
+        return self._all.with_fields(fields)
+
+    def splits(self, fields: Fields) -> Splits[Examples]:
+        train = self.whole(fields)
         own = [found.val for found in self._found if found.val is not None]
         if (
             tables := [found.train if found.val is None else found.val for found in self._given]

@@ -33,7 +33,8 @@ def foreign_inference(
     if not outputs:
         likely = name_some((node.name for node in likely_outputs(model.view)), 8) or "none found"
         raise InputError(
-            f"Name the outputs of {stored.path} with --outputs. Likely ones: {likely}."
+            f"Name the outputs of {stored.path} with --outputs. Likely ones: {likely}. Or give it "
+            "as --stage too, to have its outputs and switches worked out."
         )
     results = {name.removesuffix(":0"): model.port(name, "--outputs") for name in outputs}
     cuts = dict(_cut(model, text) for text in inputs)

@@ -10,7 +10,8 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.errors import InputError
+from graphkit.errors import InputError, name_some
+from graphkit.imported.losses import BINARY, logits_behind
 from graphkit.imported.options import LABEL
 from graphkit.tf1.model_graph import ModelGraph
 from graphkit.tf1.nodes import Port
@@ -22,9 +23,8 @@ from graphkit.weights.graphs import read_graph
 from graphkit.weights.record import DamagedError
 
 MODEL_FILE_FORMAT = 1
-LOSS, PENALTY, METRIC = "loss", "penalty/", "metric/"
+LOSS, SCORED, PENALTY, METRIC = "loss", "scored", "penalty/", "metric/"
 _COLLECTION = "graphkit"
-_SQUASHES = ("Softmax", "Sigmoid")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,10 @@ class Blueprint:
     parameters: tuple[str, ...] = ()
     #: The name and a checksum of each file that it comes from.
     sources: tuple[str, ...] = ()
+    #: Whether the loss is known to be all that was minimised, so that no penalty is added.
+    loss_is_whole: bool = False
+    #: For a saved graph without a loss, the tensors that might be one.
+    likely_losses: tuple[str, ...] = ()
 
     def shape(self, field: str) -> Shape | None:
         """One example's, as far as the graph knows it."""
@@ -66,8 +70,13 @@ class Blueprint:
         return self.training(None)
 
     def training(self, updates: Iterable[str] | None) -> Program:
-        """Computes `LOSS` (for a named loss, the scores), and each `PENALTY` and `METRIC`."""
+        """Computes `LOSS` (or the scores for a named one), and each `PENALTY` and `METRIC`.
+
+        Where the scores are logits from behind an output, `SCORED` is that output.
+        """
         results = {LOSS: self._loss_tensor()}
+        if isinstance(self.loss, str) and self._scored != results[LOSS]:
+            results[SCORED] = self._scored
         results |= {f"{PENALTY}{index}": port for index, port in enumerate(self.penalties)}
         results |= {METRIC + name: port for name, port in self.metrics.items()}
         return self._rewrite(results, updates)
@@ -95,29 +104,50 @@ class Blueprint:
 
     @cached_property
     def penalties(self) -> list[Port]:
-        """The regularisation losses that the loss lacks."""
+        """The regularisation losses that are added to the loss."""
+        return [] if self.loss_is_whole else self.unused_penalties
+
+    @cached_property
+    def unused_penalties(self) -> list[Port]:
         listed = self.graph.ports(tf.GraphKeys.REGULARIZATION_LOSSES)
         counted = penalised(self.in_loss)
         return [
             p for p in listed if p.node not in self.in_loss and not penalised([p.node]) & counted
         ]
 
+    @cached_property
+    def loss_kind(self) -> str | None:
+        """A named loss. Behind a sigmoid, cross-entropy is `BINARY`."""
+        if self.loss != "cross_entropy":
+            return self.loss if isinstance(self.loss, str) else None
+        _, squash = logits_behind(self.graph, self._scored)
+        return BINARY if squash == "Sigmoid" else "cross_entropy"
+
+    @cached_property
+    def _scored(self) -> Port:
+        """The first output that has a gradient: a signature's first is often `classes`."""
+        ports = [self.outputs[name] for name in self.predicting.results]
+        floats = (p for p in ports if (dtype := self.graph.view.dtype(p)) and dtype.is_floating)
+        if (found := next(floats, None)) is None:
+            raise InputError(
+                f"{self.loss} needs an output of floats, and {self.graph.label} has only "
+                f"{name_some(self.outputs)}. Name the scores in model.outputs."
+            )
+        return found
+
     def _loss_tensor(self) -> Port:
         if self.loss is None:
+            likely = f" It might be {name_some(self.likely_losses)}." if self.likely_losses else ""
             raise InputError(
                 f"{self.graph.label} has no loss. A function returns one as 'loss', in either "
                 "mode. For a saved graph, set model.loss to a tensor, or to cross_entropy, "
                 "squared_error or absolute_error, which compare the first output with the field "
-                f"'{LABEL}'."
+                f"'{LABEL}'.{likely}"
             )
         if isinstance(self.loss, Port):
             return self.loss
-        nodes = self.graph.view.nodes
-        inner = scores = self.outputs[next(iter(self.predicting.results))]
-        while nodes[inner.node].op == "Identity":
-            inner = nodes[inner.node].inputs[0]
-        is_squashed = self.loss == "cross_entropy" and nodes[inner.node].op in _SQUASHES
-        return nodes[inner.node].inputs[0] if is_squashed else scores
+        is_entropy = self.loss == "cross_entropy"
+        return logits_behind(self.graph, self._scored)[0] if is_entropy else self._scored
 
     def _rewrite(self, results: Mapping[str, Port], updates: Iterable[str] | None) -> Program:
         graph = self.graph
@@ -168,6 +198,7 @@ class Blueprint:
             "metrics": self.metrics,
             "outputs": self.outputs,
             "batch": self.batch,
+            "loss_is_whole": self.loss_is_whole,
         }
         meta.collection_def[_COLLECTION].bytes_list.value.append(json.dumps(about).encode())
         return meta.SerializeToString(deterministic=True)
@@ -194,6 +225,7 @@ def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
             ports(about["metrics"]),
             ports(about["outputs"]),
             about["batch"],
+            loss_is_whole=about["loss_is_whole"],
         )
         return blueprint, about["settings"]
     except (IndexError, KeyError, TypeError, ValueError):

@@ -3,15 +3,15 @@
 import itertools
 import re
 from collections import deque
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphkit.data.dataset import Arrays, Field
-from graphkit.errors import InputError
+from graphkit.errors import InputError, name_some
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.initial_values import initial_values
 from graphkit.imported.options import ImportedConfig
@@ -111,7 +111,8 @@ class FunctionModel:
             raise InputError(f"model.root is {self._root}, which is no folder. Check the path.")
         traced = next((t for k, t in _recent if fits(k, t) and t.importer.is_current()), None)
         if traced is None:
-            traced = trace(*call, specs, training, self._config.seed)
+            with _hinting_at_types(specs):
+                traced = trace(*call, specs, training, self._config.seed)
             _recent.append((key, traced))
         self._traces.append((key, traced))
         return traced
@@ -120,6 +121,17 @@ class FunctionModel:
         if traced not in self._blueprints:
             self._blueprints[traced] = _describe(traced, training, self._config)
         return self._blueprints[traced]
+
+
+@contextmanager
+def _hinting_at_types(specs: Mapping[str, Spec]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if not (error.__cause__ and re.search("dtype|DataType|not match type", str(error))):
+            raise
+        given = name_some((f"{name} as {spec.dtype}" for name, spec in specs.items()), 8)
+        raise InputError(f"{error}\nIt gets {given}. Choose others in model.dtypes.") from error
 
 
 def _as_fed(name: str, field: Field) -> str:

@@ -5,7 +5,35 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
 from graphkit.imported.options import LABEL
+from graphkit.tf1.model_graph import ModelGraph
+from graphkit.tf1.nodes import Port
 from graphkit.tower.output import Tensors
+
+#: Cross-entropy in which each score is a yes or a no of its own.
+BINARY = "binary_cross_entropy"
+_KEEPS_ORDER = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast")
+_ROUNDING = 1e-2  # of probabilities that were stored with few digits
+
+
+def logits_behind(graph: ModelGraph, output: Port) -> tuple[Port, str | None]:
+    """What a final "Softmax" or "Sigmoid" takes, and which it is; or else `output` and None."""
+    nodes, passed = graph.view.nodes, set()
+    node = nodes[output.node]
+    while node.op in (*_KEEPS_ORDER, "Transpose"):
+        passed.add(node.op)
+        node = nodes[node.inputs[0].node]
+    kind = node.op
+    if kind == "RealDiv" and [nodes[port.node].op for port in node.inputs] == ["Exp", "Sum"]:
+        kind, node = "Softmax", nodes[node.inputs[0].node]  # as Keras does it for pictures
+    if kind not in ("Softmax", "Sigmoid"):
+        return output, None
+    last = [(graph.view.shape(port) or [None])[-1] for port in (output, node.inputs[0])]
+    if "Transpose" in passed or (kind == "Softmax" and None not in last and last[0] != last[1]):
+        raise InputError(
+            f"cross_entropy needs the classes on the last axis, and {output} of {graph.label} "
+            f"rearranges them. Put {node.name} first in model.outputs."
+        )
+    return node.inputs[0], kind
 
 
 def named_loss(kind: str, scores: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
@@ -14,20 +42,22 @@ def named_loss(kind: str, scores: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tenso
     For `cross_entropy`, `scores` are logits. `label` holds class numbers, or has the scores' shape
     and holds probabilities. A single score stands for two classes.
     """
-    scores = tf.cast(scores, tf.float32)
+    scores, label = tf.cast(scores, tf.float32), tf.cast(label, tf.float32)
+    if kind.endswith("_error"):
+        measure = tf.square if kind == "squared_error" else tf.abs
+        return tf.reduce_mean(measure(scores - _like(scores, label))), {}
     classes = scores.shape[-1] if scores.shape.rank and scores.shape.rank > 1 else None
-    if kind != "cross_entropy" or classes == 1 or scores.shape.rank == 1:
-        truth = _like(scores, tf.cast(label, tf.float32))
-        if kind != "cross_entropy":
-            measure = tf.square if kind == "squared_error" else tf.abs
-            return tf.reduce_mean(measure(scores - truth)), {}
+    if kind == BINARY or classes == 1 or scores.shape.rank == 1:
+        truth = _checked(_like(scores, label), (label >= 0) & (label <= 1), "lie from 0 to 1")
         each = tf.nn.sigmoid_cross_entropy_with_logits(labels=truth, logits=scores)
         return tf.reduce_mean(each), _accuracy(scores > 0, truth > 0.5)
     best = tf.argmax(scores, -1)
     if label.shape.rank == scores.shape.rank and label.shape[-1] == classes:
-        each = tf.nn.softmax_cross_entropy_with_logits_v2(tf.cast(label, tf.float32), scores)
+        truth = _checked(label, tf.abs(tf.reduce_sum(label, -1) - 1) < _ROUNDING, "add up to 1")
+        each = tf.nn.softmax_cross_entropy_with_logits_v2(truth, scores)
         return tf.reduce_mean(each), _accuracy(best, tf.argmax(label, -1))
-    truth = _like(best, tf.cast(label, tf.int64))
+    whole = _checked(label, tf.equal(label, tf.round(label)), "be whole numbers")
+    truth = _like(best, tf.cast(whole, tf.int64))
     each = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=truth, logits=scores)
     return tf.reduce_mean(each), _accuracy(best, truth)
 
@@ -38,6 +68,11 @@ def trivial_scores(kind: str | None, labels: np.ndarray) -> tuple[dict[str, floa
         return {"loss": float(labels.var(0, dtype=np.float64).mean())}, "the mean label"
     if kind == "absolute_error":
         return {"loss": float(np.abs(labels - np.median(labels, 0)).mean())}, "the median label"
+    if kind == BINARY:
+        share = labels.mean(0 if labels.ndim == 2 else None, dtype=np.float64).clip(1e-9, 1 - 1e-9)
+        loss = -(share * np.log(share) + (1 - share) * np.log1p(-share)).mean()
+        right = (labels > 0.5) == (share > 0.5)
+        return {"loss": float(loss), "accuracy": float(right.mean())}, "each label's mean"
     is_one_hot = labels.ndim > 1 and labels.shape[-1] > 1 and np.allclose(labels.sum(-1), 1)
     classes = labels.argmax(-1) if is_one_hot else labels
     if not np.array_equal(classes, np.round(classes)):
@@ -45,6 +80,12 @@ def trivial_scores(kind: str | None, labels: np.ndarray) -> tuple[dict[str, floa
     shares = np.unique(classes, return_counts=True)[1] / classes.size
     entropy = {"loss": float(-(shares * np.log(shares)).sum())} if kind else {}
     return entropy | {"accuracy": float(shares.max())}, "each class by its share of these labels"
+
+
+def _checked(label: tf.Tensor, valid: tf.Tensor, rule: str) -> tf.Tensor:
+    text = f"For cross_entropy with this output, the values of '{LABEL}' must {rule}"
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(valid), data=[text])]):
+        return tf.identity(label)
 
 
 def _like(model: tf.Tensor, label: tf.Tensor) -> tf.Tensor:

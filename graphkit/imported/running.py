@@ -14,7 +14,8 @@ from numpy.lib import format as npy
 
 from graphkit.data.batches import fit_batch, stack_examples
 from graphkit.data.dataset import Arrays, Dataset, Field
-from graphkit.errors import InputError
+from graphkit.errors import InputError, name_some
+from graphkit.notices import warn
 from graphkit.stage.base import Model, Signature
 
 #: The input of a signature that draws random numbers.
@@ -59,6 +60,7 @@ class Batches:
                 and NOISE_SEED not in self._signature.inputs
             ):
                 self._require_example_order(chunk + padding, rows)
+                self._warn_of_batch_mates(chunk + padding, rows)
             yield {n: r[: len(chunk)].reshape(-1, *r.shape[2:]) for n, r in rows.items()}
 
     def _chunks(self, indices: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
@@ -83,12 +85,17 @@ class Batches:
     def _require_example_order(self, indices: list[int], rows: Arrays) -> None:
         for name, turned in self._rows([*indices[1:], indices[0]]).items():
             expected = np.roll(rows[name], -1, 0)
-            if expected.dtype.kind != "f":
-                continue
-            limit = _SAME * np.abs(expected).max(initial=0) + 1e-5
-            if turned.shape != expected.shape or (np.abs(turned - expected) > limit).any():
+            if _differs(turned, expected):
                 shape = (expected.shape[0] * expected.shape[1], *expected.shape[2:])
                 raise self._not_by_example(name, shape, len(indices))
+
+    def _warn_of_batch_mates(self, indices: list[int], rows: Arrays) -> None:
+        alone = self._rows(indices[:1] * len(indices))
+        if names := [name for name in rows if _differs(alone[name][0], rows[name][0])]:
+            warn(
+                f"An example's {name_some(names)} depends on the others in its batch, as with "
+                "batch norm in training mode. Check that the model is in inference mode."
+            )
 
     @staticmethod
     def _not_by_example(name: str, shape: tuple[int, ...], count: int) -> InputError:
@@ -97,6 +104,14 @@ class Batches:
             "does not follow the examples. Make that the first axis, leave the output out, or set "
             "model.batch_size to the batch that the model was written for."
         )
+
+
+def _differs(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Whole numbers are not compared, since rounding can flip an argmax."""
+    if expected.dtype.kind != "f":
+        return False
+    limit = _SAME * np.abs(expected).max(initial=0) + 1e-5
+    return found.shape != expected.shape or bool((np.abs(found - expected) > limit).any())
 
 
 def load_batch(

@@ -70,9 +70,24 @@ class SavedModel:
             () if self._config.init.source not in (None, "none") else self._config.init.exclude
         )
         fresh = matching(names, patterns, "init.exclude")
+        if fresh and not graph.variable_definitions:
+            raise InputError(
+                f"init.exclude starts {name_some(fresh, 3)} afresh, but {graph.label} holds no "
+                "initialisers. Give the new values as an .npz with --init-from."
+            )
         kept = {name: graph.variables[name] for name in names if name not in fresh}
-        values = matching_weights(kept, weights, str(weights.path))
+        remedy = "The graph and its checkpoint do not belong together, or are TensorFlow 2's."
+        values = matching_weights(kept, self.renamed(weights), str(weights.path), remedy)
         return values | (initial_values(graph, fresh, self._config.seed) if fresh else {})
+
+    def renamed(self, weights: Arrays) -> Arrays:
+        """Under the variables' names, where the graph's Saver stores them under others."""
+        keys = self._recipe.graph.stored_keys.items()
+        moved = {name: key for name, key in keys if name not in weights and key in weights}
+        if not moved:
+            return weights
+        stay = {name: name for name in weights.keys() - moved.values()}
+        return {name: weights[key] for name, key in (stay | moved).items()}
 
     def _blueprint(self, fields: Mapping[str, Field], training: bool, partial: bool) -> Blueprint:
         key = (tuple(fields.items()), training, partial)
@@ -80,13 +95,29 @@ class SavedModel:
             outputs, constants = self._outputs(), self._constants(training)
             loss = None if partial else self._loss()
             ends = [*outputs.values(), *([loss] if isinstance(loss, Port) else [])]
+            if not ends:
+                raise InputError(
+                    f"No output shows in the graph of {self._weights.path}. Name one in "
+                    "model.outputs: inspect-graph --html writes a page of its ops. Add --stage if "
+                    "the model's graph is elsewhere."
+                )
             inputs = self._inputs(ends, constants, fields, isinstance(loss, str))
             shapes = map(self._recipe.graph.view.shape, inputs.values())
             batch = self._options.batch_size or next((s[0] for s in shapes if s and s[0]), None)
             graph = self._recipe.graph
             sources = (f"{self._weights.path.name} {graph.digest()}",)
             made = Blueprint(
-                graph, inputs, constants, loss, {}, outputs, batch, bool(batch), (), sources
+                graph,
+                inputs,
+                constants,
+                loss,
+                {},
+                outputs,
+                batch,
+                batch_is_built_in=bool(batch),
+                sources=sources,
+                loss_is_whole=loss in self._recipe.minimised,
+                likely_losses=() if loss else tuple(map(tensor_name, self._recipe.scalars)),
             )
             self._report(made, training)
             self._blueprints[key] = made
@@ -106,7 +137,8 @@ class SavedModel:
         if len(found) > 1:
             raise InputError(
                 f"{self._recipe.graph.label} has several losses: "
-                f"{name_some(map(tensor_name, found), 8)}. Choose one as model.loss."
+                f"{name_some(map(tensor_name, found), 8)}. Choose one as model.loss; of a graph "
+                "with towers, the first tower's."
             )
         return found[0] if found else None
 
@@ -174,7 +206,8 @@ class SavedModel:
         return InputError(
             f"{self._recipe.graph.label} needs {name_some(map(shown, ports), 8)}, and the data has "
             f"{has}. Pair them as in --set 'model.inputs={{FIELD: {tensor_name(ports[0])}}}', or "
-            "give a constant in model.training and model.inference."
+            "give a constant in model.training and model.inference. Add --stage if these are a "
+            "built-in stage's weights."
         )
 
     def _report(self, made: Blueprint, training: bool) -> None:
@@ -193,6 +226,9 @@ class SavedModel:
                 if port not in given
             ],
         }
+        if training and made.loss_is_whole and made.unused_penalties:
+            text = "The graph's optimiser leaves its REGULARIZATION_LOSSES out, as graphkit does."
+            notify(Notice(text, warning=False))
         for key, parts in found.items():
             if parts:
                 notify(Notice(f"Worked out model.{key}: {', '.join(parts)}", warning=False))

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.config import with_settings
 from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
 from graphkit.errors import InputError, name_some
 from graphkit.formats.outputs import Outputs
 from graphkit.imported.blueprint import Blueprint, changed_files, read_blueprint
+from graphkit.imported.cautions import warn_about_inference, warn_about_training
 from graphkit.imported.data.examples import Examples, Sources
 from graphkit.imported.fields import declared_fields, fitted_fields
 from graphkit.imported.function import FunctionModel
@@ -21,7 +23,7 @@ from graphkit.imported.losses import trivial_scores
 from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
 from graphkit.imported.running import NOISE_SEED, Batches, load_batch, write_outputs
 from graphkit.imported.saved import SavedModel
-from graphkit.imported.step import Step, plan_step, warn_about_inference, warn_about_training
+from graphkit.imported.step import Step, plan_step
 from graphkit.imported.towers import run_program, score
 from graphkit.notices import warn
 from graphkit.patterns import matching
@@ -31,6 +33,7 @@ from graphkit.tf1.program import Program
 from graphkit.tower.call import tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
+from graphkit.weights.base import Weights
 
 Fields = Mapping[str, Field]
 _BASELINE_VALUES = 2**22  # of the labels, evenly spread
@@ -113,6 +116,13 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         fields = self.fields()
         return self._model.starting_values(fields, list(self._plan(fields).variables))
 
+    def convert_weights(self, weights: Arrays) -> Arrays:
+        # A run's weights have the right names, and its graph may be gone.
+        is_foreign = not (isinstance(weights, Weights) and weights.record)
+        if is_foreign and isinstance(self._model, SavedModel):
+            return self._model.renamed(weights)
+        return weights
+
     # Outliving the model's source
 
     def model_file(self) -> bytes | None:
@@ -179,7 +189,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             raise InputError("This model has no rounds of refinement. Leave out --iterations.")
         files = Outputs(inputs)
         path = files.plan(output / "outputs.npz")
-        data = Sources(inputs, (), self.config).for_prediction()
+        unlabelled = with_settings(self.config, {"data.classes": ()})  # folders may have any name
+        data = Sources(inputs, (), unlabelled).for_prediction()
         listed = data.files and files.plan(output / "inputs.txt")
         blueprint = self._trained(self._available(data), len(data), partial=True)
         program = blueprint.predicting
@@ -262,7 +273,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         self, blueprint: Blueprint, data: Examples, indices: list[int], metrics: Mapping[str, float]
     ) -> tuple[dict[str, float], str]:
         protocol = f"Means over {len(indices)} examples."
-        kind = blueprint.loss if isinstance(blueprint.loss, str) else None
+        kind = blueprint.loss_kind
         if LABEL not in data.fields or not (kind or "accuracy" in metrics):
             return {}, protocol
         field = {LABEL: data.fields[LABEL]}

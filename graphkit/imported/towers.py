@@ -5,9 +5,10 @@ from collections.abc import Mapping
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
-from graphkit.imported.blueprint import LOSS, METRIC, PENALTY, Blueprint
+from graphkit.imported.blueprint import LOSS, METRIC, PENALTY, SCORED, Blueprint
 from graphkit.imported.losses import named_loss
 from graphkit.imported.options import LABEL
+from graphkit.notices import warn
 from graphkit.tf1.copying import copy_program
 from graphkit.tf1.model_graph import VariableSpec
 from graphkit.tf1.program import Program
@@ -48,11 +49,14 @@ def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput
     """From the results of `Blueprint.training`."""
     metrics = {n.removeprefix(METRIC): t for n, t in results.items() if n.startswith(METRIC)}
     loss = results[LOSS]
-    if isinstance(blueprint.loss, str):
-        loss, measured = named_loss(blueprint.loss, loss, batch[LABEL])
+    if blueprint.loss_kind:
+        scores = _shaped_like(loss, results[SCORED]) if SCORED in results else loss
+        loss, measured = named_loss(blueprint.loss_kind, scores, batch[LABEL])
         metrics |= measured
-    elif loss.shape.rank is None:
-        loss = tf.reshape(loss, [])
+    elif loss.shape.rank != 0:
+        if loss.shape.rank:
+            warn("The loss has several values. Their mean is taken, and not TensorFlow's sum.")
+        loss = tf.reduce_mean(loss) if loss.shape.rank else tf.reshape(loss, [])
     penalties = [
         tf.reduce_sum(tf.cast(t, tf.float32)) for n, t in results.items() if n.startswith(PENALTY)
     ]
@@ -60,6 +64,10 @@ def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput
         return TowerOutput({"loss": loss}, metrics)
     data_loss, penalty = (name + "_" * (name in metrics) for name in ("data_loss", TERM))
     return TowerOutput({data_loss: loss, penalty: tf.add_n(penalties)}, metrics)
+
+
+def _shaped_like(logits: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+    return tf.ensure_shape(tf.reshape(logits, tf.shape(output)), output.shape)
 
 
 def _variable(name: str, spec: VariableSpec) -> tf.Variable:

@@ -18,9 +18,10 @@ from tensorflow.python.framework.ops import get_gradient_function
 
 from graphkit.errors import InputError, did_you_mean, name_some
 from graphkit.imported.fields import lacking
-from graphkit.legacy.behaviour import contained, own_gradients, replaced, tensorflow_1
+from graphkit.legacy.behaviour import contained, own_gradients, tensorflow_1
 from graphkit.legacy.importer import Importer
-from graphkit.legacy.old_tensorflow import BYTES
+from graphkit.legacy.old_tensorflow import BYTES, has_extra
+from graphkit.legacy.overlay import replaced
 from graphkit.tf1.model_graph import Code, CustomGradient, ModelGraph
 from graphkit.tf1.nodes import Port
 from graphkit.tf1.tensors import Shape
@@ -89,13 +90,20 @@ def trace(
             )
         with scratch.as_default():
             custom = _custom_gradients(scratch) if training else {}
+            unheeded = _for_its_own_loop(scratch) if training else ()
             meta = tf.train.export_meta_graph(graph=scratch, collection_list=_COLLECTIONS)
 
-    def place(op: str) -> str:
+    def stack(op: str) -> Any:
         try:
-            return importer.place(scratch.get_operation_by_name(op).traceback or ())
+            return scratch.get_operation_by_name(op).traceback or ()
         except (KeyError, ValueError):
-            return ""
+            return ()
+
+    def place(op: str) -> str:
+        return importer.place(stack(op))
+
+    def callers(op: str) -> tuple[tuple[str, int], ...]:
+        return tuple((f.filename, f.lineno) for f in stack(op) if f.filename in importer.files)
 
     def ports(tensors: Mapping[str, tf.Tensor]) -> dict[str, Port]:
         return {key: Port.parse(tensor.name) for key, tensor in tensors.items()}
@@ -105,7 +113,7 @@ def trace(
             return gradient(*arguments)
 
     own = {key: partial(as_traced, gradient) for key, gradient in gradients.items()}
-    graph = ModelGraph(meta, label, Code(place, own, custom))
+    graph = ModelGraph(meta, label, Code(place, callers, own, custom, *unheeded))
     return Trace(graph, importer, given, ports(inputs), ports(results), runs)
 
 
@@ -170,6 +178,16 @@ def _custom_gradients(scratch: tf.Graph) -> dict[str, CustomGradient]:
             ports = [None if tensor is None else Port.parse(tensor.name) for tensor in tensors]
             found[op.name] = CustomGradient([argument.op.name for argument in arguments], ports)
     return found
+
+
+def _for_its_own_loop(scratch: tf.Graph) -> tuple[list[str], ...]:
+    """The last fields of `Code`."""
+    constrained = [weight.op.name for weight in tf.trainable_variables() if weight.constraint]
+    if not has_extra():
+        return (constrained,)
+    from graphkit.legacy.keras_layers import frozen_weights, layer_losses
+
+    return constrained, frozen_weights(scratch), layer_losses(scratch)
 
 
 def _noting_runs(note: Callable[[], None]) -> AbstractContextManager[None]:

@@ -28,6 +28,7 @@ from tensorflow.python.ops import (
 )
 
 from graphkit.legacy.old_tensorflow import has_extra
+from graphkit.legacy.overlay import replaced
 from graphkit.tower.control_flow import v1_control_flow
 
 #: What tf-slim 1.1.0 and many users' files still look for in private modules.
@@ -51,21 +52,12 @@ _SWITCHES = [
 
 
 @contextmanager
-def replaced(owner: Any, names: dict[str, Any]) -> Iterator[None]:
-    before = {name: vars(owner)[name] for name in names if name in vars(owner)}
-    for name, value in names.items():
-        setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        for name in names:
-            setattr(owner, name, before[name]) if name in before else delattr(owner, name)
-
-
-@contextmanager
 def tensorflow_1() -> Iterator[None]:
     with ExitStack() as stack:
         if has_extra():
+            from graphkit.legacy.keras_layers import keras_1
+
+            stack.enter_context(keras_1())
             layers = importlib.import_module("tf_keras.src.legacy_tf_layers.normalization")
             stack.enter_context(replaced(normalization, {"normalization": layers}))
         for owner, names in (*_MOVED, *_SWITCHES):

@@ -1,6 +1,8 @@
-"""Modules that show another module with some names added or replaced."""
+"""Showing a module with some names added or replaced: to some code, or for some time."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -38,3 +40,15 @@ def descend(module: Any, parts: list[str]) -> Any:
             except ImportError:
                 raise ImportError(str(error)) from None
     return module
+
+
+@contextmanager
+def replaced(owner: Any, names: dict[str, Any]) -> Iterator[None]:
+    before = {name: vars(owner)[name] for name in names if name in vars(owner)}
+    for name, value in names.items():
+        setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        for name in names:
+            setattr(owner, name, before[name]) if name in before else delattr(owner, name)

@@ -18,7 +18,7 @@ from graphkit.stage import registry
 from graphkit.stage.base import Stage
 from graphkit.stage.plugins import FILE_MODULE_PREFIX
 
-StageName = str | type[Stage[Any, Any]]
+StageName = str | Path | type[Stage[Any, Any]]
 _LIMITED_FLAGS = frozenset(
     ["train.steps", "train.batch_size", "train.accumulate", "devices.gpus", "devices.towers"]
 )
@@ -112,9 +112,11 @@ def describe_idle(idle: Mapping[str, str]) -> list[str]:
 
 
 def stage_name(stage: StageName) -> str:
-    """The name under which `registry` finds a stage, given as a name or as its class."""
+    """The name under which `registry` finds a stage, given as a name, a path or its class."""
     if isinstance(stage, str):
         return stage
+    if isinstance(stage, Path):
+        return str(stage.absolute())
     module = sys.modules[stage.__module__]
     from_file = stage.__module__.startswith(FILE_MODULE_PREFIX)
     return f"{module.__file__ if from_file else stage.__module__}:{stage.__name__}"

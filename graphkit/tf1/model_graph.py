@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -43,10 +43,17 @@ class Code:
 
     #: "FILE, line N" of the user's own code that made an op, or "".
     place: Callable[[str], str]
+    #: All of the user's lines in that op's stack.
+    callers: Callable[[str], tuple[tuple[str, int], ...]]
     #: Gradient functions that the code registered, by their names.
     gradients: Mapping[str, Callable[..., Any]]
     #: Those of `tf.custom_gradient`, by the op that has them.
     custom_gradients: Mapping[str, CustomGradient]
+    #: What only the model's own training loop would heed: variables with a `constraint`, and the
+    #: weights and losses of Keras layers.
+    constrained: Sequence[str] = ()
+    frozen_in_keras: Sequence[str] = ()
+    losses_in_keras: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +129,24 @@ class ModelGraph:
             shape = shape_of(node.attribute("shape").shape)
             specs[name] = VariableSpec(shape, dtype, name in trainable and dtype.is_floating)
         return specs
+
+    @cached_property
+    def stored_keys(self) -> dict[str, str]:
+        """What the graph's Savers call each whole variable in a checkpoint."""
+        view, keys = self.view, dict[str, str]()
+        for name, node in view.nodes.items():
+            source = node.inputs[1] if node.op in ("Assign", "AssignVariableOp") else None
+            while source and view.nodes[source.node].op == "Identity":
+                source = view.nodes[source.node].inputs[0]
+            if source and (restore := view.nodes[source.node]).op == "RestoreV2":
+                names, slices = (
+                    view.nodes[port.node].proto.attr["value"].tensor.string_val
+                    for port in restore.inputs[1:3]
+                )
+                if source.output < len(names) and not any(slices[source.output :][:1]):
+                    key = names[source.output].decode(errors="replace")
+                    keys |= dict.fromkeys(view.written_by(name), key)
+        return keys
 
     @cached_property
     def optimizers(self) -> dict[str, list[str]]:

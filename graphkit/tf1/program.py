@@ -29,7 +29,7 @@ INPUT = "_Input"  # the op of a node that stands for an input, whose name is `in
 # that TensorFlow does not mark as stateful.
 _HARMLESS = re.compile(
     r"Variable(V2|Shape)?|VarHandleOp|ReadVariableOp|ResourceGather(Nd)?|Assert|If|While|Case"
-    r"|StatefulPartitionedCall|(TensorArray|Stack)\w*|Print"
+    r"|StatefulPartitionedCall|(TensorArray|Stack)\w*|Print(V2)?"
 )
 _HARMFUL = re.compile(r"(Read|Write)File|MatchingFiles|ImmutableConst|Abort|Debug\w+")
 CALLS_PYTHON = re.compile(r"\w*PyFunc\w*")
@@ -217,6 +217,7 @@ def _require_harmless(graph: ModelGraph, outer: Node) -> None:
             view.written_by(outer.name)
             or _HARMFUL.fullmatch(node.op)
             or CALLS_PYTHON.fullmatch(node.op)
+            or (node.op == "PrintV2" and node.attribute("output_stream").s.startswith(b"file:"))
         ):
             reason = "which changes a variable or reaches outside the graph"
         elif definition.is_stateful and not _HARMLESS.fullmatch(node.op):

@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 from typing import Any
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import field_name
@@ -50,16 +52,31 @@ class Recipe:
 
     @cached_property
     def losses(self) -> list[Port]:
-        """What the graph's own gradients start from; or else what is named like a loss."""
-        view, found = self.graph.view, dict[str, None]()
+        """What the graph's own optimisers minimise; or else what is named like a loss."""
+        view = self.graph.view
+        named = (n for n in view.nodes if _LOSS_NAME.fullmatch(n.rpartition("/")[2]))
+        scalars = [n for n in named if not view.shape(Port(n)) and n in self._fed]
+        return self.minimised or [self._under_its_name(name) for name in scalars]
+
+    @cached_property
+    def minimised(self) -> list[Port]:
+        """Gradients also serve saliency maps, and penalties inside a loss. Those are left out."""
+        view, found = self.graph.view, dict[str, str]()
+        applied = view.ancestors(op for ops in self.graph.optimizers.values() for op in ops)
         for name in view.nodes:
-            if seed := _GRADIENT_SEED.fullmatch(name):
+            if name in applied and (seed := _GRADIENT_SEED.fullmatch(name)):
                 first = (c.removeprefix(f"{seed[1]}/") for c in view.consumers.get(name, ()))
                 ends = {consumer.rpartition("_grad/")[0] for consumer in first} & view.nodes.keys()
-                found |= dict.fromkeys(ends if len(ends) == 1 else ())
-        named = (n for n in view.nodes if _LOSS_NAME.fullmatch(n.rpartition("/")[2]))
-        losses = found or [n for n in named if not view.shape(Port(n)) and n in self._fed]
-        return [self._under_its_name(name) for name in losses]
+                found |= dict.fromkeys(ends if len(ends) == 1 else (), name)
+        inner = view.ancestors(found)
+        return [self._under_its_name(self._unscaled(n)) for n in found if found[n] not in inner]
+
+    @cached_property
+    def scalars(self) -> list[Port]:
+        """Where the loss is not known: the last means and sums of what is fed."""
+        view = self.graph.view
+        ends = [n for n in view.nodes if view.nodes[n].op in ("Mean", "Sum") and n in self._fed]
+        return [Port(n) for n in reversed(ends) if "gradients" not in n and not view.shape(Port(n))]
 
     @cached_property
     def outputs(self) -> dict[str, Port]:
@@ -73,6 +90,7 @@ class Recipe:
             for node in likely_outputs(view)
             if node.name in learned
             and node.name in self._fed
+            and view.shape(Port(node.name)) != ()
             and not any(view.nodes[port.node].op in SWITCHES for port in node.inputs)
         ]
         scores = [n.inputs[0] for n in view.nodes.values() if n.op.endswith("EntropyWithLogits")]
@@ -108,7 +126,7 @@ class Recipe:
 
     @cached_property
     def switches(self) -> dict[Port, tuple[Any, Any]]:
-        """Each placeholder that sets the mode, with its value in training and in inference.
+        """Each placeholder or variable that sets the mode, and its training and inference value.
 
         A dropout's level is the one that drops nothing in both: the graph lacks the other.
         """
@@ -118,8 +136,10 @@ class Recipe:
             for name, node in view.nodes.items()
             if node.op.startswith("Placeholder") and not view.shape(Port(name))
         ]
+        flags = [Port(n) for n, spec in self.graph.variables.items() if spec.dtype == tf.bool]
+        flags += [port for port in scalars if view.dtype(port) == tf.bool]
         found: dict[Port, tuple[Any, Any]] = {}
-        for port in [port for port in scalars if view.dtype(port) == tf.bool][:_MOST_TRIED]:
+        for port in flags[:_MOST_TRIED]:
             if (training := self._training_value(port)) is not None:
                 found[port] = (training, not training)
         has_draws = any(node.op == "RandomUniform" for node in view.nodes.values())
@@ -163,6 +183,30 @@ class Recipe:
         view = self.graph.view
         names = (n for n in view.consumers.get(name, ()) if view.nodes[n].op == "Identity")
         return Port(next((n for n in names if _LOSS_NAME.fullmatch(n.rpartition("/")[2])), name))
+
+    def _unscaled(self, name: str) -> str:
+        """Training in float16 multiplies the loss by a constant, and divides the gradients."""
+        nodes = self.graph.view.nodes
+        values = self._folded({}).values if nodes[name].op == "Mul" else {}
+        for loss, factor in permutations(nodes[name].inputs) if values else ():
+            scale = float(values.get(factor.node, 0))
+            if scale > 1 and self._undoes(scale):
+                return loss.node
+        return name
+
+    def _undoes(self, scale: float) -> bool:
+        """Whether an optimiser takes gradients that have been divided by `scale`."""
+        nodes = self.graph.view.nodes
+        applies = [nodes[op] for ops in self.graph.optimizers.values() for op in ops]
+        given = [nodes[port.node] for node in applies for port in node.inputs[1:]]
+        wanted = {"RealDiv": scale, "Mul": 1 / scale}
+        return any(
+            np.allclose(tf.make_ndarray(nodes[port.node].proto.attr["value"].tensor), wanted[n.op])
+            for n in given
+            if n.op in wanted
+            for port in n.inputs
+            if nodes[port.node].op == "Const"
+        )
 
     def _folded(self, constants: Constants) -> Folded:
         nodes, _ = cut(self.graph, {}, constants, defaults=False)

@@ -3,6 +3,7 @@
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.feed import batch_arithmetic
 from graphkit.graph.groups import ParameterGroup
+from graphkit.stage.registry import is_saved_graph
 from graphkit.training.checkpoints import Resumable
 from graphkit.training.events import Started
 from graphkit.training.plan import Plan
@@ -14,6 +15,8 @@ def start_event(
 ) -> Started:
     config, splits = plan.config, plan.splits
     weights = f"random, from seed {config.seed}"
+    if is_saved_graph(config.stage):
+        weights = f"those of {config.stage}"
     if resumable:
         weights = f"resumed from {resumable.weights.path}"
     elif warm_start:

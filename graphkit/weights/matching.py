@@ -10,14 +10,16 @@ from graphkit.weights.partitions import with_parts
 
 
 def matching_weights(
-    variables: Mapping[str, Any], weights: Mapping[str, np.ndarray], source: str
+    variables: Mapping[str, Any],
+    weights: Mapping[str, np.ndarray],
+    source: str,
+    remedy: str = "Give the --stage, --preset and --size that it was trained with.",
 ) -> dict[str, np.ndarray]:
     """The value of every variable, or an error that says how the weights and the model differ.
 
     Of a variable, only the `shape` is used.
     """
     weights = with_parts(weights, {name: variable.shape for name, variable in variables.items()})
-    remedy = "Give the --stage, --preset and --size that it was trained with."
     if missing := [name for name in variables if name not in weights]:
         raise InputError(f"{source} lacks {name_some(missing, 3)}. {remedy}")
     values = {name: weights[name] for name in variables}

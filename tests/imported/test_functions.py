@@ -86,7 +86,10 @@ start = cell.zero_state(tf.shape(x)[0], tf.float32)
 steps, _ = tf.contrib.legacy_seq2seq.rnn_decoder(steps, start, cell)
 cells = [rnn.BasicRNNCell(1)], [rnn.LSTMCell(1)]
 out = rnn.stack_bidirectional_dynamic_rnn(*cells, tf.stack(steps, 1), dtype=tf.float32)[0]
-return {"loss": tf.reduce_mean(out) * np.float(1)}
+layers = tf.keras.layers
+out = layers.Bidirectional(layers.GRU(1, return_sequences=True))(out)
+out = layers.RNN([layers.SimpleRNNCell(1), layers.SimpleRNNCell(1)], return_sequences=True)(out)
+return {"loss": tf.reduce_mean(layers.LSTM(1)(out)) * np.float(1)}
 """
 NAMES = """
 Repeat/convolution2d_1/weights Repeat/convolution2d_1/BatchNorm/beta
@@ -107,6 +110,11 @@ stack_bidirectional_rnn/cell_0/bidirectional_rnn/fw/basic_rnn_cell/kernel
 stack_bidirectional_rnn/cell_0/bidirectional_rnn/fw/basic_rnn_cell/bias
 stack_bidirectional_rnn/cell_0/bidirectional_rnn/bw/lstm_cell/kernel
 stack_bidirectional_rnn/cell_0/bidirectional_rnn/bw/lstm_cell/bias
+bidirectional/forward_gru/kernel bidirectional/forward_gru/recurrent_kernel
+bidirectional/forward_gru/bias bidirectional/backward_gru/kernel
+bidirectional/backward_gru/recurrent_kernel bidirectional/backward_gru/bias
+rnn/kernel rnn/recurrent_kernel rnn/bias rnn/kernel_1 rnn/recurrent_kernel_1 rnn/bias_1
+lstm/kernel lstm/recurrent_kernel lstm/bias
 """
 
 

@@ -52,6 +52,24 @@ REFUSED = {
         "is another in inference",
         7,
     ),
+    "a layer in one mode": (
+        "if is_training: loss += tf.reduce_mean(tf.layers.dense(x, 1))\n"
+        "loss += tf.reduce_mean(tf.layers.dense(x, 1))",
+        "is another in inference",
+        7,
+    ),
+    "a layer in one mode, made by a helper": (
+        "def head(): return tf.reduce_mean(tf.contrib.slim.fully_connected(x, 1))\n"
+        "if is_training: loss += head()\nloss += head()",
+        "is another in inference",
+        7,
+    ),
+    "a field of another type": ("tf.one_hot(y, 3)", "y as float32. Choose others in model.dt", 7),
+    "printing to a file": (
+        "with tf.control_dependencies([tf.print(x, output_stream='file://log')]): loss += 0",
+        "reaches outside the graph",
+        7,
+    ),
     "a batch size built in": ("loss += tf.reduce_sum(tf.reshape(x, [5, -1]))", "Reshape", 7),
     "labels out of range": (
         "loss += tf.losses.sparse_softmax_cross_entropy(tf.fill(tf.shape(y), 9), x * w)",
@@ -96,9 +114,83 @@ WARNED = {
         "still takes batch statistics",
         7,
     ),
+    "batch statistics in inference, not fused": (
+        "loss += tf.reduce_mean(tf.layers.batch_normalization(x, training=True))",
+        "still takes batch statistics",
+        7,
+    ),
+    "a constraint": (
+        "loss += tf.Variable(1.0, name='b', constraint=tf.nn.relu)",
+        "constrains or clips b (",
+        7,
+    ),
+    "clipping on the side": ("w.assign(tf.clip_by_value(w, -1, 1))", "or clips w (", 5),
+    "a Keras layer frozen late": (
+        "layer = tf.keras.layers.Dense(1); loss += tf.reduce_mean(layer(x))\n"
+        "layer.trainable = False",
+        "dense/kernel (",
+        7,
+    ),
+    "a Keras regulariser": (
+        "loss += tf.reduce_mean(tf.keras.layers.Dense(1, kernel_regularizer='l2')(x))",
+        "Keras penalty on dense/kernel (",
+        7,
+    ),
+    "a switch with a default": (
+        "mode = tf.placeholder_with_default(False, [], 'mode')\n"
+        "loss += tf.reduce_mean(tf.layers.dropout(x, training=mode))",
+        "stays False in training",
+        7,
+    ),
+    "a switch in a variable": (
+        "mode = tf.Variable(False, False, name='mode')\n"
+        "loss += tf.reduce_mean(tf.layers.dropout(x, training=mode))",
+        "stays False in training",
+        7,
+    ),
+    "a dropout level with a default": (
+        "loss += tf.reduce_mean(tf.nn.dropout(x, tf.placeholder_with_default(1.0, [])))",
+        "stays 1.0 in training",
+        7,
+    ),
+    "a constant that is drawn anew": (
+        "if is_training: np.random.rand()\n"
+        "loss += tf.reduce_mean(x @ np.random.randn(3, 3).astype('f'))",
+        "has other values in inference",
+        8,
+    ),
     "dropout in inference": ("loss += tf.reduce_mean(tf.nn.dropout(x, 0.5))", "draws random", 7),
     "weights set in a session": ("tf.Session().run(w.assign([1, 2, 3]))", "runs a Session", 7),
 }
+#: The near misses of those.
+FINE = {
+    "the step beside an optimiser": (
+        "step = tf.train.get_or_create_global_step()\n"
+        "if is_training: loss *= tf.cast(step, tf.float32)\n"
+        "tf.train.AdamOptimizer().minimize(loss, step)"
+    ),
+    "a last layer in one mode": (
+        "loss += tf.reduce_mean(tf.layers.dense(x, 1))\n"
+        "if is_training: loss += tf.reduce_mean(tf.layers.dense(x, 1))"
+    ),
+    "a Keras regulariser that is added": (
+        "layer = tf.keras.layers.Dense(1, kernel_regularizer='l2', activity_regularizer='l1')\n"
+        "with tf.name_scope('net'): loss += tf.reduce_mean(layer(x)) + sum(layer.losses)"
+    ),
+    "a switch that follows the mode": (
+        "mode = tf.placeholder_with_default(is_training, [])\n"
+        "loss += tf.reduce_mean(tf.layers.dropout(x, training=mode))"
+    ),
+    "a constant that is drawn alike": "loss += tf.reduce_mean(x @ np.random.randn(3, 3))",
+    "layer norm": "loss += tf.reduce_mean(tf.contrib.layers.layer_norm(x))",
+    "printing": "with tf.control_dependencies([tf.print(x)]): loss += 0",
+}
+
+
+@pytest.mark.parametrize("case", FINE)
+def test_not_warned(tmp_path, case):
+    said = fit(function(tmp_path, START + FINE[case] + END), tmp_path, "--dry-run").stderr
+    assert "Warning" not in said
 
 
 @pytest.mark.parametrize("case", REFUSED)
@@ -140,6 +232,13 @@ def test_an_output_whose_first_axis_is_not_the_example_is_refused(tmp_path):
     ).stderr
     assert "'z' has shape [3, 3], and its first axis does not follow the examples" in said
     assert not (tmp_path / "out/outputs.npz").exists()
+
+
+def test_predict_notices_any_dependence_on_batch_mates(tmp_path):
+    body = "return {'z': x - tf.reduce_mean(x, 0), 'own': x * tf.Variable(1.0, name='w')}"
+    given = [arrays(tmp_path / "w.npz", w=np.float32(1)), arrays(tmp_path / "x.npz", x=X)]
+    given += ["--stage", function(tmp_path, body, "x"), "--output", tmp_path / "out"]
+    assert "An example's z depends on the others" in graphkit("predict", *given).stderr
 
 
 def test_mistakes_in_the_call_name_the_remedy(tmp_path):

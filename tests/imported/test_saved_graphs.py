@@ -1,5 +1,6 @@
 """Models without source. The recordings in `fixtures/tf1-saved` are TensorFlow 1.15's."""
 
+import json
 import shutil
 
 import numpy as np
@@ -24,10 +25,11 @@ def assert_close(found, expected):
 
 
 def save(prefix, build):
+    """`build` may return the Saver's variables by their keys."""
     with tensorflow_1(), tf.Graph().as_default(), tf.Session() as session:
-        build()
+        keys = build()
         session.run(tf.global_variables_initializer())
-        tf.train.Saver().save(session, str(prefix))
+        tf.train.Saver(keys).save(session, str(prefix))
     return f"{prefix}.meta"
 
 
@@ -167,6 +169,148 @@ def test_named_losses_and_their_baselines(tmp_path, kind, label, loss, baseline)
     )
     assert scores["metrics"]["loss"] == pytest.approx(loss, rel=1e-5)
     assert scores["baseline"]["loss"] == pytest.approx(baseline, rel=1e-5)
+
+
+LOGITS, CLASSES = X @ KERNEL, np.arange(8) % 2
+ENTROPY = np.log(np.exp(LOGITS).sum(1)) - LOGITS[np.arange(8), CLASSES]
+TAGS = np.float32(X[:, :2] > 0.3)
+
+
+def logits_of():
+    return tf.placeholder(tf.float32, [None, 3], "x") @ tf.Variable(KERNEL, name="kernel")
+
+
+def entropy_of(logits):
+    label = tf.placeholder(tf.int32, [None], "label")
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels=label, logits=logits)
+
+
+def scored(tmp_path, end, label, status=0):
+    def build():
+        logits = logits_of()
+        tf.argmax(logits, 1, name="classes")
+        tf.identity(end(logits), "output")
+
+    data = arrays(tmp_path / "data.npz", x=X, label=label)
+    given = sets(model__loss="cross_entropy", model__outputs="[classes, output]")
+    stage = save(tmp_path / "net", build)
+    return graphkit("evaluate", stage, "--data", data, *given, "--json", status=status)
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda logits: tf.reshape(tf.nn.softmax(logits), tf.shape(logits)),
+        lambda logits: tf.squeeze(tf.nn.softmax(logits[:, None, None]), [1, 2]),
+        lambda logits: (raised := tf.exp(logits)) / tf.reduce_sum(raised, 1, keepdims=True),
+    ],
+)
+def test_cross_entropy_finds_the_logits_of_any_softmax(tmp_path, end):
+    scores = json.loads(scored(tmp_path, end, CLASSES).stdout)
+    assert scores["metrics"]["loss"] == pytest.approx(ENTROPY.mean(), rel=1e-5)
+
+
+def test_behind_a_sigmoid_each_score_is_a_question_of_its_own(tmp_path):
+    def entropy(chance):
+        return -np.log(np.where(TAGS, chance, 1 - chance)).mean()
+
+    scores = json.loads(scored(tmp_path, tf.sigmoid, TAGS).stdout)
+    assert scores["metrics"]["loss"] == pytest.approx(entropy(1 / (1 + np.exp(-LOGITS))), rel=1e-5)
+    assert scores["baseline"]["loss"] == pytest.approx(entropy(TAGS.mean(0)), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("end", "label", "words"),
+    [
+        (tf.sigmoid, 255 * TAGS, "must lie from 0 to 1"),
+        (tf.nn.softmax, TAGS, "must add up to 1"),
+        (tf.nn.softmax, CLASSES / 2, "must be whole numbers"),
+        (lambda logits: tf.nn.softmax(logits[..., None], 1), CLASSES, "on the last axis"),
+    ],
+)
+def test_labels_that_cross_entropy_cannot_mean_are_refused(tmp_path, end, label, words):
+    assert words in scored(tmp_path, end, label, status=2).stderr
+
+
+def with_saliency(logits, loss, optimizer):
+    tf.gradients(tf.reduce_max(logits), tf.trainable_variables())
+    optimizer.minimize(loss)
+
+
+def with_loss_scaling(logits, loss, optimizer):
+    pairs = optimizer.compute_gradients(loss * 128)
+    optimizer.apply_gradients([(gradient / 128, weight) for gradient, weight in pairs])
+
+
+def with_an_unused_penalty(logits, loss, optimizer):
+    tf.add_to_collection(tf.GraphKeys.REGULARIZATION_LOSSES, tf.nn.l2_loss(logits))
+    optimizer.minimize(loss)
+
+
+def with_a_loss_for_each_example(logits, loss, optimizer):
+    optimizer.minimize(loss.op.inputs[0] * 1)
+
+
+@pytest.mark.parametrize(
+    "rest", [with_saliency, with_loss_scaling, with_an_unused_penalty, with_a_loss_for_each_example]
+)
+def test_the_loss_is_what_the_graphs_optimiser_minimised(tmp_path, rest):
+    def build():
+        logits = tf.identity(logits_of(), "logits")
+        rest(logits, tf.reduce_mean(entropy_of(logits)), tf.train.AdamOptimizer())
+
+    data = arrays(tmp_path / "data.npz", x=X, label=CLASSES)
+    said = fit(save(tmp_path / "net", build), tmp_path, data=data).stderr
+    assert logged(tmp_path / "run")[0]["loss"] == pytest.approx(ENTROPY.mean(), rel=1e-5)
+    assert "random" not in said
+    weights = stored(tmp_path / "run")["kernel"]
+    after = np.log(np.exp(X @ weights).sum(1)) - (X @ weights)[np.arange(8), CLASSES]
+    scores = graphkit_json("evaluate", tmp_path / "run")["metrics"]
+    assert scores["loss"] == pytest.approx(after.mean(), rel=1e-5)
+
+
+def test_without_an_optimiser_the_likely_losses_are_listed(tmp_path):
+    def build():
+        tf.reduce_mean(entropy_of(logits_of()))
+
+    data = arrays(tmp_path / "data.npz", x=X, label=CLASSES)
+    said = fit(save(tmp_path / "net", build), tmp_path, data=data, status=2).stderr
+    assert "It might be Mean:0." in said
+
+
+def test_a_switch_in_a_variable_and_keys_of_the_savers_own(tmp_path):
+    def build():
+        mode, logits = tf.Variable(True, False, name="mode"), logits_of()
+        tf.identity(tf.cond(mode, lambda: tf.nn.dropout(logits, 0.5), lambda: logits), "output")
+        return {"a": mode, "b": tf.trainable_variables()[0]}
+
+    stage, data = save(tmp_path / "net", build), arrays(tmp_path / "a.npz", x=X, label=LOGITS)
+    np.testing.assert_allclose(predicted(stage, data, tmp_path)["output"], LOGITS, atol=1e-6)
+    fit(stage, tmp_path, *sets(model__loss="squared_error"), data=data)
+    # Dropped or doubled, each value is off by itself.
+    assert logged(tmp_path / "run")[0]["loss"] == pytest.approx(np.mean(LOGITS**2), rel=1e-5)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_statistics_of_any_name_stay_untrained_in_a_frozen_graph(tmp_path, by_hand):
+    with tensorflow_1(), tf.Graph().as_default() as graph, tf.Session() as session:
+        logits, mode = logits_of(), tf.placeholder(tf.bool, [], "is_training")
+        kept = tf.Variable([0.5, 1], name="centre"), tf.Variable([2.0, 3], name="spread")
+        mean, variance = tf.cond(mode, lambda: tf.nn.moments(logits, 0), lambda: kept)
+        normal = tf.nn.batch_normalization(logits, mean, variance, None, None, 1e-3)
+        tf.identity((logits - mean) / tf.sqrt(variance + 1e-3) if by_hand else normal, "output")
+        session.run(tf.global_variables_initializer())
+        frozen = tf.graph_util.convert_variables_to_constants(
+            session, graph.as_graph_def(), ["output"]
+        )
+    (stage := tmp_path / "frozen.pb").write_bytes(frozen.SerializeToString())
+    data = arrays(tmp_path / "a.npz", x=X, label=LOGITS)
+    given = sets(model__loss="squared_error", model__training__is_training=False)
+    said = fit(stage, tmp_path, *given, *sets(init__exclude="[kernel]"), data=data, status=2).stderr
+    assert "holds no initialisers" in said
+    fit(stage, tmp_path, *given, data=data)
+    before, after = stored(stage), stored(tmp_path / "run")
+    assert [name for name in before if (before[name] != after[name]).any()] == ["kernel"]
 
 
 def test_inputs_that_cannot_be_told_apart_are_listed(tmp_path):

@@ -142,6 +142,44 @@ def test_masks_keep_their_numbers_when_resized(tmp_path):
         sources(tmp_path)
 
 
+def write_record(path, **features):
+    example = tf.train.Example()
+    for key, content in features.items():
+        example.features.feature[key].bytes_list.value.append(content)
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        writer.write(example.SerializeToString())
+    return path
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "I;16"])
+def test_masks_in_records_keep_their_numbers_too(tmp_path, mode):
+    mask = IMAGES[0, ..., 0] * np.uint16(200) if mode == "I;16" else IMAGES[0, ..., 0]
+    picture = Image.fromarray(mask)
+    if mode == "P":
+        picture.putpalette(IMAGES.tobytes() + bytes(48))
+    picture.save(png := io.BytesIO(), "PNG")
+    path = write_record(
+        tmp_path / "a.tfrecord", **{"image/segmentation/class/encoded": png.getvalue()}
+    )
+    found = everything(path, "label", overrides=["data.height=8", "data.width=12"])
+    np.testing.assert_array_equal(found["label"][0], mask.repeat(2, 0).repeat(2, 1))
+
+
+@pytest.mark.parametrize("held", ["dev", "val", "eval", "test"])
+def test_records_to_validate_on_are_never_trained_on(tmp_path, held):
+    for number, name in enumerate(["train", held, "trainval"]):
+        write_record(tmp_path / f"{name}.tfrecord", x=bytes([number]))
+    found = sources(tmp_path)
+    splits = found.splits(found.fields)
+    read = [load_batch(d, found.fields, range(len(d)))["x"] for d in (splits.train, splits.val)]
+    np.testing.assert_array_equal(read, [[[0]], [[1]]])
+
+
+def test_a_larger_array_beside_the_examples_is_no_obstacle(tmp_path):
+    path = arrays(tmp_path / "a.npz", x=X, y=X[:, 0], embedding=np.zeros((50, 4)))
+    np.testing.assert_array_equal(everything(path, "x", "y")["x"], X)
+
+
 def test_a_run_keeps_its_classes_and_its_size(tmp_path):
     photos, stage = as_folders(tmp_path / "photos"), function(tmp_path, MEANS, "image, label")
     fit(stage, tmp_path, "--size", "8x12", data=photos)
@@ -166,6 +204,7 @@ def test_a_run_keeps_its_classes_and_its_size(tmp_path):
     (tmp_path / "cat/cat").rename(tmp_path / "cat/bird")
     said = graphkit("evaluate", tmp_path / "run", "--data", tmp_path / "cat", status=2).stderr
     assert "has the class bird, and the model's are cat, dog" in said
+    assert len(predicted(tmp_path / "run", tmp_path / "cat", tmp_path)["pixels"]) == 5
 
 
 def test_splits_of_the_datas_own_are_used(tmp_path):

@@ -12,6 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import mode
 from typing import IO, Any, Protocol
 
 import h5py
@@ -20,12 +21,11 @@ from numpy.lib import format as npy
 
 from graphkit.data.dataset import Arrays, Example, field_name
 from graphkit.errors import InputError, name_some
-from graphkit.imported.data.table import Fields, Found, Table, field_like
+from graphkit.imported.data.table import VALIDATION, Fields, Found, Table, field_like
 from graphkit.weights.hdf5 import datasets_in
 
-_SPLIT = re.compile(
-    r"(?:(train|val|valid|validation|test)_(.+)|(.+)_(train|val|valid|validation|test))"
-)
+_WORDS = "|".join(["train", *VALIDATION])
+_SPLIT = re.compile(rf"({_WORDS})_(.+)|(.+)_({_WORDS})")
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a zip member's name and extras
 _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, KeyError, struct.error)
 
@@ -108,6 +108,9 @@ class ArrayTable(Table):
     def __init__(self, path: Path, columns: Mapping[str, Column]) -> None:
         self._path, self._columns = path, columns
         self.fields = {name: field_like(c.shape[1:], c.dtype) for name, c in columns.items()}
+        # That of most arrays, or else of the largest.
+        by_size = sorted(columns.values(), key=lambda column: -math.prod(column.shape))
+        self._length = mode(column.shape[0] for column in by_size)
 
     def require(self, wanted: Fields) -> None:
         """Others, such as a list of class names, may have any length."""
@@ -121,8 +124,7 @@ class ArrayTable(Table):
             )
 
     def __len__(self) -> int:
-        """That of the largest array."""
-        return max(self._columns.values(), key=lambda column: math.prod(column.shape)).shape[0]
+        return self._length
 
     def name(self, index: int) -> str:
         return f"{self._path}, row {index}"
@@ -160,7 +162,7 @@ def open_arrays(path: Path, only: str) -> Found:
     for name, column in columns.items():
         if match := _SPLIT.fullmatch(name):
             splits.setdefault(match[1] or match[4], {})[match[2] or match[3]] = column
-    val = next((splits[s] for s in ("val", "valid", "validation", "test") if s in splits), None)
+    val = next((splits[s] for s in VALIDATION if s in splits), None)
     if "train" in splits and val and val.keys() == splits["train"].keys():
         return Found(ArrayTable(path, splits["train"]), ArrayTable(path, val))
     return Found(ArrayTable(path, columns))

@@ -28,6 +28,7 @@ from graphkit.imported.fields import can_reshape
 from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
 from graphkit.imported.running import load_batch
 from graphkit.notices import warn
+from graphkit.stage.registry import is_saved_graph
 
 Part = tuple[Table, Sequence[int]]
 _LABELS_SEEN = 512  # of each split, when looking for classes that only one has
@@ -146,7 +147,11 @@ class Sources:
         self, paths: Sequence[Path], val_paths: Sequence[Path], config: ImportedConfig
     ) -> None:
         if not paths:
-            raise InputError("A model of your own has no synthetic data. Give yours with --data.")
+            other = " Add --stage if it holds a built-in stage's weights."
+            raise InputError(
+                "A model of your own has no synthetic data. Give yours with --data."
+                + other * is_saved_graph(config.stage)
+            )
         self._options = config.data
         self._found: list[Found] = []
         for path in (*paths, *val_paths):

@@ -10,12 +10,11 @@ from graphkit.imported.data.arrays import open_arrays
 from graphkit.imported.data.own import open_own
 from graphkit.imported.data.pictures import MASK_FOLDERS, ClassFolders, Masked, Pictures
 from graphkit.imported.data.records import Records
-from graphkit.imported.data.table import Found, Table
+from graphkit.imported.data.table import VALIDATION, Found, Table
 from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
 
 _ARRAYS = (".npz", ".npy", ".h5", ".hdf5")
 _RECORDS = re.compile(r"\.(tfrecords?|records?|tfrec)\b|-[0-9]+-of-[0-9]+$", re.IGNORECASE)
-_VALIDATION = ("val", "valid", "validation", "test")
 _KINDS = (
     "Give an .npz or .h5 of arrays, a folder of class folders, a folder with images/ and masks/, "
     "TFRecords, or FILE.py:NAME."
@@ -40,7 +39,7 @@ def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions) 
 
 
 def _open_folder(folder: Path, options: ImportedDataOptions) -> Found:
-    val = next((name for name in _VALIDATION if (folder / name).is_dir()), None)
+    val = next((name for name in VALIDATION if (folder / name).is_dir()), None)
     if (
         (folder / "train").is_dir()
         and len(list_folders(folder)) <= 3
@@ -52,15 +51,13 @@ def _open_folder(folder: Path, options: ImportedDataOptions) -> Found:
     if (masks := _masks_in(folder)) and (folder / "images/train").is_dir():
         splits = [
             "train",
-            *[name for name in _VALIDATION if (folder / "images" / name).is_dir()][:1],
+            *[name for name in VALIDATION if (folder / "images" / name).is_dir()][:1],
         ]
         return Found(*(Masked(folder / "images" / s, masks / s, options) for s in splits))
-    records = _records_in(folder)
-    for_training = [file for file in records if "train" in file.name.lower()]
-    for word in ("val", "test") if for_training else ():
-        if held := [
-            file for file in records if word in file.name.lower() and file not in for_training
-        ]:
+    records = {file: file.name.lower() for file in _records_in(folder)}
+    for_training = [file for file, name in records.items() if re.search("train(?!_?val)", name)]
+    for word in ("val", "(?<![a-z])dev(?![a-z])", "test") if for_training else ():
+        if held := [f for f, n in records.items() if re.search(word, n) and "train" not in n]:
             return Found(Records(for_training, options), Records(held, options))
     return Found(_table(folder, options))
 

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -15,17 +16,26 @@ from graphkit.data.dataset import Example, Field, field_name
 from graphkit.errors import InputError
 from graphkit.formats.images import rgb_of
 from graphkit.formats.tfrecord import RecordFile
+from graphkit.geometry.resizing import resize_nearest
 from graphkit.imported.data.pictures import IMAGE, as_wanted, picture_field
 from graphkit.imported.data.table import Fields, Table, field_like
 from graphkit.imported.options import LABEL, ImportedDataOptions
 
 #: The keys of slim's data sets, and of the many scripts that follow them.
-_USUAL = {"image/encoded": IMAGE, "image/class/label": LABEL}
+_USUAL = {
+    "image/encoded": IMAGE,
+    "image/class/label": LABEL,
+    "image/segmentation/class/encoded": LABEL,
+}
+_NAMED_LIKE_A_MAP = re.compile("label|mask|seg|annot|depth|disp", re.IGNORECASE)
 _PICTURE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 
 class Records(Table):
-    """A list of one number is a scalar. JPEG and PNG are decoded; other bytes are a raw array."""
+    """A list of one number is a scalar. JPEG and PNG are decoded; other bytes are a raw array.
+
+    A picture that is named like a mask or a depth map keeps its stored numbers.
+    """
 
     kind = "TFRecords"
 
@@ -70,7 +80,10 @@ class Records(Table):
         if not isinstance(value, bytes):
             return field_like(() if value.size == 1 else value.shape, value.dtype)
         if name in self.pictures:
-            return picture_field(self._decoded(value, 0), options)
+            decoded = self._decoded(value, name, 0)
+            field = picture_field(decoded, options)
+            is_map = _NAMED_LIKE_A_MAP.search(name)
+            return Field((*field.shape[:2], *decoded.shape[2:]), "int32") if is_map else field
         given = next(
             (f for n, f in options.fields.items() if options.rename.get(n, n) == name), None
         )
@@ -89,12 +102,17 @@ class Records(Table):
                     f"data.fields.{name}."
                 )
             return np.frombuffer(value, dtype)
-        return as_wanted(self._decoded(value, index), field.shape)
+        decoded = self._decoded(value, name, index)
+        if _NAMED_LIKE_A_MAP.search(name):
+            planes = np.moveaxis(np.atleast_3d(decoded), 2, 0)
+            return np.dstack([resize_nearest(plane, field.shape[:2]) for plane in planes])
+        return as_wanted(decoded, field.shape)
 
-    def _decoded(self, content: bytes, index: int) -> np.ndarray:
+    def _decoded(self, content: bytes, name: str, index: int) -> np.ndarray:
         try:
             with Image.open(io.BytesIO(content)) as image:
-                return np.asarray(rgb_of(image))
+                is_map = _NAMED_LIKE_A_MAP.search(name)
+                return np.asarray(image, np.int32) if is_map else np.asarray(rgb_of(image))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(
                 f"{self.name(index)} has a damaged picture. Write it again."

@@ -11,6 +11,8 @@ from graphkit.data.dataset import Arrays, Example, Field
 from graphkit.data.held_out import hold_out
 
 Fields = Mapping[str, Field]
+#: Names of a split to validate on, the best first.
+VALIDATION = ("val", "valid", "validation", "dev", "eval", "test")
 _AS_TRAINED = {"float64": "float32", "float16": "float32", "uint32": "int64", "uint64": "int64"}
 
 

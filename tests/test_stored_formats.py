@@ -11,6 +11,7 @@ import yaml
 from graphkit import Settings
 from graphkit.config.nested import flatten
 from support.cli import graphkit, graphkit_json, logged, train
+from support.imported import X, Y, arrays, predicted
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = sorted(FIXTURES.glob("format-*"))
@@ -53,3 +54,13 @@ def test_a_stored_config_keeps_every_value(file):
     del then["format"]
     now = flatten(Settings(files=[file]).resolve(file.stem).model_dump(mode="json"))
     assert {key: now[key] for key in then} == then
+
+
+def test_a_run_of_a_users_model_scores_and_predicts_without_its_source(tmp_path):
+    """Its guess is x @ w, with the penalty |w|^2 / 2."""
+    run, w = FIXTURES / "format-1/imported-run", np.float32([0.25, -0.5, 1.0])
+    data = arrays(tmp_path / "data.npz")
+    np.testing.assert_allclose(predicted(run, data, tmp_path)["guess"], X @ w, rtol=1e-5)
+    scores = graphkit_json("evaluate", run, "--data", data)["metrics"]
+    assert scores["loss"] == pytest.approx(np.mean((X @ w - Y) ** 2) + w @ w / 2, rel=1e-5)
+    assert scores["level"] == pytest.approx(np.mean(X @ w), rel=1e-5)

@@ -160,7 +160,12 @@ class Recipe:
             "inputs": inputs,
             "outputs": [tensor_name(port) for port in self.outputs.values()],
             "loss": tensor_name(self.losses[0]) if self.losses else None,
-            "training": {tensor_name(port): values[0] for port, values in self.switches.items()},
+            # Not a dropout's level: once pasted, that would switch dropout off without a warning.
+            "training": {
+                tensor_name(port): value
+                for port, (value, _) in self.switches.items()
+                if isinstance(value, bool)
+            },
             "inference": {tensor_name(port): values[1] for port, values in self.switches.items()},
         }
         return {"model": {key: value for key, value in section.items() if value}}

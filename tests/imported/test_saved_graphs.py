@@ -79,6 +79,7 @@ def test_pasted_config_resumes_exactly_with_dropout_and_exports_after_the_graph_
     config = yaml.safe_load(printed[printed.index("# To use it") :])
     assert config == graphkit_json("inspect-graph", folder)["config"]
     assert config["model"]["inference"] == {"is_training:0": False, "keep_prob:0": 1.0}
+    assert config["model"]["training"] == {"is_training:0": True}
     (tmp_path / "model.yaml").write_text(yaml.safe_dump(config))
     data = arrays(tmp_path / "data.npz", x=expected["x"], y=expected["y"])
     given = ["--config", tmp_path / "model.yaml", "--set", "model.training={keep_prob:0: 0.5}"]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -11,7 +12,7 @@ from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.step import Step, data_writers, fed_ops, still
 from graphkit.notices import Notice, notify, warn
 from graphkit.tf1.folding import Folded
-from graphkit.tf1.model_graph import Code
+from graphkit.tf1.model_graph import Code, ModelGraph
 from graphkit.tf1.nodes import Node, Port
 from graphkit.tf1.ordering import in_running_order, needed_for
 from graphkit.tf1.program import Program
@@ -55,7 +56,7 @@ def warn_about_training(step: Step, frozen: Collection[str]) -> None:
         p.node for p in graph.ports(tf.GraphKeys.LOSSES) if p.node not in step.blueprint.in_loss
     ]
     fed = fed_ops(graph) if losses else set()
-    if decay := [name for name in losses if name not in fed]:
+    if decay := [name for name in losses if name not in fed and not _is_times_zero(graph, name)]:
         warn(
             f"The collection 'losses' holds {graph.describe_some(decay)}, which looks like weight "
             "decay but is not part of the loss. Add it to the loss if it should be."
@@ -90,6 +91,16 @@ def warn_about_inference(program: Program) -> None:
             f"In inference the model reads its step, {graph.describe_some(steps)}, which is 0 "
             "there."
         )
+
+
+def _constant(graph: ModelGraph, port: Port) -> Any:
+    """A scalar's value, or None if it can vary."""
+    return Folded(in_running_order(needed_for(graph.view.nodes, [port.node]))).values.get(port.node)
+
+
+def _is_times_zero(graph: ModelGraph, name: str) -> bool:
+    node = graph.view.nodes[name]
+    return node.op == "Mul" and any(_constant(graph, port) == 0 for port in node.inputs)
 
 
 def _takes_batch_statistics(program: Program, node: Node) -> bool:
@@ -148,7 +159,7 @@ def _warn_of_switches(blueprint: Blueprint) -> None:
         definition = graph.variable_definitions.get(port.node)
         starts = [Port.parse(definition.initial_value_name)] if definition else []
         for start in (*starts, *nodes[port.node].inputs):
-            value = Folded(in_running_order(needed_for(nodes, [start.node]))).values.get(start.node)
+            value = _constant(graph, start)
             # For a dropout level, `wanted` is the one that drops nothing.
             if (value != wanted) if isinstance(wanted, bool) else (value == wanted):
                 warn(

@@ -182,6 +182,7 @@ FINE = {
         "loss += tf.reduce_mean(tf.layers.dropout(x, training=mode))"
     ),
     "a constant that is drawn alike": "loss += tf.reduce_mean(x @ np.random.randn(3, 3))",
+    "a weight decay of zero": "tf.add_to_collection('losses', tf.nn.l2_loss(w) * 0.0)",
     "layer norm": "loss += tf.reduce_mean(tf.contrib.layers.layer_norm(x))",
     "printing": "with tf.control_dependencies([tf.print(x)]): loss += 0",
 }

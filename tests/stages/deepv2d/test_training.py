@@ -137,6 +137,7 @@ def test_stage1_applies_the_clipped_gradients():
     assert max(steps) == pytest.approx(0.001, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_two_towers_accumulating_run_on_their_own_devices_in_both_input_modes():
     losses, trace = [], tf.RunMetadata()
     for mode in ("tf.data", "queue"):

@@ -20,6 +20,7 @@ from graphkit.graph.update import Update, build_update
 from graphkit.stage.base import Stage
 from graphkit.stage.settings import require_batch_fits
 from graphkit.tower.output import Tensors
+from graphkit.tower.sums import ordered_sum
 from graphkit.tower.variables import STATISTICS, by_name
 from graphkit.weights.record import Role
 
@@ -91,7 +92,7 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
             update = build_update(
                 config,
                 gradients=gradients,
-                scalars=tf.add_n(scalars) / len(towers),
+                scalars=ordered_sum(scalars) / len(towers),
                 model=model,
                 # The first tower alone: several writing to one variable would race.
                 statistics=[u for name, u in first.statistics.items() if name not in model.frozen],

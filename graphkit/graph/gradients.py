@@ -7,6 +7,7 @@ from typing import TypeAlias
 import tensorflow.compat.v1 as tf
 
 from graphkit.layers.ops import clip
+from graphkit.tower.sums import ordered_sum
 from graphkit.tower.variables import stored_name
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
@@ -141,4 +142,4 @@ def _mean(
             tf.concat([tf.cast(gradient.indices, tf.int64) for gradient in gradients], 0),
             gradients[0].dense_shape,
         )
-    return tf.add_n([dense_gradient(gradient, variable) for gradient in gradients]) / count
+    return ordered_sum([dense_gradient(gradient, variable) for gradient in gradients]) / count

@@ -10,7 +10,7 @@ from graphkit.devices.placement import DeviceFunction
 from graphkit.errors import InputError, name_some
 from graphkit.notices import warn
 from graphkit.tower.call import tied_warning
-from graphkit.tower.onednn import safe_filter_gradients
+from graphkit.tower.faulty_ops import replacing_faulty_ops
 from graphkit.tower.variables import added_to, by_name, model_scope, watch_requests
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ def on_tower(
         tf.device(device),
         model_scope(seed),
         tf.name_scope(scope),
-        safe_filter_gradients(),
+        replacing_faulty_ops(),
         added_to(tf.GraphKeys.GLOBAL_VARIABLES) as made,
     ):
         yield made

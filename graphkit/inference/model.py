@@ -16,6 +16,7 @@ from graphkit.stage.base import Signature, Stage, example_fields
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.failures import blaming_the_model
+from graphkit.tower.faulty_ops import replacing_faulty_ops
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
@@ -99,7 +100,7 @@ class Model:
                 name: tf.placeholder(dtype, shape, name)
                 for name, (shape, dtype) in signature.inputs.items()
             }
-            with model_scope(self.stage.config.seed):
+            with model_scope(self.stage.config.seed), replacing_faulty_ops():
                 outputs = dict(signature.build(inputs, Context(on_gpu=self._placement.on_gpu)))
             made = by_name(tf.global_variables())
         new = {name: v for name, v in made.items() if name not in self._variables}

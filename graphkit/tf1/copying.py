@@ -33,6 +33,7 @@ from graphkit.tf1.stand_ins import DRAWS, ON_VALUES
 from graphkit.tower.control_flow import use_v1_control_flow, v1_control_flow
 from graphkit.tower.failures import note_origin
 from graphkit.tower.output import Tensors
+from graphkit.tower.sums import order_matters, ordered_sum
 
 _PRODUCTS = frozenset(["Conv2D", "Conv3D", "Conv2DBackpropInput", "MatMul"])
 _OVERRIDE = "_gradient_op_type"
@@ -226,6 +227,10 @@ class _Builder:
         attributes = {k: v for k, v in node.proto.attr.items() if not k.startswith("_")}
         if op in ("Identity", "RefIdentity") or (op == "ReadVariableOp" and not on_handle):
             op, attributes = "Identity", {"T": tf.AttrValue(type=inputs[0].dtype.as_datatype_enum)}
+        if order_matters(op, inputs) and _OVERRIDE not in node.proto.attr:
+            with tf.name_scope(f"{node.name}/in_order"):
+                inputs = [ordered_sum(inputs[:-1]), inputs[-1]]
+            attributes["N"] = tf.AttrValue(i=2)
         is_reduced = op in _PRODUCTS and inputs[-1].dtype == tf.float32 != shared.compute_dtype
         if is_reduced:
             inputs = [

@@ -6,14 +6,10 @@ process then crashes, or goes on with a wrong gradient. Such a convolution reads
 pixel, so taking those first and then using stride 1 gives the same sums from another kernel.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import tensorflow.compat.v1 as tf
-from tensorflow.python.eager import context
-from tensorflow.python.framework import op_callbacks
 
 _FILTER_GRADIENTS = ("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter")
 _ATTRIBUTES = ("strides", "padding", "explicit_paddings", "data_format", "dilations")
@@ -24,43 +20,25 @@ def subsample(x: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
     return x[tuple(slice(None, None, stride) for stride in strides)]
 
 
-def _overruns_heap(op: tf.Operation) -> bool:
-    """Whether `op` is a filter gradient that may reach the faulty kernel, on any CPU."""
+def overruns_heap(kind: str, outputs: Sequence[tf.Tensor]) -> bool:
+    """Whether an op is a filter gradient that may reach the faulty kernel, on any CPU."""
     return (
-        op.type in _FILTER_GRADIENTS
-        and op.outputs[0].shape[:2].is_compatible_with([1, 1])
-        and max(op.get_attr("strides")) > 1
-        and tf.DeviceSpec.from_string(op.device).device_type != "GPU"
+        kind in _FILTER_GRADIENTS
+        and outputs[0].shape[:2].is_compatible_with([1, 1])
+        and max(outputs[0].op.get_attr("strides")) > 1
     )
 
 
-@contextmanager
-def safe_filter_gradients() -> Iterator[None]:
-    """Give every such op that this thread builds meanwhile a safe stand-in.
+def safe_filter_gradient(
+    faulty: tf.Tensor, x: tf.Tensor, sizes: tf.Tensor, dy: tf.Tensor
+) -> tf.Tensor:
+    """What the op of `faulty` should give for its three inputs.
 
-    `layers.convolve` needs no help; this is for `tf.nn.conv2d` and its kin in a user's tower. A
-    `gradient_override_map` would not reach into the bodies of `cond` and `while_loop`.
+    `layers.convolve` needs no help; this is for `tf.nn.conv2d` and its kin in a user's tower.
     """
-    if _stand_in in context.context().op_callbacks:  # one tower is built inside another
-        yield
-        return
-    op_callbacks.add_op_callback(_stand_in)
-    try:
-        yield
-    finally:
-        op_callbacks.remove_op_callback(_stand_in)
-
-
-def _stand_in(
-    kind: str, inputs: Sequence[Any], attributes: Any, outputs: Sequence[Any], **names: Any
-) -> list[tf.Tensor] | None:
-    """None leaves an op alone. Returning `outputs` would turn a list of them into a tuple."""
-    if kind not in _FILTER_GRADIENTS or names["graph"] is None or not _overruns_heap(outputs[0].op):
-        return None
-    # Nothing reads the faulty op from here on, so no step runs it.
-    op, (x, sizes, dy) = outputs[0].op, inputs
+    op = faulty.op
     given = {name: op.get_attr(name) for name in _ATTRIBUTES}
-    gradient = partial(getattr(tf.raw_ops, kind), filter_sizes=sizes, out_backprop=dy)
+    gradient = partial(getattr(tf.raw_ops, op.type), filter_sizes=sizes, out_backprop=dy)
 
     def pointwise() -> tf.Tensor:
         borders = given["explicit_paddings"]
@@ -70,7 +48,7 @@ def _stand_in(
             input=pixels, strides=[1] * 4, padding="VALID", data_format=given["data_format"]
         )
 
-    if outputs[0].shape[:2].is_fully_defined():
-        return [pointwise()]
+    if faulty.shape[:2].is_fully_defined():
+        return pointwise()
     is_pointwise = tf.reduce_all(tf.equal(sizes[:2], 1))
-    return [tf.cond(is_pointwise, pointwise, lambda: gradient(input=x, **given))]
+    return tf.cond(is_pointwise, pointwise, lambda: gradient(input=x, **given))

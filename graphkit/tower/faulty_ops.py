@@ -1,0 +1,49 @@
+"""Replacing ops that misbehave on a CPU as they are built, by a user's code or `tf.gradients`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import op_callbacks
+
+from graphkit.tower.onednn import overruns_heap, safe_filter_gradient
+from graphkit.tower.sums import order_matters, ordered_sum
+
+
+@contextmanager
+def replacing_faulty_ops() -> Iterator[None]:
+    """Whoever builds such an op in this thread meanwhile gets a stand-in's result.
+
+    The op stays in the graph, but nothing reads it, so no step runs it. A `gradient_override_map`
+    would not reach into the bodies of `cond` and `while_loop`.
+    """
+    if _stand_in in context.context().op_callbacks:  # one tower is built inside another
+        yield
+        return
+    op_callbacks.add_op_callback(_stand_in)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(_stand_in)
+
+
+def _stand_in(
+    kind: str, inputs: Sequence[Any], attributes: Any, outputs: Sequence[Any], **names: Any
+) -> list[tf.Tensor] | None:
+    """None leaves an op alone. Returning `outputs` would turn a list of them into a tuple.
+
+    One callback serves all faults, because a second would be given that None as its `outputs`.
+    """
+    if names["graph"] is None:
+        return None
+    if overruns_heap(kind, outputs) and not _is_on_gpu(outputs[0]):
+        return [safe_filter_gradient(outputs[0], *inputs)]
+    if order_matters(kind, inputs) and not _is_on_gpu(outputs[0]):
+        return [ordered_sum(inputs)]
+    return None
+
+
+def _is_on_gpu(tensor: tf.Tensor) -> bool:
+    return tf.DeviceSpec.from_string(tensor.device).device_type == "GPU"

@@ -1,0 +1,23 @@
+"""Sums whose rounding does not depend on timing.
+
+`AddN` starts from the first input whose memory it can take over, and whether another op still
+holds an input is a race. With three or more terms that changes the order of the additions, and so
+the last bit, which training then amplifies. Two terms give the same bits in either order.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import tensorflow.compat.v1 as tf
+
+
+def ordered_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
+    """`tf.add_n`, from left to right."""
+    return reduce(lambda total, term: tf.add_n([total, term]), terms)
+
+
+def order_matters(kind: str, terms: Sequence[tf.Tensor]) -> bool:
+    """Whether an op of this type, on these inputs, may round differently from run to run."""
+    if kind != "AddN" or len(terms) < 3:
+        return False
+    return terms[0].dtype.is_floating or terms[0].dtype.is_complex

@@ -13,7 +13,7 @@ from graphkit.export.destination import Destination
 from graphkit.export.formats import FORMATS, choose_format
 from graphkit.export.result import Exported
 from graphkit.inspection.wording import shape_text
-from graphkit.runtime import load_tensorflow, tune_allocator
+from graphkit.runtime import hide_gpus, load_tensorflow, tune_allocator
 from graphkit.stage.stored_settings import check_settings
 from graphkit.weights.locate import locate
 
@@ -56,6 +56,7 @@ def command(
     """
     Destination(output, choose_format(output, format), flags["force"]).require_free()
     locate(checkpoint, flags["best"])
+    hide_gpus()
     check_settings(checkpoint, flags["best"], flags["stage"], flags["settings"])
     load_tensorflow()
     tune_allocator(frugal=True)

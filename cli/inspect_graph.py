@@ -10,6 +10,7 @@ from graphkit.cli.inspection_display import print_inspection
 from graphkit.cli.options import COUNT, PATH, setting
 from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import RunError
+from graphkit.formats.outputs import Outputs
 from graphkit.inspection.page import page_outputs, write_page
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings, require_data
@@ -28,6 +29,9 @@ from graphkit.weights.locate import locate
 @click.option("--depth", type=COUNT, default=2, show_default=True, help="Levels of scopes to list.")
 @click.option("--all", "everything", is_flag=True, help="List every scope and variable.")
 @click.option("--html", type=PATH, metavar="FILE", help="Also write a page to explore offline.")
+@click.option(
+    "--meta-graph", type=PATH, metavar="FILE", help="Also write the stage's MetaGraphDef."
+)
 @options.json_option
 def command(
     path: Path | None,
@@ -40,6 +44,7 @@ def command(
     depth: int,
     everything: bool,
     html: Path | None,
+    meta_graph: Path | None,
     as_json: bool,
 ) -> None:
     """Show what a stage's graph will do, or what a file holds.
@@ -54,6 +59,10 @@ def command(
         raise click.UsageError(
             "Settings such as --preset and --num-gpus go with --stage, not PATH."
         )
+    if meta_graph and path:
+        raise click.UsageError("--meta-graph writes a stage's graph, so it goes with --stage.")
+    if meta_graph:
+        Outputs(filter(None, [html]), flag="--meta-graph").plan(meta_graph)
     if html:
         page_outputs().plan(html)
     if diff:
@@ -69,7 +78,9 @@ def command(
         load_tensorflow()
         from graphkit.inspection.stages import inspect_stage
 
-        inspection = inspect_stage(stage, settings, check=check, diff=diff, depth=depth)
+        inspection = inspect_stage(
+            stage, settings, check=check, diff=diff, depth=depth, meta_graph=meta_graph
+        )
     else:
         assert path
         locate(path, best)
@@ -79,7 +90,8 @@ def command(
         inspection = inspect_file(path, check=check, diff=diff, best=best, ema=ema, depth=depth)
     if html:
         write_page(inspection, html)
-        console(stderr=True).print(plain(f"Wrote {html}"), soft_wrap=True)
+    for written in filter(None, [meta_graph, html]):
+        console(stderr=True).print(plain(f"Wrote {written}"), soft_wrap=True)
     if as_json:
         print_json(inspection.as_json())
     else:

@@ -22,6 +22,8 @@ def load_tensorflow() -> str:
     The banners come from C++, so only redirecting file descriptor 2 silences them. The text is
     kept because it holds the reason when a GPU is missing.
     """
+    # A GPU's first allocator stays for the process, and may be made before any session's options.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" in sys.modules:
         return ""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -45,11 +47,15 @@ def load_tensorflow() -> str:
             if not loaded:
                 sys.stderr.write(printed)
     tf.get_logger().setLevel("ERROR")
+    if _owns_process:
+        # Tracing any function starts the eager context, which would open every GPU. Sessions
+        # choose their own.
+        tf.config.set_visible_devices([], "GPU")
     return printed
 
 
 def own_process() -> None:
-    """Declare that graphkit is the whole program, and so may tune the allocator.
+    """Declare that graphkit is the whole program, and so may tune the allocator and choose GPUs.
 
     The command line does; a library must not. Call this before TensorFlow loads.
     """
@@ -57,6 +63,12 @@ def own_process() -> None:
     _owns_process = True
     # oneDNN's own pool never gives memory back, whatever `tune_allocator` asks for.
     os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
+
+
+def hide_gpus() -> None:
+    """For a command whose libraries make sessions of their own. Call it before TensorFlow loads."""
+    if "tensorflow" not in sys.modules:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def tune_allocator(frugal: bool) -> None:

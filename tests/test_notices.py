@@ -60,6 +60,7 @@ def test_a_task_that_is_lost_twice_is_reported_twice(tmp_path, monkeypatch):
 
     monkeypatch.setattr("graphkit.devices.server.silent_tasks", lambda workers: next(silences))
     monkeypatch.setattr("graphkit.devices.server.start_server", Mock())
+    monkeypatch.setattr("graphkit.training.train.join_workers", lambda plan, _: plan.placement)
     monkeypatch.setattr("graphkit.training.loop.Loop.run", fail)
     settings = library.Settings(overrides=["devices.workers=[127.0.0.1:2301, 127.0.0.1:2302]"])
     said = []

@@ -155,6 +155,9 @@ class DeviceOptions(Options):
     gpus: Towers | None = None
     towers: Towers | None = None  # on logical CPU devices
     threads: Threads | None = None  # per op; default: every core
+    variables: Literal["shared", "replicated"] | None = None  # default: see `replicated`
+    sync_batch_norm: bool = False
+    deterministic: bool = False
     recompute: bool = False
     xla: bool = False
     precision: Literal["float32", "mixed"] = "float32"
@@ -171,7 +174,16 @@ class DeviceOptions(Options):
             raise ValueError(f"--workers names an address twice: {','.join(self.workers)}")
         if self.parameter_tasks > self.task_count:
             raise ValueError(f"{self.parameter_tasks} parameter tasks need as many --workers")
+        if self.parameter_tasks > 1 and self.variables == "replicated":
+            raise ValueError("parameter tasks hold shared variables; use --variables shared")
         return self
+
+    @property
+    def replicated(self) -> bool:
+        """Whether each of several towers has its own copy of the variables."""
+        if self.variables is None and self.parameter_tasks == 1:
+            return self.tower_count > 1 and bool(self.gpus or self.workers)
+        return self.tower_count > 1 and self.variables == "replicated"
 
     @property
     def task_count(self) -> int:
@@ -189,6 +201,7 @@ class InputOptions(Options):
     mode: Literal["tf.data", "queue"] = "tf.data"
     workers: Threads | None = None  # loaders; default: one per core, at most 16
     processes: bool = False  # load in forked processes, for readers that Python's lock holds back
+    on_workers: bool = True  # each task of a cluster loads its own share, if all have the data
 
 
 class SummaryOptions(Options):
@@ -285,7 +298,7 @@ class Config(Options):
         if self.init.source == "none" or not (self.init.source or self.starts_from):
             idle["init.exclude"] = "the run starts from no other weights"
         if not self.devices.workers:
-            for key in ("devices.timeout_seconds", "devices.wait_seconds"):
+            for key in ("devices.timeout_seconds", "devices.wait_seconds", "input.on_workers"):
                 idle[key] = "there are no --workers"
         if not self.validation.every:
             idle["validation.patience"] = "validation.every is 0"

@@ -28,6 +28,9 @@ class Field:
     shape: tuple[int, ...]
     dtype: str = "float32"
     batch_axis: int = 0
+    #: A narrower integer type in which it travels to a GPU, rounded and clipped to fit. The tower
+    #: gets `dtype` all the same.
+    sent_as: str | None = None
 
     def batched(self, size: int) -> tuple[int, ...]:
         return (*self.shape[: self.batch_axis], size, *self.shape[self.batch_axis :])

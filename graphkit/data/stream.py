@@ -16,6 +16,9 @@ from graphkit.data.batches import fit_batch, stack_examples
 from graphkit.data.dataset import Dataset, Field
 from graphkit.data.pool import Loaders
 
+#: A field that the stream fills itself, if asked for: each example's place in it.
+POSITION = "stream_position"
+
 
 class _Place(ISeedSequence):
     """Seeds one example's generator, in a fifth of the time that NumPy's `SeedSequence` takes."""
@@ -37,33 +40,60 @@ def micro_batch_order(accumulate: int) -> range:
 
 
 class ExampleStream:
-    """Loads micro-batches ahead and hands them out in order, from `step` on."""
+    """Loads micro-batches ahead and hands them out in order, from `step` on.
 
-    def __init__(self, data: Dataset, fields: Mapping[str, Field], config: Config, step: int):
+    With a `part` (i, n), it loads only the i-th of n equal parts of each.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        fields: Mapping[str, Field],
+        config: Config,
+        step: int,
+        part: tuple[int, int] = (0, 1),
+    ) -> None:
         #: What went wrong in a loader. TensorFlow only learns that the input has ended.
         self.error: BaseException | None = None
-        self._data, self._fields, self._config = data, fields, config
+        self._data, self._config = data, config
+        self._fields = {name: field for name, field in fields.items() if name != POSITION}
+        self._tells_position = POSITION in fields
+        self._size = config.batch_size // part[1]
+        self._offset = part[0] * self._size
         self._orders: dict[int, Sequence[int] | np.ndarray] = {}
         self._positions = self._first_positions(step)
         self._ready_times: deque[float] = deque()
         self._lock = threading.Lock()
         self._loaders = Loaders(self._load, config.input.workers, config.input.processes)
-        self._pending: deque[Callable[[], list[np.ndarray]]] = deque()
+        self._pending: deque[tuple[int, Callable[[], list[np.ndarray]]]] = deque()
 
     def next_batch(self) -> list[np.ndarray]:
         """The next micro-batch, in the order of the fields. Raises StopIteration on failure."""
         try:
             while len(self._pending) <= self._loaders.count:
                 position = next(self._positions)
-                indices = self._indices(position, self._config.batch_size)
-                self._pending.append(self._loaders.submit(position, indices))
-            batch = self._pending.popleft()()
+                start = position + self._offset
+                loading = self._loaders.submit(start, self._indices(start, self._size))
+                self._pending.append((position, loading))
+            position, loading = self._pending.popleft()
+            batch = loading()
         except BaseException as error:
             self.error = self.error or error
         if self.error:
             raise StopIteration
         self._ready_times.append(time.perf_counter())
+        if self._tells_position:
+            batch.append(np.arange(self._size, dtype=np.int64) + (position + self._offset))
         return batch
+
+    def batch_at(self, position: int) -> list[np.ndarray]:
+        """`next_batch`, going on from the micro-batch that starts at `position`."""
+        if not self._pending or self._pending[0][0] != position:
+            later = self._first_positions(position // self._config.examples_per_update)
+            self._positions = itertools.dropwhile(position.__ne__, later)
+            self._pending.clear()
+        self._ready_times.clear()
+        return self.next_batch()
 
     def waited_since(self, start: float) -> float:
         """Seconds that the run begun at `start` waited for its batch. Call once per run."""

@@ -7,8 +7,9 @@ from typing import Self
 import tensorflow.compat.v1 as tf
 
 from graphkit.config.options import DeviceOptions
+from graphkit.devices.gpus import gpu_count, require_gpus, unused_gpu_cause, use_gpus
 from graphkit.errors import InputError
-from graphkit.runtime import load_tensorflow
+from graphkit.notices import warn
 
 JOB = "worker"
 WORKER_CPU_DEVICES = 16  # a server makes its devices before any client says how many it wants
@@ -24,6 +25,8 @@ class Placement:
     options: DeviceOptions
     #: On a CPU: give up a little speed for a much lower peak of memory.
     frugal: bool = False
+    #: In a cluster: each task loads its own towers' examples. Otherwise the first loads all.
+    workers_read: bool = False
 
     @classmethod
     def on_cpus(cls, towers: int) -> Self:
@@ -32,19 +35,16 @@ class Placement:
     @classmethod
     def on_this_machine(cls, options: DeviceOptions) -> Self:
         """Check that the GPUs asked for exist; with no count given, use one if there is one."""
-        found = len(tf.config.list_physical_devices("GPU"))
-        if options.gpus and options.gpus > found:
-            reasons = [line for line in load_tensorflow().splitlines() if "cuInit" in line]
-            said = f"\nTensorFlow said: {reasons[-1].split('] ', 1)[-1]}" if reasons else ""
-            raise InputError(
-                f"--num-gpus {options.gpus}, but TensorFlow finds {found} GPUs. Use --towers "
-                f"{options.gpus} for towers on the CPU, or check the driver, CUDA_VISIBLE_DEVICES "
-                f"and the 'cuda' extra.{said}"
-            )
+        if options.gpus:
+            require_gpus(options.gpus)
         if options.workers and (options.towers or 1) > WORKER_CPU_DEVICES:
             raise InputError(f"A cluster task has at most {WORKER_CPU_DEVICES} CPU towers.")
-        if found and not (options.gpus or options.towers):
+        if options.gpus or options.towers:
+            return cls(options)
+        if gpu_count():
             return cls(options.model_copy(update={"gpus": 1}))
+        if cause := unused_gpu_cause():
+            warn(f"Running on the CPU, although this machine has an NVIDIA driver. {cause}")
         return cls(options)
 
     def for_model(self, parameters: int) -> Self:
@@ -56,78 +56,105 @@ class Placement:
         """The towers that run at the same time: all, or if frugal, one of each task's at a time.
 
         A task's CPU towers share cores that one large op fills, so waiting costs them little.
+        Towers that exchange batch statistics need each other throughout.
         """
-        count = self.towers_per_task if self.frugal else 1
+        count = self.towers_per_task if self.frugal and not self.synchronised else 1
         return [range(turn, self.options.tower_count, count) for turn in range(count)]
 
     def local(self) -> Self:
         """The same kind of device, in this process alone."""
-        return replace(self, options=self.options.model_copy(update={"workers": ()}))
+        options = self.options.model_copy(update={"workers": ()})
+        return replace(self, options=options, workers_read=False)
 
     @property
     def on_gpu(self) -> bool:
         return self.options.gpus is not None
 
     @property
+    def synchronised(self) -> bool:
+        return self.options.sync_batch_norm and self.options.tower_count > 1
+
+    @property
+    def nccl(self) -> bool:
+        """NCCL chooses its order of adding by the hardware that it finds."""
+        return self.on_gpu and not self.options.deterministic
+
+    @property
     def towers_per_task(self) -> int:
         return self.options.gpus or self.options.towers or 1
 
     @property
+    def machines(self) -> list[list[str]]:
+        """Each task's towers."""
+        kind = "GPU" if self.on_gpu else "CPU"
+        return [
+            [self._device(task, kind, index) for index in range(self.towers_per_task)]
+            for task in range(self.options.task_count)
+        ]
+
+    @property
     def tower_devices(self) -> list[str]:
         """Task by task."""
-        return [
-            self._device(task, "GPU" if self.on_gpu else "CPU", index)
-            for task in range(self.options.task_count)
-            for index in range(self.towers_per_task)
-        ]
+        return [device for devices in self.machines for device in devices]
 
     @property
     def host_device(self) -> str:
         """Where Python is called and files are written: input, state, summaries, the step."""
-        return self._device(0, "CPU", 0)
+        return self.host_of(0)
+
+    def host_of(self, task: int) -> str:
+        return self._device(task, "CPU", 0)
 
     @property
     def inference_device(self) -> str:
         return self.tower_devices[0]
 
-    def device_setter(self, tower: int) -> DeviceFunction:
-        """A `replica_device_setter`: ops on the tower, and variables where all towers share them.
+    @property
+    def update_devices(self) -> list[str]:
+        """One for each copy of the variables. The first also judges whether to update at all."""
+        if self.options.replicated or self.options.tower_count == 1:
+            return self.tower_devices
+        return [self.host_device]
 
-        A lone GPU keeps the variables itself. Otherwise they are in host memory, spread by size
-        over the parameter tasks.
+    def device_setter(self, tower: int) -> DeviceFunction:
+        """A `replica_device_setter`: ops on the tower, and variables where all towers find them.
+
+        Shared ones are in host memory, spread by size over the parameter tasks. Otherwise the first
+        tower has them, and `graph/replicas.py` gives the others their copies.
         """
-        lone_gpu = self.on_gpu and self.options.tower_count == 1
-        job = f"/job:{JOB}" if self.options.workers else ""
         return tf.train.replica_device_setter(
             ps_tasks=self.options.parameter_tasks,
-            ps_device=f"{job}/device:{'GPU' if lone_gpu else 'CPU'}:0",
+            ps_device=self.update_devices[0].replace("/task:0", ""),
             worker_device=self.tower_devices[tower],
             ps_strategy=_least_loaded_task(self.options.parameter_tasks),
         )
 
     def describe(self) -> str:
         count, tasks = self.options.tower_count, self.options.task_count
-        kind = "GPU" if self.on_gpu else "logical CPU device"
-        text = f"{count} towers, one per {kind}"
         if count == 1:
-            text = f"1 tower on the {'GPU' if self.on_gpu else 'CPU'}"
-        return f"{text}, over {tasks} tasks" if tasks > 1 else text
+            return f"1 tower on the {'GPU' if self.on_gpu else 'CPU'}"
+        parts = [f"{count} towers, one per {'GPU' if self.on_gpu else 'logical CPU device'}"]
+        parts += [f"over {tasks} tasks"] * (tasks > 1)
+        parts += [f"{'replicated' if self.options.replicated else 'shared'} variables"]
+        return ", ".join(parts + ["synchronised batch norm"] * self.synchronised)
 
     def session_config(self) -> tf.ConfigProto:
         config = tf.ConfigProto(
-            device_count={"CPU": 1} if self.on_gpu else {"CPU": self.towers_per_task, "GPU": 0},
+            device_count={"CPU": 1 if self.on_gpu else self.towers_per_task},
             # Placement is strict on CPUs. On GPUs, which are known to exist by now, an op that
             # has no GPU kernel may run on the host; `inspect-graph --check` lists those.
             allow_soft_placement=self.on_gpu,
             intra_op_parallelism_threads=self.options.threads or 0,
             inter_op_parallelism_threads=2 if self.options.threads == 1 else 0,
         )
-        config.gpu_options.allow_growth = True
+        use_gpus(config, self.options.gpus or 0)
         # Grappler has done the work of this older pass, which would keep every initial value.
         config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+        passes = config.graph_options.rewrite_options
+        if self.options.deterministic:  # it would join the pairs of `tower/sums.py` again
+            passes.arithmetic_optimization = passes.OFF
         if not self.on_gpu:
             # On a CPU these passes, and a second round of the rest, only delay the first step.
-            passes = config.graph_options.rewrite_options
             passes.meta_optimizer_iterations = passes.ONE
             passes.memory_optimization = passes.NO_MEM_OPT
             passes.arithmetic_optimization = passes.shape_optimization = passes.OFF

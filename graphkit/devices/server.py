@@ -9,6 +9,7 @@ import grpc
 import tensorflow.compat.v1 as tf
 
 from graphkit.config.cluster import require_trust
+from graphkit.devices.gpus import use_gpus
 from graphkit.devices.placement import JOB, WORKER_CPU_DEVICES
 from graphkit.errors import InputError
 
@@ -19,7 +20,7 @@ _PROBE_SECONDS = 3.0
 
 @functools.cache  # a server cannot be stopped, so a second stage or run reuses the first's
 def start_server(
-    workers: tuple[str, ...], index: int, *, trusted_network: bool, threads: int | None = None
+    workers: tuple[str, ...], index: int, *, trusted_network: bool, gpus: int, threads: int | None
 ) -> tf.train.Server:
     """Serve task `index` of the cluster in this process, until the process ends."""
     require_trust(trusted_network)
@@ -34,7 +35,7 @@ def start_server(
     config = tf.ConfigProto(
         device_count={"CPU": WORKER_CPU_DEVICES}, intra_op_parallelism_threads=threads or 0
     )
-    config.gpu_options.allow_growth = True
+    use_gpus(config, gpus)
     return tf.train.Server({JOB: list(workers)}, JOB, index, config=config)
 
 

@@ -12,6 +12,7 @@ from graphkit.data.batches import cast_exactly
 from graphkit.data.dataset import Arrays
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError, did_you_mean
+from graphkit.geometry.products import keep_to_float32
 from graphkit.inference.model import Model
 from graphkit.stage.base import Signature, Stage
 from graphkit.stage.registry import short_name
@@ -75,6 +76,8 @@ def stage_inference(
             "inference graph. Define one, or export the weights as h5, npz or ckpt."
         )
     with tf.Graph().as_default() as graph:
+        if portable:
+            keep_to_float32(graph)
         inputs = {
             n: tf.placeholder(dtype, shape, n) for n, (shape, dtype) in signature.inputs.items()
         }

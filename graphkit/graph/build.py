@@ -8,19 +8,28 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import WRITE_KEY
+from graphkit.devices.all_reduce import machine_sums
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
 from graphkit.graph.average import WeightAverage, build_average
 from graphkit.graph.feed import Feed, batch_axes, build_feed, join_batch
-from graphkit.graph.gradients import average_gradients
 from graphkit.graph.groups import ModelVariables, classify_variables
-from graphkit.graph.passes import Tower, backward, forward
-from graphkit.graph.summaries import Summaries, build_summaries
-from graphkit.graph.update import Update, build_update
+from graphkit.graph.passes import Tower, backward, forward, ops_of
+from graphkit.graph.replicas import (
+    Variables,
+    current_value,
+    fill_replicas,
+    read_once_per_machine,
+    replicate,
+)
+from graphkit.graph.summaries import Summaries, build_summaries, pictures_when_due
+from graphkit.graph.synchronising import connect
+from graphkit.graph.update import Update, build_update, reached_weights
 from graphkit.stage.base import Stage
 from graphkit.stage.settings import require_batch_fits
+from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.output import Tensors
-from graphkit.tower.sums import ordered_sum
+from graphkit.tower.sums import tree_sum
 from graphkit.tower.variables import STATISTICS, by_name
 from graphkit.weights.record import Role
 
@@ -42,18 +51,38 @@ class TrainGraph:
     feed: Feed
     towers: Sequence[Tower]
     model: ModelVariables
-    #: One micro-batch's mean over the towers, for each weight that the loss reaches. They are in
-    #: the order of `update.squared_norms`.
-    gradients: Tensors
     average: WeightAverage | None
     #: Fetched with every micro-batch: `WRITE_KEY` and the next state. Empty without state.
     next_state: Tensors
     update: Update
     summaries: Summaries
-    #: Every variable by name, accumulators included, and the role of each.
+    #: Every variable by name, accumulators included and replicas not, and the role of each.
     variables: Mapping[str, tf.Variable]
     roles: Mapping[str, Role]
+    #: Each later tower's own copies, by the stored names; and the op that sets them.
+    replicas: Sequence[Variables]
+    fill_replicas: tf.Operation
     save: Save
+
+    @property
+    def gradients(self) -> Tensors:
+        """For each weight that the loss reaches, in the order of `update.squared_norms`."""
+        return self.update.means
+
+    @property
+    def train_fetches(self) -> list[Any]:
+        """What the run that applies an update fetches."""
+        update, summaries = self.update, self.summaries
+        return [
+            [update.train, update.applied, update.squared_norms, summaries.values],
+            [summaries.scalars, summaries.images],
+            self.next_state,
+        ]
+
+    @property
+    def accumulate_fetches(self) -> list[Any]:
+        """What each of the runs before it fetches, with accumulation."""
+        return [list(filter(None, [self.update.accumulate, self.feed.send_next])), self.next_state]
 
     @property
     def unreached(self) -> list[str]:
@@ -70,10 +99,13 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
     placement = placement or Placement(config.devices)
     host = placement.host_device
     require_batch_fits(stage)
-    with tf.Graph().as_default() as graph:
+    with (
+        tf.Graph().as_default() as graph,
+        deterministic_if(config.devices.deterministic),
+    ):
         tf.set_random_seed(config.seed)
         with tf.device(host):
-            feed = build_feed(stage)
+            feed = build_feed(stage, placement)
 
         # One scope for both passes, because XLA compiles nothing across two.
         with tf.xla.experimental.jit_scope() if config.devices.xla else nullcontext():
@@ -81,52 +113,61 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
             moving = {*by_name(tf.get_collection(STATISTICS)), *first.statistics}
             model = classify_variables(first.made, moving, stage.groups(), config.optimizer)
             placement = placement.for_model(model.parameters)
-            towers, tower_gradients = _all_towers(stage, feed, placement, first, model)
-        gradients = _mean_gradients(tower_gradients, model, placement)
-        average = build_average(model.groups, gradients)
+            towers, gradients = _all_towers(stage, feed, placement, first, model)
+        replicas = _wire_towers(towers, placement)
+        average = build_average(model.groups, reached_weights(model, gradients))
 
-        with tf.device(host), tf.name_scope("update"):
+        with tf.device(host), tf.name_scope("update/"):
             next_state = _next_state(stage, feed, towers)
             rates, logged_rates = _learning_rates(stage, model, feed.step_value)
-            scalars = [tf.stack([t.scalars[name] for name in first.scalars]) for t in towers]
+            scalars = _mean_scalars(towers, placement, config.train.accumulate)
+        with tf.device(host), tf.name_scope("summaries/"):
+            results = [first.statistics, first.output.outputs, next_state, *gradients]
+            needed = [scalars, *(tensor for named in results for tensor in named.values())]
+            pictures = pictures_when_due(config, feed.step_value, first.output.images, needed)
+        with tf.device(host), tf.name_scope("update/"):
             update = build_update(
-                config,
-                gradients=gradients,
-                scalars=ordered_sum(scalars) / len(towers),
+                placement,
+                config.train.accumulate,
+                towers=gradients,
+                scalars=scalars,
                 model=model,
-                # The first tower alone: several writing to one variable would race.
-                statistics=[u for name, u in first.statistics.items() if name not in model.frozen],
+                copies=[first.made, *replicas],
+                # The first tower's alone: several writing to one variable would race.
+                statistics={n: v for n, v in first.statistics.items() if n not in model.frozen},
                 average=average,
                 rates=rates,
                 step=feed.step,
                 step_value=feed.step_value,
-                after=[*next_state.values(), *first.output.images.values()],
+                after=[*next_state.values(), pictures, *filter(None, [feed.send_next])],
             )
 
-        with tf.device(host), tf.name_scope("summaries"):
+        with tf.device(host), tf.name_scope("summaries/"):
             logged = dict(zip(first.scalars, tf.unstack(update.scalars), strict=True))
             logged |= logged_rates | {"gradient_norm": update.gradient_norm}
-            trained = [model.weights[name] for name in gradients]
-            summaries = build_summaries(
-                config, feed.step_value, logged, first.output.images, trained
-            )
+            trained = [model.weights[name] for name in update.means]
+            summaries = build_summaries(config, logged, pictures, trained)
 
-        saved, sums = by_name(tf.global_variables()), by_name(tf.local_variables())
+        replicas = [{**a, **b} for a, b in zip(replicas, update.replica_slots, strict=True)]
+        copied = by_name(copy for copies in replicas for copy in copies.values())
+        saved = {n: v for n, v in by_name(tf.global_variables()).items() if n not in copied}
+        sums = by_name(tf.local_variables())
         with tf.device(host), tf.name_scope("save"):
-            save = _save(saved)
+            save, fill = _save(saved), fill_replicas(saved, replicas)
     return TrainGraph(
         graph=graph,
         placement=placement,
         feed=feed,
         towers=towers,
         model=model,
-        gradients=gradients,
         average=average,
         next_state=next_state,
         update=update,
         summaries=summaries,
         variables=saved | sums,
         roles=_roles(saved, sums, model, average),
+        replicas=replicas,
+        fill_replicas=fill,
         save=save,
     )
 
@@ -146,22 +187,32 @@ def _all_towers(
     return [towers[i] for i in sorted(towers)], [gradients[i] for i in sorted(towers)]
 
 
-def _mean_gradients(
-    towers: Sequence[Tensors], model: ModelVariables, placement: Placement
-) -> dict[str, tf.Tensor]:
-    """Of each weight that any tower's loss reaches."""
-    reached = {n: v for n, v in model.trainable.items() if any(n in tower for tower in towers)}
-    if not reached:
-        raise InputError(
-            "No variable gets a gradient: all are frozen, or the loss depends on none."
+def _wire_towers(towers: Sequence[Tower], placement: Placement) -> list[Variables]:
+    """Join the towers, and bring the variables near them. Returns the later towers' replicas."""
+    variables, options = towers[0].made, placement.options
+    if exchanges := [tower.exchanges for tower in towers if tower.exchanges]:
+        with tf.name_scope("over_towers"):
+            connect(exchanges, placement.machines)
+    if options.replicated:
+        placed = list(enumerate(zip(placement.tower_devices, ops_of(towers), strict=True)))
+        return [replicate(variables, index, device, ops) for index, (device, ops) in placed[1:]]
+    if options.task_count > 1:
+        with tf.name_scope("fetch_variables"):
+            read_once_per_machine(variables, placement, ops_of(towers))
+    return []
+
+
+def _mean_scalars(towers: Sequence[Tower], placement: Placement, micro_batches: int) -> tf.Tensor:
+    """Over the towers. Failures are scaled so that their mean over micro-batches is their total."""
+    names, failures, stacks = list(towers[0].scalars), towers[0].output.failures, []
+    for tower, device in zip(towers, placement.tower_devices, strict=True):
+        with tf.device(device):
+            stacks.append(tf.stack([tower.scalars[name] for name in names]))
+    with tf.device(placement.update_devices[0]):
+        total = tree_sum(machine_sums(stacks, placement.machines))
+        return tf.where_v2(
+            [n in failures for n in names], total * micro_batches, total / len(towers)
         )
-    pairs = [[(tower.get(name), v) for name, v in reached.items()] for tower in towers]
-    if placement.options.task_count > 1:
-        # Within each machine first, so that one gradient per machine crosses the network.
-        count, devices = placement.towers_per_task, placement.tower_devices
-        starts = range(0, len(pairs), count)
-        pairs = [average_gradients(pairs[s : s + count], devices[s]) for s in starts]
-    return {name: mean for name, (mean, _) in zip(reached, average_gradients(pairs), strict=True)}
 
 
 def _next_state(
@@ -176,7 +227,7 @@ def _next_state(
     if not fields:
         return {}
     joined = join_batch([tower.output.state for tower in towers], batch_axes(fields))
-    return {WRITE_KEY: feed.input.batch[WRITE_KEY], **joined}
+    return {WRITE_KEY: feed.keys[WRITE_KEY], **joined}
 
 
 def _learning_rates(
@@ -199,8 +250,7 @@ def _save(variables: Mapping[str, tf.Variable]) -> Save:
         prefix=prefix,
         tensor_names=list(variables),
         shape_and_slices=[""] * len(variables),
-        # The read op that each variable comes with, which spares building thousands more.
-        tensors=[prefix.graph.as_graph_element(variable) for variable in variables.values()],
+        tensors=[current_value(variable) for variable in variables.values()],
     )
     return Save(op, prefix)
 

@@ -8,7 +8,11 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import Config
-from graphkit.data.dataset import READ_KEY, Field
+from graphkit.data.dataset import READ_KEY, WRITE_KEY, Field
+from graphkit.data.stream import POSITION
+from graphkit.devices.placement import Placement
+from graphkit.devices.remote_calls import LOAD, LOAD_ERROR, call
+from graphkit.graph.staging import staged
 from graphkit.stage.base import Stage, example_fields
 from graphkit.tower.output import Tensors
 
@@ -53,33 +57,79 @@ class Feed:
     step_value: tf.Tensor
     #: Fed with `Update.accumulate`: which micro-batch of the update this is.
     micro_batch: tf.Tensor
+    #: What this process loads: the whole micro-batch, or its own towers' part if workers read.
     fields: Mapping[str, Field]
     callbacks: Callbacks
     input: Input
     shares: Sequence[Share]
+    #: `READ_KEY` and `WRITE_KEY` of the whole micro-batch. Empty without state.
+    keys: Tensors
+    #: On GPUs: sends the next micro-batch ahead. Run it once first, and then with each micro-batch.
+    send_next: tf.Operation | None
+    #: For each worker that reads: why its loader has failed, or nothing.
+    worker_errors: Sequence[tf.Tensor]
 
 
-def build_feed(stage: Stage[Any, Any]) -> Feed:
+def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
     config, fields, state_fields = stage.config, example_fields(stage), stage.state_fields()
-    size, towers = config.batch_size, config.devices.tower_count
+    readers = config.devices.task_count if placement.workers_read else 1
+    size, towers = config.batch_size // readers, config.devices.tower_count
     step = tf.train.create_global_step()
     step_value = step.read_value()
     micro_batch = tf.placeholder_with_default(np.int64(0), [], "micro_batch")
     calls: Any = Callbacks()
+    loaded = fields | ({POSITION: Field((), "int64")} if readers > 1 else {})
+    hosts = [placement.host_of(task) for task in range(readers)]
     with tf.name_scope("input"):
-        source = _input(lambda: calls.next_batch(), fields, size, config.input.mode)
-        stored_fields, stored = {_FOUND: Field((), "bool"), **state_fields}, {}
-        if state_fields:
-            keys = [source.batch[READ_KEY]]
-            stored = _call_python(lambda k: calls.read_state(k), keys, stored_fields, size, "state")
-        own = {name: source.batch[name] for name in stage.fields()}
-        batches = split_batch(own, towers, batch_axes(fields))
-        states = split_batch(stored, towers, batch_axes(stored_fields))
+        source = _input(lambda: calls.next_batch(), loaded, size, config.input.mode)
+        parts = [source.batch]
+        for host in hosts[1:]:
+            parts.append(_load_on_worker(host, source.batch[POSITION][0], fields, size))
+        batches: list[Tensors] = []
+        for host, part in zip(hosts, parts, strict=True):
+            with tf.device(host):
+                own = {name: part[name] for name in stage.fields()}
+                batches += split_batch(own, towers // readers, batch_axes(fields))
+        names = (READ_KEY, WRITE_KEY) if state_fields else ()
+        keys: Tensors = {name: tf.concat([part[name] for part in parts], 0) for name in names}
+        send_next = None
+        if placement.on_gpu:
+            sends = []
+            for index, device in enumerate(placement.tower_devices):
+                host = hosts[index * readers // towers]
+                batches[index], send = staged(batches[index], fields, host, device)
+                sends.append(send)
+            if keys:  # the state is read when its batch's turn comes, so it is never stale
+                keys, send = staged(keys, fields, hosts[0], hosts[0])
+                sends.append(send)
+            send_next = tf.group(sends, name="send_next")
+        states = _read_state(stage, keys, lambda key: calls.read_state(key))
+        errors = [call(host, LOAD_ERROR, [], [tf.string])[0] for host in hosts[1:]]
     shares = [
         Share(batch, {name: state[name] for name in state_fields}, state.get(_FOUND))
         for batch, state in zip(batches, states, strict=True)
     ]
-    return Feed(step, step_value, micro_batch, fields, calls, source, shares)
+    return Feed(
+        step, step_value, micro_batch, loaded, calls, source, shares, keys, send_next, errors
+    )
+
+
+def _read_state(
+    stage: Stage[Any, Any], keys: Tensors, read: Callable[[np.ndarray], Sequence[np.ndarray]]
+) -> list[dict[str, tf.Tensor]]:
+    """Each tower's share."""
+    config, fields = stage.config, {_FOUND: Field((), "bool"), **stage.state_fields()}
+    stored = keys and _call_python(read, [keys[READ_KEY]], fields, config.batch_size, "state")
+    return split_batch(stored, config.devices.tower_count, batch_axes(fields))
+
+
+def _load_on_worker(
+    host: str, position: tf.Tensor, fields: Mapping[str, Field], size: int
+) -> dict[str, tf.Tensor]:
+    """That task's part of the micro-batch which starts at `position`, so it cannot fall behind."""
+    dtypes = [field.dtype for field in fields.values()]
+    with tf.device(host):
+        return _named(call(host, LOAD, [position], dtypes), fields, size)
 
 
 def _input(
@@ -114,9 +164,17 @@ def _call_python(
 ) -> dict[str, tf.Tensor]:
     """The batches that `function` returns, as named tensors of static shape."""
     tensors = tf.py_func(function, arguments, [field.dtype for field in fields.values()], name=name)
-    for tensor, field in zip(tensors, fields.values(), strict=True):
-        tensor.set_shape(field.batched(size))
-    return dict(zip(fields, tensors, strict=True))
+    return _named(tensors, fields, size)
+
+
+def _named(
+    tensors: Sequence[tf.Tensor], fields: Mapping[str, Field], size: int
+) -> dict[str, tf.Tensor]:
+    """With shapes that Grappler knows too, which `set_shape` would not give."""
+    return {
+        name: tf.ensure_shape(tensor, field.batched(size))
+        for tensor, (name, field) in zip(tensors, fields.items(), strict=True)
+    }
 
 
 def split_batch(

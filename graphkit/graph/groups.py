@@ -1,7 +1,8 @@
 """Sorting a model's variables: weights from statistics, and each weight into one group."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import tensorflow.compat.v1 as tf
 
@@ -29,6 +30,10 @@ class ParameterGroup:
     @property
     def parameters(self) -> int:
         return sum(variable.shape.num_elements() for variable in self.variables.values())
+
+    def on(self, copy: Mapping[str, tf.Variable]) -> Self:
+        """The same group, of another copy of the variables."""
+        return replace(self, variables={name: copy[name] for name in self.variables})
 
     def pairs(self, gradients: Tensors) -> dict[str, tuple[tf.Tensor, tf.Variable]]:
         """The group's own among `gradients`, each with its variable."""

@@ -37,14 +37,14 @@ def make_optimizer(options: OptimizerOptions, rate: tf.Tensor) -> tf.train.Optim
             )
 
 
-def clip_groups(
-    gradients: Tensors, squared_norms: tf.Tensor, groups: Sequence[ParameterGroup]
-) -> dict[str, tf.Tensor]:
-    """Clip by each group's limits. Groups with the run's `clip_norm` share one norm.
+def group_norms(
+    names: Sequence[str], squared_norms: tf.Tensor, groups: Sequence[ParameterGroup]
+) -> list[tf.Tensor]:
+    """The norm by which each group is clipped. Those with the run's `clip_norm` share one.
 
-    `squared_norms` is in the order of `gradients`.
+    `squared_norms` is in the order of `names`.
     """
-    place = {name: index for index, name in enumerate(gradients)}
+    place = {name: index for index, name in enumerate(names)}
 
     def norm_of(*entries: ParameterGroup) -> tf.Tensor:
         pool = [place[name] for entry in entries for name in entry.variables if name in place]
@@ -53,24 +53,33 @@ def clip_groups(
         return tf.sqrt(tf.reduce_sum(tf.gather(squared_norms, tf.constant(pool, tf.int32))))
 
     shared = norm_of(*(entry for entry in groups if "clip_norm" not in entry.own))
+    return [norm_of(entry) if "clip_norm" in entry.own else shared for entry in groups]
+
+
+def clip_groups(
+    gradients: Tensors, norms: Sequence[tf.Tensor], groups: Sequence[ParameterGroup]
+) -> dict[str, tf.Tensor]:
+    """Clip by each group's limits, given the `group_norms`."""
     clipped: dict[str, tf.Tensor] = {}
-    for entry in groups:
+    for entry, norm in zip(groups, norms, strict=True):
         if pairs := entry.pairs(gradients):
-            norm = norm_of(entry) if "clip_norm" in entry.own else shared
             limits = entry.options.clip_norm, entry.options.clip_value
             clipped |= zip(pairs, clip_gradients(list(pairs.values()), norm, *limits), strict=True)
     return clipped
 
 
 def apply_groups(
-    gradients: Tensors, groups: Sequence[ParameterGroup], rates: Sequence[tf.Tensor]
+    gradients: Tensors, groups: Sequence[ParameterGroup], rates: Sequence[tf.Tensor], prefix: str
 ) -> tf.Operation:
-    """Apply each group's gradients with its own optimiser, at its rate times its multiplier."""
+    """Apply each group's gradients with its own optimiser, at its rate times its multiplier.
+
+    `prefix` is that of the variables' names, if they are a replica's.
+    """
     applied = []
     for entry, rate in zip(groups, rates, strict=True):
         if pairs := entry.pairs(gradients):
             # An absolute scope, because Adam's counters are stored under it in checkpoints.
-            with tf.name_scope(f"optimizer/{entry.group.name}/"):
+            with tf.name_scope(f"{prefix}optimizer/{entry.group.name}/"):
                 optimizer = make_optimizer(entry.options, rate * entry.group.rate_multiplier)
                 applied.append(optimizer.apply_gradients(pairs.values()))
     return tf.group(applied, name="apply_groups")

@@ -10,11 +10,13 @@ from graphkit.config import Config
 from graphkit.devices.placement import DeviceFunction, Placement
 from graphkit.graph.feed import Feed
 from graphkit.graph.gradients import dense_gradient
+from graphkit.graph.synchronising import pool_other_norms, require_pooled
 from graphkit.graph.towers import on_tower
 from graphkit.stage.base import Stage
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.control_flow import control_flow_of
+from graphkit.tower.exchanges import Exchanges
 from graphkit.tower.failures import blaming_a_missing_gradient
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.tower.variables import added_to, by_name
@@ -30,11 +32,15 @@ class Tower:
     scalars: Tensors  # the loss, its terms, the metrics
     #: The variables that it made, and the next value that it gives each moving statistic.
     made: Mapping[str, tf.Variable]
-    statistics: Mapping[str, tuple[tf.Variable, tf.Tensor]]
+    statistics: Tensors
     #: `tf.GraphKeys.UPDATE_OPS` that it made instead of calling `Context.update`.
     stray_updates: Sequence[tf.Operation]
     #: Of layers or random draws that have one name, and so are tied.
     warnings: Sequence[str]
+    #: With `--sync-batch-norm`, where it needs the other towers.
+    exchanges: Exchanges | None
+    #: The places of its ops among the graph's. `backward` adds its own.
+    spans: list[slice]
 
 
 def forward(
@@ -45,20 +51,39 @@ def forward(
     after: Sequence[tf.Tensor] = (),
 ) -> Tower:
     """Build the stage's tower on its share of the batch. It waits for the tensors in `after`."""
-    device = placement.device_setter(index)
+    device, graph = placement.device_setter(index), tf.get_default_graph()
+    start = graph.num_operations()
     with (
         on_tower(index, device, stage.config.seed, _scope(index)) as made,
-        added_to(tf.GraphKeys.UPDATE_OPS) as stray_updates,
+        added_to(tf.GraphKeys.UPDATE_OPS) as strays,
     ):
         batch = feed.shares[index].batch
         if after:
             with tf.control_dependencies([tf.group(list(after))]):
                 batch = {name: tf.identity(tensor) for name, tensor in batch.items()}
-        context = _context(stage.config, feed, index, placement.on_gpu)
+        context = _context(stage.config, feed, index, placement)
         output, warnings = call_tower(stage.tower, batch, context)
         scalars = tower_scalars(output)
-    statistics = dict(context.updates)
-    return Tower(index, device, output, scalars, by_name(made), statistics, stray_updates, warnings)
+        next_values = {
+            n: tf.convert_to_tensor(v, old.dtype) for n, (old, v) in context.updates.items()
+        }
+        pooled = {}
+        if placement.synchronised:
+            pooled = pool_other_norms(graph.get_operations()[start:], context)
+    statistics = {n: pooled.get(value.name, value) for n, value in next_values.items()}
+    spans = [slice(start, graph.num_operations())]
+    return Tower(
+        index,
+        device,
+        output,
+        scalars,
+        by_name(made),
+        statistics,
+        strays,
+        warnings,
+        context._exchanges,
+        spans,
+    )
 
 
 def backward(tower: Tower, variables: Mapping[str, tf.Variable], seed: int) -> Tensors:
@@ -68,36 +93,50 @@ def backward(tower: Tower, variables: Mapping[str, tf.Variable], seed: int) -> T
     accumulation would then change the result.
     """
     loss = tower.scalars["loss"]
+    start = loss.graph.num_operations()
     with (
         on_tower(tower.index, tower.device, seed, _scope(tower.index)),
         control_flow_of(loss.graph),
         blaming_a_missing_gradient(loss.graph),
     ):
         gradients = tf.gradients(loss, list(variables.values()))
-        return {
+        dense = {
             name: dense_gradient(gradient, variables[name])
             for name, gradient in zip(variables, gradients, strict=True)
             if gradient is not None
         }
+    tower.spans.append(slice(start, loss.graph.num_operations()))
+    if tower.exchanges:
+        require_pooled(loss.graph.get_operations()[start:])
+    return dense
+
+
+def ops_of(towers: Sequence[Tower]) -> list[set[tf.Operation]]:
+    ops = tf.get_default_graph().get_operations()
+    return [{op for span in tower.spans for op in ops[span]} for tower in towers]
 
 
 def _scope(index: int) -> str:
     return f"tower_{index}/"  # with the slash, both passes enter the same one
 
 
-def _context(config: Config, feed: Feed, index: int, on_gpu: bool) -> Context:
+def _context(config: Config, feed: Feed, index: int, placement: Placement) -> Context:
     size = config.batch_size // config.devices.tower_count
     first_example = feed.micro_batch * config.batch_size + index * size
-    return Context(
+    context = Context(
         training=True,
         step=feed.step_value,
         batch_size=size,
         position=feed.step_value * config.examples_per_update + first_example,
         seed=config.seed,
-        on_gpu=on_gpu,
+        on_gpu=placement.on_gpu,
         save_memory=config.devices.recompute,
         compiled=config.devices.xla,
         compute_dtype=tf.bfloat16 if config.devices.precision == "mixed" else tf.float32,
         state=feed.shares[index].state,
         state_found=feed.shares[index].state_found,
+        deterministic=config.devices.deterministic,
     )
+    if placement.synchronised:
+        context._exchanges = Exchanges(config.devices.tower_count)
+    return context

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -15,7 +16,7 @@ from graphkit.config import Config
 from graphkit.data.dataset import WRITE_KEY, Arrays, Dataset
 from graphkit.data.state import StateStore
 from graphkit.data.stream import ExampleStream, micro_batch_order
-from graphkit.errors import RunError, name_some
+from graphkit.errors import InputError, RunError, name_some
 from graphkit.graph.build import TrainGraph
 from graphkit.runtime import tensorflow_writing, tune_allocator
 from graphkit.tower.failures import blaming_the_model
@@ -61,14 +62,10 @@ class Runner(AbstractContextManager["Runner"]):
         self._session = tf.Session(target, graph.graph, graph.placement.session_config())
         self._coordinator = tf.train.Coordinator()
         self._stream: ExampleStream | None = None
-        update = graph.update
+        self._worker_failed = False
         # The only two sets of fetches that run the towers: each costs a graph optimisation.
-        self._accumulate = [update.accumulate, graph.next_state]
-        self._train = [
-            [update.train, update.applied, update.squared_norms, graph.summaries.values],
-            [graph.summaries.scalars, graph.summaries.images, dict(also or {})],
-            graph.next_state,
-        ]
+        self._accumulate = graph.accumulate_fetches
+        self._train = [dict(also or {}), *graph.train_fetches]
 
     def initialize(self, *layers: Arrays) -> None:
         """Start at step 0 from the initialisers, with `layers` of values on top. The last wins."""
@@ -78,7 +75,7 @@ class Runner(AbstractContextManager["Runner"]):
         self._session.run([variable.initializer for variable in variables.values()], feeds)
         if self._graph.average:
             self._session.run(self._graph.average.reset)
-        self._start_input()
+        self._start()
 
     def restore(self, checkpoint: Weights) -> None:
         """Go on from one of this run's checkpoints."""
@@ -93,7 +90,7 @@ class Runner(AbstractContextManager["Runner"]):
         if sums:
             self._session.run([total.initializer for total in sums.values()])
         self.step = int(values[tf.GraphKeys.GLOBAL_STEP])
-        self._start_input()
+        self._start()
 
     def advance(self, trace: tf.RunMetadata | None = None) -> StepResult:
         """Make one update. `trace` receives a full trace of the run that applies it."""
@@ -104,7 +101,7 @@ class Runner(AbstractContextManager["Runner"]):
             fetched, wait = self._run(micro_batch, trace)
             waited += wait
             states.insert(0, fetched[-1])
-        (_, applied, squared_norms, values), (numbers, images, also), _ = fetched
+        also, (_, applied, squared_norms, values), (numbers, images), _ = fetched
         scalars = dict(zip(graph.summaries.names, values.tolist(), strict=True))
         skipped = None if applied else self._blame(scalars, squared_norms)
         self.step += 1
@@ -117,7 +114,7 @@ class Runner(AbstractContextManager["Runner"]):
     @property
     def input_failed(self) -> bool:
         """Whether loading an example raised. The step that wanted it has changed nothing."""
-        return bool(self._stream and self._stream.error)
+        return bool(self._stream and self._stream.error) or self._worker_failed
 
     def model_weights(self) -> dict[str, np.ndarray]:
         """Weights and statistics as they stand, with averages in place of the weights."""
@@ -150,36 +147,55 @@ class Runner(AbstractContextManager["Runner"]):
         closing.start()
         closing.join(_GRACE_SECONDS)
 
-    def _start_input(self) -> None:
-        self._stream = ExampleStream(self._data, self._graph.feed.fields, self._config, self.step)
+    def _start(self) -> None:
+        """Once the variables have their values."""
+        feed = self._graph.feed
+        if self._graph.replicas:
+            self._session.run(self._graph.fill_replicas)
+        part = 0, 1 + len(feed.worker_errors)
+        self._stream = ExampleStream(self._data, feed.fields, self._config, self.step, part)
         tune_allocator(self._graph.placement.frugal)  # again, to shed what starting up left
-        self._graph.feed.callbacks.next_batch = self._stream.next_batch
-        self._graph.feed.callbacks.read_state = self._store.read
-        self._session.run(self._graph.feed.input.initializer)
+        feed.callbacks.next_batch = self._stream.next_batch
+        feed.callbacks.read_state = self._store.read
+        self._session.run(feed.input.initializer)
         # Resolving the fetches anew in every step would add a tenth to a small network's time.
         self._run_train = self._session.make_callable(self._train, accept_options=True)
-        for runner in self._graph.feed.input.runners:
+        for runner in feed.input.runners:
             runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
+        if feed.send_next:
+            with self._explaining():
+                self._session.run(feed.send_next)
+            self._stream.waited_since(0.0)
 
     def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:
         assert self._stream
         options = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE) if trace is not None else None
         start = time.perf_counter()
-        try:
+        with self._explaining():
             if micro_batch:
                 fetched = self._session.run(
                     self._accumulate, {self._graph.feed.micro_batch: micro_batch}
                 )
             else:
                 fetched = self._run_train(options, trace)
+        return fetched, self._stream.waited_since(start)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        assert self._stream
+        try:
+            yield
         except tf.errors.ResourceExhaustedError as error:
             raise RunError(self._out_of_memory()) from error
-        except tf.errors.OpError:
+        except tf.errors.OpError as error:
             if cause := self._stream.error or self._store.error:
                 raise cause from None
+            if isinstance(error, tf.errors.OutOfRangeError):
+                for text in filter(None, self._session.run(self._graph.feed.worker_errors)):
+                    self._worker_failed = True
+                    raise InputError(text.decode()) from None
             with blaming_the_model(self._graph.graph):
                 raise
-        return fetched, self._stream.waited_since(start)
 
     def _blame(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
         assert self._stream

@@ -7,6 +7,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.config import Config
 from graphkit.tower.output import Tensors
+from graphkit.tower.rewiring import ancestors, is_conditional
 from graphkit.tower.variables import by_name
 
 
@@ -22,24 +23,38 @@ class Summaries:
 
 
 def build_summaries(
-    config: Config,
-    step: tf.Tensor,
-    scalars: Tensors,
-    images: Tensors,
-    trained: Iterable[tf.Variable],
+    config: Config, scalars: Tensors, pictures: tf.Tensor, trained: Iterable[tf.Variable]
 ) -> Summaries:
-    """Pictures are made in the steps that are due for them, and in the last."""
-    count: tf.Tensor | int = 0
-    if every := config.summaries.images_every:
-        done = step + 1
-        count = tf.cast(tf.equal(done % every, 0) | (done >= config.train.steps), tf.int32)
     return Summaries(
         list(scalars),
         tf.stack(list(scalars.values())),
         scalar_summaries(scalars),
-        image_summaries(images, count),
+        pictures,
         histogram_summaries(trained) if config.summaries.histograms_every else None,
     )
+
+
+def pictures_when_due(
+    config: Config, step: tf.Tensor, images: Tensors, needed: Iterable[tf.Tensor]
+) -> tf.Tensor:
+    """The `images` as a summary in the steps that are due for them and in the last; else empty.
+
+    In other steps, the ops that nothing in `needed` uses are switched off. Another set of fetches
+    would do that too, but cost another optimisation of the whole graph.
+    """
+    if not (images and (every := config.summaries.images_every)):
+        return tf.constant(b"")
+    done = step + 1
+    due = tf.equal(done % every, 0) | (done >= config.train.steps)
+    idle, drawing = map(tf.identity, tf.raw_ops.Switch(data=due, pred=due))
+    own = ancestors(*images.values()) - ancestors(*needed, controls=True)
+    for op in own:
+        if not is_conditional(op) and any(tensor.op not in own for tensor in op.inputs):
+            op._add_control_input(drawing.op)
+    with tf.control_dependencies([idle]):
+        nothing = tf.constant(b"")
+    drawn = image_summaries(images, tf.cast(drawing, tf.int32))
+    return tf.raw_ops.Merge(inputs=[nothing, drawn]).output
 
 
 def scalar_summaries(scalars: Tensors, prefix: str = "") -> tf.Tensor:
@@ -50,11 +65,7 @@ def scalar_summaries(scalars: Tensors, prefix: str = "") -> tf.Tensor:
 
 
 def image_summaries(images: Tensors, count: int | tf.Tensor = 1, prefix: str = "") -> tf.Tensor:
-    """The first `count` (0 or 1) pictures of each [n, H, W, C] tensor.
-
-    A count of 0 turns the pictures off without another set of fetches, which would cost another
-    optimisation of the whole graph.
-    """
+    """The first `count` (0 or 1) pictures of each [n, H, W, C] tensor."""
     summaries = []
     for name, pictures in images.items():
         with tf.device(pictures.device):

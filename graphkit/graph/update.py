@@ -1,92 +1,124 @@
 """One update, in order: accumulate, check, clip, apply, average the weights, clear, count."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.config import Config
+from graphkit.devices.packing import Packing
+from graphkit.devices.placement import Placement
+from graphkit.errors import InputError
 from graphkit.graph.average import WeightAverage
-from graphkit.graph.gradients import (
-    GradientPairs,
-    accumulate_gradients,
-    running_mean,
-    squared_norms,
-    zero_op,
-)
+from graphkit.graph.combining import combine_gradients
+from graphkit.graph.gradients import running_mean, squared_norms, zero_op
 from graphkit.graph.groups import ModelVariables
-from graphkit.graph.optimizers import apply_groups, clip_groups
+from graphkit.graph.optimizers import apply_groups, clip_groups, group_norms
+from graphkit.graph.replicas import Variables, replica_prefix
 from graphkit.tower.output import Tensors
+from graphkit.tower.variables import added_to, by_name
 
 
 @dataclass(frozen=True)
 class Update:
     """For K micro-batches, run `accumulate` K - 1 times and then `train`."""
 
-    zero: tf.Operation | None  # None without accumulation; `train` clears the sums itself
     accumulate: tf.Operation | None
     train: tf.Operation
     #: The rest are fetched with `train`. False if a non-finite value made it skip the update.
     applied: tf.Tensor
     scalars: tf.Tensor  # means over the micro-batches
-    squared_norms: tf.Tensor  # of each variable's gradient, before clipping
+    means: Tensors  # of the gradients, over towers and micro-batches
+    squared_norms: tf.Tensor  # of each of those
     gradient_norm: tf.Tensor
     gradients: Tensors  # as the optimisers get them
+    #: For each later copy of the variables, its optimisers' slots under the first's names.
+    replica_slots: Sequence[Variables]
 
 
 def build_update(
-    config: Config,
+    placement: Placement,
+    count: int,
     *,
-    gradients: Tensors,
+    towers: Sequence[Tensors],
     scalars: tf.Tensor,
     model: ModelVariables,
-    statistics: Sequence[tuple[tf.Variable, tf.Tensor]],
+    copies: Sequence[Variables],
+    statistics: Tensors,
     average: WeightAverage | None,
     rates: Sequence[tf.Tensor],
     step: tf.Variable,
     step_value: tf.Tensor,
-    after: Sequence[tf.Tensor],
+    after: Sequence[tf.Tensor | tf.Operation],
 ) -> Update:
-    """Build the ops around one micro-batch's dense `gradients` and `scalars` (the loss first).
+    """Build the ops around one of `count` micro-batches, from its towers' dense gradients.
 
-    `rates` has one for each of the groups. `statistics` pairs variables with their next values.
-    No variable changes until the gradients and everything in `after` are computed, so none of
-    those can see an updated value.
+    `scalars` has the loss first. `copies` are the model's variables on each of the placement's
+    `update_devices`. `statistics` are next values, and `rates` has one for each group. No variable
+    changes until the gradients and all in `after` are computed, so none of those sees a new value.
     """
-    count = config.train.accumulate
-    pairs: GradientPairs = [(gradient, model.weights[name]) for name, gradient in gradients.items()]
-    accumulate, sums = None, []
-    if count > 1:
-        accumulation = accumulate_gradients(pairs, count)
-        total, addition, scalars = running_mean(scalars, count, "scalars/Accumulator")
-        pairs, sums = accumulation.means, [*accumulation.sums, total]
-        gradients = {name: mean for name, (mean, _) in zip(gradients, pairs, strict=True)}
-        accumulate = tf.group(accumulation.accumulate, addition, name="accumulate")
+    devices, reached = placement.update_devices, reached_weights(model, towers)
+    weights = [{name: copy[name] for name in reached} for copy in copies]
+    combined = combine_gradients(towers, weights, placement, count)
+    means, accumulate = combined.means[0], None
+    sums = [total for accumulation in combined.accumulations for total in accumulation.sums]
+    with tf.device(devices[0]):
+        if count > 1:
+            total, addition, scalars = running_mean(scalars, count, "scalars/Accumulator")
+            additions = [accumulation.accumulate for accumulation in combined.accumulations]
+            sums, accumulate = [*sums, total], tf.group(*additions, addition, name="accumulate")
+        # Judged once, so that all copies decide alike; and on the device, so that one flag leaves.
+        squares = squared_norms([(means[name], weight) for name, weight in weights[0].items()])
+        norm = tf.sqrt(tf.reduce_sum(squares))
+        checked = [tf.stack([scalars[0], norm]), *map(_flat, statistics.values())]
+        with tf.control_dependencies([*after, step_value, *rates]):
+            finite = tf.reduce_all(tf.is_finite(tf.concat(checked, 0)), name="finite")
+        norms = group_norms(reached, squares, model.groups)
+    next_values = _on_each_device(statistics, copies[0], devices)
 
-    squares = squared_norms(pairs)
-    norm = tf.sqrt(tf.reduce_sum(squares))
-    checked = [tf.stack([scalars[0], norm])] + [_flat(value) for _, value in statistics]
-    with tf.control_dependencies([*after, step_value, *rates]):
-        finite = tf.reduce_all(tf.is_finite(tf.concat(checked, 0)), name="finite")
-    clipped = clip_groups(gradients, squares, model.groups)
+    settled: list[tf.Tensor] = []
+    clipped, slots = [], []
+    for index, (copy, device) in enumerate(zip(copies, devices, strict=True)):
+        groups, prefix = [entry.on(copy) for entry in model.groups], replica_prefix(index)
+        with tf.device(device), added_to(tf.GraphKeys.GLOBAL_VARIABLES) as made:
+            clipped.append(clip_groups(combined.means[index], norms, groups))
+            with _only_if(finite, settled) as done:
+                done.append(apply_groups(clipped[-1], groups, rates, prefix))
+                done += [copy[n].assign(v, read_value=False) for n, v in next_values[index].items()]
+                if average and not index:
+                    with tf.control_dependencies(done[:1]):
+                        done.append(average.update(step_value + 1))
+        slots.append({name.removeprefix(prefix): slot for name, slot in by_name(made).items()})
 
-    def apply() -> tf.Operation:
-        done = [apply_groups(clipped, model.groups, rates)]
-        done += [variable.assign(value, read_value=False) for variable, value in statistics]
-        if average:
-            with tf.control_dependencies(done[:1]):
-                done.append(average.update(step_value + 1))
-        return tf.group(done)
-
-    settled = _only_if(finite, apply)
-    with tf.control_dependencies([settled]):
+    with tf.control_dependencies(settled):
         cleared = [zero_op(sums)] if sums else []
         with tf.control_dependencies(cleared):
             # A skipped step counts too, so that the step always fixes the place in the data.
             train = tf.group(step.assign_add(1, read_value=False), name="train")
-    return Update(
-        zero_op(sums) if sums else None, accumulate, train, finite, scalars, squares, norm, clipped
-    )
+    return Update(accumulate, train, finite, scalars, means, squares, norm, clipped[0], slots[1:])
+
+
+def reached_weights(model: ModelVariables, towers: Sequence[Tensors]) -> list[str]:
+    """Those that should train, and for which any tower has a gradient."""
+    reached = [name for name in model.trainable if any(name in tower for tower in towers)]
+    if not reached:
+        raise InputError(
+            "No variable gets a gradient: all are frozen, or the loss depends on none."
+        )
+    return reached
+
+
+def _on_each_device(values: Tensors, like: Variables, devices: Sequence[str]) -> list[Tensors]:
+    """`values`, which are near the first device, and a copy of them for each of the others."""
+    copies = [values]
+    if len(devices) > 1:
+        packing = Packing({name: like[name] for name in values})
+        with tf.device(devices[0]):
+            buffers = packing.pack(values)
+        for device in devices[1:]:
+            with tf.device(device):
+                copies.append(packing.unpack(buffers))
+    return copies
 
 
 def _flat(value: tf.Tensor) -> tf.Tensor:
@@ -94,14 +126,18 @@ def _flat(value: tf.Tensor) -> tf.Tensor:
     return value if value.shape.rank == 1 else tf.reshape(value, [-1])
 
 
-def _only_if(condition: tf.Tensor, build: Callable[[], tf.Operation]) -> tf.Tensor:
-    """Run the ops that `build` makes only when `condition` holds. Ready in either case.
+@contextmanager
+def _only_if(condition: tf.Tensor, settled: list[tf.Tensor]) -> Iterator[list[tf.Operation]]:
+    """Ops built in the block run only when `condition` holds. Put them in the list that it gets.
 
+    `settled` receives a tensor that is ready once they have run, or have been passed over.
     `tf.cond` would hide them in a function and route every variable through its own switch.
     """
     skipped, taken = tf.raw_ops.Switch(data=condition, pred=condition)
+    done: list[tf.Operation] = []
     with tf.control_dependencies([tf.identity(taken)]):
-        op = build()
-    with tf.control_dependencies([op]):
+        yield done
+        whole = tf.group(done)
+    with tf.control_dependencies([whole]):
         finished = tf.identity(taken)
-    return tf.raw_ops.Merge(inputs=[skipped, finished]).output
+    settled.append(tf.raw_ops.Merge(inputs=[skipped, finished]).output)

@@ -25,6 +25,7 @@ from graphkit.legacy.overlay import replaced
 from graphkit.tf1.model_graph import Code, CustomGradient, ModelGraph
 from graphkit.tf1.nodes import Port
 from graphkit.tf1.tensors import Shape
+from graphkit.tower.determinism import determinism
 
 MODE_NAMES = ("is_training", "training")
 _KEYS = tf.GraphKeys
@@ -74,6 +75,7 @@ def trace(
         own_gradients(importer.files.__contains__) as gradients,
         _noting_runs(lambda: runs.append(importer.here())),
         tf.Graph().as_default(),
+        determinism(False),  # or random ops would need seeds, which their copies get later
         importer.active(),
         importer.blamed(),
     ):

@@ -15,6 +15,7 @@ from graphkit.devices.placement import Placement
 from graphkit.stage.base import Signature, Stage, example_fields
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
+from graphkit.tower.determinism import is_deterministic
 from graphkit.tower.failures import blaming_the_model
 from graphkit.tower.faulty_ops import replacing_faulty_ops
 from graphkit.tower.output import Tensors
@@ -96,12 +97,15 @@ class Model:
 
     def _build(self, signature: Signature) -> tuple[Tensors, Tensors]:
         with self._graph.as_default(), tf.device(self._placement.inference_device):
+            if is_deterministic():  # random ops then insist on a seed
+                tf.set_random_seed(self.stage.config.seed)
             inputs = {
                 name: tf.placeholder(dtype, shape, name)
                 for name, (shape, dtype) in signature.inputs.items()
             }
+            context = Context(on_gpu=self._placement.on_gpu, deterministic=is_deterministic())
             with model_scope(self.stage.config.seed), replacing_faulty_ops():
-                outputs = dict(signature.build(inputs, Context(on_gpu=self._placement.on_gpu)))
+                outputs = dict(signature.build(inputs, context))
             made = by_name(tf.global_variables())
         new = {name: v for name, v in made.items() if name not in self._variables}
         assign(self._session, new, matching_weights(new, self._weights, self._source))

@@ -16,7 +16,7 @@ def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]
     """Each cause with the loss terms that it touches. `graph` has one tower of several examples."""
     view, tower = GraphView(graph.graph.as_graph_def(add_shapes=True)), graph.towers[0]
     from_data = view.descendants(tensor.op.name for tensor in graph.feed.input.batch.values())
-    moving = view.ancestors(value.op.name for _, value in tower.statistics.values())
+    moving = view.ancestors(value.op.name for value in tower.statistics.values())
     reductions = {name for name in moving & from_data if view.nodes[name].op in ("Mean", "Sum")}
 
     def cause(node: Node) -> str | None:

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import name_some
-from graphkit.inspection.kernels import ops_without_gpu_kernel
+from graphkit.inspection.kernels import ops_on_host, ops_without_gpu_kernel
 from graphkit.inspection.report import Finding, Variable
+from graphkit.inspection.wording import scaled
 from graphkit.tf1.nodes import GraphView, op_definition
 
 
@@ -56,13 +57,13 @@ def frozen_written(view: GraphView, frozen: Collection[str], ops: Collection[str
     )
 
 
-def missing_gpu_kernels(view: GraphView, ops: Collection[str]) -> list[Finding]:
+def gpu_kernels(view: GraphView, ops: Collection[str]) -> list[Finding]:
     if not any("GPU" in device for device in view.devices.values()):
         return []
     if not tf.test.is_built_with_cuda():
         message = "GPU kernels were not checked: this TensorFlow was built without CUDA."
         return [Finding("not_checked", "note", message)]
-    return [
+    missing = [
         Finding(
             "no_gpu_kernel",
             "fault",
@@ -72,6 +73,19 @@ def missing_gpu_kernels(view: GraphView, ops: Collection[str]) -> list[Finding]:
         )
         for label, names in ops_without_gpu_kernel(view, ops).items()
     ]
+    on_host = [
+        Finding(
+            "runs_on_host",
+            "note",
+            f"{label} is placed on a GPU but runs on the host, where {name_some(sizes, 3)} read "
+            f"and write {scaled(sum(sizes.values()), 'B')} per micro-batch. The GPU waits for the "
+            "copies. Work in floats or int64, and slice integers rather than unstack them.",
+            list(sizes),
+            sum(sizes.values()),
+        )
+        for label, sizes in ops_on_host(view, ops).items()
+    ]
+    return missing + sorted(on_host, key=lambda finding: -(finding.bytes or 0))
 
 
 def not_finite(variables: Sequence[Variable]) -> list[Finding]:

@@ -89,7 +89,8 @@ def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, 
     if relative <= TOLERANCE or turns > 1:
         causes = {}
     sequential = None
-    if causes and towers > 1 and STATEFUL_RANDOMNESS not in causes:
+    pooled = split.graph.placement.synchronised
+    if causes and towers > 1 and not pooled and STATEFUL_RANDOMNESS not in causes:
         # The causes would hide any other difference, but not from a run that has them as well.
         in_turn = _one_update(stage, data, 1, towers * accumulate)
         sequential = _relative_difference(in_turn.step.also, split.step.also)
@@ -105,7 +106,7 @@ def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, 
         list(causes),
         sequential,
     )
-    findings = _judge(comparison, causes, summed)
+    findings = _judge(comparison, causes, summed, pooled)
     if turns > 1:
         message = "The model's batch size is fixed, so the single tower took the shares in turn."
         findings.append(Finding("not_checked", "note", message))
@@ -115,7 +116,11 @@ def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, 
 def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: int) -> _Outcome:
     """In float32 and without XLA, so that rounding stays far below the tolerance."""
     given = stage.config.devices
-    devices = DeviceOptions(towers=towers, threads=given.threads, recompute=given.recompute)
+    devices = DeviceOptions(
+        towers=towers,
+        variables="replicated" if given.replicated else "shared",
+        **given.model_dump(include={"threads", "recompute", "sync_batch_norm"}),
+    )
     settings = {f"devices.{key}": value for key, value in devices.model_dump().items()}
     settings["train.batch_size"] = stage.config.examples_per_update // accumulate
     settings["train.accumulate"] = accumulate
@@ -163,8 +168,19 @@ def _summed_terms(whole: _Outcome, split: _Outcome, shares: int, counted: list[s
     ]
 
 
+def _statistics_advice(comparison: Comparison, pooled: bool) -> str:
+    if comparison.accumulate > 1:
+        return "--sync-batch-norm takes the statistics over all towers, but not over micro-batches."
+    if not pooled:
+        return "--sync-batch-norm takes the statistics over all towers."
+    return (
+        "With --sync-batch-norm, that leaves statistics which it does not recognise, and rounding, "
+        "which deep nets with batch norm raise to about a percent."
+    )
+
+
 def _judge(
-    comparison: Comparison, causes: dict[str, list[str]], summed: list[str]
+    comparison: Comparison, causes: dict[str, list[str]], summed: list[str], pooled: bool
 ) -> list[Finding]:
     difference = f"Dividing the batch changes the gradient by {comparison.relative_difference:.1%}"
     sequential = comparison.sequential_difference or 0.0
@@ -183,6 +199,8 @@ def _judge(
     if causes:
         reasons = [_EXPLANATIONS[cause].format(name_some(t, 3)) for cause, t in causes.items()]
         message = f"{difference}. That is expected from {'; and from '.join(reasons)}."
+        if BATCH_STATISTICS in causes:
+            message += f" {_statistics_advice(comparison, pooled)}"
         return [Finding("expected_difference", "note", message)]
     if comparison.relative_difference > TOLERANCE:
         message = (

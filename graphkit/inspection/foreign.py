@@ -72,7 +72,7 @@ class ForeignGraph(ModelGraph):
     def faults(self) -> list[Finding]:
         view, step = self.view, self.step
         found = checks.duplicated(self._tower_copies())
-        found += checks.missing_gpu_kernels(view, step or view.nodes)
+        found += checks.gpu_kernels(view, step or view.nodes)
         if not step:
             return found
         updates = self.collection(tf.GraphKeys.UPDATE_OPS) or [

@@ -1,4 +1,4 @@
-"""Whether an op has a GPU kernel for its types. The CUDA build knows this without a GPU."""
+"""Which GPU kernel an op has for its types, if any. The CUDA build knows this without a GPU."""
 
 import functools
 from collections.abc import Collection
@@ -6,7 +6,13 @@ from typing import Any
 
 from tensorflow.python.framework import kernels
 
-from graphkit.tf1.nodes import GraphView, Node, dtype_of, op_definition
+from graphkit.tf1.nodes import GraphView, Node, Port, dtype_of, op_definition
+
+_NOTABLE_BYTES = 16_000
+#: Ops that make a tensor once, need only its shape, or pass it on as it is.
+_NO_WORK = frozenset(
+    ["Const", "Shape", "ShapeN", "Size", "Rank", "Identity", "Reshape", "ExpandDims", "Squeeze"]
+)
 
 
 def ops_without_gpu_kernel(view: GraphView, names: Collection[str]) -> dict[str, list[str]]:
@@ -26,21 +32,48 @@ def ops_without_gpu_kernel(view: GraphView, names: Collection[str]) -> dict[str,
     return found
 
 
+def ops_on_host(view: GraphView, names: Collection[str]) -> dict[str, dict[str, int]]:
+    """Those of `names` that are on a GPU, but whose kernel keeps all its results in host memory.
+
+    By op and types, each with the bytes that it reads and writes there. Arithmetic on shapes is
+    meant to run so, and is too small to be listed.
+    """
+    found: dict[str, dict[str, int]] = {}
+    for name, node in view.nodes.items():
+        if name not in names or "GPU" not in view.devices[name] or node.op in _NO_WORK:
+            continue
+        kernel, definition = _kernel(node), op_definition(node.op)
+        results = {output.name for output in definition.output_arg} if kernel else set()
+        if results and results <= set(kernel.host_memory_arg):
+            count = len(node.proto.attr["_output_shapes"].list.shape)
+            ports = [*node.inputs, *(Port(name, index) for index in range(count))]
+            if (size := sum(view.bytes(port) or 0 for port in ports)) >= _NOTABLE_BYTES:
+                found.setdefault(_label(node), {})[name] = size
+    return found
+
+
 def _lacks_kernel(node: Node) -> bool:
     """False for an op that this TensorFlow does not know: nothing can be said of it."""
-    return op_definition(node.op) is not None and not any(
-        all(set(_types(node, attribute)) <= allowed for attribute, allowed in constraints.items())
-        for constraints in _gpu_kernels(node.op)
-    )
+    return op_definition(node.op) is not None and _kernel(node) is None
+
+
+def _kernel(node: Node) -> Any:
+    """The KernelDef that a GPU would use, or None."""
+    for kernel, constraints in _gpu_kernels(node.op):
+        if all(set(_types(node, name)) <= allowed for name, allowed in constraints.items()):
+            return kernel
+    return None
 
 
 @functools.cache
-def _gpu_kernels(op: str) -> list[dict[str, set[int]]]:
-    """For each kernel, the types that it allows for each attribute."""
+def _gpu_kernels(op: str) -> list[tuple[Any, dict[str, set[int]]]]:
+    """Each kernel, with the types that it allows for each attribute. A GPU's own come first."""
+    registered = kernels.get_registered_kernels_for_op(op).kernel
     return [
-        {limit.name: set(limit.allowed_values.list.type) for limit in kernel.constraint}
-        for kernel in kernels.get_registered_kernels_for_op(op).kernel
-        if kernel.device_type in ("GPU", "DEFAULT") and not kernel.label
+        (kernel, {limit.name: set(limit.allowed_values.list.type) for limit in kernel.constraint})
+        for device in ("GPU", "DEFAULT")
+        for kernel in registered
+        if kernel.device_type == device and not kernel.label
     ]
 
 

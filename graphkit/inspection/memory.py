@@ -60,6 +60,7 @@ def _peaks(view: GraphView, run: Collection[str]) -> Counter[str]:
         if is_read and view.devices[port.node] == device:
             continue  # the variable's own memory
         size = view.bytes(port) or 0
+        end = max(end, made[port.node])  # an op that was wired in later is built after its readers
         changes[device][made[port.node]] += size
         changes[device][end if order[end].op in _IN_PLACE else end + 1] -= size
     return Counter(

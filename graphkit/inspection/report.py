@@ -76,6 +76,27 @@ class Transfer:
 
 
 @dataclass(frozen=True)
+class ScalingRow:
+    """The bytes are those that the busiest link carries one after another, per step."""
+
+    gpus: int
+    machines: int
+    gpu_link_bytes: int
+    network_bytes: int
+    #: Examples per second over one GPU's, by the network's Gbit/s.
+    speed_up: Mapping[int, float]
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """An estimate, and the rates that it assumes."""
+
+    flops_per_second: float
+    gpu_link_bytes_per_second: float
+    rows: Sequence[ScalingRow]
+
+
+@dataclass(frozen=True)
 class MemoryEstimate:
     """Bytes on one device: its variables, and the most that a step's tensors take at once."""
 
@@ -95,6 +116,7 @@ class Finding:
     severity: Literal["fault", "note"]
     message: str
     names: Sequence[str] = ()
+    bytes: int | None = None  # that those ops read and write, where that is the point
 
 
 @dataclass(frozen=True)
@@ -183,6 +205,8 @@ class Inspection:
     config: Mapping[str, Any] | None = None
     #: The top-level ops by name. Left out of the JSON.
     ops: Ops = field(default_factory=dict, repr=False)
+    #: For a stage on GPUs or on a cluster.
+    scaling_estimate: Scaling | None = None
 
     @property
     def faults(self) -> list[Finding]:

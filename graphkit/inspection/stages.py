@@ -1,5 +1,6 @@
 """`inspect_stage`: the very graph that `train` would run, without its data or its devices."""
 
+import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.config import with_settings
+from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_trainable
-from graphkit.config.options import DeviceOptions
 from graphkit.devices.placement import Placement
+from graphkit.formats.outputs import Outputs
 from graphkit.graph.build import TrainGraph, build_graph
 from graphkit.graph.feed import batch_arithmetic
 from graphkit.graph.towers import UnsharedVariablesError
@@ -19,7 +20,8 @@ from graphkit.inspection import checks
 from graphkit.inspection.comparison import compare_updates
 from graphkit.inspection.diff import diff_weights
 from graphkit.inspection.memory import estimate_memory
-from graphkit.inspection.report import Diff, Finding, Inspection
+from graphkit.inspection.report import Diff, Finding, Inspection, Scaling
+from graphkit.inspection.scaling import estimate_scaling
 from graphkit.inspection.structure import describe_variables, graph_variables, with_graph
 from graphkit.inspection.traffic import Runs
 from graphkit.notices import collected, notify
@@ -39,11 +41,13 @@ def inspect_stage(
     check: bool = False,
     diff: str | Path | None = None,
     depth: int = 2,
+    meta_graph: str | Path | None = None,
 ) -> Inspection:
     """Describe a stage's training graph. No GPU, cluster or port is needed or touched.
 
     `check` looks for faults, and runs one update on CPU devices. `diff` names weights to line up
-    with the stage's variables, by scopes down to `depth`.
+    with the stage's variables, by scopes down to `depth`. `meta_graph` is a file to write the graph
+    to.
     """
     config = (settings or Settings()).resolve(stage)
     require_trainable(config)
@@ -51,7 +55,7 @@ def inspect_stage(
     loaded = fit_to_data(config) if config.data.paths else make_stage(config)
     try:
         with collected() as said:
-            graph, duplicated = build_graph(loaded, _placement(config.devices)), []
+            graph, duplicated = build_graph(loaded, _placement(config)), []
     except UnsharedVariablesError as error:
         if not check:
             raise
@@ -61,7 +65,10 @@ def inspect_stage(
     for notice in said:
         if not (check and notice.fault):
             notify(notice)
-    view = GraphView(graph.graph.as_graph_def(add_shapes=True))
+    graph_def = graph.graph.as_graph_def(add_shapes=True)
+    if meta_graph is not None:
+        Outputs(flag="--meta-graph").write(Path(meta_graph), _meta_graph(graph, graph_def))
+    view = GraphView(graph_def)
     runs = _runs(graph, view, loaded.config.train.accumulate)
     inspection = _describe(loaded, graph, view, runs)
     if diff is not None:
@@ -82,9 +89,11 @@ def inspect_stage(
     return replace(inspection, findings=findings, comparison=comparison, checked=True)
 
 
-def _placement(options: DeviceOptions) -> Placement:
+def _placement(config: Config) -> Placement:
     """Devices that were asked for need not exist. Otherwise they are those `train` would take."""
-    return Placement(options) if options.gpus else Placement.on_this_machine(options)
+    options = config.devices
+    placement = Placement(options) if options.gpus else Placement.on_this_machine(options)
+    return replace(placement, workers_read=config.input.on_workers and options.task_count > 1)
 
 
 def _with_one_tower(stage: Stage[Any, Any]) -> Stage[Any, Any]:
@@ -102,15 +111,23 @@ def _with_one_tower(stage: Stage[Any, Any]) -> Stage[Any, Any]:
 def _runs(graph: TrainGraph, view: GraphView, accumulate: int) -> Runs:
     """What `Runner.advance` fetches, traced back through the graph."""
 
-    def run(*fetches: tf.Tensor | tf.Operation) -> set[str]:
-        ends = [*fetches, *graph.next_state.values()]
-        return view.ancestors(getattr(end, "op", end).name for end in ends)
+    def run(fetches: list[Any]) -> set[str]:
+        return view.ancestors(getattr(end, "op", end).name for end in tf.nest.flatten(fetches))
 
-    train = run(
-        graph.update.train, graph.summaries.values, graph.summaries.scalars, graph.summaries.images
+    earlier = [(run(graph.accumulate_fetches), accumulate - 1)] if accumulate > 1 else []
+    return [(run(graph.train_fetches), 1), *earlier]
+
+
+def _meta_graph(graph: TrainGraph, graph_def: tf.GraphDef) -> bytes:
+    """Its collection `train_op` names what the run that applies an update fetches."""
+    meta = tf.train.export_meta_graph(
+        graph_def=graph_def,
+        graph=graph.graph,
+        collection_list=[tf.GraphKeys.GLOBAL_VARIABLES, tf.GraphKeys.TRAINABLE_VARIABLES],
     )
-    earlier = [(run(graph.update.accumulate), accumulate - 1)] if accumulate > 1 else []
-    return [(train, 1), *earlier]
+    fetches = [fetch.name for fetch in tf.nest.flatten(graph.train_fetches)]
+    meta.collection_def[tf.GraphKeys.TRAIN_OP].node_list.value.extend(fetches)
+    return meta.SerializeToString()
 
 
 def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: Runs) -> Inspection:
@@ -118,6 +135,7 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
     groups = {name: entry.group.name for entry in graph.model.groups for name in entry.variables}
     # A variable in no collection is unknown to the engine; no checkpoint would hold it.
     roles = {name: graph.roles.get(name, "accumulator") for name in view.variables}
+    roles |= {copy.op.name: "replica" for copies in graph.replicas for copy in copies.values()}
     variables = [replace(v, group=groups.get(v.name)) for v in graph_variables(view, roles)]
     facts = {
         "preset": config.preset,
@@ -132,10 +150,11 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
         "images": list(output.images),
         "histograms": [] if graph.summaries.histograms is None else list(graph.gradients),
     }
+    described = describe_variables(short_name(config.stage), "stage", facts, variables)
+    inspection = with_graph(described, view, runs)
     return replace(
-        with_graph(
-            describe_variables(short_name(config.stage), "stage", facts, variables), view, runs
-        ),
+        inspection,
+        scaling_estimate=_scaling(stage, graph, inspection),
         memory_estimate=estimate_memory(view, runs, variables),
         inputs=[
             Endpoint(name, f.batched(config.batch_size), f.dtype, f.batch_axis, f.batched(share))
@@ -144,6 +163,19 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
         losses=list(output.losses),
         summaries=summaries,
     )
+
+
+def _scaling(stage: Stage[Any, Any], graph: TrainGraph, inspection: Inspection) -> Scaling | None:
+    config, towers = stage.config, stage.config.devices.tower_count
+    if not (inspection.flops and (graph.placement.on_gpu or config.devices.workers)):
+        return None
+    weights = sum(v.bytes for v in inspection.variables if v.name in graph.gradients)
+    example = sum(
+        math.prod(f.shape) * np.dtype(f.sent_as or f.dtype).itemsize
+        for f in stage.fields().values()
+    )
+    examples = example * config.examples_per_update // towers
+    return estimate_scaling(config, inspection.flops // towers, weights, examples)
 
 
 def _diff(inspection: Inspection, stage: Stage[Any, Any], path: Path, depth: int) -> Diff:
@@ -162,7 +194,7 @@ def _structural_faults(graph: TrainGraph, view: GraphView, runs: Runs) -> list[F
         *checks.no_gradient(graph.unreached),
         *checks.unrun_updates(view, updates, step),
         *checks.frozen_written(view, graph.model.frozen, step),
-        *checks.missing_gpu_kernels(view, step),
+        *checks.gpu_kernels(view, step),
     ]
 
 

@@ -72,7 +72,8 @@ def variable_table(variables: Sequence[Variable]) -> Table:
 
 def tables(inspection: Inspection) -> list[Table]:
     """Everything tabular but the scopes and the list of variables."""
-    made = [*_endpoints(inspection), _roles(inspection), _devices(inspection), _network(inspection)]
+    made = [*_endpoints(inspection), _roles(inspection), _devices(inspection)]
+    made += [_network(inspection), _links(inspection), _scaling(inspection)]
     return [filled(table) for table in made if table.rows]
 
 
@@ -176,6 +177,38 @@ def _network(inspection: Inspection) -> Table:
             between[tuple(device_text(task_of(d)) for d in (t.source, t.target))] += t.bytes
     rows = [[*tasks, scaled(size, "B")] for tasks, size in between.items()]
     return Table("Network", ["from", "to", "per step"], rows)
+
+
+def _links(inspection: Inspection) -> Table:
+    rows = [
+        [device_text(t.source), device_text(t.target), scaled(t.bytes, "B")]
+        for t in inspection.transfers or ()
+        if not t.network
+    ]
+    return Table("Links within a machine", ["from", "to", "per step"], rows)
+
+
+def _scaling(inspection: Inspection) -> Table:
+    if (scaling := inspection.scaling_estimate) is None:
+        return Table("", (), ())
+    title = (
+        f"Scaling: an estimate, not a measurement, for {scaled(scaling.flops_per_second)}FLOP/s "
+        f"per GPU and {scaled(scaling.gpu_link_bytes_per_second, 'B')}/s between GPUs"
+    )
+    heading = ["GPUs", "machines", "per GPU link", "per network link"]
+    heading += [f"speed-up at {rate} Gbit/s" for rate in scaling.rows[0].speed_up]
+    rows = [
+        [
+            *map(str, (row.gpus, row.machines)),
+            *(
+                scaled(size, "B") if size else ""
+                for size in (row.gpu_link_bytes, row.network_bytes)
+            ),
+            *(f"{gain:.1f}" for gain in row.speed_up.values()),
+        ]
+        for row in scaling.rows
+    ]
+    return Table(title, heading, rows)
 
 
 def filled(table: Table) -> Table:

@@ -92,7 +92,7 @@ def convolve(
         x, steps = subsample(x, [1, *steps]), _per_axis(1, x)  # see `graphkit.tower.onednn`
     as_written = context.on_gpu or context.compiled or context.portable
     undilated = _native if as_written else partial(_on_cpu, training=context.training)
-    # Dilation goes through space-to-batch: with `dilations=`, the CPU's filter gradient crawls.
+    # On a CPU dilation goes through space-to-batch: with `dilations=` the filter gradient crawls.
     if dilation == 1:
         y = undilated(x, kernel, steps, padding)
     elif x.shape.rank == 4 and _is_plain(kernel, steps, padding) and context.portable:
@@ -100,6 +100,8 @@ def convolve(
         border = [[n // 2 * dilation] * 2 for n in kernel.shape[:2]]
         padded = tf.pad(x, [[0, 0], *border, [0, 0]])
         y = tf.nn.conv2d(padded, kernel, 1, "VALID", dilations=dilation)
+    elif x.shape.rank == 4 and _is_plain(kernel, steps, padding) and context.on_gpu:
+        y = tf.nn.conv2d(x, kernel, 1, padding, dilations=dilation)
     elif x.shape.rank == 4 and _is_plain(kernel, steps, padding):
         # Leaving the border to the convolution, rather than padding it in first, saves a fifth.
         rates = [dilation] * 2

@@ -1,8 +1,8 @@
-"""Batch normalisation. Statistics are per tower, over all axes but the last."""
+"""Batch normalisation, over all axes but the last. `moments` says over which examples."""
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.layers.moments import Scaling, as_images, batch_moments, shaped_like
+from graphkit.layers.moments import BatchMoments, Scaling, moments_of_product
 from graphkit.tower.context import Context
 from graphkit.tower.variables import statistic
 
@@ -29,10 +29,10 @@ def batch_norm(
         scaling = Scaling(gamma, beta, epsilon)
         if frozen or not context.training:
             return normalise(x, mean, variance, scaling)
-        batch = batch_moments(context, as_images(x), scaling, unbiased=unbiased)
+        batch = BatchMoments(context, x, scaling)
         follow(context, mean, batch.mean, decay)
-        follow(context, variance, batch.variance, decay)
-        return shaped_like(batch.normalised, x)
+        follow(context, variance, batch.unbiased_variance if unbiased else batch.variance, decay)
+        return batch.normalised()
 
 
 def fold_batch_norm(
@@ -56,11 +56,11 @@ def fold_batch_norm(
     if context.training and not frozen:
         if kernel.shape[:-2] != [1, 1]:
             raise ValueError(f"Batch statistics fold only into a 1x1 kernel, not {kernel.shape}.")
-        batch = batch_moments(context, x, kernel[0, 0])
-        batch_mean = batch.mean if biases is None else batch.mean + biases
+        batch_mean, batch_variance = moments_of_product(context, x, kernel[0, 0])
+        batch_mean = batch_mean if biases is None else batch_mean + biases
         follow(context, mean, batch_mean, decay)
-        follow(context, variance, batch.variance, decay)
-        mean, variance = batch_mean, batch.variance
+        follow(context, variance, batch_variance, decay)
+        mean, variance = batch_mean, batch_variance
     gain = gamma * tf.rsqrt(variance + epsilon)
     return kernel * gain, beta - mean * gain if biases is None else (biases - mean) * gain + beta
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.layers.moments import Scaling, as_images, batch_moments, shaped_like
+from graphkit.layers.moments import BatchMoments, Scaling
 from graphkit.layers.normalization import batch_norm_variables, follow, normalise
 from graphkit.layers.ops import clip
 from graphkit.tower.context import Context
@@ -53,14 +53,12 @@ def batch_renorm(
         renorm_mean = statistic("renorm_mean", (channels,), 0.0)
         renorm_stddev = statistic("renorm_stddev", (channels,), 1.0)
 
-        images, constant = as_images(x), context._constant
+        constant = context._constant
         gamma, beta, running_mean, old_stddev = map(
             tf.convert_to_tensor, (gamma, beta, renorm_mean, renorm_stddev)
         )
-        # The corrections need the batch's statistics first. Even so, two fused passes take half
-        # the time of one followed by a scaling that is differentiated by itself.
-        mean, variance, _ = batch_moments(context, images, Scaling(gamma, beta, epsilon))
-        stddev = tf.sqrt(variance + constant(epsilon))
+        batch = BatchMoments(context, x, Scaling(gamma, beta, epsilon))
+        mean, stddev = batch.mean, tf.sqrt(batch.variance + constant(epsilon))
 
         running_stddev = tf.maximum(old_stddev, constant(math.sqrt(epsilon)))
         scale, shift = stddev / running_stddev, (mean - running_mean) / running_stddev
@@ -74,6 +72,4 @@ def batch_renorm(
             follow(context, moving_mean, mean, decay)
             moved = follow(context, moving_stddev, stddev, decay)
             context.update(moving_variance, tf.nn.relu(tf.square(moved) - constant(epsilon)))
-        # Its variance is not used, and the unbiased one takes no further op.
-        corrected = batch_moments(context, images, Scaling(gain, offset, epsilon), unbiased=True)
-        return shaped_like(corrected.normalised, x)
+        return batch.normalised(gain, offset)

@@ -43,10 +43,11 @@ def tied_warning(names: Sequence[str]) -> str:
 
 
 def tower_scalars(output: TowerOutput) -> dict[str, tf.Tensor]:
-    """`loss`, the sum of the terms; then each term and each metric, all as float32."""
-    if twice := set(output.losses) & set(output.metrics):
+    """`loss`, the sum of the terms; then each term, metric and failure count, all as float32."""
+    metrics = {**output.metrics, **output.failures}
+    if twice := set(output.losses) & set(metrics):
         raise InputError(f"tower() returns {name_some(twice)} as both a loss and a metric.")
-    scalars = {n: tf.cast(t, tf.float32) for n, t in {**output.losses, **output.metrics}.items()}
+    scalars = {n: tf.cast(t, tf.float32) for n, t in {**output.losses, **metrics}.items()}
     for name, tensor in scalars.items():
         if not tensor.shape.is_compatible_with([]):
             raise InputError(f"'{name}' has shape {tensor.shape}. Reduce it to a scalar.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.tower.exchanges import Exchanges
 from graphkit.tower.recompute import recomputed
 from graphkit.tower.variables import stored_name
 
@@ -42,8 +43,11 @@ class Context:
     state_found: tf.Tensor | None = None
     #: Filled by `update`: variable name to the variable and its next value.
     updates: dict[str, tuple[tf.Variable, tf.Tensor]] = field(default_factory=dict)
+    #: True with `--deterministic`, under which a few of a GPU's kernels refuse to run.
+    deterministic: bool = False
     #: Names under which numbers were drawn twice with no `reuse` in force. For the engine.
     repeated_draws: list[str] = field(default_factory=list, init=False, repr=False)
+    _exchanges: Exchanges | None = field(default=None, init=False, repr=False)
     _draws: set[str] = field(default_factory=set, init=False, repr=False)
     _constants: dict[object, tf.Tensor] = field(default_factory=dict, init=False, repr=False)
 
@@ -64,6 +68,14 @@ class Context:
         The first tower's first request for a variable counts, and none in a skipped step.
         """
         self.updates.setdefault(stored_name(variable), (variable, value))
+
+    def over_towers(self, x: tf.Tensor) -> tf.Tensor:
+        """With `--sync-batch-norm`, the mean of every tower's x, with its gradient. Otherwise x.
+
+        It is for other statistics of the batch, such as a count of valid pixels. Every tower must
+        make the same calls, outside loops and branches.
+        """
+        return self._exchanges.mean(x) if self._exchanges else x
 
     def uniform(self, shape: Sequence[int], name: str) -> tf.Tensor:
         """[B, *shape] in [0, 1): a function of the seed, `name` and each example's position."""

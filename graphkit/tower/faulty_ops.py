@@ -8,6 +8,7 @@ import tensorflow.compat.v1 as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_callbacks
 
+from graphkit.tower.determinism import is_deterministic
 from graphkit.tower.onednn import overruns_heap, safe_filter_gradient
 from graphkit.tower.sums import order_matters, ordered_sum
 
@@ -40,7 +41,7 @@ def _stand_in(
         return None
     if overruns_heap(kind, outputs) and not _is_on_gpu(outputs[0]):
         return [safe_filter_gradient(outputs[0], *inputs)]
-    if order_matters(kind, inputs) and not _is_on_gpu(outputs[0]):
+    if order_matters(kind, inputs) and (is_deterministic() or not _is_on_gpu(outputs[0])):
         return [ordered_sum(inputs)]
     return None
 

@@ -24,3 +24,6 @@ class TowerOutput:
     state: Tensors = field(default_factory=dict)
     #: Anything else. Computed only for code that asks for it, such as `Model.run_tower`.
     outputs: Tensors = field(default_factory=dict)
+    #: Counts of what went wrong and left the loss finite, such as `failed_solves`. Each is logged
+    #: as an update's total, and the user is warned when it is not zero.
+    failures: Tensors = field(default_factory=dict)

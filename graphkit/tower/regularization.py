@@ -6,6 +6,7 @@ from dataclasses import replace
 import tensorflow.compat.v1 as tf
 
 from graphkit.tower.output import TowerOutput
+from graphkit.tower.rewiring import ancestors
 from graphkit.tower.variables import Requests
 
 TERM = "regularization"
@@ -21,7 +22,7 @@ def with_regularization(
     """
     if not (requests.regularizers or collected):
         return output
-    used = _ancestors(output.losses.values())
+    used = ancestors(*map(tf.convert_to_tensor, output.losses.values()))
     counted = penalised(op.name for op in used)
     with tf.name_scope(TERM):
         penalties = [
@@ -49,13 +50,3 @@ def penalised(ops: Iterable[str]) -> set[str]:
     `get_variable` builds its penalty anew for each use, so only the names show that it is the same.
     """
     return {name.partition("/Regularizer/")[0] for name in ops if "/Regularizer/" in name}
-
-
-def _ancestors(tensors: Iterable[tf.Tensor]) -> set[tf.Operation]:
-    found: set[tf.Operation] = set()
-    pending = [tf.convert_to_tensor(tensor).op for tensor in tensors]
-    while pending:
-        if (op := pending.pop()) not in found:
-            found.add(op)
-            pending += [tensor.op for tensor in op.inputs]
-    return found

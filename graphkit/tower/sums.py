@@ -16,6 +16,16 @@ def ordered_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
     return reduce(lambda total, term: tf.add_n([total, term]), terms)
 
 
+def tree_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
+    """`tf.add_n`, of neighbours first and then of their sums.
+
+    Summing each machine's 2, 4 or 8 towers first gives the same bits as one machine with all.
+    """
+    while len(terms) > 1:
+        terms = [ordered_sum(terms[start : start + 2]) for start in range(0, len(terms), 2)]
+    return terms[0]
+
+
 def order_matters(kind: str, terms: Sequence[tf.Tensor]) -> bool:
     """Whether an op of this type, on these inputs, may round differently from run to run."""
     if kind != "AddN" or len(terms) < 3:

@@ -24,6 +24,8 @@ def start_event(
     options = config.devices
     switches = {"recompute": options.recompute, "XLA": options.xla}
     switches["mixed precision"] = options.precision == "mixed"
+    switches["deterministic"] = options.deterministic
+    switches["each task loads its own share"] = graph.placement.workers_read
     facts = {
         "data": splits.train.description,
         "validation": "none" if splits.val is None else splits.val.description,

@@ -2,8 +2,8 @@
 
 import math
 import sys
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, suppress
 
 import tensorflow.compat.v1 as tf
@@ -56,6 +56,7 @@ class Loop:
         self.saved_step = resumable.record.step if resumable else 0
         self.evaluation: Evaluation | None = None
         self.skipped_in_a_row = 0
+        self.failures: Counter[str] = Counter()
 
     def run(self, target: str = "") -> Generator[Event, None, Finished]:
         """`target` is the session's: empty for this process alone."""
@@ -137,6 +138,7 @@ class Loop:
                 yield profiled
         yield Stepped(step, result.scalars, result.seconds, result.input_wait)
         yield from self._count_skipped(result.skipped)
+        yield from self._count_failures(result.scalars, last)
         if self.plan.splits.val is not None and (last or is_due(step, config.validation.every)):
             yield self._validate()
         is_best = self.best is not None and self.best.step == step
@@ -173,6 +175,18 @@ class Loop:
                 "Check those examples, or lower optimizer.learning_rate."
             )
         yield Notice(why, fault=True)
+
+    def _count_failures(self, scalars: Mapping[str, float], last: bool) -> Iterator[Notice]:
+        """Warn of the first, at each tenfold of the total, and at the end."""
+        for name in self.graph.towers[0].output.failures:
+            before = self.failures[name]
+            self.failures[name] += round(scalars[name]) if math.isfinite(scalars[name]) else 0
+            total = self.failures[name]
+            if total and (last or not before or len(str(total)) > len(str(before))):
+                yield Notice(
+                    f"{total} {name.replace('_', ' ')} up to step {self.runner.step}, since this "
+                    f"command started. metrics.jsonl has each logged step's count as {name}."
+                )
 
     def _validate(self) -> Validated:
         stage, step, data = self.plan.stage, self.runner.step, self.plan.splits.val

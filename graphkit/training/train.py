@@ -16,6 +16,7 @@ from graphkit.runtime import is_full_disk
 from graphkit.stage.base import Stage
 from graphkit.stage.registry import short_name
 from graphkit.stage.settings import Settings, StageName
+from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.failures import describe_op
 from graphkit.training.checkpoints import Checkpoints
 from graphkit.training.events import Event, Finished, Started, with_notices
@@ -25,6 +26,7 @@ from graphkit.training.plan import Plan, make_plan
 from graphkit.training.report import last_evaluation
 from graphkit.training.run_folder import RunFolder, run_path
 from graphkit.training.warm_start import WarmStart, open_source
+from graphkit.training.workers import join_workers
 
 _MAX_UNEXPLAINED_FAULTS = 3
 
@@ -124,23 +126,25 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event
             return finished
     for notice in plan.notices:
         notify(notice)  # not yielded: validation or a later stage may say the same again
-    devices, target = config.devices, ""
-    if devices.workers:
-        target = server.start_server(
-            devices.workers, 0, trusted_network=trusted, threads=devices.threads
-        ).target
-    graph = build_graph(plan.stage, plan.placement)
-    yield from _graph_notices(plan.stage, graph)
-    if devices.workers:
-        return (yield from _run_on_cluster(plan, graph, stop, target))
-    return (yield from Loop(plan, graph, resumable, stop).run())
+    devices = plan.placement.options
+    with deterministic_if(devices.deterministic):
+        if devices.workers:
+            gpus, threads = devices.gpus or 0, devices.threads
+            own = server.start_server(
+                devices.workers, 0, trusted_network=trusted, gpus=gpus, threads=threads
+            )
+            return (yield from _run_on_cluster(plan, stop, own.target))
+        graph = build_graph(plan.stage, plan.placement)
+        yield from _graph_notices(plan.stage, graph)
+        return (yield from Loop(plan, graph, resumable, stop).run())
 
 
 def _run_on_cluster(
-    plan: Plan, graph: TrainGraph, stop: Callable[[], bool], target: str
+    plan: Plan, stop: Callable[[], bool], target: str
 ) -> Generator[Event, None, Finished]:
     """After a fault, wait for the lost tasks and go on from the newest checkpoint."""
     config, resumable, unexplained = plan.config, plan.resumable, 0
+    graph: TrainGraph | None = None
     while True:
         step = resumable.record.step if resumable else 0
         waited = yield from _wait_for_tasks(config, stop)
@@ -155,15 +159,19 @@ def _run_on_cluster(
                 f"If a step takes over {config.devices.timeout_seconds:g} s, raise "
                 "devices.timeout_seconds; also check that the tasks can reach each other."
             )
-        loop = Loop(plan, graph, resumable, stop)
+        loop = None
         try:
+            placement = join_workers(plan, target)
+            if graph is None or graph.placement.workers_read != placement.workers_read:
+                graph = build_graph(plan.stage, placement)
+                yield from _graph_notices(plan.stage, graph)
+            loop = Loop(plan, graph, resumable, stop)
             return (yield from loop.run(target))
         except server.TASK_FAULTS as error:
-            unexplained = 1 if loop.saved_step > step else unexplained + 1
-            yield Notice(
-                f"Lost the cluster ({type(error).__name__}); back to step {loop.saved_step}."
-            )
-        if loop.saved_step > step:
+            saved = loop.saved_step if loop else step
+            unexplained = 1 if saved > step else unexplained + 1
+            yield Notice(f"Lost the cluster ({type(error).__name__}); back to step {saved}.")
+        if saved > step:
             resumable = Checkpoints(plan.folder.checkpoints).newest_sound()
 
 

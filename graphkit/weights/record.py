@@ -13,7 +13,7 @@ from graphkit.formats.files import read_bytes
 CHECKPOINT_FORMAT = 1
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
-Role = Literal["weight", "statistic", "slot", "average", "accumulator", "step"]
+Role = Literal["weight", "statistic", "slot", "average", "accumulator", "step", "replica"]
 MODEL_ROLES: tuple[Role, ...] = ("weight", "statistic")
 
 

@@ -33,7 +33,9 @@ class Lattice:
         self._weights = self._real_points(weights)
         self._points = tf.shape(self._numbers, out_type=tf.int64)[0]
         columns = tf.reshape(self._numbers, [-1])
-        if context.portable:  # ONNX and TFLite have no sparse product
+        # ONNX and TFLite have no sparse product, and a GPU has no deterministic one.
+        self._sparse = not (context.portable or (context.on_gpu and context.deterministic))
+        if not self._sparse:
             self._segments = Segments(context, columns, self._count)
         else:
             rows = tf.range(self._points)[:, None] + tf.zeros_like(self._numbers)
@@ -60,13 +62,13 @@ class Lattice:
         return tf.reshape(x[:, :-1], [-1, self._corners])
 
     def _splat(self, values: tf.Tensor) -> tf.Tensor:
-        if not self._context.portable:
+        if self._sparse:
             return self._sparse_product(self._weights, values, transpose=True)
         shares = tf.reshape(self._weights[:, :, None] * values[:, None], [-1, values.shape[1]])
         return self._segments.sum(shares)
 
     def _slice(self, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        if not self._context.portable:
+        if self._sparse:
             return self._sparse_product(weights, values, transpose=False)
         return tf.reduce_sum(tf.gather(values, self._numbers) * weights[:, :, None], 1)
 

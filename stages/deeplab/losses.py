@@ -1,5 +1,7 @@
 """Cross-entropy with ignored pixels, which have a negative label."""
 
+from collections.abc import Callable
+
 import tensorflow.compat.v1 as tf
 
 from graphkit.stages.deeplab.resizing import resize_indices, size_of
@@ -20,10 +22,15 @@ def class_weights(labels: tf.Tensor, classes: int, power: float) -> tf.Tensor | 
     return tf.div_no_nan(weights, tf.reduce_sum(weights * shares, 1, keepdims=True))
 
 
-def scale_loss(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
+def scale_loss(
+    logits: tf.Tensor,
+    labels: tf.Tensor,
+    weights: tf.Tensor | None = None,
+    over_towers: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
+) -> tf.Tensor:
     """The mean over the batch's labelled pixels at the logits' size; 0 if there are none."""
     labels = resize_indices(labels, size_of(logits))
-    return _cross_entropy(logits, labels, weights) / _labelled_count(labels)
+    return _cross_entropy(logits, labels, weights) / _labelled_count(labels, over_towers)
 
 
 def crf_loss(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
@@ -38,13 +45,15 @@ def weight_decay(kernels: list[tf.Variable], strength: float) -> tf.Tensor:
 def pixel_accuracy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """The share of labelled pixels that are right, at the logits' size."""
     labels = resize_indices(labels, size_of(logits))
-    right = tf.equal(tf.argmax(logits, 3, output_type=tf.int32), labels)
+    right = tf.equal(tf.argmax(logits, 3, output_type=labels.dtype), labels)
     return tf.reduce_sum(tf.cast(right, tf.float32)) / _labelled_count(labels)
 
 
-def _labelled_count(labels: tf.Tensor) -> tf.Tensor:
-    """At least 1, to divide by."""
-    return tf.maximum(tf.reduce_sum(tf.cast(labels >= 0, tf.float32)), 1.0)
+def _labelled_count(
+    labels: tf.Tensor, over_towers: Callable[[tf.Tensor], tf.Tensor] = tf.identity
+) -> tf.Tensor:
+    """Never 0, to divide by."""
+    return tf.maximum(over_towers(tf.reduce_sum(tf.cast(labels >= 0, tf.float32))), 1e-6)
 
 
 def _cross_entropy(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor | None) -> tf.Tensor:

@@ -28,11 +28,11 @@ def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
 
 
 def resize_indices(indices: tf.Tensor, size: Size) -> tf.Tensor:
-    """Nearest, for int32 [B, H, W] below 2^24. A GPU has this op for floats only."""
+    """Nearest, for integers [B, H, W] below 2^24. A GPU has this op for floats only."""
     if _has_size(indices, size):
         return indices
     resized = tf.image.resize_nearest_neighbor(tf.cast(indices, tf.float32)[..., None], size)
-    return tf.cast(tf.squeeze(resized, 3), tf.int32)
+    return tf.cast(tf.squeeze(resized, 3), indices.dtype)
 
 
 def _has_size(x: tf.Tensor, size: Size) -> bool:

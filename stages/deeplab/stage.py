@@ -68,7 +68,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     def fields(self) -> Mapping[str, Field]:
         """`images` are RGB in 0-255. An ignored pixel's label is -1."""
         crop = self.config.data.crop
-        fields = {"images": Field((*crop, 3)), "labels": Field(crop, "int32")}
+        fields = {"images": Field((*crop, 3), sent_as="uint8"), "labels": Field(crop, "int32")}
         return fields | ({"superpixels": Field(crop, "int32")} if self.superpixel_size else {})
 
     def training_data(self) -> Splits[datasets.Examples]:
@@ -88,10 +88,16 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     # Training
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
-        network = Network(context, self.config.model, self.classes)
+        batch, network = (
+            _for_device(batch, context),
+            Network(context, self.config.model, self.classes),
+        )
         maps = network.pyramid(batch["images"])
         labels, weights = batch["labels"], self._class_weights(batch)
-        terms = {name: losses.scale_loss(logits, labels, weights) for name, logits in maps.items()}
+        terms = {
+            name: losses.scale_loss(logits, labels, weights, context.over_towers)
+            for name, logits in maps.items()
+        }
         if strength := self.config.model.weight_decay:
             terms["weight_decay"] = losses.weight_decay(network.kernels, strength)
         return _tower_output(terms, batch, maps["fused"], maps)
@@ -183,6 +189,7 @@ class CrfFinetune(DeepLab):
         return self.config.crf.superpixel_size if self.config.crf.superpixel_terms else None
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        batch = _for_device(batch, context)
         logits = self.infer(batch, context)["logits"]
         terms = {
             "cross_entropy": losses.crf_loss(logits, batch["labels"], self._class_weights(batch))
@@ -237,8 +244,13 @@ class CrfFinetune(DeepLab):
         return f"The logits are {source}, and the CRF ({options.kind}) refines them at {size}."
 
 
-def _classify(logits: tf.Tensor) -> tf.Tensor:
-    return tf.argmax(logits, 3, output_type=tf.int32)
+def _for_device(batch: Tensors, context: Context) -> Tensors:
+    """A GPU does int32 arithmetic on the host, so there the labels become int64."""
+    return {**batch, "labels": tf.cast(batch["labels"], tf.int64)} if context.on_gpu else batch
+
+
+def _classify(logits: tf.Tensor, dtype: tf.DType = tf.int32) -> tf.Tensor:
+    return tf.argmax(logits, 3, output_type=dtype)
 
 
 def _coloured(labels: tf.Tensor) -> tf.Tensor:
@@ -248,7 +260,7 @@ def _coloured(labels: tf.Tensor) -> tf.Tensor:
 def _tower_output(
     terms: Tensors, batch: Tensors, logits: tf.Tensor, outputs: Tensors
 ) -> TowerOutput:
-    predicted = _classify(resize(logits[:1], size_of(batch["images"])))
+    predicted = _classify(resize(logits[:1], size_of(batch["images"])), batch["labels"].dtype)
     pictures = {
         "image": tf.cast(batch["images"][:1], tf.uint8),
         "labels": _coloured(batch["labels"][:1] % len(PALETTE)),

@@ -55,7 +55,7 @@ class Blocks:
         """Halve `levels` times, gaining `growth` channels each time, and return to x's shape."""
         channels = x.shape[-1]
         skip = self.residual(x)
-        inner = self.unit(halve(skip), channels + growth)
+        inner = self.unit(halve(skip, self._context.on_gpu), channels + growth)
         if levels > 1:
             inner = self.hourglass(inner, levels - 1, growth)
         elif x.shape.rank == 4:
@@ -75,10 +75,12 @@ class Blocks:
         return self._context.recompute(renumbered, x)
 
 
-def halve(x: tf.Tensor) -> tf.Tensor:
+def halve(x: tf.Tensor, on_gpu: bool) -> tf.Tensor:
     """Max-pool every spatial axis by 2, rounding sizes up."""
     if x.shape.rank == 4:
         return tf.nn.max_pool(x, 2, 2, "SAME")
+    if on_gpu:  # where each reshape would cost a change of layout
+        return tf.nn.max_pool3d(x, 2, 2, "SAME")
     # As two 2-D pools, which every export format has.
     batch, height, width, planes, channels = x.shape
     pooled = tf.nn.max_pool(tf.reshape(x, [batch, height, width, -1]), 2, 2, "SAME")

@@ -6,7 +6,12 @@ from graphkit import Arrays, Evaluation, Model, RunError
 from graphkit.data import spread
 from graphkit.formats.pictures import colourise
 from graphkit.stages.deepv2d.clips import Clip, Clips
-from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
+from graphkit.stages.deepv2d.inference import (
+    FAILED,
+    Reconstruction,
+    motion_signature,
+    warn_of_failed_solves,
+)
 from graphkit.stages.deepv2d.metrics import PROTOCOLS, DepthScore, pose_errors
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.reprojection import difference_picture
@@ -28,8 +33,9 @@ def evaluate_motion(
     poses, pictures = _PoseScore(options.unit), []
     for number, index in enumerate(indices):
         clip = data.clip(index)
-        found = model.run(signature, clip_inputs(clip, options.unit))["poses"]
-        poses.add(clip, found, data.name(index))
+        result = model.run(signature, clip_inputs(clip, options.unit))
+        warn_of_failed_solves(int(result[FAILED]), data.name(index))
+        poses.add(clip, found := result["poses"], data.name(index))
         if number in spread(len(indices), _PICTURES):
             found[:, :3, 3] /= options.unit
             still = np.broadcast_to(np.eye(4), found.shape)
@@ -58,7 +64,8 @@ def evaluate_depth(
     pictures = []
     for number, index in enumerate(indices):
         clip, truth = data.clip(index), data.truth(index)
-        result = reconstruction.run(model, clip_inputs(clip, options.unit), inference.iterations)
+        inputs = clip_inputs(clip, options.unit)
+        result = reconstruction.run(model, inputs, inference.iterations, data.name(index))
         depth = result["depth"].reshape(-1, *options.size)[0]
         poses.add(clip, result["poses"], data.name(index))
         depths.add(truth, depth)

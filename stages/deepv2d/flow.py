@@ -46,7 +46,8 @@ class FlowNetwork:
     def __call__(self, pixels: tf.Tensor, mask: tf.Tensor) -> list[tf.Tensor]:
         """Flow and logits, each [B, E, 2, P], from where the source's pixels now land."""
         batch, edges = self._targets.shape[:2]
-        warped = tf.reshape(sample(self._targets, pixels, mask), [-1, *self._targets.shape[2:]])
+        warped = sample(self._targets, pixels, mask, self._context.on_gpu)
+        warped = tf.reshape(warped, [-1, *self._targets.shape[2:]])
         first = unfold(convolve(self._context, warped, self._target_kernel, stride=2), batch)
         with tf.variable_scope("motion/flow_net", reuse=tf.AUTO_REUSE):  # by every iteration
             heads = self._context.recompute(self._rest, fold(first + self._sources))

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit import Arrays, Context, Model, Signature, Tensors
+from graphkit import Arrays, Context, Model, Signature, Tensors, warn
 from graphkit.stages.deepv2d.blocks import unfold
 from graphkit.stages.deepv2d.motion import MotionNetwork, subsample
 from graphkit.stages.deepv2d.options import ModelOptions
 from graphkit.stages.deepv2d.stereo import StereoNetwork
 from graphkit.stages.deepv2d.views import Views, pick
+
+#: The number of pose solves that gave no step. Exports lack it.
+FAILED = "failed_solves"
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,19 @@ class Reconstruction:
     frames: int
     mode: str = "keyframe"
 
-    def run(self, model: Model, inputs: Arrays, iterations: int) -> Arrays:
-        """Loop in Python over one round's graph, so that more rounds cost no more building."""
+    def run(self, model: Model, inputs: Arrays, iterations: int, clip: object = "a clip") -> Arrays:
+        """Loop in Python over one round's graph, so that more rounds cost no more building.
+
+        `clip` is what a warning calls the inputs.
+        """
         name = f"{self.frames} frames, {self.mode}, calibrated {self.options.motion.calibrated}"
         state = model.run(Signature(f"start: {name}", self._inputs(), self.start), inputs)
         specs = {key: (value.shape, value.dtype.name) for key, value in state.items()}
+        failed = 0
         for _ in range(iterations):
             state |= model.run(Signature(f"round: {name}", specs, self.round), state)
+            failed += int(state[FAILED])
+        warn_of_failed_solves(failed, clip)
         return model.run(Signature(f"finish: {name}", specs, self.finish), state)
 
     def signature(self, iterations: int) -> Signature:
@@ -75,6 +84,7 @@ class Reconstruction:
             "poses": last.poses,
             "depth": unfold(stereo.depth(logits), 1),
             "intrinsics": tf.identity(last.intrinsics),
+            FAILED: last.failed,
         }
 
     def finish(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
@@ -92,7 +102,7 @@ class Reconstruction:
         return _clip_inputs(self.options, self.frames)
 
 
-def motion_signature(options: ModelOptions, frames: int) -> Signature:
+def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -> Signature:
     """One pass of the motion network, given also the keyframe's `depth`: metres, without holes."""
 
     def build(inputs: Tensors, context: Context) -> Tensors:
@@ -104,11 +114,20 @@ def motion_signature(options: ModelOptions, frames: int) -> Signature:
             inputs["intrinsics"][None],
             Views.keyframe(frames),
         )[-1]
-        return {"poses": _from_keyframe(last.poses, options.unit), "intrinsics": last.intrinsics[0]}
+        poses, failed = _from_keyframe(last.poses, options.unit), {FAILED: last.failed}
+        return {"poses": poses, "intrinsics": last.intrinsics[0], **(failed if counted else {})}
 
     inputs = {**_clip_inputs(options, frames), "depth": (options.size, "float32")}
-    name = f"motion: {frames} frames, calibrated {options.motion.calibrated}"
+    name = f"motion: {frames} frames, calibrated {options.motion.calibrated}, counted {counted}"
     return Signature(name, inputs, build)
+
+
+def warn_of_failed_solves(failed: int, clip: object) -> None:
+    if failed:
+        warn(
+            f"The pose solver failed {failed} times on {clip} and took no step there, so the poses "
+            "and the depth may be wrong. Check its intrinsics, and that the weights are sound."
+        )
 
 
 def _clip_inputs(options: ModelOptions, frames: int) -> dict[str, tuple[tuple[int, ...], str]]:

@@ -1,7 +1,8 @@
 """The losses, as weighted terms. A mean is over all of a tower's elements, masked ones included."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.stages.deepv2d.geometry.camera import in_front, project
@@ -52,9 +53,7 @@ def motion_losses(
     logits = tf.stack([iterate.logits for iterate in iterates], 1)
     residuals = tf.stack([iterate.residual for iterate in iterates], 1)
     misfit = valid[:, 1:] * tf.sigmoid(logits) * tf.minimum(tf.square(residuals), _MAX_ERROR**2)
-    top = logits
-    if logits.shape[-1] > _CONFIDENT_PIXELS:
-        top = tf.nn.top_k(logits, _CONFIDENT_PIXELS, sorted=False).values
+    top = _largest(logits, _CONFIDENT_PIXELS) if logits.shape[-1] > _CONFIDENT_PIXELS else logits
     losses = {
         "pose": (count + 1) * tf.reduce_mean(valid * distance(by_iterate(seen.pixels))),
         "residual": options.residual_weight * count * tf.reduce_mean(misfit),
@@ -66,8 +65,19 @@ def motion_losses(
     return losses
 
 
+def _largest(x: tf.Tensor, count: int) -> tf.Tensor:
+    """Of each row. `top_k`'s own gradient works in int32, which a GPU leaves to the host."""
+    rows = tf.reshape(x, [-1, x.shape[-1]])
+    columns = tf.nn.top_k(tf.stop_gradient(rows), count, sorted=False).indices
+    starts = np.arange(rows.shape[0], dtype=np.int64)[:, None] * x.shape[-1]
+    return tf.gather(tf.reshape(x, [-1]), tf.cast(columns, tf.int64) + starts)
+
+
 def depth_losses(
-    options: LossOptions, heads: Sequence[tf.Tensor], truth: tf.Tensor
+    options: LossOptions,
+    heads: Sequence[tf.Tensor],
+    truth: tf.Tensor,
+    over_towers: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
 ) -> dict[str, tf.Tensor]:
     """L1 error where `truth` [B, H, W] is known, and smoothness where it is not.
 
@@ -83,6 +93,6 @@ def depth_losses(
         error = 0.5 * error + tf.reduce_mean(known * tf.abs(truth - depth))
         roughness = 0.5 * roughness + across + down
     return {
-        "depth": options.depth_weight * error / (tf.reduce_mean(known) + 1e-8),
+        "depth": options.depth_weight * error / (over_towers(tf.reduce_mean(known)) + 1e-8),
         "smoothness": options.depth_weight * options.smoothness_weight * roughness,
     }

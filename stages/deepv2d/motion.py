@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from graphkit import Context
+from graphkit.geometry.products import matmul
 from graphkit.layers import batch_norm
 from graphkit.stages.deepv2d.blocks import Blocks, fold, unfold
 from graphkit.stages.deepv2d.flow import FlowNetwork
@@ -37,6 +38,7 @@ class Iterate:
     logits: tf.Tensor  # of the confidence in the flow
     matches: tf.Tensor  # where the flow says each pixel lands
     residual: tf.Tensor  # what the new poses leave unexplained of that
+    failed: tf.Tensor  # the number of solves that gave no step, in this iteration and those before
 
 
 def quarter_camera(intrinsics: tf.Tensor) -> Camera:
@@ -117,7 +119,7 @@ class MotionNetwork:
         seen = project(camera, relative, points)
         flow_network = FlowNetwork(context, self._model, features, views)
 
-        iterates = []
+        iterates, failed = [], tf.constant(0.0)
         for _ in range(options.iterations):
             poses, relative, points, camera, seen = tf.nest.map_structure(
                 tf.stop_gradient, (poses, relative, points, camera, seen)
@@ -130,19 +132,23 @@ class MotionNetwork:
                 matches = Matches(*map(drop_large_gradients, matches))
             if independent_edges:
                 for _ in range(2):
-                    relative = edge_step(context, options, camera, seen, matches) @ relative
+                    motion, newly = edge_step(context, options, camera, seen, matches)
+                    relative, failed = matmul(motion, relative), failed + newly
                     seen = project(camera, relative, points)
                 poses = tf.concat([se3.identity(poses.shape[0], 1), relative], 1)
             else:
-                poses, camera = joint_step(
+                poses, camera, newly = joint_step(
                     context, options, views, poses, camera, points, seen, matches, hold_keyframe
                 )
+                failed += newly
                 relative, points = views.relative(poses), lift_depth(camera, depth)[0]
                 seen = project(camera, relative, points)
             if not options.calibrated:
                 intrinsics = camera.intrinsics() * STRIDE
             residual = mask * in_front(seen.depth) * (seen.pixels - targets)
-            iterates.append(Iterate(poses, relative, intrinsics, flow, logits, targets, residual))
+            iterates.append(
+                Iterate(poses, relative, intrinsics, flow, logits, targets, residual, failed)
+            )
         return iterates
 
     def _blocks(self) -> Blocks:

@@ -13,7 +13,12 @@ from graphkit.formats.kitti import pose_text
 from graphkit.formats.pictures import colourise
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.clips import fill_holes, resize_image
-from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
+from graphkit.stages.deepv2d.inference import (
+    FAILED,
+    Reconstruction,
+    motion_signature,
+    warn_of_failed_solves,
+)
 from graphkit.stages.deepv2d.options import DeepV2DConfig, ModelOptions
 from graphkit.stages.deepv2d.readers.calibration import read_intrinsics
 from graphkit.stages.deepv2d.readers.rgbd import PlainVideo, find_intrinsics
@@ -50,7 +55,7 @@ def predict_depth(
         frames = _load(files, config.model, config.inference.mode)
         reconstruction = Reconstruction(frames.options, len(files), config.inference.mode)
         given = {"images": frames.images, "intrinsics": frames.intrinsics}
-        result = reconstruction.run(model, given, iterations)
+        result = reconstruction.run(model, given, iterations, frames.folder)
         depths = result["depth"].reshape(-1, *config.model.size)
         _write_cameras(outputs, folder, frames, result)
         low, high = np.percentile(depths[0], [1, 99])
@@ -78,6 +83,7 @@ def predict_motion(
         depth = fill_holes(resize_nearest(read_depth(path), config.model.size))
         given = {"images": frames.images, "intrinsics": frames.intrinsics, "depth": depth}
         result = model.run(motion_signature(frames.options, len(files)), given)
+        warn_of_failed_solves(int(result[FAILED]), frames.folder)
         _write_cameras(outputs, folder, frames, result)
     return outputs.written
 

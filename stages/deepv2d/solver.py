@@ -7,6 +7,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import Context
 from graphkit.geometry.elimination import eliminate
+from graphkit.geometry.products import matmul
 from graphkit.stages.deepv2d.geometry import se3
 from graphkit.stages.deepv2d.geometry.camera import Camera, Projection, in_front
 from graphkit.stages.deepv2d.options import MotionOptions
@@ -33,11 +34,15 @@ def drop_large_gradients(x: tf.Tensor) -> Any:
 
 def edge_step(
     context: Context, options: MotionOptions, camera: Camera, seen: Projection, matches: Matches
-) -> tf.Tensor:
-    """Treat each edge as its own problem. Returns the motion [B, E, 4, 4] to apply on the left."""
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Treat each edge as its own problem.
+
+    Returns the motion [B, E, 4, 4] to apply on the left, and the number of failed solves.
+    """
     hessian, gradient = _normal_equations(camera, seen, matches, [])
     damped = _damp(hessian, [options.relative_damping] * 6, _twist_damping(options))
-    return se3.exp(solve(context, damped, gradient))
+    step, failed = solve(context, damped, gradient)
+    return se3.exp(step), failed
 
 
 def joint_step(
@@ -50,8 +55,11 @@ def joint_step(
     seen: Projection,
     matches: Matches,
     hold_keyframe: bool,
-) -> tuple[tf.Tensor, Camera]:
-    """One step on all poses [B, N, 4, 4] together, and on the focal length if uncalibrated."""
+) -> tuple[tf.Tensor, Camera, tf.Tensor]:
+    """One step on all poses [B, N, 4, 4] together, and on the focal length if uncalibrated.
+
+    Returns both, and the number of failed solves.
+    """
     batch, frames = poses.shape[:2]
     relative = views.relative(poses)
     focal_rows = [] if options.calibrated else _focal_jacobian(camera, relative, points, seen)
@@ -67,39 +75,41 @@ def joint_step(
     unknowns = np.eye(6 * frames + extra, dtype=np.float32)[:, first:]
     twists = unknowns[: 6 * frames].reshape(frames, 6, -1)
     direct = np.array([[*twists[frame], *unknowns[6 * frames :]] for frame in views.targets])
-    through_source = se3.adjoint(relative) @ twists[views.sources]
+    through_source = matmul(se3.adjoint(relative), twists[views.sources])
     chain = direct - tf.pad(through_source, [[0, 0], [0, 0], [0, extra], [0, 0]])
 
     def sum_over_edges(per_edge: tf.Tensor) -> tf.Tensor:
         left = tf.reshape(chain, [batch, -1, chain.shape[-1]])
         right = tf.reshape(per_edge, [batch, -1, per_edge.shape[-1]])
-        return tf.matmul(left, right, transpose_a=True)
+        return matmul(left, right, transpose_a=True)
 
     free = 6 * frames - first
     damped = _damp(
-        sum_over_edges(hessian @ chain),
+        sum_over_edges(matmul(hessian, chain)),
         [options.relative_damping] * free + [_FOCAL_RELATIVE_DAMPING] * extra,
         _twist_damping(options) * (free // 6) + [_FOCAL_DAMPING] * extra,
     )
-    step = solve(context, damped, sum_over_edges(gradient))
+    step, failed = solve(context, damped, sum_over_edges(gradient))
     twist = tf.reshape(tf.pad(step[:, :free], [[0, 0], [first, 0]]), [batch, frames, 6])
     if extra:
         zoom = tf.exp(tf.reshape(step[:, free:], [batch, 1, 1, 1]))
         camera = Camera(camera.focal * zoom, camera.centre)
-    return se3.exp(twist) @ poses, camera
+    return matmul(se3.exp(twist), poses), camera, failed
 
 
-def solve(context: Context, matrix: tf.Tensor, vector: tf.Tensor) -> tf.Tensor:
+def solve(context: Context, matrix: tf.Tensor, vector: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Solve [..., n, n] x = [..., n, 1] for x [..., n], each entry limited to ±1.
 
-    A matrix that is not positive definite, or not finite, gives no step.
+    A matrix that is not positive definite, or not finite, gives no step. Also returns their count.
     """
     if context.portable:
         solution = eliminate(matrix, vector)
-        solution = tf.where_v2(tf.abs(solution) < np.finfo(np.float32).max, solution, 0.0)
+        sound = tf.abs(solution) < np.finfo(np.float32).max
+        solution, sound = tf.where_v2(sound, solution, 0.0), tf.cast(sound, tf.float32)
     else:
-        solution = _cholesky_solve(matrix, vector)
-    return tf.clip_by_value(tf.squeeze(solution, -1), -1.0, 1.0)
+        solution, sound = _cholesky_solve(matrix, vector)
+    failed = tf.reduce_sum(1.0 - tf.reduce_min(tf.stop_gradient(sound), [-2, -1]))
+    return tf.clip_by_value(tf.squeeze(solution, -1), -1.0, 1.0), failed
 
 
 def _normal_equations(
@@ -128,7 +138,7 @@ def _normal_equations(
     batch, edges, _, points = error.shape
     rows = tf.reshape(tf.concat([*jacobian, *extra_rows, error], 2), [batch, edges, -1, 2 * points])
     weighted = rows * tf.reshape(weights, [batch, edges, 1, 2 * points])
-    products = tf.matmul(weighted, rows, transpose_b=True)[:, :, :-1]
+    products = matmul(weighted, rows, transpose_b=True)[:, :, :-1]
     return tf.split(products, [products.shape[2], 1], 3)
 
 
@@ -136,7 +146,7 @@ def _focal_jacobian(
     camera: Camera, relative: tf.Tensor, points: tf.Tensor, seen: Projection
 ) -> list[tf.Tensor]:
     """The normalised error's response to the log of the focal length, in lifting and projecting."""
-    moved = relative[:, :, :3, :2] @ (-points[:, :, :2] / camera.focal)
+    moved = matmul(relative[:, :, :3, :2], -points[:, :, :2] / camera.focal)
     sideways, forwards = tf.split(moved, [2, 1], 2)
     lifting = seen.inverse_depth * (sideways - seen.normalised * forwards)
     mean_focal = tf.reduce_mean(camera.focal, 2, keepdims=True)
@@ -154,17 +164,21 @@ def _damp(matrix: tf.Tensor, relative: list[float], absolute: list[float]) -> tf
 
 @tf.custom_gradient
 def _cholesky_solve(matrix: tf.Tensor, vector: tf.Tensor) -> Any:
-    """In float64. The gradient reuses the factor, where TensorFlow's would differentiate it."""
+    """The solution, and 1 where that is finite. In float64.
+
+    The gradient reuses the factor, where TensorFlow's would differentiate it.
+    """
     factor = tf.linalg.cholesky(tf.cast(matrix, tf.float64))
 
-    def divide(values: tf.Tensor) -> tf.Tensor:
+    def divide(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         result = tf.cast(tf.linalg.cholesky_solve(factor, tf.cast(values, tf.float64)), tf.float32)
-        return tf.where_v2(tf.is_finite(result), result, 0.0)
+        sound = tf.is_finite(result)
+        return tf.where_v2(sound, result, 0.0), sound
 
-    solution = divide(vector)
+    solution, sound = divide(vector)
 
-    def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        d_vector = divide(dy)
+    def gradient(dy: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        d_vector = divide(dy)[0]
         return -d_vector * tf.linalg.matrix_transpose(solution), d_vector
 
-    return solution, gradient
+    return (solution, tf.cast(sound, tf.float32)), gradient

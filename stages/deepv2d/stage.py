@@ -39,7 +39,7 @@ class _DeepV2D(Stage[DeepV2DConfig, Clips]):
     def fields(self) -> Mapping[str, Field]:
         model = self.config.model
         return {
-            "images": Field((model.frames, *model.size, 3)),
+            "images": Field((model.frames, *model.size, 3), sent_as="uint8"),
             "poses": Field((model.frames, 4, 4)),
             "depth": Field(model.size),
             "filled": Field(model.size),
@@ -89,7 +89,8 @@ class Stage1(_DeepV2D):
         return evaluation.evaluate_motion(self.config, model, data, most)
 
     def signature(self) -> Signature:
-        return self._with_sample(motion_signature(self.config.model, self.config.model.frames))
+        model = self.config.model
+        return self._with_sample(motion_signature(model, model.frames, counted=False))
 
     def predict(
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None

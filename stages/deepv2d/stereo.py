@@ -60,6 +60,8 @@ class StereoNetwork:
     def depth(self, logits: tf.Tensor) -> tf.Tensor:
         """[n, H, W, D] to the expected depth [n, H, W]."""
         shares = tf.nn.softmax(tf.reshape(logits, [-1, len(self._planes)]))
+        if self._context.on_gpu:  # where the product would round depth to three digits
+            return tf.reshape(tf.reduce_sum(shares * self._planes, 1), logits.shape[:-1])
         return tf.reshape(shares @ self._planes[:, None], logits.shape[:-1])
 
     def sweep(self, relative: tf.Tensor, intrinsics: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
@@ -69,7 +71,8 @@ class StereoNetwork:
         pixels = tf.repeat(pixel_grid(height, width), len(self._planes), 1)
         depth = tf.tile(self._planes.reshape(1, 1, 1, -1), [batch, 1, 1, height * width])
         seen = project(camera, relative, lift(camera, pixels, depth))
-        return tf.reshape(sample(maps, seen.pixels), [*maps.shape[:4], -1, channels])
+        swept = sample(maps, seen.pixels, on_gpu=self._context.on_gpu)
+        return tf.reshape(swept, [*maps.shape[:4], -1, channels])
 
     def sweep_in_place(self, maps: tf.Tensor) -> tf.Tensor:
         """`sweep` without motion, which needs no sampling: every plane is the same."""
@@ -112,8 +115,17 @@ class StereoNetwork:
             pairs = tf.reshape(own, [count, 1, -1])
             pairs += tf.reshape(other, [count, -1, shape.num_elements()])
             pairs = add_bias(tf.reshape(pairs, [-1, *shape]))
-        compared = tf.reshape(blocks.residual(pairs), [count, -1, shape.num_elements()])
-        return tf.reshape(tf.reduce_mean(compared, 1), [count, *shape])
+        return self._mean_over_pairs(blocks.residual(pairs), count)
+
+    def _mean_over_pairs(self, volumes: tf.Tensor, count: int) -> tf.Tensor:
+        """[count x pairs, ...] to [count, ...]."""
+        pairs, shape = volumes.shape[0] // count, volumes.shape[1:]
+        if self._context.on_gpu:  # where a reshape would cost a change of layout
+            each = tf.split(volumes, count * pairs)
+            sums = [tf.add_n(each[row * pairs : (row + 1) * pairs]) for row in range(count)]
+            return tf.concat(sums, 0) * (1 / pairs)
+        rows = tf.reshape(volumes, [count, pairs, shape.num_elements()])
+        return tf.reshape(tf.reduce_mean(rows, 1), [count, *shape])
 
     def _concatenate(self, anchors: tf.Tensor, targets: tf.Tensor, sweep: Sweep) -> tf.Tensor:
         """Join all frames' volumes on the channel axis, in frame order."""

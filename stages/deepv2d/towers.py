@@ -4,6 +4,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import Context, Tensors, TowerOutput, schedules
 from graphkit.formats.pictures import colour_table
+from graphkit.geometry.products import matmul
 from graphkit.layers import RenormLimits
 from graphkit.stages.deepv2d.geometry import se3
 from graphkit.stages.deepv2d.losses import depth_losses, motion_losses
@@ -51,11 +52,12 @@ def joint_tower(config: DeepV2DConfig, batch: Tensors, context: Context) -> Towe
     depth, truth = heads[-1], batch["depth"]
     shown = _coloured(tf.concat([truth[:1], depth[:1]], 2), config.model.stereo)
     return TowerOutput(
-        losses={**depth_losses(config.loss, heads, truth), **motion.losses},
+        losses={**depth_losses(config.loss, heads, truth, context.over_towers), **motion.losses},
         metrics={**_depth_metrics(depth, truth), **motion.metrics, **scheduled},
         images={**motion.images, "truth_and_prediction": shown},
         state={CACHED_DEPTH: subsample(depth)},
         outputs={**motion.outputs, "depth": depth, "depth_features": features},
+        failures=motion.failures,
     )
 
 
@@ -86,7 +88,7 @@ def estimate_motion(
     start = guess = network.regress(images)
     if context.training:
         noise = context.normal([config.model.frames, 6], "pose_noise") * config.recipe.pose_noise
-        start = se3.exp(noise) @ guess
+        start = matmul(se3.exp(noise), guess)
     features = network.encode(images)
     iterates = network.refine(features, depth[:, None], start, intrinsics, views)
     last, truth = iterates[-1], views.relative(batch["poses"])
@@ -107,6 +109,7 @@ def estimate_motion(
             "intrinsics": tf.stack([iterate.intrinsics for iterate in iterates]),
             "motion_features": features,
         },
+        failures={"failed_solves": last.failed},
     )
     return output, last
 
@@ -126,6 +129,6 @@ def _depth_metrics(depth: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
 def _coloured(depth: tf.Tensor, options: StereoOptions) -> tf.Tensor:
     """[n, H, W] to uint8 RGB over the range of the planes, black where unknown."""
     share = (depth - options.min_depth) / (options.max_depth - options.min_depth)
-    levels = tf.clip_by_value(tf.cast(255 * share, tf.int32), 0, 255)
+    levels = tf.clip_by_value(tf.cast(255 * share, tf.int64), 0, 255)
     colours = tf.gather(colour_table().astype("float32"), levels)
     return tf.cast(colours * tf.cast(depth[..., None] > 0, tf.float32), tf.uint8)

@@ -5,6 +5,7 @@ from typing import Self
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.geometry.products import matmul
 from graphkit.stages.deepv2d.geometry import se3
 
 
@@ -46,7 +47,8 @@ class Views:
 
     def relative(self, poses: tf.Tensor) -> tf.Tensor:
         """World-to-camera poses [B, N, 4, 4] to each edge's source-to-target motion."""
-        return pick(poses, self.targets) @ self.per_edge(se3.inverse(pick(poses, self.anchors)))
+        to_world = self.per_edge(se3.inverse(pick(poses, self.anchors)))
+        return matmul(pick(poses, self.targets), to_world)
 
 
 def pick(x: tf.Tensor, frames: list[int]) -> tf.Tensor:

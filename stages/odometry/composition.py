@@ -5,6 +5,8 @@ from itertools import accumulate
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.geometry.products import matmul
+
 # q (x) r = q @ M(r) for row vectors (w, x, y, z). These say which entry of r stands where in M.
 _ENTRY = np.array([[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1], [3, 2, 1, 0]])
 _SIGN = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [-1, 1, 1, -1], [-1, -1, 1, 1]])
@@ -16,7 +18,7 @@ def compose(start: tf.Tensor, motions: tf.Tensor) -> tf.Tensor:
     position, first = tf.split(start, [3, 4], axis=1)
     translations, angles = tf.split(motions, 2, axis=2)
     turns = tf.unstack(_turn_matrices(angles))
-    products = tf.stack(list(accumulate(turns, tf.matmul, initial=first[:, None])))
+    products = tf.stack(list(accumulate(turns, matmul, initial=first[:, None])))
     quaternions = tf.nn.l2_normalize(tf.squeeze(products, 2), axis=2)
     positions = position + tf.cumsum(_rotate(quaternions[:-1], translations))
     return tf.concat([positions, quaternions[1:]], axis=2)
@@ -27,7 +29,7 @@ def _turn_matrices(angles: tf.Tensor) -> tf.Tensor:
     half = angles[..., None, None] / 2
     about_zyx = tf.cos(half) * _PRODUCT[0] + tf.sin(half) * _PRODUCT[:0:-1]
     yaw, pitch, roll = tf.unstack(about_zyx, axis=2)
-    return yaw @ pitch @ roll
+    return matmul(matmul(yaw, pitch), roll)
 
 
 def _rotate(quaternions: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:

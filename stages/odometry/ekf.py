@@ -10,7 +10,8 @@ The state's 17 numbers are, in this order:
     gyro bias (3)    about z, y, x: the order of `turn`, which all gyro quantities here share
 
 Inside this module vectors are columns, [B, n, 1]. The filter is unrolled over the window, so it
-favours a few matrix products with constants over many scalar ops.
+favours a few matrix products with constants over many scalar ops. It runs in float64, because a
+GPU's float32 products round enough to give the covariance a negative eigenvalue.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.geometry import CROSS
 from graphkit.geometry.elimination import eliminate
+from graphkit.geometry.products import matmul
 from graphkit.stages.odometry.poses import GRAVITY
 
 STATE_SIZE = 17
@@ -69,6 +71,10 @@ def run_filter(
     start: [B, 17]. measured: motions [T, B, 6]. imu: [T, B, 6] rates about x, y, z and
     accelerations with gravity. dt: [T, B] seconds. noise: [12] from `noise_variances`.
     """
+    dtype = tf.float32 if portable else tf.float64
+    start, measured, imu, dt, noise = tf.nest.map_structure(
+        lambda x: tf.cast(x, dtype), (start, measured, imu, dt, noise)
+    )
     rates = tf.reverse(imu[..., :3], [2])
     columns = [rates[..., None], imu[..., 3:, None], dt[..., None, None], measured.mean[..., None]]
     state, covariance = start.mean[..., None], start.covariance
@@ -82,13 +88,14 @@ def run_filter(
         state, covariance = _update(state, covariance, motion, uncertainty, portable)
         states.append(state)
         covariances.append(covariance)
-    return Belief(tf.squeeze(tf.stack(states), -1), tf.stack(covariances))
+    means = tf.squeeze(tf.stack(states), -1)
+    return Belief(tf.cast(means, tf.float32), tf.cast(tf.stack(covariances), tf.float32))
 
 
 def motion_of(states: Belief) -> Belief:
     """The last step's motion [..., 6] that states [..., 17] hold."""
-    select = tf.constant(_MEASURED)
-    return Belief(tf.tensordot(states.mean, _MEASURED.T, 1), _sandwich(select, states.covariance))
+    covariance = matmul(matmul(_MEASURED, states.covariance), _MEASURED.T)
+    return Belief(matmul(states.mean, _MEASURED.T), covariance)
 
 
 def predict(
@@ -109,7 +116,7 @@ def predict(
     next_tilt = tilt + tilt_by_turn @ turn
     predicted = tf.concat([translation, next_velocity, next_tilt, accel_bias, turn, gyro_bias], 1)
 
-    one = tf.constant(np.broadcast_to(np.eye(3, dtype=np.float32), into_next.shape))
+    one = tf.constant(np.broadcast_to(np.eye(3), into_next.shape), state.dtype)
     net_by_tilt = -GRAVITY * up_by_tilt
     velocity_by_net = dt * into_next
     turn_by_bias = -dt
@@ -142,7 +149,7 @@ def _update(
     uncertainty: tf.Tensor,
     portable: bool,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    select = tf.constant(_MEASURED)
+    select = tf.constant(_MEASURED, state.dtype)
     rows = select @ covariance
     surprise = tf.matmul(rows, select, transpose_b=True) + uncertainty
     if portable:
@@ -192,8 +199,8 @@ def _matrix(rows: Sequence[Sequence[tf.Tensor]]) -> tf.Tensor:
 
 def _block_matrix(blocks: dict[tuple[int, int], tf.Tensor]) -> tf.Tensor:
     """[B, 17, 17] from its nonzero blocks, keyed by the parts of the state that they join."""
-    batch = next(iter(blocks.values())).shape[0]
-    zeros = {(m, n): tf.zeros([batch, m, n]) for m in (2, 3) for n in (2, 3)}
+    like = next(iter(blocks.values()))
+    zeros = {(m, n): tf.zeros([like.shape[0], m, n], like.dtype) for m in (2, 3) for n in (2, 3)}
     rows = [
         tf.concat([blocks.get((i, j), zeros[m, n]) for j, n in enumerate(_SIZES)], axis=2)
         for i, m in enumerate(_SIZES)

@@ -37,11 +37,13 @@ def pose_losses(poses: tf.Tensor, truth: tf.Tensor, angle_weight: float) -> dict
 def motion_loss(motion: Belief, truth: tf.Tensor, angle_weight: float) -> tf.Tensor:
     """Twice the mean Gaussian negative log-likelihood, less its constant. It may be negative."""
     errors = (motion.mean - truth) * np.array([1, angle_weight**0.5], np.float32).repeat(3)
-    factor = tf.cholesky(motion.covariance + _DAMPING)
-    whitened = tf.matrix_triangular_solve(factor, errors[..., None])[..., 0]
+    # In float64, because the gradients of both solvers are matrix products, which a GPU rounds.
+    factor = tf.cholesky(tf.cast(motion.covariance, tf.float64) + _DAMPING)
+    whitened = tf.matrix_triangular_solve(factor, tf.cast(errors, tf.float64)[..., None])[..., 0]
     # The determinant itself, near 1e-30 for a good estimate, would lose its digits.
     log_variances = 2 * tf.log(tf.matrix_diag_part(factor))
-    return tf.reduce_mean(tf.reduce_sum(tf.square(whitened) + log_variances, axis=2))
+    each = tf.reduce_sum(tf.square(whitened) + log_variances, axis=2)
+    return tf.cast(tf.reduce_mean(each), tf.float32)
 
 
 def measurement_loss(measured: Belief, truth: tf.Tensor) -> tf.Tensor:

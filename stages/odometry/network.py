@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit import Context, Field
+from graphkit.geometry.products import matmul
 from graphkit.layers import dense, lstm
 from graphkit.stages.odometry import ekf
 from graphkit.stages.odometry.ekf import STATE_SIZE, Belief
@@ -147,8 +148,8 @@ def _initial_state(context: Context, features: tf.Tensor, options: ModelOptions)
             guess = dense(context, x, STATE_SIZE + len(lower), "fc_ekf")
             state["filter_state"], roots = tf.split(guess, [STATE_SIZE, len(lower)], axis=1)
             scatter = np.eye(STATE_SIZE**2, dtype=np.float32)[lower]
-            factor = tf.reshape(tf.square(roots) @ scatter, [batch, STATE_SIZE, STATE_SIZE])
-            state["filter_covariance"] = tf.matmul(factor, factor, transpose_b=True)
+            factor = tf.reshape(matmul(tf.square(roots), scatter), [batch, STATE_SIZE, STATE_SIZE])
+            state["filter_covariance"] = matmul(factor, factor, transpose_b=True)
     return state
 
 

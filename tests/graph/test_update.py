@@ -14,9 +14,13 @@ def split(towers, accumulate, total=8):
     return ["--towers", towers, "--accumulate", accumulate, "--batch-size", total // accumulate]
 
 
-@pytest.mark.parametrize(("towers", "accumulate"), SPLITS)
-def test_every_split_of_the_batch_gives_the_numpy_weights(tmp_path, towers, accumulate):
+@pytest.mark.parametrize(
+    ("towers", "accumulate", "variables"),
+    [*((*pair, "shared") for pair in SPLITS), (2, 1, "replicated"), (2, 2, "replicated")],
+)
+def test_every_split_of_the_batch_gives_the_numpy_weights(tmp_path, towers, accumulate, variables):
     options = sets(
+        devices__variables=variables,
         optimizer__name="momentum",
         optimizer__clip_norm=3,
         optimizer__clip_value=1.5,
@@ -90,6 +94,13 @@ def test_the_first_tower_alone_moves_the_statistics(tmp_path):
     saved, first = stored(tmp_path), toy.X[:4]
     np.testing.assert_allclose(saved["norm/moving_mean"], first.mean(0) / 2, atol=1e-6)
     np.testing.assert_allclose(saved["norm/moving_variance"], (1 + first.var(0)) / 2, atol=1e-6)
+
+
+def test_failures_are_totalled_over_towers_and_micro_batches_and_warned_of(tmp_path):
+    said = train(toy.LINEAR, tmp_path, "--steps", 3, *split(2, 2), *sets(fault="failures")).stderr
+    counts = (toy.IDS == 4).reshape(3, 8).sum(1).tolist()
+    assert [line["odd_rows"] for line in logged(tmp_path)] == counts
+    assert f"{sum(counts)} odd rows up to step 3" in said
 
 
 def test_frozen_variables_keep_their_bits(tmp_path):

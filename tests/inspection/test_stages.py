@@ -29,7 +29,8 @@ def test_a_stage_is_described_without_its_gpus(blobs):
     arguments = ["--num-gpus", 2, "--accumulate", 3, *sets(optimizer__average_decay=0.9)]
     report = inspect(blobs, *arguments)
     variables = {v["name"]: (v["role"], v["group"], v["device"]) for v in report["variables"]}
-    assert variables["conv/weights"] == ("weight", "all", CPU)
+    assert variables["conv/weights"] == ("weight", "all", "/device:GPU:0")
+    assert variables["replica_1/conv/weights/Adam"] == ("replica", None, "/device:GPU:1")
     others = ["Adam", "ExponentialMovingAverage", "Accumulator"]
     assert [variables[f"conv/weights/{n}"][0] for n in others] == ["slot", "average", "accumulator"]
     assert report["parameters"] == 9 * 8 + 8 + 512 * 2 + 2
@@ -57,16 +58,56 @@ def test_bytes_between_devices_are_weights_examples_and_gradients(accumulate):
     assert report["network_bytes"] == 0
 
 
-def test_one_gradient_per_machine_crosses_the_network(monkeypatch):
+@pytest.mark.parametrize("variables", ["shared", "replicated"])
+@pytest.mark.parametrize(("machines", "on_workers"), [(2, True), (4, True), (2, False)])
+def test_the_network_carries_the_weights_once_each_way_as_the_estimate_says(
+    monkeypatch, blobs, variables, machines, on_workers
+):
     monkeypatch.delattr(tf.train, "Server")
     monkeypatch.delattr(tf, "Session")
-    arguments = ["--num-gpus", 4, "--workers", "127.0.0.1:2222,127.0.0.1:2223"]
-    report = inspect(FAULTY, *arguments)
+    workers = ",".join(f"127.0.0.1:{2222 + task}" for task in range(machines))
+    arguments = ["--num-gpus", 2, "--workers", workers, "--variables", variables]
+    report = inspect(blobs, *arguments, *sets(channels=64, input__on_workers=on_workers))
+    weights, examples = 4 * report["parameters"], 0 if on_workers else 2 * 16 * (256 + 2) * 4
+    expected = 2 * (machines - 1) * weights + examples
+    assert report["network_bytes"] == pytest.approx(expected, rel=0.01)
+
     crossing = [t for t in report["transfers"] if t["network"]]
-    back = sum(t["bytes"] for t in crossing if "task:1" in t["source"])
-    assert back == KERNEL_BYTES + 4 * 2 * 4
-    assert report["network_bytes"] == back + 4 * (KERNEL_BYTES + SHARE_BYTES)
-    assert "over the network" in graphkit("inspect-graph", "--stage", FAULTY, *arguments).stdout
+    ends = ["source"] if variables == "replicated" else ["source", "target"]  # those take turns
+    first = sum(t["bytes"] for t in crossing for end in ends if "task:0" in t[end])
+    rows = {row["gpus"]: row for row in report["scaling_estimate"]["rows"]}
+    assert rows[2 * machines]["network_bytes"] == pytest.approx(first, rel=0.01)
+    assert max(rows) == 64 and rows[1]["speed_up"] == {"10": 1, "100": 1}
+
+
+def test_links_between_gpus_and_the_scaling_are_shown(blobs):
+    report = inspect(blobs, "--num-gpus", 4)
+    ring = {
+        (t["source"][-1], t["target"][-1]): t["bytes"]
+        for t in report["transfers"]
+        if t["bytes"] > 4000 and "CPU" not in t["source"] + t["target"]
+    }
+    each = pytest.approx(1.5 * 4 * report["parameters"], rel=0.01)
+    assert ring == dict.fromkeys(zip("0123", "1230", strict=True), each)
+    eight = report["scaling_estimate"]["rows"][3]
+    compute, weights = report["flops"] / 4 / 40e12, 4 * report["parameters"]
+    seconds = compute + 1.5 * weights / 20e9 + weights / 1.25e9
+    assert (eight["gpus"], eight["speed_up"]["10"]) == (8, pytest.approx(8 * compute / seconds))
+    shown = graphkit("inspect-graph", "--stage", blobs, "--num-gpus", 4).stdout
+    assert "Links within a machine" in shown and "an estimate, not a measurement" in shown
+
+
+def test_the_meta_graph_has_shapes_and_names_a_steps_fetches(blobs, tmp_path):
+    file = tmp_path / "step.meta"
+    for _ in range(2):
+        inspect(blobs, "--num-gpus", 2, "--sync-batch-norm", "--meta-graph", file)
+    with tf.Graph().as_default() as graph:
+        tf.train.import_meta_graph(str(file))
+        assert graph.get_operation_by_name("update/train") in tf.get_collection("train_op")
+        assert graph.get_tensor_by_name("input/IteratorGetNext:0").shape[0] == 32
+    file.write_text("mine")
+    said = graphkit("inspect-graph", "--stage", blobs, "--meta-graph", file, status=2).stderr
+    assert "--meta-graph" in said and file.read_text() == "mine"
 
 
 def test_a_stage_lines_up_with_stored_weights(trained_run, blobs):

@@ -103,6 +103,18 @@ class Linear(graphkit.Stage):
                 error += tf.reduce_max(huge)
             case "tf.layers":
                 error = tf.layers.dense(error, 1)
+            case "by collection":
+                w = tf.concat(tf.trainable_variables(), 0)
+                error += tf.nn.embedding_lookup(tf.trainable_variables()[1], batch["id"])
+            case "drawing":
+                batch = {"x": tf.erf(batch["x"])}
+            case "int32 sums" | "int64 sums":
+                whole = tf.cast(error[:, None] * tf.ones([5000]), self.config.fault[:5])
+                error += 0.001 * tf.reduce_mean(tf.cast(-whole, tf.float32), 1)
+            case "failures":
+                failed = tf.reduce_sum(tf.cast(tf.equal(batch["id"], 4), tf.float32))
+                losses = {"data": tf.reduce_mean(error**2)}
+                return graphkit.TowerOutput(losses, failures={"odd_rows": failed})
             case "vector loss":
                 return graphkit.TowerOutput({"data": error})
         return graphkit.TowerOutput(

@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.geometry.products import matmul
+
 #: Nearer points are projected as if they were at this depth, and count as unseen.
 MIN_DEPTH = 0.1
 
@@ -50,7 +52,7 @@ def lift(camera: Camera, pixels: np.ndarray | tf.Tensor, depth: tf.Tensor) -> tf
 
 def project(camera: Camera, poses: tf.Tensor, points: tf.Tensor) -> Projection:
     """Move points [B, E or 1, 4, P] by poses [B, E, 4, 4] and project them."""
-    sideways, depth = tf.split(poses[:, :, :3] @ points, [2, 1], 2)
+    sideways, depth = tf.split(matmul(poses[:, :, :3], points), [2, 1], 2)
     inverse_depth = 1.0 / tf.maximum(depth, MIN_DEPTH)
     normalised = sideways * inverse_depth
     return Projection(normalised * camera.focal + camera.centre, normalised, inverse_depth, depth)

@@ -6,7 +6,9 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 
-def sample(maps: tf.Tensor, pixels: tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+def sample(
+    maps: tf.Tensor, pixels: tf.Tensor, mask: tf.Tensor | None = None, on_gpu: bool = False
+) -> tf.Tensor:
     """Interpolate maps [..., H, W, C] bilinearly at (x, y) = pixels [..., 2, P]: [..., P, C].
 
     The result is zero unless all four neighbours exist, that is unless 0 <= x < W - 1 and
@@ -17,7 +19,9 @@ def sample(maps: tf.Tensor, pixels: tf.Tensor, mask: tf.Tensor | None = None) ->
     count, points = int(np.prod(leading)), pixels.shape[-1]
     x, y = tf.unstack(tf.reshape(pixels, [count, 2, points]), axis=1)
     left, top = tf.floor(tf.stop_gradient(x)), tf.floor(tf.stop_gradient(y))
-    column, row = _index(left, width - 2), _index(top, height - 2)
+    # A GPU does int32 arithmetic on the host, and unstacks integers of any kind there.
+    dtype = np.int64 if on_gpu else np.int32
+    column, row = _index(left, width - 2, dtype), _index(top, height - 2, dtype)
     inside = tf.equal(tf.cast(column, x.dtype), left) & tf.equal(tf.cast(row, x.dtype), top)
     kept = tf.cast(inside, x.dtype)
     if mask is not None:
@@ -28,23 +32,23 @@ def sample(maps: tf.Tensor, pixels: tf.Tensor, mask: tf.Tensor | None = None) ->
     upper_right, lower_right = upper * across, lower * across
     weights = tf.stack([upper - upper_right, upper_right, lower - lower_right, lower_right])
     starts = np.add.outer([0, 1, width, width + 1], np.arange(count) * height * width)
-    indices = tf.reshape(row * width + column + starts[..., None].astype(np.int32), [4, -1])
-    blended = _blend(tf.reshape(maps, [-1, channels]), indices, tf.reshape(weights, [4, -1, 1]))
+    cells = row * width + column
+    corners = [tf.reshape(cells + start[:, None].astype(dtype), [-1]) for start in starts]
+    blended = _blend(tf.reshape(maps, [-1, channels]), corners, tf.reshape(weights, [4, -1, 1]))
     return tf.reshape(blended, [*leading, points, channels])
 
 
-def _index(position: tf.Tensor, last: int) -> tf.Tensor:
-    """int32 from 0 to `last`. Clipped after the cast, because NaN would pass through a clip."""
+def _index(position: tf.Tensor, last: int, dtype: type) -> tf.Tensor:
+    """From 0 to `last`. Clipped after the cast, because NaN would pass through a clip."""
     # Counted from 1, or TFLite would turn a clip to 0..6 into a Relu6, which takes no integers.
-    return tf.maximum(tf.minimum(tf.cast(position + 1.0, tf.int32), last + 1), 1) - 1
+    return tf.maximum(tf.minimum(tf.cast(position + 1.0, dtype), last + 1), 1) - 1
 
 
-def _blend(rows: tf.Tensor, indices: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """The sum over k of rows[indices[k]] x weights[k]: [R, C], [4, P] and [4, P, 1] to [P, C].
+def _blend(rows: tf.Tensor, corners: list[tf.Tensor], weights: tf.Tensor) -> tf.Tensor:
+    """The sum over k of rows[corners[k]] x weights[k]: [R, C], [4, P] and [4, P, 1] to [P, C].
 
     The gradient gathers again. Keeping the corners would take four times a cost volume's memory.
     """
-    corners = tf.unstack(indices)
 
     @tf.custom_gradient
     def blend(rows: tf.Tensor, weights: tf.Tensor) -> Any:

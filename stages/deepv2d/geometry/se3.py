@@ -4,6 +4,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.geometry import CROSS
+from graphkit.geometry.products import matmul
 
 #: [6, 4, 4]: the motion that each entry of a twist generates.
 _GENERATORS = np.zeros((6, 4, 4), np.float32)
@@ -22,24 +23,24 @@ def identity(*shape: int) -> tf.Tensor:
 def exp(twist: tf.Tensor) -> tf.Tensor:
     """[..., 6] to [..., 4, 4]. The gradient is that at a twist of zero, which suits small steps."""
     first = _combine(twist, _GENERATORS)
-    second = first @ first
+    second = matmul(first, first)
     squared_angle = tf.reduce_sum(tf.square(twist[..., 3:, None]), -2, keepdims=True)
     squared_angle = tf.maximum(squared_angle, _SMALL_ANGLE**2)
     angle = tf.sqrt(squared_angle)
     one_minus_cosine = 2.0 * tf.square(tf.sin(0.5 * angle))  # this form does not cancel
-    higher = one_minus_cosine * second + (1.0 - tf.sin(angle) / angle) * (second @ first)
+    higher = one_minus_cosine * second + (1.0 - tf.sin(angle) / angle) * matmul(second, first)
     return first + tf.stop_gradient(higher / squared_angle + _IDENTITY)
 
 
 def inverse(pose: tf.Tensor) -> tf.Tensor:
     rotation = tf.linalg.matrix_transpose(pose[..., :3, :3])
-    return from_parts(rotation, -(rotation @ pose[..., :3, 3:]))
+    return from_parts(rotation, -matmul(rotation, pose[..., :3, 3:]))
 
 
 def adjoint(pose: tf.Tensor) -> tf.Tensor:
     """[..., 6, 6] such that pose · exp(ξ) = exp(adjoint · ξ) · pose."""
     rotation = pose[..., :3, :3]
-    top = tf.concat([rotation, _combine(pose[..., :3, 3], CROSS) @ rotation], -1)
+    top = tf.concat([rotation, matmul(_combine(pose[..., :3, 3], CROSS), rotation)], -1)
     return tf.concat([top, tf.concat([tf.zeros_like(rotation), rotation], -1)], -2)
 
 
@@ -55,11 +56,11 @@ def from_euler(vector: tf.Tensor) -> tf.Tensor:
     angles = tf.reshape(tf.clip_by_value(angles, -np.pi, np.pi), [-1, 3, 1, 1])
     turns = _IDENTITY[:3, :3] + tf.sin(angles) * CROSS + (1.0 - tf.cos(angles)) * (CROSS @ CROSS)
     about_x, about_y, about_z = tf.unstack(turns, axis=1)
-    pose = from_parts(about_x @ about_y @ about_z, translation[..., None])
+    pose = from_parts(matmul(matmul(about_x, about_y), about_z), translation[..., None])
     return tf.reshape(pose, [*vector.shape[:-1], 4, 4])
 
 
 def _combine(coefficients: tf.Tensor, basis: np.ndarray) -> tf.Tensor:
     """Σ coefficients[..., k] · basis[k], as one matrix product."""
-    flat = tf.reshape(coefficients, [-1, len(basis)]) @ basis.reshape(len(basis), -1)
+    flat = matmul(tf.reshape(coefficients, [-1, len(basis)]), basis.reshape(len(basis), -1))
     return tf.reshape(flat, [*coefficients.shape[:-1], *basis.shape[1:]])

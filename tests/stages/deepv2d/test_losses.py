@@ -19,7 +19,7 @@ def motion(options, estimated_focal=40.0):
     maps = tf.zeros([1, 1, 2, 16])
     grid = np.indices((4, 4), "f")[::-1].reshape(1, 1, 2, 16)
     estimated = tf.constant([[estimated_focal, estimated_focal, 8, 8]])
-    iterate = Iterate(None, sideways(0.2), estimated, maps, maps, tf.constant(grid), maps + 3)
+    iterate = Iterate(None, sideways(0.2), estimated, maps, maps, tf.constant(grid), maps + 3, 0)
     depth, given = tf.fill([1, 1, 4, 4], 2.0), tf.constant([[40.0, 40, 8, 8]])
     losses = motion_losses(options, sideways(0), [iterate], sideways(0.4), depth, given)
     return {name: float(value) for name, value in losses.items()}

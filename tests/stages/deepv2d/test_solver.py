@@ -46,7 +46,7 @@ def test_edge_steps_reach_the_true_poses(portable):
     for _ in range(5):
         seen = look(views, camera, poses)[1]
         options = MotionOptions(damping=1e-3)
-        step = edge_step(Context(portable=portable), options, camera, seen, exact_matches(views))
+        step, _ = edge_step(Context(portable=portable), options, camera, seen, exact_matches(views))
         poses = tf.concat([poses[:, :1], step @ poses[:, 1:]], 1)
     np.testing.assert_allclose(poses, POSES, atol=1e-4)
 
@@ -60,7 +60,7 @@ def test_joint_steps_reach_the_true_poses_and_focal_length(views, hold_keyframe)
     camera, poses = camera_of(18.0), se3.identity(1, 3)
     for _ in range(8):
         points, seen = look(views, camera, poses)
-        poses, camera = joint_step(
+        poses, camera, _ = joint_step(
             Context(), options, views, poses, camera, points, seen, matches, hold_keyframe
         )
     np.testing.assert_allclose(poses.numpy() @ np.linalg.inv(poses[0, 0]), POSES, atol=1e-3)
@@ -72,8 +72,9 @@ def test_joint_steps_reach_the_true_poses_and_focal_length(views, hold_keyframe)
 def test_solutions_are_limited_and_a_broken_matrix_gives_no_step(portable):
     matrices = np.float32([[[2, 1], [1, 2]], [[0, 0], [0, 0]], [[np.nan, 0], [0, 1]]])
     vectors = np.float32([[[6.5], [4]]] * 3)
-    found = solve(Context(portable=portable), tf.constant(matrices), tf.constant(vectors))
+    found, failed = solve(Context(portable=portable), tf.constant(matrices), tf.constant(vectors))
     np.testing.assert_allclose(found, [[1, 0.5], [0, 0], [0, 0]], atol=1e-6)
+    assert failed.numpy() == 2
 
 
 def test_the_solves_gradient_matches_tensorflows_and_survives_a_failed_factorisation():
@@ -86,7 +87,7 @@ def test_the_solves_gradient_matches_tensorflows_and_survives_a_failed_factorisa
         ours, stock = session.run(
             [
                 tf.gradients(tf.sin(solution), inputs)
-                for solution in (solve(Context(), *inputs), tf.linalg.solve(*inputs))
+                for solution in (solve(Context(), *inputs)[0], tf.linalg.solve(*inputs))
             ]
         )
     for found, expected in zip(ours, stock, strict=True):

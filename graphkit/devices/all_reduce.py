@@ -1,0 +1,96 @@
+"""Sums over towers, of which every tower gets the same bits.
+
+Apart from NCCL's, they are plain ops and copies. So none can wait for a tower that is not running,
+and a cluster goes on after losing a task, which TensorFlow's collective ops do not allow. They add
+as `tree_sum` does, machine by machine.
+"""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.tower.sums import tree_sum
+
+#: Each machine's towers, as devices.
+Machines = Sequence[Sequence[str]]
+
+
+def all_reduce(buffers: Sequence[tf.Tensor], machines: Machines, nccl: bool) -> list[tf.Tensor]:
+    """The sum of each tower's [n], on each tower.
+
+    Tower j of a machine sums slice j, first over that machine and then with the other machines'
+    towers j. So each of M machines sends 2 (M - 1) / M times the buffer, and receives as much.
+    """
+    local = _by_machine(buffers, machines)
+    if nccl and len(machines) == 1:
+        return _nccl_sum(buffers, machines[0])
+    slices = [_scatter_sum(*own, nccl) for own in zip(local, machines, strict=True)]
+    columns = [
+        _gather(_scatter_sum(parts, devices, nccl=False), devices)
+        for parts, devices in zip(
+            zip(*slices, strict=True), zip(*machines, strict=True), strict=True
+        )
+    ]
+    rows = zip(zip(*columns, strict=True), machines, strict=True)
+    return [total for parts, devices in rows for total in _gather(parts, devices)]
+
+
+def machine_sums(values: Sequence[tf.Tensor], machines: Machines) -> list[tf.Tensor]:
+    """The sum of each machine's towers' values, on its first tower."""
+    sums = []
+    for own, devices in zip(_by_machine(values, machines), machines, strict=True):
+        with tf.device(devices[0]):
+            sums.append(tree_sum(own))
+    return sums
+
+
+def _by_machine(values: Sequence[tf.Tensor], machines: Machines) -> list[list[tf.Tensor]]:
+    rest = iter(values)
+    return [list(islice(rest, len(devices))) for devices in machines]
+
+
+def _scatter_sum(
+    buffers: Sequence[tf.Tensor], devices: Sequence[str], nccl: bool
+) -> list[tf.Tensor]:
+    """Slice j of the sum, on device j."""
+    count, length = len(devices), buffers[0].shape[0]
+    if count == 1:
+        return list(buffers)
+    sizes = [(length + index) // count for index in range(count)]
+    slices = []
+    for buffer, device in zip(
+        _nccl_sum(buffers, devices) if nccl else buffers, devices, strict=True
+    ):
+        with tf.device(device):
+            slices.append(tf.split(buffer, sizes))
+    sums = []
+    for index, device in enumerate(devices):
+        with tf.device(device):
+            sums.append(slices[index][index] if nccl else tree_sum([s[index] for s in slices]))
+    return sums
+
+
+def _gather(slices: Sequence[tf.Tensor], devices: Sequence[str]) -> list[tf.Tensor]:
+    if len(devices) == 1:
+        return list(slices)
+    joined = []
+    for device in devices:
+        with tf.device(device):
+            joined.append(tf.concat(slices, 0))
+    return joined
+
+
+def _nccl_sum(buffers: Sequence[tf.Tensor], devices: Sequence[str]) -> list[tf.Tensor]:
+    if len(devices) == 1:
+        return list(buffers)
+    key, sums = tf.get_default_graph().unique_name("nccl"), []
+    for buffer, device in zip(buffers, devices, strict=True):
+        # NCCL waits for ever for a tower that has failed, so none starts until all can.
+        with tf.device(device), tf.control_dependencies(buffers):
+            sums.append(
+                tf.raw_ops.NcclAllReduce(
+                    input=buffer, reduction="sum", num_devices=len(devices), shared_name=key
+                )
+            )
+    return sums

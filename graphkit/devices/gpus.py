@@ -1,0 +1,72 @@
+"""This machine's GPUs: how many TensorFlow finds, why not more, and opening only those needed."""
+
+import ctypes
+import os
+import shutil
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError
+from graphkit.runtime import load_tensorflow
+
+_INSTALL = 'Install graphkit with the cuda extra: pip install ".[cuda]".'
+
+
+def gpu_count() -> int:
+    """Asking opens none."""
+    return len(tf.config.list_physical_devices("GPU"))
+
+
+def use_gpus(config: tf.ConfigProto, count: int) -> None:
+    """Have a session or a server open the first `count` GPUs alone, and take memory as needed."""
+    config.device_count["GPU"] = count
+    config.gpu_options.visible_device_list = ",".join(map(str, range(count)))
+    config.gpu_options.allow_growth = True
+
+
+def require_gpus(count: int) -> None:
+    if count > (found := gpu_count()):
+        raise InputError(
+            f"--num-gpus {count}, but TensorFlow finds {found} GPUs. {missing_gpu_cause()} "
+            f"Use --towers {count} for towers on the CPU."
+        )
+
+
+def missing_gpu_cause() -> str:
+    """Why there are no more GPUs than `gpu_count`, and the remedy."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    setting = "" if visible is None else f"CUDA_VISIBLE_DEVICES is {visible!r}. "
+    if gpu_count() or _are_hidden():
+        return f"{setting}nvidia-smi lists the machine's own."
+    if not _has_driver():
+        return "There is no NVIDIA driver."
+    if not tf.test.is_built_with_cuda():
+        return f"This TensorFlow was built without CUDA. {_INSTALL}"
+    if said := [line for line in load_tensorflow().splitlines() if "cuInit" in line]:
+        return (
+            f"{setting}TensorFlow said: {said[-1].split('] ', 1)[-1].rstrip('.')}. Check the "
+            "driver with nvidia-smi. GPUs also need the CUDA libraries, from the cuda extra."
+        )
+    # The driver has started. TensorFlow's own "Cannot dlopen some GPU libraries" is hidden.
+    return (
+        f"{setting}TensorFlow cannot load the CUDA libraries, or does not support this GPU. "
+        f"{_INSTALL} TF_CPP_MIN_VLOG_LEVEL=1 python -c 'import tensorflow as tf; "
+        "tf.config.list_physical_devices()' names what is missing."
+    )
+
+
+def unused_gpu_cause() -> str | None:
+    """With no GPU found: the cause, if the machine seems to have one that the user did not hide."""
+    return missing_gpu_cause() if _has_driver() and not _are_hidden() else None
+
+
+def _are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return shutil.which("nvidia-smi") is not None
+    return True

@@ -1,0 +1,31 @@
+"""Calling a Python function of a worker process, through TensorFlow's own runtime.
+
+A `PyFunc` op looks its token up in the process that runs it. `tf.py_func` numbers the tokens, so
+only the process that built the op has them; here both sides agree on a name.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+from tensorflow.python.ops import script_ops
+
+#: What a worker offers. The number changes when a call's arguments or results do.
+JOIN, LOAD, LOAD_ERROR = (f"graphkit/1/{name}" for name in ("join", "load", "load_error"))
+
+_offered: dict[str, Callable[..., Any]] = {}
+
+
+def offer(token: str, function: Callable[..., Any]) -> None:
+    """Answer `call(token, ...)` in this process."""
+    _offered[token] = function  # TensorFlow's reference is weak
+    script_ops._py_funcs._funcs[token] = function
+
+
+def call(
+    device: str, token: str, arguments: Sequence[Any], dtypes: Sequence[Any]
+) -> list[tf.Tensor]:
+    with tf.device(device):
+        return tf.raw_ops.PyFunc(
+            input=arguments, token=token, Tout=dtypes, name=token.rpartition("/")[2]
+        )

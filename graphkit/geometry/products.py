@@ -1,0 +1,34 @@
+"""Matrix products that keep their digits on every device.
+
+From Ampere on, a GPU rounds the inputs of a float32 product to 10 bits (TF32). Networks bear that,
+and gain much speed from it, but poses, normal equations and covariances do not. The switch is one
+for the whole process, so those go around float32 products instead.
+"""
+
+from weakref import WeakSet
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+__all__ = ["matmul"]
+
+_portable: WeakSet[tf.Graph] = WeakSet()
+
+
+def matmul(
+    a: tf.Tensor | np.ndarray,
+    b: tf.Tensor | np.ndarray,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> tf.Tensor:
+    """`tf.matmul`, as float32, computed in float64 along with its gradient."""
+    dtype = tf.float32 if tf.get_default_graph() in _portable else tf.float64
+    a, b = (
+        tf.constant(x, dtype) if isinstance(x, np.ndarray) else tf.cast(x, dtype) for x in (a, b)
+    )
+    return tf.cast(tf.matmul(a, b, transpose_a, transpose_b), tf.float32)
+
+
+def keep_to_float32(graph: tf.Graph) -> None:
+    """For an export to a runtime that has no float64."""
+    _portable.add(graph)

@@ -1,0 +1,89 @@
+"""From each tower's gradients to an update's mean, beside each copy of the variables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.devices.all_reduce import all_reduce, machine_sums
+from graphkit.devices.packing import Packing
+from graphkit.devices.placement import Placement
+from graphkit.graph.gradients import Accumulation, accumulate_gradients
+from graphkit.graph.replicas import Variables, by_device
+from graphkit.tower.output import Tensors
+from graphkit.tower.sums import tree_sum
+
+
+@dataclass(frozen=True)
+class Combined:
+    #: For each copy of the variables: the mean over towers and micro-batches.
+    means: Sequence[Tensors]
+    accumulations: Sequence[Accumulation]
+
+
+def combine_gradients(
+    towers: Sequence[Tensors], copies: Sequence[Variables], placement: Placement, count: int
+) -> Combined:
+    """Over `count` micro-batches. `copies` are of the weights that some tower's loss reaches.
+
+    Replicas add up their own micro-batches, so that they need each other only once per update.
+    """
+    if len(copies) == 1:
+        with tf.name_scope("average_gradients"):
+            towers = [_mean_beside_variables(towers, copies[0], placement)]
+    accumulations = []
+    if count > 1:
+        accumulations = [
+            accumulate_gradients([(own[name], copy[name]) for name in own], count)
+            for own, copy in zip(towers, copies, strict=True)
+        ]
+        towers = [
+            {name: mean for name, (mean, _) in zip(own, accumulation.means, strict=True)}
+            for own, accumulation in zip(towers, accumulations, strict=True)
+        ]
+    if len(copies) > 1:
+        with tf.name_scope("all_reduce"):
+            towers = _mean_on_every_tower(towers, copies[0], placement)
+    return Combined(towers, accumulations)
+
+
+def _mean_on_every_tower(
+    towers: Sequence[Tensors], weights: Variables, placement: Placement
+) -> list[Tensors]:
+    packing, devices = Packing(weights), placement.tower_devices
+    packed = _pack_each(packing, towers, devices)
+    sums = [all_reduce(b, placement.machines, placement.nccl) for b in zip(*packed, strict=True)]
+    means: list[Tensors] = []
+    for buffers, device in zip(zip(*sums, strict=True), devices, strict=True):
+        with tf.device(device):
+            means.append(packing.unpack([buffer / len(towers) for buffer in buffers]))
+    return means
+
+
+def _mean_beside_variables(
+    towers: Sequence[Tensors], weights: Variables, placement: Placement
+) -> Mapping[str, tf.Tensor]:
+    if len(towers) == 1:
+        return towers[0]
+    if placement.options.task_count == 1:
+        with tf.device(placement.host_device):
+            return {n: tree_sum([t[n] for t in towers if n in t]) / len(towers) for n in weights}
+    means: dict[str, tf.Tensor] = {}
+    for device, held in by_device(weights).items():
+        packing = Packing(held)
+        packed = _pack_each(packing, towers, placement.tower_devices)
+        # Within each machine first, so that one gradient per machine crosses the network.
+        sums = [machine_sums(b, placement.machines) for b in zip(*packed, strict=True)]
+        with tf.device(device):
+            means |= packing.unpack([tree_sum(parts) / len(towers) for parts in sums])
+    return {name: means[name] for name in weights}
+
+
+def _pack_each(
+    packing: Packing, towers: Sequence[Tensors], devices: Sequence[str]
+) -> list[list[tf.Tensor]]:
+    packed = []
+    for gradients, device in zip(towers, devices, strict=True):
+        with tf.device(device):
+            packed.append(packing.pack(gradients))
+    return packed

@@ -1,0 +1,34 @@
+"""Changing the inputs of ops that are built already.
+
+Towers are built one after another, each as if it were alone with the shared variables. What joins
+them or sets them apart is wired in afterwards, so a stage's code cannot tell the difference.
+"""
+
+from collections.abc import Container
+
+import tensorflow.compat.v1 as tf
+
+
+def reroute(old: tf.Tensor, new: tf.Tensor, readers: Container[tf.Operation]) -> None:
+    """Those of `readers` that take `old` take `new` instead."""
+    for op in old.consumers():
+        for index, tensor in enumerate(list(op.inputs) if op in readers else ()):
+            if tensor is old:
+                op._update_input(index, new)
+
+
+def ancestors(*ends: tf.Tensor | tf.Operation, controls: bool = False) -> set[tf.Operation]:
+    """The ops that these are computed from, themselves included; and those that they wait for."""
+    found: set[tf.Operation] = set()
+    pending = [getattr(end, "op", end) for end in ends]
+    while pending:
+        if (op := pending.pop()) not in found:
+            found.add(op)
+            pending += [tensor.op for tensor in op.inputs]
+            pending += op.control_inputs if controls else ()
+    return found
+
+
+def is_conditional(op: tf.Operation) -> bool:
+    """Whether an op is in a branch or a loop, and so does not run exactly once per step."""
+    return op.graph.building_function or op._get_control_flow_context() is not None

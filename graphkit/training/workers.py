@@ -1,0 +1,122 @@
+"""What a cluster's first task and its workers agree on before a run, and a worker's own loading."""
+
+import json
+import threading
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.config import Config
+from graphkit.config.resolve import validate_config
+from graphkit.data.stream import ExampleStream
+from graphkit.devices.gpus import gpu_count, missing_gpu_cause
+from graphkit.devices.placement import Placement
+from graphkit.devices.remote_calls import JOIN, LOAD, LOAD_ERROR, call, offer
+from graphkit.devices.server import TASK_FAULTS
+from graphkit.errors import InputError, name_some
+from graphkit.notices import warn
+from graphkit.stage import registry
+from graphkit.stage.base import example_fields
+from graphkit.stage.settings import make_stage, require_data
+from graphkit.tower.determinism import set_deterministic
+from graphkit.training.plan import Plan
+from graphkit.training.resume import validation_digest
+
+_COMPARED_EXAMPLES = 16
+
+
+class Worker:
+    """Answers the first task's calls in this process."""
+
+    def __init__(self, index: int) -> None:
+        self._index, self._lock = index, threading.Lock()
+        self._stream: ExampleStream | None = None
+
+    def offer(self) -> None:
+        offer(JOIN, self._join)
+        offer(LOAD, self._load)
+        offer(LOAD_ERROR, self._load_error)
+
+    def _join(self, request: bytes) -> str:
+        settings, answer = json.loads(request), {"gpus": missing_gpu_cause(), "found": gpu_count()}
+        set_deterministic(settings["devices"]["deterministic"])
+        with self._lock:
+            if self._stream:
+                self._stream.close()
+            self._stream = None
+            try:
+                answer["data"] = settings["input"]["on_workers"] and self._open_data(settings)
+            except Exception as error:  # whatever it is, the first task can do the loading
+                answer["problem"] = str(error) or type(error).__name__
+        return json.dumps(answer)
+
+    def _open_data(self, settings: dict[str, Any]) -> dict[str, int]:
+        config_class = registry.config_class(settings["stage"])
+        config = validate_config(config_class, [("the first task", settings)])
+        require_data(config)
+        stage = make_stage(config)
+        data, part = stage.training_data().train, (self._index, config.devices.task_count)
+        self._stream = ExampleStream(data, example_fields(stage), config, 0, part)
+        return validation_digest(data, _COMPARED_EXAMPLES).model_dump()
+
+    def _load(self, position: np.ndarray) -> list[np.ndarray]:
+        with self._lock:
+            assert self._stream
+            return self._stream.batch_at(int(position))
+
+    def _load_error(self) -> str:
+        if not (error := self._stream and self._stream.error):
+            return ""
+        return "\n".join([f"Task {self._index}: {error}", *getattr(error, "__notes__", [])])
+
+
+def join_workers(plan: Plan, target: str) -> Placement:
+    """Check that each worker has its towers' devices, and find out whether all have the data."""
+    config, placement = plan.config, plan.placement
+    with (
+        tf.Graph().as_default(),
+        tf.Session(target, config=placement.session_config()) as session,
+    ):
+        answers = {
+            task: _ask(session, placement.host_of(task), config)
+            for task in range(1, config.devices.task_count)
+        }
+        present = {device.name.replace("/replica:0", "") for device in session.list_devices()}
+    for task, answer in answers.items():
+        if lacking := set(placement.machines[task]) - present:
+            raise InputError(_lacking_devices(placement, task, len(lacking), answer))
+    if not config.input.on_workers:
+        return placement
+    own = validation_digest(plan.splits.train, _COMPARED_EXAMPLES).model_dump()
+    if without := [task for task, answer in answers.items() if answer.get("data") != own]:
+        cause = answers[without[0]].get("problem", "Its examples differ from this task's.")
+        warn(
+            f"Task {name_some(map(str, without))} cannot load its own share, so all examples are "
+            f"sent from here, which takes network time. Task {without[0]}: {cause}"
+        )
+    return replace(placement, workers_read=not without)
+
+
+def _ask(session: tf.Session, host: str, config: Config) -> dict[str, Any]:
+    try:
+        return json.loads(session.run(call(host, JOIN, [config.model_dump_json()], [tf.string])[0]))
+    except TASK_FAULTS:
+        raise
+    except tf.errors.OpError:
+        problem = "It is not a 'graphkit worker' of this version."
+        if config.devices.deterministic:
+            raise InputError(f"{host} cannot be made --deterministic. {problem}") from None
+        return {"problem": problem}
+
+
+def _lacking_devices(placement: Placement, task: int, lacking: int, answer: dict[str, Any]) -> str:
+    wanted, address = placement.towers_per_task, placement.options.workers[task]
+    start = f"Task {task} ({address}) has {wanted - lacking} of the {wanted} devices it needs."
+    if not placement.on_gpu:
+        return f"{start} Start it with 'graphkit worker'."
+    if answer.get("found", 0) >= wanted:
+        return f"{start} Start it with --num-gpus {wanted}."
+    cause = answer.get("gpus", "TensorFlow finds too few GPUs there.")
+    return f"{start} {cause} Use --towers {wanted} for towers on every task's CPU."

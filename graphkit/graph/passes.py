@@ -107,7 +107,7 @@ def backward(tower: Tower, variables: Mapping[str, tf.Variable], seed: int) -> T
         }
     tower.spans.append(slice(start, loss.graph.num_operations()))
     if tower.exchanges:
-        require_pooled(loss.graph.get_operations()[start:])
+        require_pooled(loss.graph.get_operations()[start:], tower.exchanges.batch_size)
     return dense
 
 
@@ -138,5 +138,5 @@ def _context(config: Config, feed: Feed, index: int, placement: Placement) -> Co
         deterministic=config.devices.deterministic,
     )
     if placement.synchronised:
-        context._exchanges = Exchanges(config.devices.tower_count)
+        context._exchanges = Exchanges(config.devices.tower_count, size)
     return context

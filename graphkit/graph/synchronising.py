@@ -1,5 +1,6 @@
 """`--sync-batch-norm`: joining the towers' exchanges, and pooling TensorFlow's own batch norms."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import tensorflow.compat.v1 as tf
@@ -15,8 +16,9 @@ from graphkit.tower.rewiring import is_conditional, reroute
 from graphkit.tower.sums import tree_sum
 
 _FUSED = frozenset(["FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"])
-_DIFFERENCES = {"SquaredDifference": None, "Square": "Sub", "Pow": "Sub"}
-_PASSED_ON = frozenset(["Identity", "StopGradient", "Reshape", "Squeeze", "ExpandDims"])
+_SQUARES = frozenset(["Square", "SquaredDifference", "Pow"])
+#: What may lie between a tensor and a mean that is one of its moments, on the first input.
+_TOWARDS_MOMENTS = _SQUARES | {"Sub", "Identity", "StopGradient", "Cast"}
 
 
 def connect(towers: Sequence[Exchanges], machines: Machines) -> None:
@@ -49,7 +51,7 @@ def pool_other_norms(ops: Sequence[tf.Operation], context: Context) -> dict[str,
     the tensors that stand in for others, by the others' names. Ops use them already.
     """
     readers, stand_ins = set(ops), {}
-    means = {mean for op in ops for mean in _moments(op)}
+    means = _moments(ops, context.batch_size)
     for op in ops:
         if not (op in means or _is_unpooled_norm(op)):
             continue
@@ -60,20 +62,19 @@ def pool_other_norms(ops: Sequence[tf.Operation], context: Context) -> dict[str,
         for old, tensor in zip(op.outputs, new, strict=False):
             reroute(old, tensor, readers)
             stand_ins[old.name] = tensor
-    require_pooled(inner for op in ops for inner in _called_by(op))
+    require_pooled([inner for op in ops for inner in _called_by(op)], context.batch_size)
     return stand_ins
 
 
-def require_pooled(ops: Iterable[tf.Operation]) -> None:
+def require_pooled(ops: Sequence[tf.Operation], batch_size: int) -> None:
     """For ops whose statistics are out of reach: those of a function, or of a backward pass."""
-    for op in ops:
-        if _is_unpooled_norm(op) or _moments(op):
-            if is_conditional(op):
-                raise conditional_statistics(op.name)
-            raise InputError(
-                f"--recompute runs {op.name} again, which takes batch statistics and is not one of "
-                "graphkit.layers. Use those, or leave out --recompute or --sync-batch-norm."
-            )
+    for op in [*filter(_is_unpooled_norm, ops), *_moments(ops, batch_size)]:
+        if is_conditional(op):
+            raise conditional_statistics(op.name)
+        raise InputError(
+            f"--recompute runs {op.name} again, which takes batch statistics and is not one of "
+            "graphkit.layers. Use those, or leave out --recompute or --sync-batch-norm."
+        )
 
 
 def _called_by(op: tf.Operation) -> Iterable[tf.Operation]:
@@ -98,28 +99,33 @@ def _is_unpooled_norm(op: tf.Operation) -> bool:
     return op.type in _FUSED and op.get_attr("is_training") and not is_ours
 
 
-def _moments(op: tf.Operation) -> list[tf.Operation]:
-    """The two means of mean((x - mean(x))^2) over the first axis, if `op` is the outer one."""
-    if not _is_mean_over_batch(op) or (squared := op.inputs[0].op).type not in _DIFFERENCES:
-        return []
-    difference = squared.inputs[0].op if _DIFFERENCES[squared.type] else squared
-    if difference.type != (_DIFFERENCES[squared.type] or squared.type):
-        return []
-    x, centre = (_source(tensor) for tensor in difference.inputs)
-    is_own_mean = _is_mean_over_batch(centre.op) and _source(centre.op.inputs[0]) is x
-    return [centre.op, op] if is_own_mean else []
+def _moments(ops: Iterable[tf.Operation], batch_size: int) -> set[tf.Operation]:
+    """The means over the batch of each tensor that has both a plain and a squared one.
+
+    TensorFlow's versions, and people, write a variance in several ways.
+    """
+    found: dict[object, list[tuple[tf.Operation, bool]]] = defaultdict(list)
+    for op in ops:
+        if axes := _axes_over_batch(op, batch_size):
+            x, is_squared = op.inputs[0], False
+            while x.op.type in _TOWARDS_MOMENTS:
+                x, is_squared = x.op.inputs[0], is_squared or x.op.type in _SQUARES
+            found[x.ref(), axes].append((op, is_squared))
+    both = [means for means in found.values() if len({squared for _, squared in means}) == 2]
+    return {op for means in both for op, _ in means}
 
 
-def _source(tensor: tf.Tensor) -> tf.Tensor:
-    while tensor.op.type in _PASSED_ON:
-        tensor = tensor.op.inputs[0]
-    return tensor
-
-
-def _is_mean_over_batch(op: tf.Operation) -> bool:
-    if op.type != "Mean" or (axes := tf.get_static_value(op.inputs[1])) is None:
-        return False
-    return 0 in axes or -(op.inputs[0].shape.rank or 0) in axes
+def _axes_over_batch(op: tf.Operation, batch_size: int) -> frozenset[int]:
+    """A mean's axes, if they include the first and that can be the examples'. Otherwise none."""
+    if op.type != "Mean" or (given := tf.get_static_value(op.inputs[1])) is None:
+        return frozenset()
+    shape = op.inputs[0].shape
+    axes = frozenset(axis % (shape.rank or 2**31) for axis in given.reshape(-1).tolist())
+    length = (shape[0] if shape.rank else None) or batch_size
+    # Where more than channels are kept, the first axis could be time, with the examples among them.
+    keeps_more = (shape.rank or 0) - len(axes) > 1
+    holds_examples = length == batch_size if keeps_more else length % batch_size == 0
+    return axes if 0 in axes and holds_examples else frozenset()
 
 
 def _pooled_norm(op: tf.Operation, context: Context) -> list[tf.Tensor]:

@@ -8,12 +8,64 @@ import numpy as np
 import pytest
 
 from graphkit.config.cluster import cluster_from_environment
-from support import cluster_trial, toy
+from graphkit.weights.reader import open_weights
+from support import cluster_runs, cluster_trial, toy
 from support.cli import graphkit, logged, sets, stored, train
 from support.stages import TINY
 
 # The process namespace ends every task with the test, however the test ends.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
+
+
+@pytest.fixture
+def namespaces():
+    if subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
+        pytest.skip("cannot make a network namespace")
+
+
+@pytest.mark.slow
+def test_two_processes_send_little_more_than_the_weights_and_match_one(tmp_path, namespaces):
+    rpn = ["--stage", "rpn", "--steps", 25, "--batch-size", 16, *sets(validation__examples=8)]
+    toys = ["--stage", toy.CARRIED, "--steps", 6, "--batch-size", 4, "--accumulate", 2]
+    runs = {
+        "replicated": rpn,
+        "shared": [*rpn, "--variables", "shared"],
+        "fed": [*toys, *sets(input__on_workers=False)],
+        "carried": [*toys, "--input", "queue"],
+        "differing": ["--stage", toy.LINEAR, *sets(fault="differs on workers")],
+        "unreadable": [
+            "--stage",
+            toy.LINEAR,
+            "--batch-size",
+            12,
+            *sets(needs_file=tmp_path / "no"),
+        ],
+    }
+    given = {
+        n: [*map(str, [*f, "--towers", 2, "--run-dir", tmp_path / n])] for n, f in runs.items()
+    }
+    command = [*ISOLATED, sys.executable, "-P", cluster_runs.__file__, json.dumps(given)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr[-3000:]
+    results = json.loads(done.stdout)
+
+    assert "Task 1: " in results["unreadable"]["said"] and "row-9" in results["unreadable"]["said"]
+    assert "Its examples differ" in results["differing"]["said"]
+    assert (
+        "has 0 of the 1 devices" in results["without GPU"] and "--towers" in results["without GPU"]
+    )
+    for name in ("replicated", "shared", "fed", "carried", "differing"):
+        assert ("loads its own share" in results[name]["said"]) == (
+            name not in ("fed", "differing")
+        )
+        alone = tmp_path / ("rpn" if name == "shared" or name == "replicated" else f"{name} alone")
+        graphkit("train", *runs[name], "--towers", 4, "--run-dir", alone)
+        local = stored(alone)
+        for key, value in stored(tmp_path / name).items():
+            np.testing.assert_allclose(value, local[key], rtol=0, atol=1e-6, err_msg=key)
+    weights = sum(v.nbytes for v in open_weights(tmp_path / "rpn").model().values())
+    for name in ("replicated", "shared"):
+        assert 1.9 * weights < results[name]["bytes_per_step"] <= 2.2 * weights
 
 
 @pytest.mark.slow
@@ -31,20 +83,27 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
             "stage2",
             "kill",
             1,
-            ["--steps", 30, "--batch-size", 3, "--init-from", "none", *TINY["stage2"]],
+            [
+                "--steps",
+                30,
+                "--batch-size",
+                3,
+                "--init-from",
+                "none",
+                *TINY["stage2"],
+                "--sync-batch-norm",
+            ],
             id="stage2-killed",
         ),
     ],
 )
 def test_a_cluster_that_loses_a_worker_ends_as_a_local_run(
-    tmp_path, stage, fault, towers, arguments
+    tmp_path, namespaces, stage, fault, towers, arguments
 ):
-    if subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
-        pytest.skip("cannot make a network namespace")
     arguments = [*arguments, "--log-every", 1, *sets(validation__every=arguments[1] // 2)]
     remote = ["--stage", stage, "--run-dir", tmp_path / "cluster", "--towers", towers, *arguments]
     command = [sys.executable, "-P", cluster_trial.__file__, fault, *remote]
-    command += sets(devices__parameter_tasks=3)
+    command += sets(devices__parameter_tasks=3) if fault == "freeze" else []
     done = subprocess.run(
         [*ISOLATED, *map(str, command)], capture_output=True, text=True, timeout=400
     )

@@ -41,7 +41,7 @@ def test_the_layers_on_either_kind_of_device(tmp_path, monkeypatch, batch):
     assert_as_one_tower(NORMS, tmp_path, ["--batch-size", batch], *variants, tolerance=2e-5)
 
 
-@pytest.mark.parametrize("kind", ["fused", "moments", "written out"])
+@pytest.mark.parametrize("kind", ["fused", "moments", "written out", "mean of squares"])
 def test_tensorflows_own_norms(tmp_path, kind):
     common = ["--batch-size", 6, *sets(kind=kind)]
     assert_as_one_tower(NORMS, tmp_path, common, REPLICATED, tolerance=2e-5)

@@ -32,10 +32,14 @@ def relay(client, until=None):
     assert until is None, f"the client never said {until!r}"
 
 
-if __name__ == "__main__":
+def raise_loopback():
     assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
     with socket.socket() as handle:
         fcntl.ioctl(handle, SET_INTERFACE_FLAGS, struct.pack("16sH14x", b"lo", UP))
+
+
+if __name__ == "__main__":
+    raise_loopback()
     fault, *arguments = sys.argv[1:]
     started = []
     try:

@@ -44,6 +44,12 @@ class Norms(graphkit.Stage):
                 # Over each example alone, which must stay so.
                 own = tf.nn.moments(x, [1, 2], keepdims=True)[1]
                 return centred / tf.sqrt(tf.reduce_mean(tf.square(centred), 0) + own)
+            case "mean of squares":
+                mean, square = (tf.reduce_mean(t, [-4, 1, 2]) for t in (x - 3, (x - 3) ** 2))
+                # Over the first axis too, but that is not the examples'.
+                turned = tf.transpose(x, [2, 0, 1, 3])
+                own = tf.nn.moments(turned, [0])[1][:, :, None]
+                return (x - 3 - mean) / tf.sqrt(square - mean**2 + own)
             case "in a branch":
                 return tf.cond(context.step < 9, lambda: context.over_towers(x), lambda: x)
             case "fused in a branch":

@@ -1,5 +1,6 @@
 """Stages small enough to recompute in NumPy, with switches that plant faults."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,7 @@ class Rows(graphkit.Dataset):
             graphkit.warn("said by a loader")
         x = X[index] + (rng.normal(0, 0.1, 3) if self.config.shuffle else 0)
         x = x + np.random.rand() if self.config.fault == "global generator" else x
+        x = x + ("worker" in sys.argv) if self.config.fault == "differs on workers" else x
         x = x * np.nan if index in self.config.poisoned else x
         return {"x": x, "id": IDS[index], "y": Y[index]}
 

@@ -30,7 +30,7 @@ def connect(towers: Sequence[Exchanges], machines: Machines) -> None:
             "--sync-batch-norm needs tower() to build the same layers every time."
         )
     if not keys:
-        warn("--sync-batch-norm has no effect, because the model takes no batch statistics.")
+        warn("--sync-batch-norm has no effect: it finds no batch statistics in the model.")
     count = len(machines[0])
     for key in keys:
         ends = [tower.ends[key] for tower in towers]

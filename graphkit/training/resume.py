@@ -126,6 +126,12 @@ def check_resume(
             f"The training data has changed since the checkpoint ({record.examples} examples "
             f"then, {examples} now), so this resume is not exact."
         )
+    pooled = config.devices.sync_batch_norm
+    if pooled != stored.devices.sync_batch_norm and config.devices.tower_count > 1:
+        warn(
+            f"The run was trained {'without' if pooled else 'with'} --sync-batch-norm and goes on "
+            f"{'with' if pooled else 'without'} it, which changes its batch statistics."
+        )
     if record.threads not in (None, thread_count(config)):
         notify(
             Notice(

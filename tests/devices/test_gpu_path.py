@@ -127,11 +127,12 @@ def test_a_gpus_tower_makes_the_cpus_update(tmp_path, monkeypatch, stage):
     train(stage, tmp_path / "cpu", *flags)
     pretend_gpus(monkeypatch)
     train(stage, tmp_path / "gpu", *flags, "--num-gpus", 1, "--deterministic")
-    for split in ("train", "val"):
+    # In inference, rounding can move a sample across the sampler's border, round after round.
+    for split, tolerance in (("train", 1e-3), ("val", 1e-2)):
         ours, theirs = (logged(tmp_path / run, split)[0] for run in ("gpu", "cpu"))
-        for key in ours.keys() - {"step_seconds", "input_wait", "translation_deg"}:
-            if isinstance(theirs[key], float):  # that angle is of motions near zero
-                assert ours[key] == pytest.approx(theirs[key], rel=2e-3, abs=1e-5), key
+        for key in ours.keys() - {"step_seconds", "input_wait"}:
+            if isinstance(theirs[key], float):
+                assert ours[key] == pytest.approx(theirs[key], rel=tolerance, abs=1e-5), key
     found = stored(tmp_path / "gpu")
     for name, value in stored(tmp_path / "cpu").items():
         np.testing.assert_allclose(found[name], value, atol=2e-5, rtol=1e-4, err_msg=name)

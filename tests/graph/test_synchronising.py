@@ -68,6 +68,11 @@ def test_what_cannot_be_pooled_is_refused_with_the_reason(tmp_path, kind, flags,
     assert words in " ".join(said.stderr.split())
 
 
+def test_a_resume_that_forgets_the_flag_is_warned(tmp_path):
+    train(toy.NOISY, tmp_path, "--steps", 1, "--towers", 2, SYNC)
+    assert "goes on without it" in train(toy.NOISY, tmp_path, "--towers", 2).stderr
+
+
 def test_a_model_without_statistics_is_told_so(tmp_path):
     assert "has no effect" in train(toy.LINEAR, tmp_path, "--towers", 2, SYNC).stderr
 

@@ -54,6 +54,16 @@ def test_evaluate_reports_the_baselines_of_the_data(run, tmp_path, room):
     assert set(figures["metrics"]) >= {"abs_rel", "delta1", "delta1_scaled", "rotation_deg"}
 
 
+def test_failed_solves_are_counted_and_reported(run, frames, tmp_path):
+    assert [line["failed_solves"] for line in logged(run)] == [0, 0, 0]
+    weights = dict(open_weights(run).model(True))
+    weights["motion/flow_net/w/biases"] = np.full(2, np.nan, "f")
+    np.savez(tmp_path / "broken.npz", **weights)
+    model = [tmp_path / "broken.npz", frames, "--stage", "stage2", *deepv2d.TINY_FLAGS]
+    said = graphkit("predict", *model, "--iterations", 3, "--output", tmp_path / "out").stderr
+    assert "solver failed 12 times" in said  # 3 rounds of 2 steps on 2 edges
+
+
 def test_predict_writes_depth_points_and_poses_in_metres(run, frames, tmp_path):
     graphkit("predict", run, frames, "--output", tmp_path / "a")
     graphkit(

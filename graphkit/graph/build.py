@@ -82,7 +82,8 @@ class TrainGraph:
     @property
     def accumulate_fetches(self) -> list[Any]:
         """What each of the runs before it fetches, with accumulation."""
-        return [list(filter(None, [self.update.accumulate, self.feed.send_next])), self.next_state]
+        sends = [self.feed.sends.next] if self.feed.sends else []
+        return [[self.update.accumulate, *sends], self.next_state]
 
     @property
     def unreached(self) -> list[str]:
@@ -139,7 +140,7 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
                 rates=rates,
                 step=feed.step,
                 step_value=feed.step_value,
-                after=[*next_state.values(), pictures, *filter(None, [feed.send_next])],
+                after=[*next_state.values(), pictures, *([feed.sends.next] if feed.sends else [])],
             )
 
         with tf.device(host), tf.name_scope("summaries/"):

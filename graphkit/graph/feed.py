@@ -12,7 +12,7 @@ from graphkit.data.dataset import READ_KEY, WRITE_KEY, Field
 from graphkit.data.stream import POSITION
 from graphkit.devices.placement import Placement
 from graphkit.devices.remote_calls import LOAD, LOAD_ERROR, call
-from graphkit.graph.staging import staged
+from graphkit.graph.staging import Staging
 from graphkit.stage.base import Stage, example_fields
 from graphkit.tower.output import Tensors
 
@@ -49,6 +49,14 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Sends:
+    """What sends GPUs their examples ahead: before the first micro-batch, and with each one."""
+
+    first: tf.Operation
+    next: tf.Operation
+
+
+@dataclass(frozen=True)
 class Feed:
     """Everything that enters a run: the examples, and their place in the stream."""
 
@@ -64,8 +72,7 @@ class Feed:
     shares: Sequence[Share]
     #: `READ_KEY` and `WRITE_KEY` of the whole micro-batch. Empty without state.
     keys: Tensors
-    #: On GPUs: sends the next micro-batch ahead. Run it once first, and then with each micro-batch.
-    send_next: tf.Operation | None
+    sends: Sends | None
     #: For each worker that reads: why its loader has failed, or nothing.
     worker_errors: Sequence[tf.Tensor]
 
@@ -92,26 +99,22 @@ def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
                 batches += split_batch(own, towers // readers, batch_axes(fields))
         names = (READ_KEY, WRITE_KEY) if state_fields else ()
         keys: Tensors = {name: tf.concat([part[name] for part in parts], 0) for name in names}
-        send_next = None
+        sends = None
         if placement.on_gpu:
-            sends = []
+            staging = Staging(fields)
             for index, device in enumerate(placement.tower_devices):
                 host = hosts[index * readers // towers]
-                batches[index], send = staged(batches[index], fields, host, device)
-                sends.append(send)
-            if keys:  # the state is read when its batch's turn comes, so it is never stale
-                keys, send = staged(keys, fields, hosts[0], hosts[0])
-                sends.append(send)
-            send_next = tf.group(sends, name="send_next")
+                batches[index] = staging.ahead(batches[index], host, device)
+            # The state is read when its batch's turn comes, so that it is never stale.
+            keys = staging.ahead(keys, hosts[0], hosts[0])
+            sends = Sends(staging.first_send(), staging.next_send())
         states = _read_state(stage, keys, lambda key: calls.read_state(key))
         errors = [call(host, LOAD_ERROR, [], [tf.string])[0] for host in hosts[1:]]
     shares = [
         Share(batch, {name: state[name] for name in state_fields}, state.get(_FOUND))
         for batch, state in zip(batches, states, strict=True)
     ]
-    return Feed(
-        step, step_value, micro_batch, loaded, calls, source, shares, keys, send_next, errors
-    )
+    return Feed(step, step_value, micro_batch, loaded, calls, source, shares, keys, sends, errors)
 
 
 def _read_state(

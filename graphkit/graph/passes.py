@@ -10,7 +10,7 @@ from graphkit.config import Config
 from graphkit.devices.placement import DeviceFunction, Placement
 from graphkit.graph.feed import Feed
 from graphkit.graph.gradients import dense_gradient
-from graphkit.graph.synchronising import pool_other_norms, require_pooled
+from graphkit.graph.synchronising import pool_other_norms, require_not_recomputed
 from graphkit.graph.towers import on_tower
 from graphkit.stage.base import Stage
 from graphkit.tower.call import call_tower, tower_scalars
@@ -69,7 +69,9 @@ def forward(
         }
         pooled = {}
         if placement.synchronised:
-            pooled = pool_other_norms(graph.get_operations()[start:], context)
+            inputs = [batch[n] for n, field in stage.fields().items() if not field.batch_axis]
+            ops = graph.get_operations()[start:]
+            pooled = pool_other_norms(ops, inputs, next_values.values(), context)
     statistics = {n: pooled.get(value.name, value) for n, value in next_values.items()}
     spans = [slice(start, graph.num_operations())]
     return Tower(
@@ -107,7 +109,7 @@ def backward(tower: Tower, variables: Mapping[str, tf.Variable], seed: int) -> T
         }
     tower.spans.append(slice(start, loss.graph.num_operations()))
     if tower.exchanges:
-        require_pooled(loss.graph.get_operations()[start:], tower.exchanges.batch_size)
+        require_not_recomputed(loss.graph.get_operations()[start:], tower.exchanges)
     return dense
 
 
@@ -138,5 +140,5 @@ def _context(config: Config, feed: Feed, index: int, placement: Placement) -> Co
         deterministic=config.devices.deterministic,
     )
     if placement.synchronised:
-        context._exchanges = Exchanges(config.devices.tower_count, size)
+        context._exchanges = Exchanges(config.devices.tower_count)
     return context

@@ -4,6 +4,7 @@ Every tower is built on the same variables, and its reads are redirected afterwa
 finds variables by name, in a collection or from an earlier tower gets the same either way.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -11,11 +12,12 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.devices.packing import Packing
 from graphkit.devices.placement import Placement
-from graphkit.tower.rewiring import is_conditional, reroute
+from graphkit.tower.rewiring import called_by, is_conditional, reroute
 
 Variables = Mapping[str, tf.Variable]
 
 _COLLECTION = "graphkit_replicas"
+_WRITES = re.compile("Assign|Resource(Scatter|Apply|SparseApply)")
 
 
 def replica_prefix(tower: int) -> str:
@@ -24,12 +26,16 @@ def replica_prefix(tower: int) -> str:
 
 
 def replicate(variables: Variables, tower: int, device: str, ops: set[tf.Operation]) -> Variables:
-    """Copy the variables to a later tower's device, and have its `ops` use the copies."""
+    """Copy the variables to a later tower's device, and have its `ops` use the copies.
+
+    The exception is a variable that the tower itself ties to the first copy, which stays shared.
+    """
     with tf.device(device), tf.name_scope(None):
         copies = {name: _blank(v, replica_prefix(tower) + name) for name, v in variables.items()}
-    for name, variable in variables.items():
+    free = {name: v for name, v in variables.items() if not _is_tied(v.handle, ops)}
+    for name, variable in free.items():
         reroute(variable.handle, copies[name].handle, ops)
-    beside = {b"loc:@" + v.op.name.encode(): copies[name] for name, v in variables.items()}
+    beside = {b"loc:@" + v.op.name.encode(): copies[name] for name, v in free.items()}
     for op in ops:
         for copy in (beside[group] for group in op.colocation_groups() if group in beside):
             op._set_attr("_class", tf.AttrValue(list={"s": copy.op.colocation_groups()}))
@@ -81,8 +87,32 @@ def current_value(variable: tf.Variable) -> tf.Tensor:
 
 def _blank(like: tf.Variable, name: str) -> tf.Variable:
     return tf.Variable(
-        lambda: tf.zeros(like.shape, like.dtype), False, collections=[_COLLECTION], name=name
+        lambda: tf.zeros(like.shape, like.dtype),
+        trainable=False,
+        collections=[_COLLECTION],
+        name=name,
+        constraint=like.constraint,
     )
+
+
+def _is_tied(handle: tf.Tensor, ops: set[tf.Operation]) -> bool:
+    """Whether one of `ops` writes the variable, or has a body that is colocated with it.
+
+    Copies that each tower wrote for itself would drift apart, and a body cannot be changed.
+    """
+    pending, seen = [handle], set[tf.Operation]()
+    while pending:
+        for op in ops.intersection(pending.pop().consumers()) - seen:
+            seen.add(op)
+            if _WRITES.search(op.type) or any(map(_ties, called_by(op))):
+                return True
+            pending += [tensor for tensor in op.outputs if tensor.dtype == tf.resource]
+    return False
+
+
+def _ties(inner: tf.Operation) -> bool:
+    is_lookup = inner.type == "ResourceGather" and "_class" in inner.node_def.attr
+    return is_lookup or bool(_WRITES.search(inner.type))
 
 
 def _is_plain_read(op: tf.Operation) -> bool:

@@ -162,9 +162,9 @@ class Runner(AbstractContextManager["Runner"]):
         self._run_train = self._session.make_callable(self._train, accept_options=True)
         for runner in feed.input.runners:
             runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
-        if feed.send_next:
+        if feed.sends:
             with self._explaining():
-                self._session.run(feed.send_next)
+                self._session.run(feed.sends.first)
             self._stream.waited_since(0.0)
 
     def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:

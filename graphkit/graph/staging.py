@@ -9,25 +9,42 @@ from graphkit.data.dataset import Field
 from graphkit.tower.output import Tensors
 
 
-def staged(
-    batch: Tensors, fields: Mapping[str, Field], host: str, device: str
-) -> tuple[Tensors, tf.Operation]:
-    """The batch that `device` got a run ago, and the op that sends it `batch`, from `host`."""
-    with tf.device(host):
-        sent = {name: _narrowed(tensor, fields[name].sent_as) for name, tensor in batch.items()}
-    # A GPU has int32 and text in host memory anyway.
-    stays = [name for name, tensor in sent.items() if tensor.dtype in (tf.int32, tf.string)]
-    arrived: dict[str, tf.Tensor] = {}
-    sends = []
-    for names, place in ((stays, host), ([name for name in sent if name not in stays], device)):
-        if tensors := [sent[name] for name in names]:
-            with tf.device(place):
-                area = StagingArea([t.dtype for t in tensors], [t.shape for t in tensors])
-                sends.append(area.put(tensors))
-                for name, tensor in zip(names, tf.nest.flatten(area.get()), strict=True):
-                    arrived[name] = tf.reshape(tensor, tensor.shape)  # so that Grappler knows it
-    with tf.device(device):
-        return {n: tf.cast(arrived[n], t.dtype) for n, t in batch.items()}, tf.group(sends)
+class Staging:
+    """Run `first_send` once, and then `next_send` with each micro-batch."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self._fields = fields
+        self._puts: list[tf.Operation] = []
+        self._gets: list[tf.Operation] = []
+
+    def ahead(self, batch: Tensors, host: str, device: str) -> Tensors:
+        """The `batch` of a run ago, which `host` has sent to `device` meanwhile."""
+        with tf.device(host):
+            sent = {name: _narrowed(t, self._fields[name].sent_as) for name, t in batch.items()}
+        # A GPU has int32 and text in host memory anyway.
+        stays = {name: t for name, t in sent.items() if t.dtype in (tf.int32, tf.string)}
+        goes = {name: t for name, t in sent.items() if name not in stays}
+        arrived = self._through_area(stays, host) | self._through_area(goes, device)
+        with tf.device(device):
+            return {name: tf.cast(arrived[name], tensor.dtype) for name, tensor in batch.items()}
+
+    def first_send(self) -> tf.Operation:
+        return tf.group(self._puts, name="first_send")
+
+    def next_send(self) -> tf.Operation:
+        """It also takes from each area, or one that a run does not need would fall behind."""
+        return tf.group(self._puts, self._gets, name="next_send")
+
+    def _through_area(self, tensors: Tensors, device: str) -> dict[str, tf.Tensor]:
+        if not (values := list(tensors.values())):
+            return {}
+        with tf.device(device):
+            area = StagingArea([t.dtype for t in values], [t.shape for t in values])
+            self._puts.append(area.put(values))
+            taken = tf.nest.flatten(area.get())
+            self._gets.append(taken[0].op)
+            # Reshaped, so that Grappler knows the shapes.
+            return {n: tf.reshape(t, t.shape) for n, t in zip(tensors, taken, strict=True)}
 
 
 def _narrowed(tensor: tf.Tensor, dtype: str | None) -> tf.Tensor:

@@ -47,7 +47,8 @@ def pictures_when_due(
     done = step + 1
     due = tf.equal(done % every, 0) | (done >= config.train.steps)
     idle, drawing = map(tf.identity, tf.raw_ops.Switch(data=due, pred=due))
-    own = ancestors(*images.values()) - ancestors(*needed, controls=True)
+    images = {name: tf.convert_to_tensor(pictures) for name, pictures in images.items()}
+    own = ancestors(*images.values()) - ancestors(step, *needed, controls=True)
     for op in own:
         if not is_conditional(op) and any(tensor.op not in own for tensor in op.inputs):
             op._add_control_input(drawing.op)

@@ -46,7 +46,7 @@ class BatchMoments:
     def unbiased_variance(self) -> tf.Tensor:
         if exchanges := self._context._exchanges:
             return self.variance / _bias(self._count * exchanges.towers)
-        return self._first.batch_variance
+        return self._first.batch_variance if self._count > 1 else self._own_variance
 
     def normalised(
         self, gain: tf.Tensor | None = None, offset: tf.Tensor | None = None
@@ -72,6 +72,8 @@ class BatchMoments:
 
     @cached_property
     def _own_variance(self) -> tf.Tensor:
+        if self._count == 1:  # cuDNN divides by n - 1
+            return tf.zeros(self._x.shape[-1:])
         return self._first.batch_variance * self._context._constant(_bias(self._count))
 
     def _fused(self, scaling: Scaling, *given: tf.Tensor) -> Any:
@@ -115,9 +117,9 @@ class BatchMoments:
     @cached_property
     def _own(self) -> tuple[tf.Tensor, tf.Tensor]:
         """This tower's mean and variance, with the gradient that the fused op does not give."""
-        if (count := self._count) == 1:  # cuDNN's variance of one value is not a number
+        if (count := self._count) == 1:
             mean = tf.reshape(self._x, [-1])
-            return mean, tf.zeros_like(mean)
+            return mean, self._own_variance
 
         @tf.custom_gradient
         def moments(maps: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> Any:

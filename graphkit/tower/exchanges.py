@@ -20,8 +20,10 @@ Key = tuple[str, str, int]
 class Exchanges:
     """One tower's open ends. Equal keys in different towers belong together."""
 
-    def __init__(self, towers: int, batch_size: int) -> None:
-        self.towers, self.batch_size = towers, batch_size  # each has that many examples
+    def __init__(self, towers: int) -> None:
+        self.towers = towers
+        #: Whether moments that `layers` did not build are among those pooled.
+        self.has_other_means = False
         self.ends: dict[Key, tf.Operation] = {}
         self._counts: Counter[tuple[str, str]] = Counter()
 

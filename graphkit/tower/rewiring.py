@@ -4,7 +4,7 @@ Towers are built one after another, each as if it were alone with the shared var
 them or sets them apart is wired in afterwards, so a stage's code cannot tell the difference.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 import tensorflow.compat.v1 as tf
 
@@ -32,3 +32,14 @@ def ancestors(*ends: tf.Tensor | tf.Operation, controls: bool = False) -> set[tf
 def is_conditional(op: tf.Operation) -> bool:
     """Whether an op is in a branch or a loop, and so does not run exactly once per step."""
     return op.graph.building_function or op._get_control_flow_context() is not None
+
+
+def called_by(op: tf.Operation) -> Iterator[tf.Operation]:
+    """The ops in the bodies of a TensorFlow 2 loop, branch or call, at any depth."""
+    if op.type.endswith(("If", "While", "Case", "PartitionedCall")):
+        for attribute in op.node_def.attr.values():
+            for name in filter(None, [attribute.func.name, *(f.name for f in attribute.list.func)]):
+                body = getattr(op.graph._get_function(name), "graph", None)  # none if imported
+                for inner in body.get_operations() if body else ():
+                    yield inner
+                    yield from called_by(inner)

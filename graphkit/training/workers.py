@@ -1,8 +1,11 @@
 """What a cluster's first task and its workers agree on before a run, and a worker's own loading."""
 
 import json
+import sys
 import threading
+import zlib
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.config import Config
 from graphkit.config.resolve import validate_config
+from graphkit.data.dataset import Dataset
 from graphkit.data.stream import ExampleStream
 from graphkit.devices.gpus import gpu_count, missing_gpu_cause
 from graphkit.devices.placement import Placement
@@ -33,6 +37,8 @@ class Worker:
     def __init__(self, index: int) -> None:
         self._index, self._lock = index, threading.Lock()
         self._stream: ExampleStream | None = None
+        #: Python loads each module once, but a plug-in may be edited between runs.
+        self._loaded: dict[str, float | None] = {}
 
     def offer(self) -> None:
         offer(JOIN, self._join)
@@ -50,16 +56,22 @@ class Worker:
                 answer["data"] = settings["input"]["on_workers"] and self._open_data(settings)
             except Exception as error:  # whatever it is, the first task can do the loading
                 answer["problem"] = str(error) or type(error).__name__
+            modules = list(sys.modules.values())
+            files = filter(None, [getattr(m, "__dict__", {}).get("__file__") for m in modules])
+            self._loaded = {file: _changed_at(file) for file in files} | self._loaded
         return json.dumps(answer)
 
     def _open_data(self, settings: dict[str, Any]) -> dict[str, int]:
+        for file, changed in self._loaded.items():
+            if _changed_at(file) != changed:
+                raise InputError(f"{file} has changed since the worker loaded it. Restart that.")
         config_class = registry.config_class(settings["stage"])
         config = validate_config(config_class, [("the first task", settings)])
         require_data(config)
         stage = make_stage(config)
         data, part = stage.training_data().train, (self._index, config.devices.task_count)
         self._stream = ExampleStream(data, example_fields(stage), config, 0, part)
-        return validation_digest(data, _COMPARED_EXAMPLES).model_dump()
+        return _fingerprint(data, config)
 
     def _load(self, position: np.ndarray) -> list[np.ndarray]:
         with self._lock:
@@ -89,7 +101,7 @@ def join_workers(plan: Plan, target: str) -> Placement:
             raise InputError(_lacking_devices(placement, task, len(lacking), answer))
     if not config.input.on_workers:
         return placement
-    own = validation_digest(plan.splits.train, _COMPARED_EXAMPLES).model_dump()
+    own = _fingerprint(plan.splits.train, config)
     if without := [task for task, answer in answers.items() if answer.get("data") != own]:
         cause = answers[without[0]].get("problem", "Its examples differ from this task's.")
         warn(
@@ -97,6 +109,16 @@ def join_workers(plan: Plan, target: str) -> Placement:
             f"sent from here, which takes network time. Task {without[0]}: {cause}"
         )
     return replace(placement, workers_read=not without)
+
+
+def _fingerprint(data: Dataset, config: Config) -> dict[str, int]:
+    order = np.asarray(data.order(0, np.random.default_rng([config.seed, 0])), np.int64)
+    sample = validation_digest(data, _COMPARED_EXAMPLES).model_dump()
+    return sample | {"order": zlib.crc32(order.tobytes())}
+
+
+def _changed_at(file: str) -> float | None:
+    return Path(file).stat().st_mtime if Path(file).exists() else None
 
 
 def _ask(session: tf.Session, host: str, config: Config) -> dict[str, Any]:

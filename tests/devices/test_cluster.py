@@ -1,13 +1,18 @@
 """Training over several processes. Ports open only inside a network namespace made for the test."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from graphkit import Settings
 from graphkit.config.cluster import cluster_from_environment
+from graphkit.training.workers import Worker
 from graphkit.weights.reader import open_weights
 from support import cluster_runs, cluster_trial, toy
 from support.cli import graphkit, logged, sets, stored, train
@@ -33,6 +38,7 @@ def test_two_processes_send_little_more_than_the_weights_and_match_one(tmp_path,
         "fed": [*toys, *sets(input__on_workers=False)],
         "carried": [*toys, "--input", "queue"],
         "differing": ["--stage", toy.LINEAR, *sets(fault="differs on workers")],
+        "reordered": ["--stage", toy.LINEAR, *sets(fault="other order on workers")],
         "unreadable": [
             "--stage",
             toy.LINEAR,
@@ -50,7 +56,7 @@ def test_two_processes_send_little_more_than_the_weights_and_match_one(tmp_path,
     results = json.loads(done.stdout)
 
     assert "Task 1: " in results["unreadable"]["said"] and "row-9" in results["unreadable"]["said"]
-    assert "Its examples differ" in results["differing"]["said"]
+    assert all("Its examples differ" in results[n]["said"] for n in ("differing", "reordered"))
     assert (
         "has 0 of the 1 devices" in results["without GPU"] and "--towers" in results["without GPU"]
     )
@@ -129,6 +135,20 @@ def test_no_port_opens_without_consent(command, tmp_path, monkeypatch):
     assert "--trusted-network" in result.stderr and "run code as you" in result.stderr
     assert "run code" in " ".join(graphkit(command[0], "--help").stdout.split())
     assert not list(tmp_path.iterdir())
+
+
+def test_a_worker_does_not_load_with_a_plug_in_that_it_has_outlived(tmp_path):
+    file = Path(shutil.copy(toy.__file__, tmp_path / "mine.py"))
+    values = {"devices.workers": ["a:1", "b:1"]}
+    request = Settings(values=values).resolve(f"{file}:Linear").model_dump_json().encode()
+    worker = Worker(1)
+    assert json.loads(worker._join(request))["data"]["count"] == 16
+    np.testing.assert_array_equal(worker._load(np.int64(8))[0], toy.X[10:12])
+    np.testing.assert_array_equal(worker._load(np.int64(4))[0], toy.X[6:8])
+    os.utime(file, (0, 0))
+    assert "mine.py has changed" in json.loads(worker._join(request))["problem"]
+    absent = Settings(values=values | {"data.paths": [tmp_path / "no"]}).resolve(toy.LINEAR)
+    assert "does not exist" in Worker(1)._join(absent.model_dump_json().encode())
 
 
 def test_tf_config_gives_the_tasks_chief_first(monkeypatch):

@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import Field, Settings
 from graphkit.graph.build import build_graph
-from graphkit.graph.staging import staged
+from graphkit.graph.staging import Staging
 from graphkit.stage.settings import make_stage
 from graphkit.tower.determinism import is_deterministic
 from graphkit.tower.rewiring import ancestors
@@ -68,13 +68,29 @@ def test_an_unreadable_example_sent_ahead_loses_no_step(tmp_path, monkeypatch):
 def test_a_field_travels_in_its_narrow_type(session):
     given = {"image": tf.constant([-3.0, 0.4, 17.6, 300]), "label": tf.constant([7])}
     fields = {"image": Field((), sent_as="uint8"), "label": Field((), "int32")}
-    arrived, send = staged(given, fields, "/cpu:0", "/cpu:1")
+    staging = Staging(fields)
+    arrived, send = staging.ahead(given, "/cpu:0", "/cpu:1"), staging.first_send()
     crossing = [op for op in ancestors(send, controls=True) if op.device.endswith("CPU:1")]
     assert [op.get_attr("dtypes") for op in crossing if op.type == "Stage"] == [[tf.uint8]]
     session.run(send)
     found = session.run(arrived)
     np.testing.assert_array_equal(found["image"], np.float32([0, 0, 18, 255]), strict=True)
     assert found["label"] == [7]
+
+
+def test_a_field_that_only_some_runs_need_does_not_fall_behind(tmp_path, monkeypatch):
+    pretend_gpus(monkeypatch)
+    flags = ["--num-gpus", 1, "--accumulate", 2, "--steps", 3, *sets(fault="unread ids")]
+    train(toy.LINEAR, tmp_path, *flags)
+    np.testing.assert_array_equal(stored(tmp_path)["ids"], toy.IDS[16:20])
+
+
+def test_a_picture_may_need_the_step_or_be_an_array(tmp_path):
+    train(toy.LINEAR, tmp_path, *sets(fault="noise pictures", summaries__images_every=2))
+    (file,) = tmp_path.glob("events.*")
+    events = tf.train.summary_iterator(str(file))
+    drawn = [(e.step, v.tag) for e in events for v in e.summary.value if v.HasField("image")]
+    assert drawn == [(s, f"{name}/image") for s in (2, 4, 5) for name in ("noise", "array")]
 
 
 def test_renorm_takes_the_moments_once_on_a_gpu_and_gives_the_same(tmp_path, monkeypatch):

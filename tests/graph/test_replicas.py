@@ -100,6 +100,15 @@ def test_a_tower_reads_its_own_copies_however_it_finds_the_variables(tmp_path):
     assert not [op.name for op in used if op.device.endswith("GPU:0")]
 
 
+@pytest.mark.parametrize("habit", ["constraint", "lookup in a branch", "counting in place"])
+def test_a_plug_ins_habits_give_the_same_under_either_policy(tmp_path, habit):
+    for policy in ("shared", "replicated"):
+        train(
+            toy.LINEAR, tmp_path / policy, "--towers", 2, "--variables", policy, *sets(fault=habit)
+        )
+    assert_same_run(tmp_path / "shared", tmp_path / "replicated")
+
+
 def test_gpus_accumulate_alone_and_then_meet_in_one_nccl_sum():
     graph = build_graph(stage_with(toy.NOISY, **{"devices.gpus": 4, "train.accumulate": 3}))
 

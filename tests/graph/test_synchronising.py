@@ -41,7 +41,10 @@ def test_the_layers_on_either_kind_of_device(tmp_path, monkeypatch, batch):
     assert_as_one_tower(NORMS, tmp_path, ["--batch-size", batch], *variants, tolerance=2e-5)
 
 
-@pytest.mark.parametrize("kind", ["fused", "moments", "written out", "mean of squares"])
+@pytest.mark.parametrize(
+    "kind",
+    ["fused", "moments", "written out", "mean of squares", "time first", "each example alone"],
+)
 def test_tensorflows_own_norms(tmp_path, kind):
     common = ["--batch-size", 6, *sets(kind=kind)]
     assert_as_one_tower(NORMS, tmp_path, common, REPLICATED, tolerance=2e-5)
@@ -60,12 +63,18 @@ def test_moving_statistics_are_those_of_all_towers_examples(tmp_path):
         ("in a branch", [], "inside a loop or a branch"),
         ("fused in a branch", [], "inside a loop or a branch"),
         ("fused", ["--recompute"], "leave out --recompute or --sync-batch-norm"),
+        ("moments", ["--recompute"], "leave out --recompute or --sync-batch-norm"),
         ("first tower only", [], "different batch statistics"),
     ],
 )
 def test_what_cannot_be_pooled_is_refused_with_the_reason(tmp_path, kind, flags, words):
     said = train(NORMS, tmp_path, "--towers", 2, SYNC, *flags, *sets(kind=kind), status=2)
     assert words in " ".join(said.stderr.split())
+
+
+def test_moments_that_may_be_one_examples_are_named(tmp_path):
+    said = train(NORMS, tmp_path, "--towers", 2, SYNC, *sets(kind="each example alone")).stderr
+    assert said.count("leaves the moments at tower_0/moments/mean") == 1
 
 
 def test_a_resume_that_forgets_the_flag_is_warned(tmp_path):

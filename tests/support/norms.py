@@ -46,10 +46,17 @@ class Norms(graphkit.Stage):
                 return centred / tf.sqrt(tf.reduce_mean(tf.square(centred), 0) + own)
             case "mean of squares":
                 mean, square = (tf.reduce_mean(t, [-4, 1, 2]) for t in (x - 3, (x - 3) ** 2))
-                # Over the first axis too, but that is not the examples'.
+                return (x - 3 - mean) / tf.sqrt(square - mean**2)
+            case "time first":
                 turned = tf.transpose(x, [2, 0, 1, 3])
-                own = tf.nn.moments(turned, [0])[1][:, :, None]
-                return (x - 3 - mean) / tf.sqrt(square - mean**2 + own)
+                mean, variance = tf.nn.moments(turned, [0, 1, 2])
+                context.update(graphkit.statistic("mean", (4,), 0.0), 0.5 * mean)
+                return (x - mean) / tf.sqrt(variance)
+            case "each example alone":
+                rows = [x[i] / tf.nn.moments(x[i], [0, 1])[1] ** 0.5 for i in range(x.shape[0])]
+                flat = tf.transpose(tf.reshape(tf.stack(rows), [x.shape[0], 24]))
+                x = tf.reshape(tf.transpose(flat / tf.nn.moments(flat, [0])[1] ** 0.5), x.shape)
+                return self.fused(context, tf.map_fn(tf.image.per_image_standardization, x))
             case "in a branch":
                 return tf.cond(context.step < 9, lambda: context.over_towers(x), lambda: x)
             case "fused in a branch":

@@ -1,6 +1,7 @@
 """Stages small enough to recompute in NumPy, with switches that plant faults."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,8 @@ class Rows(graphkit.Dataset):
         return COUNT
 
     def order(self, epoch, rng):
+        if self.config.fault == "other order on workers" and "worker" in sys.argv:
+            return range(COUNT)[::-1]
         return super().order(epoch, rng) if self.config.shuffle else range(COUNT)
 
     def name(self, index):
@@ -85,7 +88,8 @@ class Linear(graphkit.Stage):
         return [graphkit.Group("body"), graphkit.Group("head", ["head/*"], rate_multiplier=2)]
 
     def residual(self, x, batch):
-        w = tf.get_variable("w", initializer=W0)
+        limited = self.config.fault == "constraint"
+        w = tf.get_variable("w", initializer=W0, constraint=tf.nn.relu if limited else None)
         table = tf.get_variable(
             "head/table", [self.config.rows], initializer=tf.zeros_initializer()
         )
@@ -108,6 +112,24 @@ class Linear(graphkit.Stage):
             case "by collection":
                 w = tf.concat(tf.trainable_variables(), 0)
                 error += tf.nn.embedding_lookup(tf.trainable_variables()[1], batch["id"])
+            case "lookup in a branch":
+                table = tf.trainable_variables()[1]
+                lookup = partial(tf.nn.embedding_lookup, table, batch["id"])
+                error += tf.cond(context.step < 3, lookup, lambda: 2 * lookup())
+            case "counting in place":
+                zero = tf.zeros_initializer()
+                calls = tf.get_variable("calls", [], initializer=zero, trainable=False)
+                with tf.control_dependencies([calls.assign_add(1.0)]):
+                    error = tf.identity(error)
+            case "unread ids" if context.training:
+                ids = graphkit.statistic("ids", (context.batch_size,), 0.0)
+                context.update(ids, tf.cast(batch["id"], tf.float32))
+                error = tf.reduce_sum(batch["x"] * w, 1)
+            case "noise pictures" if context.training:
+                error += 0.01 * tf.cast(tf.train.get_global_step(), tf.float32)
+                noise = context.normal([2, 2, 1], "noise")
+                pictures = {"noise": noise, "array": np.ones((1, 2, 2, 1), "f")}
+                return graphkit.TowerOutput({"data": tf.reduce_mean(error**2)}, images=pictures)
             case "drawing":
                 batch = {"x": tf.erf(batch["x"])}
             case "int32 sums" | "int64 sums":

@@ -7,6 +7,7 @@ as `tree_sum` does, machine by machine.
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import TypeVar
 
 import tensorflow.compat.v1 as tf
 
@@ -14,6 +15,7 @@ from graphkit.tower.sums import tree_sum
 
 #: Each machine's towers, as devices.
 Machines = Sequence[Sequence[str]]
+T = TypeVar("T")
 
 
 def all_reduce(buffers: Sequence[tf.Tensor], machines: Machines, nccl: bool) -> list[tf.Tensor]:
@@ -22,7 +24,7 @@ def all_reduce(buffers: Sequence[tf.Tensor], machines: Machines, nccl: bool) -> 
     Tower j of a machine sums slice j, first over that machine and then with the other machines'
     towers j. So each of M machines sends 2 (M - 1) / M times the buffer, and receives as much.
     """
-    local = _by_machine(buffers, machines)
+    local = by_machine(buffers, machines)
     if nccl and len(machines) == 1:
         return _nccl_sum(buffers, machines[0])
     slices = [_scatter_sum(*own, nccl) for own in zip(local, machines, strict=True)]
@@ -39,13 +41,14 @@ def all_reduce(buffers: Sequence[tf.Tensor], machines: Machines, nccl: bool) -> 
 def machine_sums(values: Sequence[tf.Tensor], machines: Machines) -> list[tf.Tensor]:
     """The sum of each machine's towers' values, on its first tower."""
     sums = []
-    for own, devices in zip(_by_machine(values, machines), machines, strict=True):
+    for own, devices in zip(by_machine(values, machines), machines, strict=True):
         with tf.device(devices[0]):
             sums.append(tree_sum(own))
     return sums
 
 
-def _by_machine(values: Sequence[tf.Tensor], machines: Machines) -> list[list[tf.Tensor]]:
+def by_machine(values: Sequence[T], machines: Machines) -> list[list[T]]:
+    """One value for each tower, as a list for each machine."""
     rest = iter(values)
     return [list(islice(rest, len(devices))) for devices in machines]
 

@@ -84,6 +84,11 @@ class Placement:
         return self.options.gpus or self.options.towers or 1
 
     @property
+    def readers(self) -> int:
+        """How many tasks load examples."""
+        return self.options.task_count if self.workers_read else 1
+
+    @property
     def machines(self) -> list[list[str]]:
         """Each task's towers."""
         kind = "GPU" if self.on_gpu else "CPU"

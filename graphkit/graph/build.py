@@ -116,7 +116,8 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
             placement = placement.for_model(model.parameters)
             towers, gradients = _all_towers(stage, feed, placement, first, model)
         replicas = _wire_towers(towers, placement)
-        average = build_average(model.groups, reached_weights(model, gradients))
+        reached = reached_weights(model, gradients)
+        average = build_average(model.groups, reached)
 
         with tf.device(host), tf.name_scope("update/"):
             next_state = _next_state(stage, feed, towers)
@@ -131,6 +132,7 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
                 placement,
                 config.train.accumulate,
                 towers=gradients,
+                reached=reached,
                 scalars=scalars,
                 model=model,
                 copies=[first.made, *replicas],

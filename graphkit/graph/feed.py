@@ -79,7 +79,7 @@ class Feed:
 
 def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
     config, fields, state_fields = stage.config, example_fields(stage), stage.state_fields()
-    readers = config.devices.task_count if placement.workers_read else 1
+    readers = placement.readers
     size, towers = config.batch_size // readers, config.devices.tower_count
     step = tf.train.create_global_step()
     step_value = step.read_value()

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.devices.all_reduce import by_machine
 from graphkit.devices.packing import Packing
 from graphkit.devices.placement import Placement
 from graphkit.tower.rewiring import called_by, is_conditional, reroute
@@ -57,17 +58,16 @@ def read_once_per_machine(
     variables: Variables, placement: Placement, tower_ops: Sequence[set[tf.Operation]]
 ) -> None:
     """Have each machine fetch other tasks' shared variables once for all its towers, packed."""
-    count = placement.towers_per_task
+    task_ops = [set().union(*own) for own in by_machine(tower_ops, placement.machines)]
     for device, held in by_device(variables).items():
         packing = Packing(held)
         with tf.device(device):
             buffers = packing.pack({name: current_value(v) for name, v in held.items()})
-        for task in range(placement.options.task_count):
+        for task, ops in enumerate(task_ops):
             if tf.DeviceSpec.from_string(device).task == task:
                 continue
             with tf.device(placement.host_of(task)):
                 values = packing.unpack(buffers)
-            ops = set().union(*tower_ops[task * count : (task + 1) * count])
             for name, variable in held.items():
                 for read in filter(_is_plain_read, ops.intersection(variable.handle.consumers())):
                     reroute(read.outputs[0], values[name], ops)

@@ -152,7 +152,7 @@ class Runner(AbstractContextManager["Runner"]):
         feed = self._graph.feed
         if self._graph.replicas:
             self._session.run(self._graph.fill_replicas)
-        part = 0, 1 + len(feed.worker_errors)
+        part = 0, self._graph.placement.readers
         self._stream = ExampleStream(self._data, feed.fields, self._config, self.step, part)
         tune_allocator(self._graph.placement.frugal)  # again, to shed what starting up left
         feed.callbacks.next_batch = self._stream.next_batch

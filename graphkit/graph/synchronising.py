@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.devices.all_reduce import Machines, machine_sums
+from graphkit.devices.all_reduce import Machines, by_machine, machine_sums
 from graphkit.errors import InputError, name_some
 from graphkit.graph.moment_patterns import batch_major, find_moments, means_behind, reduced_axes
 from graphkit.layers.moments import POOLED, pooled
@@ -28,16 +28,15 @@ def connect(towers: Sequence[Exchanges], machines: Machines) -> None:
         )
     if not keys:
         warn("--sync-batch-norm has no effect: it finds no batch statistics in the model.")
-    count = len(machines[0])
     for key in keys:
         ends = [tower.ends[key] for tower in towers]
         sums = machine_sums([end.inputs[0] for end in ends], machines)
         with tf.device(machines[0][0]):
             mean = tree_sum(sums) / len(towers)
-        for task, devices in enumerate(machines):
-            with tf.device(devices[0]):
+        for task, own in enumerate(by_machine(ends, machines)):
+            with tf.device(machines[task][0]):
                 arrived = tf.identity(mean) if task else mean
-            for end in ends[task * count : (task + 1) * count]:
+            for end in own:
                 end._update_input(0, arrived)
 
 

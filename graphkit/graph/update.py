@@ -1,8 +1,8 @@
 """One update, in order: accumulate, check, clip, apply, average the weights, clear, count."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import tensorflow.compat.v1 as tf
 
@@ -41,6 +41,7 @@ def build_update(
     count: int,
     *,
     towers: Sequence[Tensors],
+    reached: Sequence[str],
     scalars: tf.Tensor,
     model: ModelVariables,
     copies: Sequence[Variables],
@@ -53,11 +54,12 @@ def build_update(
 ) -> Update:
     """Build the ops around one of `count` micro-batches, from its towers' dense gradients.
 
-    `scalars` has the loss first. `copies` are the model's variables on each of the placement's
-    `update_devices`. `statistics` are next values, and `rates` has one for each group. No variable
-    changes until the gradients and all in `after` are computed, so none of those sees a new value.
+    `reached` are their `reached_weights`, and `scalars` has the loss first. `copies` are the
+    model's variables on each of the placement's `update_devices`. `statistics` are next values, and
+    `rates` has one for each group. No variable changes until the gradients and all in `after` are
+    computed, so none of those sees a new value.
     """
-    devices, reached = placement.update_devices, reached_weights(model, towers)
+    devices = placement.update_devices
     weights = [{name: copy[name] for name in reached} for copy in copies]
     combined = combine_gradients(towers, weights, placement, count)
     means, accumulate = combined.means[0], None
@@ -75,19 +77,23 @@ def build_update(
             finite = tf.reduce_all(tf.is_finite(tf.concat(checked, 0)), name="finite")
         norms = group_norms(reached, squares, model.groups)
     next_values = _on_each_device(statistics, copies[0], devices)
+    groups = [[entry.on(copy) for entry in model.groups] for copy in copies]
 
-    settled: list[tf.Tensor] = []
-    clipped, slots = [], []
-    for index, (copy, device) in enumerate(zip(copies, devices, strict=True)):
-        groups, prefix = [entry.on(copy) for entry in model.groups], replica_prefix(index)
+    def apply(index: int, gradients: Tensors) -> tf.Operation:
+        copy, values = copies[index], next_values[index]
+        done = [apply_groups(gradients, groups[index], rates, replica_prefix(index))]
+        done += [copy[name].assign(value, read_value=False) for name, value in values.items()]
+        if average and not index:
+            with tf.control_dependencies(done[:1]):
+                done.append(average.update(step_value + 1))
+        return tf.group(done)
+
+    settled, clipped, slots = [], [], []
+    for index, (device, own) in enumerate(zip(devices, combined.means, strict=True)):
         with tf.device(device), added_to(tf.GraphKeys.GLOBAL_VARIABLES) as made:
-            clipped.append(clip_groups(combined.means[index], norms, groups))
-            with _only_if(finite, settled) as done:
-                done.append(apply_groups(clipped[-1], groups, rates, prefix))
-                done += [copy[n].assign(v, read_value=False) for n, v in next_values[index].items()]
-                if average and not index:
-                    with tf.control_dependencies(done[:1]):
-                        done.append(average.update(step_value + 1))
+            clipped.append(clip_groups(own, norms, groups[index]))
+            settled.append(_only_if(finite, partial(apply, index, clipped[-1])))
+        prefix = replica_prefix(index)
         slots.append({name.removeprefix(prefix): slot for name, slot in by_name(made).items()})
 
     with tf.control_dependencies(settled):
@@ -126,18 +132,14 @@ def _flat(value: tf.Tensor) -> tf.Tensor:
     return value if value.shape.rank == 1 else tf.reshape(value, [-1])
 
 
-@contextmanager
-def _only_if(condition: tf.Tensor, settled: list[tf.Tensor]) -> Iterator[list[tf.Operation]]:
-    """Ops built in the block run only when `condition` holds. Put them in the list that it gets.
+def _only_if(condition: tf.Tensor, build: Callable[[], tf.Operation]) -> tf.Tensor:
+    """Run the ops that `build` makes only when `condition` holds. Ready in either case.
 
-    `settled` receives a tensor that is ready once they have run, or have been passed over.
     `tf.cond` would hide them in a function and route every variable through its own switch.
     """
     skipped, taken = tf.raw_ops.Switch(data=condition, pred=condition)
-    done: list[tf.Operation] = []
     with tf.control_dependencies([tf.identity(taken)]):
-        yield done
-        whole = tf.group(done)
-    with tf.control_dependencies([whole]):
+        op = build()
+    with tf.control_dependencies([op]):
         finished = tf.identity(taken)
-    settled.append(tf.raw_ops.Merge(inputs=[skipped, finished]).output)
+    return tf.raw_ops.Merge(inputs=[skipped, finished]).output

@@ -88,10 +88,8 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     # Training
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
-        batch, network = (
-            _for_device(batch, context),
-            Network(context, self.config.model, self.classes),
-        )
+        batch = _for_device(batch, context)
+        network = Network(context, self.config.model, self.classes)
         maps = network.pyramid(batch["images"])
         labels, weights = batch["labels"], self._class_weights(batch)
         terms = {

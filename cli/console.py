@@ -2,11 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 from rich.console import Console
+from rich.markup import escape
+from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -15,6 +18,7 @@ from graphkit.stage.base import Evaluation
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDTH_OFF_TERMINAL = 10_000  # a log or a pipe gets whole lines
+_SECONDS_PER_LINE = 5.0
 
 
 def console(stderr: bool = False) -> Console:
@@ -47,6 +51,21 @@ def print_error(message: str) -> None:
 def print_warning(message: str, to: Console | None = None) -> None:
     text = plain("Warning: ", "bold yellow") + plain(message)
     (to or console(stderr=True)).print(text, soft_wrap=True)
+
+
+def with_bar(items: Iterable[Any], description: str, total: int | None) -> Iterator[Any]:
+    """A bar on a terminal. Off one, a line now and then."""
+    out, last = console(stderr=True), time.monotonic()
+    if out.is_terminal:
+        columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
+        with Progress(*columns, console=out, transient=True, redirect_stdout=False) as bar:
+            yield from bar.track(items, total, description=escape(description))
+        return
+    for done, item in enumerate(items):
+        if time.monotonic() - last > _SECONDS_PER_LINE:
+            out.print(plain(f"{description}: {done}" + f" of {total}" * bool(total)))
+            last = time.monotonic()
+        yield item
 
 
 def print_json(content: Mapping[str, Any] | Sequence[Any]) -> None:

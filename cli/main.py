@@ -16,10 +16,10 @@ from graphkit.cli import (
     train,
     worker,
 )
-from graphkit.cli.console import console, plain, print_error, print_warning
+from graphkit.cli.console import console, plain, print_error, print_warning, with_bar
 from graphkit.cli.streams import expendable, fill_closed_streams
 from graphkit.errors import GraphkitError, RunError
-from graphkit.notices import Notice, listening, once_each
+from graphkit.notices import Notice, listening, once_each, showing_progress
 from graphkit.runtime import is_out_of_memory, own_process
 from graphkit.stage.plugins import plugin_error
 
@@ -40,7 +40,7 @@ class _Commands(click.Group):
         own_process()
         fill_closed_streams()
         # stderr carries only progress and warnings.
-        with expendable("stderr"), listening(once_each(_show)):
+        with expendable("stderr"), listening(once_each(_show)), showing_progress(with_bar):
             return self._invoke(ctx)
 
     def _invoke(self, ctx: click.Context) -> Any:

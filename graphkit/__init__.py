@@ -30,7 +30,7 @@ _WITHOUT_TENSORFLOW = {
     "errors": ["GraphkitError", "InputError", "RunError"],
     "formats.outputs": ["Outputs"],
     "inspection.page": ["write_page"],
-    "notices": ["Notice", "warn"],
+    "notices": ["Notice", "progress", "warn"],
     "stage.base": ["Evaluation", "Group", "Signature", "Stage"],
     "stage.settings": ["Settings"],
     "tower.output": ["Tensors", "TowerOutput"],
@@ -97,7 +97,7 @@ if TYPE_CHECKING:
     from graphkit.inspection.files import inspect_file as inspect_file
     from graphkit.inspection.page import write_page as write_page
     from graphkit.inspection.stages import inspect_stage as inspect_stage
-    from graphkit.notices import Notice as Notice, warn as warn
+    from graphkit.notices import Notice as Notice, progress as progress, warn as warn
     from graphkit.stage.base import (
         Evaluation as Evaluation,
         Group as Group,

@@ -6,9 +6,12 @@ Any code calls `warn`. The innermost listener decides how that is shown: `train`
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,13 @@ class Notice:
 
 
 Listener = Callable[[Notice], object]
+#: Given items, a description and their number if known, yields the items and shows how far it is.
+Bar = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 
 # Shared by all threads, because a data set warns from a loader's.
 _listeners: list[Listener] = []
 os.register_at_fork(after_in_child=_listeners.clear)  # nobody would read a child's copy
+_bars: list[Bar] = []
 
 
 def warn(text: str) -> None:
@@ -34,6 +40,21 @@ def warn(text: str) -> None:
 
 def notify(notice: Notice) -> None:
     (_listeners[-1:] or [_log])[0](notice)
+
+
+def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """The same items, with a progress bar if a command is running."""
+    total = len(items) if isinstance(items, Sized) else total
+    return _bars[-1](items, description, total) if _bars else items
+
+
+@contextmanager
+def showing_progress(bar: Bar) -> Iterator[None]:
+    _bars.append(bar)
+    try:
+        yield
+    finally:
+        _bars.remove(bar)
 
 
 def once_each(listener: Listener) -> Listener:

@@ -9,13 +9,14 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from graphkit.errors import InputError
-from graphkit.formats.files import read_bytes, unreadable, write_atomically
+from graphkit.formats.files import read_bytes, replacing, unreadable, write_atomically
 from graphkit.formats.images import encode_png
 
 __all__ = ["Outputs", "is_output"]
@@ -79,6 +80,14 @@ class Outputs:
         """Write a file whole, making its folder if needed. It is checked again first."""
         self.plan(path).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
+        self.record(path)
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """For a file too large to hold: write to the path yielded, which then takes its place."""
+        self.plan(path).parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as temporary:
+            yield temporary
         self.record(path)
 
     def write_png(self, path: Path, picture: np.ndarray) -> None:

@@ -1,6 +1,13 @@
 """Rigid motion, cameras, resizing, sampling and ray casting."""
 
-from graphkit.geometry.matrices import BODY_TO_CAMERA, CROSS, homogeneous, is_rotation, rigid
+from graphkit.geometry.matrices import (
+    BODY_TO_CAMERA,
+    CROSS,
+    fit_similarity,
+    homogeneous,
+    is_rotation,
+    rigid,
+)
 from graphkit.geometry.raycast import Hits, cast_rays
 from graphkit.geometry.resizing import resize_intrinsics, resize_nearest
 
@@ -9,6 +16,7 @@ __all__ = [
     "CROSS",
     "Hits",
     "cast_rays",
+    "fit_similarity",
     "homogeneous",
     "is_rotation",
     "resize_intrinsics",

@@ -20,6 +20,21 @@ def rigid(rotations: np.ndarray, translations: np.ndarray) -> np.ndarray:
     return homogeneous(np.concatenate([rotations, translations[..., None]], axis=-1))
 
 
+def fit_similarity(
+    source: np.ndarray, target: np.ndarray, with_scale: bool = True
+) -> tuple[float, np.ndarray]:
+    """The scale and then the motion [4, 4] that bring points [N, 3] nearest to others.
+
+    By Umeyama's method (1991). Points that all coincide get a scale of 0.
+    """
+    spread = source - source.mean(axis=0)
+    left, strengths, right = np.linalg.svd((target - target.mean(axis=0)).T @ spread)
+    signs = np.array([1, 1, np.sign(np.linalg.det(left @ right))])
+    rotation = left * signs @ right
+    scale = float(strengths @ signs / (np.square(spread).sum() or 1.0)) if with_scale else 1.0
+    return scale, rigid(rotation, target.mean(axis=0) - scale * rotation @ source.mean(axis=0))
+
+
 def is_rotation(matrices: np.ndarray) -> np.ndarray:
     """Whether each [..., 3, 3] is a rotation, allowing for having been printed to few digits."""
     with np.errstate(over="ignore", invalid="ignore"):

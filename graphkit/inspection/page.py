@@ -1,12 +1,10 @@
 """An inspection as one HTML page that needs no network. Names from files stay text."""
 
-import base64
-import hashlib
 from collections import defaultdict
 from html import escape
 from pathlib import Path
 
-from graphkit.formats.html import html_table
+from graphkit.formats.html import OPENING, html_page, html_table
 from graphkit.formats.outputs import Outputs
 from graphkit.inspection import wording
 from graphkit.inspection.report import Inspection, Op, Scope
@@ -50,13 +48,6 @@ search.addEventListener("input", filter);
 search.value = decodeURIComponent(location.hash.slice(1));
 filter();
 """
-_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
-#: Every page starts so, up to the hash of its script. That is how an earlier one is known.
-_OPENING = (
-    '<!doctype html><html lang="en"><meta charset="utf-8">\n'
-    '<meta http-equiv="Content-Security-Policy" '
-    "content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-"
-)
 
 
 def write_page(inspection: Inspection, path: str | Path) -> None:
@@ -65,9 +56,6 @@ def write_page(inspection: Inspection, path: str | Path) -> None:
     title = escape(inspection.source)
     facts = [*wording.overview(inspection), *wording.comparison_rows(inspection)]
     parts = [
-        f"{_OPENING}{_SCRIPT_HASH}'\">",
-        f'<meta name="viewport" content="width=device-width"><title>{title}</title>',
-        f"<style>{_STYLE}{diagram.colours()}</style>",
         f"<h1>{title} <small>{escape(inspection.kind)}</small></h1>",
         html_table(facts),
         *(f'<p class="{f.severity}">{escape(f.message)}</p>' for f in inspection.findings),
@@ -81,9 +69,10 @@ def write_page(inspection: Inspection, path: str | Path) -> None:
         parts += [
             '<h2>Variables</h2><input id="search" type="search" aria-label="Search the variables" '
             'placeholder="Search by name, role, group or device"><small id="count"></small>',
-            f'<div id="variables">{html_table(rows, heading)}</div><script>{_SCRIPT}</script>',
+            f'<div id="variables">{html_table(rows, heading)}</div>',
         ]
-    page_outputs().write(Path(path), "\n".join([*parts, "</html>\n"]).encode(errors="replace"))
+    style, script = _STYLE + diagram.colours(), _SCRIPT * bool(inspection.variables)
+    page_outputs().write(Path(path), html_page(inspection.source, parts, style, script))
 
 
 def page_outputs() -> Outputs:
@@ -93,7 +82,7 @@ def page_outputs() -> Outputs:
         if not path.is_file():
             return False
         with path.open("rb") as file:
-            return file.read(len(_OPENING)) == _OPENING.encode()
+            return file.read(len(OPENING)) == OPENING.encode()
 
     return Outputs(flag="--html", recognise=is_page)
 

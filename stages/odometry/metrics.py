@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from graphkit import InputError
-from graphkit.geometry import rigid
+from graphkit.geometry import fit_similarity, rigid
 from graphkit.stages.odometry.poses import chain, steps_between
 
 METRICS = ("t_rel", "r_rel", "ate", "translation_m", "rotation_deg")
@@ -34,18 +34,13 @@ class Track:
         return cls(truth, np.linalg.inv(estimate[0]) @ estimate, frames)
 
     def aligned(self, with_scale: bool) -> "Track":
-        """Move the estimate to where its positions fit best (Umeyama, 1991)."""
+        """Move the estimate to where its positions fit best."""
         source, target = self.estimate[:, :3, 3], self.truth[self.frames, :3, 3]
-        spread = source - source.mean(axis=0)
-        left, strengths, right = np.linalg.svd((target - target.mean(axis=0)).T @ spread)
-        signs = np.array([1, 1, np.sign(np.linalg.det(left @ right))])
-        rotation = left * signs @ right
-        if with_scale and not spread.any():
+        if with_scale and not np.ptp(source, axis=0).any():
             raise InputError("The estimate never moves, so it has no scale. Use --align se3.")
-        scale = strengths @ signs / np.square(spread).sum() if with_scale else 1.0
-        shift = target.mean(axis=0) - scale * rotation @ source.mean(axis=0)
+        scale, motion = fit_similarity(source, target, with_scale)
         scaled = rigid(self.estimate[:, :3, :3], scale * source)
-        return Track(self.truth, rigid(rotation, shift) @ scaled, self.frames)
+        return Track(self.truth, motion @ scaled, self.frames)
 
     def mean_motion_baseline(self) -> "Track":
         """The same frames, estimated by repeating the truth's own mean step."""

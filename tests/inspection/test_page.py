@@ -1,17 +1,13 @@
-import os
 import re
-import shutil
-import subprocess
 from html import escape
 
 import pytest
 import tensorflow.compat.v1 as tf
 
+from support.browser import after_scripts, needs_browser
 from support.cli import contents, graphkit
 
 MARKUP = "<img src=x onerror=document.title='ran'>[bold red]:smile:"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-OFFLINE = "--disable-quic --disable-background-networking --disable-component-update --disable-sync"
 
 
 @pytest.fixture
@@ -34,14 +30,9 @@ def test_names_stay_text_in_the_terminal_and_on_the_page(marked_up, tmp_path):
     assert not re.search(r"https?:|<link|@import|url\(", page)
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the PATH")
+@needs_browser
 def test_the_search_works_in_a_browser(marked_up, tmp_path):
-    command = [CHROMIUM, "--headless", "--disable-gpu", "--no-first-run", *OFFLINE.split()]
-    command += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
-    address = f"{(tmp_path / 'page.html').as_uri()}#kernel%20gpu:0"
-    page = subprocess.run(
-        [*command, "--dump-dom", address], capture_output=True, text=True, check=True, timeout=120
-    ).stdout
+    page = after_scripts(tmp_path / "page.html", "#kernel%20gpu:0")
     assert '<small id="count">1 of 2</small>' in page
     assert '<tr hidden=""><td>&lt;img' in page
     assert "<title>ran" not in page

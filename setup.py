@@ -17,6 +17,7 @@ ONNX = ["tf2onnx>=1.17", "onnx", "onnxruntime"]
 # Exact, because both are used through private modules, and tf-slim has to be patched.
 TF1 = ["tf-keras==2.22.0", "tf-slim==1.1.0"]
 HUB = ["huggingface_hub", "safetensors"]
+VIDEO = ["av>=18.1"]
 SUPERPIXELS = ["scikit-image"]
 TOOLS = ["pytest", "pytest-xdist", "ruff", "mypy", "import-linter>=2.18", "types-PyYAML", "build"]
 
@@ -33,7 +34,7 @@ setup(
         *FOLDERS,
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
-    package_data={"graphkit": ["py.typed"], "graphkit.configs": ["*/*.yaml"]},
+    package_data={"graphkit": ["py.typed"], "graphkit.configs": ["*/*.yaml", "*/*.npz"]},
     install_requires=[
         "tensorflow>=2.22,<2.23",
         "numpy>=2",
@@ -47,6 +48,7 @@ setup(
         "matplotlib>=3.9",
         "beautifulsoup4>=4.13",  # for its decoder of text files
         "google-crc32c>=1.6",
+        "opencv-python-headless>=4.11",
         "grpcio",
         "protobuf",
         "typing-extensions>=4.12",
@@ -59,8 +61,9 @@ setup(
         "tf1": TF1,
         "hub": HUB,
         "superpixels": SUPERPIXELS,
-        "bench": ["tensorpack==0.11", "jax", *TF1],
-        "dev": [*TOOLS, *ONNX, *TF1, *HUB, *SUPERPIXELS],
+        "video": VIDEO,
+        "bench": ["tensorpack==0.11", "jax", *TF1, *VIDEO],
+        "dev": [*TOOLS, *ONNX, *TF1, *HUB, *SUPERPIXELS, *VIDEO, "evo"],
     },
     entry_points={"console_scripts": ["graphkit = graphkit.cli.main:main"]},
 )

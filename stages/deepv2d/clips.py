@@ -19,7 +19,7 @@ class Clip:
     """N frames at the model's size, the keyframe first. Lengths are in the model's units."""
 
     images: np.ndarray  # [N, H, W, 3] BGR, 0..255
-    poses: np.ndarray  # [N, 4, 4] world to camera
+    poses: np.ndarray  # [N, 4, 4] world to camera; NaN where a test set has none
     depth: np.ndarray  # [H, W] of the keyframe, 0 where unknown
     filled: np.ndarray  # [H, W] the same, each hole taking its nearest known value
     intrinsics: np.ndarray  # [4] fx, fy, cx, cy
@@ -38,6 +38,8 @@ class Clips(Dataset):
 
     #: The evaluation protocol that this kind of data is usually scored by.
     protocol = "whole"
+    #: The rounds of inference, if these clips are a published test set that prescribes them.
+    rounds: int | None = None
 
     def __init__(self, config: DeepV2DConfig, training: bool) -> None:
         self.config = config
@@ -46,6 +48,15 @@ class Clips(Dataset):
     @abstractmethod
     def clip(self, index: int, rng: np.random.Generator | None = None) -> Clip:
         """Load a clip. With `rng` its other frames are drawn at random, as `choose` does."""
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        """Of the frames, before they are resized for the model."""
+        return self.config.model.size
+
+    def under(self, config: DeepV2DConfig) -> "Clips":
+        """The same clips at another size or length."""
+        return type(self)(config, self.training)
 
     def truth(self, index: int) -> np.ndarray:
         """The keyframe's depth in metres, at the resolution at which it was measured."""
@@ -69,6 +80,9 @@ class Clips(Dataset):
         # Made relative in float64: far from the world's origin, float32 would blur the motion.
         arrays = {**vars(clip), "poses": clip.relative_poses()}
         example = {name: np.asarray(value, np.float32) for name, value in arrays.items()}
+        if self.config.is_given_poses:
+            del example["filled"]
+            return {**example, "near": np.float32(near_depth(clip.depth))}
         return {**example, READ_KEY: key, WRITE_KEY: key}
 
 
@@ -103,6 +117,12 @@ def zoom(clip: Clip, factor: float) -> Clip:
     return Clip(images, clip.poses, clip.depth[pixels], clip.filled[pixels], intrinsics)
 
 
+def near_depth(depths: np.ndarray) -> float:
+    """The depth of the nearer things in a view: the 5th percentile of those above 0, or else 1."""
+    known = depths[depths > 0]
+    return float(np.percentile(known, 5)) if known.size else 1.0
+
+
 def fill_holes(depth: np.ndarray) -> np.ndarray:
     """Give each zero the nearest measured value. A map without any stays as it is."""
     holes = depth <= 0
@@ -110,6 +130,13 @@ def fill_holes(depth: np.ndarray) -> np.ndarray:
         return depth
     nearest = ndimage.distance_transform_edt(holes, return_distances=False, return_indices=True)
     return depth[tuple(nearest)]
+
+
+def size_like(size: tuple[int, int], pixels: int) -> tuple[int, int]:
+    """Height and width in multiples of 16, with about the shape of `size` and that many pixels."""
+    factor = (pixels / (size[0] * size[1])) ** 0.5
+    height, width = (16 * max(round(side * factor / 16), 2) for side in size)
+    return height, width
 
 
 def resize_image(image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

@@ -54,7 +54,7 @@ class MotionOptions(Options):
 class StereoOptions(Options):
     """The depth network. Depths are in the model's units."""
 
-    mode: Literal["avg", "concat"] = "avg"
+    mode: Literal["avg", "concat", "similarity"] = "avg"
     min_depth: PositiveFloat = 0.1
     max_depth: PositiveFloat = 8.0
     planes: Annotated[Width, AfterValidator(_multiple_of_16)] = 32
@@ -93,6 +93,7 @@ class ModelOptions(Options):
 
 
 class ClipOptions(DataOptions):
+    synthetic: Literal["boxes", "cluttered"] = "boxes"  # the built-in data
     #: Training draws a clip's other frames from this many; null takes the nearest, in order.
     neighbours: Annotated[int, Field(gt=0), at_most(1_000_000)] | None = 8
     spacing: PositiveFloat = 0.04  # camera motion between neighbours: metres plus radians
@@ -108,6 +109,8 @@ class LossOptions(Options):
     residual_weight: NonNegativeFloat = 0.01
     confidence_weight: NonNegativeFloat = 0.01
     flow_weight: NonNegativeFloat = 0.0  # direct supervision of flow, which the original lacks
+    slope_weight: NonNegativeFloat = 0.5  # similarity: the error's change from pixel to pixel
+    matching_weight: NonNegativeFloat = 0.05  # similarity: cross-entropy over the planes
     estimated_intrinsics: bool = False  # uncalibrated: judge poses with the estimated focal length
 
 
@@ -125,7 +128,12 @@ class RecipeOptions(Options):
 class InferenceOptions(Options):
     iterations: Iterations = 5  # rounds of motion and depth
     mode: Literal["keyframe", "global"] = "keyframe"
-    protocol: Literal["whole", "nyu", "kitti"] | None = None  # default: kitti for KITTI raw
+    #: Default: a published test set's own, and kitti for KITTI raw.
+    protocol: Literal["whole", "nyu", "kitti", "scannet"] | None = None
+    test_set_iterations: Iterations | None = None  # default: as published
+    #: With tracked poses: the frames that the depth network compares, and its pixels in each.
+    frames: Annotated[int, Field(ge=2), at_most(32)] | None = None
+    pixels: Annotated[int, Field(ge=1024), at_most(4_000_000)] | None = None
 
 
 class DeepV2DConfig(Config):
@@ -149,6 +157,20 @@ class DeepV2DConfig(Config):
         """How many frames a clip's other frames are drawn from."""
         return max(self.data.neighbours or 0, self.model.frames - 1)
 
+    @property
+    def is_given_poses(self) -> bool:
+        """Whether there is only a depth network, for poses that come from tracked features."""
+        return False
+
+    @property
+    def inference_frames(self) -> int:
+        is_fixed = self.model.stereo.mode == "concat"
+        return self.model.frames if is_fixed else self.inference.frames or self.model.frames
+
+    @property
+    def inference_pixels(self) -> int:
+        return self.inference.pixels or self.model.height * self.model.width
+
     def example_values(self) -> int:
         return self.model.frames * self.model.height * self.model.width * 3
 
@@ -158,6 +180,11 @@ class DeepV2DConfig(Config):
             idle["loss.estimated_intrinsics"] = "model.motion.calibrated is true"
         if not (self.data.paths or self.data.val_paths):
             idle |= dict.fromkeys(["data.spacing", "data.depth_divisor"], "the data is synthetic")
+        if self.data.paths:
+            idle["data.synthetic"] = "there is --data"
+        if not self.is_given_poses:
+            keys = ["loss.slope_weight", "loss.matching_weight"]
+            idle |= dict.fromkeys(keys, "there is no similarity network")
         return idle
 
 
@@ -189,6 +216,17 @@ class Stage1Config(DeepV2DConfig):
         return super().idle_settings() | dict.fromkeys(keys, "stage1 has no depth network")
 
 
+_NOT_FOR_SIMILARITY = (
+    *("model.motion", "model.norm_decay", "model.matching_init", "model.stereo.volume_width"),
+    *("model.stereo.encoder_blocks", "model.stereo.encoder_hourglasses"),
+    *("model.stereo.hourglasses", "model.stereo.hourglass_levels"),
+    *("loss.smoothness_weight", "loss.residual_weight", "loss.confidence_weight"),
+    *("loss.flow_weight", "loss.estimated_intrinsics"),
+    *("recipe.motion_rate", "recipe.stop_gradient_steps", "recipe.renorm_steps"),
+    *("inference.iterations", "inference.test_set_iterations"),
+)
+
+
 class Stage2Config(DeepV2DConfig):
     starts_from = "stage1"
     defaults = {
@@ -202,7 +240,25 @@ class Stage2Config(DeepV2DConfig):
         },
     }
 
+    @property
+    def is_given_poses(self) -> bool:
+        return self.model.stereo.mode == "similarity"
+
+    @model_validator(mode="after")
+    def _similarity_needs_no_motion(self) -> Self:
+        if self.is_given_poses and self.init.source is None:
+            raise ValueError("a similarity network cannot start from stage1. Add --init-from none")
+        if self.is_given_poses and self.inference.mode == "global":
+            raise ValueError("a similarity network has no global mode. Use --sequence instead")
+        return self
+
+    def idle_settings(self) -> dict[str, str]:
+        keys = _NOT_FOR_SIMILARITY if self.is_given_poses else ()
+        return super().idle_settings() | dict.fromkeys(keys, "model.stereo.mode is similarity")
+
     def schedule_periods(self) -> dict[str, int]:
+        if self.is_given_poses:
+            return super().schedule_periods()
         return super().schedule_periods() | {"input_prob": input_period(self.train.steps)}
 
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+_FINENESS = 3
+
 
 def sample(
     maps: tf.Tensor, pixels: tf.Tensor, mask: tf.Tensor | None = None, on_gpu: bool = False
@@ -71,3 +73,21 @@ def _blend(rows: tf.Tensor, corners: list[tf.Tensor], weights: tf.Tensor) -> tf.
 def sample_in_place(maps: tf.Tensor) -> tf.Tensor:
     """What `sample` reads at each pixel's own position: the last row and column become zero."""
     return maps * np.pad(np.ones(np.subtract(maps.shape[-3:-1], 1), np.float32), (0, 1))[..., None]
+
+
+def sample_nearest(maps: tf.Tensor, pixels: tf.Tensor, on_gpu: bool = False) -> tf.Tensor:
+    """`sample` at positions inside the maps, rounded to a third of a pixel, for `maps`' gradient.
+
+    Enlarging the maps first leaves one lookup per point in place of four.
+    """
+    *leading, height, width, channels = maps.shape
+    count, points = int(np.prod(leading)), pixels.shape[-1]
+    rows, columns = (_FINENESS * (side - 1) + 1 for side in (height, width))
+    flat = tf.reshape(maps, [count, height, width, channels])
+    fine = tf.image.resize_bilinear(flat, [rows, columns], align_corners=True)
+    x, y = tf.unstack(tf.reshape(_FINENESS * pixels + 0.5, [count, 2, points]), axis=1)
+    dtype = np.int64 if on_gpu else np.int32
+    starts = np.arange(count, dtype=dtype)[:, None] * rows * columns
+    cells = _index(y, rows - 1, dtype) * columns + _index(x, columns - 1, dtype) + starts
+    read = tf.gather(tf.reshape(fine, [-1, channels]), tf.reshape(cells, [-1]))
+    return tf.reshape(read, [*leading, points, channels])

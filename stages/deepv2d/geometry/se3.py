@@ -37,6 +37,12 @@ def inverse(pose: tf.Tensor) -> tf.Tensor:
     return from_parts(rotation, -matmul(rotation, pose[..., :3, 3:]))
 
 
+def scaled(pose: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+    """The same motion with lengths times `factor` [...]."""
+    is_length = _GENERATORS[:3].sum(0)
+    return pose * (is_length * factor[..., None, None] + (1 - is_length))
+
+
 def adjoint(pose: tf.Tensor) -> tf.Tensor:
     """[..., 6, 6] such that pose · exp(ξ) = exp(adjoint · ξ) · pose."""
     rotation = pose[..., :3, :3]

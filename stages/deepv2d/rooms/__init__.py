@@ -1,0 +1,1 @@
+"""Synthetic footage of cluttered rooms, in which looks say nothing about distance."""

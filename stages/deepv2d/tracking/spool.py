@@ -1,0 +1,30 @@
+"""What is kept of every frame goes to disk, so that memory does not grow with a video."""
+
+import os
+import pickle
+import tempfile
+import weakref
+from array import array
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Spool(Generic[T]):
+    """A list in a temporary file that has no name, and so ends with the process."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._starts = array("q")
+        weakref.finalize(self, self._file.close)
+
+    def append(self, item: T) -> None:
+        self._starts.append(self._file.seek(0, os.SEEK_END))
+        pickle.dump(item, self._file)
+
+    def __getitem__(self, index: int) -> T:
+        self._file.seek(self._starts[index])
+        return pickle.load(self._file)
+
+    def __len__(self) -> int:
+        return len(self._starts)

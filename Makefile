@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
-EXTRAS ?= $(shell nvidia-smi -L > /dev/null 2>&1 && echo '[cuda]')
+CUDA := $(shell nvidia-smi -L > /dev/null 2>&1 && echo ',cuda')
+EXTRAS ?= [video$(CUDA)]
 
 .PHONY: demo test test-slow lint types imports bench
 
@@ -43,7 +44,7 @@ $(VENV)/.runtime: setup.py | $(BIN)/python
 
 $(VENV)/.dev: setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[dev]"
-	touch $@ $(if $(EXTRAS),,$(VENV)/.runtime)
+	touch $@ $(if $(CUDA),,$(VENV)/.runtime)
 
 $(VENV)/.bench: $(VENV)/.runtime
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -e ".[bench]"

@@ -28,6 +28,7 @@ _METRICS = "metrics.json"
 @options.model_options
 @click.option("--data", type=PATH, multiple=True, help="Default: the run's validation data.")
 @click.option("--examples", type=COUNT, help="Score at most this many, evenly spread.")
+@click.option("--sequence", is_flag=True, help="stage2: score whole recordings, and their path.")
 @options.checkpoint_options
 @click.option("--trajectory", type=PATH, help="Score this pose file against --data.")
 @click.option(
@@ -44,6 +45,7 @@ def command(
     settings: Settings,
     data: tuple[Path, ...],
     examples: int | None,
+    sequence: bool,
     best: bool,
     ema: bool,
     trajectory: Path | None,
@@ -53,8 +55,8 @@ def command(
 ) -> None:
     """Score a checkpoint beside a trivial baseline.
 
-    CKPT is a run folder, a checkpoint or exported weights. Only files from other programs need
-    --stage and the model's settings.
+    CKPT is a run folder, a checkpoint, exported weights or `rooms`. Only files from other programs
+    need --stage and the model's settings.
     """
     outputs = Outputs()
     if output:
@@ -64,7 +66,7 @@ def command(
         if checkpoint or len(data) != 1 or stage not in (None, *able):
             usage = f"evaluate --stage {'|'.join(able)} --trajectory FILE --data POSES"
             raise click.UsageError(f"Use: {usage}")
-        if settings != Settings() or examples or best or not ema:
+        if settings != Settings() or examples or sequence or best or not ema:
             print_warning("--trajectory scores a whole file, so only --align has an effect on it.")
         evaluation = registry.trajectory_scorer(stage or able[0])(trajectory, data[0], align)
     elif checkpoint is None:
@@ -77,7 +79,7 @@ def command(
         from graphkit.inference.checkpoint import evaluate, load_model
 
         with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
-            evaluation = evaluate(model, data, examples)
+            evaluation = evaluate(model, data, examples, sequence=sequence)
     figures = {"metrics": evaluation.metrics, "baseline": evaluation.baseline}
     try:
         if output:

@@ -12,6 +12,8 @@ from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings
 from graphkit.stage.stored_settings import check_settings
 
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
 
 @click.command("predict")
 @click.argument("checkpoint", metavar="CKPT", type=PATH)
@@ -24,6 +26,9 @@ from graphkit.stage.stored_settings import check_settings
     type=click.IntRange(1, MAX_ITERATIONS),
     help="Rounds of refinement, where a stage has them.",
 )
+@click.option("--sequence", is_flag=True, help="stage2: a folder's frames are a whole video.")
+@click.option("--intrinsics", type=FILE, help="A video's 'fx fy cx cy'; default: estimated.")
+@click.option("--poses", type=FILE, help="A video's camera-to-world poses, for depth in metres.")
 @options.checkpoint_options
 def command(
     checkpoint: Path,
@@ -32,13 +37,18 @@ def command(
     settings: Settings,
     output: Path,
     iterations: int | None,
+    sequence: bool,
+    intrinsics: Path | None,
+    poses: Path | None,
     best: bool,
     ema: bool,
 ) -> None:
     """Run a checkpoint on your own files.
 
-    INPUT is a folder of frames for DeepV2D, images for segmentation, scans for rpn and a sequence
-    for odometry. For a model of your own, it is arrays, images or TFRecords.
+    CKPT may be `rooms`, the weights for videos of rooms that come with graphkit.
+
+    INPUT is a video or a folder of frames for DeepV2D, images for segmentation, scans for rpn and
+    a sequence for odometry. For a model of your own, it is arrays, images or TFRecords.
     """
     if output.exists() and not output.is_dir():
         raise click.BadParameter(f"{output} is a file. Give a folder.", param_hint="--output")
@@ -47,5 +57,7 @@ def command(
     from graphkit.inference.checkpoint import load_model, predict
 
     with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
-        written = predict(model, inputs, output, iterations)
+        written = predict(
+            model, inputs, output, iterations, sequence=sequence, intrinsics=intrinsics, poses=poses
+        )
     console().print(plain("\n".join(map(str, written))), soft_wrap=True)

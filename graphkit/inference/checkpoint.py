@@ -59,25 +59,50 @@ def load_model(
     return implementation.Model(loaded, converted, placement, str(weights.path))
 
 
-def evaluate(model: Model, data: Sequence[str | Path] = (), most: int | None = None) -> Evaluation:
-    """Score `data`, or without it the validation data of the model's own run."""
+def evaluate(
+    model: Model,
+    data: Sequence[str | Path] = (),
+    most: int | None = None,
+    *,
+    sequence: bool = False,
+) -> Evaluation:
+    """Score `data`, or without it the validation data of the model's own run.
+
+    `sequence` scores whole recordings instead of clips.
+    """
     dataset = _evaluation_data(model.stage, [Path(path) for path in data])
-    evaluation = model.stage.evaluate(model, dataset, most)
+    score = model.stage.evaluate_sequence if sequence else model.stage.evaluate
+    evaluation = score(model, dataset, most)
     return replace(
         evaluation, protocol=f"Data: {dataset.description}. {evaluation.protocol}".strip()
     )
 
 
 def predict(
-    model: Model, inputs: Sequence[str | Path], output: str | Path, iterations: int | None = None
+    model: Model,
+    inputs: Sequence[str | Path],
+    output: str | Path,
+    iterations: int | None = None,
+    *,
+    sequence: bool = False,
+    intrinsics: str | Path | None = None,
+    poses: str | Path | None = None,
 ) -> list[Path]:
-    """Run the model on files or folders. Returns the files written under `output`."""
+    """Run the model on files or folders. Returns the files written under `output`.
+
+    With `sequence`, or a file of `intrinsics` or `poses`, a folder of frames is a whole video.
+    """
     if iterations is not None and not 0 <= iterations <= MAX_ITERATIONS:
         raise InputError(f"iterations is {iterations}. Give at most {MAX_ITERATIONS}.")
     paths = [Path(path) for path in inputs]
     for path in paths:
         if not data_exists(path):
             raise InputError(f"{path} does not exist. Check the path given as input.")
+    if sequence or intrinsics or poses:
+        if iterations:
+            warn("--iterations has no effect on a whole video.")
+        files = [Path(file) if file else None for file in (intrinsics, poses)]
+        return list(model.stage.predict_sequence(model, paths, Path(output), *files))
     return list(model.stage.predict(model, paths, Path(output), iterations))
 
 

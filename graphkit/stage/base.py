@@ -213,6 +213,27 @@ class Stage(ABC, Generic[C, D]):
         """
         raise InputError(f"Stage {self.config.stage} cannot predict: it defines no predict().")
 
+    def evaluate_sequence(self, model: Model, data: D, most: int | None) -> Evaluation:
+        """`evaluate --sequence`: score whole recordings."""
+        raise self._takes_no_videos()
+
+    def predict_sequence(
+        self,
+        model: Model,
+        inputs: Sequence[Path],
+        output: Path,
+        intrinsics: Path | None,
+        poses: Path | None,
+    ) -> Sequence[Path]:
+        """`predict` with `--sequence`, `--intrinsics` or `--poses`: each input is a whole video."""
+        raise self._takes_no_videos()
+
+    def _takes_no_videos(self) -> InputError:
+        return InputError(
+            f"Stage {self.config.stage} takes no videos, --sequence, --intrinsics or --poses. "
+            "Those are for a stage2 checkpoint, such as rooms."
+        )
+
 
 def example_fields(stage: Stage[Any, Any]) -> dict[str, Field]:
     """The stage's fields, and the state keys if it carries state."""

@@ -17,6 +17,7 @@ from graphkit.notices import Notice, notify
 from graphkit.stage import registry
 from graphkit.stage.base import Stage
 from graphkit.stage.plugins import FILE_MODULE_PREFIX
+from graphkit.weights.locate import locate, shipped_weights
 
 StageName = str | Path | type[Stage[Any, Any]]
 _LIMITED_FLAGS = frozenset(
@@ -75,7 +76,7 @@ class Settings:
         config = resolve_config(
             config_class,
             registry.short_name(name),
-            preset=self.preset,
+            preset=self.preset or self._preset_of_start(config_class),
             files=[Path(file) for file in self.files],
             overrides=self.overrides,
             flags=values,
@@ -88,6 +89,13 @@ class Settings:
             for key in ("paths", "val_paths")
         }
         return with_settings(config, {"stage": registry.canonical_name(name), **places})
+
+    def _preset_of_start(self, config_class: type[Config]) -> str | None:
+        """Weights that ship fit only their own preset. A config file may name another."""
+        source = str(self.values.get("init.source"))
+        shipped = shipped_weights().get(source)
+        is_ours = shipped and shipped.parent == config_class.presets and not self.files
+        return source if is_ours and locate(Path(source)) == shipped else None
 
     def _require_within_limits(self) -> None:
         """Check the flags alone first, because finding a plug-in's settings loads TensorFlow."""

@@ -113,7 +113,7 @@ def check_resume(
         and key.partition(".")[0] not in _FREE
         and key not in settled
         and not (key in _DATA_PATHS and same_data)  # the same files in another place
-        and not (key.startswith("init.") and config.init.source is None)
+        and not (key.startswith("init.") and config.init.source in (None, "none"))
     ]
     if changed:
         raise InputError(

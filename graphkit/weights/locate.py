@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import graphkit.configs
 from graphkit.errors import InputError, name_some
 from graphkit.formats.files import list_files
 from graphkit.weights.record import Record, is_record
@@ -57,7 +58,24 @@ def saved_model_file(folder: Path) -> Path | None:
 
 
 def locate(path: Path, best: bool = False) -> Path:
-    """What any spelling of a path means: a prefix, a single file or a SavedModel's folder."""
+    """What any spelling of a path means: a prefix, a single file or a SavedModel's folder.
+
+    The name of weights that ship with graphkit means those, unless the user has some by that name.
+    """
+    try:
+        return _locate_own(path, best)
+    except InputError:
+        if best or str(path) not in shipped_weights():
+            raise
+        return shipped_weights()[str(path)]
+
+
+def shipped_weights() -> dict[str, Path]:
+    """They lie beside the presets that trained them, and share their names."""
+    return {file.stem: file for file in Path(graphkit.configs.__file__).parent.glob("*/*.npz")}
+
+
+def _locate_own(path: Path, best: bool) -> Path:
     for folder in (path / CHECKPOINT_FOLDER, path):
         if steps := saved_steps(folder):
             newest = checkpoint_prefix(folder, steps[-1])

@@ -166,7 +166,8 @@ def _check_geometry(report: DataReport, splits: Sequence[Clips], quick: bool) ->
             continue
         aligned = _error(clips)
         unaligned = _error([replace(c, poses=c.poses[[0] * len(c.poses)]) for c in clips])
-        _check_range(report, config, name, depths)
+        if not config.is_given_poses:  # whose planes follow the scene
+            _check_range(report, config, name, depths)
         _check_alignment(report, name, clips, aligned, unaligned)
         known = len(depths) / (len(clips) * clips[0].depth.size)
         travel = np.mean([np.linalg.norm(c.relative_poses()[1:, :3, 3], axis=1) for c in clips])

@@ -13,6 +13,7 @@ from graphkit.formats.tfrecord import RecordFile
 from graphkit.stages.deepv2d.clips import Clips
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.readers.kitti_raw import KittiVideo
+from graphkit.stages.deepv2d.readers.published import KittiTest, find_test_set, test_file_in
 from graphkit.stages.deepv2d.readers.records import Record, RecordClips
 from graphkit.stages.deepv2d.readers.rgbd import (
     PlainVideo,
@@ -21,6 +22,7 @@ from graphkit.stages.deepv2d.readers.rgbd import (
     TumVideo,
 )
 from graphkit.stages.deepv2d.readers.video import Stretch, Video, VideoClips
+from graphkit.stages.deepv2d.rooms.footage import ClutteredClips
 from graphkit.stages.deepv2d.synthetic import SyntheticClips
 
 _LAYOUTS = (TumVideo, ScanNetVideo, KittiVideo, PlainVideo, SevenScenesVideo)
@@ -62,7 +64,8 @@ class Catalogue:
         self._unit_is_open = config.model.metres_per_unit is None
         self._videos: dict[Path, Video] = {}
         self.train, self.val = Sources(), Sources()
-        for path in config.data.paths:
+        self._test_set = find_test_set(config)
+        for path in () if self._test_set else config.data.paths:
             # Validation data named by the user replaces the data set's own.
             self._add(path, self.train, Sources() if config.data.val_paths else self.val)
         for path in config.data.val_paths:
@@ -74,14 +77,19 @@ class Catalogue:
     def settings(self) -> dict[str, float]:
         """Streets are ten times as deep as rooms, so KITTI is learnt in units of 10 m."""
         streets = any(isinstance(v, KittiVideo) for v in self.train.videos + self.val.videos)
+        streets |= isinstance(self._test_set, KittiTest)
         return {"model.metres_per_unit": 10.0} if streets and self._unit_is_open else {}
 
     def splits(self, config: DeepV2DConfig) -> tuple[Clips, Clips | None]:
         """Training clips, and validation clips unless there are too few to hold any out."""
         train, val = self.train, self.val
+        if self._test_set:
+            raise InputError(
+                f"The data is {self._test_set.title}, which only `graphkit evaluate` reads."
+            )
         if not config.data.paths:
-            synthetic = SyntheticClips(config, training=False)
-            return SyntheticClips(config, True), val.clips(config, False) if val else synthetic
+            synthetic = synthetic_clips(config, training=False)
+            return synthetic_clips(config, True), val.clips(config, False) if val else synthetic
         if not train:
             raise InputError(f"{config.data.paths[0]} holds validation data and no training data.")
         if not val:
@@ -90,8 +98,10 @@ class Catalogue:
 
     def for_evaluation(self, config: DeepV2DConfig) -> Clips:
         """The data's own validation split, or else all of it."""
+        if self._test_set:
+            return self._test_set.under(config)
         sources = self.val or self.train
-        return sources.clips(config, False) if sources else SyntheticClips(config, False)
+        return sources.clips(config, False) if sources else synthetic_clips(config, False)
 
     def _add(self, path: Path, train: Sources, val: Sources) -> None:
         if not path.exists():
@@ -101,6 +111,8 @@ class Catalogue:
         elif path.is_file():
             _add_records(path, train)
         elif not self._search(path, train, val, _SEARCH_DEPTH):
+            if file := test_file_in(path):
+                raise InputError(f"{path} holds a published test set. Give {file} as --data.")
             raise InputError(
                 f"{path} holds no data that DeepV2D reads: TUM RGB-D, 7-Scenes, a ScanNet export, "
                 "KITTI raw, .tfrecords files, or a plain folder with images/, depth/, poses.txt "
@@ -154,6 +166,11 @@ class Catalogue:
                 return None
             self._videos[key] = layout(folder)
         return self._videos[key]
+
+
+def synthetic_clips(config: DeepV2DConfig, training: bool) -> Clips:
+    kind = ClutteredClips if config.data.synthetic == "cluttered" else SyntheticClips
+    return kind(config, training)
 
 
 def _add_records(path: Path, sources: Sources) -> None:

@@ -2,33 +2,43 @@
 
 import numpy as np
 
-from graphkit import Arrays, Evaluation, Model, RunError
+from graphkit import Arrays, Evaluation, InputError, Model, RunError, progress, warn
+from graphkit.config import with_settings
 from graphkit.data import spread
+from graphkit.errors import name_some
 from graphkit.formats.pictures import colourise
-from graphkit.stages.deepv2d.clips import Clip, Clips
+from graphkit.stages.deepv2d.clips import Clip, Clips, near_depth
 from graphkit.stages.deepv2d.inference import (
     FAILED,
     Reconstruction,
+    check_count,
     motion_signature,
     warn_of_failed_solves,
 )
 from graphkit.stages.deepv2d.metrics import PROTOCOLS, DepthScore, pose_errors
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.reprojection import difference_picture
+from graphkit.stages.deepv2d.tracked_clip import track_clip
+from graphkit.stages.deepv2d.tracking.features import working_size
 
 _PICTURES = 4
 
 
 def clip_inputs(clip: Clip, unit: float) -> Arrays:
     """A clip as the inference graphs take it."""
-    intrinsics = clip.intrinsics.astype(np.float32)
-    return {"images": clip.rgb(), "intrinsics": intrinsics, "depth": clip.filled * unit}
+    poses = clip.relative_poses()
+    poses[:, :3, 3] *= unit
+    given = {"intrinsics": clip.intrinsics, "depth": clip.filled * unit, "poses": poses}
+    given["near"] = np.array([near_depth(clip.depth) * unit])
+    return {"images": clip.rgb(), **{name: value.astype("f") for name, value in given.items()}}
 
 
 def evaluate_motion(
     config: DeepV2DConfig, model: Model, data: Clips, most: int | None
 ) -> Evaluation:
     options, indices = config.model, spread(len(data), most)
+    if data.rounds:
+        raise InputError(f"{data.description}: its protocol scores depth, so it needs stage2.")
     signature = motion_signature(options, options.frames)
     poses, pictures = _PoseScore(options.unit), []
     for number, index in enumerate(indices):
@@ -59,14 +69,29 @@ def evaluate_depth(
 ) -> Evaluation:
     options, inference, indices = config.model, config.inference, spread(len(data), most)
     name = inference.protocol or data.protocol
-    reconstruction = Reconstruction(options, options.frames, inference.mode)
+    rounds = (inference.test_set_iterations or data.rounds) if data.rounds else inference.iterations
+    if config.is_given_poses:
+        height, width = working_size(data.stored_size)
+        changes = {
+            "model.height": height,
+            "model.width": width,
+            "model.frames": config.inference_frames,
+        }
+        data = data.under(with_settings(config, changes))
     depths, constant, poses = DepthScore(name), DepthScore(name), _PoseScore(options.unit)
-    pictures = []
-    for number, index in enumerate(indices):
+    pictures, guessed = [], []
+    for number, index in enumerate(progress(indices, "Scoring clips")):
         clip, truth = data.clip(index), data.truth(index)
-        inputs = clip_inputs(clip, options.unit)
-        result = reconstruction.run(model, inputs, inference.iterations, data.name(index))
-        depth = result["depth"].reshape(-1, *options.size)[0]
+        if config.is_given_poses:
+            result, _, has_parallax = track_clip(config, model, clip.rgb(), clip.intrinsics)
+            guessed += [data.name(index)] * (not has_parallax)
+        else:
+            check_count(data.name(index), len(clip.images), options, inference.mode)
+            reconstruction = Reconstruction(options, len(clip.images), inference.mode)
+            result = reconstruction.run(
+                model, clip_inputs(clip, options.unit), rounds, data.name(index)
+            )
+        depth = result["depth"].reshape(-1, *clip.depth.shape)[0]
         poses.add(clip, result["poses"], data.name(index))
         depths.add(truth, depth)
         constant.add(truth, None)
@@ -80,8 +105,14 @@ def evaluate_depth(
                     "prediction": colourise(depth, low, high),
                 }
             )
+    if guessed:
+        warn(
+            f"{len(guessed)} of {len(indices)} clips have too little parallax, or could not be "
+            f"tracked, so their depth is a guess: {name_some(guessed, 2)}."
+        )
+    method = "tracked poses of arbitrary scale" if config.is_given_poses else f"{rounds} rounds"
     protocol = (
-        f"{len(indices)} clips, {inference.iterations} rounds from the images and intrinsics "
+        f"{len(indices)} clips, {method} from the images and intrinsics "
         f"alone. {PROTOCOLS[name]} '_scaled' figures first fit one scale to each prediction. "
         "The baseline predicts each keyframe's true median depth, and no motion."
     )
@@ -94,19 +125,19 @@ class _PoseScore:
 
     def __init__(self, unit: float) -> None:
         self._unit = unit
-        self._truth: list[np.ndarray] = []
-        self._found: list[np.ndarray] = []
+        self._truth = self._found = np.zeros((0, 4, 4))
 
     def add(self, clip: Clip, found: np.ndarray, name: str) -> None:
         if not np.isfinite(found).all():
             raise RunError(f"The poses found for {name} are not finite. The weights have diverged.")
         truth = clip.relative_poses()
         truth[:, :3, 3] *= self._unit
-        self._truth += list(truth[1:])
-        self._found += list(found[1:].astype(np.float64))
+        known = np.flatnonzero(np.isfinite(truth).all((1, 2)))[1:]
+        self._truth = np.concatenate([self._truth, truth[known]])
+        self._found = np.concatenate([self._found, found[known]])
 
     def result(self) -> dict[str, float | None]:
-        return pose_errors(np.array(self._truth), np.array(self._found))
+        return pose_errors(self._truth, self._found)
 
     def baseline(self) -> dict[str, float | None]:
-        return pose_errors(np.array(self._truth), np.tile(np.eye(4), (len(self._truth), 1, 1)))
+        return pose_errors(self._truth, np.tile(np.eye(4), (len(self._truth), 1, 1)))

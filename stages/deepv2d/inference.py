@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit import Arrays, Context, Model, Signature, Tensors, warn
+from graphkit import Arrays, Context, InputError, Model, Signature, Tensors, warn
 from graphkit.stages.deepv2d.blocks import unfold
 from graphkit.stages.deepv2d.motion import MotionNetwork, subsample
 from graphkit.stages.deepv2d.options import ModelOptions
@@ -14,6 +14,8 @@ from graphkit.stages.deepv2d.views import Views, pick
 
 #: The number of pose solves that gave no step. Exports lack it.
 FAILED = "failed_solves"
+#: Memory grows with the pairs of frames compared: N - 1, or N(N - 1) in global mode.
+_MAX_FRAMES = {"keyframe": 256, "global": 16, "similarity": 32}
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Reconstruction:
 
     def start(self, inputs: Tensors, context: Context) -> dict[str, tf.Tensor]:
         """The features, which no round changes, and the first poses and depths."""
-        images = _network_images(inputs["images"])
+        images = network_images(inputs["images"])
         motion, stereo = MotionNetwork(context, self.options), StereoNetwork(context, self.options)
         features = stereo.encode(images)
         logits = stereo.motionless_logits(pick(features, self._views().anchors))[-1]
@@ -106,7 +108,7 @@ def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -
     """One pass of the motion network, given also the keyframe's `depth`: metres, without holes."""
 
     def build(inputs: Tensors, context: Context) -> Tensors:
-        images, network = _network_images(inputs["images"]), MotionNetwork(context, options)
+        images, network = network_images(inputs["images"]), MotionNetwork(context, options)
         last = network.refine(
             network.encode(images),
             subsample(inputs["depth"])[None, None] / options.unit,
@@ -122,6 +124,21 @@ def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -
     return Signature(name, inputs, build)
 
 
+def check_count(clip: object, count: int, options: ModelOptions, mode: str) -> None:
+    if (options.motion.stack_frames or options.stereo.mode == "concat") and count != options.frames:
+        raise InputError(
+            f"{clip}: found {count} frames, but this model joins exactly {options.frames} on "
+            f"the channel axis. Give the keyframe and {options.frames - 1} others, or for a whole "
+            "video add --sequence."
+        )
+    most = _MAX_FRAMES[mode]
+    if not 2 <= count <= most:
+        raise InputError(
+            f"{clip}: found {count} frames; {mode} mode takes 2 to {most}. Give a few frames that "
+            "show the same scene from different places, or for a whole video add --sequence."
+        )
+
+
 def warn_of_failed_solves(failed: int, clip: object) -> None:
     if failed:
         warn(
@@ -134,7 +151,7 @@ def _clip_inputs(options: ModelOptions, frames: int) -> dict[str, tuple[tuple[in
     return {"images": ((frames, *options.size, 3), "uint8"), "intrinsics": ((4,), "float32")}
 
 
-def _network_images(images: tf.Tensor) -> tf.Tensor:
+def network_images(images: tf.Tensor) -> tf.Tensor:
     """[N, H, W, 3] uint8 RGB to a batch of one float BGR clip."""
     return tf.expand_dims(tf.reverse(tf.cast(images, tf.float32), [3]), 0)
 

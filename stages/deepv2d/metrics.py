@@ -14,10 +14,14 @@ PROTOCOLS = {
     "whole": "Every pixel with measured depth counts, pooled over all clips.",
     "nyu": "NYU protocol: the centre crop, true depths of 0.1 to 10 m, pooled over all clips.",
     "kitti": "KITTI protocol: Garg's crop, true depths up to 80 m, averaged per image.",
+    "scannet": "ScanNet protocol: true depths of 0.1 to 10 m, averaged per image.",
 }
+#: In metres: the true depths that are scored, and those on which the scale is fitted.
+_SCORED = {"nyu": (0.1, 10.0), "kitti": (1e-3, 80.0), "scannet": (0.1, 10.0)}
+_FITTED = {"nyu": (0.8, 10.0), "scannet": (0.5, 8.0)}
+_PER_IMAGE = ("kitti", "scannet")
 _NYU_SIZE, _NYU_CROP = (480, 640), np.s_[20:459, 24:615]
 _KITTI_ROWS, _KITTI_COLUMNS = (0.40810811, 0.99189189), (0.03594771, 0.96405229)
-_KITTI_RANGE = (1e-3, 80.0)
 _ROOTED = ("rmse", "log_rmse")
 
 
@@ -33,17 +37,18 @@ class DepthScore:
     def add(self, truth: np.ndarray, prediction: np.ndarray | None) -> None:
         """Score one map in metres. None stands for the baseline: the truth's median everywhere."""
         truth, prediction = self._scored_region(truth, prediction)
-        low, high = {"nyu": (0.1, 10.0), "kitti": _KITTI_RANGE}.get(self._protocol, (0, np.inf))
+        low, high = _SCORED.get(self._protocol, (0, np.inf))
         scored = (truth > low) & (truth < high)
         if not scored.any():
             return
         if prediction is None:
             prediction = np.full_like(truth, np.median(truth[scored]))
-        reliable = scored & (truth > 0.8) if self._protocol == "nyu" else scored
+        low, high = _FITTED.get(self._protocol, (low, high))
+        reliable = (truth > low) & (truth < high)
         reliable = reliable if reliable.any() else scored
         scale = np.median(truth[reliable] / prediction[reliable])
 
-        per_image = self._protocol == "kitti"
+        per_image = self._protocol in _PER_IMAGE
         weight = 1 if per_image else int(scored.sum())
         self._weight += weight
         for suffix, factor in (("", 1.0), ("_scaled", scale)):
@@ -55,7 +60,7 @@ class DepthScore:
 
     def result(self) -> dict[str, float | None]:
         means = {name: total / self._weight for name, total in self._sums.items()}
-        if self._protocol != "kitti":
+        if self._protocol not in _PER_IMAGE:
             means |= {n: v**0.5 for n, v in means.items() if n.removesuffix("_scaled") in _ROOTED}
         names = list(_mean_errors(np.ones(1), np.ones(1)))
         result = {name + end: means.get(name + end) for name in names for end in ("", "_scaled")}
@@ -79,7 +84,7 @@ class DepthScore:
         if self._protocol == "kitti":
             sky = np.tile(prediction.mean(axis=0), (sky_rows(len(prediction)), 1))
             whole = resize_bilinear(np.vstack([sky, prediction]), truth.shape)
-            return truth[crop], whole[crop].clip(*_KITTI_RANGE)
+            return truth[crop], whole[crop].clip(*_SCORED["kitti"])
         return truth[crop], resize_bilinear(prediction, truth.shape)[crop]
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit import Arrays, InputError, Model, Outputs
-from graphkit.formats.files import list_files
-from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
+from graphkit import Arrays, InputError, Model, Outputs, warn
+from graphkit.errors import name_some
 from graphkit.formats.kitti import pose_text
 from graphkit.formats.pictures import colourise
 from graphkit.geometry import resize_intrinsics, resize_nearest
@@ -16,19 +15,29 @@ from graphkit.stages.deepv2d.clips import fill_holes, resize_image
 from graphkit.stages.deepv2d.inference import (
     FAILED,
     Reconstruction,
+    check_count,
     motion_signature,
     warn_of_failed_solves,
 )
 from graphkit.stages.deepv2d.options import DeepV2DConfig, ModelOptions
-from graphkit.stages.deepv2d.readers.calibration import read_intrinsics
-from graphkit.stages.deepv2d.readers.rgbd import PlainVideo, find_intrinsics
+from graphkit.stages.deepv2d.readers.calibration import read_intrinsics_for
+from graphkit.stages.deepv2d.readers.footage import Pictures, pictures_in, read_like
+from graphkit.stages.deepv2d.readers.rgbd import PlainVideo
+from graphkit.stages.deepv2d.readers.trajectories import tum_text
 from graphkit.stages.deepv2d.readers.video import read_depth
 from graphkit.stages.deepv2d.reprojection import back_project
+from graphkit.stages.deepv2d.sequence.cloud import ply_bytes
+from graphkit.stages.deepv2d.sequence.inputs import result_folders
+from graphkit.stages.deepv2d.sequence.prediction import TRAJECTORY
+from graphkit.stages.deepv2d.tracked_clip import track_clip
+from graphkit.stages.deepv2d.tracking.distances import arbitrary_scale
+from graphkit.stages.deepv2d.tracking.features import working_size
+from graphkit.stages.deepv2d.tracking.focal import usual_intrinsics
 
-#: Memory grows with the pairs of frames compared: N - 1, or N(N - 1) in global mode.
-_MAX_PAIRS = 256
 _GUESSED_FOCAL = 1.2  # image widths
 _POSES, _ESTIMATED_INTRINSICS = "poses.txt", "estimated_intrinsics.txt"
+_LONG_CLIP = 16  # frames
+_SQUASHED = 1.4  # the factor by which a frame's shape may differ from the model's unremarked
 
 #: A clip's frames, and the folder for its results.
 _Clip = tuple[list[Path], Path]
@@ -36,7 +45,7 @@ _Clip = tuple[list[Path], Path]
 
 @dataclass(frozen=True)
 class _Frames:
-    """A user's clip at the model's size, and the options under which the model should see it."""
+    """A user's resized clip, and the options under which the model should see it."""
 
     folder: Path
     images: np.ndarray  # [N, H, W, 3] uint8 RGB
@@ -52,11 +61,14 @@ def predict_depth(
     names = ["depth.npy", "depth.png", "points.ply", *["depths.npy"] * is_global]
     outputs = _plan(clips, config.model, names)
     for files, folder in clips:
-        frames = _load(files, config.model, config.inference.mode)
-        reconstruction = Reconstruction(frames.options, len(files), config.inference.mode)
-        given = {"images": frames.images, "intrinsics": frames.intrinsics}
-        result = reconstruction.run(model, given, iterations, frames.folder)
-        depths = result["depth"].reshape(-1, *config.model.size)
+        frames = _load(files, config, config.inference.mode)
+        if config.is_given_poses:
+            result = _tracked(config, model, frames, files)
+        else:
+            reconstruction = Reconstruction(frames.options, len(files), config.inference.mode)
+            given = {"images": frames.images, "intrinsics": frames.intrinsics}
+            result = reconstruction.run(model, given, iterations, frames.folder)
+        depths = result["depth"].reshape(-1, *frames.images.shape[1:3])
         _write_cameras(outputs, folder, frames, result)
         low, high = np.percentile(depths[0], [1, 99])
         outputs.write_array(folder / "depth.npy", depths[0])
@@ -73,7 +85,7 @@ def predict_motion(
     clips = _clips(inputs, output)
     outputs = _plan(clips, config.model, [])
     for files, folder in clips:
-        frames = _load(files, config.model, "keyframe")
+        frames = _load(files, config, "keyframe")
         path = frames.folder / "depth.npy"
         if not path.is_file():
             raise InputError(
@@ -95,7 +107,7 @@ def _plan(clips: Sequence[_Clip], options: ModelOptions, names: Sequence[str]) -
     inputs = [file for files, _ in clips for file in files]
     outputs = Outputs(inputs, truth=[folder / _POSES for folder in data_sets])
     for files, folder in clips:
-        calibrated = options.motion.calibrated and _intrinsics_file(files[0].parent)
+        calibrated = options.motion.calibrated and Pictures(files).own_intrinsics()
         for name in [_POSES, *names, *[_ESTIMATED_INTRINSICS] * (not calibrated)]:
             outputs.plan(folder / name)
     return outputs
@@ -108,95 +120,81 @@ def _clips(inputs: Sequence[Path], output: Path) -> list[_Clip]:
         return [(list(inputs), output)]
     if stray := [path for path in inputs if path not in folders]:
         raise InputError(f"{stray[0]} is not a folder. Give folders of frames, or only frames.")
-    names = [folder.resolve().name for folder in folders]
-    if len({name.casefold() for name in names}) < len(names):
-        names = [f"{number}-{name}" for number, name in enumerate(names, 1)]
-    return [
-        (_frames_in(folder), output / name if len(folders) > 1 else output)
-        for folder, name in zip(folders, names, strict=True)
-    ]
+    return list(zip(map(pictures_in, folders), result_folders(folders, output), strict=True))
 
 
-def _frames_in(folder: Path) -> list[Path]:
-    inner = [folder / name for name in ("images", "rgb", "color") if (folder / name).is_dir()]
-    files = list_files(inner[0] if inner else folder, IMAGE_SUFFIXES)
-    # Depth pictures lie among the frames in 7-Scenes, and after predicting into the same folder.
-    files = [file for file in files if file.stem.lower().rpartition(".")[2] != "depth"]
-    if len(files) < 2:
-        raise InputError(f"{folder} holds {len(files)} images. A clip needs at least 2 frames.")
-    return files
-
-
-def _load(files: Sequence[Path], options: ModelOptions, mode: str) -> _Frames:
-    folder = files[0].parent
-    first = read_rgb(files[0], upright=True)
-    _check_count(folder, len(files), options, mode)
-    height, width, _ = first.shape
-    images = [resize_image(first, options.size)]
-    for file in files[1:]:
-        image = read_rgb(file, upright=True)
-        if image.shape != first.shape:
-            raise InputError(
-                f"{file} is {image.shape[1]}x{image.shape[0]}, but {files[0].name} is "
-                f"{width}x{height}. A clip's frames come from one camera; remove other pictures."
-            )
-        images.append(resize_image(image, options.size))
-    if path := _intrinsics_file(folder):
-        stored = read_intrinsics(path)
-        if not (0 < stored[2] < width and 0 < stored[3] < height):
-            raise InputError(
-                f"{path}: the centre {stored[2]:g}, {stored[3]:g} is outside the {width}x{height} "
-                "frames. Give 'fx fy cx cy' for the frames as they are stored."
-            )
+def _load(files: Sequence[Path], config: DeepV2DConfig, mode: str) -> _Frames:
+    pictures, options = Pictures(files), config.model
+    folder, (height, width) = pictures.source, pictures.size
+    check_count(folder, len(files), options, "similarity" if config.is_given_poses else mode)
+    if len(files) > _LONG_CLIP:
+        warn(
+            f"{folder}: all {len(files)} frames are compared with the first, for one depth map. "
+            "If they are a video, add --sequence."
+        )
+    size = working_size(pictures.size) if config.is_given_poses else options.size
+    if abs(np.log(width / height * size[0] / size[1])) > np.log(_SQUASHED):
+        warn(
+            f"{folder}: the {width}x{height} frames are squashed to the model's "
+            f"{size[1]}x{size[0]}. Crop them to that shape, or add --sequence, which keeps theirs."
+        )
+    images = np.stack(
+        [resize_image(read_like(file, files[0], pictures.size), size) for file in files]
+    )
+    if path := pictures.own_intrinsics():
+        stored = read_intrinsics_for(path, pictures.size)
     else:
         stored = np.array([_GUESSED_FOCAL * width, _GUESSED_FOCAL * width, width / 2, height / 2])
+        stored = usual_intrinsics(pictures.size) if config.is_given_poses else stored
         motion = options.motion.model_copy(update={"calibrated": False})
         options = options.model_copy(update={"motion": motion})
-    intrinsics = resize_intrinsics(stored, (height, width), options.size).astype(np.float32)
-    return _Frames(folder, np.stack(images), intrinsics, (height, width), options)
+    intrinsics = resize_intrinsics(stored, pictures.size, size).astype(np.float32)
+    return _Frames(folder, images, intrinsics, pictures.size, options)
 
 
-def _intrinsics_file(folder: Path) -> Path | None:
-    """A data set keeps its intrinsics one level above its frames."""
-    in_data_set = folder.resolve().name.lower().startswith(("images", "rgb", "color", "seq-"))
-    return find_intrinsics(folder, *[folder.resolve().parent] * in_data_set)
-
-
-def _check_count(folder: Path, count: int, options: ModelOptions, mode: str) -> None:
-    if (options.motion.stack_frames or options.stereo.mode == "concat") and count != options.frames:
-        raise InputError(
-            f"{folder}: found {count} frames, but this model joins exactly {options.frames} on "
-            f"the channel axis. Give the keyframe and {options.frames - 1} others."
+def _tracked(config: DeepV2DConfig, model: Model, frames: _Frames, files: Sequence[Path]) -> Arrays:
+    folder, is_calibrated = frames.folder, frames.options.motion.calibrated
+    clip = track_clip(
+        config, model, frames.images, frames.intrinsics, None if is_calibrated else folder
+    )
+    if clip.unplaced:
+        warn(
+            f"{folder}: {name_some(files[frame].name for frame in clip.unplaced)} could not be "
+            f"matched with {files[0].name}. Such a frame is left out, at the keyframe's pose."
         )
-    most = int(_MAX_PAIRS**0.5) if mode == "global" else _MAX_PAIRS
-    if not 2 <= count <= most:
-        raise InputError(
-            f"{folder}: found {count} frames; {mode} mode takes 2 to {most}. "
-            "Give a few frames that show the same scene from different places."
+    if not clip.has_parallax:
+        warn(
+            f"{folder} has too little parallax, so its depth is a guess. Step sideways as you film."
         )
+    warn(arbitrary_scale(folder, config.model.unit))
+    return clip.result
 
 
 def _write_cameras(outputs: Outputs, folder: Path, frames: _Frames, result: Arrays) -> None:
+    poses = result["poses"].astype(np.float64)
     outputs.write(folder / _POSES, pose_text(result["poses"]))
+    if _may_write(outputs, folder / TRAJECTORY):
+        outputs.write(folder / TRAJECTORY, tum_text(np.arange(len(poses)), np.linalg.inv(poses)))
     if not frames.options.motion.calibrated:
-        stored = resize_intrinsics(result["intrinsics"], frames.options.size, frames.stored_size)
+        size = frames.images.shape[1:3]
+        stored = resize_intrinsics(result["intrinsics"], size, frames.stored_size)
         outputs.write_table(folder / _ESTIMATED_INTRINSICS, stored[None], "%.2f")
 
 
+def _may_write(outputs: Outputs, path: Path) -> bool:
+    """A script that keeps its own trajectory.tum among a clip's results must go on working."""
+    try:
+        outputs.plan(path)
+    except InputError:
+        warn(f"{path} is not graphkit's, so it is left as it is.")
+        return False
+    return True
+
+
 def _point_cloud(images: np.ndarray, depths: np.ndarray, result: Arrays) -> bytes:
-    """Every depth map's pixels as coloured points in the keyframe's camera, in binary PLY."""
-    vertices = np.empty(depths.shape, [("position", "<f4", 3), ("colour", "u1", 3)])
-    vertices["colour"] = images[: len(depths)]
-    for frame, depth in enumerate(depths):
-        pose = result["poses"][frame]
-        points = back_project(depth, result["intrinsics"])
-        vertices["position"][frame] = (points - pose[:3, 3]) @ pose[:3, :3]
-    header = [
-        "ply",
-        "format binary_little_endian 1.0",
-        f"element vertex {vertices.size}",
-        *(f"property float {axis}" for axis in "xyz"),
-        *(f"property uchar {colour}" for colour in ("red", "green", "blue")),
-        "end_header\n",
+    """Every depth map's pixels as coloured points in the keyframe's camera."""
+    points = [
+        (back_project(depth, result["intrinsics"]) - pose[:3, 3]) @ pose[:3, :3]
+        for depth, pose in zip(depths, result["poses"], strict=False)
     ]
-    return "\n".join(header).encode() + vertices.tobytes()
+    return ply_bytes(np.reshape(points, (-1, 3)), images[: len(depths)].reshape(-1, 3))

@@ -15,6 +15,7 @@ from graphkit import (
     Evaluation,
     Field,
     Group,
+    InputError,
     Model,
     Signature,
     Splits,
@@ -30,6 +31,11 @@ from graphkit.stages.deepv2d.datasets import Catalogue
 from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
 from graphkit.stages.deepv2d.options import STRIDE, DeepV2DConfig, Stage1Config, Stage2Config
 from graphkit.stages.deepv2d.original import convert_renormalisation
+from graphkit.stages.deepv2d.posed_depth import posed_signature
+from graphkit.stages.deepv2d.sequence.evaluation import evaluate_sequences
+from graphkit.stages.deepv2d.sequence.inputs import footage_of, has_movie
+from graphkit.stages.deepv2d.sequence.prediction import VideoJob
+from graphkit.stages.deepv2d.similarity_tower import similarity_tower
 from graphkit.stages.deepv2d.synthetic import SyntheticClips
 
 
@@ -42,7 +48,9 @@ class _DeepV2D(Stage[DeepV2DConfig, Clips]):
             "images": Field((model.frames, *model.size, 3), sent_as="uint8"),
             "poses": Field((model.frames, 4, 4)),
             "depth": Field(model.size),
-            "filled": Field(model.size),
+            **(
+                {"near": Field(())} if self.config.is_given_poses else {"filled": Field(model.size)}
+            ),
             "intrinsics": Field((4,)),
         }
 
@@ -96,6 +104,8 @@ class Stage1(_DeepV2D):
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
     ) -> Sequence[Path]:
         config = self.config
+        if has_movie(inputs):
+            return self.predict_sequence(model, inputs, output, None, None)
         if iterations:
             config = with_settings(config, {"model.motion.iterations": iterations})
         return prediction.predict_motion(config, model, inputs, output)
@@ -106,15 +116,21 @@ class Stage2(_DeepV2D):
     best_metric = "abs_rel_scaled"
 
     def state_fields(self) -> Mapping[str, Field]:
+        if self.config.is_given_poses:
+            return {}
         return {towers.CACHED_DEPTH: Field(tuple(n // STRIDE for n in self.config.model.size))}
 
     def groups(self) -> Sequence[Group]:
+        if self.config.is_given_poses:
+            return super().groups()
         return [
             Group("stereo"),
             Group("motion", ["motion/*"], self.config.recipe.motion_rate),
         ]
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
+        if self.config.is_given_poses:
+            return similarity_tower(self.config, batch, context)
         return towers.joint_tower(self.config, batch, context)
 
     def evaluate(self, model: Model, data: Clips, most: int | None) -> Evaluation:
@@ -122,11 +138,34 @@ class Stage2(_DeepV2D):
 
     def signature(self) -> Signature:
         model, inference = self.config.model, self.config.inference
+        if self.config.is_given_poses:
+            return self._with_sample(posed_signature(model, model.frames, model.size))
         reconstruction = Reconstruction(model, model.frames, inference.mode)
         return self._with_sample(reconstruction.signature(inference.iterations))
 
     def predict(
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
     ) -> Sequence[Path]:
+        if iterations and (has_movie(inputs) or self.config.is_given_poses):
+            warn("--iterations has no effect, because the poses come from tracked features.")
+        if has_movie(inputs):
+            return self.predict_sequence(model, inputs, output, None, None)
         rounds = iterations or self.config.inference.iterations
         return prediction.predict_depth(self.config, model, inputs, output, rounds)
+
+    def evaluate_sequence(self, model: Model, data: Clips, most: int | None) -> Evaluation:
+        return evaluate_sequences(self.config, model, data, most)
+
+    def predict_sequence(
+        self,
+        model: Model,
+        inputs: Sequence[Path],
+        output: Path,
+        intrinsics: Path | None,
+        poses: Path | None,
+    ) -> Sequence[Path]:
+        videos = footage_of(inputs, output)
+        if poses and len(videos) > 1:
+            raise InputError(f"{poses} can describe only one video. Predict them one at a time.")
+        jobs = [VideoJob(footage, folder, intrinsics, poses) for footage, folder in videos]
+        return [path for job in jobs for path in job.run(self.config, model)]

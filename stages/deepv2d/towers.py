@@ -9,7 +9,7 @@ from graphkit.layers import RenormLimits
 from graphkit.stages.deepv2d.geometry import se3
 from graphkit.stages.deepv2d.losses import depth_losses, motion_losses
 from graphkit.stages.deepv2d.motion import Iterate, MotionNetwork, subsample
-from graphkit.stages.deepv2d.options import DeepV2DConfig, StereoOptions, input_period
+from graphkit.stages.deepv2d.options import DeepV2DConfig, input_period
 from graphkit.stages.deepv2d.stereo import StereoNetwork
 from graphkit.stages.deepv2d.views import Views
 
@@ -50,10 +50,11 @@ def joint_tower(config: DeepV2DConfig, batch: Tensors, context: Context) -> Towe
     logits = stereo.logits(features, gated(last.relative), intrinsics, views)
     heads = [stereo.depth(head) for head in logits]
     depth, truth = heads[-1], batch["depth"]
-    shown = _coloured(tf.concat([truth[:1], depth[:1]], 2), config.model.stereo)
+    planes = config.model.stereo
+    shown = coloured(tf.concat([truth[:1], depth[:1]], 2), planes.min_depth, planes.max_depth)
     return TowerOutput(
         losses={**depth_losses(config.loss, heads, truth, context.over_towers), **motion.losses},
-        metrics={**_depth_metrics(depth, truth), **motion.metrics, **scheduled},
+        metrics={**depth_metrics(depth, truth), **motion.metrics, **scheduled},
         images={**motion.images, "truth_and_prediction": shown},
         state={CACHED_DEPTH: subsample(depth)},
         outputs={**motion.outputs, "depth": depth, "depth_features": features},
@@ -114,7 +115,7 @@ def estimate_motion(
     return output, last
 
 
-def _depth_metrics(depth: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
+def depth_metrics(depth: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
     """Unscaled, over true depths of 0.1 to 10 units."""
     scored = tf.cast((truth > 0.1) & (truth < 10.0), tf.float32)
     ratio = depth / tf.maximum(truth, 0.1)
@@ -126,9 +127,9 @@ def _depth_metrics(depth: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
     }
 
 
-def _coloured(depth: tf.Tensor, options: StereoOptions) -> tf.Tensor:
-    """[n, H, W] to uint8 RGB over the range of the planes, black where unknown."""
-    share = (depth - options.min_depth) / (options.max_depth - options.min_depth)
+def coloured(depth: tf.Tensor, low: float, high: float) -> tf.Tensor:
+    """[n, H, W] to uint8 RGB, black where unknown."""
+    share = (depth - low) / (high - low)
     levels = tf.clip_by_value(tf.cast(255 * share, tf.int64), 0, 255)
     colours = tf.gather(colour_table().astype("float32"), levels)
     return tf.cast(colours * tf.cast(depth[..., None] > 0, tf.float32), tf.uint8)

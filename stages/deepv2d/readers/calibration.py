@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit import InputError
+from graphkit import InputError, warn
 from graphkit.formats.text import read_numbers, read_text
 from graphkit.geometry import homogeneous, is_rotation
 
@@ -29,6 +29,18 @@ def read_intrinsics(path: Path) -> np.ndarray:
             f"{path}: the focal length {values[0]:g}, {values[1]:g} must be positive and in "
             "pixels, not in millimetres or as a share of the image."
         )
+    return values
+
+
+def read_intrinsics_for(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """Intrinsics that suit upright frames of `size`."""
+    values, sides = read_intrinsics(path), np.array(size[::-1])
+    centre, frames = f"the centre {values[2]:g}, {values[3]:g}", f"the {sides[0]}x{sides[1]} frames"
+    remedy = "Give 'fx fy cx cy' for the frames at that size, and upright as a viewer shows them."
+    if not ((values[2:] > 0) & (values[2:] < sides)).all():
+        raise InputError(f"{path}: {centre} is outside {frames}. {remedy}")
+    if np.abs(values[2:] / sides - 0.5).max() > 0.12:
+        warn(f"{path}: {centre} is far from the middle of {frames}, as only a crop's is. {remedy}")
     return values
 
 

@@ -75,6 +75,11 @@ class KittiVideo(Video):
     def stored_intrinsics(self) -> np.ndarray:
         return self._intrinsics
 
+    @property
+    def view_size(self) -> tuple[int, int]:
+        height, width = self.stored_size
+        return height * height // (height + sky_rows(height)), width
+
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
         sky = sky_rows(size[0])
         whole = resize_intrinsics(self._intrinsics, self.stored_size, (size[0] + sky, size[1]))

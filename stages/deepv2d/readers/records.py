@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphkit import InputError
+from graphkit.config import with_settings
 from graphkit.formats.tfrecord import RecordFile
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.clips import Clip, Clips, resize_image
@@ -51,6 +52,16 @@ class RecordClips(Clips):
 
     def __len__(self) -> int:
         return len(self.records)
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return read_record(*self.records[0]).depth.shape
+
+    def under(self, config: DeepV2DConfig) -> Clips:
+        frames = min(config.model.frames, len(read_record(*self.records[0]).images))
+        return RecordClips(
+            with_settings(config, {"model.frames": frames}), self.training, self.records
+        )
 
     def name(self, index: int) -> str:
         file, number = self.records[index]

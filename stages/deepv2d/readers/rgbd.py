@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from graphkit import InputError
 from graphkit.errors import name_some
@@ -15,8 +14,8 @@ from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.formats.outputs import is_output
 from graphkit.formats.text import read_lines
-from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.readers.calibration import as_pose, read_intrinsics, read_pose
+from graphkit.stages.deepv2d.readers.trajectories import nearest_times, read_tum
 from graphkit.stages.deepv2d.readers.video import Video
 
 _DEPTH_SUFFIXES = (".png", ".pgm", ".tif", ".tiff", ".npy")
@@ -26,7 +25,6 @@ _TUM_INTRINSICS = {
     "freiburg2": (520.9, 521.0, 325.1, 249.7),
     "freiburg3": (535.4, 539.2, 320.1, 247.6),
 }
-_TUM_MAX_OFFSET = 0.03  # seconds between an image and its depth or pose
 _SEVEN_SCENES_INTRINSICS = (585.0, 585.0, 320.0, 240.0)
 
 
@@ -49,8 +47,8 @@ class TumVideo(Video):
     def __init__(self, folder: Path) -> None:
         times, images = _timed_files(folder / "rgb.txt")
         depth_times, depths = _timed_files(folder / "depth.txt")
-        pose_times, poses = _tum_trajectory(folder / "groundtruth.txt")
-        depth_of, pose_of = _nearest(depth_times, times), _nearest(pose_times, times)
+        pose_times, poses = read_tum(folder / "groundtruth.txt")
+        depth_of, pose_of = nearest_times(depth_times, times), nearest_times(pose_times, times)
         posed = np.flatnonzero(pose_of >= 0)
         if not len(posed):
             raise InputError(f"{folder}: no time in rgb.txt is near one in groundtruth.txt.")
@@ -218,25 +216,3 @@ def _timed_files(path: Path) -> tuple[np.ndarray, list[Path]]:
         rows.append((line.numbers(1, [match[1]])[0], path.parent / name))
     rows = sorted(set(rows))
     return np.array([time for time, _ in rows]), [file for _, file in rows]
-
-
-def _tum_trajectory(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of 't tx ty tz qx qy qz qw' as times [n] and camera-to-world poses [n, 4, 4]."""
-    rows = []
-    for line in read_lines(path):
-        rows.append(line.numbers(8))
-        if abs(rows[-1][4:] @ rows[-1][4:] - 1) > 0.1:
-            raise line.error("the last four numbers must be a unit quaternion, qx qy qz qw.")
-    if not rows:
-        raise InputError(f"{path} has no poses. Each line is 't tx ty tz qx qy qz qw'.")
-    table = np.array(sorted(rows, key=lambda row: row[0]))
-    rotations = Rotation.from_quat(table[:, 4:]).as_matrix()
-    return table[:, 0], rigid(rotations, table[:, 1:4])
-
-
-def _nearest(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """For each wanted time, the index of the nearest of the sorted `times`; -1 if none is near."""
-    if not len(times):
-        return np.full(len(wanted), -1)
-    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
-    return np.where(np.abs(times[nearest] - wanted) <= _TUM_MAX_OFFSET, nearest, -1)

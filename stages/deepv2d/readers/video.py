@@ -51,6 +51,11 @@ class Video(ABC):
     def stored_size(self) -> tuple[int, int]:
         return image_size(self.images[0])
 
+    @property
+    def view_size(self) -> tuple[int, int]:
+        """The part of `stored_size` that `image` shows."""
+        return self.stored_size
+
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
         return resize_intrinsics(self.stored_intrinsics(), self.stored_size, size)
 
@@ -155,6 +160,13 @@ class VideoClips(Clips):
 
     def __len__(self) -> int:
         return int(self._starts[-1])
+
+    @property
+    def stored_size(self) -> tuple[int, int]:
+        return self.stretches[0].video.view_size
+
+    def under(self, config: DeepV2DConfig) -> Clips:
+        return VideoClips(config, self.training, self.stretches)
 
     def name(self, index: int) -> str:
         stretch, place = self._locate(index)

@@ -1,0 +1,111 @@
+"""Depth for every frame: matched at keyframes, and carried from them to the others."""
+
+import bisect
+import functools
+from typing import Literal, NamedTuple
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from graphkit import Model
+from graphkit.geometry import resize_intrinsics, resize_nearest
+from graphkit.stages.deepv2d.options import DeepV2DConfig
+from graphkit.stages.deepv2d.posed_depth import PosedDepth
+from graphkit.stages.deepv2d.reprojection import back_project
+from graphkit.stages.deepv2d.sequence.filmed import Filmed
+from graphkit.stages.deepv2d.sequence.neighbours import choose_neighbours
+from graphkit.stages.deepv2d.tracking.course import Course
+
+#: A pixel that no keyframe saw takes a depth from up to this share of the longer side away.
+_WIDEST_GAP = 0.06
+_LEAST_COVER = 0.05
+#: Depths within this share of each other belong to one surface.
+_SAME_SURFACE = 0.03
+
+
+class DepthMap(NamedTuple):
+    values: np.ndarray  # [h, w] at the network's size; 0 where unknown
+    made: Literal["matched", "carried", "none"]
+
+    def at(self, size: tuple[int, int]) -> np.ndarray:
+        """Resized smoothly, except across a step or beside a hole, where pixels would fly."""
+        smooth = cv2.resize(self.values, size[::-1], interpolation=cv2.INTER_LINEAR)
+        nearest = resize_nearest(self.values, size)
+        return np.where(np.abs(smooth - nearest) <= _SAME_SURFACE * nearest, smooth, nearest)
+
+
+class DepthMaps:
+    """Asked for in order, each keyframe goes through the network once."""
+
+    def __init__(
+        self,
+        config: DeepV2DConfig,
+        model: Model,
+        filmed: Filmed,
+        course: Course,
+        intrinsics: np.ndarray,
+        is_metric: bool,
+    ) -> None:
+        self._filmed, self._course, self._working_intrinsics = filmed, course, intrinsics
+        shape = filmed.image(0).shape[:2]
+        self._network = PosedDepth(config, model, shape, is_metric)
+        self.size = self._network.size
+        self.intrinsics = resize_intrinsics(intrinsics, shape, self.size)
+        reach, count = np.array(shape[::-1]) / 2 / intrinsics[:2], config.inference_frames - 1
+        chosen = {k: choose_neighbours(course, k, reach, count) for k in sorted(course.keyframes)}
+        #: The keyframes that have parallax, and what each is compared with.
+        self.neighbours = {keyframe: others for keyframe, others in chosen.items() if others}
+        self._keyframes = list(self.neighbours)
+        self._matched = functools.lru_cache(4)(self._match)
+
+    def __getitem__(self, frame: int) -> DepthMap:
+        if frame in self.neighbours:
+            return DepthMap(self._matched(frame), "matched")
+        depth = np.zeros(self.size, np.float32)
+        for keyframe in [] if self._course.lost[frame] else self._around(frame):
+            depth = np.where(depth > 0, depth, self._carried(keyframe, frame))
+        if np.mean(depth > 0) < _LEAST_COVER:
+            return DepthMap(0 * depth, "none")
+        return DepthMap(_close_gaps(depth), "carried")
+
+    def trusted(self, keyframe: int) -> np.ndarray:
+        """[h, w]: the pixels that lie on no step, and that a keyframe beside this one confirms."""
+        depth, window = self._matched(keyframe), np.ones((3, 3), np.uint8)
+        smooth = cv2.dilate(depth, window) - cv2.erode(depth, window) < 2 * _SAME_SURFACE * depth
+        others = [cv2.medianBlur(self._carried(k, keyframe), 3) for k in self._around(keyframe)]
+        agrees = [np.abs(other - depth) < _SAME_SURFACE * depth for other in others]
+        return smooth & np.any(agrees, 0) if agrees else smooth
+
+    def _around(self, frame: int) -> list[int]:
+        """The keyframes before and after a frame, the nearer first."""
+        keyframes, shot = self._keyframes, self._course.shot
+        before, after = bisect.bisect_left(keyframes, frame), bisect.bisect_right(keyframes, frame)
+        both = keyframes[max(before - 1, 0) : before] + keyframes[after : after + 1]
+        return sorted((k for k in both if shot[k] == shot[frame]), key=lambda k: abs(k - frame))
+
+    def _match(self, keyframe: int) -> np.ndarray:
+        frames, seen = [keyframe, *self.neighbours[keyframe]], self._course.keyframes[keyframe]
+        assert seen is not None
+        images = np.stack([self._filmed.image(frame) for frame in frames])
+        return self._network(images, self._course.poses[frames], self._working_intrinsics, seen)
+
+    def _carried(self, keyframe: int, frame: int) -> np.ndarray:
+        motion = self._course.poses[frame] @ np.linalg.inv(self._course.poses[keyframe])
+        return carry(self._matched(keyframe), motion, self.intrinsics)
+
+
+def carry(depth: np.ndarray, motion: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
+    """A depth map as the camera sees it after `motion`. The nearest point wins; gaps are 0."""
+    points = back_project(depth, intrinsics).reshape(-1, 3) @ motion[:3, :3].T + motion[:3, 3]
+    points = points[points[:, 2] > 0.05 * depth.ravel()]
+    x, y = np.rint(points[:, :2] / points[:, 2:] * intrinsics[:2] + intrinsics[2:]).T
+    inside = (x >= 0) & (x < depth.shape[1]) & (y >= 0) & (y < depth.shape[0])
+    seen = np.full(depth.size, np.inf, np.float32)
+    np.minimum.at(seen, (y * depth.shape[1] + x)[inside].astype(int), points[inside, 2].astype("f"))
+    return np.nan_to_num(seen, posinf=0).reshape(depth.shape)
+
+
+def _close_gaps(depth: np.ndarray) -> np.ndarray:
+    distance, nearest = ndimage.distance_transform_edt(depth <= 0, return_indices=True)
+    return np.where(distance <= _WIDEST_GAP * max(depth.shape), depth[tuple(nearest)], 0)

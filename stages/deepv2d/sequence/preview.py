@@ -1,0 +1,37 @@
+"""A video of each picture beside its depth."""
+
+from contextlib import AbstractContextManager
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.formats.pictures import colourise
+
+_TICKS = 90_000  # a second
+
+
+class Preview(AbstractContextManager["Preview"]):
+    """H.264 in mp4, in which frames keep their times."""
+
+    def __init__(self, path: Path, size: tuple[int, int], near: float, far: float) -> None:
+        import av
+
+        self._range, self._tick = (-1 / near, -1 / far), -1
+        self._container = av.open(str(path.absolute()), "w", "mp4")
+        self._stream = self._container.add_stream("libx264", 30, {"preset": "veryfast"})
+        self._stream.height, self._stream.width = size[0], 2 * size[1]
+        self._stream.codec_context.time_base = Fraction(1, _TICKS)
+
+    def add(self, seconds: float, image: np.ndarray, depth: np.ndarray) -> None:
+        """Near is blue, far is red, and unknown is black."""
+        import av
+
+        coloured = colourise(-1 / np.where(depth > 0, depth, np.nan), *self._range)
+        frame = av.VideoFrame.from_ndarray(np.hstack([image, coloured]), "rgb24")
+        frame.pts = self._tick = max(round(seconds * _TICKS), self._tick + 1)
+        self._container.mux(self._stream.encode(frame))
+
+    def __exit__(self, *details: object) -> None:
+        with self._container:
+            self._container.mux(self._stream.encode(None))

@@ -1,0 +1,93 @@
+"""Small videos of synthetic rooms, and readers for what `predict` makes of them."""
+
+import functools
+import json
+from fractions import Fraction
+
+import av
+import numpy as np
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from graphkit.stages.deepv2d.rooms.walks import Walk
+
+SIZE = (120, 160)
+#: The depth network at a fifth of its usual cost.
+QUICK = ("--set", "inference.pixels=19200", "--set", "inference.frames=3")
+
+
+@functools.cache
+def walk(number=8, frames=24, stride=4, size=SIZE):
+    """The `Walk`, its images and their camera-to-world poses."""
+    made = Walk(number, size)
+    cameras = np.array([made.pose(stride * frame) for frame in range(frames)])
+    return made, [made.image(camera) for camera in cameras], cameras
+
+
+def encode(path, images, times=None, turn=(0,), codec="libx264", **options):
+    """`turn` is the display tag: degrees anticlockwise, then whether to flip each way."""
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream(codec, 30, {"crf": "12"})
+        stream.height, stream.width = images[0].shape[:2]
+        stream.codec_context.time_base = Fraction(1, 3000 if times else 30)
+        if any(turn):
+            stream.set_display_rotation(*turn)
+        for number, image in enumerate(images):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
+            frame.pts = round(3000 * times[number]) if times else number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return path
+
+
+def save_frames(folder, images, names=None):
+    folder.mkdir(parents=True)
+    for name, image in zip(names or range(len(images)), images, strict=True):
+        Image.fromarray(image).save(folder / f"{name}.png")
+    return folder
+
+
+def tum_rows(times, cameras):
+    turns = Rotation.from_matrix(cameras[:, :3, :3]).as_quat()
+    return np.column_stack([times, cameras[:, :3, 3], turns])
+
+
+def report(folder):
+    return json.loads((folder / "frames.json").read_text())
+
+
+def column(folder, key):
+    return [frame[key] for frame in report(folder)["frames"]]
+
+
+def depths(folder):
+    """Every frame's, in metres."""
+    files = (folder / f"depth/{name}.png" for name in column(folder, "name"))
+    return np.array([Image.open(file) for file in files]) / 1000
+
+
+def cloud(folder):
+    body = (folder / "points.ply").read_bytes().partition(b"end_header\n")[2]
+    return np.frombuffer(body, [("position", "<f4", 3), ("colour", "u1", 3)])
+
+
+def evo_errors(folder, times, cameras):
+    """By evo: the scale of the similarity fit, and the RMS error in metres and in degrees."""
+    from evo.core import metrics, trajectory
+    from evo.tools.file_interface import read_tum_trajectory_file
+
+    found = read_tum_trajectory_file(folder / "trajectory.tum")
+    np.testing.assert_allclose(found.timestamps, times, atol=1e-3)
+    truth = trajectory.PoseTrajectory3D(poses_se3=list(cameras), timestamps=found.timestamps)
+    errors = [found.align(truth, correct_scale=True)[2]]
+    for relation in ("translation_part", "rotation_angle_deg"):
+        ape = metrics.APE(metrics.PoseRelation[relation])
+        ape.process_data((truth, found))
+        errors.append(ape.get_statistic(metrics.StatisticsType.rmse))
+    return errors
+
+
+def line_error(cameras):
+    """The RMS error of moving evenly along the best straight line."""
+    squares = np.polyfit(np.arange(len(cameras)), cameras[:, :3, 3], 1, full=True)[1]
+    return np.sqrt(squares.sum() / len(cameras))

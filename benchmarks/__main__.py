@@ -10,6 +10,7 @@ for name in (
     "readers",
     "towers",
     "growth",
+    "video",
     "inspection",
     "lowered_step",
 ):

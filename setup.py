@@ -49,6 +49,7 @@ setup(
         "beautifulsoup4>=4.13",  # for its decoder of text files
         "google-crc32c>=1.6",
         "opencv-python-headless>=4.11",
+        "threadpoolctl>=3.5",
         "grpcio",
         "protobuf",
         "typing-extensions>=4.12",

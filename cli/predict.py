@@ -12,8 +12,6 @@ from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings
 from graphkit.stage.stored_settings import check_settings
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
 
 @click.command("predict")
 @click.argument("checkpoint", metavar="CKPT", type=PATH)
@@ -27,8 +25,8 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="Rounds of refinement, where a stage has them.",
 )
 @click.option("--sequence", is_flag=True, help="stage2: a folder's frames are a whole video.")
-@click.option("--intrinsics", type=FILE, help="A video's 'fx fy cx cy'; default: estimated.")
-@click.option("--poses", type=FILE, help="A video's camera-to-world poses, for depth in metres.")
+@click.option("--intrinsics", type=PATH, help="A video's 'fx fy cx cy'; default: estimated.")
+@click.option("--poses", type=PATH, help="A video's camera-to-world poses, for depth in metres.")
 @options.checkpoint_options
 def command(
     checkpoint: Path,

@@ -16,6 +16,7 @@ from graphkit.config import Config
 from graphkit.config.cluster import cluster_from_environment, require_trust
 from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import InputError
+from graphkit.notices import showing_progress
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings, require_data
 from graphkit.training.events import Event, Finished, Started, Stepped
@@ -63,7 +64,7 @@ def command(
         from graphkit.training.train import train
 
         events = train(stage, settings, run_dir, stop=stop, trusted_network=trusted_network)
-        with Display() as display, closing(events):
+        with Display() as display, showing_progress(lambda items, *_: items), closing(events):
             for event in events:
                 if isinstance(event, Started | Stepped):
                     stop.enter_phase("training" if isinstance(event, Stepped) else "first step")

@@ -15,7 +15,9 @@ from graphkit.stages.deepv2d.tracking.distances import ASSUMED_DEPTH, Distances
 from graphkit.stages.deepv2d.views import Views
 
 
-def posed_signature(options: ModelOptions, frames: int, size: tuple[int, int]) -> Signature:
+def posed_signature(
+    options: ModelOptions, frames: int, size: tuple[int, int], for_export: bool = False
+) -> Signature:
     """`poses` [N, 4, 4] lead from the keyframe's camera to each. `depth` is in their unit.
 
     `near` is the length that the network takes as 1: for `similarity`, the nearer things' depth.
@@ -25,7 +27,9 @@ def posed_signature(options: ModelOptions, frames: int, size: tuple[int, int]) -
         images, intrinsics = network_images(inputs["images"]), inputs["intrinsics"][None]
         relative = se3.scaled(inputs["poses"][None, 1:], 1 / inputs["near"][None])
         if options.stereo.mode == "similarity":
-            depth = SimilarityNetwork(context, options.stereo)(images, relative, intrinsics).depth
+            depth = SimilarityNetwork(context, options.stereo, is_smooth=for_export)(
+                images, relative, intrinsics
+            ).depth
         else:
             stereo = StereoNetwork(context, options)
             heads = stereo.logits(
@@ -40,7 +44,7 @@ def posed_signature(options: ModelOptions, frames: int, size: tuple[int, int]) -
         "poses": ((frames, 4, 4), "float32"),
         "near": ((1,), "float32"),
     }
-    return Signature(f"depth from poses: {frames} frames of {size}", inputs, build)
+    return Signature(f"depth from poses: {frames} frames of {size}, {for_export=}", inputs, build)
 
 
 class PosedDepth:

@@ -32,7 +32,9 @@ class Estimate(NamedTuple):
 class SimilarityNetwork:
     """The variables under `similarity/`."""
 
-    def __init__(self, context: Context, options: StereoOptions) -> None:
+    def __init__(self, context: Context, options: StereoOptions, is_smooth: bool = False) -> None:
+        """`is_smooth` costs twice the time, but rounding then cannot tip a lookup over."""
+        self._read = sample if is_smooth else sample_nearest
         self._context = context
         self._options = options
         #: Inverse depths. Equal steps in them are equal steps in the other frames' pixels.
@@ -97,8 +99,7 @@ class SimilarityNetwork:
         shape = [batch, frames - 1, height, width, count]
         visible = tf.reshape(in_front(seen.depth) * tf.nn.relu(1.0 - outside), shape)
 
-        read = sample_nearest if self._context.training else sample
-        swept = read(features[:, 1:], clipped, on_gpu=self._context.on_gpu)
+        swept = self._read(features[:, 1:], clipped, on_gpu=self._context.on_gpu)
         own = tf.reshape(tf.concat([features[:, :1]] * (frames - 1), 1), [-1, 1, channels])
         # As small matrix products, this is eight times quicker than multiplying and summing.
         alike = tf.matmul(own, tf.reshape(swept, [-1, count, channels]), transpose_b=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from graphkit import (
     Arrays,
@@ -139,7 +140,9 @@ class Stage2(_DeepV2D):
     def signature(self) -> Signature:
         model, inference = self.config.model, self.config.inference
         if self.config.is_given_poses:
-            return self._with_sample(posed_signature(model, model.frames, model.size))
+            return self._with_sample(
+                posed_signature(model, model.frames, model.size, for_export=True)
+            )
         reconstruction = Reconstruction(model, model.frames, inference.mode)
         return self._with_sample(reconstruction.signature(inference.iterations))
 
@@ -168,4 +171,6 @@ class Stage2(_DeepV2D):
         if poses and len(videos) > 1:
             raise InputError(f"{poses} can describe only one video. Predict them one at a time.")
         jobs = [VideoJob(footage, folder, intrinsics, poses) for footage, folder in videos]
-        return [path for job in jobs for path in job.run(self.config, model)]
+        # The solver's matrices are small, and idle BLAS threads would spin on the other cores.
+        with threadpool_limits(1, "blas"):
+            return [path for job in jobs for path in job.run(self.config, model)]

@@ -12,7 +12,6 @@ from graphkit import Model
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.posed_depth import PosedDepth
-from graphkit.stages.deepv2d.reprojection import back_project
 from graphkit.stages.deepv2d.sequence.filmed import Filmed
 from graphkit.stages.deepv2d.sequence.neighbours import choose_neighbours
 from graphkit.stages.deepv2d.tracking.course import Course
@@ -22,6 +21,8 @@ _WIDEST_GAP = 0.06
 _LEAST_COVER = 0.05
 #: Depths within this share of each other belong to one surface.
 _SAME_SURFACE = 0.03
+#: Depth per width. The network draws a step as a ramp, which is steeper than most real surfaces.
+_STEEPEST = 5.0
 
 
 class DepthMap(NamedTuple):
@@ -70,9 +71,11 @@ class DepthMaps:
         return DepthMap(_close_gaps(depth), "carried")
 
     def trusted(self, keyframe: int) -> np.ndarray:
-        """[h, w]: the pixels that lie on no step, and that a keyframe beside this one confirms."""
+        """[h, w]: the pixels near no step that a keyframe beside this one confirms."""
         depth, window = self._matched(keyframe), np.ones((3, 3), np.uint8)
-        smooth = cv2.dilate(depth, window) - cv2.erode(depth, window) < 2 * _SAME_SURFACE * depth
+        steps = cv2.dilate(depth, window) - cv2.erode(depth, window)
+        is_steep = steps > 2 * _STEEPEST / self.intrinsics[0] * depth
+        smooth = cv2.dilate(is_steep.astype(np.uint8), window, iterations=2) == 0
         others = [cv2.medianBlur(self._carried(k, keyframe), 3) for k in self._around(keyframe)]
         agrees = [np.abs(other - depth) < _SAME_SURFACE * depth for other in others]
         return smooth & np.any(agrees, 0) if agrees else smooth
@@ -97,13 +100,20 @@ class DepthMaps:
 
 def carry(depth: np.ndarray, motion: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
     """A depth map as the camera sees it after `motion`. The nearest point wins; gaps are 0."""
-    points = back_project(depth, intrinsics).reshape(-1, 3) @ motion[:3, :3].T + motion[:3, 3]
-    points = points[points[:, 2] > 0.05 * depth.ravel()]
-    x, y = np.rint(points[:, :2] / points[:, 2:] * intrinsics[:2] + intrinsics[2:]).T
-    inside = (x >= 0) & (x < depth.shape[1]) & (y >= 0) & (y < depth.shape[0])
+    (fx, fy, cx, cy), (height, width) = intrinsics, depth.shape
+    camera = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    turn = (camera @ motion[:3, :3] @ np.linalg.inv(camera)).astype("f")
+    rows, columns = np.arange(height, dtype="f")[:, None], np.arange(width, dtype="f")
+    x, y, z = (
+        depth * (along[0] * columns + (along[1] * rows + along[2])) + shift
+        for along, shift in zip(turn, (camera @ motion[:3, 3]).astype("f"), strict=True)
+    )
+    ahead = z > 0.05 * depth
+    x, y = (np.rint(np.divide(along, z, out=np.full_like(z, -1), where=ahead)) for along in (x, y))
+    inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
     seen = np.full(depth.size, np.inf, np.float32)
-    np.minimum.at(seen, (y * depth.shape[1] + x)[inside].astype(int), points[inside, 2].astype("f"))
-    return np.nan_to_num(seen, posinf=0).reshape(depth.shape)
+    np.minimum.at(seen, (y * width + x)[inside].astype(int), z[inside])
+    return np.where(seen < np.inf, seen, 0).reshape(depth.shape)
 
 
 def _close_gaps(depth: np.ndarray) -> np.ndarray:

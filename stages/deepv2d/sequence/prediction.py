@@ -1,13 +1,10 @@
 """`graphkit predict` on a video: from its frames to the files of the result."""
 
-import importlib.util
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from graphkit import InputError, Model, Outputs, progress, warn
@@ -18,14 +15,13 @@ from graphkit.stages.deepv2d.clips import resize_image
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.readers.calibration import read_intrinsics_for
 from graphkit.stages.deepv2d.readers.footage import Footage
-from graphkit.stages.deepv2d.readers.movie import INSTALL
 from graphkit.stages.deepv2d.readers.trajectories import PoseFile, tum_text
 from graphkit.stages.deepv2d.reprojection import back_project
 from graphkit.stages.deepv2d.sequence.cloud import Cloud, ply_bytes
+from graphkit.stages.deepv2d.sequence.depth_files import DepthFiles
 from graphkit.stages.deepv2d.sequence.depth_maps import DepthMaps
 from graphkit.stages.deepv2d.sequence.filmed import Filmed
 from graphkit.stages.deepv2d.sequence.pose_check import check_poses
-from graphkit.stages.deepv2d.sequence.preview import Preview
 from graphkit.stages.deepv2d.sequence.states import findings, frame_states
 from graphkit.stages.deepv2d.sequence.viewer import viewer_page
 from graphkit.stages.deepv2d.tracking.course import Course, estimate_course, given_course
@@ -142,38 +138,26 @@ class VideoJob:
         self, solved: _Solved, maps: DepthMaps, shot: int
     ) -> tuple[Sequence[str], Cloud, bool]:
         """Returns how each map was made, the cloud of `shot`, and whether any depth was cut."""
-        course, made, too_far = solved.course, [], False
+        course, made = solved.course, []
         views = [seen for seen in course.keyframes.values() if seen]
         near, median = np.median(views or [Distances(1, ASSUMED_DEPTH)], 0)
         cloud = Cloud(median / _CELLS_PER_DEPTH, np.linalg.inv(course.poses[0])[:3, 3])
         seconds = (solved.times - solved.times[0]) / (
             1 if self._footage.is_timed else _UNTIMED_RATE
         )
-        with ExitStack() as stack:
-            preview = None
-            if importlib.util.find_spec("av"):
-                partial = stack.enter_context(self._outputs.writing(self._output / _PREVIEW))
-                preview = stack.enter_context(
-                    Preview(partial, self._size, 0.75 * near, 2.5 * median)
-                )
-            else:
-                warn(f"There is no {_PREVIEW}, because writing one needs PyAV: {INSTALL}")
+        with DepthFiles(self._outputs, self._footage.size) as files:
+            files.start(self._output / _PREVIEW, self._size, Distances(near, median))
             for frame in progress(range(len(solved.names)), "Finding depth"):
                 depth, image = maps[frame], solved.filmed.image(frame)
                 made.append(depth.made)
-                millimetres = np.rint(1000 * depth.at(self._footage.size))
-                too_far |= bool(millimetres.max() > 65535)
-                _, png = cv2.imencode(".png", millimetres.clip(0, 65535).astype(np.uint16))
-                self._outputs.write(self._depth_file(solved.names[frame]), png.tobytes())
-                if preview:
-                    preview.add(seconds[frame], image, depth.at(self._size))
+                files.add(self._depth_file(solved.names[frame]), seconds[frame], image, depth)
                 if depth.made == "matched" and course.shot[frame] == shot:
                     kept, pose = maps.trusted(frame), course.poses[frame]
                     points = back_project(depth.values, maps.intrinsics)[kept]
                     cloud.add(
                         (points - pose[:3, 3]) @ pose[:3, :3], resize_image(image, maps.size)[kept]
                     )
-        return made, cloud, too_far
+        return made, cloud, files.were_cut
 
     def _report(
         self, solved: _Solved, states: Sequence[dict[str, object]], notes: list[str]

@@ -60,8 +60,9 @@ def given_course(tracks: Tracks, intrinsics: np.ndarray, poses: np.ndarray) -> C
     course = Course(poses, zeros.astype(bool), zeros, zeros)
     seen = {}
     for shot in tracks.shots:
+        own = poses[shot]
         for place in progress(range(len(shot)), "Placing keyframes"):
-            seen[shot[place]] = Distances.of(_points(tracks, shot, place, poses[shot], intrinsics))
+            seen[shot[place]] = Distances.of(_points(tracks, shot, place, own, intrinsics))
     latest = next(filter(None, seen.values()), Distances(ASSUMED_DEPTH / 2, ASSUMED_DEPTH))
     for frame in sorted({*seen, *np.flatnonzero(~tracks.followed).tolist()}):
         latest = course.keyframes[frame] = seen.get(frame) or latest

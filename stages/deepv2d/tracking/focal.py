@@ -15,7 +15,7 @@ from graphkit.stages.deepv2d.tracking.tracks import Tracks
 _USUAL = 0.85  # times the longer side: a phone's main camera, or a webcam
 #: Four coarse steps reach from 0.35 to 2.1 times the longer side: 110 to 27 degrees across.
 _COARSE, _FINE, _STEPS = 1.25, 1.045, 4
-_WINDOWS, _POINTS = 6, 600
+_WINDOWS, _POINTS = 5, 400
 #: A focal length that is wrong by a coarse step must raise the cost by this share, and this much.
 _CLEAR_SHARE, _CLEAR_COST = 0.01, 10.0
 

@@ -16,7 +16,7 @@ data:
 init: {source: none}
 recipe:
   pose_noise: [0.01, 0.01, 0.01, 0.006, 0.006, 0.006]
-inference: {frames: 5, pixels: 76800}
+inference: {frames: 5, pixels: 110592}  # 288x384
 train: {steps: 10000, batch_per_tower: 4}
 optimizer:
   name: adam

@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 from graphkit.stages.deepv2d.rooms.walks import Walk
 
 SIZE = (120, 160)
-#: The depth network at a fifth of its usual cost.
-QUICK = ("--set", "inference.pixels=19200", "--set", "inference.frames=3")
+#: The depth network at the size that these videos are tracked at.
+QUICK = ("--set", "inference.pixels=76800")
 
 
 @functools.cache

@@ -72,6 +72,6 @@ def test_make_demo_installs_cuda_beside_a_driver(tmp_path, driver):
         command = ["make", "-n", "demo", f"VENV={tmp_path / 'venv'}"]
         return subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
 
-    assert "[cuda]" in planned()
+    assert "[video,cuda]" in planned()
     (tmp_path / "bin/nvidia-smi").write_text("#!/bin/sh\nexit 9\n")
-    assert "cuda" not in planned().replace(str(tmp_path), "")
+    assert "[video]" in planned()

@@ -14,6 +14,8 @@ from graphkit.stages.deepv2d.rooms.walks import Walk
 SIZE = (120, 160)
 #: The depth network at the size that these videos are tracked at.
 QUICK = ("--set", "inference.pixels=76800")
+#: Otherwise x264's output depends on the number of cores, and with AVX-512 differs on every run.
+_REPEATABLE = "cpu-independent=1:threads=1"
 
 
 @functools.cache
@@ -27,7 +29,7 @@ def walk(number=8, frames=24, stride=4, size=SIZE):
 def encode(path, images, times=None, turn=(0,), codec="libx264", **options):
     """`turn` is the display tag: degrees anticlockwise, then whether to flip each way."""
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, 30, {"crf": "12"})
+        stream = container.add_stream(codec, 30, {"crf": "12", "x264-params": _REPEATABLE})
         stream.height, stream.width = images[0].shape[:2]
         stream.codec_context.time_base = Fraction(1, 3000 if times else 30)
         if any(turn):

@@ -7,6 +7,7 @@ import sys
 import av
 import numpy as np
 import pytest
+from matplotlib import colormaps
 from PIL import Image
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
@@ -21,6 +22,8 @@ from support.videos import QUICK, column, depths, encode, report, save_frames, w
 
 FILES = ["depth", "frames.json", "points.ply", "preview.mp4", "trajectory.tum", "viewer.html"]
 MARKUP = "<img src=x onerror=document.title='ran'>"
+#: In smaller frames, the noise of compression alone moves the path and the focal length by much.
+LARGER = (240, 320)
 
 
 def predict(source, *flags, model=("rooms", *QUICK), status=0):
@@ -45,16 +48,17 @@ def depth_error(found, room, cameras):
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    return predict(encode(tmp_path_factory.mktemp("video") / f"{MARKUP}.mp4", walk()[1]))
+    path = tmp_path_factory.mktemp("video") / f"{MARKUP}.mp4"
+    return predict(encode(path, walk(size=LARGER)[1]))
 
 
 def test_a_video_alone_gives_a_path_a_focal_length_and_depth_of_one_scale(result):
-    (output, said), (room, _, cameras) = result, walk()
+    (output, said), (room, _, cameras) = result, walk(size=LARGER)
     assert sorted(file.name for file in output.iterdir()) == FILES
     scale, metres, degrees = videos.evo_errors(output, np.arange(24) / 30, cameras)
     assert metres < 0.1 * videos.line_error(cameras) and degrees < 2
     assert report(output)["intrinsics"] == pytest.approx(room.intrinsics, rel=0.05)
-    assert depth_error(scale * depths(output), room, cameras) < 0.7
+    assert depth_error(scale * depths(output), room, cameras) < 0.5
     assert np.loadtxt(output / "trajectory.tum")[0].tolist() == [0] * 7 + [1]
     assert (
         report(output)["scale"] == "arbitrary"
@@ -70,11 +74,12 @@ def test_the_preview_has_each_picture_beside_its_depth(result):
         frames = list(container.decode(video=0))
     assert [frame.time for frame in frames] == pytest.approx(np.arange(24) / 30, abs=1e-3)
     picture, coloured = np.hsplit(
-        frames[9].to_ndarray(width=320, height=120, format="rgb24").astype(int), 2
+        frames[9].to_ndarray(width=640, height=240, format="rgb24").astype(int), 2
     )
-    assert np.abs(picture - walk()[1][9]).mean() < 6
-    depth, redness = depths(result[0])[9], coloured[..., 0] - coloured[..., 2]
-    assert np.corrcoef(depth.ravel(), redness.ravel())[0, 1] > 0.6
+    assert np.abs(picture - walk(size=LARGER)[1][9]).mean() < 6
+    blue_to_red = KDTree(255 * colormaps["turbo"](np.arange(256))[:, :3])
+    levels = blue_to_red.query(coloured.reshape(-1, 3))[1]
+    assert np.corrcoef(-1 / depths(result[0])[9].ravel(), levels)[0, 1] > 0.95
 
 
 @needs_browser

@@ -75,6 +75,7 @@ STUCK = """
 """
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_leaves_a_step_that_never_ends(tmp_path):
     with start(plug_in(tmp_path, STUCK.format(19)), tmp_path / "run") as process:
         read_until(process, "step 1/")
@@ -87,6 +88,7 @@ def test_a_second_ctrl_c_leaves_a_step_that_never_ends(tmp_path):
         assert process.wait(timeout=60) == 130 and "Left at once" in process.stderr.read()
 
 
+@pytest.mark.slow
 def test_one_signal_ends_a_first_step_that_never_does(tmp_path):
     with start(plug_in(tmp_path, STUCK.format(1)), tmp_path / "run") as process:
         read_until(process, "stuck")
@@ -95,6 +97,7 @@ def test_one_signal_ends_a_first_step_that_never_does(tmp_path):
 
 
 @pytest.mark.parametrize("earlier", [None, toy.LINEAR], ids=["alone", "after an earlier stage"])
+@pytest.mark.slow
 def test_a_signal_ends_a_build_that_never_would(tmp_path, earlier):
     source = f"""
         class Later(ToyConfig):
@@ -112,6 +115,7 @@ def test_a_signal_ends_a_build_that_never_would(tmp_path, earlier):
         assert process.wait(timeout=60) == 143
 
 
+@pytest.mark.slow
 def test_under_nohup_a_hang_up_stops_nothing(tmp_path):
     source = """
         import os, signal
@@ -140,6 +144,7 @@ CHATTY = """
 
 
 @pytest.mark.parametrize("output", ["a pipe without a reader", "a full disk", "closed"])
+@pytest.mark.slow
 def test_training_ends_well_when_nothing_can_be_printed(tmp_path, output):
     reader, stream = os.pipe()
     os.close(reader)
@@ -151,6 +156,7 @@ def test_training_ends_well_when_nothing_can_be_printed(tmp_path, output):
     assert stored(tmp_path / "run")["global_step"] == 5
 
 
+@pytest.mark.slow
 def test_closing_the_terminal_saves_the_run(tmp_path):
     screen, terminal = pty.openpty()
     # As its controlling terminal, so that the system itself sends the hang-up.

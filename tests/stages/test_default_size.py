@@ -11,6 +11,8 @@ from support.heap import run_with_heap_checks
 
 NARROW = sets(model__motion__encoder_width=4, model__stereo__encoder_width=4)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("stage", "options"),

@@ -156,6 +156,7 @@ def test_inference(recording):
     recording.compare("inference", found | recording.motion_keys("infer", outputs))
 
 
+@pytest.mark.slow
 def test_global_uncalibrated_and_rescaled_variants(recording):
     model = recording.stage().config.model
 
@@ -208,6 +209,7 @@ def frozen_motion_losses(config, batch, context):
     return estimate_motion(config, batch, context, network, subsample(batch["filled"]))[0].losses
 
 
+@pytest.mark.slow
 def test_iterated_inference(recording):
     stage = recording.stage()
     inputs = {

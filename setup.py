@@ -50,6 +50,8 @@ setup(
         "google-crc32c>=1.6",
         "opencv-python-headless>=4.11",
         "threadpoolctl>=3.5",
+        "pycocotools>=2.0.10",
+        "flatbuffers",
         "grpcio",
         "protobuf",
         "typing-extensions>=4.12",

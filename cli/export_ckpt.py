@@ -44,6 +44,18 @@ def _names(context: click.Context, option: click.Parameter, texts: tuple[str, ..
     callback=_names,
     help="Tensors of a foreign graph to feed instead, or to give a shape.",
 )
+@click.option(
+    "--graph",
+    type=PATH,
+    help="The checkpoint's GraphDef or MetaGraph, if it is not beside it.",
+)
+@click.option(
+    "--sample",
+    metavar="NAME=VALUE|FILE",
+    multiple=True,
+    help="Real inputs to verify a graph on: numbers, a .npy, or an .npz of several.",
+)
+@click.option("--as-built", is_flag=True, help="Keep a graph's switches and batch statistics.")
 @click.option("--force", is_flag=True, help="Replace an earlier export.")
 @options.json_option
 def command(
@@ -52,7 +64,7 @@ def command(
     """Write weights or an inference graph, verified against the checkpoint.
 
     h5, npz and ckpt hold weights, and work as CKPT in every command. saved-model, frozen, onnx and
-    tflite hold a stage's inference graph, or the --outputs of a checkpoint that has a .meta.
+    tflite hold a stage's inference graph, or the --outputs of another program's graph.
     """
     Destination(output, choose_format(output, format), flags["force"]).require_free()
     locate(checkpoint, flags["best"])

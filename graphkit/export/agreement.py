@@ -12,11 +12,12 @@ _ABSOLUTE_TOLERANCE = 1e-6
 UNEQUAL_SHARE = 0.005
 
 
-def require_finite(expected: Arrays, source: str) -> None:
+def require_finite(expected: Arrays, source: str, sample: str) -> None:
+    """`sample` describes the inputs."""
     for name, value in expected.items():
         if _is_float(value) and not np.isfinite(value).all():
             raise InputError(
-                f"{source} gives NaN or infinity as '{name}', so an export cannot be verified. "
+                f"{source} gives NaN or infinity as '{name}' {sample} "
                 "inspect-graph shows whether its weights are sound."
             )
 

@@ -1,10 +1,11 @@
 """`export_checkpoint`: from any stored weights to one verified file."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from graphkit.export.destination import Destination, stored_files
 from graphkit.export.foreign import foreign_inference
 from graphkit.export.formats import WEIGHT_FORMATS, choose_format
 from graphkit.export.graph_files import GRAPH_FILES, node_name, require_runtime
-from graphkit.export.inference import Inference, stage_inference
+from graphkit.export.inference import Inference, Request, stage_inference
 from graphkit.export.result import Exported
 from graphkit.export.selection import Selection, select, to_float16
+from graphkit.export.training_mode import check_batch_mates
 from graphkit.export.weight_files import verify_weights, write_weights
+from graphkit.formats.files import list_files
 from graphkit.inference.checkpoint import stage_of
 from graphkit.notices import warn
 from graphkit.runtime import is_full_disk
@@ -26,7 +29,9 @@ from graphkit.stage.settings import Settings, StageName
 from graphkit.tf1.tensors import Endpoint
 from graphkit.tower.output import Tensors
 from graphkit.weights.base import Entry, Weights
-from graphkit.weights.graphs import graph_beside
+from graphkit.weights.frozen import VARIABLE_OPS
+from graphkit.weights.graphs import FROZEN_KIND, graph_beside, read_graph
+from graphkit.weights.locate import saved_model_file
 from graphkit.weights.reader import open_weights
 from graphkit.weights.record import Record
 from graphkit.weights.roles import guess_role
@@ -49,6 +54,9 @@ def export_checkpoint(
     outputs: Sequence[str] = (),
     inputs: Sequence[str] = (),
     force: bool = False,
+    graph: str | Path | None = None,
+    sample: Sequence[str] = (),
+    as_built: bool = False,
 ) -> Exported:
     """Write weights or an inference graph. The arguments are the flags of `export-ckpt`.
 
@@ -57,24 +65,32 @@ def export_checkpoint(
     destination = Destination(Path(output), choose_format(Path(output), format), force)
     selection = Selection(include, exclude, rename, float16, keep_optimizer)
     of_weights = destination.format in WEIGHT_FORMATS
-    if of_weights and (outputs or inputs):
-        raise InputError(f"--outputs and --inputs cut a graph, and {destination.format} has none.")
-    if not of_weights and not selection.is_everything:
+    request = Request(outputs, inputs, sample, Path(graph) if graph else None, as_built)
+    if of_weights and any(vars(request).values()):
         raise InputError(
-            "--include, --exclude, --rename, --float16 and --keep-optimizer go with h5, npz or "
+            "--outputs, --inputs, --graph, --sample and --as-built are for a graph, "
+            f"and {destination.format} has none."
+        )
+    if not of_weights and not replace(selection, rename=()).is_everything:
+        raise InputError(
+            "--include, --exclude, --float16 and --keep-optimizer go with h5, npz or "
             f"ckpt, not with {destination.format}."
         )
     destination.require_free()
     require_runtime(destination.format)
 
     stored = open_weights(Path(checkpoint), best)
-    destination = replace(destination, inputs=stored_files(stored.path))
+    destination = replace(
+        destination, inputs=[*stored_files(stored.path), *filter(None, [request.graph])]
+    )
     destination.require_replaceable()
+    if rename and not of_weights:
+        stored = select(stored, selection)
     weights = stored if keep_optimizer else stored.model(ema)
     # Weights alone need no stage, so they can be exported when its code is gone.
     needs_stage = stage or (settings and any(vars(settings).values()))
     loaded = None
-    if needs_stage or (stored.record and not of_weights):
+    if needs_stage or (stored.record and not of_weights and not graph):
         loaded = stage_of(stored, stage, settings)
         weights = _as_stage_weights(weights, loaded)
     averaged = ema and stored.has_averages and not keep_optimizer
@@ -82,7 +98,9 @@ def export_checkpoint(
         if of_weights:
             return _export_weights(select(weights, selection), destination, float16, averaged)
         portable = GRAPH_FILES[destination.format].portable
-        with _inference(weights, loaded, outputs, inputs, portable) as inference:
+        with _inference(weights, stored, loaded, request, portable) as inference:
+            require_finite(inference.expected, str(weights.path), inference.sample.describe())
+            check_batch_mates(inference, as_built, is_foreign=loaded is None)
             return _export_graph(inference, weights.path, destination, averaged)
     except OSError as error:
         if not is_full_disk(error):
@@ -134,29 +152,44 @@ def _export_weights(
 
 def _inference(
     weights: Weights,
+    stored: Weights,
     stage: Stage[Any, Any] | None,
-    outputs: Sequence[str],
-    inputs: Sequence[str],
+    request: Request,
     portable: bool,
 ) -> AbstractContextManager[Inference]:
+    """`weights` are the model's. A graph may also need others of the `stored` variables."""
     if stage:
-        if inputs:
-            raise InputError("--inputs is for other programs' graphs. A stage names its own.")
-        return stage_inference(stage, weights, str(weights.path), outputs, portable)
-    graph = graph_beside(weights)
-    if graph is None:
+        if request.inputs or request.graph:
+            raise InputError(
+                "--inputs and --graph are for other programs' graphs. A stage has its own."
+            )
+        return stage_inference(stage, weights, str(weights.path), request, portable)
+    if request.graph and not request.graph.exists():
+        raise InputError(f"--graph {request.graph} does not exist. Check the path.")
+    if request.graph:
+        graph = read_graph(saved_model_file(request.graph) or request.graph)
+    elif beside := graph_beside(weights):
+        graph = beside
+    else:
+        near = [f.name for f in list_files(weights.path.parent, [".pb", ".pbtxt", ".meta"])]
         raise InputError(
-            f"{weights.path} has no graph beside it. Add --stage and the model's settings, put "
-            "its .meta file next to it, or export the weights as h5, npz or ckpt."
+            f"{weights.path} has no graph beside it. Name one with --graph"
+            f"{f', such as {name_some(near, 3)}' * bool(near)}; add --stage and the model's "
+            "settings; or export the weights as h5, npz or ckpt."
         )
-    return foreign_inference(graph, weights, outputs, inputs)
+    is_frozen = not any(node.op in VARIABLE_OPS for node in graph.meta.graph_def.node)
+    if is_frozen and not weights.kind.startswith(FROZEN_KIND):
+        raise InputError(
+            f"{graph.path} is frozen, so no checkpoint would change it. Give the graph with its "
+            "variables as --graph, or export this one by itself."
+        )
+    return foreign_inference(graph, ChainMap(cast(Any, weights), cast(Any, stored)), request)
 
 
 def _export_graph(
     inference: Inference, source: Path, destination: Destination, averaged: bool
 ) -> Exported:
     kind = GRAPH_FILES[destination.format]
-    require_finite(inference.expected, str(source))
     inference.require_self_contained()
     with destination.staged() as path:
         kind.write(inference, path)

@@ -3,101 +3,186 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
-from graphkit.export.inference import Inference, cpu_session, made_up_input
+from graphkit.export.inference import Inference, Request, cpu_session
+from graphkit.export.samples import Sample
+from graphkit.notices import Notice, notify, warn
 from graphkit.tf1.copying import copy_program
 from graphkit.tf1.endpoints import likely_outputs
+from graphkit.tf1.inlining import inlined
 from graphkit.tf1.model_graph import ModelGraph
+from graphkit.tf1.modes import InferenceGraph, for_inference
 from graphkit.tf1.nodes import Port
 from graphkit.tf1.program import Program, UnfitOpError, rewrite
+from graphkit.tf1.recipe import Recipe
+from graphkit.tf1.stored_values import saver_keys, stored_values
 from graphkit.tf1.tensors import Shape
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
 from graphkit.weights.graphs import StoredGraph
-from graphkit.weights.partitions import with_parts
 
 _SHAPE = re.compile(r"([0-9]+(x[0-9]+)*)?")
 
 
 @contextmanager
 def foreign_inference(
-    stored: StoredGraph, weights: Arrays, outputs: Sequence[str], inputs: Sequence[str]
+    stored: StoredGraph, weights: Arrays, request: Request
 ) -> Iterator[Inference]:
-    """The part of a graph that computes `outputs`. Each of `inputs` is `NAME` or `NAME=2x3`."""
-    model = ModelGraph(stored.meta, str(stored.path))
-    if not outputs:
-        likely = name_some((node.name for node in likely_outputs(model.view)), 8) or "none found"
-        raise InputError(
-            f"Name the outputs of {stored.path} with --outputs. Likely ones: {likely}. Or give it "
-            "as --stage too, to have its outputs and switches worked out."
-        )
-    results = {name.removesuffix(":0"): model.port(name, "--outputs") for name in outputs}
-    cuts = dict(_cut(model, text) for text in inputs)
-    program = _program(model, results, {_input_name(port): port for port in cuts})
-    weights = with_parts(weights, {name: model.variables[name].shape for name in program.variables})
-    if missing := [name for name in program.variables if name not in weights]:
-        raise InputError(f"The checkpoint of {stored.path} lacks {name_some(missing, 3)}.")
+    """The part of a graph that computes the request's outputs, or else its signature's."""
+    recipe = Recipe(ModelGraph(inlined(stored.meta), str(stored.path)))
+    results, cuts = _outputs(recipe, request.outputs), _inputs(recipe, request)
+    inputs = {name: port for name, (port, _) in cuts.items()}
+    mode = InferenceGraph(recipe.graph, {}, [], [])
+    if not request.as_built:
+        mode = for_inference(recipe.graph, results.values(), inputs)
+    program = _program(mode, results, inputs)
+    values = _values(program, weights)
+    _tell_of(mode, values)
     with tf.Graph().as_default() as graph:
         given = {
-            _input_name(port): tf.placeholder(model.view.dtype(port), shape, _input_name(port))
-            for port, shape in cuts.items()
+            name: tf.placeholder(mode.graph.view.dtype(port), shape, name)
+            for name, (port, shape) in cuts.items()
+            if name in program.inputs or not request.by_signature(recipe)
         }
         # A function takes a variable as it is. Freezing replaces those afterwards.
-        handles = {n: tf.Variable(np.zeros_like(weights[n]), name=n) for n in program.handles}
-        constants = {
-            n: tf.constant(weights[n], name=n) for n in program.variables if n not in handles
-        }
+        handles = {n: tf.Variable(np.zeros_like(values[n]), name=n) for n in program.handles}
+        constants = {n: tf.constant(values[n], name=n) for n in values if n not in handles}
         copy = copy_program(program, given, constants | handles)
-        ends = {name: _named(copy.results[name], port) for name, port in results.items()}
+        ends = {name: _named(copy.results[name], name, results[name]) for name in results}
+        # Programs may go on feeding a switch, to no effect.
+        idle = [
+            tf.placeholder_with_default(
+                tf.constant(value, mode.graph.view.dtype(port)), None, port.node
+            ).op.name
+            for port, value in mode.constants.items()
+            if port.node not in mode.graph.variables
+        ]
     fed = {op.name: op.outputs[0] for op in graph.get_operations() if op.type == "Placeholder"}
-    rng = np.random.default_rng(0)
-    sample = {
-        name: made_up_input(t.shape.as_list() if t.shape.rank else [], t.dtype.name, rng)
-        for name, t in fed.items()
-    }
+    sample = Sample.of(fed, request.sample)
     with cpu_session(graph) as session:
-        assign(session, handles, weights)
-        expected = _run(session, ends, fed, sample)
-        _require_no_chance(program, session, ends, fed, sample, expected)
-        frozen = Inference(session, fed, ends, sample, expected).frozen()
+        assign(session, handles, values)
+        inference = Inference(session, fed, ends, sample, sample.run(session, ends, fed), idle)
+        _require_no_chance(program, inference)
+        frozen = inference.frozen()
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(frozen, name="")
     with cpu_session(graph) as session:
-        yield Inference(session, _in(graph, fed), _in(graph, ends), sample, expected)
+        yield replace(inference, session=session, inputs=_in(graph, fed), outputs=_in(graph, ends))
+
+
+def _outputs(recipe: Recipe, names: Sequence[str]) -> dict[str, Port]:
+    if named := {name.removesuffix(":0"): recipe.port(name, "--outputs") for name in names}:
+        return named
+    if recipe.signature_outputs:
+        return recipe.signature_outputs
+    model = recipe.graph
+    if signatures := [key for key in model.meta.signature_def if not key.startswith("__")]:
+        ends = (
+            f"{key}: {info.name}"
+            for key in sorted(signatures)
+            for info in model.meta.signature_def[key].outputs.values()
+        )
+        raise InputError(
+            f"{model.label} has several signatures. Choose tensors with --outputs: "
+            f"{name_some(ends, 8)}."
+        )
+    if model.meta.HasField("object_graph_def"):
+        raise InputError(
+            f"TensorFlow 2 saved {model.label} without a signature. Save it again with signatures=."
+        )
+    likely = name_some((node.name for node in likely_outputs(model.view)), 8) or "none found"
+    raise InputError(
+        f"Name the outputs of {model.label} with --outputs. Likely ones: {likely}. Or give it "
+        "as --stage too, to have its outputs worked out."
+    )
+
+
+def _inputs(recipe: Recipe, request: Request) -> dict[str, tuple[Port, Shape | None]]:
+    """By their names in the export: the tensors that get a placeholder, and its shape."""
+    view, keys = recipe.graph.view, recipe.signature_inputs if request.by_signature(recipe) else {}
+    cuts = {
+        key: (port, view.shape(port)) for key, port in keys.items() if port not in recipe.switches
+    }
+    for text in request.inputs:
+        name, equals, size = text.partition("=")
+        port = recipe.port(name, "--inputs")
+        if not _SHAPE.fullmatch(size) or view.dtype(port) is None:
+            raise InputError(f"--inputs {text} is not a tensor as NAME or NAME=1x224x224x3.")
+        shape = tuple(int(n) for n in size.split("x") if n) if equals else view.shape(port)
+        cuts[next((key for key in keys if keys[key] == port), _op_name(port))] = port, shape
+    return cuts
+
+
+def _values(program: Program, weights: Arrays) -> Arrays:
+    model, names = program.graph, program.variables
+    values = stored_values(model, names, weights)
+    if missing := [name for name in names if name not in values]:
+        raise InputError(
+            f"The checkpoint of {model.label} lacks "
+            f"{name_some(saver_keys(model, missing), 3)}; it has "
+            f"{name_some(weights, 3)}. Give its own graph with --graph, "
+            "or mend names with --rename OLD=NEW."
+        )
+    for name, value in values.items():
+        # The oldest graphs spell an unknown shape as a scalar's.
+        if not tf.TensorShape(model.variables[name].shape or None).is_compatible_with(value.shape):
+            raise InputError(
+                f"{name} is {list(model.variables[name].shape or ())} in {model.label}, but "
+                f"{list(value.shape)} in the checkpoint. Give its own graph with --graph."
+            )
+    return {
+        name: value.astype(model.variables[name].dtype.as_numpy_dtype, copy=False)
+        for name, value in values.items()
+    }
+
+
+def _tell_of(mode: InferenceGraph, values: Arrays) -> None:
+    changes = {
+        "switches set": [f"{port} = {value}" for port, value in mode.constants.items()],
+        "batch statistics replaced by": mode.statistics,
+        "dropout removed at": mode.dropouts,
+    }
+    if said := [f"{what} {name_some(names, 3)}" for what, names in changes.items() if names]:
+        notify(Notice(f"Taken out of training mode: {'; '.join(said)}.", warning=False))
+    if fresh := [
+        n for n in mode.statistics if n in values and set(np.unique(values[n])) in ({0}, {1})
+    ]:
+        warn(
+            f"{name_some(fresh, 3)} was never updated, so the results may be poor. "
+            "If the model always took batch statistics, add --as-built."
+        )
 
 
 def _in(graph: tf.Graph, tensors: Tensors) -> Tensors:
     return {name: graph.get_tensor_by_name(tensor.name) for name, tensor in tensors.items()}
 
 
-def _input_name(port: Port) -> str:
+def _op_name(port: Port) -> str:
     return port.node + (f"_{port.output}" if port.output else "")
 
 
-def _named(tensor: tf.Tensor, port: Port) -> tf.Tensor:
+def _named(tensor: tf.Tensor, name: str, port: Port) -> tf.Tensor:
     """Under the name that was asked for, even if its op has become needless."""
-    return tensor if tensor.op.name == port.node else tf.identity(tensor, _input_name(port))
+    if Port.parse(name) != port:  # a signature's key
+        return tf.identity(tensor, re.sub(r"[^\w./-]|^[^A-Za-z0-9]", "", name) or "output")
+    return tensor if tensor.op.name == port.node else tf.identity(tensor, _op_name(port))
 
 
-def _cut(model: ModelGraph, text: str) -> tuple[Port, Shape | None]:
-    """The tensor that one of `--inputs` names, and the shape of its stand-in."""
-    name, equals, size = text.partition("=")
-    port = model.port(name, "--inputs")
-    if not _SHAPE.fullmatch(size) or model.view.dtype(port) is None:
-        raise InputError(f"--inputs {text} is not a tensor as NAME or NAME=1x224x224x3.")
-    return port, tuple(int(n) for n in size.split("x") if n) if equals else model.view.shape(port)
-
-
-def _program(model: ModelGraph, results: Mapping[str, Port], inputs: Mapping[str, Port]) -> Program:
+def _program(
+    mode: InferenceGraph, results: Mapping[str, Port], inputs: Mapping[str, Port]
+) -> Program:
     try:
-        program = rewrite(model, results, inputs, defaults=False)
+        program = rewrite(mode.graph, results, inputs, mode.constants, defaults=False)
         for write in (writes[0] for writes in program.writes.values()):
-            raise UnfitOpError(model, write, program.nodes[write].op, "which changes a variable")
+            raise UnfitOpError(
+                mode.graph, write, program.nodes[write].op, "which changes a variable"
+            )
     except UnfitOpError as error:
         raise InputError(
             f"{error} Name a tensor after it with --inputs, or choose other --outputs."
@@ -105,30 +190,14 @@ def _program(model: ModelGraph, results: Mapping[str, Port], inputs: Mapping[str
     return program
 
 
-def _run(session: tf.Session, outputs: Tensors, inputs: Tensors, sample: Arrays) -> Arrays:
-    try:
-        return session.run(outputs, {inputs[name]: value for name, value in sample.items()})
-    except (tf.errors.OpError, ValueError) as error:
-        shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in sample.items())
-        failed = f" at {node.name}" if (node := getattr(error, "node_def", None)) else ""
+def _require_no_chance(program: Program, inference: Inference) -> None:
+    """A dropout that the sample switches off may stay."""
+    first = inference.expected
+    if not program.draws:
+        return
+    second = inference.sample.run(inference.session, inference.outputs, inference.inputs)
+    if not all(np.array_equal(first[name], second[name]) for name in first):
         raise InputError(
-            f"The graph fails{failed} on the made-up inputs {shapes}, so an export cannot be "
-            "verified. Give their shapes, as in --inputs NAME=1x224x224x3."
-        ) from None
-
-
-def _require_no_chance(
-    program: Program,
-    session: tf.Session,
-    outputs: Tensors,
-    inputs: Tensors,
-    sample: Arrays,
-    first: Arrays,
-) -> None:
-    """A dropout that the made-up inputs switch off may stay."""
-    second = _run(session, outputs, inputs, sample) if program.draws else first
-    if not all(np.array_equal(first[name], second[name]) for name in outputs):
-        raise InputError(
-            f"The outputs change from run to run, because of {name_some(program.draws, 3)}. This "
-            "graph was built for training: choose --outputs without dropout."
+            f"The outputs change from run to run, because of {name_some(program.draws, 3)}. Feed "
+            "those numbers with --inputs, or choose --outputs that do not need them."
         )

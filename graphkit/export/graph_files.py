@@ -17,7 +17,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
-from graphkit.export.inference import Inference, cpu_session
+from graphkit.export.inference import NOTES, Inference, cpu_session
 from graphkit.runtime import tensorflow_writing
 
 ONNX_OPSET = 17
@@ -59,7 +59,7 @@ def _run_saved_model(inference: Inference, path: Path) -> Arrays:
         signature = tf.saved_model.load(session, ["serve"], str(path)).signature_def[_SIGNATURE]
         return session.run(
             {name: info.name for name, info in signature.outputs.items()},
-            {signature.inputs[name].name: value for name, value in inference.sample.items()},
+            {signature.inputs[name].name: value for name, value in inference.sample.values.items()},
         )
 
 
@@ -72,7 +72,7 @@ def _run_frozen(inference: Inference, path: Path) -> Arrays:
         tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
         return session.run(
             {name: tensor.name for name, tensor in inference.outputs.items()},
-            {inference.inputs[name].name: value for name, value in inference.sample.items()},
+            {inference.inputs[name].name: value for name, value in inference.sample.values.items()},
         )
 
 
@@ -99,6 +99,8 @@ def _write_onnx(inference: Inference, path: Path) -> None:
                 lacking[node.op_type] = f"{node.op_type} (at {node.name})"
     if lacking:
         raise _cannot_hold("ONNX", list(lacking.values()))
+    if inference.notes:
+        model.metadata_props.add(key=NOTES, value=inference.notes)
     path.write_bytes(model.SerializeToString())
 
 
@@ -111,7 +113,10 @@ def _run_onnx(inference: Inference, path: Path) -> Arrays:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         values = session.run(
             [node_name(tensor) for tensor in inference.outputs.values()],
-            {node_name(inference.inputs[name]): value for name, value in inference.sample.items()},
+            {
+                node_name(inference.inputs[name]): value
+                for name, value in inference.sample.values.items()
+            },
         )
     return dict(zip(inference.outputs, values, strict=True))
 
@@ -122,7 +127,20 @@ def _write_tflite(inference: Inference, path: Path) -> None:
         _write_saved_model(inference, Path(folder, "model"))
         converter = tf2.lite.TFLiteConverter.from_saved_model(str(Path(folder, "model")))
         content = converter.convert()
-    path.write_bytes(content)
+    path.write_bytes(_with_metadata(content, inference.notes) if inference.notes else content)
+
+
+def _with_metadata(content: bytes, notes: str) -> bytes:
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.ModelT.InitFromPackedBuf(content)
+    entry, buffer = schema.MetadataT(), schema.BufferT()
+    entry.name, entry.buffer, buffer.data = NOTES, len(model.buffers), notes.encode()
+    model.metadata, model.buffers = [*(model.metadata or ()), entry], [*model.buffers, buffer]
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
 
 
 def _run_tflite(inference: Inference, path: Path) -> Arrays:
@@ -130,7 +148,7 @@ def _run_tflite(inference: Inference, path: Path) -> Arrays:
 
     with _converting("TFLite"):
         interpreter = Interpreter(model_content=path.read_bytes())
-        return interpreter.get_signature_runner(_SIGNATURE)(**inference.sample)
+        return interpreter.get_signature_runner(_SIGNATURE)(**inference.sample.values)
 
 
 @contextmanager

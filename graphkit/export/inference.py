@@ -1,8 +1,10 @@
 """An inference graph that is ready to be written, with the answers that a copy must give."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,14 @@ from graphkit.data.batches import cast_exactly
 from graphkit.data.dataset import Arrays
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError, did_you_mean
+from graphkit.export.samples import Sample
 from graphkit.geometry.products import keep_to_float32
 from graphkit.inference.model import Model
 from graphkit.stage.base import Signature, Stage
 from graphkit.stage.registry import short_name
 from graphkit.tf1.nodes import GraphView
 from graphkit.tf1.program import CALLS_PYTHON
+from graphkit.tf1.recipe import Recipe
 from graphkit.tower.context import Context
 from graphkit.tower.failures import describe_op
 from graphkit.tower.output import Tensors
@@ -25,7 +29,23 @@ from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
 
 MODEL_SCOPE = "model"  # of the ops of a stage's export
-_SAMPLE_BATCH, _SAMPLE_SIZE = 2, 64  # for axes that may have any size
+NOTES = "graphkit_notes"  # what each format calls a signature's notes
+NOTES_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Request:
+    """The flags of `export-ckpt` that shape a graph."""
+
+    outputs: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    sample: Sequence[str] = ()
+    graph: Path | None = None
+    as_built: bool = False
+
+    def by_signature(self, recipe: Recipe) -> bool:
+        """Whether inputs take their keys as names. TensorFlow 2's ops have none worth keeping."""
+        return not self.outputs or recipe.graph.meta.HasField("object_graph_def")
 
 
 @dataclass(frozen=True)
@@ -35,8 +55,12 @@ class Inference:
     session: tf.Session
     inputs: Tensors
     outputs: Tensors
-    sample: Arrays
+    sample: Sample
     expected: Arrays
+    #: Ops to keep although no output needs them.
+    extras: Sequence[str] = ()
+    #: JSON, for formats that keep no such op.
+    notes: str | None = None
 
     def require_self_contained(self) -> None:
         """A call into Python would be verified here, and fail in any other process."""
@@ -53,7 +77,9 @@ class Inference:
         """The graph with constants for variables, and with nothing that the outputs do not need."""
         graph_def = self.session.graph.as_graph_def(add_shapes=True)
         ends = [tensor.op.name for tensor in (*self.inputs.values(), *self.outputs.values())]
-        return tf.graph_util.convert_variables_to_constants(self.session, graph_def, ends)
+        return tf.graph_util.convert_variables_to_constants(
+            self.session, graph_def, [*ends, *self.extras]
+        )
 
 
 def cpu_session(graph: tf.Graph) -> AbstractContextManager[tf.Session]:
@@ -66,10 +92,10 @@ def cpu_session(graph: tf.Graph) -> AbstractContextManager[tf.Session]:
 
 @contextmanager
 def stage_inference(
-    stage: Stage[Any, Any], weights: Arrays, source: str, wanted: Sequence[str], portable: bool
+    stage: Stage[Any, Any], weights: Arrays, source: str, request: Request, portable: bool
 ) -> Iterator[Inference]:
-    """A fresh graph of the stage's signature, with only the `wanted` outputs if any are named."""
-    signature = stage.signature()
+    """A fresh graph of the stage's signature, with only the request's outputs if any are named."""
+    signature, wanted = stage.signature(), request.outputs
     if signature is None:
         raise InputError(
             f"Stage {short_name(stage.config.stage)} defines no signature(), so it has no "
@@ -95,35 +121,25 @@ def stage_inference(
             for name in wanted or built
         }
         variables = by_name(tf.global_variables())
+        notes = json.dumps({"format": NOTES_FORMAT, **signature.notes}) if signature.notes else None
+        extras = [tf.constant(notes, name=NOTES).op.name] if notes and not portable else []
     values = matching_weights(variables, weights, source)
-    sample = _sample(signature)
-    with Model(stage, values, source=source) as model:
-        expected = model.run(signature, sample)
+    sample = Sample.of(inputs, request.sample, _own_sample(signature))
     with cpu_session(graph) as session:
         assign(session, variables, values)
-        yield Inference(session, inputs, outputs, sample, {n: expected[n] for n in outputs})
+        if sample.made_up or request.sample:  # which might never let the model below finish
+            sample.run(session, outputs, inputs)
+        with Model(stage, values, source=source) as model:
+            expected = model.run(signature, sample.values)
+        yield Inference(
+            session, inputs, outputs, sample, {n: expected[n] for n in outputs}, extras, notes
+        )
 
 
-def made_up_input(shape: Sequence[int | None], dtype: str, rng: np.random.Generator) -> np.ndarray:
-    """Noise of a type's usual range. Scalars get what inference mostly feeds: 1.0, or False."""
-    sizes = [
-        (_SAMPLE_SIZE if axis else _SAMPLE_BATCH) if size is None else size
-        for axis, size in enumerate(shape)
-    ]
-    if dtype == "uint8":
-        return rng.integers(0, 256, sizes, np.uint8)
-    if dtype == "bool":
-        return np.zeros(sizes, bool)
-    if sizes and tf.as_dtype(dtype).is_floating:
-        return rng.random(sizes).astype(dtype)
-    return np.ones(sizes, dtype)
-
-
-def _sample(signature: Signature) -> Mapping[str, np.ndarray]:
-    rng = np.random.default_rng(0)
+def _own_sample(signature: Signature) -> Arrays | None:
     if signature.sample is None:
-        return {name: made_up_input(*spec, rng) for name, spec in signature.inputs.items()}
-    made = signature.sample(rng)
+        return None
+    made = signature.sample(np.random.default_rng(0))
     return {
         name: cast_exactly(made[name], dtype, f"The signature's sample of '{name}'")
         for name, (_, dtype) in signature.inputs.items()

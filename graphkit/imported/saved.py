@@ -16,6 +16,7 @@ from graphkit.notices import Notice, notify, warn
 from graphkit.patterns import matching
 from graphkit.tf1.nodes import Port
 from graphkit.tf1.recipe import Recipe, tensor_name
+from graphkit.tf1.stored_values import saver_keys, stored_values
 from graphkit.tf1.thawing import with_variables
 from graphkit.weights.base import Weights
 from graphkit.weights.graphs import graph_beside
@@ -76,18 +77,20 @@ class SavedModel:
                 "initialisers. Give the new values as an .npz with --init-from."
             )
         kept = {name: graph.variables[name] for name in names if name not in fresh}
-        remedy = "The graph and its checkpoint do not belong together, or are TensorFlow 2's."
+        remedy = "The graph and its checkpoint do not belong together."
         values = matching_weights(kept, self.renamed(weights), str(weights.path), remedy)
         return values | (initial_values(graph, fresh, self._config.seed) if fresh else {})
 
     def renamed(self, weights: Arrays) -> Arrays:
         """Under the variables' names, where the graph's Saver stores them under others."""
-        keys = self._recipe.graph.stored_keys.items()
-        moved = {name: key for name, key in keys if name not in weights and key in weights}
-        if not moved:
+        graph = self._recipe.graph
+        keys = dict(zip(graph.variables, saver_keys(graph, graph.variables), strict=True))
+        # A run's own checkpoint has the variables' names, some of which may be others' keys.
+        moved = [name for name, key in keys.items() if key != name and key in weights]
+        if not moved or (weights is not self._weights and all(name in weights for name in moved)):
             return weights
-        stay = {name: name for name in weights.keys() - moved.values()}
-        return {name: weights[key] for name, key in (stay | moved).items()}
+        stay = {name: weights[name] for name in weights.keys() - {keys[name] for name in moved}}
+        return stay | stored_values(graph, moved, weights)
 
     def _blueprint(self, fields: Mapping[str, Field], training: bool, partial: bool) -> Blueprint:
         key = (tuple(fields.items()), training, partial)

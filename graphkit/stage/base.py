@@ -52,6 +52,8 @@ class Signature:
     build: Callable[[Tensors, Context], Tensors]
     #: Makes realistic inputs, on which an export is compared with its checkpoint.
     sample: Callable[[np.random.Generator], Arrays] | None = None
+    #: JSON values that every exported graph carries, such as the names of its classes.
+    notes: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

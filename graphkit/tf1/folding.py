@@ -19,6 +19,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_ADDS, np.add),
     "Sub": np.subtract,
     "Mul": np.multiply,
+    "RealDiv": lambda a, b: a / b if b else None,
     "LogicalNot": np.logical_not,
     "LogicalAnd": np.logical_and,
     "LogicalOr": np.logical_or,

@@ -131,24 +131,6 @@ class ModelGraph:
         return specs
 
     @cached_property
-    def stored_keys(self) -> dict[str, str]:
-        """What the graph's Savers call each whole variable in a checkpoint."""
-        view, keys = self.view, dict[str, str]()
-        for name, node in view.nodes.items():
-            source = node.inputs[1] if node.op in ("Assign", "AssignVariableOp") else None
-            while source and view.nodes[source.node].op == "Identity":
-                source = view.nodes[source.node].inputs[0]
-            if source and (restore := view.nodes[source.node]).op == "RestoreV2":
-                names, slices = (
-                    view.nodes[port.node].proto.attr["value"].tensor.string_val
-                    for port in restore.inputs[1:3]
-                )
-                if source.output < len(names) and not any(slices[source.output :][:1]):
-                    key = names[source.output].decode(errors="replace")
-                    keys |= dict.fromkeys(view.written_by(name), key)
-        return keys
-
-    @cached_property
     def optimizers(self) -> dict[str, list[str]]:
         """The graph's own optimisers by name, each with the ops that change a weight."""
         found = defaultdict(list)

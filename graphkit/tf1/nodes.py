@@ -260,19 +260,28 @@ def _as_graph(function: Any) -> tf.GraphDef:
         node.attr["T"].type = argument.type
         node.attr["_output_shapes"].list.shape.extend(shapes[index : index + 1])
     graph_def.node.extend(function.node_def)
-    ops = {node.name: node.op for node in graph_def.node}
+    respelled = respelling(function.node_def)
+    for node in graph_def.node:
+        node.input[:] = [respelled(text) for text in node.input]
+    return graph_def
+
+
+def respelling(body: Iterable[tf.NodeDef]) -> Callable[[str], str]:
+    """From how a function's ops name their inputs, OP:RESULT:INDEX, to how a graph's do."""
+    protos = {proto.name: proto for proto in body}
 
     def respelled(text: str) -> str:
         if not (match := re.fullmatch(r"([^:]+):(\w+):([0-9]+)", text)):
             return text
-        definition = op_definition(ops.get(match[1], ""))
-        outputs = [output.name for output in definition.output_arg] if definition else []
-        first = outputs.index(match[2]) if match[2] in outputs else 0
+        proto, first = protos.get(match[1]), 0
+        definition = op_definition(proto.op) if proto else None
+        for output in definition.output_arg if definition else ():
+            if output.name == match[2]:
+                break
+            first += len(_argument_types(_node(proto), output))
         return f"{match[1]}:{first + int(match[3])}"
 
-    for node in graph_def.node:
-        node.input[:] = [respelled(text) for text in node.input]
-    return graph_def
+    return respelled
 
 
 def _argument_types(node: Node, argument: Any) -> Sequence[int]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.tf1.inlining import inlined
 from graphkit.tf1.model_graph import ModelGraph
 from graphkit.tf1.nodes import FORWARDS, GraphView, Port
 from graphkit.weights.base import Weights
@@ -18,7 +19,7 @@ _ADDS = ("Add", "AddV2")
 def with_variables(stored: StoredGraph, weights: Weights) -> ModelGraph:
     """`weights` has the values."""
     meta, is_frozen = tf.MetaGraphDef(), weights.kind.startswith(FROZEN_KIND)
-    meta.CopyFrom(stored.meta)
+    meta.CopyFrom(inlined(stored.meta) if stored.meta.HasField("object_graph_def") else stored.meta)
     for node in meta.graph_def.node:
         if node.name in weights and (is_frozen or node.op in ("Variable", "VariableV2")):
             node.op = "VariableV2"

@@ -22,6 +22,7 @@ FROZEN_KIND = "frozen"  # starts the `kind` of weights that are a graph's consta
 
 _KINDS = {tf.GraphDef: "GraphDef", tf.MetaGraphDef: "MetaGraph", SavedModel: "SavedModel"}
 _TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*+[a-z_]+\s*[:{<]")
+_ESTIMATORS = "graph.pbtxt"  # what an Estimator or a Supervisor keeps beside its checkpoints
 _EVENTS = "tfevents"
 _EVENTS_BEFORE_GRAPH = 10
 
@@ -45,6 +46,12 @@ def graph_beside(weights: Weights) -> StoredGraph | None:
     if part(path, ".meta").is_file():
         return read_graph(part(path, ".meta"))
     folder = path.absolute().parent
+    if (
+        weights.kind.endswith("checkpoint")
+        and not weights.record
+        and (folder / _ESTIMATORS).is_file()
+    ):
+        return read_graph(folder / _ESTIMATORS)
     if weights.record and folder.name == CHECKPOINT_FOLDER:
         events = [file for file in list_files(folder.parent, [""]) if _EVENTS in file.name]
         return next(filter(None, map(_graph_in_events, reversed(events))), None)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import graphkit.configs
 from graphkit.errors import InputError, name_some
-from graphkit.formats.files import list_files
+from graphkit.formats.files import list_files, list_folders
 from graphkit.weights.record import Record, is_record
 
 CHECKPOINT_FOLDER = "checkpoints"
@@ -125,6 +125,9 @@ def _newest_in(folder: Path) -> Path:
     single = [file for file in files if file.suffix.lower() in _SINGLE_FILES]
     if len(single) > 1:
         raise InputError(f"{folder} holds {name_some(file.name for file in single)}. Name one.")
+    versions = [f for f in list_folders(folder) if f.name.isdecimal() and saved_model_file(f)]
+    if versions and not single:  # as TensorFlow Serving reads them: the highest number counts
+        return versions[-1]
     if not single:
         raise InputError(f"{folder} holds no checkpoint. {_REMEDY}")
     return single[0]

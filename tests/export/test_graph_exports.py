@@ -7,7 +7,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import load_model
 from graphkit.export.formats import GRAPH_FORMATS, WEIGHT_FORMATS
-from graphkit.export.inference import made_up_input
+from graphkit.export.samples import made_up_input
 from graphkit.formats.images import encode_png
 from graphkit.stage import registry
 from graphkit.weights.reader import open_weights
@@ -147,7 +147,7 @@ def test_old_checkpoints_freeze(shared, tmp_path):
 def test_a_foreign_graph_that_writes_files_or_draws_numbers_is_refused(tmp_path, output, message):
     with tf.Graph().as_default(), tf.Session() as session:
         y = tf.placeholder(tf.float32, [None, 8]) * tf.Variable(2.0)
-        tf.identity(tf.nn.dropout(y, rate=0.5), "dropped")
+        tf.identity(y + tf.random_normal([8]), "dropped")
         with tf.control_dependencies([tf.write_file(str(tmp_path / "ran"), "x")]):
             tf.identity(y, "logged")
         session.run(tf.global_variables_initializer())

@@ -1,0 +1,125 @@
+"""The inputs on which an export is verified, and running a graph on them within a time limit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+import yaml
+
+from graphkit.data.batches import cast_exactly
+from graphkit.data.dataset import Arrays
+from graphkit.errors import InputError, did_you_mean, name_some
+from graphkit.formats.files import read_bytes
+from graphkit.tower.output import Tensors
+
+#: Seconds for one run of the graph: with any input made up, and with all of them given.
+TIME_LIMITS = (20, 600)
+_SAMPLE_BATCH, _SAMPLE_SIZE = 2, 64  # for axes that may have any size
+REMEDY = "Give real ones, as in --sample NAME=0.7, --sample NAME=FILE.npy or --sample FILE.npz."
+
+
+@dataclass(frozen=True)
+class Sample:
+    values: Arrays
+    made_up: Sequence[str]
+
+    @classmethod
+    def of(cls, inputs: Tensors, given: Sequence[str], usual: Arrays | None = None) -> "Sample":
+        """`given` are the words of `--sample`. Other inputs are taken from `usual`, or made up."""
+        own = {name: value for text in given for name, value in _read(text, inputs).items()}
+        rng, values = np.random.default_rng(0), {}
+        rows = [len(value) for value in own.values() if value.ndim]
+        for name, tensor in inputs.items():
+            shape = tensor.shape.as_list() if tensor.shape.rank else []
+            if name in own and not tensor.shape.is_compatible_with(own[name].shape):
+                raise InputError(
+                    f"--sample gives {name} the shape {list(own[name].shape)}, "
+                    f"but it takes {tensor.shape}."
+                )
+            if name in own or usual:
+                values[name] = own[name] if name in own or not usual else usual[name]
+            else:
+                shape = [rows[0], *shape[1:]] if rows and shape[:1] == [None] else shape
+                values[name] = made_up_input(shape, tensor.dtype.name, rng)
+        return cls(values, [name for name in inputs if name not in own and not usual])
+
+    def run(
+        self, session: tf.Session, outputs: Tensors, inputs: Tensors, values: Arrays | None = None
+    ) -> Arrays:
+        seconds = TIME_LIMITS[not self.made_up]
+        feeds = {inputs[name]: value for name, value in (values or self.values).items()}
+        try:
+            return session.run(outputs, feeds, tf.RunOptions(timeout_in_ms=int(1000 * seconds)))
+        except tf.errors.DeadlineExceededError:
+            fault = f"does not finish within {seconds} s"
+        except (tf.errors.OpError, ValueError) as error:
+            fault = (
+                f"fails at {node.name}" if (node := getattr(error, "node_def", None)) else "fails"
+            )
+        raise InputError(f"The graph {fault} {self.describe()}")
+
+    def describe(self) -> str:
+        """The end of a sentence about what went wrong, and the remedy."""
+        shown = name_some(
+            f"{name} {list(value.shape)}" if value.ndim else f"{name} = {value}"[:60]
+            for name, value in self.values.items()
+            if name in self.made_up or not self.made_up
+        )
+        shapes = " A shape alone is given as in --inputs NAME=1x224x224x3." * bool(self.made_up)
+        kind = "made-up inputs" if self.made_up else "inputs"
+        return f"on the {kind} {shown}, so an export cannot be verified. {REMEDY}{shapes}"
+
+
+def made_up_input(shape: Sequence[int | None], dtype: str, rng: np.random.Generator) -> np.ndarray:
+    """Noise of a type's usual range. Scalars get what inference mostly feeds: 1.0, or False."""
+    sizes = [
+        (_SAMPLE_SIZE if axis else _SAMPLE_BATCH) if size is None else size
+        for axis, size in enumerate(shape)
+    ]
+    if dtype == "uint8":
+        return rng.integers(0, 256, sizes, np.uint8)
+    if dtype == "bool":
+        return np.zeros(sizes, bool)
+    if dtype == "string":
+        return np.full(sizes, b"", object)
+    if sizes and tf.as_dtype(dtype).is_floating:
+        return rng.random(sizes).astype(dtype)
+    return np.ones(sizes, dtype)
+
+
+def _read(text: str, inputs: Tensors) -> Mapping[str, np.ndarray]:
+    name, equals, source = text.partition("=")
+    try:
+        if not equals or Path(text).is_file():
+            with np.load(text) as arrays:
+                return {key: _cast(key, arrays[key], inputs) for key in arrays}
+        if name in inputs and inputs[name].dtype == tf.string:
+            return {
+                name: np.array(read_bytes(Path(source)), object).reshape(
+                    [1] * (inputs[name].shape.rank or 0)
+                )
+            }
+        value = (
+            np.load(source)
+            if source.lower().endswith(".npy")
+            else np.array(yaml.safe_load(source), float)
+        )
+    except (OSError, ValueError, TypeError, EOFError, yaml.YAMLError) as error:
+        raise InputError(f"--sample {text} cannot be read ({error}). {REMEDY}") from None
+    return {name: _cast(name, value, inputs)}
+
+
+def _cast(name: str, value: np.ndarray, inputs: Tensors) -> np.ndarray:
+    if name not in inputs:
+        raise InputError(
+            f"--sample: the graph has no input '{name}'.{did_you_mean(name, inputs)} It has "
+            f"{name_some(inputs, 8)}."
+        )
+    dtype = inputs[name].dtype
+    return (
+        value.astype(object)
+        if dtype == tf.string
+        else cast_exactly(value, dtype.as_numpy_dtype, f"--sample {name}")
+    )

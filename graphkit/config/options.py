@@ -304,6 +304,10 @@ class Config(Options):
             idle["validation.patience"] = "validation.every is 0"
         return idle
 
+    def kept_on_resume(self, stored: Self) -> dict[str, Any]:
+        """Dotted keys that are left to the data, but that a resume takes from the run instead."""
+        return {}
+
     def schedule_periods(self) -> dict[str, int]:
         """The period in steps of each schedule that may follow `train.steps`, by its name.
 

@@ -92,6 +92,9 @@ class DataReport:
     problems: list[str] = field(default_factory=list)  # these stop `train`
     warnings: list[str] = field(default_factory=list)
     previews: dict[str, np.ndarray] = field(default_factory=dict)  # uint8 RGB, by file stem
+    #: Where this data is read otherwise than graphkit 0.1.0 read it. They are notes, or
+    #: warnings when a run resumes that began under the former reading.
+    corrections: list[str] = field(default_factory=list)
 
 
 def spread(length: int, most: int | None) -> list[int]:

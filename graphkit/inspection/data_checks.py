@@ -23,6 +23,7 @@ def check_data(stage: StageName, settings: Settings | None = None) -> DataReport
         report = _check(config)
     warned = [notice.text for notice in notices if notice.warning]
     report.warnings = list(dict.fromkeys([*warned, *report.warnings]))
+    report.facts |= {"read as": " ".join(report.corrections)} if report.corrections else {}
     return report
 
 

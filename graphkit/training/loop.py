@@ -24,7 +24,7 @@ from graphkit.training.plan import Plan
 from graphkit.training.profile import write_trace
 from graphkit.training.report import write_report
 from graphkit.training.resume import thread_count, validation_digest
-from graphkit.weights.record import Best, Record
+from graphkit.weights.record import READING, Best, Record
 
 _PROFILED_STEP = 3  # of this process: earlier ones include graph optimisation and warm-up
 _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
@@ -252,4 +252,5 @@ class Loop:
             examples=len(splits.train),
             data_checksum=self.plan.data_checksum,
             threads=thread_count(config),
+            reading=READING,
         )

@@ -11,11 +11,11 @@ import numpy as np
 from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_trainable
 from graphkit.data.batches import stack_examples
-from graphkit.data.dataset import Splits
+from graphkit.data.dataset import DataReport, Splits
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
 from graphkit.graph.build import TrainGraph
-from graphkit.notices import Notice, collected, warn
+from graphkit.notices import Notice, collected, notify, warn
 from graphkit.stage.base import Stage, example_fields
 from graphkit.stage.settings import (
     Settings,
@@ -28,7 +28,7 @@ from graphkit.training import resume
 from graphkit.training.checkpoints import Checkpoints, Resumable
 from graphkit.training.run_folder import RunFolder
 from graphkit.training.warm_start import Source, WarmStart, open_source, plan_warm_start
-from graphkit.weights.record import MODEL_ROLES, Best
+from graphkit.weights.record import MODEL_ROLES, READING, Best
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ def _decide(config: Config, settings: Settings, run_dir: Path) -> Plan:
             text.startswith("train.batch_size=") for text in settings.overrides
         )
         asked, config = config, resume.keep_batch(config, stored, given)
+        config = with_settings(config, config.kept_on_resume(stored))
     fitted = fit_to_data(config).config
     stage = make_stage(with_settings(fitted, {"train.batch_size": fitted.batch_size}))
     require_batch_fits(stage)
@@ -81,10 +82,7 @@ def _decide(config: Config, settings: Settings, run_dir: Path) -> Plan:
     if not len(splits.train):
         raise InputError(f"There is no training example in {splits.train.description}.")
     report = stage.check_data(quick=True)
-    if report.problems:
-        raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
-    for text in report.warnings:
-        warn(text)
+    _act_on(report, resumable is not None and resumable.record.reading < READING)
     checksum = _first_example_checksum(stage, splits)
 
     source = None
@@ -99,6 +97,22 @@ def _decide(config: Config, settings: Settings, run_dir: Path) -> Plan:
     elif config.init.source not in (None, "none"):
         source = open_source(stage, str(config.init.source))
     return Plan(stage, folder, placement, splits, checksum, resumable, source)
+
+
+def _act_on(report: DataReport, was_read_otherwise: bool) -> None:
+    """A run that an earlier release accepted goes on, whatever newer checks find."""
+    if report.problems and not was_read_otherwise:
+        raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
+    for text in (*report.problems[:5], *report.warnings):
+        warn(text)
+    for text in report.corrections:
+        if was_read_otherwise:
+            warn(
+                f"{text} The release that began this run read it otherwise, "
+                "so its data changes here."
+            )
+        else:
+            notify(Notice(text, warning=False))
 
 
 def _warn_of_new_best(best: Best) -> None:

@@ -11,6 +11,8 @@ from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
 
 CHECKPOINT_FORMAT = 1
+#: Rises when readers are corrected, so that a resume can tell that its data may have changed.
+READING = 2
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
 Role = Literal["weight", "statistic", "slot", "average", "accumulator", "step", "replica"]
@@ -61,6 +63,8 @@ class Record(BaseModel):
     examples: int | None = None
     data_checksum: int | None = None
     threads: int | None = None
+    #: `READING` when the checkpoint was written.
+    reading: int = 1
 
     def without_best(self) -> Self:
         """For a run whose validation has changed. The former best is still spared from pruning."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from graphkit.errors import InputError
-from graphkit.formats.files import read_bytes
+from graphkit.formats.scans import read_scan
 from graphkit.formats.text import Line, read_lines, read_numbers
 from graphkit.geometry.matrices import homogeneous, rigid
 
@@ -15,19 +15,6 @@ __all__ = ["Calibration", "oxts_poses", "pose_text", "read_oxts", "read_scan"]
 
 _OXTS_NUMBERS = 30
 _EARTH_RADIUS = 6378137.0
-
-
-def read_scan(path: Path) -> np.ndarray:
-    """[N, 4] float32: x forward, y left, z up in metres, and reflectance. Finite points only."""
-    content = read_bytes(path)
-    if len(content) % 16:
-        raise InputError(
-            f"{path} has {len(content)} bytes, which is no multiple of 16. A scan is rows of four "
-            "float32 (x, y, z, reflectance); this one is cut short or in another format."
-        )
-    points = np.frombuffer(content, "<f4").reshape(-1, 4)
-    finite = np.isfinite(points)
-    return points if finite.all() else points[finite.all(axis=1)]
 
 
 class Calibration:

@@ -1,72 +1,29 @@
 """`check-data`: files that cannot be read, and depth, poses and intrinsics that disagree."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from graphkit import DataReport, InputError
+from graphkit import DataReport, InputError, warn
 from graphkit.config import with_settings
 from graphkit.data import spread
 from graphkit.errors import name_some
 from graphkit.formats.pictures import colourise
+from graphkit.stages.deepv2d.alignment import check_alignment
 from graphkit.stages.deepv2d.clips import Clip, Clips
 from graphkit.stages.deepv2d.datasets import Catalogue
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.readers.records import RecordClips, read_record
 from graphkit.stages.deepv2d.readers.video import Stretch, VideoClips
-from graphkit.stages.deepv2d.reprojection import difference_picture, differences
+from graphkit.stages.deepv2d.reprojection import difference_picture
 
 _SIZE = {"model.height": 96, "model.width": 128}
+_QUICK_SEQUENCES = 4
 _QUICK_CLIPS, _CLIPS_PER_SEQUENCE, _PREVIEWS = 4, 8, 4
 _MAX_PROBLEMS = 20
-#: A reading of the data is sure to be the right one if it leaves at most this share of the error.
-_SURE = 0.6
-_MIN_OVERLAP = 0.25
-
-
-class _Suspicion(NamedTuple):
-    """A common mistake, and how a clip would read without it."""
-
-    undo: Callable[[Clip], Clip]
-    message: str
-    stops_training: bool = True
-
-
-def _scaled_depth(factor: float, clip: Clip) -> Clip:
-    return replace(clip, depth=clip.depth * factor)
-
-
-def _scaled_intrinsics(factors: Sequence[float], clip: Clip) -> Clip:
-    return replace(clip, intrinsics=clip.intrinsics * factors)
-
-
-_SUSPICIONS = (
-    _Suspicion(
-        lambda clip: replace(clip, poses=np.linalg.pinv(clip.poses)),
-        "the poses seem inverted. Pose files are camera-to-world, and records world-to-camera",
-    ),
-    *(
-        _Suspicion(
-            partial(_scaled_depth, factor),
-            f"depth seems to be in the wrong unit: it fits the poses when multiplied by {factor:g}."
-            " Set data.depth_divisor to the stored value of one metre, and give poses in metres",
-        )
-        for factor in (5, 1 / 5, 10, 1 / 10, 100, 1 / 100, 1000, 1 / 1000)
-    ),
-    *(
-        _Suspicion(
-            partial(_scaled_intrinsics, [factor] * 2 + [factor if whole else 1] * 2),
-            f"the intrinsics seem wrong: frames fit better with {'all four' if whole else 'fx, fy'}"
-            f" multiplied by {factor:g}. Give them in pixels of the images as stored",
-            stops_training=False,
-        )
-        for factor in (2, 1 / 2)
-        for whole in (True, False)
-    ),
-)
+_POSES_LOOKED_AT = 1000  # by a quick check
 
 
 def check_data(config: DeepV2DConfig, quick: bool) -> DataReport:
@@ -84,7 +41,7 @@ def check_data(config: DeepV2DConfig, quick: bool) -> DataReport:
     for video in dict.fromkeys([*catalogue.train.videos, *catalogue.val.videos]):
         report.problems += video.problems
         report.warnings += video.warnings
-    if val and (shared := sorted(_contents(train) & _contents(val))):
+    if val and (shared := sorted(_shared(train, val, quick))):
         report.warnings.append(
             f"Training and validation overlap in {name_some(shared, 3)}, so validation figures "
             "will flatter the model. Give --val-data other recordings."
@@ -95,6 +52,10 @@ def check_data(config: DeepV2DConfig, quick: bool) -> DataReport:
             _attempt(report, _readings(clips))
     if not report.problems:
         _attempt(report, [partial(_check_geometry, report, splits, quick)])
+    if isinstance(train, RecordClips) and not val:
+        report.corrections.append(
+            "TFRecords share frames with each other, so all are trained on and none is held out."
+        )
     report.problems = list(dict.fromkeys(report.problems))
     report.warnings = list(dict.fromkeys(report.warnings))
     return report
@@ -124,6 +85,25 @@ def _readings(clips: Clips) -> Iterable[Callable[[], object]]:
                 yield partial(video.depth, frame, clips.config.data.depth_divisor)
 
 
+def _shared(train: Clips, val: Clips, quick: bool) -> set[str]:
+    """What validation has in common with training. Records are known by their frames too."""
+    shared = _contents(train) & _contents(val)
+    if isinstance(train, RecordClips) and isinstance(val, RecordClips) and not quick:
+        with suppress(InputError):  # which the reading of every record reports
+            frames = {
+                hash(image.tobytes()): val.name(n)
+                for n, record in enumerate(val.records)
+                for image in read_record(*record).images
+            }
+            seen = (
+                hash(image.tobytes())
+                for record in train.records
+                for image in read_record(*record).images
+            )
+            shared |= {frames[digest] for digest in seen if digest in frames}
+    return shared
+
+
 def _contents(clips: Clips) -> set[str]:
     """Names of the frames or records that clips can be made from."""
     if isinstance(clips, RecordClips):
@@ -139,7 +119,38 @@ def _frame_names(stretch: Stretch) -> list[str]:
     return [f"{folder} ({stretch.video.images[frame].name})" for frame in stretch.span]
 
 
-def _samples(splits: Sequence[Clips], quick: bool) -> Iterable[tuple[str, list[Clip]]]:
+def check_for_evaluation(clips: Clips) -> None:
+    """Scores on data whose geometry is misread would mean nothing."""
+    if isinstance(clips, VideoClips | RecordClips):
+        report, small = DataReport(), clips.under(with_settings(clips.config, _SIZE))
+        _tell_of_videos(report, [small], quick=True)
+        for name, size, some in _samples([small], quick=True):
+            if any(clip.depth.any() for clip in some):
+                check_alignment(report, name, some, size)
+        if report.problems:
+            raise InputError("\n".join(report.problems))
+        for text in report.warnings:
+            warn(text)
+
+
+def _tell_of_videos(report: DataReport, splits: Sequence[Clips], quick: bool) -> None:
+    """Poses in files of their own are too many for a quick check to count all that are lost."""
+    stretches = [s for clips in splits if isinstance(clips, VideoClips) for s in clips.stretches]
+    videos = list(dict.fromkeys(stretch.video for stretch in stretches))
+    some = [videos[index] for index in spread(len(videos), 8 if quick else None)]
+    report.corrections = list(dict.fromkeys(text for video in some for text in video.corrections()))
+    most = _POSES_LOOKED_AT // len(some) if quick and some else None
+    lost = [video.pose(f) is None for video in some for f in spread(len(video.images), most)]
+    if any(lost):
+        looked = " that were looked at" * (len(lost) < sum(len(video.images) for video in videos))
+        report.warnings.append(
+            f"Skipped {sum(lost)} of {len(lost)} frames{looked}, whose pose is marked as lost."
+        )
+
+
+def _samples(
+    splits: Sequence[Clips], quick: bool
+) -> Iterable[tuple[str, tuple[int, int], list[Clip]]]:
     """Some clips of each recording, since one can be wrong among many that are right."""
     groups: list[tuple[str, Clips]] = []
     for clips in splits[:1] if quick else splits:
@@ -150,25 +161,25 @@ def _samples(splits: Sequence[Clips], quick: bool) -> Iterable[tuple[str, list[C
                 )
         else:
             groups.append((clips.name(0).rpartition(",")[0], clips))
-    for number in spread(len(groups), 2 if quick else None):
+    for number in spread(len(groups), _QUICK_SEQUENCES if quick else None):
         name, clips = groups[number]
         count = min(_QUICK_CLIPS if quick else _CLIPS_PER_SEQUENCE, len(clips))
-        yield name, [clips.clip((2 * i + 1) * len(clips) // (2 * count)) for i in range(count)]
+        chosen = [(2 * i + 1) * len(clips) // (2 * count) for i in range(count)]
+        yield name, clips.stored_size, [clips.clip(index) for index in chosen]
 
 
 def _check_geometry(report: DataReport, splits: Sequence[Clips], quick: bool) -> None:
     config = splits[0].config
     rows = []
-    for name, clips in _samples(splits, quick):
+    _tell_of_videos(report, splits, quick)
+    for name, size, clips in _samples(splits, quick):
         depths = np.concatenate([clip.depth[clip.depth > 0] for clip in clips])
         if not len(depths):
             report.problems.append(f"{name}: its depth maps are empty. Check their calibration.")
             continue
-        aligned = _error(clips)
-        unaligned = _error([replace(c, poses=c.poses[[0] * len(c.poses)]) for c in clips])
         if not config.is_given_poses:  # whose planes follow the scene
             _check_range(report, config, name, depths)
-        _check_alignment(report, name, clips, aligned, unaligned)
+        aligned, unaligned = check_alignment(report, name, clips, size)
         known = len(depths) / (len(clips) * clips[0].depth.size)
         travel = np.mean([np.linalg.norm(c.relative_poses()[1:, :3, 3], axis=1) for c in clips])
         if travel < 0.005 * np.median(depths):
@@ -203,31 +214,6 @@ def _check_range(report: DataReport, config: DeepV2DConfig, name: str, depths: n
             f"{name}: {outside:.0%} of depths are out of reach, as {planes}. "
             "Set model.stereo.min_depth and max_depth, or check data.depth_divisor."
         )
-
-
-def _check_alignment(
-    report: DataReport, name: str, clips: Sequence[Clip], aligned: float, unaligned: float
-) -> None:
-    errors = [_error([suspicion.undo(clip) for clip in clips]) for suspicion in _SUSPICIONS]
-    best = int(np.argmin(errors))
-    figures = f"grey-level error {aligned:.1f} as given, {unaligned:.1f} without any warp"
-    if errors[best] < _SURE * aligned and errors[best] < 0.8 * unaligned:
-        suspicion = _SUSPICIONS[best]
-        findings = report.problems if suspicion.stops_training else report.warnings
-        findings.append(f"{name}: {suspicion.message} ({figures}, {errors[best]:.1f} corrected).")
-    elif aligned > 0.9 * unaligned > 3:
-        report.warnings.append(
-            f"{name}: depth, poses and intrinsics do not bring the frames into line ({figures}). "
-            "Check the poses' axes (x right, y down, z forward), their order and the intrinsics."
-        )
-
-
-def _error(clips: Sequence[Clip]) -> float:
-    """The mean grey-level difference after warping; infinite if the frames barely overlap."""
-    maps = np.concatenate([differences(clip, clip.relative_poses()) for clip in clips])
-    possible = sum((len(clip.images) - 1) * np.count_nonzero(clip.depth) for clip in clips)
-    seen = maps[np.isfinite(maps)]
-    return float(seen.mean()) if len(seen) > _MIN_OVERLAP * possible else np.inf
 
 
 def _preview(clip: Clip) -> np.ndarray:

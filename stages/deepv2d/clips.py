@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from graphkit import READ_KEY, WRITE_KEY, Dataset, Example
+from graphkit.data import spread
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
 #: The most that one kind of decoded frame may occupy in a data set's cache.
@@ -57,6 +58,14 @@ class Clips(Dataset):
     def under(self, config: DeepV2DConfig) -> "Clips":
         """The same clips at another size or length."""
         return type(self)(config, self.training)
+
+    def has_pose(self, index: int) -> bool:
+        """Without one, `clip` gives the next keyframe's."""
+        return True
+
+    def scored(self, most: int | None) -> list[int]:
+        """At most so many evenly spread clips, none of them twice."""
+        return [index for index in spread(len(self), most) if self.has_pose(index)] or [0]
 
     def truth(self, index: int) -> np.ndarray:
         """The keyframe's depth in metres, at the resolution at which it was measured."""

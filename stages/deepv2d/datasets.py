@@ -1,12 +1,14 @@
 """From the paths in the config to training and validation clips."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphkit import InputError
+from graphkit import InputError, warn
 from graphkit.data import hold_out
+from graphkit.errors import name_some
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.text import read_lines
 from graphkit.formats.tfrecord import RecordFile
@@ -21,7 +23,7 @@ from graphkit.stages.deepv2d.readers.rgbd import (
     SevenScenesVideo,
     TumVideo,
 )
-from graphkit.stages.deepv2d.readers.video import Stretch, Video, VideoClips
+from graphkit.stages.deepv2d.readers.video import Stretch, UnusableError, Video, VideoClips
 from graphkit.stages.deepv2d.rooms.footage import ClutteredClips
 from graphkit.stages.deepv2d.synthetic import SyntheticClips
 
@@ -63,6 +65,7 @@ class Catalogue:
     def __init__(self, config: DeepV2DConfig) -> None:
         self._unit_is_open = config.model.metres_per_unit is None
         self._videos: dict[Path, Video] = {}
+        self._unusable: list[tuple[Path, UnusableError]] = []
         self.train, self.val = Sources(), Sources()
         self._test_set = find_test_set(config)
         for path in () if self._test_set else config.data.paths:
@@ -73,6 +76,7 @@ class Catalogue:
             self._add(path, rest, own)
             self.val.stretches += (own or rest).stretches
             self.val.records += (own or rest).records
+        self._tell_of_gaps()
 
     def settings(self) -> dict[str, float]:
         """Streets are ten times as deep as rooms, so KITTI is learnt in units of 10 m."""
@@ -103,6 +107,17 @@ class Catalogue:
         sources = self.val or self.train
         return sources.clips(config, False) if sources else synthetic_clips(config, False)
 
+    def _tell_of_gaps(self) -> None:
+        for lacks in dict.fromkeys(error.lacks for _, error in self._unusable):
+            names = [folder.name for folder, error in self._unusable if error.lacks == lacks]
+            warn(
+                f"Skipped {len(names)} of {len(self._videos) + len(self._unusable)} sequences, "
+                f"which have no {lacks}: {name_some(names, 3)}."
+            )
+        for lacks, count in sum((video.gaps for video in self._videos.values()), Counter()).items():
+            names = [video.folder.name for video in self._videos.values() if video.gaps[lacks]]
+            warn(f"Skipped {count} frames without {lacks}, in {name_some(names, 3)}.")
+
     def _add(self, path: Path, train: Sources, val: Sources) -> None:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path given as --data.")
@@ -111,6 +126,8 @@ class Catalogue:
         elif path.is_file():
             _add_records(path, train)
         elif not self._search(path, train, val, _SEARCH_DEPTH):
+            if self._unusable:
+                raise self._unusable[-1][1]
             if file := test_file_in(path):
                 raise InputError(f"{path} holds a published test set. Give {file} as --data.")
             raise InputError(
@@ -121,7 +138,12 @@ class Catalogue:
 
     def _search(self, folder: Path, train: Sources, val: Sources, depth: int) -> bool:
         """Add everything in and below `folder`. Returns whether there was anything."""
-        if video := self._video(folder):
+        try:
+            video = self._video(folder)
+        except UnusableError as error:
+            self._unusable.append((folder, error))
+            return False
+        if video:
             train.stretches.append(Stretch.of(video))
             return True
         files = list_files(folder, _RECORD_SUFFIXES)
@@ -192,9 +214,12 @@ def _test_sequences(folder: Path) -> set[str]:
 
 
 def _hold_out(sources: Sources, frames: int) -> tuple[Sources, Sources]:
-    """Set aside the last fifth: of the records, of many sequences, or of each of a few."""
+    """Set aside the last fifth: of many sequences, or of each of a few.
+
+    Records are overlapping clips in a shuffled order, so any of them shares frames with the rest.
+    """
     train, val = Sources(), Sources()
-    train.records, val.records = hold_out(sources.records)
+    train.records = sources.records
     kept, held = hold_out(sources.stretches)
     if held:
         train.stretches, val.stretches = kept, held

@@ -36,7 +36,7 @@ def clip_inputs(clip: Clip, unit: float) -> Arrays:
 def evaluate_motion(
     config: DeepV2DConfig, model: Model, data: Clips, most: int | None
 ) -> Evaluation:
-    options, indices = config.model, spread(len(data), most)
+    options, indices = config.model, data.scored(most)
     if data.rounds:
         raise InputError(f"{data.description}: its protocol scores depth, so it needs stage2.")
     signature = motion_signature(options, options.frames)
@@ -67,7 +67,7 @@ def evaluate_motion(
 def evaluate_depth(
     config: DeepV2DConfig, model: Model, data: Clips, most: int | None
 ) -> Evaluation:
-    options, inference, indices = config.model, config.inference, spread(len(data), most)
+    options, inference, indices = config.model, config.inference, data.scored(most)
     name = inference.protocol or data.protocol
     rounds = (inference.test_set_iterations or data.rounds) if data.rounds else inference.iterations
     if config.is_given_poses:

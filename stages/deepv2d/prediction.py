@@ -20,7 +20,6 @@ from graphkit.stages.deepv2d.inference import (
     warn_of_failed_solves,
 )
 from graphkit.stages.deepv2d.options import DeepV2DConfig, ModelOptions
-from graphkit.stages.deepv2d.readers.calibration import read_intrinsics_for
 from graphkit.stages.deepv2d.readers.footage import Pictures, pictures_in, read_like
 from graphkit.stages.deepv2d.readers.rgbd import PlainVideo
 from graphkit.stages.deepv2d.readers.trajectories import tum_text
@@ -141,9 +140,7 @@ def _load(files: Sequence[Path], config: DeepV2DConfig, mode: str) -> _Frames:
     images = np.stack(
         [resize_image(read_like(file, files[0], pictures.size), size) for file in files]
     )
-    if path := pictures.own_intrinsics():
-        stored = read_intrinsics_for(path, pictures.size)
-    else:
+    if (stored := pictures.intrinsics()) is None:
         stored = np.array([_GUESSED_FOCAL * width, _GUESSED_FOCAL * width, width / 2, height / 2])
         stored = usual_intrinsics(pictures.size) if config.is_given_poses else stored
         motion = options.motion.model_copy(update={"calibrated": False})

@@ -33,6 +33,7 @@ from graphkit.stages.deepv2d.inference import Reconstruction, motion_signature
 from graphkit.stages.deepv2d.options import STRIDE, DeepV2DConfig, Stage1Config, Stage2Config
 from graphkit.stages.deepv2d.original import convert_renormalisation
 from graphkit.stages.deepv2d.posed_depth import posed_signature
+from graphkit.stages.deepv2d.readers.records import RecordClips
 from graphkit.stages.deepv2d.sequence.evaluation import evaluate_sequences
 from graphkit.stages.deepv2d.sequence.inputs import footage_of, has_movie
 from graphkit.stages.deepv2d.sequence.prediction import VideoJob
@@ -58,11 +59,18 @@ class _DeepV2D(Stage[DeepV2DConfig, Clips]):
     def training_data(self) -> Splits[Clips]:
         train, val = self._catalogue.splits(self.config)
         if not val:
-            warn("The data is too small to hold any out for validation. Add --val-data.")
+            cause = (
+                "TFRecords overlap too much"
+                if isinstance(train, RecordClips)
+                else "The data is too small"
+            )
+            warn(f"{cause} to hold any out for validation. Add --val-data.")
         return Splits(train, val)
 
     def evaluation_data(self) -> Clips:
-        return self._catalogue.for_evaluation(self.config)
+        clips = self._catalogue.for_evaluation(self.config)
+        checks.check_for_evaluation(clips)
+        return clips
 
     def settings_from_data(self) -> Mapping[str, Any]:
         return self._catalogue.settings()

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit import InputError
+from graphkit import InputError, warn
+from graphkit.errors import name_some
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size, read_rgb
 from graphkit.formats.kitti import Calibration, read_scan
@@ -47,11 +48,19 @@ class FrameFolder(Drive):
     #: Unlike `has_imu`, this does not depend on whether the model has a filter.
     lacks_imu_files = True
 
-    def __init__(self, folder: Path, options: ModelOptions, frames: Path | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        options: ModelOptions,
+        frames: Path | None = None,
+        part: int | None = None,
+    ) -> None:
         super().__init__(options)
         self.folder = folder
         self.name = folder.name
-        self.files = FrameFiles(frames or folder, _suffixes(options))
+        self.files = FrameFiles(frames or folder, _suffixes(options), part)
+        if part:
+            self.name += f"_from_{self.files.first}"
         self.length = len(self.files.paths)
         if self.length < 2:
             raise InputError(f"{self.files.folder} has one frame. Motion takes at least two.")
@@ -79,8 +88,8 @@ class _CalibratedDrive(FrameFolder):
     _imu_to_body: np.ndarray
     _projection: np.ndarray | None = None
 
-    def __init__(self, folder: Path, options: ModelOptions) -> None:
-        super().__init__(folder, options, _frame_folder(folder, options))
+    def __init__(self, folder: Path, options: ModelOptions, part: int | None = None) -> None:
+        super().__init__(folder, options, _frame_folder(folder, options), part)
         self._is_colour = self.files.folder in [folder / name for name in _COLOUR]
 
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray | None:
@@ -171,8 +180,8 @@ class RawDrive(_CalibratedDrive):
 
     layout = "KITTI raw"
 
-    def __init__(self, folder: Path, options: ModelOptions) -> None:
-        super().__init__(folder, options)
+    def __init__(self, folder: Path, options: ModelOptions, part: int = 0) -> None:
+        super().__init__(folder, options, part)
         day = folder.parent
         cameras = Calibration(day / "calib_cam_to_cam.txt")
         self.mounting_source = day / "calib_velo_to_cam.txt"
@@ -215,7 +224,7 @@ def find_drives(path: Path) -> list[Path]:
 
 
 def open_drive(folder: Path, options: ModelOptions, raw_root: Path | None) -> FrameFolder:
-    """Open one of the folders that `find_drives` returned."""
+    """Open one of the folders that `find_drives` returned; of a raw drive, up to its first gap."""
     if _is_raw(folder):
         return RawDrive(folder, options)
     if _is_drive(folder):
@@ -223,8 +232,42 @@ def open_drive(folder: Path, options: ModelOptions, raw_root: Path | None) -> Fr
     return FrameFolder(folder, options)
 
 
-def has_scans(folder: Path) -> bool:
-    return _first_present(folder, _SCANS) is not None or bool(list_files(folder, (".bin",)))
+def open_all(
+    folders: Sequence[Path], options: ModelOptions, raw_root: Path | None
+) -> list[FrameFolder]:
+    """Those that have the model's sensor. A raw drive is cut where it lacks frames."""
+    lacking = [folder for folder in folders if not has_frames(folder, options.is_camera)]
+    if 0 < len(lacking) < len(folders):
+        warn(
+            f"Skipped {len(lacking)} of {len(folders)} drives, which have no "
+            f"{'camera images' if options.is_camera else 'scans'}: "
+            f"{name_some(f.name for f in lacking)}. "
+            "model.sensor chooses the sensor."
+        )
+        folders = [folder for folder in folders if folder not in lacking]
+    drives: list[FrameFolder] = []
+    for folder in folders:
+        files = _is_raw(folder) and FrameFiles(
+            _frame_folder(folder, options), _suffixes(options), 0
+        )
+        if (
+            files
+            and files.missing
+            and (parts := [n for n, run in enumerate(files.parts) if len(run) > 1])
+        ):
+            warn(
+                f"Skipped {files.missing} frames that {files.folder} lacks. "
+                f"The drive is read in {len(parts)} parts."
+            )
+            drives += [RawDrive(folder, options, part) for part in parts]
+        else:
+            drives.append(open_drive(folder, options, raw_root))
+    return drives
+
+
+def has_frames(folder: Path, of_camera: bool) -> bool:
+    names, suffixes = (_COLOUR + _GREY, IMAGE_SUFFIXES) if of_camera else (_SCANS, (".bin",))
+    return bool(list_files(_first_present(folder, names) or folder, suffixes))
 
 
 def pose_file(sequence: Path) -> Path:

@@ -15,9 +15,12 @@ _NUMBERED = re.compile(r"\D*(\d{1,10})")  # longer numbers are time stamps, whic
 
 
 class FrameFiles:
-    """A folder's frames in order. Numbered files must follow one another without a gap."""
+    """A folder's frames in order. Numbered files must follow one another without a gap.
 
-    def __init__(self, folder: Path, suffixes: Collection[str]) -> None:
+    With `part`, gaps are allowed, and the files are that run of the `parts` between them.
+    """
+
+    def __init__(self, folder: Path, suffixes: Collection[str], part: int | None = None) -> None:
         paths = list_files(folder, suffixes)
         if not paths:
             raise InputError(f"{folder} has no frames ({', '.join(suffixes)}). Check the path.")
@@ -27,12 +30,18 @@ class FrameFiles:
             numbered = sorted((int(number), path) for number, path in frames.items())
         else:
             numbered = list(enumerate(paths))
-        for (number, path), (following, next_path) in pairwise(numbered):
-            if following > number + 1:
+        starts = [0]
+        for place, ((number, path), (following, next_path)) in enumerate(pairwise(numbered), 1):
+            if following > number + 1 and part is not None:
+                starts.append(place)
+            elif following > number + 1:
                 raise InputError(
                     f"{folder}: frame {number + 1} is missing, between {path.name} and "
                     f"{next_path.name}. Restore it, or split the sequence there."
                 )
+        self.parts = [numbered[start:stop] for start, stop in pairwise([*starts, len(numbered)])]
+        self.missing = numbered[-1][0] - numbered[0][0] + 1 - len(numbered)
+        numbered = self.parts[part or 0]
         self.folder = folder
         self.paths = [path for _, path in numbered]
         self.first, self.last = numbered[0][0], numbered[-1][0]

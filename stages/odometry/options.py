@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -153,6 +153,9 @@ class OdometryConfig(Config):
 
     def example_values(self) -> int:
         return (self.data.window + 1) * math.prod(self.model.frame_shape)
+
+    def kept_on_resume(self, stored: Self) -> dict[str, Any]:
+        return {"model.sensor": stored.model.sensor} if self.model.sensor == "auto" else {}
 
     def idle_settings(self) -> dict[str, str]:
         model, data = self.model, self.data

@@ -22,13 +22,13 @@ def read_poses(path: Path) -> tuple[np.ndarray, np.ndarray]:
     if not lines:
         raise InputError(f"{path} holds no poses. It needs one line of 12 numbers for each frame.")
     columns = len(lines[0].numbers())
-    if columns not in (12, 13):
+    if columns not in (12, 13, 16):
         raise lines[0].error(
             f"found {columns} numbers. A pose is the 12 numbers of a 3x4 matrix, row by row, "
-            "after an optional frame number."
+            "after an optional frame number; or the 16 of a 4x4 matrix."
         )
     table = np.array([line.numbers(columns) for line in lines])
-    poses = homogeneous(table[:, -12:].reshape(-1, 3, 4))
+    poses = homogeneous(table[:, int(columns == 13) :][:, :12].reshape(-1, 3, 4))
     _require(
         is_rotation(poses[:, :3, :3]),
         lines,

@@ -6,7 +6,7 @@ from pathlib import Path
 from graphkit import Model, Outputs, warn
 from graphkit.formats.kitti import pose_text
 from graphkit.stages.odometry.inference import camera_trajectory, run_drive, uses_filter
-from graphkit.stages.odometry.kitti import find_drives, open_drive
+from graphkit.stages.odometry.kitti import find_drives, open_all
 from graphkit.stages.odometry.options import OdometryConfig
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.poses import change_frame, from_first
@@ -17,11 +17,11 @@ def predict(
 ) -> list[Path]:
     """Write `<drive>.txt` and `<drive>.png` for every drive at or below the inputs."""
     folders = dict.fromkeys(folder for path in inputs for folder in find_drives(path))
-    drives = [open_drive(folder, config.model, config.data.raw_root) for folder in folders]
+    drives = open_all(list(folders), config.model, config.data.raw_root)
     outputs = Outputs(truth=[drive.pose_source for drive in drives if drive.pose_source])
     results = [
-        [outputs.plan(output / f"{drive.name}.{kind}", folder) for kind in ("txt", "png")]
-        for folder, drive in zip(folders, drives, strict=True)
+        [outputs.plan(output / f"{drive.name}.{kind}", drive.folder) for kind in ("txt", "png")]
+        for drive in drives
     ]
     for drive, (table, plot) in zip(drives, results, strict=True):
         if config.model.filter and not drive.has_imu:

@@ -11,9 +11,9 @@ from graphkit.stages.odometry.drive import Drive, Stretch
 from graphkit.stages.odometry.kitti import (
     FrameFolder,
     find_drives,
-    has_scans,
+    has_frames,
     has_truth,
-    open_drive,
+    open_all,
     pose_file,
 )
 from graphkit.stages.odometry.lanes import Lanes, Layout
@@ -141,6 +141,11 @@ def _choose_folders(config: OdometryConfig) -> tuple[list[Path], list[Path]]:
 def _with_truth(path: Path) -> list[Path]:
     folders = find_drives(path)
     if usable := [folder for folder in folders if has_truth(folder)]:
+        if bare := [folder.name for folder in folders if folder not in usable]:
+            warn(
+                f"Skipped {len(bare)} of {len(folders)} drives, which have no true poses: "
+                f"{name_some(bare)}."
+            )
         return usable
     raise InputError(
         f"{path} has no true poses, which training and evaluation need. Expected "
@@ -151,13 +156,18 @@ def _with_truth(path: Path) -> list[Path]:
 def _with_sensor(model: ModelOptions, folders: Sequence[Path]) -> ModelOptions:
     if model.sensor != "auto":
         return model
-    return model.model_copy(
-        update={"sensor": "lidar" if all(map(has_scans, folders)) else "camera"}
-    )
+    with_scans = sum(has_frames(folder, of_camera=False) for folder in folders)
+    sensor = "lidar" if 2 * with_scans >= len(folders) else "camera"
+    if sensor == "camera" and with_scans:
+        warn(
+            f"Only {with_scans} of {len(folders)} drives have scans, so the camera is used. "
+            "model.sensor chooses the sensor."
+        )
+    return model.model_copy(update={"sensor": sensor})
 
 
 def _open(folders: Sequence[Path], model: ModelOptions, config: OdometryConfig) -> list[Drive]:
-    return [open_drive(folder, model, config.data.raw_root) for folder in folders]
+    return list(open_all(folders, model, config.data.raw_root))
 
 
 def _too_short(drive: Drive, layout: Layout) -> str:

@@ -75,7 +75,7 @@ def find_scans(inputs: Sequence[Path]) -> list[ScanFiles]:
             scans = [layout(path.parent).files(path)] if path.suffix.lower() == ".bin" else []
         if not scans:
             raise InputError(
-                f"{path} is no scan and holds none. Give .bin files with rows of four float32 "
+                f"{path} is no scan and holds none. Give .bin files with rows of floats "
                 "(x, y, z, reflectance), a folder of them, or a KITTI folder."
             )
         for files in scans:

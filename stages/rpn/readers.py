@@ -198,7 +198,7 @@ def scored_files(paths: Sequence[Path]) -> list[ScanFiles]:
 
 def read_points(path: Path) -> np.ndarray:
     """[N, 3] float32. The network does not use reflectance."""
-    return read_scan(path)[:, :3]
+    return read_scan(path, reflectance=False)[:, :3]
 
 
 def read_camera(files: ScanFiles) -> tuple[Camera, np.ndarray]:

@@ -44,12 +44,17 @@ def read_intrinsics_for(path: Path, size: tuple[int, int]) -> np.ndarray:
     return values
 
 
+def is_lost(text: str) -> bool:
+    """Whether a pose is written as infinities or NaN, which marks lost tracking."""
+    return _LOST.match(text) is not None
+
+
 def read_pose(path: Path) -> np.ndarray | None:
     """A file with one 3x4 or 4x4 matrix; None if it is filled with infinities."""
     try:
         return as_pose(read_numbers(path), str(path))
     except InputError:
-        if _LOST.match(read_text(path)):
+        if is_lost(read_text(path)):
             return None
         raise
 

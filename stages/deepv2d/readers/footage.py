@@ -13,7 +13,8 @@ from graphkit.formats.files import list_files
 from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
 from graphkit.stages.deepv2d.clips import resize_image
-from graphkit.stages.deepv2d.readers.rgbd import find_intrinsics
+from graphkit.stages.deepv2d.readers.calibration import read_intrinsics_for
+from graphkit.stages.deepv2d.readers.rgbd import find_intrinsics, is_kinect_depths, kinect_colour
 
 _TIME_STAMP = re.compile(r"[0-9]+\.[0-9]+")
 
@@ -48,6 +49,13 @@ class Footage(ABC):
 
     def own_intrinsics(self) -> Path | None:
         return None
+
+    def intrinsics(self, given: Path | None = None) -> np.ndarray | None:
+        """From a file that is given, or from its own, if there is any."""
+        file = given or self.own_intrinsics()
+        if file and not given and is_kinect_depths(file):
+            return kinect_colour(self.size)
+        return read_intrinsics_for(file, self.size) if file else None
 
 
 class Pictures(Footage):

@@ -13,7 +13,7 @@ from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
 from graphkit.formats.kitti import Calibration, oxts_poses, read_oxts, read_scan
 from graphkit.geometry import BODY_TO_CAMERA, homogeneous, resize_intrinsics
 from graphkit.stages.deepv2d.readers.rgbd import before_dot, numbering_gaps
-from graphkit.stages.deepv2d.readers.video import Video
+from graphkit.stages.deepv2d.readers.video import UnusableError, Video
 
 
 def sky_rows(height: int) -> int:
@@ -31,10 +31,21 @@ class KittiVideo(Video):
     def recognises(folder: Path) -> bool:
         return (folder / "image_02" / "data").is_dir()
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, needs_truth: bool = True) -> None:
         images = by_frame(list_files(folder / "image_02/data", IMAGE_SUFFIXES), before_dot)
-        scans = by_frame(list_files(folder / "velodyne_points/data", [".bin"]), before_dot)
-        packets = by_frame(list_files(folder / "oxts/data", [".txt"]), before_dot)
+        scans, packets = (
+            by_frame(list_files(folder / name, [suffix]), before_dot)
+            if (folder / name).is_dir()
+            else {}
+            for name, suffix in (("velodyne_points/data", ".bin"), ("oxts/data", ".txt"))
+        )
+        if needs_truth and not (scans and packets):
+            lacks = "oxts records" if scans else "scans"
+            raise UnusableError(
+                folder,
+                lacks,
+                "Depth and poses come from a synced drive's velodyne_points and oxts.",
+            )
         # Some published drives lack a few scans, so such a frame is merely no keyframe.
         super().__init__(folder, list(images.values()), [scans.get(key) for key in images])
         self._packets = [packets.get(key) for key in images]
@@ -42,8 +53,7 @@ class KittiVideo(Video):
             self.problems.append(f"{folder}: the image of frame {name_some(missing)} is missing.")
         if missing := [key for key in images if key not in packets]:
             self.problems.append(f"{folder}: the oxts of frame {name_some(missing)} is missing.")
-        if missing := [key for key in images if key not in scans]:
-            self.warnings.append(f"{folder}: the scan of frame {name_some(missing)} is missing.")
+        self.gaps["a scan"] = len(images.keys() - scans.keys())
         self.warnings += numbering_gaps(folder, list(images))
 
         day = folder if (folder / "calib_cam_to_cam.txt").exists() else folder.resolve().parent
@@ -108,7 +118,10 @@ class KittiVideo(Video):
     ) -> np.ndarray:
         path = self.depths[frame]
         assert path is not None
-        points = read_scan(path)[:, :3] @ self._from_lidar[:3, :3].T + self._from_lidar[:3, 3]
+        points = (
+            read_scan(path, reflectance=False)[:, :3] @ self._from_lidar[:3, :3].T
+            + self._from_lidar[:3, 3]
+        )
         points = points[points[:, 2] > 0.1]
         pixels = np.rint(points[:, :2] / points[:, 2:] * intrinsics[:2] + intrinsics[2:])
         inside = ((pixels >= 0) & (pixels < size[::-1])).all(axis=1)

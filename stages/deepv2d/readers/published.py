@@ -124,7 +124,7 @@ class KittiTest(PublishedClips):
         listed = lists[0] if lists else self._key.with_name("test_files_eigen.txt")
         lines = read_lines(listed)
         self._maps = [(lines[i], depth) for i, depth in _read_maps(self._key, len(lines))]
-        self._video = functools.cache(KittiVideo)
+        self._video = functools.cache(functools.partial(KittiVideo, needs_truth=False))
 
     def __len__(self) -> int:
         return len(self._maps)

@@ -14,9 +14,11 @@ from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.formats.outputs import is_output
 from graphkit.formats.text import read_lines
-from graphkit.stages.deepv2d.readers.calibration import as_pose, read_intrinsics, read_pose
-from graphkit.stages.deepv2d.readers.trajectories import nearest_times, read_tum
-from graphkit.stages.deepv2d.readers.video import Video
+from graphkit.formats.trajectories import nearest_times, read_tum
+from graphkit.geometry import resize_intrinsics
+from graphkit.stages.deepv2d.readers.calibration import as_pose, is_lost, read_intrinsics, read_pose
+from graphkit.stages.deepv2d.readers.trajectories import MAX_OFFSET
+from graphkit.stages.deepv2d.readers.video import UnusableError, Video
 
 _DEPTH_SUFFIXES = (".png", ".pgm", ".tif", ".tiff", ".npy")
 _INTRINSICS_FILES = ("intrinsics.txt", "camera-intrinsics.txt")
@@ -25,13 +27,33 @@ _TUM_INTRINSICS = {
     "freiburg2": (520.9, 521.0, 325.1, 249.7),
     "freiburg3": (535.4, 539.2, 320.1, 247.6),
 }
-_SEVEN_SCENES_INTRINSICS = (585.0, 585.0, 320.0, 240.0)
+_VGA = (480, 640)
+#: 7-Scenes gives its depth camera's intrinsics. The colour camera beside it sees a little more.
+_KINECT_DEPTH, _KINECT_COLOUR = (585.0, 585.0, 320.0, 240.0), (525.0, 525.0, 320.0, 240.0)
+_SCANNET_SIZES = ((968, 1296), _VGA)
+_RESIZED = "The frames are not of the size that the intrinsics are for, so those are scaled to fit."
 
 
 def find_intrinsics(*folders: Path) -> Path | None:
     """The first file of intrinsics in any of the folders."""
     files = (file for folder in folders for file in list_files(folder, [".txt"]))
     return next((file for file in files if file.name.lower() in _INTRINSICS_FILES), None)
+
+
+def is_kinect_depths(file: Path | None) -> bool:
+    """Whether these are 7-Scenes' own intrinsics, or 3DMatch's copy, and not a user's."""
+    return file is None or (
+        file.name.lower() == _INTRINSICS_FILES[1] and tuple(read_intrinsics(file)) == _KINECT_DEPTH
+    )
+
+
+def kinect_colour(size: tuple[int, int]) -> np.ndarray:
+    return _from_vga(np.array(_KINECT_COLOUR), size)
+
+
+def _from_vga(intrinsics: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Frames of another shape were cropped, in a way that only the user knows."""
+    return resize_intrinsics(intrinsics, _VGA, size) if size[0] * 4 == size[1] * 3 else intrinsics
 
 
 class TumVideo(Video):
@@ -45,16 +67,26 @@ class TumVideo(Video):
         return (folder / "rgb.txt").is_file()
 
     def __init__(self, folder: Path) -> None:
+        if not (folder / "groundtruth.txt").is_file():
+            raise UnusableError(
+                folder,
+                "groundtruth.txt",
+                "Without true poses it serves only `graphkit predict --sequence`.",
+            )
         times, images = _timed_files(folder / "rgb.txt")
         depth_times, depths = _timed_files(folder / "depth.txt")
         pose_times, poses = read_tum(folder / "groundtruth.txt")
-        depth_of, pose_of = nearest_times(depth_times, times), nearest_times(pose_times, times)
+        depth_of, pose_of = (
+            nearest_times(depth_times, times, MAX_OFFSET),
+            nearest_times(pose_times, times, MAX_OFFSET),
+        )
         posed = np.flatnonzero(pose_of >= 0)
         if not len(posed):
             raise InputError(f"{folder}: no time in rgb.txt is near one in groundtruth.txt.")
         own_depths = [depths[i] if i >= 0 else None for i in depth_of[posed]]
         super().__init__(folder, [images[i] for i in posed], own_depths)
         self._poses = poses[pose_of[posed]]
+        self.gaps.update({"a pose": len(times) - len(posed), "depth": own_depths.count(None)})
         if missing := [str(path) for path in (*images, *depths) if not path.exists()]:
             self.problems.append(
                 f"{name_some(missing, 3)} is listed but missing. Restore it or remove its line."
@@ -62,7 +94,8 @@ class TumVideo(Video):
         known = [
             values for name, values in _TUM_INTRINSICS.items() if name in str(folder.resolve())
         ]
-        if file := find_intrinsics(folder):
+        self._is_published = not (file := find_intrinsics(folder))
+        if file:
             self._intrinsics = read_intrinsics(file)
         elif known:
             self._intrinsics = np.array(known[0])
@@ -76,7 +109,14 @@ class TumVideo(Video):
         return self._poses[frame]
 
     def stored_intrinsics(self) -> np.ndarray:
-        return self._intrinsics
+        return (
+            _from_vga(self._intrinsics, self.stored_size)
+            if self._is_published
+            else self._intrinsics
+        )
+
+    def corrections(self) -> list[str]:
+        return [_RESIZED] * (not np.array_equal(self.stored_intrinsics(), self._intrinsics))
 
 
 class _FilePerFrameVideo(Video):
@@ -127,8 +167,31 @@ class SevenScenesVideo(_FilePerFrameVideo):
             "pose": list_files(folder, [".pose.txt"]),
         }
         file = find_intrinsics(folder, folder.resolve().parent)
-        intrinsics = read_intrinsics(file) if file else np.array(_SEVEN_SCENES_INTRINSICS)
-        super().__init__(folder, kinds, intrinsics)
+        self._is_kinect = is_kinect_depths(file)
+        super().__init__(folder, kinds, read_intrinsics(file) if file else np.array(_KINECT_DEPTH))
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return kinect_colour(self.stored_size) if self._is_kinect else self._intrinsics
+
+    def depth(self, frame: int, divisor: float | None) -> np.ndarray:
+        """As the colour camera would see it, were it in the same place. Its border has none."""
+        depth = super().depth(frame, divisor)
+        if not self._is_kinect:
+            return depth
+        zoom, padded = _KINECT_DEPTH[0] / _KINECT_COLOUR[0], np.pad(depth, (0, 1))
+        cells = [
+            np.rint((np.arange(side) - side / 2) * zoom + side / 2).astype(int)
+            for side in depth.shape
+        ]
+        return padded[
+            np.ix_(*(c.clip(-1, side) for c, side in zip(cells, depth.shape, strict=True)))
+        ]
+
+    def corrections(self) -> list[str]:
+        return [
+            "7-Scenes' focal length of 585 is its depth camera's, so colour is read with 525, and "
+            "depth is moved into that view. An intrinsics.txt is taken as it is."
+        ] * self._is_kinect
 
 
 class ScanNetVideo(_FilePerFrameVideo):
@@ -146,7 +209,28 @@ class ScanNetVideo(_FilePerFrameVideo):
             "depth": list_files(folder / "depth", _DEPTH_SUFFIXES),
             "pose": list_files(folder / "pose", [".txt"]),
         }
-        super().__init__(folder, kinds, read_intrinsics(folder / "intrinsic/intrinsic_color.txt"))
+        # The second is where scannet_frames_25k has it.
+        files = [folder / "intrinsic/intrinsic_color.txt", folder / "intrinsics_color.txt"]
+        file = next((file for file in files if file.is_file()), find_intrinsics(folder) or files[0])
+        super().__init__(folder, kinds, read_intrinsics(file))
+
+    def stored_intrinsics(self) -> np.ndarray:
+        """Exporters shrink the frames, and leave the intrinsics as they are."""
+        for size in (self.stored_size, *_SCANNET_SIZES):
+            if np.abs(self._intrinsics[2:] / size[::-1] - 0.5).max() < 0.04:
+                is_resized = (
+                    size != self.stored_size
+                    and abs(self.stored_size[1] / self.stored_size[0] - 4 / 3) < 0.1
+                )
+                return (
+                    resize_intrinsics(self._intrinsics, size, self.stored_size)
+                    if is_resized
+                    else self._intrinsics
+                )
+        return self._intrinsics
+
+    def corrections(self) -> list[str]:
+        return [_RESIZED] * (self.stored_intrinsics() is not self._intrinsics)
 
 
 class PlainVideo(Video):
@@ -176,12 +260,15 @@ class PlainVideo(Video):
                 "Give one line per image, or restore what is missing."
             )
         self._poses = [
-            as_pose(line.numbers(), f"{line.path}, line {line.number}") for line in lines
+            None
+            if is_lost(line.text)
+            else as_pose(line.numbers(), f"{line.path}, line {line.number}")
+            for line in lines
         ]
         if strays := [path.name for key, path in depths.items() if key not in images]:
             self.warnings.append(f"{folder / 'depth'}: no image is named like {name_some(strays)}.")
 
-    def pose(self, frame: int) -> np.ndarray:
+    def pose(self, frame: int) -> np.ndarray | None:
         return self._poses[frame]
 
     def stored_intrinsics(self) -> np.ndarray:

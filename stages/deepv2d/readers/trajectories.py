@@ -8,24 +8,10 @@ from scipy.spatial.transform import Rotation
 from graphkit import InputError
 from graphkit.formats.outputs import is_output
 from graphkit.formats.text import read_lines
-from graphkit.geometry import rigid
+from graphkit.formats.trajectories import nearest_times, read_tum
 from graphkit.stages.deepv2d.readers.calibration import as_pose
 
-_MAX_OFFSET = 0.03  # seconds between an image and its depth or pose
-
-
-def read_tum(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of 't tx ty tz qx qy qz qw' as rising times [n] and poses [n, 4, 4]."""
-    rows = []
-    for line in read_lines(path):
-        rows.append(line.numbers(8))
-        if abs(rows[-1][4:] @ rows[-1][4:] - 1) > 0.1:
-            raise line.error("the last four numbers must be a unit quaternion, qx qy qz qw.")
-    if not rows:
-        raise InputError(f"{path} has no poses. Each line is 't tx ty tz qx qy qz qw'.")
-    table = np.array(sorted(rows, key=lambda row: row[0]))
-    rotations = Rotation.from_quat(table[:, 4:]).as_matrix()
-    return table[:, 0], rigid(rotations, table[:, 1:4])
+MAX_OFFSET = 0.03  # seconds between an image and its depth or pose
 
 
 def tum_text(times: np.ndarray, poses: np.ndarray) -> bytes:
@@ -34,14 +20,6 @@ def tum_text(times: np.ndarray, poses: np.ndarray) -> bytes:
     return "".join(
         ("{:.6f} " * 4 + "{:.8f} {:.8f} {:.8f} {:.8f}\n").format(*row) for row in rows
     ).encode()
-
-
-def nearest_times(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """For each wanted time, the index of the nearest of the sorted `times`; -1 if none is near."""
-    if not len(times):
-        return np.full(len(wanted), -1)
-    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
-    return np.where(np.abs(times[nearest] - wanted) <= _MAX_OFFSET, nearest, -1)
 
 
 class PoseFile:
@@ -78,10 +56,10 @@ class PoseFile:
             if may_have_more and count > len(times):
                 return self._poses[: len(times)]
             raise InputError(f"{counts}. Give one line for each frame.")
-        nearest = nearest_times(self._times, times)
+        nearest = nearest_times(self._times, times, MAX_OFFSET)
         if (nearest < 0).any():
             raise InputError(
-                f"{counts}, and none within {_MAX_OFFSET} s of the frame at "
+                f"{counts}, and none within {MAX_OFFSET} s of the frame at "
                 f"{times[nearest.argmin()]:.3f} s. Give a line for each frame, or matching times."
             )
         return self._poses[nearest]

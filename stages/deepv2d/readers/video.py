@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
@@ -18,6 +19,14 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 #: How many frames to either side are searched for motion: five seconds at 30 Hz.
 _REACH = 150
 _SATURATED = 65535  # like 0, a sensor's mark for no measurement
+
+
+class UnusableError(InputError):
+    """A recording lacks a whole kind of file, as published ones do. Among others, it is skipped."""
+
+    def __init__(self, folder: Path, lacks: str, remedy: str) -> None:
+        super().__init__(f"{folder} has no {lacks}. {remedy}")
+        self.lacks = lacks
 
 
 class Video(ABC):
@@ -38,6 +47,12 @@ class Video(ABC):
         #: What the listing showed to be wrong, and what is only suspicious.
         self.problems: list[str] = []
         self.warnings: list[str] = []
+        #: How many frames lack what: gaps that recordings are known to have.
+        self.gaps: Counter[str] = Counter()
+
+    def corrections(self) -> list[str]:
+        """Where its files are not taken at their word."""
+        return []
 
     @abstractmethod
     def pose(self, frame: int) -> np.ndarray | None:
@@ -180,6 +195,10 @@ class VideoClips(Clips):
         images = np.stack([self._image(video, frame) for frame in frames])
         depth, filled = self._depths(video, keyframe)
         return Clip(images, poses, depth, filled, video.intrinsics(self.config.model.size))
+
+    def has_pose(self, index: int) -> bool:
+        stretch, place = self._locate(index)
+        return stretch.video.pose(stretch.keyframes[place]) is not None
 
     def truth(self, index: int) -> np.ndarray:
         video, keyframe, _ = self._frames(index)

@@ -13,7 +13,6 @@ from graphkit.formats.outputs import is_output
 from graphkit.geometry import resize_intrinsics
 from graphkit.stages.deepv2d.clips import resize_image
 from graphkit.stages.deepv2d.options import DeepV2DConfig
-from graphkit.stages.deepv2d.readers.calibration import read_intrinsics_for
 from graphkit.stages.deepv2d.readers.footage import Footage
 from graphkit.stages.deepv2d.readers.trajectories import PoseFile, tum_text
 from graphkit.stages.deepv2d.reprojection import back_project
@@ -58,8 +57,7 @@ class VideoJob:
         self, footage: Footage, output: Path, intrinsics: Path | None, poses: Path | None
     ) -> None:
         self._footage, self._output, self._size = footage, output, working_size(footage.size)
-        intrinsics = intrinsics or footage.own_intrinsics()
-        self._given = read_intrinsics_for(intrinsics, footage.size) if intrinsics else None
+        self._given = footage.intrinsics(intrinsics)
         self._poses = PoseFile(poses) if poses else None
         self._outputs = Outputs([*footage.files, *filter(None, [intrinsics, poses])])
         if (output / "images").is_dir() and (output / "poses.txt").is_file():

@@ -2,9 +2,13 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
+from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.checks import check_data
 from support import deepv2d
+from support.cli import graphkit
+from support.videos import walk
 
 
 def check(path, quick=False, *overrides, **options):
@@ -44,12 +48,6 @@ def test_depth_in_the_wrong_unit(tmp_path, room, factor, advice):
     images, depths, cameras = room
     deepv2d.write_records(tmp_path, images, [depth * factor for depth in depths], cameras)
     assert_found(check(tmp_path, quick=True), "wrong unit", advice)
-
-
-def test_intrinsics_of_another_image_size(tmp_path, room):
-    deepv2d.write_plain(tmp_path, *room)
-    np.savetxt(tmp_path / "intrinsics.txt", np.multiply(deepv2d.INTRINSICS, 2))
-    assert "intrinsics seem wrong" in check(tmp_path).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -127,3 +125,52 @@ def test_a_wrong_lidar_calibration(shared, tmp_path):
     )
     (drive / "2011_09_26/calib_velo_to_cam.txt").write_text("R: 1 0 0 0 1 0 0 0 1\nT: 0 0 0\n")
     assert_found(check(drive, quick=True), "calib_velo_to_cam.txt")
+
+
+def wandering():
+    """A camera that turns about every axis, far from the world's: each convention then differs."""
+    room, images, cameras = walk(frames=12, stride=6, size=deepv2d.SIZE)
+    return room, (images, [*map(room.depth, cameras)], cameras)
+
+
+def w_first(cameras):
+    rolled = np.roll(Rotation.from_matrix(cameras[:, :3, :3]).as_quat(), 1, 1)
+    return rigid(Rotation.from_quat(rolled).as_matrix(), cameras[:, :3, 3])
+
+
+FLIP_Y = np.diag([1, -1, 1, 1])
+CONVENTIONS = {
+    "OpenGL's axes, y up": lambda c: c * [1, -1, -1, 1],
+    "inverted, with OpenGL": lambda c: np.linalg.inv(c * [1, -1, -1, 1]),
+    "x forward": lambda c: c[..., [2, 0, 1, 3]] * [1, -1, -1, 1],
+    "left-handed": lambda c: FLIP_Y @ c @ FLIP_Y,
+    "transposed": lambda c: rigid(c[:, :3, :3].swapaxes(1, 2), c[:, :3, 3]),
+    "w first": w_first,
+}
+
+
+@pytest.mark.parametrize("convention", CONVENTIONS)
+def test_the_convention_that_fits_is_named(tmp_path, convention):
+    room, (images, depths, cameras) = wandering()
+    deepv2d.write_plain(tmp_path, images, depths, CONVENTIONS[convention](cameras))
+    np.savetxt(tmp_path / "intrinsics.txt", [room.intrinsics])
+    assert_found(check(tmp_path, True, "data.spacing=0.15"), convention)
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ([576, 576, 319.5, 239.5], "about 640x480"),
+        ([115.2, 63.5, 115.2, 47.5], "fx cx fy cy"),
+        ([57.6, 57.6, 63.5, 47.5], "half the focal"),
+    ],
+)
+def test_the_intrinsics_that_fit_are_given_and_evaluate_stops_too(tmp_path, written, said):
+    deepv2d.write_plain(tmp_path, *wandering()[1])
+    np.savetxt(tmp_path / "intrinsics.txt", [written])
+    (problem,) = check(tmp_path, True, "data.spacing=0.15").problems
+    assert said in problem
+    assert np.loadtxt([problem.split("'")[-2]]) == pytest.approx(
+        [115.2, 115.2, 63.5, 47.5], rel=0.01
+    )
+    assert said in graphkit("evaluate", "rooms", "--data", tmp_path, status=2).stderr

@@ -173,7 +173,7 @@ def test_training_verifies_every_record_that_it_reads(tmp_path, room):
 def test_records_are_shuffled_anew_in_every_pass(tmp_path, room):
     train, _ = splits(data=[deepv2d.write_records(tmp_path, *room)])
     first, second = (list(train.order(e, np.random.default_rng(e))) for e in (0, 1))
-    assert first != second and sorted(first) == sorted(second) == list(range(7))
+    assert first != second and sorted(first) == sorted(second) == list(range(8))
 
 
 def test_zoom_without_sampling_keeps_frame_order_and_has_a_cache_key_of_its_own(tmp_path, room):

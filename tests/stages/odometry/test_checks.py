@@ -71,7 +71,7 @@ def scale_imu(columns, factor):
 
 def scale_scans(root):
     for path in (root / SEQUENCE / "velodyne").iterdir():
-        (np.fromfile(path, "<f4") * 1000).tofile(path)
+        (np.fromfile(path, "<f4").reshape(-1, 4) * np.float32([1000, 1000, 1000, 1])).tofile(path)
 
 
 def replace_scan(content):

@@ -1,5 +1,6 @@
 """Reading drives from disk, and dividing them into training and validation."""
 
+import os
 import shutil
 
 import numpy as np
@@ -9,7 +10,7 @@ from graphkit.errors import InputError
 from graphkit.stages.odometry.kitti import find_drives, open_drive
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.poses import GRAVITY, from_first, steps_between, to_motions
-from graphkit.stages.odometry.splits import evaluation_lane
+from graphkit.stages.odometry.splits import evaluation_lane, open_drives
 from graphkit.stages.odometry.stage import Odometry
 from support.notices import warned
 from support.odometry import IMU_CALIBRATION, TINY, odometry_config, write_oxts, write_sequence
@@ -146,3 +147,29 @@ def test_the_data_decides_the_sensor_the_filter_and_the_epoch(tmp_path):
         "train.steps": 15,
     }
     assert "no IMU files" in warned(stage.training_data)[1][0]
+
+
+@pytest.fixture
+def day(shared, tmp_path):
+    """Three raw drives of five frames: one whole, one without scan 2, and one without any."""
+    shutil.copytree(shared / "data/kitti_raw", tmp_path / "raw", copy_function=os.symlink)
+    (whole,) = tmp_path.glob("raw/*/*_sync")
+    for name, left_out in (("gap", "0000000002.bin"), ("none", "velodyne_points")):
+        shutil.copytree(whole, whole.with_name(name), True, shutil.ignore_patterns(left_out))
+    return whole.parent
+
+
+def test_a_raw_drive_is_cut_at_missing_scans_and_one_without_any_is_skipped(day):
+    drives, said = warned(open_drives, odometry_config("model.sensor=auto", data=day))
+    whole, before, after = drives.train
+    assert whole.options.sensor == "lidar" and (before.name, after.name) == ("gap", "gap_from_3")
+    assert "Skipped 1 of 3 drives, which have no scans" in said[0] and "Skipped 1 frames" in said[1]
+    np.testing.assert_array_equal(after.scan(0), whole.scan(3))
+    np.testing.assert_allclose(after.poses, from_first(whole.poses[3:]), atol=1e-4)
+    np.testing.assert_allclose(after.imu, whole.imu[3:])
+
+
+def test_a_run_that_chose_the_camera_keeps_it():
+    stored = odometry_config("model.sensor=camera")
+    assert odometry_config("model.sensor=auto").kept_on_resume(stored) == {"model.sensor": "camera"}
+    assert odometry_config("model.sensor=lidar").kept_on_resume(stored) == {}

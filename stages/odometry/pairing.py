@@ -1,0 +1,94 @@
+"""Which pose of an estimate goes with which true one: by time, by number, or one for one."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkit import InputError, warn
+from graphkit.formats.text import read_lines
+from graphkit.formats.trajectories import nearest_times, read_tum
+from graphkit.stages.odometry.metrics import Track
+from graphkit.stages.odometry.pose_files import read_poses, read_seconds
+
+_MAX_OFFSET = 0.01  # seconds, as in evo
+
+
+class _Trajectory(NamedTuple):
+    path: Path
+    poses: np.ndarray
+    times: np.ndarray | None
+    frames: np.ndarray | None  # where the file numbers them
+
+
+def paired(estimate_file: Path, truth_file: Path) -> tuple[Track, int]:
+    """The two trajectories, and how many true poses there are."""
+    estimate, truth = _read(estimate_file), _read(truth_file)
+    count = len(truth.poses)
+    if truth.frames is not None and truth.frames[-1] != count - 1:
+        raise InputError(f"{truth_file} leaves frames out. The truth needs every frame from 0 on.")
+    if len(estimate.poses) < 2:
+        raise InputError(f"{estimate_file} has one pose. A trajectory takes at least two.")
+    if estimate.times is not None and truth.times is not None:
+        ours, theirs = _by_time(estimate, estimate.times, truth, truth.times)
+        return Track.from_common_start(truth.poses[theirs], estimate.poses[ours]), count
+    frames, poses = estimate.frames, estimate.poses
+    if estimate.times is not None and not (estimate.times % 1).any():
+        frames = estimate.times.astype(np.int64)
+    elif estimate.times is not None and (times := _times_beside(truth)) is not None:
+        ours, frames = _by_time(estimate, estimate.times, truth, times)
+        poses = poses[ours]
+    if frames is None and len(poses) != count:
+        raise InputError(
+            f"{estimate_file} has {len(poses)} poses and {truth_file} has {count}, "
+            "so they cannot be paired by position. "
+            "Start each line of the estimate with its frame's number; or give both as TUM files, "
+            "or a TUM estimate and the truth's times.txt, to pair them by time."
+        )
+    if frames is not None and not 0 <= frames[0] <= frames[-1] < count:
+        raise InputError(
+            f"{estimate_file} goes on to frame {frames[-1]}, but {truth_file} ends with frame "
+            f"{count - 1}. Give the true poses of the same sequence."
+        )
+    return Track.from_common_start(truth.poses, poses, frames), count
+
+
+def _read(path: Path) -> _Trajectory:
+    lines = read_lines(path)
+    columns = len(lines[0].text.replace(",", " ").replace(";", " ").split()) if lines else 0
+    if columns == 8:
+        times, poses = read_tum(path)
+        return _Trajectory(path, poses, times, None)
+    frames, poses = read_poses(path)
+    return _Trajectory(path, poses, None, frames if columns == 13 else None)
+
+
+def _times_beside(truth: _Trajectory) -> np.ndarray | None:
+    """KITTI keeps poses/09.txt apart from sequences/09/times.txt."""
+    folder = truth.path.absolute().parent
+    files = (folder.parent / "sequences" / truth.path.stem / "times.txt", folder / "times.txt")
+    found = (read_seconds(file) for file in files if file.is_file())
+    return next((times for times in found if len(times) == len(truth.poses)), None)
+
+
+def _by_time(
+    estimate: _Trajectory, ours: np.ndarray, truth: _Trajectory, theirs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pose of the shorter one takes the nearest of the other. Returns the indices of both."""
+    is_shorter = len(ours) <= len(theirs)
+    short, long = (ours, theirs) if is_shorter else (theirs, ours)
+    nearest = nearest_times(long, short, _MAX_OFFSET)
+    kept = np.flatnonzero(nearest >= 0)
+    if len(kept) < 2:
+        raise InputError(
+            f"The times of {estimate.path} ({ours[0]:.2f} to {ours[-1]:.2f} s) are not within "
+            f"{_MAX_OFFSET} s of those of {truth.path} ({theirs[0]:.2f} to {theirs[-1]:.2f} s). "
+            "Give both in seconds of the same clock."
+        )
+    if len(kept) < len(short):
+        warn(
+            f"Skipped {len(short) - len(kept)} of {len(short)} poses of "
+            f"{(estimate if is_shorter else truth).path}, "
+            f"which have no partner within {_MAX_OFFSET} s."
+        )
+    return (kept, nearest[kept]) if is_shorter else (nearest[kept], kept)

@@ -1,7 +1,7 @@
 """Reading and writing pictures, depth maps and index images."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,10 +11,11 @@ from PIL import Image, ImageOps
 from graphkit.errors import InputError
 from graphkit.formats.files import unreadable
 
-__all__ = ["IMAGE_SUFFIXES", "image_size", "read_indices", "read_rgb"]
+__all__ = ["IMAGE_SUFFIXES", "exif_turn", "image_mode", "image_size", "read_indices", "read_rgb"]
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 MAX_PIXELS = 64_000_000
+_ORIENTATION = 0x0112
 
 
 @contextmanager
@@ -42,6 +43,29 @@ def image_size(path: Path) -> tuple[int, int]:
         return image.height, image.width
 
 
+def image_mode(path: Path) -> str:
+    """Pillow's name for how pixels are stored, such as L, P or RGB."""
+    with open_image(path) as image:
+        return image.mode
+
+
+def exif_turn(path: Path) -> Callable[[np.ndarray], np.ndarray] | None:
+    """What makes an array [H, W, ...] in the file's stored orientation upright. None if it is."""
+    with open_image(path) as image:
+        # Pillow would decode a whole PNG to look for a late tag.
+        tag = (
+            image.getexif().get(_ORIENTATION)
+            if image.format != "PNG" or "exif" in image.info
+            else None
+        )
+    if tag not in range(2, 9):
+        return None
+    rows, columns = (-1 if tag in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return lambda values: (values.swapaxes(0, 1) if tag in range(5, 9) else values)[
+        ::rows, ::columns
+    ]
+
+
 def read_rgb(path: Path, size: tuple[int, int] | None = None, upright: bool = False) -> np.ndarray:
     """[H, W, 3] uint8 from a colour, grey, palette, 16-bit or RGBA file.
 
@@ -63,7 +87,7 @@ def rgb_of(picture: Image.Image) -> Image.Image:
     return (picture.convert("RGBA") if picture.mode == "P" else picture).convert("RGB")
 
 
-def read_indices(path: Path) -> np.ndarray:
+def read_indices(path: Path, upright: bool = False) -> np.ndarray:
     """[H, W] stored integers of a one-channel file: palette indices, ids or raw depth."""
     with open_image(path) as image:
         if len(image.getbands()) != 1:
@@ -71,7 +95,7 @@ def read_indices(path: Path) -> np.ndarray:
                 f"{path} is saved as {image.mode}, but must have one channel of whole numbers. "
                 "Save it as a grey, palette or 16-bit PNG."
             )
-        values = np.asarray(image)
+        values = np.asarray(ImageOps.exif_transpose(image) if upright else image)
         return values.astype(np.uint8) if values.dtype == bool else values
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphkit.stages.deeplab.encoders import MEAN_COLOUR
 from graphkit.stages.deeplab.options import SegmentationData
-from graphkit.stages.deeplab.scenes import IGNORED
+from graphkit.stages.deeplab.readers.masks import IGNORED
 
 _PADDING_ID = -1  # no file and no SLIC result has it
 _FREE = (None, None)  # no row or column that a crop must hold

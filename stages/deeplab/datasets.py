@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphkit import Dataset, Example, InputError, Splits, warn
+from graphkit import Dataset, Example, Splits, warn
 from graphkit.data import hold_out
 from graphkit.stages.deeplab import synthetic
 from graphkit.stages.deeplab.augmentation import random_window
-from graphkit.stages.deeplab.layouts import VOC_CLASSES, Layout, Pair, open_layout
-from graphkit.stages.deeplab.options import MAX_CLASSES, SegmentationData
+from graphkit.stages.deeplab.options import ModelOptions, SegmentationData
+from graphkit.stages.deeplab.palette import colour_codes, palette
+from graphkit.stages.deeplab.readers.classes import VOC
+from graphkit.stages.deeplab.readers.layouts import open_layouts
+from graphkit.stages.deeplab.readers.matching import Matched, match_classes
+from graphkit.stages.deeplab.readers.pairs import Layout
 from graphkit.stages.deeplab.scenes import FileScene, Scene
 
 _HELD_OUT_SHARE = 0.1
@@ -25,6 +29,8 @@ class Collection:
     train: Sequence[Scene]
     val: Sequence[Scene]
     class_names: tuple[str, ...]
+    palette: np.ndarray
+    matched: Matched | None  # None for synthetic data
 
     def split(self) -> tuple[Sequence[Scene], Sequence[Scene]]:
         """The data's own split, or else with a tail held out, if there is enough for one."""
@@ -46,6 +52,8 @@ class Examples(Dataset):
     ) -> None:
         self.scenes = scenes
         self.class_names = collection.class_names
+        self.palette = collection.palette
+        self.renumbered = collection.matched and collection.matched.renumbered
         #: What a baseline may learn from.
         self.training_scenes = training_scenes
         self.description = f"{collection.kind}, {len(scenes)} images"
@@ -73,36 +81,67 @@ class Examples(Dataset):
 
 def default_classes(options: SegmentationData) -> int:
     """The class count when neither the settings nor the data give one."""
-    return len(VOC_CLASSES if options.paths else synthetic.CLASS_NAMES)
+    return len(VOC.listed if options.paths else synthetic.CLASS_NAMES)
 
 
-def open_collection(options: SegmentationData, classes: int | None) -> Collection:
-    """List the data. Without `classes`, the data decides how many there are."""
-    layouts = [open_layout(path, options.root) for path in options.paths]
-    val_layouts = [open_layout(path, options.root) for path in options.val_paths]
-    names = _class_names(layouts + val_layouts) if layouts else synthetic.CLASS_NAMES
-    count = classes or len(names) or default_classes(options)
-    if count > MAX_CLASSES:
-        raise InputError(f"{options.paths[0]} names {count} classes; the limit is {MAX_CLASSES}.")
+def open_collection(options: SegmentationData, model: ModelOptions) -> Collection:
+    """List the data. What `model` leaves open about the classes, the data decides."""
+    layouts, val_layouts = (open_layouts(p, options) for p in (options.paths, options.val_paths))
+    if not layouts:
+        return _synthetic(options, model, val_layouts)
+    matched = match_classes(layouts + val_layouts, model, options)
+    parts = _scenes(layouts + val_layouts, matched, options)
+    own, given = parts[: len(layouts)], parts[len(layouts) :]
+    colours = model.class_colours or colour_codes(matched.names, matched.colours)
+    return Collection(
+        " + ".join(dict.fromkeys(layout.kind for layout in layouts)),
+        [scene for train, _ in own for scene in train],
+        [scene for train, val in given or own for scene in val or (train if given else ())],
+        all_names(matched.names, matched.count),
+        palette(colours),
+        matched,
+    )
 
-    def files(layout: Layout, pairs: Sequence[Pair]) -> list[Scene]:
-        ignored = layout.ignore_label if options.ignore_label is None else options.ignore_label
-        return [FileScene(pair, layout.root, count, ignored) for pair in pairs]
+
+def all_names(known: Sequence[str], count: int) -> tuple[str, ...]:
+    return (*known, *(f"class {index}" for index in range(len(known), count)))[:count]
+
+
+def _synthetic(
+    options: SegmentationData, model: ModelOptions, val_layouts: Sequence[Layout]
+) -> Collection:
+    names = model.class_names or synthetic.CLASS_NAMES
+    count = model.classes or len(names)
 
     def generated(split: str) -> list[Scene]:
         numbers = range(synthetic.SCENE_COUNTS[split])
         return [synthetic.SyntheticScene(split, n, options.crop, count) for n in numbers]
 
-    if layouts:
-        kind = " + ".join(dict.fromkeys(layout.kind for layout in layouts))
-        train = [scene for layout in layouts for scene in files(layout, layout.train)]
-        val = [scene for layout in layouts for scene in files(layout, layout.val)]
-    else:
-        kind, train, val = "synthetic scenes", generated("train"), generated("val")
+    val, matched = generated("val"), None
     if val_layouts:
-        val = [scene for x in val_layouts for scene in files(x, x.val or x.train)]
-    numbered = tuple(f"class {index}" for index in range(len(names), count))
-    return Collection(kind, train, val, (names + numbered)[:count])
+        matched = match_classes(val_layouts, model.model_copy(update={"classes": count}), options)
+        val = [
+            scene for both in _scenes(val_layouts, matched, options) for scene in both[1] or both[0]
+        ]
+    colours = palette(model.class_colours)
+    return Collection(
+        "synthetic scenes", generated("train"), val, all_names(names, count), colours, matched
+    )
+
+
+def _scenes(
+    layouts: Sequence[Layout], matched: Matched, options: SegmentationData
+) -> list[list[list[Scene]]]:
+    """Each layout's training and validation scenes."""
+    for note in matched.notes:
+        warn(note)
+    return [
+        [
+            [FileScene(pair, layout.root, coding, options.masks_as_stored) for pair in pairs]
+            for pairs in (layout.train, layout.val)
+        ]
+        for layout, coding in zip(layouts, matched.codings, strict=True)
+    ]
 
 
 def training_splits(
@@ -114,14 +153,3 @@ def training_splits(
         warn(f"{len(train)} images are too few to hold any out. Give --val-data to validate.")
         return Splits(examples)
     return Splits(examples, Examples(collection, val, options, superpixel_size, train))
-
-
-def _class_names(layouts: Sequence[Layout]) -> tuple[str, ...]:
-    named = [layout for layout in layouts if layout.class_names]
-    for layout in named[1:]:
-        if layout.class_names != named[0].class_names:
-            raise InputError(
-                f"{named[0].root} and {layout.root} have different classes. "
-                "Use them apart, or give both the same classes.txt."
-            )
-    return named[0].class_names if named else ()

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from graphkit import Arrays, Evaluation
+from graphkit import Arrays, Evaluation, InputError
 from graphkit.data import spread
+from graphkit.errors import name_some
 from graphkit.geometry import resize_nearest
 from graphkit.stages.deeplab.datasets import Examples
-from graphkit.stages.deeplab.palette import PALETTE
 from graphkit.stages.deeplab.scenes import Scene
 
 #: From one example's `images` (and `superpixels`) to `labels`, and perhaps `labels_before_crf`.
@@ -60,13 +60,15 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
         truth = example.pop("labels")
         predictions = dict(segment(example))
         if index in shown:
-            pictures.append(_picture_row(example["images"], truth, predictions))
+            pictures.append(_picture_row(example["images"], truth, predictions, data.palette))
         if prior is not None:
             predictions["prior"] = resize_nearest(prior, truth.shape)
         for name, prediction in predictions.items():
             counts[name] = counts.get(name, 0) + confusion(truth, prediction, classes)
 
     metrics = scores(counts["labels"], data.class_names)
+    if data.renumbered:
+        _require_renumbered(counts["labels"], data.class_names, *data.renumbered)
     if "labels_before_crf" in counts:
         before = scores(counts["labels_before_crf"], data.class_names)
         headline = ("miou", "pixel_accuracy")
@@ -88,10 +90,23 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
     return Evaluation(metrics, scores(counts["prior"], data.class_names), protocol, pictures)
 
 
+def _require_renumbered(
+    counts: np.ndarray, names: Sequence[str], source: object, order: list[int]
+) -> None:
+    """A list of classes is easily sorted anew while its masks stay as they were."""
+    by_name, by_number = (scores(c, names)["miou"] or 0 for c in (counts, counts[order]))
+    if by_number > 1.5 * by_name + 0.1:
+        raise InputError(
+            f"{source} lists the classes in another order than the model's, but its masks seem "
+            f"to have the model's numbers: the mIoU is {by_name:.2f} by name and "
+            f"{by_number:.2f} by number. Restore the order {name_some(names, 8)}."
+        )
+
+
 def _picture_row(
-    image: np.ndarray, truth: np.ndarray, predictions: Mapping[str, np.ndarray]
+    image: np.ndarray, truth: np.ndarray, predictions: Mapping[str, np.ndarray], palette: np.ndarray
 ) -> Arrays:
-    row = {"image": image, "truth": PALETTE[truth]}
+    row = {"image": image, "truth": palette[truth]}
     if "labels_before_crf" in predictions:
-        row["before the CRF"] = PALETTE[predictions["labels_before_crf"]]
-    return {**row, "prediction": PALETTE[predictions["labels"]]}
+        row["before the CRF"] = palette[predictions["labels_before_crf"]]
+    return {**row, "prediction": palette[predictions["labels"]]}

@@ -7,7 +7,6 @@ from pydantic import (
     AfterValidator,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     model_validator,
@@ -31,6 +30,7 @@ SUPERPIXEL_TERMS = {
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Side = Annotated[int, Field(ge=16, le=4096)]
 Rate = Annotated[int, Field(gt=0), at_most(1024)]
+ColourCode = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 Scale = Annotated[float, Field(gt=0, lt=1)]
 # A kernel narrower than a pixel or a colour level smooths nothing, and the coordinates of its
 # lattice could outgrow their 64-bit key.
@@ -40,6 +40,10 @@ Bandwidth = Annotated[float, Field(ge=1)]
 class ModelOptions(Options):
     encoder: EncoderName = "deeplab"
     classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] | None = None  # default: the data's
+    #: Of the first classes, in order. A run takes both from its data, and later data is matched to
+    #: them.
+    class_names: Annotated[tuple[str, ...], at_most(MAX_CLASSES)] = ()
+    class_colours: Annotated[tuple[ColourCode, ...], at_most(MAX_CLASSES)] = ()
     #: Fused with the full size.
     extra_scales: Annotated[tuple[Scale, ...], at_most(16)] = (0.75, 0.5)
     aspp_rates: Annotated[tuple[Rate, ...], Field(min_length=1), at_most(32)] = (6, 12, 18, 24)
@@ -53,6 +57,8 @@ class ModelOptions(Options):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if len(set(self.class_names)) < len(self.class_names):
+            raise ValueError("class_names has a name twice. Give each class its own")
         if self.training_stride not in (8, 16):
             raise ValueError(f"training_stride is {self.training_stride}, but must be 8 or 16")
         if self.training_stride == 16 and any(rate % 2 for rate in self.aspp_rates):
@@ -81,7 +87,14 @@ class CrfOptions(Options):
 
 class SegmentationData(DataOptions):
     root: Place | None = None  # what a list file's paths start from; default: near the list
-    ignore_label: NonNegativeInt | None = None  # default: 11 for CamVid, otherwise 255
+    ignore_label: Annotated[int, Field(ge=0, le=65535)] | None = None  # default: the data's, or 255
+    #: Inside each of the paths, for a layout that is not recognised.
+    image_folder: str | None = None
+    label_folder: str | None = None
+    #: Pixels outside all shapes of COCO's or labelme's files. Default: by how much the shapes
+    #: cover.
+    uncovered: Literal["background", "ignored"] | None = None
+    masks_as_stored: bool = False  # they were made without regard to the images' EXIF turns
     crop_height: Side = 321
     crop_width: Side = 321
     scale_range: tuple[PositiveFloat, PositiveFloat] = (0.5, 1.5)
@@ -93,6 +106,8 @@ class SegmentationData(DataOptions):
     def _scales_ascend(self) -> Self:
         if not self.scale_range[0] <= self.scale_range[1] <= 16:
             raise ValueError("scale_range must be [smallest, largest], and at most 16")
+        if bool(self.image_folder) != bool(self.label_folder):
+            raise ValueError("image_folder and label_folder go together. Give both")
         return self
 
     @property
@@ -121,8 +136,14 @@ class SegmentationConfig(Config):
     def idle_settings(self) -> dict[str, str]:
         idle = super().idle_settings()
         if not (self.data.paths or self.data.val_paths):
-            idle["data.ignore_label"] = "the data is synthetic"
+            keys = ("ignore_label", "image_folder", "label_folder", "uncovered", "masks_as_stored")
+            idle |= {f"data.{key}": "the data is synthetic" for key in keys}
         return idle
+
+    def kept_on_resume(self, stored: Self) -> dict[str, Any]:
+        # Unless names gave it, the count was a guess that the data may now contradict.
+        is_guess = not self.model.classes and stored.model.classes != len(stored.model.class_names)
+        return {"model.classes": stored.model.classes} if is_guess else {}
 
 
 class DeepLabConfig(SegmentationConfig):

@@ -1,4 +1,6 @@
-"""PASCAL VOC's class colours."""
+"""The colours of classes. Those that the data does not give are PASCAL VOC's."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,5 +16,16 @@ def _voc_palette() -> np.ndarray:
 PALETTE = _voc_palette()
 
 
-def overlay(image: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return image // 2 + PALETTE[labels] // 2
+def palette(codes: Sequence[str]) -> np.ndarray:
+    """`PALETTE`, with these colours, as #rrggbb, for the first classes."""
+    colours = PALETTE.copy()
+    for number, code in enumerate(codes):
+        colours[number] = list(bytes.fromhex(code[1:]))
+    return colours
+
+
+def colour_codes(names: Sequence[str], own: Mapping[str, Sequence[int]]) -> tuple[str, ...]:
+    """Each class's own colour, or else VOC's."""
+    return tuple(
+        f"#{bytes(own.get(name, PALETTE[n].tolist())).hex()}" for n, name in enumerate(names)
+    )

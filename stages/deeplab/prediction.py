@@ -8,9 +8,8 @@ import numpy as np
 from graphkit import InputError, Outputs
 from graphkit.formats.files import list_files
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
-from graphkit.stages.deeplab.layouts import listed_images
 from graphkit.stages.deeplab.metrics import Segmenter
-from graphkit.stages.deeplab.palette import PALETTE
+from graphkit.stages.deeplab.readers.lists import listed_images
 from graphkit.stages.deeplab.scenes import superpixels_near
 
 
@@ -20,6 +19,7 @@ def predict(
     output: Path,
     root: Path | None,
     superpixel_size: int | None,
+    palette: np.ndarray,
 ) -> list[Path]:
     """Write `<stem>_mask.png` and `<stem>_mask_visual.png` for images, folders and list files."""
     images = [path for given in inputs for path in _images_in(given, root)]
@@ -34,7 +34,7 @@ def predict(
             example["superpixels"] = superpixels_near(path, example["images"], superpixel_size)
         labels = segment(example)["labels"].astype(np.uint8)
         outputs.write_png(indices, labels)
-        outputs.write_png(visual, PALETTE[labels])
+        outputs.write_png(visual, palette[labels])
     return outputs.written
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from graphkit import InputError
-from graphkit.errors import name_some
-from graphkit.formats.images import read_indices, read_rgb
-from graphkit.stages.deeplab.layouts import SUPERPIXEL_FOLDER, Pair, superpixel_file
+from graphkit.formats.images import exif_turn, read_indices, read_rgb
+from graphkit.stages.deeplab.readers.masks import Coding
+from graphkit.stages.deeplab.readers.pairs import Pair
 
-IGNORED = -1  # the label of an ignored pixel, whatever the files use
+SUPERPIXEL_FOLDER = "sp_seg"
 _SLIC_COMPACTNESS = 40
 
 
@@ -35,10 +35,13 @@ class Scene(ABC):
 
 @dataclass(frozen=True, slots=True)
 class FileScene(Scene):
+    """The image is turned as its EXIF tag says, as `predict` and labelling tools show it."""
+
     pair: Pair
     root: Path
-    classes: int
-    ignore_label: int
+    coding: Coding
+    #: Whether masks go with the stored pixels even where their size does not tell.
+    masks_as_stored: bool = False
 
     @property
     def name(self) -> str:
@@ -46,33 +49,35 @@ class FileScene(Scene):
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         try:
-            image = read_rgb(self.pair.image)
-            labels = _read_aligned(self.pair.labels, image)
+            image = read_rgb(self.pair.image, upright=True)
+            return image, self._aligned(self.coding.labels(self.pair), self.pair.labels, image)
         except InputError as error:
             if origin := self.pair.origin:
                 raise origin.error(str(error)) from None
             raise
-        ignored = labels == self.ignore_label
-        if (stray := ~ignored & ((labels < 0) | (labels >= self.classes))).any():
-            values = name_some(map(str, np.unique(labels[stray])))
-            raise InputError(
-                f"{self.pair.labels} holds the label {values}, but the classes are 0 to "
-                f"{self.classes - 1} and the ignored value is {self.ignore_label}. "
-                "Set model.classes or data.ignore_label, or correct the file."
-            )
-        return image, np.where(ignored, IGNORED, labels)
 
     def superpixels(self, image: np.ndarray, size: int) -> np.ndarray:
-        if (self.root / SUPERPIXEL_FOLDER).is_dir():
-            return _read_aligned(superpixel_file(self.root, self.pair.image), image)
-        return slic(image, size)
+        if not (self.root / SUPERPIXEL_FOLDER).is_dir():
+            return slic(image, size)
+        file = superpixel_file(self.root, self.pair.image)
+        return self._aligned(read_indices(file).astype(np.int32), file, image)
+
+    def _aligned(self, values: np.ndarray, file: Path, image: np.ndarray) -> np.ndarray:
+        turn = exif_turn(self.pair.image)
+        if turn and (self.masks_as_stored or values.shape != image.shape[:2]):
+            values = turn(values) if turn(values).shape == image.shape[:2] else values
+        return _same_size(values, file, image)
+
+
+def superpixel_file(root: Path, image: Path) -> Path:
+    return root / SUPERPIXEL_FOLDER / f"{image.stem}_sp.png"
 
 
 def superpixels_near(path: Path, image: np.ndarray, size: int) -> np.ndarray:
     """For an image outside a data set: its stored map if one lies beside it, or else SLIC's."""
     for root in path.absolute().parents[:2]:
         if (file := superpixel_file(root, path)).is_file():
-            return _read_aligned(file, image)
+            return _same_size(read_indices(file).astype(np.int32), file, image)
     return slic(image, size)
 
 
@@ -89,11 +94,8 @@ def slic(image: np.ndarray, size: int) -> np.ndarray:
     return segmentation.slic(image, count, _SLIC_COMPACTNESS, start_label=0).astype(np.int32)
 
 
-def _read_aligned(path: Path, image: np.ndarray) -> np.ndarray:
-    if path.suffix.lower() in (".jpg", ".jpeg"):
-        raise InputError(f"{path} is a JPEG, which blurs whole numbers. Export it again as PNG.")
-    values = read_indices(path)
+def _same_size(values: np.ndarray, path: Path, image: np.ndarray) -> np.ndarray:
     if values.shape != image.shape[:2]:
         found, wanted = ("x".join(map(str, a.shape[:2])) for a in (values, image))
         raise InputError(f"{path} is {found}, but its image is {wanted}. Save both at one size.")
-    return values.astype(np.int32)
+    return values

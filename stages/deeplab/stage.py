@@ -1,6 +1,6 @@
 """The stages `deeplab` and `crf-finetune`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -33,9 +33,9 @@ from graphkit.stages.deeplab.options import (
     DeepLabConfig,
     SegmentationConfig,
 )
-from graphkit.stages.deeplab.palette import PALETTE
+from graphkit.stages.deeplab.palette import colour_codes, palette
 from graphkit.stages.deeplab.resizing import resize, resize_indices, size_of
-from graphkit.stages.deeplab.synthetic import SyntheticScene
+from graphkit.stages.deeplab.synthetic import CLASS_NAMES, SyntheticScene
 
 
 class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
@@ -47,23 +47,43 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
 
     @property
     def classes(self) -> int:
-        return self.config.model.classes or datasets.default_classes(self.config.data)
+        model = self.config.model
+        return model.classes or len(model.class_names) or datasets.default_classes(self.config.data)
 
     @property
     def superpixel_size(self) -> int | None:
         """None when the model takes no superpixels."""
         return None
 
+    @property
+    def _palette(self) -> np.ndarray:
+        return palette(self.config.model.class_colours)
+
     # Data
 
     @cached_property
     def _collection(self) -> datasets.Collection:
-        return datasets.open_collection(self.config.data, self.config.model.classes)
+        return datasets.open_collection(self.config.data, self.config.model)
 
     def settings_from_data(self) -> Mapping[str, Any]:
-        if self.config.model.classes:
-            return {}
-        return {"model.classes": len(self._collection.class_names)}
+        found = self._collection
+        settings: dict[str, Any] = {"model.classes": len(found.class_names)}
+        if found.matched and self.config.data.paths:
+            names = found.matched.names
+            settings["data.ignore_label"] = found.matched.ignore_label
+            settings["model.class_names"] = names
+            settings["model.class_colours"] = self.config.model.class_colours or colour_codes(
+                names, found.matched.colours
+            )
+        return settings
+
+    def settle_resume(self, stored: SegmentationConfig) -> Collection[str]:
+        """Colours change no update, and earlier releases stored none of these."""
+        unknown = {
+            "model.class_names": not stored.model.class_names,
+            "data.ignore_label": stored.data.ignore_label is None,
+        }
+        return ["model.class_colours", *(key for key, is_unknown in unknown.items() if is_unknown)]
 
     def fields(self) -> Mapping[str, Field]:
         """`images` are RGB in 0-255. An ignored pixel's label is -1."""
@@ -76,6 +96,8 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
 
     def evaluation_data(self) -> datasets.Examples:
         found = self._collection
+        for text in found.matched.corrections if found.matched else ():
+            warn(text)
         scenes, training = (found.val, found.train) if found.val else (found.train, ())
         return datasets.Examples(found, scenes, self.config.data, self.superpixel_size, training)
 
@@ -98,7 +120,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         }
         if strength := self.config.model.weight_decay:
             terms["weight_decay"] = losses.weight_decay(network.kernels, strength)
-        return _tower_output(terms, batch, maps["fused"], maps)
+        return _tower_output(terms, batch, maps["fused"], maps, self._palette)
 
     def groups(self) -> Sequence[Group]:
         head = ENCODERS[self.config.model.encoder].head_prefix
@@ -122,7 +144,17 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
             logits = self.infer(inputs, context)["logits"]
             return {"logits": logits, "labels": _classify(logits)}
 
-        return Signature("serving", self._inputs(), build, self._sample)
+        model, data = self.config.model, self.config.data
+        known = model.class_names or (() if data.paths else CLASS_NAMES)
+        names = datasets.all_names(known, self.classes)
+        notes = {
+            "class_names": names,
+            "class_colours": colour_codes(
+                names, dict(zip(names, self._palette.tolist(), strict=False))
+            ),
+            "ignore_label": data.ignore_label,
+        }
+        return Signature("serving", self._inputs(), build, self._sample, notes)
 
     def evaluate(self, model: Model, data: datasets.Examples, most: int | None) -> Evaluation:
         return metrics.evaluate(partial(self._segment, model), data, most, self._protocol())
@@ -132,7 +164,9 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     ) -> Sequence[Path]:
         segment = partial(self._segment, model, iterations=iterations)
         root = self.config.data.root
-        return prediction.predict(segment, inputs, output, root, self.superpixel_size)
+        return prediction.predict(
+            segment, inputs, output, root, self.superpixel_size, self._palette
+        )
 
     def infer(self, inputs: Tensors, context: Context, iterations: int | None = None) -> Tensors:
         """`logits` [B, H, W, classes] for `images` [B, H, W, 3], RGB in 0-255, of any size."""
@@ -192,7 +226,7 @@ class CrfFinetune(DeepLab):
         terms = {
             "cross_entropy": losses.crf_loss(logits, batch["labels"], self._class_weights(batch))
         }
-        return _tower_output(terms, batch, logits, {"logits": logits})
+        return _tower_output(terms, batch, logits, {"logits": logits}, self._palette)
 
     def groups(self) -> Sequence[Group]:
         options = self.config.crf
@@ -251,18 +285,18 @@ def _classify(logits: tf.Tensor, dtype: tf.DType = tf.int32) -> tf.Tensor:
     return tf.argmax(logits, 3, output_type=dtype)
 
 
-def _coloured(labels: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.gather(PALETTE.astype(np.float32), labels), tf.uint8)  # GPUs gather no uint8
+def _coloured(labels: tf.Tensor, colours: np.ndarray) -> tf.Tensor:
+    return tf.cast(tf.gather(colours.astype(np.float32), labels), tf.uint8)  # GPUs gather no uint8
 
 
 def _tower_output(
-    terms: Tensors, batch: Tensors, logits: tf.Tensor, outputs: Tensors
+    terms: Tensors, batch: Tensors, logits: tf.Tensor, outputs: Tensors, colours: np.ndarray
 ) -> TowerOutput:
     predicted = _classify(resize(logits[:1], size_of(batch["images"])), batch["labels"].dtype)
     pictures = {
         "image": tf.cast(batch["images"][:1], tf.uint8),
-        "labels": _coloured(batch["labels"][:1] % len(PALETTE)),
-        "prediction": _coloured(predicted),
+        "labels": _coloured(batch["labels"][:1] % len(colours), colours),
+        "prediction": _coloured(predicted, colours),
     }
     accuracy = {"pixel_accuracy": losses.pixel_accuracy(logits, batch["labels"])}
     return TowerOutput(terms, accuracy, pictures, outputs=outputs)

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from graphkit.errors import InputError
-from graphkit.stages.deeplab.layouts import listed_images, open_layout
+from graphkit.stages.deeplab.readers.layouts import open_layout
+from graphkit.stages.deeplab.readers.lists import listed_images
 from support.cli import graphkit
 from support.deeplab import make_stage, write_folder
 from support.notices import warned
@@ -31,7 +32,7 @@ def test_voc_palette_labels_are_read_as_indices(shared):
     splits = stage.training_data()
     labels = [data.whole(i)["labels"] for data in (splits.train, splits.val) for i in (0, 1)]
     assert {int(v) for x in labels for v in np.unique(x)} == {-1, 0, 1, 15, 19, 20}
-    assert stage.settings_from_data() == {"model.classes": 21}
+    assert stage.settings_from_data()["model.class_names"][15] == "person"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,7 @@ def test_classes_txt_names_the_classes_and_a_tail_is_held_out(folder):
     (folder / "classes.txt").write_text("\ufeffsoil\r\nsugar beet\r\nweed \r\n", "utf-8")
     stage = make_stage("deeplab", data=[folder])
     splits = stage.training_data()
-    assert stage.settings_from_data() == {"model.classes": 3}
+    assert stage.settings_from_data()["model.classes"] == 3
     assert splits.val.class_names == ("soil", "sugar beet", "weed")
     assert (len(splits.train), len(splits.val), len(stage.evaluation_data())) == (3, 1, 4)
     assert splits.val.whole(0)["images"].max() == 3
@@ -126,7 +127,7 @@ def test_a_stray_label_stops_training_with_its_file_and_value(folder, tmp_path):
 
 
 FAULTS = {
-    "saved as RGB": lambda image, labels: Image.open(labels).convert("RGB").save(labels),
+    "no colour table": lambda image, labels: Image.new("RGB", (32, 24), "red").save(labels),
     "is damaged": lambda image, labels: image.write_bytes(image.read_bytes()[:60]),
     "but its image is": lambda image, labels: Image.open(labels).resize((9, 9)).save(labels),
     "no file of the same name": lambda image, labels: image.unlink(),
@@ -174,7 +175,7 @@ def test_superpixels_come_from_files_of_16_bits_or_else_from_slic(folder):
     Image.fromarray(stored).save(folder / "sp_seg/scene 0_sp.png")
     assert np.array_equal(first(), stored)
     problems = check(folder, settings=["crf.kind=crfSP"], stage="crf-finetune").problems
-    assert len(problems) == 3
+    assert len(problems) == 1 and "2 more examples" in problems[0]
     assert "scene 1_sp.png does not exist" in problems[0]
 
 

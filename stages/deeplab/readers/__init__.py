@@ -1,0 +1,1 @@
+"""Segmentation data as data sets and labelling tools write it."""

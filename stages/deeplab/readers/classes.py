@@ -1,0 +1,165 @@
+"""What a data set says about its classes: their names, colours and stored values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from graphkit import InputError
+from graphkit.formats.files import list_files
+from graphkit.formats.text import Line, read_lines
+
+Colour = tuple[int, int, int]
+
+_NAME_FILES = ("classes.txt", "class_names.txt", "_classes.csv", "classes.csv")
+_COLOUR_FILES = (
+    *("labelmap.txt", "class_dict.csv", "label_colors.txt", "label_colours.txt"),
+    *("colors.txt", "colours.txt", "colors.csv", "colours.csv", "palette.txt"),
+)
+IGNORE = "__ignore__"  # labelme's name, which takes no number
+_VOID = re.compile(r"void|unlabell?ed|ignored?", re.IGNORECASE)
+_BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
+_GAP = r"[\s,;:]+"
+_RGB = rf"[(\[]?(\d{{1,3}}){_GAP}(\d{{1,3}}){_GAP}(\d{{1,3}})[)\]]?|#([0-9a-fA-F]{{6}})"
+_COLOUR = re.compile(rf"(?:{_GAP}(?:{_RGB})$)|(?:^(?:{_RGB}){_GAP})")
+_NUMBERED = re.compile(rf"(\d{{1,5}}){_GAP}(.+)")
+
+
+class Class(NamedTuple):
+    name: str
+    value: int  # as masks store it
+    colour: Colour | None = None
+
+
+@dataclass(frozen=True)
+class Classes:
+    """`listed` is empty when the data does not say."""
+
+    listed: Sequence[Class] = ()
+    ignored: Sequence[Class] = ()
+    source: Path | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(entry.name for entry in self.listed)
+
+
+def in_order(names: Sequence[str], ignored: Sequence[int] = ()) -> Classes:
+    listed = [Class(name, value) for value, name in enumerate(names)]
+    return Classes(listed, [Class("void", value) for value in ignored])
+
+
+def is_background(name: str) -> bool:
+    return _BACKGROUND.fullmatch(name) is not None
+
+
+def is_void(name: str) -> bool:
+    return name == IGNORE or _VOID.fullmatch(name) is not None
+
+
+def classes_in(*folders: Path) -> Classes:
+    """From the first folder that has a file of names or colours. With both, colours go by name."""
+    for folder in folders:
+        files = {file.name.lower(): file for file in list_files(folder, [".txt", ".csv"])}
+        found = [
+            read_classes(files[name])
+            for kind in (_NAME_FILES, _COLOUR_FILES)
+            for name in [name for name in kind if name in files][:1]
+        ]
+        if found:
+            colours = {
+                entry.name: entry.colour for entry in (*found[-1].listed, *found[-1].ignored)
+            }
+            listed = [entry._replace(colour=colours.get(entry.name)) for entry in found[0].listed]
+            void = [entry for entry in found[-1].ignored if entry.name not in found[0].names]
+            return Classes(listed, [*found[0].ignored, *void], found[0].source)
+    return Classes()
+
+
+def read_classes(path: Path) -> Classes:
+    """A line is a name; with its number before it, or a colour at either end, or both."""
+    lines = [line for line in read_lines(path) if _bare(line.text)]
+    texts = [_bare(line.text.replace('"', "")) for line in lines]
+    for pattern in (_COLOUR.search, _NUMBERED.fullmatch):
+        if len(texts) > 2 and not pattern(texts[0]) and all(map(pattern, texts[1:])):
+            if path.suffix.lower() != ".csv":
+                continue
+            lines, texts = lines[1:], texts[1:]  # a heading
+    colours: list[Colour | None] = [None] * len(texts)
+    if has_colours := all(map(_COLOUR.search, texts)):
+        colours = [_colour(line, text) for line, text in zip(lines, texts, strict=True)]
+        texts = [_bare(_COLOUR.sub("", text, 1)) for text in texts]
+    numbered = [match for text in texts if (match := _NUMBERED.fullmatch(text))]
+    has_numbers = len({int(match[1]) for match in numbered}) == len(texts)
+    entries: dict[str, Class] = {}
+    for place, line in enumerate(lines):
+        name = " ".join((numbered[place][2] if has_numbers else texts[place]).split())
+        if name in entries:
+            raise line.error(f"the class '{name}' is named twice. Give each its own name.")
+        if has_colours and colours[place] in colours[:place]:
+            raise line.error(f"'{name}' has the colour of an earlier class. Give each its own.")
+        value = int(numbered[place][1]) if has_numbers else place - (IGNORE in entries)
+        entries[name] = Class(name, 255 if name == IGNORE else value, colours[place])
+    # A plain list names classes only, whatever they are called.
+    void = [e for e in entries.values() if e.name == IGNORE or (has_colours and is_void(e.name))]
+    listed = sorted((e for e in entries.values() if e not in void), key=lambda entry: entry.value)
+    if not listed:
+        raise InputError(f"{path} names no classes. Give one per line, from class 0 on.")
+    return Classes(listed, void, path)
+
+
+def _bare(text: str) -> str:
+    return text.strip(',;:" \t')
+
+
+def _colour(line: Line, text: str) -> Colour:
+    match = _COLOUR.search(text)
+    assert match
+    parts = [part for part in match.groups() if part]
+    red, green, blue = bytes.fromhex(parts[0]) if len(parts) == 1 else map(int, parts)
+    if max(red, green, blue) > 255:
+        raise line.error(f"{red} {green} {blue} is no colour. Each number is from 0 to 255.")
+    return red, green, blue
+
+
+VOC = in_order(
+    [
+        *("background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat"),
+        *("chair", "cow", "diningtable", "dog", "horse", "motorbike", "person", "pottedplant"),
+        *("sheep", "sofa", "train", "tvmonitor"),
+    ]
+)
+CAMVID = in_order(
+    [
+        *("sky", "building", "pole", "road", "pavement", "tree", "sign", "fence", "car"),
+        *("pedestrian", "cyclist"),
+    ],
+    ignored=[11],
+)
+#: The 19 classes that the benchmark scores, with the values of its `labelIds` files.
+_CITYSCAPES = (
+    Class("road", 7, (128, 64, 128)),
+    Class("sidewalk", 8, (244, 35, 232)),
+    Class("building", 11, (70, 70, 70)),
+    Class("wall", 12, (102, 102, 156)),
+    Class("fence", 13, (190, 153, 153)),
+    Class("pole", 17, (153, 153, 153)),
+    Class("traffic light", 19, (250, 170, 30)),
+    Class("traffic sign", 20, (220, 220, 0)),
+    Class("vegetation", 21, (107, 142, 35)),
+    Class("terrain", 22, (152, 251, 152)),
+    Class("sky", 23, (70, 130, 180)),
+    Class("person", 24, (220, 20, 60)),
+    Class("rider", 25, (255, 0, 0)),
+    Class("car", 26, (0, 0, 142)),
+    Class("truck", 27, (0, 0, 70)),
+    Class("bus", 28, (0, 60, 100)),
+    Class("train", 31, (0, 80, 100)),
+    Class("motorcycle", 32, (0, 0, 230)),
+    Class("bicycle", 33, (119, 11, 32)),
+)
+CITYSCAPES_IDS = Classes(
+    _CITYSCAPES, [Class("void", n) for n in range(34) if n not in {c.value for c in _CITYSCAPES}]
+)
+CITYSCAPES_TRAIN_IDS = Classes([entry._replace(value=n) for n, entry in enumerate(_CITYSCAPES)])

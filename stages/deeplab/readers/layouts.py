@@ -1,0 +1,195 @@
+"""Recognising a data set on disk and listing its files, without opening any picture."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from graphkit import InputError, warn
+from graphkit.formats.files import list_files
+from graphkit.stages.deeplab.options import SegmentationData
+from graphkit.stages.deeplab.readers.cityscapes import open_cityscapes
+from graphkit.stages.deeplab.readers.classes import CAMVID, VOC, classes_in
+from graphkit.stages.deeplab.readers.coco import open_coco
+from graphkit.stages.deeplab.readers.folders import (
+    MASK_SUFFIXES,
+    apart,
+    folders_named,
+    pair_folders,
+)
+from graphkit.stages.deeplab.readers.labelme import is_labelme, open_labelme
+from graphkit.stages.deeplab.readers.lists import are_names, is_voc, named_in, read_list
+from graphkit.stages.deeplab.readers.pairs import Layout, Pair
+
+_TRAIN, _VAL = ("train", "training"), ("val", "valid", "validation")
+_IMAGES = ("images", "image", "imgs", "img", "img_dir", "jpegimages", "photos")
+_LABELS = (
+    *("labels", "masks", "label", "mask", "ann_dir", "annotations", "ann", "gt"),
+    *("segmentationclass", "segmentationclasspng"),
+)
+_VOC_NAME = re.compile(r"20[01][0-9]_[0-9]{6}")
+
+#: A folder of images and one of their masks, which may be the same.
+_Folders = tuple[Path, Path]
+
+
+class _UnknownLayoutError(InputError):
+    pass
+
+
+def open_layouts(paths: Sequence[Path], options: SegmentationData) -> list[Layout]:
+    """Each path is a data set; or two are a folder of images and one of their masks."""
+    try:
+        return [_open_named(path, options) or open_layout(path, options.root) for path in paths]
+    except _UnknownLayoutError:
+        if len(paths) != 2 or not all(p.is_dir() and list_files(p, MASK_SUFFIXES) for p in paths):
+            raise
+    images, labels = paths
+    return [_layout("two folders", labels.absolute().parent, pair_folders(images, labels), [])]
+
+
+def open_layout(path: Path, root: Path | None = None) -> Layout:
+    """Open a data set's folder, or one file, whose paths start from `root` if given."""
+    if path.is_file() and path.suffix.lower() != ".json":
+        root, pairs = read_list(path, root)
+        return _layout("list file", root, pairs, [])
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a data set's folder or a list file.")
+    found = None
+    if path.is_dir():
+        found = _open_voc(path) or _open_lists(path, root) or _open_split_folders(path)
+        found = found or _open_folders(path) or open_cityscapes(path) or _open_labelme(path)
+    found = found or open_coco(path, root)
+    if found and not found.train:
+        raise InputError(f"{path} looks like {found.kind} data, but holds no labelled image.")
+    if found:
+        return found
+    raise _UnknownLayoutError(
+        f"{path} is not a segmentation data set that graphkit knows, such as images/ with masks/, "
+        "PASCAL VOC, Cityscapes, COCO's or labelme's JSON, or a list file. Name its two folders: "
+        "--set data.image_folder=NAME --set data.label_folder=NAME."
+    )
+
+
+def _open_named(path: Path, options: SegmentationData) -> Layout | None:
+    if not (options.image_folder and options.label_folder):
+        return None
+    images, labels = path / options.image_folder, path / options.label_folder
+    if absent := [folder for folder in (images, labels) if not folder.is_dir()]:
+        # A checkpoint keeps the names, and may be scored on data that is laid out otherwise.
+        warn(
+            f"{absent[0]} does not exist, so data.image_folder and label_folder are not used there."
+        )
+        return None
+    return _from_folders(
+        "two folders",
+        path,
+        _by_split(lambda split: _inner(images, labels, split)) or [(images, labels)],
+    )
+
+
+def _open_voc(path: Path) -> Layout | None:
+    for folder in filter(is_voc, (path, path / "VOC2012", path / "VOCdevkit/VOC2012")):
+        lists = folder / "ImageSets/Segmentation"
+        augmented = (folder / "SegmentationClassAug").is_dir()
+        names = [*["train_aug.txt", "trainaug.txt"] * augmented, "train.txt"]
+        if train := next((lists / name for name in names if (lists / name).is_file()), None):
+            return _from_lists("PASCAL VOC", train, lists / "val.txt", folder)
+    return None
+
+
+def _open_lists(path: Path, root: Path | None) -> Layout | None:
+    lists = [file for name in ("train.txt", "val.txt") if (file := path / name).is_file()]
+    is_split = any(
+        (path / name).is_dir() for name in ("trainannot", "train/labels", "labels/train")
+    )
+    if is_split or path / "train.txt" not in lists:
+        return None
+    if not is_voc(path) and are_names(lists[0]) and (folders := _two_folders(path)):
+        pairs = pair_folders(*folders)
+        train, *val = (named_in(file, pairs) for file in lists)
+        return _layout("images and labels", path, train, val[0] if val else [], folders[1])
+    return _from_lists("list files", path / "train.txt", path / "val.txt", root)
+
+
+def _open_split_folders(path: Path) -> Layout | None:
+    def beside(names: Sequence[str]) -> _Folders | None:
+        for folder in folders_named(path, names):
+            endings = ("annot", "_labels", "_masks")
+            for labels in folders_named(path, [folder.name.lower() + end for end in endings]):
+                return folder, labels
+        return None
+
+    def below(names: Sequence[str]) -> _Folders | None:
+        return next(filter(None, map(_two_folders, folders_named(path, names))), None)
+
+    def inside(names: Sequence[str]) -> _Folders | None:
+        pairs = (
+            _inner(i, m, names)
+            for i in folders_named(path, _IMAGES)
+            for m in folders_named(path, _LABELS)
+        )
+        return next(filter(None, pairs), None)
+
+    for find in (beside, below, inside):
+        if folders := _by_split(find):
+            is_camvid = folders[0][1].name == "trainannot"
+            return _from_folders("CamVid" if is_camvid else "images and labels", path, folders)
+    return None
+
+
+def _open_folders(path: Path) -> Layout | None:
+    folders = _two_folders(path)
+    return folders and _from_folders("images and labels", path, [folders])
+
+
+def _open_labelme(path: Path) -> Layout | None:
+    splits = [*folders_named(path, _TRAIN)[:1], *folders_named(path, _VAL)[:1]]
+    inner = folders_named(path, [*_LABELS, *_IMAGES, "json", "data_annotated"])
+    for folders in ([path], splits, *([folder] for folder in inner)):
+        if folders and all(map(is_labelme, folders)):
+            return open_labelme(path, folders)
+    return None
+
+
+def _by_split(find: Callable[[Sequence[str]], _Folders | None]) -> list[_Folders]:
+    """Those for training, and those for validation if there are any."""
+    train = find(_TRAIN)
+    return [train, *filter(None, [find(_VAL)])] if train else []
+
+
+def _inner(images: Path, labels: Path, names: Sequence[str]) -> _Folders | None:
+    both = zip(folders_named(images, names), folders_named(labels, names), strict=False)
+    return next((pair for pair in both if list_files(pair[1], MASK_SUFFIXES)), None)
+
+
+def _two_folders(path: Path) -> _Folders | None:
+    images = folders_named(path, _IMAGES)
+    labels = [
+        folder for folder in folders_named(path, _LABELS) if list_files(folder, MASK_SUFFIXES)
+    ]
+    if images and labels:
+        return images[0], labels[0]
+    return next(((folder, folder) for folder in (path, *images[:1]) if apart(folder)[1]), None)
+
+
+def _from_folders(kind: str, root: Path, folders: Sequence[_Folders]) -> Layout:
+    # In VOC's layout, most pictures may be there for other tasks.
+    train, *val = (pair_folders(*both, may_lack=is_voc(both[0].parent)) for both in folders)
+    return _layout(kind, root, train, val[0] if val else [], folders[0][1])
+
+
+def _from_lists(kind: str, train: Path, val: Path, root: Path | None) -> Layout:
+    root, pairs = read_list(train, root)
+    return _layout(kind, root, pairs, read_list(val, root)[1] if val.is_file() else [])
+
+
+def _layout(
+    kind: str, root: Path, train: Sequence[Pair], val: Sequence[Pair], *more: Path
+) -> Layout:
+    """`more` are further folders in which the classes may be named."""
+    classes = classes_in(root, *more)
+    if (root / "trainannot").is_dir() and classes.names in ((), CAMVID.names):
+        classes = CAMVID
+    elif not classes.listed and is_voc(root) and _VOC_NAME.fullmatch(train[0].image.stem):
+        classes = VOC
+    return Layout(kind, root, train, val, classes)

@@ -38,6 +38,8 @@ from graphkit.tower.sums import order_matters, ordered_sum
 _PRODUCTS = frozenset(["Conv2D", "Conv3D", "Conv2DBackpropInput", "MatMul"])
 _OVERRIDE = "_gradient_op_type"
 _ITERATIONS_APART = 1_000_003
+#: Before this graph version, a placeholder with any unknown size was written as a scalar.
+_PARTIAL_SHAPES_SINCE = 22
 
 
 @dataclass(frozen=True)
@@ -227,6 +229,10 @@ class _Builder:
         attributes = {k: v for k, v in node.proto.attr.items() if not k.startswith("_")}
         if op in ("Identity", "RefIdentity") or (op == "ReadVariableOp" and not on_handle):
             op, attributes = "Identity", {"T": tf.AttrValue(type=inputs[0].dtype.as_datatype_enum)}
+        model = shared.program.graph
+        if op == "Placeholder" and model.meta.graph_def.versions.producer < _PARTIAL_SHAPES_SINCE:
+            shape = tf.TensorShape(model.view.shape(Port(node.name)))
+            attributes["shape"] = tf.AttrValue(shape=shape.as_proto())
         if order_matters(op, inputs) and _OVERRIDE not in node.proto.attr:
             with tf.name_scope(f"{node.name}/in_order"):
                 inputs = [ordered_sum(inputs[:-1]), inputs[-1]]

@@ -331,3 +331,13 @@ def test_a_condition_that_is_no_mode_stays_an_input(tmp_path):
 
     export(net := save(tmp_path, pooled))
     np.testing.assert_allclose(result(net, pool=True), 2 * X.mean(0, keepdims=True), atol=1e-6)
+
+
+def test_a_placeholder_from_before_partial_shapes_is_no_scalar(tmp_path):
+    source = save(tmp_path, product)
+    meta = tf.MetaGraphDef.FromString((tmp_path / "net.meta").read_bytes())
+    meta.graph_def.versions.producer = 21
+    meta.graph_def.node[0].attr["shape"].shape.Clear()
+    (tmp_path / "net.meta").write_bytes(meta.SerializeToString())
+    export(source)
+    np.testing.assert_allclose(result(source), X @ KERNEL + 1, atol=1e-5)

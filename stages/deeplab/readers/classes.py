@@ -8,22 +8,17 @@ from typing import NamedTuple
 
 from graphkit import InputError
 from graphkit.formats.files import list_files
-from graphkit.formats.text import Line, read_lines
-
-Colour = tuple[int, int, int]
+from graphkit.stages.deeplab.readers.class_rows import Colour, read_rows
 
 _NAME_FILES = ("classes.txt", "class_names.txt", "_classes.csv", "classes.csv")
 _COLOUR_FILES = (
     *("labelmap.txt", "class_dict.csv", "label_colors.txt", "label_colours.txt"),
     *("colors.txt", "colours.txt", "colors.csv", "colours.csv", "palette.txt"),
 )
+_MOST_ROWS = 256
 IGNORE = "__ignore__"  # labelme's name, which takes no number
 _VOID = re.compile(r"void|unlabell?ed|ignored?", re.IGNORECASE)
 _BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
-_GAP = r"[\s,;:]+"
-_RGB = rf"[(\[]?(\d{{1,3}}){_GAP}(\d{{1,3}}){_GAP}(\d{{1,3}})[)\]]?|#([0-9a-fA-F]{{6}})"
-_COLOUR = re.compile(rf"(?:{_GAP}(?:{_RGB})$)|(?:^(?:{_RGB}){_GAP})")
-_NUMBERED = re.compile(rf"(\d{{1,5}}){_GAP}(.+)")
 
 
 class Class(NamedTuple):
@@ -78,49 +73,26 @@ def classes_in(*folders: Path) -> Classes:
 
 
 def read_classes(path: Path) -> Classes:
-    """A line is a name; with its number before it, or a colour at either end, or both."""
-    lines = [line for line in read_lines(path) if _bare(line.text)]
-    texts = [_bare(line.text.replace('"', "")) for line in lines]
-    for pattern in (_COLOUR.search, _NUMBERED.fullmatch):
-        if len(texts) > 2 and not pattern(texts[0]) and all(map(pattern, texts[1:])):
-            if path.suffix.lower() != ".csv":
-                continue
-            lines, texts = lines[1:], texts[1:]  # a heading
-    colours: list[Colour | None] = [None] * len(texts)
-    if has_colours := all(map(_COLOUR.search, texts)):
-        colours = [_colour(line, text) for line, text in zip(lines, texts, strict=True)]
-        texts = [_bare(_COLOUR.sub("", text, 1)) for text in texts]
-    numbered = [match for text in texts if (match := _NUMBERED.fullmatch(text))]
-    has_numbers = len({int(match[1]) for match in numbered}) == len(texts)
     entries: dict[str, Class] = {}
-    for place, line in enumerate(lines):
-        name = " ".join((numbered[place][2] if has_numbers else texts[place]).split())
+    for place, (line, name, value, colour) in enumerate(read_rows(path)):
+        if place > _MOST_ROWS:
+            raise line.error(f"there are over {_MOST_ROWS} classes. Keep those that the masks use.")
         if name in entries:
             raise line.error(f"the class '{name}' is named twice. Give each its own name.")
-        if has_colours and colours[place] in colours[:place]:
-            raise line.error(f"'{name}' has the colour of an earlier class. Give each its own.")
-        value = int(numbered[place][1]) if has_numbers else place - (IGNORE in entries)
-        entries[name] = Class(name, 255 if name == IGNORE else value, colours[place])
+        value = 255 if name == IGNORE else place - (IGNORE in entries) if value is None else value
+        for other in entries.values():
+            if (value == other.value and other.name != IGNORE) or (
+                colour and colour == other.colour
+            ):
+                shared = "number" if value == other.value else "colour"
+                raise line.error(f"'{name}' has the {shared} of '{other.name}'. Give each its own.")
+        entries[name] = Class(name, value, colour)
     # A plain list names classes only, whatever they are called.
-    void = [e for e in entries.values() if e.name == IGNORE or (has_colours and is_void(e.name))]
+    void = [e for e in entries.values() if e.name == IGNORE or (e.colour and is_void(e.name))]
     listed = sorted((e for e in entries.values() if e not in void), key=lambda entry: entry.value)
     if not listed:
         raise InputError(f"{path} names no classes. Give one per line, from class 0 on.")
     return Classes(listed, void, path)
-
-
-def _bare(text: str) -> str:
-    return text.strip(',;:" \t')
-
-
-def _colour(line: Line, text: str) -> Colour:
-    match = _COLOUR.search(text)
-    assert match
-    parts = [part for part in match.groups() if part]
-    red, green, blue = bytes.fromhex(parts[0]) if len(parts) == 1 else map(int, parts)
-    if max(red, green, blue) > 255:
-        raise line.error(f"{red} {green} {blue} is no colour. Each number is from 0 to 255.")
-    return red, green, blue
 
 
 VOC = in_order(

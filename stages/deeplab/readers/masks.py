@@ -10,7 +10,7 @@ from graphkit import InputError
 from graphkit.data import spread
 from graphkit.errors import name_some
 from graphkit.formats.images import image_mode, read_indices, read_rgb
-from graphkit.stages.deeplab.readers.classes import Colour
+from graphkit.stages.deeplab.readers.class_rows import Colour
 from graphkit.stages.deeplab.readers.pairs import UNCOVERED, Pair
 
 IGNORED = -1  # the label of an ignored pixel, whatever the files use

@@ -149,11 +149,32 @@ def test_cocos_polygons_and_packed_runs_put_the_smaller_in_front(tmp_path):
         ("255: weed\n0: soil", [("soil", 0, None), ("weed", 255, None)]),
         ('"a b",#ff8000\n"c",#000001', [("a b", 0, (255, 128, 0)), ("c", 1, (0, 0, 1))]),
         ("3;a;1;2;3\n1;b;(4, 5, 6)", [("b", 1, (4, 5, 6)), ("a", 3, (1, 2, 3))]),
+        ('My set\nb,g,r,Name,note\n3.0,2,1,"a, b",7', [("a, b", 0, (1, 2, 3))]),
+        ("class_name;label;color\nb;2;#000001", [("b", 2, (0, 0, 1))]),
+        ("red label\nname", [("red label", 0, None), ("name", 1, None)]),
+        ("id name\n1 b\n0 a", [("a", 0, None), ("b", 1, None)]),
     ],
 )
 def test_tables_of_classes(tmp_path, text, expected):
     save(tmp_path / "classes.txt", text)
     assert read_classes(tmp_path / "classes.txt").listed == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("name,r,g,b\na,1,,3", "line 2: the class's green is missing"),
+        ("name,r,g,b\na,0.5,0,1", "line 2: '0.5' must be a whole number"),
+        ("a 1 2 3\nb 4 5", "line 2: 'b 4 5' has no colour"),
+        ("Klassen\n0 a\n1 b", "line 1: 'Klassen' has no number"),
+        ("a,1\nb,0", "line 1: nothing says what the numbers in 'a,1' are"),
+        ("0 a\n1 b\n1 c", "line 3: 'c' has the number of 'b'"),
+    ],
+)
+def test_a_table_that_is_not_understood_is_not_taken_for_names(tmp_path, text, said):
+    save(tmp_path / "classes.txt", text)
+    with pytest.raises(InputError, match=said):
+        read_classes(tmp_path / "classes.txt")
 
 
 def test_one_cause_is_one_message(tmp_path):

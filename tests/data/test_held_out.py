@@ -4,6 +4,7 @@ import pytest
 
 from graphkit.data import hold_out
 from graphkit.stages.deeplab.datasets import Collection
+from graphkit.stages.deeplab.palette import PALETTE
 
 
 def test_the_default_is_the_last_whole_fifth():
@@ -24,5 +25,5 @@ def test_nothing_is_held_if_either_part_would_be_too_short(limits, held):
     ("count", "held"), [(1, 0), (3, 0), (4, 1), (14, 1), (15, 2), (25, 2), (26, 3), (367, 37)]
 )
 def test_segmentation_holds_the_nearest_tenth(count, held):
-    train, val = Collection("", range(count), (), ()).split()
+    train, val = Collection("", range(count), (), (), PALETTE, None).split()
     assert (list(train), list(val)) == (list(range(count - held)), list(range(count - held, count)))

@@ -45,6 +45,9 @@ class RecordedDeepLab(DeepLab):
     def training_data(self):
         return Splits(RecordedBatches(self.config.data.paths[0]))
 
+    def settings_from_data(self):
+        return {}
+
     def check_data(self, quick):
         return DataReport()
 

@@ -164,9 +164,9 @@ def _inference(
                 "--inputs and --graph are for other programs' graphs. A stage has its own."
             )
         return stage_inference(stage, weights, str(weights.path), request, portable)
-    if request.graph and not request.graph.exists():
-        raise InputError(f"--graph {request.graph} does not exist. Check the path.")
     if request.graph:
+        if not request.graph.exists():
+            raise InputError(f"--graph {request.graph} does not exist. Check the path.")
         graph = read_graph(saved_model_file(request.graph) or request.graph)
     elif beside := graph_beside(weights):
         graph = beside

@@ -38,8 +38,10 @@ class Sample:
                     f"--sample gives {name} the shape {list(own[name].shape)}, "
                     f"but it takes {tensor.shape}."
                 )
-            if name in own or usual:
-                values[name] = own[name] if name in own or not usual else usual[name]
+            if name in own:
+                values[name] = own[name]
+            elif usual:
+                values[name] = usual[name]
             else:
                 shape = [rows[0], *shape[1:]] if rows and shape[:1] == [None] else shape
                 values[name] = made_up_input(shape, tensor.dtype.name, rng)

@@ -189,6 +189,12 @@ class _Editor:
         view, needed = self._view, self._folded.nodes
         over_batch = [n for n, node in needed.items() if _is_over_batch(needed, node)]
         pooled = view.descendants(over_batch)
+
+        def is_statistic(port: Port, node: Node) -> bool:
+            if _is_fused_training(node):
+                return True
+            return port.node in pooled and node.op not in SWITCHES and self._is_pooled_only(port)
+
         for name, write in view.nodes.items():
             is_update = write.op.startswith("Assign") and not APPLIES.fullmatch(write.op)
             for variable in view.written_by(name) if is_update else ():
@@ -198,23 +204,16 @@ class _Editor:
                         continue
                     seen.add(port)
                     node = view.nodes[port.node]
-                    if (port.node in needed and _is_fused_training(node)) or (
-                        port.node in needed
-                        and port.node in pooled
-                        and node.op not in SWITCHES
-                        and self._is_statistic(port)
-                    ):
+                    if port.node in needed and is_statistic(port, node):
                         yield variable, port
                     elif node.op == "IdentityN":
                         pending.append(node.inputs[port.output])
-                    elif (
-                        node.op in _ARITHMETIC
-                        or node.op in _HANDING_ON
-                        or node.op.startswith("Assign")
-                    ):
-                        pending += node.inputs[:1] if node.op in _HANDING_ON else node.inputs
+                    elif node.op in _HANDING_ON:
+                        pending += node.inputs[:1]
+                    elif node.op in _ARITHMETIC or node.op.startswith("Assign"):
+                        pending += node.inputs
 
-    def _is_statistic(self, port: Port) -> bool:
+    def _is_pooled_only(self, port: Port) -> bool:
         """Whether a tensor varies with the batch only through means over it."""
         nodes, pending, seen = self._folded.nodes, [port.node], set()
         while pending:

@@ -47,7 +47,7 @@ def read_list(path: Path, root: Path | None) -> tuple[Path, list[Pair]]:
 
 def are_names(path: Path) -> bool:
     """Whether a list's lines are bare names, and not paths."""
-    return not any(re.search(_SUFFIX, line.text, re.IGNORECASE) for line in _list_lines(path))
+    return not _has_paths(_list_lines(path))
 
 
 def named_in(path: Path, pairs: Sequence[Pair]) -> list[Pair]:
@@ -72,9 +72,11 @@ def _possible_roots(path: Path, root: Path | None) -> list[Path]:
 
 def _voc_root(roots: Sequence[Path], lines: Sequence[Line]) -> Path | None:
     """The data set's folder, if the lines are VOC's ids and not paths."""
-    if any(re.search(_SUFFIX, line.text, re.IGNORECASE) for line in lines):
-        return None
-    return next(filter(is_voc, roots), None)
+    return None if _has_paths(lines) else next(filter(is_voc, roots), None)
+
+
+def _has_paths(lines: Sequence[Line]) -> bool:
+    return any(re.search(_SUFFIX, line.text, re.IGNORECASE) for line in lines)
 
 
 def _voc_pairs(root: Path, lines: Sequence[Line]) -> list[Pair]:

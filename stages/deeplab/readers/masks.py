@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -32,9 +33,7 @@ class Coding:
     def labels(self, pair: Pair) -> np.ndarray:
         """[H, W] int32, turned as a mask's own EXIF tag says."""
         stored = pair.draw() if pair.draw else self._read(pair.labels)
-        table = np.full(_MOST_VALUES + 3, _STRAY, np.int32)  # negative values index from the end
-        table[list(self.classes)] = list(self.classes.values())
-        labels = table[stored.clip(_STRAY, _MOST_VALUES)]
+        labels = self._table[stored.clip(_STRAY, _MOST_VALUES)]
         if (labels == _STRAY).any():
             own = sorted(value for value, label in self.classes.items() if label >= 0 <= value)
             ignored = [str(v) for v, label in self.classes.items() if label == IGNORED and v >= 0]
@@ -48,6 +47,12 @@ class Coding:
                 "classes.txt, as in '128 weed'."
             )
         return labels
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        table = np.full(_MOST_VALUES + 3, _STRAY, np.int32)  # negative values index from the end
+        table[list(self.classes)] = list(self.classes.values())
+        return table
 
     def _read(self, path: Path) -> np.ndarray:
         if self.black_and_white:

@@ -64,7 +64,7 @@ def match_classes(
     colours = {e.name: e.colour for table in named[::-1] for e in table.listed if e.colour}
     matched = Matched(count, names[:count], colours, ignored, notes=notes)
     for layout, table, is_binary in zip(layouts, tables, binary, strict=True):
-        classes = _by_name(layout, table, matched, names) | dict.fromkeys([ignored], IGNORED)
+        by_name = _by_name(layout, table, matched, names)
         if is_binary:
             matched.corrections.append(
                 f"The masks in {layout.root} are black and white, so white is the second class, "
@@ -72,9 +72,9 @@ def match_classes(
             )
             matched.codings.append(Coding({0: 0, 1: 1}, black_and_white=True))
             continue
+        classes = {_USUALLY_IGNORED: IGNORED, UNCOVERED: IGNORED} | by_name | {ignored: IGNORED}
         if ignored >= count:  # a remembered value, which this table may use for a class
-            classes |= _by_name(layout, table, matched, names)
-        classes = {_USUALLY_IGNORED: IGNORED, UNCOVERED: IGNORED} | classes
+            classes |= by_name
         entries = (*table.listed, *table.ignored)
         matched.codings.append(Coding(classes, {e.colour: e.value for e in entries if e.colour}))
     return matched

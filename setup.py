@@ -34,7 +34,11 @@ setup(
         *FOLDERS,
         *(f"{name}.{sub}" for name, folder in FOLDERS.items() for sub in find_packages(folder)),
     ],
-    package_data={"graphkit": ["py.typed"], "graphkit.configs": ["*/*.yaml", "*/*.npz"]},
+    package_data={
+        "graphkit": ["py.typed"],
+        "graphkit.configs": ["*/*.yaml", "*/*.npz"],
+        "": ["*.html", "*.css", "*.js"],
+    },
     install_requires=[
         "tensorflow>=2.22,<2.23",
         "numpy>=2",
@@ -51,6 +55,10 @@ setup(
         "opencv-python-headless>=4.11",
         "threadpoolctl>=3.5",
         "pycocotools>=2.0.10",
+        "jinja2>=3.1",
+        "pygraphviz>=2",  # whose wheels bring Graphviz, for the graph page's layout
+        "psutil>=6",
+        "packaging",
         "flatbuffers",
         "grpcio",
         "protobuf",
@@ -66,7 +74,7 @@ setup(
         "superpixels": SUPERPIXELS,
         "video": VIDEO,
         "bench": ["tensorpack==0.11", "jax", *TF1, *VIDEO],
-        "dev": [*TOOLS, *ONNX, *TF1, *HUB, *SUPERPIXELS, *VIDEO, "evo"],
+        "dev": [*TOOLS, *ONNX, *TF1, *HUB, *SUPERPIXELS, *VIDEO, "evo", "playwright"],
     },
     entry_points={"console_scripts": ["graphkit = graphkit.cli.main:main"]},
 )

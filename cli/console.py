@@ -36,7 +36,9 @@ def plain(value: object, style: str = "") -> Text:
 
 def table(rows: Iterable[Sequence[object]], heading: Sequence[str] = ()) -> Table:
     """A borderless table, with its first column in bold."""
-    made = Table(*heading, box=None, show_header=bool(heading), pad_edge=False, header_style="dim")
+    made = Table(box=None, show_header=bool(heading), pad_edge=False, header_style="dim")
+    for name in heading:
+        made.add_column(plain(name))
     for first, *rest in rows:
         made.add_row(plain(first, "bold"), *map(plain, rest))
     for column in made.columns:
@@ -77,5 +79,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
     rows = [[name, *(figure_text(c.get(name)) for c in columns)] for name in evaluation.metrics]
     out = console()
     out.print(table(rows, ["metric", "model", "baseline"][: len(columns) + 1]))
+    if spread := evaluation.spread:
+        out.print(plain(spread.text()))
     if evaluation.protocol:
         out.print(plain(evaluation.protocol, "dim"))

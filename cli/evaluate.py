@@ -1,25 +1,18 @@
 """`graphkit evaluate`."""
 
-import json
-import re
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
 from graphkit.cli import options
 from graphkit.cli.console import print_evaluation, print_json, print_warning
 from graphkit.cli.options import COUNT, PATH
-from graphkit.data.dataset import Arrays
-from graphkit.formats.figures import json_ready
 from graphkit.formats.outputs import Outputs
+from graphkit.inference.results import METRICS, PAGE, evaluation_json, write_results
 from graphkit.runtime import load_tensorflow
 from graphkit.stage import registry
 from graphkit.stage.settings import Settings
 from graphkit.stage.stored_settings import check_settings
-
-_METRICS = "metrics.json"
 
 
 @click.command("evaluate")
@@ -37,7 +30,7 @@ _METRICS = "metrics.json"
     default="none",
     help="How to align --trajectory with the truth.",
 )
-@click.option("--output", type=PATH, help="A folder for metrics.json and pictures.")
+@click.option("--output", type=PATH, help="A folder for scores, tables, pictures and a page.")
 @options.json_option
 def command(
     checkpoint: Path | None,
@@ -58,9 +51,9 @@ def command(
     CKPT is a run folder, a checkpoint, exported weights or `rooms`. Only files from other programs
     need --stage and the model's settings.
     """
-    outputs = Outputs()
     if output:
-        outputs.plan(output / _METRICS)
+        for name in (METRICS, PAGE):
+            Outputs().plan(output / name)
     if trajectory:
         able = registry.trajectory_stages()
         if checkpoint or len(data) != 1 or stage not in (None, *able):
@@ -69,6 +62,7 @@ def command(
         if settings != Settings() or examples or sequence or best or not ema:
             print_warning("--trajectory scores a whole file, so only --align has an effect on it.")
         evaluation = registry.trajectory_scorer(stage or able[0])(trajectory, data[0], align)
+        headline = "ate", False
     elif checkpoint is None:
         raise click.UsageError("Give a checkpoint: a run folder such as runs/stage2.")
     elif align != "none":
@@ -80,25 +74,12 @@ def command(
 
         with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
             evaluation = evaluate(model, data, examples, sequence=sequence)
-    figures = {"metrics": evaluation.metrics, "baseline": evaluation.baseline}
+            headline = model.stage.best_metric, model.stage.higher_is_better
     try:
         if output:
-            _write_results(outputs, output, figures, evaluation.pictures)
+            write_results(evaluation, output, str(trajectory or checkpoint), *headline)
     finally:  # neither a refused file nor a closed pipe should cost the other kind of result
         if as_json:
-            print_json(figures)
+            print_json(evaluation_json(evaluation))
         else:
             print_evaluation(evaluation)
-
-
-def _write_results(
-    outputs: Outputs, folder: Path, figures: Mapping[str, Any], pictures: Sequence[Arrays]
-) -> None:
-    planned = {}
-    for number, row in enumerate(pictures):
-        for caption, picture in row.items():
-            stem = re.sub(r"\W+", "_", caption).strip("_")
-            planned[outputs.plan(folder / f"{number}_{stem}.png")] = picture
-    outputs.write(folder / _METRICS, json.dumps(json_ready(figures), indent=2).encode() + b"\n")
-    for path, picture in planned.items():
-        outputs.write_png(path, picture)

@@ -10,8 +10,8 @@ from graphkit.cli.inspection_display import print_inspection
 from graphkit.cli.options import COUNT, PATH, setting
 from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import RunError
+from graphkit.formats.html import page_outputs
 from graphkit.formats.outputs import Outputs
-from graphkit.inspection.page import page_outputs, write_page
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings, require_data
 from graphkit.weights.locate import locate
@@ -21,6 +21,7 @@ from graphkit.weights.locate import locate
 @click.argument("path", metavar="[PATH]", type=PATH, required=False)
 @options.stage_option(required=False)
 @options.model_options
+@options.batch_option(may_be_auto=False)
 @options.graph_options
 @setting("--data", "data.paths", type=PATH, multiple=True, help="For --check; default synthetic.")
 @click.option("--check", is_flag=True, help="Look for faults. Exits 1 if there are any.")
@@ -89,6 +90,8 @@ def command(
 
         inspection = inspect_file(path, check=check, diff=diff, best=best, ema=ema, depth=depth)
     if html:
+        from graphkit.inspection.page import write_page  # slow to import
+
         write_page(inspection, html)
     for written in filter(None, [meta_graph, html]):
         console(stderr=True).print(plain(f"Wrote {written}"), soft_wrap=True)

@@ -7,9 +7,10 @@ import yaml
 from rich.console import Console
 
 from graphkit.cli.console import console, plain, table
+from graphkit.formats.tables import Table
 from graphkit.inspection import wording
 from graphkit.inspection.report import Inspection, Scope
-from graphkit.inspection.wording import Table, scaled
+from graphkit.inspection.wording import scaled
 from graphkit.weights.record import MODEL_ROLES
 
 _MOST_ROWS = 40

@@ -1,21 +1,13 @@
 """The `graphkit` command. Commands import TensorFlow only once their arguments are known good."""
 
+import importlib
 import os
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
 
 from graphkit import __version__
-from graphkit.cli import (
-    check_data,
-    evaluate,
-    export_ckpt,
-    inspect_graph,
-    predict,
-    stages,
-    train,
-    worker,
-)
 from graphkit.cli.console import console, plain, print_error, print_warning, with_bar
 from graphkit.cli.streams import expendable, fill_closed_streams
 from graphkit.errors import GraphkitError, RunError
@@ -24,6 +16,25 @@ from graphkit.runtime import is_out_of_memory, own_process
 from graphkit.stage.plugins import plugin_error
 
 _INTERRUPTED = 130
+_NAMES = (
+    *("train", "status", "compare", "evaluate", "predict", "check-data", "inspect-graph"),
+    *("export-ckpt", "stages", "doctor", "worker"),
+)
+
+
+class _LazyCommands(Mapping[str, click.Command]):
+    """A command waits only for its own imports."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        if name not in _NAMES:
+            raise KeyError(name)
+        return importlib.import_module(f"graphkit.cli.{name.replace('-', '_')}").command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NAMES)
 
 
 def _show(notice: Notice) -> None:
@@ -71,14 +82,14 @@ def _expected(error: Exception) -> GraphkitError | None:
     return None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=_LazyCommands(),
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="graphkit")
 def main() -> None:
     """Train, inspect and ship TensorFlow-1-era vision models on current TensorFlow.
 
     Start with `graphkit train --stage stage2`, which needs no data and no GPU.
     """
-
-
-for _module in (train, evaluate, predict, check_data, inspect_graph, export_ckpt, stages, worker):
-    main.add_command(_module.command)

@@ -84,9 +84,23 @@ def _size(context: click.Context, option: click.Parameter, text: str | None) -> 
     return int(match[1]), int(match[2])
 
 
-#: What decides the shape of the training graph, for `train` and `inspect-graph`.
+def batch_option(may_be_auto: bool) -> Decorator:
+    def count_or_auto(context: click.Context, option: click.Parameter, text: Any) -> Any:
+        is_word = text is None or (may_be_auto and text == "auto")
+        return text if is_word else COUNT.convert(text, option, context)
+
+    return setting(
+        "--batch-size",
+        "train.batch_size",
+        metavar="B|auto" if may_be_auto else "B",
+        callback=count_or_auto,
+        help="Examples over all towers."
+        + " auto: the most that fit, accumulating to keep the total." * may_be_auto,
+    )
+
+
+#: What else decides the shape of the training graph, for `train` and `inspect-graph`.
 graph_options = combine(
-    setting("--batch-size", "train.batch_size", type=COUNT, help="Examples over all towers."),
     setting("--num-gpus", "devices.gpus", type=COUNT, help="One tower on each of N GPUs."),
     setting("--towers", "devices.towers", type=COUNT, help="N towers on logical CPU devices."),
     setting(

@@ -14,6 +14,8 @@ from rich.table import Table
 from graphkit.cli.console import console, plain, print_evaluation, print_warning, table
 from graphkit.formats.figures import figure_text
 from graphkit.notices import Notice
+from graphkit.runs.folder import RunFolder
+from graphkit.runs.status import resume_command
 from graphkit.stage.registry import short_name
 from graphkit.training.events import Event, Finished, Profiled, Started, Stepped, Validated
 
@@ -121,16 +123,20 @@ class Display(AbstractContextManager["Display"]):
             f"input wait {sum(event.input_wait for event in recent) / seconds:.0%}  {left} left"
         )
         means = {n: sum(e.scalars[n] for e in recent) / len(recent) for n in last.scalars}
-        means["learning_rate"] = last.scalars["learning_rate"]
-        values = "  ".join(f"{name} {mean:.3g}" for name, mean in means.items())
+        rates = [name for name in means if name.startswith("learning_rate")]
+        averaged = [f"{name} {mean:.3g}" for name, mean in means.items() if name not in rates]
+        label = [f"mean of {len(recent)} steps:"] * (len(recent) > 1)
+        current = [f"{name} {last.scalars[name]:.3g}" for name in rates]
+        values = "  ".join([*current, *label, *averaged])
         return f"step {last.step}/{config.train.steps}", pace, values
 
 
-def print_next_commands(event: Finished) -> None:
+def print_next_commands(event: Finished, folder: RunFolder) -> None:
     """What to try once the named stage has ended."""
     out = console()
     if event.reason == "interrupted":
-        out.print(plain("Run the same command again to resume."))
+        command = resume_command(folder, event.config.model_dump(), is_finished=False)
+        out.print(plain(f"Run the same command again to resume, or: {command}"), soft_wrap=True)
         return
     run = shlex.quote(str(event.run_dir))
     out.print(plain(f"\nReport: {event.run_dir / 'report.html'}\nNext:", "bold"), soft_wrap=True)
@@ -163,4 +169,6 @@ def _validation_line(event: Validated) -> str:
     )
     if event.metric in baseline:
         text += f" (baseline {figure_text(baseline[event.metric])})"
+    if spread := event.evaluation.spread:
+        text += f" on {spread.count_text()}"
     return text + ", best so far" * event.is_best

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Literal, Self
 
@@ -21,7 +22,8 @@ class StopRequest(AbstractContextManager["StopRequest"]):
     reads the signals from the wake-up socket, to which they are written as they arrive.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, before_leaving: Callable[[], None]) -> None:
+        self._before_leaving = before_leaving
         self.signal: int | None = None
         self._phase: Phase = "building"
         self._numbers = [signal.SIGINT, signal.SIGTERM]
@@ -63,7 +65,7 @@ class StopRequest(AbstractContextManager["StopRequest"]):
         while received := self._reader.recv(1):
             number = received[0]
             if number == signal.SIGINT and asked:
-                _leave(number, "Left at once. The last checkpoint is intact.")
+                self._leave(number, "Left at once. The last checkpoint is intact.")
             if number in self._numbers and not asked:
                 asked = True
                 self._remember(number, None)
@@ -74,12 +76,12 @@ class StopRequest(AbstractContextManager["StopRequest"]):
 
     def _leave_unless_training(self) -> None:
         if self.signal and self._phase != "training":
-            _leave(self.signal, "Stopped before the first step, so there is nothing to save.")
+            self._leave(self.signal, "Stopped before the first step, so there is nothing to save.")
 
-
-def _leave(number: int, message: str) -> None:
-    _say(message + _SHOW_CURSOR * os.isatty(2))
-    os._exit(128 + number)
+    def _leave(self, number: int, message: str) -> None:
+        _say(message + _SHOW_CURSOR * os.isatty(2))
+        self._before_leaving()
+        os._exit(128 + number)
 
 
 def _say(message: str) -> None:

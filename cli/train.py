@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from graphkit.cli import options
-from graphkit.cli.console import console, plain, table
+from graphkit.cli.console import console, plain, print_json, table
 from graphkit.cli.options import COUNT, PATH, setting
 from graphkit.cli.progress import Display, print_next_commands
 from graphkit.cli.signals import StopRequest
@@ -17,19 +17,22 @@ from graphkit.config.cluster import cluster_from_environment, require_trust
 from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import InputError
 from graphkit.notices import showing_progress
+from graphkit.runs.folder import config_text
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings, require_data
 from graphkit.training.events import Event, Finished, Started, Stepped
-from graphkit.training.run_folder import RunFolder, config_text, run_path
+from graphkit.training.request import Request, make_request
 
 
 @click.command("train")
-@options.stage_option(required=True)
+@options.stage_option(required=False)
 @options.model_options
 @setting("--data", "data.paths", type=PATH, multiple=True, help="Training data; default synthetic.")
 @options.data_options
 @click.option("--run-dir", type=PATH, help="The run folder; default runs/<stage>.")
+@click.option("--fork", type=PATH, metavar="RUN", help="Go on from this run in a new --run-dir.")
 @setting("--steps", "train.steps", type=COUNT, help="Train until this many updates are done.")
+@options.batch_option(may_be_auto=True)
 @options.graph_options
 @options.trust_option
 @setting("--init-from", "init.source", metavar="CKPT|none", help="Weights to start from.")
@@ -37,33 +40,48 @@ from graphkit.training.run_folder import RunFolder, config_text, run_path
 @setting("--save-every", "checkpoints.every", type=COUNT, help="Steps between checkpoints.")
 @setting("--profile", "summaries.profile", is_flag=True, help="Trace a step; list costly scopes.")
 @click.option("--dry-run", is_flag=True, help="Print the config and the plan; write nothing.")
+@options.json_option
 def command(
-    stage: str, settings: Settings, run_dir: Path | None, trusted_network: bool, dry_run: bool
+    stage: str | None,
+    settings: Settings,
+    run_dir: Path | None,
+    fork: Path | None,
+    trusted_network: bool,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Train a stage, or resume it if its run folder has a checkpoint.
+
+    --run-dir alone resumes with the run's own settings. Add --steps to extend it, or --set to
+    change its rate, schedule, clipping or intervals.
 
     stage2 starts from stage1 and crf-finetune from deeplab. Without --init-from, the earlier
     stage is trained first.
     """
+    if as_json and not dry_run:
+        raise click.UsageError("--json goes with --dry-run. For a run, use graphkit status --json.")
     if "devices.workers" not in settings.values:
         settings = _with_cluster_from_environment(settings)
-    config = settings.resolve(stage)
-    folder = RunFolder(run_path(config, run_dir))
-    for planned in filter(None, [config, settings.resolve_earlier(config)]):
-        require_trainable(planned, folder.stored_settings())
+    request = make_request(stage, settings, run_dir, fork)
+    config, folder = request.config, request.folder
+    stored = request.fork.record.config if request.fork else folder.stored_settings()
+    for planned in filter(None, [request, None if stored else request.earlier()]):
+        require_trainable(planned.config, stored)
     require_data(config)
     if config.devices.workers and not dry_run:
         require_trust(trusted_network)
     folder.require_ours(config.train.steps)
     if dry_run:
-        _print_dry_run(stage, settings, run_dir)
+        _print_dry_run(request, as_json)
         return
 
-    with expendable("stdout"), StopRequest() as stop:
+    with expendable("stdout"), StopRequest(folder.note_stopped) as stop:
         load_tensorflow()
         from graphkit.training.train import train
 
-        events = train(stage, settings, run_dir, stop=stop, trusted_network=trusted_network)
+        events = train(
+            stage, settings, run_dir, fork=fork, stop=stop, trusted_network=trusted_network
+        )
         with Display() as display, showing_progress(lambda items, *_: items), closing(events):
             for event in events:
                 if isinstance(event, Started | Stepped):
@@ -72,7 +90,7 @@ def command(
                 if _precedes_a_build(event, config):
                     stop.enter_phase("building")
         assert isinstance(event, Finished)
-        print_next_commands(event)
+        print_next_commands(event, folder)
     if stop.signal:
         raise click.exceptions.Exit(128 + stop.signal)
 
@@ -93,11 +111,14 @@ def _with_cluster_from_environment(settings: Settings) -> Settings:
     return replace(settings, values={**settings.values, "devices.workers": workers})
 
 
-def _print_dry_run(stage: str, settings: Settings, run_dir: Path | None) -> None:
+def _print_dry_run(request: Request, as_json: bool) -> None:
     load_tensorflow()
     from graphkit.training.train import dry_run
 
-    planned = dry_run(stage, settings, run_dir)
+    planned = dry_run(request)
+    if as_json:
+        print_json(planned.as_json())
+        return
     display, out = Display(), console()
     for notice in planned.notices:
         display.show(notice)

@@ -32,6 +32,7 @@ _WITHOUT_TENSORFLOW = {
     "inspection.page": ["write_page"],
     "notices": ["Notice", "progress", "warn"],
     "stage.base": ["Evaluation", "Group", "Signature", "Stage"],
+    "stage.scores": ["Breakdown"],
     "stage.settings": ["Settings"],
     "tower.output": ["Tensors", "TowerOutput"],
     "training.events": ["Finished", "Profiled", "Started", "Stepped", "Validated"],
@@ -105,6 +106,7 @@ if TYPE_CHECKING:
         Signature as Signature,
         Stage as Stage,
     )
+    from graphkit.stage.scores import Breakdown as Breakdown
     from graphkit.stage.settings import Settings as Settings
     from graphkit.tower.context import Context as Context
     from graphkit.tower.output import Tensors as Tensors, TowerOutput as TowerOutput

@@ -13,10 +13,11 @@ from graphkit.data.dataset import spread
 from graphkit.errors import name_some
 from graphkit.inference.checkpoint import load_model
 from graphkit.notices import Notice
+from graphkit.runs.folder import RunFolder
+from graphkit.runs.log import TIMINGS
 from graphkit.stage.base import Stage, example_fields
 from graphkit.stage.settings import Settings, StageName, fit_to_data
 from graphkit.training.events import Finished, Stepped
-from graphkit.training.run_folder import RunFolder
 from graphkit.training.train import train
 from graphkit.weights.reader import open_weights
 
@@ -32,7 +33,6 @@ _TRIAL = {
     "summaries.log_every": 1,
     "validation.examples": 2,
 }
-_TIMINGS = ("step_seconds", "input_wait")
 
 
 def check_stage(stage: StageName, settings: Settings | None = None) -> None:
@@ -95,8 +95,8 @@ def _check_signature(stage: StageName, run_dir: Path) -> None:
 
 
 def _untimed_log(run_dir: Path) -> list[dict[str, Any]]:
-    lines = RunFolder(run_dir).logged()
-    return [{key: value for key, value in line.items() if key not in _TIMINGS} for line in lines]
+    lines = RunFolder(run_dir).log.lines()
+    return [{key: value for key, value in line.items() if key not in TIMINGS} for line in lines]
 
 
 def _require_same(first: Mapping[str, Any], second: Mapping[str, Any], message: str) -> None:

@@ -32,7 +32,7 @@ def test_links_lead_somewhere_and_commands_are_valid(page):
         if name.startswith("-") or any("$" in word for word in arguments):
             continue
         given = main.commands[name].make_context(name, arguments, click.Context(main)).params
-        if name == "train" and not {":", "."} & set(given["stage"]) and given["stage"] != "blobs":
+        if name == "train" and re.fullmatch(r"(?!blobs)[^:.]+", given["stage"] or ""):
             settings = library.Settings(given["preset"], (), given["overrides"], given["size"])
             settings.resolve(given["stage"])
 

@@ -146,7 +146,8 @@ class InitOptions(Options):
     """Where a new run's weights come from."""
 
     source: str | None = None  # a checkpoint, or "none" to skip the earlier stage
-    exclude: tuple[str, ...] = ()  # patterns of variables that keep their initial values
+    #: Patterns of variables that keep their initial values. None leaves that to the stage.
+    exclude: tuple[str, ...] | None = ()
 
 
 class DeviceOptions(Options):
@@ -155,6 +156,7 @@ class DeviceOptions(Options):
     gpus: Towers | None = None
     towers: Towers | None = None  # on logical CPU devices
     threads: Threads | None = None  # per op; default: every core
+    memory_gb: PositiveFloat | None = None  # of the host, for `--batch-size auto`; default: free
     variables: Literal["shared", "replicated"] | None = None  # default: see `replicated`
     sync_batch_norm: bool = False
     deterministic: bool = False
@@ -236,6 +238,11 @@ class Config(Options):
     starts_from: ClassVar[str | None] = None
     #: The dotted keys that `--size HxW` sets.
     size_keys: ClassVar[tuple[str, str] | None] = None
+    #: Keys and sections that change the updates, but that a resume may give new values.
+    changeable_on_resume: ClassVar[tuple[str, ...]] = (
+        *("optimizer.learning_rate", "optimizer.schedule"),
+        *("optimizer.clip_value", "optimizer.clip_norm"),
+    )
 
     stage: str
     preset: str = "small"
@@ -303,6 +310,10 @@ class Config(Options):
         if not self.validation.every:
             idle["validation.patience"] = "validation.every is 0"
         return idle
+
+    def may_change(self, key: str) -> bool:
+        """Whether a dotted key is among `changeable_on_resume`."""
+        return any(f"{key}.".startswith(f"{own}.") for own in self.changeable_on_resume)
 
     def kept_on_resume(self, stored: Self) -> dict[str, Any]:
         """Dotted keys that are left to the data, but that a resume takes from the run instead."""

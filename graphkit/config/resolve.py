@@ -45,7 +45,9 @@ def resolve_config(
     there. `borrowed` settings were meant for a later stage, so the keys that this stage lacks are
     passed over, and so is a `train.steps` from the command line.
     """
-    layers: list[Layer] = [(str(path), _read_file(config_class, path)) for path in files]
+    layers: list[Layer] = [
+        (str(path), config_class.translate(read_file(path), path)) for path in files
+    ]
     typed: list[Layer] = [(f"--set {text}", _parse_override(text)) for text in overrides]
     typed.append(("the command line", nest(flags or {})))
     if borrowed:
@@ -128,14 +130,14 @@ def _preset_values(config_class: type[Config], stage: str, preset: str) -> dict[
     return leaves(merged)
 
 
-def _read_file(config_class: type[Config], path: Path) -> dict[str, Any]:
+def read_file(path: Path) -> dict[str, Any]:
     settings = read_settings(path)
     version = settings.pop("format", str(CONFIG_FORMAT))
     if version != str(CONFIG_FORMAT):
         raise InputError(
             f"{path} has format {version}; this graphkit reads {CONFIG_FORMAT}. Upgrade graphkit."
         )
-    return config_class.translate(settings, path)
+    return settings
 
 
 def _preset_layers(

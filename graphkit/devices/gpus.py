@@ -17,6 +17,11 @@ def gpu_count() -> int:
     return len(tf.config.list_physical_devices("GPU"))
 
 
+def gpu_names() -> list[str]:
+    details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
+    return [own.get("device_name", "GPU") for own in details]
+
+
 def use_gpus(config: tf.ConfigProto, count: int) -> None:
     """Have a session or a server open the first `count` GPUs alone, and take memory as needed."""
     config.device_count["GPU"] = count

@@ -4,6 +4,9 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from html import escape
+from pathlib import Path
+
+from graphkit.formats.outputs import Outputs
 
 __all__ = ["html_page"]
 
@@ -19,7 +22,7 @@ def html_page(title: str, body: Sequence[str], style: str, script: str) -> bytes
     """A page that loads nothing and runs only `script`. `body` is HTML: escape what it quotes."""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     parts = [
-        f"{OPENING}{digest}'\">",
+        f"{OPENING}{digest}'; img-src data:\">",
         f'<meta name="viewport" content="width=device-width"><title>{escape(title)}</title>',
         f"<style>{style}</style>",
         *body,
@@ -28,11 +31,13 @@ def html_page(title: str, body: Sequence[str], style: str, script: str) -> bytes
     return "\n".join(parts).encode(errors="replace")
 
 
-def html_table(rows: Sequence[Sequence[str]], heading: Sequence[str] = ()) -> str:
-    """Every cell stays text, whatever it holds."""
+def page_outputs() -> Outputs:
+    """The planner that lets a page replace an earlier one, and nothing else."""
 
-    def line(cells: Sequence[str], tag: str) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+    def is_page(path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(len(OPENING)) == OPENING.encode()
 
-    body = "".join(line(row, "td") for row in rows)
-    return f"<table><thead>{line(heading, 'th')}</thead><tbody>{body}</tbody></table>"
+    return Outputs(flag="--html", recognise=is_page)

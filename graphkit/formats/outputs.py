@@ -17,7 +17,6 @@ import numpy as np
 
 from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes, replacing, unreadable, write_atomically
-from graphkit.formats.images import encode_png
 
 __all__ = ["Outputs", "is_output"]
 
@@ -91,6 +90,8 @@ class Outputs:
         self.record(path)
 
     def write_png(self, path: Path, picture: np.ndarray) -> None:
+        from graphkit.formats.images import encode_png  # Pillow would slow `status` down
+
         self.write(path, encode_png(picture))
 
     def write_array(self, path: Path, values: np.ndarray) -> None:

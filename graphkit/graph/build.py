@@ -156,7 +156,9 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
         saved = {n: v for n, v in by_name(tf.global_variables()).items() if n not in copied}
         sums = by_name(tf.local_variables())
         with tf.device(host), tf.name_scope("save"):
-            save, fill = _save(saved), fill_replicas(saved, replicas)
+            save = _save(saved)
+        with tf.device(host), tf.name_scope("fill_replicas"):
+            fill = fill_replicas(saved, replicas)
     return TrainGraph(
         graph=graph,
         placement=placement,

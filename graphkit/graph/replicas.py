@@ -51,7 +51,7 @@ def fill_replicas(variables: Variables, replicas: Sequence[Variables]) -> tf.Ope
         for name, copy in copies.items():
             with tf.device(copy.device):
                 fills.append(copy.assign(current_value(variables[name]), read_value=False))
-    return tf.group(fills, name="fill_replicas")
+    return tf.group(fills)
 
 
 def read_once_per_machine(

@@ -39,16 +39,14 @@ class Batches:
         self._fields = {name: fields[name] for name in signature.inputs if name != NOISE_SEED}
         self._size, self._is_fixed = size, is_fixed
 
-    def mean_scalars(self, indices: Sequence[int]) -> dict[str, float]:
-        sums: dict[str, float] = defaultdict(float)
+    def scalars(self, indices: Sequence[int]) -> Iterator[tuple[list[int], dict[str, float]]]:
+        """Each batch's examples, and their means."""
         for chunk, padding in self._chunks(indices):
-            parts = [(chunk + padding, len(chunk + padding))]
+            means = {name: float(value) for name, value in self._run(chunk + padding).items()}
             if padding:  # a batch of nothing but padding tells how much of the mean that is
-                parts.append((padding[:1] * self._size, -len(padding)))
-            for batch, weight in parts:
-                for name, value in self._run(batch).items():
-                    sums[name] += float(value) * weight
-        return {name: total / len(indices) for name, total in sums.items()}
+                for name, value in self._run(padding[:1] * self._size).items():
+                    means[name] += (means[name] - float(value)) * len(padding) / len(chunk)
+            yield chunk, means
 
     def outputs(self) -> Iterator[Arrays]:
         """Each batch's rows of each output. An example may have several, such as time steps."""

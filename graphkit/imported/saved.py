@@ -70,7 +70,7 @@ class SavedModel:
         patterns = (
             () if self._config.init.source not in (None, "none") else self._config.init.exclude
         )
-        fresh = matching(names, patterns, "init.exclude")
+        fresh = matching(names, patterns or (), "init.exclude")
         if fresh and not graph.variable_definitions:
             raise InputError(
                 f"init.exclude starts {name_some(fresh, 3)} afresh, but {graph.label} holds no "

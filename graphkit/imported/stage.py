@@ -29,6 +29,7 @@ from graphkit.notices import warn
 from graphkit.patterns import matching
 from graphkit.stage.base import Evaluation, Group, Model, Signature, Stage
 from graphkit.stage.registry import is_saved_graph
+from graphkit.stage.scores import by_batch
 from graphkit.tf1.program import Program
 from graphkit.tower.call import tower_scalars
 from graphkit.tower.context import Context
@@ -161,8 +162,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             )
 
         data = data.with_fields(fields)
-        metrics = self._batches(model, blueprint, program, data, build).mean_scalars(indices)
-        return Evaluation(metrics, *self._baseline(blueprint, data, indices, metrics))
+        batches = self._batches(model, blueprint, program, data, build).scalars(indices)
+        metrics, scores = by_batch(self.best_metric, data, batches)
+        return Evaluation(
+            metrics, *self._baseline(blueprint, data, indices, metrics), examples=scores
+        )
 
     def signature(self) -> Signature | None:
         declared = declared_fields(self.config)

@@ -1,6 +1,5 @@
 """A stage with weights, ready to run: what validation, `evaluate` and `predict` share."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Any, Self
@@ -9,10 +8,10 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.batches import cast_exactly, stack_examples
-from graphkit.data.dataset import READ_KEY, WRITE_KEY, Arrays, Dataset, spread
+from graphkit.data.dataset import READ_KEY, WRITE_KEY, Arrays, Dataset
 from graphkit.data.state import StateStore
 from graphkit.devices.placement import Placement
-from graphkit.stage.base import Signature, Stage, example_fields
+from graphkit.stage.base import Signature, Stage, example_fields, tower_means
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.determinism import is_deterministic
@@ -71,14 +70,7 @@ class Model:
                 yield batch, scalars, _section(results, "outputs/")
 
     def mean_scalars(self, data: Dataset, most: int | None = None) -> dict[str, float]:
-        indices = spread(len(data), most)
-        size = self.stage.config.train.batch_per_tower
-        batches = [indices[start : start + size] for start in range(0, len(indices), size)]
-        means: dict[str, float] = defaultdict(float)
-        for batch, (_, scalars, _) in zip(batches, self.run_tower(data, batches), strict=True):
-            for name, value in scalars.items():
-                means[name] += value * len(batch) / len(indices)
-        return dict(means)
+        return tower_means(self, data, most)[0]
 
     def load(self, weights: Arrays) -> None:
         self._weights = weights

@@ -1,6 +1,6 @@
 """The result of an inspection. Its fields are the keys of `--json`; None is what a file lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +15,17 @@ class Op(NamedTuple):
 
 
 Ops = Mapping[str, Op]
+
+
+class Edge(NamedTuple):
+    """One output of an op, on its way to another. A step sends it between devices `times_sent`."""
+
+    source: str
+    output: int
+    target: str
+    shape: Shape | None
+    bytes: int | None
+    times_sent: int
 
 
 def task_of(device: str) -> str:
@@ -207,12 +218,14 @@ class Inspection:
     ops: Ops = field(default_factory=dict, repr=False)
     #: For a stage on GPUs or on a cluster.
     scaling_estimate: Scaling | None = None
+    #: Worked out only for the page. Left out of the JSON.
+    edges: Callable[[], Iterable[Edge]] = field(default=tuple, repr=False, compare=False)
 
     @property
     def faults(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "fault"]
 
     def as_json(self) -> dict[str, Any]:
-        content = asdict(replace(self, ops={}))
-        del content["ops"]
+        content = asdict(replace(self, ops={}, edges=tuple))
+        del content["ops"], content["edges"]
         return json_ready(content)

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from graphkit.formats.files import natural_key
 from graphkit.inspection.flops import op_flops
+from graphkit.inspection.flow import edges
 from graphkit.inspection.report import Inspection, Op, Variable
 from graphkit.inspection.scopes import scope_tree
 from graphkit.inspection.traffic import Runs, transfers
@@ -64,4 +66,5 @@ def with_graph(inspection: Inspection, view: GraphView, runs: Runs) -> Inspectio
         transfers=moved,
         network_bytes=None if moved is None else sum(t.bytes for t in moved if t.network),
         ops=ops,
+        edges=partial(edges, view, runs),
     )

@@ -33,16 +33,16 @@ def crossings(view: GraphView, run: Collection[str]) -> Iterator[tuple[Port, str
                 yield port, target
 
 
-def _nccl_rings(view: GraphView, run: Collection[str]) -> Iterator[tuple[tuple[str, str], int]]:
-    """NCCL's copies are no edges of the graph. In a ring, each GPU sends only to the next."""
+def nccl_links(view: GraphView, run: Collection[str]) -> Iterator[tuple[str, str, int]]:
+    """Two ops and the bytes between them, which are no edge. Each GPU sends only to the next."""
     rings = defaultdict(list)
     for node in (view.nodes[name] for name in run):
         if node.op == "NcclAllReduce":
             rings[node.attribute("shared_name").s].append(node)
     for nodes in rings.values():
-        ring = sorted((view.devices[node.name] for node in nodes), key=natural_key)
+        ring = sorted((node.name for node in nodes), key=lambda op: natural_key(view.devices[op]))
         size = 2 * (len(ring) - 1) * (view.bytes(nodes[0].inputs[0]) or 0) // len(ring)
-        yield from ((link, size) for link in pairwise([*ring, ring[0]]))
+        yield from ((*link, size) for link in pairwise([*ring, ring[0]]))
 
 
 def transfers(view: GraphView, runs: Runs) -> list[Transfer]:
@@ -50,8 +50,8 @@ def transfers(view: GraphView, runs: Runs) -> list[Transfer]:
     for run, count in runs:
         for port, target in crossings(view, run):
             totals[view.devices[port.node], target] += count * (view.bytes(port) or 0)
-        for link, size in _nccl_rings(view, run):
-            totals[link] += count * size
+        for sender, receiver, size in nccl_links(view, run):
+            totals[view.devices[sender], view.devices[receiver]] += count * size
     return [
         Transfer(source, target, size, task_of(source) != task_of(target))
         for (source, target), size in sorted(

@@ -2,19 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from graphkit.errors import name_some
 from graphkit.formats.figures import figure_text
+from graphkit.formats.tables import Table
 from graphkit.inspection.report import Inspection, Variable, task_of
 from graphkit.tf1.tensors import Endpoint, Shape
 from graphkit.weights.record import Role
-
-
-class Table(NamedTuple):
-    title: str
-    heading: Sequence[str]
-    rows: Sequence[Sequence[str]]
 
 
 def scaled(value: float, unit: str = "") -> str:

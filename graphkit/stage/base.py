@@ -12,8 +12,19 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from graphkit.config import Config, OptimizerOptions
-from graphkit.data.dataset import READ_KEY, WRITE_KEY, Arrays, DataReport, Dataset, Field, Splits
+from graphkit.data.dataset import (
+    READ_KEY,
+    WRITE_KEY,
+    Arrays,
+    DataReport,
+    Dataset,
+    Field,
+    Splits,
+    spread,
+)
 from graphkit.errors import InputError
+from graphkit.formats.tables import Table
+from graphkit.stage.scores import Breakdown, Spread, by_batch
 from graphkit.tower.output import Tensors, TowerOutput
 
 if TYPE_CHECKING:
@@ -66,6 +77,24 @@ class Evaluation:
     protocol: str = ""
     #: A few rows of uint8 RGB pictures by caption, such as image, truth and prediction.
     pictures: Sequence[Arrays] = ()
+    #: Each example's own scores; or, where there are none, how many examples there were.
+    examples: Breakdown | Spread | int | None = field(default=None, compare=False)
+    #: Further results, such as a confusion matrix. `evaluate --output` writes each as CSV.
+    tables: Sequence[Table] = ()
+
+    @property
+    def spread(self) -> Spread | None:
+        if isinstance(self.examples, Breakdown):
+            return self.examples.spread()
+        return Spread(self.examples) if isinstance(self.examples, int) else self.examples
+
+
+def score_table(title: str, evaluation: Evaluation | None, headline: str | None) -> Table:
+    """The headline first, then the metrics that have a baseline, then the rest."""
+    metrics, baseline = (evaluation.metrics, evaluation.baseline) if evaluation else ({}, {})
+    names = sorted(metrics, key=lambda name: (name != headline, name not in baseline))
+    rows = [[name, metrics[name], *[baseline.get(name)] * bool(baseline)] for name in names]
+    return Table(title, ["metric", "model", *["baseline"] * bool(baseline)], rows)
 
 
 @runtime_checkable
@@ -166,6 +195,13 @@ class Stage(ABC, Generic[C, D]):
         """Give another program's variables our names and layout. Arrays are read on access."""
         return weights
 
+    def unfit_weights(self, weights: Arrays, stored: Mapping[str, Any] | None) -> Sequence[str]:
+        """Patterns of variables that a warm start should leave out, such as another task's head.
+
+        They stand in for an `init.exclude` of None. `stored` is the source's config, if it has one.
+        """
+        return ()
+
     def initial_weights(self) -> Arrays:
         """Values that a new run gives some variables, over those of any warm start."""
         return {}
@@ -200,7 +236,8 @@ class Stage(ABC, Generic[C, D]):
 
     def evaluate(self, model: Model, data: D, most: int | None) -> Evaluation:
         """Score at most `most` examples. By default: the means of the tower's scalars."""
-        return Evaluation(model.mean_scalars(data, most))
+        means, scores = tower_means(model, data, most)
+        return Evaluation(means, examples=scores)
 
     def signature(self) -> Signature | None:
         """The graph that `export-ckpt` ships, pre-processing included."""
@@ -235,6 +272,15 @@ class Stage(ABC, Generic[C, D]):
             f"Stage {self.config.stage} takes no videos, --sequence, --intrinsics or --poses. "
             "Those are for a stage2 checkpoint, such as rooms."
         )
+
+
+def tower_means(
+    model: Model, data: Dataset, most: int | None
+) -> tuple[dict[str, float], Breakdown | Spread]:
+    indices, size = spread(len(data), most), model.stage.config.train.batch_per_tower
+    batches = [indices[start : start + size] for start in range(0, len(indices), size)]
+    scalars = (own for _, own, _ in model.run_tower(data, batches))
+    return by_batch(model.stage.best_metric, data, zip(batches, scalars, strict=True))
 
 
 def example_fields(stage: Stage[Any, Any]) -> dict[str, Field]:

@@ -39,12 +39,14 @@ class Settings:
         """The validated config of a stage, on top of a checkpoint's `stored` one if given."""
         return self._resolve(stage_name(stage), stored=stored)
 
-    def resolve_earlier(self, config: Config) -> Config | None:
+    def resolve_earlier(
+        self, config: Config, stored: Mapping[str, Any] | None = None
+    ) -> Config | None:
         """The config of the stage to train before `config`'s, or None if there is none."""
         if config.starts_from is None or config.init.source is not None:
             return None
         later = registry.short_name(config.stage)
-        return self._resolve(config.starts_from, borrowed=True, later=later)
+        return self._resolve(config.starts_from, borrowed=True, later=later, stored=stored)
 
     def idle_warnings(self, config: Config) -> list[str]:
         """Of what the user has set that affects neither `config`'s stage nor the earlier one."""

@@ -2,9 +2,11 @@
 
 import math
 import sys
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 
 import tensorflow.compat.v1 as tf
 
@@ -13,17 +15,16 @@ from graphkit.errors import RunError
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.runner import Runner, StepResult
 from graphkit.inference.model import Model
-from graphkit.notices import Notice, warn
+from graphkit.notices import Notice
+from graphkit.runs.checkpoints import Checkpoints, Resumable
 from graphkit.stage.base import Evaluation
 from graphkit.training.carried_state import open_state
-from graphkit.training.checkpoints import Checkpoints, Resumable
 from graphkit.training.event_file import EventWriter
 from graphkit.training.events import Event, Finished, Reason, Stepped, Validated
 from graphkit.training.facts import start_event
 from graphkit.training.plan import Plan
 from graphkit.training.profile import write_trace
-from graphkit.training.report import write_report
-from graphkit.training.resume import thread_count, validation_digest
+from graphkit.training.resume import new_rate, thread_count, validation_digest
 from graphkit.weights.record import READING, Best, Record
 
 _PROFILED_STEP = 3  # of this process: earlier ones include graph optimisation and warm-up
@@ -70,17 +71,16 @@ class Loop:
         self.checkpoints.require_free(ahead, self.roles)
         with ExitStack() as stack:
             record = self.resumable.record if self.resumable else None
-            if record is None:  # first, since it marks the folder's other files as the run's
-                folder.write_config(self.config)
             self.store = stack.enter_context(
                 open_state(plan.stage.state_fields(), folder.state, record)
             )
-            started = start_event(plan, self.graph, self.resumable, warm_start)
-            self.facts = started.facts
-            yield started
+            yield start_event(plan, self.graph, self.resumable, warm_start)
             folder.write_config(self.config)
             self.checkpoints.keep_model(plan.stage.model_file())
-            folder.rewind_log(self.saved_step)
+            folder.log.rewind(self.saved_step)
+            self.former_rate = next(
+                (ln.get("learning_rate") for ln in folder.log.last_steps()[::-1]), None
+            )
             self.events = stack.enter_context(EventWriter(folder.path, self.saved_step))
             self.events.graph(self.graph.graph)
             self.model = stack.enter_context(Model(plan.stage, {}, plan.placement.local()))
@@ -137,6 +137,10 @@ class Loop:
             if profile:
                 yield profiled
         yield Stepped(step, result.scalars, result.seconds, result.input_wait)
+        if self.resumable and step == self.resumable.record.step + 1:
+            yield from new_rate(
+                self.plan.changes, self.former_rate, result.scalars["learning_rate"]
+            )
         yield from self._count_skipped(result.skipped)
         yield from self._count_failures(result.scalars, last)
         if self.plan.splits.val is not None and (last or is_due(step, config.validation.every)):
@@ -159,7 +163,7 @@ class Loop:
             self.events.summary(step, self.runner.histograms())
         if last or is_due(step, summaries.log_every):
             timing = {"step_seconds": result.seconds, "input_wait": result.input_wait}
-            self.folder.log(step, "train", result.scalars | timing)
+            self.folder.log.add(step, "train", result.scalars | timing | {"wall_time": time.time()})
             self.events.summary(step, result.scalar_summary)
             self.events.flush()
 
@@ -191,6 +195,7 @@ class Loop:
     def _validate(self) -> Validated:
         stage, step, data = self.plan.stage, self.runner.step, self.plan.splits.val
         assert data is not None
+        start = time.perf_counter()
         self.model.load(self.runner.model_weights())
         try:
             self.evaluation = result = stage.evaluate(
@@ -199,7 +204,12 @@ class Loop:
         except Exception:
             self._save()  # a bad validation file should cost no training
             raise
-        self.folder.log(step, "val", {**result.metrics, "baseline": result.baseline})
+        grounds = {
+            "baseline": result.baseline,
+            "validation_spread": result.spread and asdict(result.spread),
+        }
+        timing = {"validation_seconds": time.perf_counter() - start, "wall_time": time.time()}
+        self.folder.log.add(step, "val", {**result.metrics, **grounds, **timing})
         self.events.values(step, result.metrics, "val/")
         value, best = result.metrics.get(stage.best_metric), self.best
         sign = 1 if stage.higher_is_better else -1
@@ -224,10 +234,6 @@ class Loop:
         with suppress(StateError):  # the weights are worth saving without their carried state
             self.store.commit([*self.checkpoints.steps(), step][-history:][0])
         self.events.flush()
-        try:
-            write_report(self.folder, self.config, self.facts, self.evaluation)
-        except Exception as error:  # a picture that cannot be drawn, say
-            warn(f"{self.folder.report} could not be written: {error}")
         self.checkpoints.save(self._record(), self.runner.save)
         self.saved_step = step
         if keep != "all":
@@ -245,6 +251,8 @@ class Loop:
             config=config.model_dump(mode="json"),
             roles=self.roles,
             best=self.best,
+            metric=self.plan.stage.best_metric,
+            higher_is_better=self.plan.stage.higher_is_better,
             validation=self.validation,
             former_bests=self.former_bests,
             state=self.store.digest() if self.store.fields else None,
@@ -253,4 +261,6 @@ class Loop:
             data_checksum=self.plan.data_checksum,
             threads=thread_count(config),
             reading=READING,
+            changes=self.plan.all_changes,
+            forked_from=self.resumable.record.forked_from if self.resumable else None,
         )

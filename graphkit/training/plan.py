@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,23 +11,24 @@ from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_trainable
 from graphkit.data.batches import stack_examples
 from graphkit.data.dataset import DataReport, Splits
+from graphkit.devices.gpus import gpu_count
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
 from graphkit.graph.build import TrainGraph
 from graphkit.notices import Notice, collected, notify, warn
+from graphkit.runs.checkpoints import Checkpoints, Resumable
+from graphkit.runs.folder import RunFolder
 from graphkit.stage.base import Stage, example_fields
 from graphkit.stage.settings import (
-    Settings,
     fit_to_data,
     make_stage,
     require_batch_fits,
     require_data,
 )
 from graphkit.training import resume
-from graphkit.training.checkpoints import Checkpoints, Resumable
-from graphkit.training.run_folder import RunFolder
+from graphkit.training.request import Request
 from graphkit.training.warm_start import Source, WarmStart, open_source, plan_warm_start
-from graphkit.weights.record import MODEL_ROLES, READING, Best
+from graphkit.weights.record import MODEL_ROLES, READING, Best, Change
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,18 @@ class Plan:
     #: The checkpoint to go on from; or else the weights to start from.
     resumable: Resumable | None
     source: Source | None
+    #: The settings in which this command departs from `resumable`.
+    changes: Sequence[Change] = ()
     #: Held back until the stage starts, which a finished run never does.
     notices: Sequence[Notice] = ()
 
     @property
     def config(self) -> Config:
         return self.stage.config
+
+    @property
+    def all_changes(self) -> tuple[Change, ...]:
+        return (*(self.resumable.record.changes if self.resumable else ()), *self.changes)
 
     def warm_start(self, graph: TrainGraph) -> WarmStart | None:
         if self.source is None:
@@ -55,24 +61,24 @@ class Plan:
         return plan_warm_start(self.stage, shapes, self.source)
 
 
-def make_plan(config: Config, settings: Settings, run_dir: Path) -> Plan:
+def make_plan(request: Request, runs_here: bool = True) -> Plan:
+    """Unless it `runs_here`, the GPUs need not exist."""
     with collected() as notices:
-        return replace(_decide(config, settings, run_dir), notices=notices)
+        return replace(_decide(request, runs_here), notices=notices)
 
 
-def _decide(config: Config, settings: Settings, run_dir: Path) -> Plan:
+def _decide(request: Request, runs_here: bool) -> Plan:
+    config, folder, fork = request.config, request.folder, request.fork
+    run_dir = fork.folder.path if fork else folder.path
     require_data(config)
-    folder = RunFolder(run_dir)
-    require_trainable(config, folder.stored_settings())
+    require_trainable(config, RunFolder(run_dir).stored_settings())
     folder.require_ours(config.train.steps)
-    placement = Placement.on_this_machine(config.devices)
-    resumable = Checkpoints(folder.checkpoints).newest_sound()
+    placement = _placement(config, runs_here)
+    resumable = fork.resumable() if fork else Checkpoints(folder.checkpoints).newest_sound()
     if resumable:
         stored = resume.stored_config(config, resumable.record, run_dir)
-        given = "train.batch_size" in settings.values or any(
-            text.startswith("train.batch_size=") for text in settings.overrides
-        )
-        asked, config = config, resume.keep_batch(config, stored, given)
+        asked = request.with_course_of(stored)
+        config = resume.keep_batch(asked, stored, request.gives_batch)
         config = with_settings(config, config.kept_on_resume(stored))
     fitted = fit_to_data(config).config
     stage = make_stage(with_settings(fitted, {"train.batch_size": fitted.batch_size}))
@@ -85,7 +91,7 @@ def _decide(config: Config, settings: Settings, run_dir: Path) -> Plan:
     _act_on(report, resumable is not None and resumable.record.reading < READING)
     checksum = _first_example_checksum(stage, splits)
 
-    source = None
+    source, changes = None, []
     if resumable:
         record = resumable.record
         resume.check_resume(stage, stored, record, len(splits.train), checksum, run_dir)
@@ -94,9 +100,19 @@ def _decide(config: Config, settings: Settings, run_dir: Path) -> Plan:
             _warn_of_new_best(record.best)
             resumable = replace(resumable, record=record.without_best())
         stage = make_stage(with_settings(stage.config, {"init": stored.init.model_dump()}))
+        changes = resume.changes_at(record.step, stored, stage.config)
     elif config.init.source not in (None, "none"):
         source = open_source(stage, str(config.init.source))
-    return Plan(stage, folder, placement, splits, checksum, resumable, source)
+    return Plan(stage, folder, placement, splits, checksum, resumable, source, changes)
+
+
+def _placement(config: Config, runs_here: bool) -> Placement:
+    wanted = config.devices.gpus or 0
+    if runs_here or wanted <= gpu_count():
+        return Placement.on_this_machine(config.devices)
+    text = f"This plan is for another machine: it needs {wanted} GPUs, and this has {gpu_count()}."
+    notify(Notice(text, warning=False))
+    return Placement(config.devices)
 
 
 def _act_on(report: DataReport, was_read_otherwise: bool) -> None:

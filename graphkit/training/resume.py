@@ -1,26 +1,33 @@
 """What may change between a checkpoint and the command that resumes it."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphkit.config import Config, with_settings
-from graphkit.config.nested import flatten
+from graphkit.config.nested import flatten, leaves
 from graphkit.config.resolve import validate_config
 from graphkit.data.dataset import Dataset, spread
 from graphkit.errors import InputError
 from graphkit.notices import Notice, notify, warn
+from graphkit.runs.wording import change_text, setting_text
 from graphkit.runtime import core_count
 from graphkit.stage import registry
 from graphkit.stage.base import Group, Stage
-from graphkit.weights.record import Digest, Record
+from graphkit.weights.record import Change, Digest, Record
 
 #: Keys, or whole sections, that do not change what an update computes.
 _FREE = ("stage", "preset", "train", "devices", "input", "summaries", "validation", "checkpoints")
 _DATA_PATHS = ("data.paths", "data.val_paths")
+_RATE_KEYS = ("optimizer.learning_rate", "optimizer.schedule.")
 _VALIDATION_SAMPLE = 64
+#: Beginnings of the free keys whose changes show in a run's curves.
+_RECORDED = (
+    *("train.", "validation.", "checkpoints.every", "summaries.log_every", "data.val_paths"),
+    *("devices.gpus", "devices.towers", "devices.precision", "devices.sync_batch_norm"),
+)
 
 
 def thread_count(config: Config) -> int:
@@ -38,17 +45,22 @@ def stored_config(config: Config, record: Record, run: object) -> Config:
 def keep_batch(config: Config, stored: Config, batch_was_given: bool) -> Config:
     """Divide the stored examples per update among the towers and micro-batches now asked for."""
     total, accumulate = stored.examples_per_update, config.train.accumulate
-    towers = config.devices.tower_count
-    if total % (towers * accumulate):
-        raise InputError(
-            f"This run makes each update from {total} examples, which do not divide among "
-            f"{towers} towers x {accumulate} micro-batches. Choose counts that divide {total}."
-        )
+    divided = divide_batch(config, total)
     if batch_was_given and config.examples_per_update != total:
         raise InputError(
             f"This run makes each update from {total} examples, but train.batch_size "
             f"{config.batch_size} x train.accumulate {accumulate} is {config.examples_per_update}. "
             f"Use --batch-size {total // accumulate}, or another --run-dir."
+        )
+    return divided
+
+
+def divide_batch(config: Config, total: int) -> Config:
+    towers, accumulate = config.devices.tower_count, config.train.accumulate
+    if total % (towers * accumulate):
+        raise InputError(
+            f"This run makes each update from {total} examples, which do not divide among "
+            f"{towers} towers x {accumulate} micro-batches. Choose counts that divide {total}."
         )
     return with_settings(config, {"train.batch_size": total // accumulate})
 
@@ -93,6 +105,16 @@ def best_is_comparable(config: Config, stored: Config, record: Record, val: Data
     return len(counts) == 1 and config.data.val_paths == stored.data.val_paths
 
 
+def changes_at(step: int, stored: Config, config: Config) -> list[Change]:
+    """The settings in which a resume differs from its checkpoint, of those that it may change."""
+    old, new = (leaves(one.model_dump(mode="json")) for one in (stored, config))
+    return [
+        Change(step=step, key=key, before=old.get(key), after=value)
+        for key, value in new.items()
+        if old.get(key) != value and (config.may_change(key) or key.startswith(_RECORDED))
+    ]
+
+
 def check_resume(
     stage: Stage[Any, Any],
     stored: Config,
@@ -107,19 +129,20 @@ def check_resume(
     same_data = (examples, checksum) == (record.examples, record.data_checksum)
     settled = stage.settle_resume(stored)
     changed = [
-        f"  {key}: {_shown(old.get(key))} -> {_shown(new.get(key))}"
+        f"  {key}: {setting_text(old.get(key))} -> {setting_text(new.get(key))}"
         for key in {**old, **new}
         if old.get(key) != new.get(key)
         and key.partition(".")[0] not in _FREE
         and key not in settled
+        and not config.may_change(key)
         and not (key in _DATA_PATHS and same_data)  # the same files in another place
         and not (key.startswith("init.") and config.init.source in (None, "none"))
     ]
     if changed:
         raise InputError(
             f"{run} holds a run with other settings:\n" + "\n".join(changed[:12]) + "\n"
-            "Repeat its settings to resume it (--config with its config.yaml does that), or "
-            "choose another --run-dir; --init-from starts a new run from its weights."
+            "A checkpoint cannot carry those changes. Resume with --run-dir alone, which keeps the "
+            "run's settings; or start from its weights with --init-from, in another --run-dir."
         )
     if not same_data:
         warn(
@@ -140,8 +163,29 @@ def check_resume(
                 warning=False,
             )
         )
+    if course := [c for c in changes_at(record.step, stored, config) if config.may_change(c.key)]:
+        texts = "; ".join(map(change_text, course))
+        notify(Notice(f"After step {record.step}, {texts}.", warning=False))
     if config.train.steps != stored.train.steps:
         notify(_steps_changed(config, stored, stage.groups()))
+
+
+def new_rate(changes: Sequence[Change], before: float | None, now: float) -> Iterator[Notice]:
+    """After the first step under `changes`. A schedule or a stage may override the given rate."""
+    rates = [change.after for change in changes if change.key == "optimizer.learning_rate"]
+    if rates and now > 1.001 * rates[0]:
+        yield Notice(
+            f"The rate is {now:.3g}, above optimizer.learning_rate, because of its schedule. Lower "
+            "the schedule's own rates too, such as optimizer.schedule.end_rate, or set "
+            "optimizer.schedule.kind=fixed."
+        )
+    elif rates and now == before:
+        yield Notice(
+            f"The rate is still {now:.3g}: at this step, the schedule does not follow "
+            "optimizer.learning_rate. Change the schedule too."
+        )
+    elif any(change.key.startswith(_RATE_KEYS) for change in changes):
+        yield Notice(f"The rate, with its schedule, is now {now:.3g}.", warning=False)
 
 
 def _steps_changed(config: Config, stored: Config, groups: Sequence[Group]) -> Notice:
@@ -164,7 +208,3 @@ def _steps_changed(config: Config, stored: Config, groups: Sequence[Group]) -> N
     ]
     text = f"train.steps changes from {stored.train.steps} to {config.train.steps}."
     return Notice(" ".join([text, *moved]), warning=bool(moved))
-
-
-def _shown(value: Any) -> str:
-    return "none" if value in (None, []) else str(value)

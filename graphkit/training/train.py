@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,22 @@ from graphkit.devices import server
 from graphkit.errors import RunError, name_some
 from graphkit.graph.build import TrainGraph, build_graph
 from graphkit.notices import Notice, collected, notify
+from graphkit.runs.checkpoints import Checkpoints
+from graphkit.runs.report import last_evaluation
+from graphkit.runs.wording import change_text
 from graphkit.runtime import is_full_disk
 from graphkit.stage.base import Stage
 from graphkit.stage.registry import short_name
 from graphkit.stage.settings import Settings, StageName
 from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.failures import describe_op
-from graphkit.training.checkpoints import Checkpoints
+from graphkit.training.batch_search import find_batch
 from graphkit.training.events import Event, Finished, Started, with_notices
 from graphkit.training.facts import start_event
 from graphkit.training.loop import Loop, out_of_patience
+from graphkit.training.monitor import monitored
 from graphkit.training.plan import Plan, make_plan
-from graphkit.training.report import last_evaluation
-from graphkit.training.run_folder import RunFolder, run_path
+from graphkit.training.request import Request, make_request
 from graphkit.training.warm_start import WarmStart, open_source
 from graphkit.training.workers import join_workers
 
@@ -32,23 +35,25 @@ _MAX_UNEXPLAINED_FAULTS = 3
 
 
 def train(
-    stage: StageName,
+    stage: StageName | None = None,
     settings: Settings | None = None,
     run_dir: str | Path | None = None,
     *,
+    fork: str | Path | None = None,
     stop: Callable[[], bool] = lambda: False,
     trusted_network: bool = False,
 ) -> Generator[Event, None, None]:
     """Train a stage in `run_dir` (default `runs/<stage>`), or resume it there, yielding events.
 
+    Without a `stage`, the run in `run_dir` goes on with its own settings, and `settings` on top.
+    `fork` is another run or its checkpoint, to go on from in the same way.
+
     When `stop()` becomes true, the step is finished and saved. `trusted_network` allows the port
     that a cluster needs. The last event is a `Finished`. Leaving the loop early saves too.
     """
-    settings = settings or Settings()
-    config = settings.resolve(stage)
-    yield from map(Notice, settings.idle_warnings(config))
-    events = _train(config, settings, run_path(config, run_dir), stop, trusted_network)
-    yield from with_notices(events)
+    request = make_request(stage, settings or Settings(), run_dir, fork)
+    yield from map(Notice, request.idle_warnings())
+    yield from with_notices(_train(request, stop, trusted_network))
 
 
 @dataclass(frozen=True)
@@ -60,70 +65,111 @@ class DryRun:
     warm_start: WarmStart | None
     earlier: Config | None
 
+    def as_json(self) -> dict[str, Any]:
+        started, start = self.started, self.warm_start
+        lists = ("loaded", "reshaped", "missing", "excluded", "unused")
+        return {
+            "run_dir": str(started.run_dir),
+            "step": started.step,
+            "facts": started.facts,
+            "config": started.config.model_dump(mode="json"),
+            "earlier": self.earlier and self.earlier.model_dump(mode="json"),
+            "warm_start": start
+            and {"source": start.source, **{name: list(getattr(start, name)) for name in lists}},
+            "notices": [asdict(notice) for notice in self.notices],
+        }
 
-def dry_run(
-    stage: StageName, settings: Settings | None = None, run_dir: str | Path | None = None
-) -> DryRun:
-    """Open the data and the weights and build the graph, but run and write nothing."""
-    settings = settings or Settings()
-    config = settings.resolve(stage)
-    plan = make_plan(config, settings, run_path(config, run_dir))
+
+def dry_run(request: Request) -> DryRun:
+    """Open the data and the weights and build the graph, but write nothing. No GPU need exist."""
     with collected() as said:
+        plan = _plan(request, runs_here=request.finds_batch)
         graph = build_graph(plan.stage, plan.placement)
         warm_start = plan.warm_start(graph)
     started = start_event(plan, graph, plan.resumable, warm_start)
-    earlier = None if plan.resumable else settings.resolve_earlier(config)
+    earlier = None if plan.resumable else request.earlier()
     if earlier:
-        weights = f"from stage {short_name(earlier.stage)}, which is trained first"
+        weights = f"from stage {short_name(earlier.config.stage)}, which is trained first"
         started = replace(started, facts={**started.facts, "weights": weights})
-    warnings = [*settings.idle_warnings(config), *(warm_start.warnings() if warm_start else [])]
+    warnings = [*request.idle_warnings(), *(warm_start.warnings() if warm_start else [])]
     notices = [*map(Notice, warnings), *plan.notices, *said, *_graph_notices(plan.stage, graph)]
-    return DryRun(started, notices, warm_start, earlier)
+    return DryRun(started, notices, warm_start, earlier.config if earlier else None)
+
+
+def _plan(request: Request, runs_here: bool = True) -> Plan:
+    plan = make_plan(request, runs_here)
+    if request.finds_batch and not _is_over(plan):
+        return make_plan(request.with_batch(find_batch(plan.config)), runs_here)
+    return plan
+
+
+def _is_over(plan: Plan) -> bool:
+    if plan.resumable is None:
+        return False
+    record, config = plan.resumable.record, plan.config
+    return record.step >= config.train.steps or out_of_patience(
+        record.best, config.validation.patience
+    )
 
 
 def _train(
-    config: Config, settings: Settings, run_dir: Path, stop: Callable[[], bool], trusted: bool
+    request: Request, stop: Callable[[], bool], trusted: bool, later: Plan | None = None
 ) -> Generator[Event, None, Finished]:
-    folder = RunFolder(run_dir)
+    """`later` is the stage that waits for this one."""
+    folder = request.folder
     # A mistake should leave no folder behind, yet an existing one may only be read under its lock.
-    plan = None if run_dir.exists() else make_plan(config, settings, run_dir)
-    folder.require_ours(config.train.steps)
-    with _writing_to(run_dir), folder.locked():
-        plan = plan or make_plan(config, settings, run_dir)
-        earlier = None if plan.resumable else settings.resolve_earlier(config)
-        if earlier:
-            name, steps = short_name(earlier.stage), earlier.train.steps
+    plan = None if folder.path.exists() else _plan(request)
+    folder.require_ours(request.config.train.steps)
+    with _writing_to(folder.path), folder.locked():
+        plan = plan or _plan(request)
+        if earlier := None if plan.resumable else request.earlier():
+            name, steps = short_name(earlier.config.stage), earlier.config.train.steps
             yield Notice(
                 f"{name} is trained first, for {steps} steps. --set stages.{name}.train.steps=N "
                 "changes that, and --init-from none skips it.",
                 warning=False,
             )
-            earlier_dir = run_dir / name
-            before = yield from _train(earlier, settings, earlier_dir, stop, trusted)
+            before = yield from _train(earlier, stop, trusted, plan)
             if before.reason == "interrupted":
                 return before
-            plan = replace(plan, source=open_source(plan.stage, str(earlier_dir)))
-        return (yield from _run(plan, stop, trusted))
+            plan = replace(plan, source=open_source(plan.stage, str(earlier.folder.path)))
+        if request.fork or not plan.resumable:
+            folder.write_config(plan.config)  # first: it marks the other files as the run's
+        if later:  # so that its folder alone resumes both
+            later.folder.write_config(later.config)
+        if request.fork and plan.resumable:
+            request.fork.copy_to(folder, plan.resumable.record)
+        yield from _set_damaged_aside(plan)
+        if _is_over(plan):
+            return (yield from _already_completed(plan))
+        step = plan.resumable.record.step if plan.resumable else 0
+        return (yield from monitored(folder, step, _run(plan, stop, trusted)))
+
+
+def _set_damaged_aside(plan: Plan) -> Iterator[Notice]:
+    if resumable := plan.resumable:
+        for step, problem in resumable.damaged.items():
+            aside = Checkpoints(plan.folder.checkpoints).set_aside(step)
+            yield Notice(f"{problem} It is kept in {aside}; using step {resumable.record.step}.")
+
+
+def _already_completed(plan: Plan) -> Generator[Event, None, Finished]:
+    assert plan.resumable
+    config, record = plan.config, plan.resumable.record
+    if course := [change_text(c) for c in plan.changes if config.may_change(c.key)]:
+        yield Notice(
+            f"The run has no step left in which {name_some(course)}, so nothing was changed. "
+            "Repeat the command with a larger --steps."
+        )
+    evaluation = last_evaluation(plan.folder.log)
+    if evaluation and record.former_bests and not record.best:
+        yield Notice("The scores below are from other validation data. Use evaluate --data.")
+    finished = Finished(config, plan.folder.path, record.step, "already completed", evaluation)
+    yield finished
+    return finished
 
 
 def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event, None, Finished]:
-    config, folder, resumable = plan.config, plan.folder, plan.resumable
-    if resumable:
-        for step, problem in resumable.damaged.items():
-            aside = Checkpoints(folder.checkpoints).set_aside(step)
-            yield Notice(f"{problem} It is kept in {aside}; using step {resumable.record.step}.")
-        record = resumable.record
-        if record.step >= config.train.steps or out_of_patience(
-            record.best, config.validation.patience
-        ):
-            evaluation = last_evaluation(folder.logged())
-            if evaluation and record.former_bests and not record.best:
-                yield Notice(
-                    "The scores below are from other validation data. Use evaluate --data."
-                )
-            finished = Finished(config, folder.path, record.step, "already completed", evaluation)
-            yield finished
-            return finished
     for notice in plan.notices:
         notify(notice)  # not yielded: validation or a later stage may say the same again
     devices = plan.placement.options
@@ -136,7 +182,7 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event
             return (yield from _run_on_cluster(plan, stop, own.target))
         graph = build_graph(plan.stage, plan.placement)
         yield from _graph_notices(plan.stage, graph)
-        return (yield from Loop(plan, graph, resumable, stop).run())
+        return (yield from Loop(plan, graph, plan.resumable, stop).run())
 
 
 def _run_on_cluster(

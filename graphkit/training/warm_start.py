@@ -29,6 +29,8 @@ class Source:
     weights: Arrays
     #: Whether it is from the stage that this one starts from, which has only part of the model.
     is_earlier_stage: bool = False
+    #: The config that it was trained with, if graphkit wrote it.
+    stored: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -102,9 +104,10 @@ def open_source(stage: Stage[Any, Any], source: str) -> Source:
     if pretrained is not None:
         return Source(source, pretrained)
     weights = open_weights(Path(source))
-    origin, earlier = weights.record and weights.record.config["stage"], stage.config.starts_from
+    stored = weights.record.config if weights.record else None
+    origin, earlier = stored and stored["stage"], stage.config.starts_from
     is_earlier = bool(origin and earlier and short_name(origin) == short_name(earlier))
-    return Source(str(weights.path), stage.convert_weights(weights.model()), is_earlier)
+    return Source(str(weights.path), stage.convert_weights(weights.model()), is_earlier, stored)
 
 
 def plan_warm_start(
@@ -112,7 +115,8 @@ def plan_warm_start(
 ) -> WarmStart:
     """Line stored weights up with the `shapes` of the model's weights and statistics."""
     source, weights = origin.name, with_parts(origin.weights, shapes)
-    excluded = matching(shapes, stage.config.init.exclude, "init.exclude")
+    unfit, given = stage.unfit_weights(weights, origin.stored), stage.config.init.exclude
+    excluded = matching(shapes, unfit if given is None else given, "init.exclude")
     skipped = set(excluded)
     wanted = [name for name in shapes if name not in skipped]
     found = {name: np.asarray(weights[name]) for name in wanted if name in weights}

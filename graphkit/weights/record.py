@@ -42,6 +42,17 @@ class Digest(BaseModel):
     checksum: int
 
 
+class Change(BaseModel):
+    """A setting that a resume changed. The new value holds for the updates after `step`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    step: int
+    key: str
+    before: Any
+    after: Any
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -52,6 +63,9 @@ class Record(BaseModel):
     config: dict[str, Any]
     roles: dict[str, Role]
     best: Best | None = None
+    #: The name of the metric that `best` is a value of, and which way is better.
+    metric: str | None = None
+    higher_is_better: bool | None = None
     #: The examples that `best` was scored on, and the steps that were best on earlier ones.
     validation: Digest | None = None
     former_bests: tuple[int, ...] = ()
@@ -65,6 +79,9 @@ class Record(BaseModel):
     threads: int | None = None
     #: `READING` when the checkpoint was written.
     reading: int = 1
+    changes: tuple[Change, ...] = ()
+    #: The checkpoint of another run that this one went on from.
+    forked_from: str | None = None
 
     def without_best(self) -> Self:
         """For a run whose validation has changed. The former best is still spared from pruning."""

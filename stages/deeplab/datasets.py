@@ -1,7 +1,8 @@
 """From the settings to the training and validation examples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -101,6 +102,15 @@ def open_collection(options: SegmentationData, model: ModelOptions) -> Collectio
         palette(colours),
         matched,
     )
+
+
+def known_names(config: Mapping[str, Any] | None, count: int) -> tuple[str, ...]:
+    """A model's classes, or () if unknown. Weights without settings are the original's."""
+    if config is None:
+        return VOC.names if count == len(VOC.names) else ()
+    names = config.get("model", {}).get("class_names")
+    is_synthetic = not config.get("data", {}).get("paths")
+    return all_names(names or synthetic.CLASS_NAMES, count) if names or is_synthetic else ()
 
 
 def all_names(known: Sequence[str], count: int) -> tuple[str, ...]:

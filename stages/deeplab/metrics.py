@@ -1,14 +1,17 @@
 """Pixel accuracy and intersection over union, from one confusion matrix for the whole set."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from graphkit import Arrays, Evaluation, InputError
+from graphkit import Arrays, Breakdown, Evaluation, InputError
 from graphkit.data import spread
 from graphkit.errors import name_some
+from graphkit.formats.tables import Table
 from graphkit.geometry import resize_nearest
 from graphkit.stages.deeplab.datasets import Examples
+from graphkit.stages.deeplab.overlays import Painter
 from graphkit.stages.deeplab.scenes import Scene
 
 #: From one example's `images` (and `superpixels`) to `labels`, and perhaps `labels_before_crf`.
@@ -53,18 +56,22 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
     prior = position_prior(data.training_scenes, classes) if data.training_scenes else None
     counts: dict[str, np.ndarray] = {}
     pictures: list[Arrays] = []
+    painter = Painter(data.class_names, data.palette)
+    images = Breakdown("image", "miou", higher_is_better=True)
     indices = spread(len(data), most)
     shown = {indices[place] for place in spread(len(indices), _PICTURES)}
     for index in indices:
         example = data.whole(index)
         truth = example.pop("labels")
         predictions = dict(segment(example))
+        draw = partial(painter.row, example["images"], truth, predictions)
         if index in shown:
-            pictures.append(_picture_row(example["images"], truth, predictions, data.palette))
+            pictures.append(draw())
         if prior is not None:
             predictions["prior"] = resize_nearest(prior, truth.shape)
-        for name, prediction in predictions.items():
-            counts[name] = counts.get(name, 0) + confusion(truth, prediction, classes)
+        own = {name: confusion(truth, labels, classes) for name, labels in predictions.items()}
+        counts = {name: counts.get(name, 0) + own[name] for name in own}
+        images.add(data.name(index), scores(own["labels"], data.class_names), draw)
 
     metrics = scores(counts["labels"], data.class_names)
     if data.renumbered:
@@ -87,7 +94,11 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
         f"{protocol} One confusion matrix is pooled over {len(indices)} whole images. "
         f"The baseline predicts {baseline}."
     )
-    return Evaluation(metrics, scores(counts["prior"], data.class_names), protocol, pictures)
+    trivial, tables = (
+        scores(counts["prior"], data.class_names),
+        _tables(counts["labels"], data.class_names),
+    )
+    return Evaluation(metrics, trivial, protocol, pictures, images, tables)
 
 
 def _require_renumbered(
@@ -103,10 +114,18 @@ def _require_renumbered(
         )
 
 
-def _picture_row(
-    image: np.ndarray, truth: np.ndarray, predictions: Mapping[str, np.ndarray], palette: np.ndarray
-) -> Arrays:
-    row = {"image": image, "truth": palette[truth]}
-    if "labels_before_crf" in predictions:
-        row["before the CRF"] = palette[predictions["labels_before_crf"]]
-    return {**row, "prediction": palette[predictions["labels"]]}
+def _tables(counts: np.ndarray, names: Sequence[str]) -> list[Table]:
+    def share(part: int, whole: int) -> float | None:
+        return part / whole if whole else None
+
+    columns = (np.diag(counts).tolist(), counts.sum(0).tolist(), counts.sum(1).tolist())
+    classes = [
+        [name, share(hits, said), share(hits, true), share(hits, said + true - hits), true, said]
+        for name, hits, said, true in zip(names, *columns, strict=True)
+    ]
+    heading = ["class", "precision", "recall", "iou", "true pixels", "predicted pixels"]
+    rows = [[name, *row] for name, row in zip(names, counts.tolist(), strict=True)]
+    return [
+        Table("Per class", heading, classes),
+        Table("Confusion matrix", ["true \\ predicted", *names], rows),
+    ]

@@ -14,7 +14,7 @@ from pydantic import (
 
 from graphkit import Config, Options, configs
 from graphkit.config import MAX_ITERATIONS, DataOptions, at_most
-from graphkit.stages.deeplab.encoders import ENCODERS, EncoderName
+from graphkit.stages.deeplab.encoders import EncoderName
 
 MAX_CLASSES = 256  # a predicted mask has 8 bits
 
@@ -147,15 +147,7 @@ class SegmentationConfig(Config):
 
 
 class DeepLabConfig(SegmentationConfig):
-    @model_validator(mode="before")
-    @classmethod
-    def _head_starts_afresh(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        """Default `init.exclude` to the head, whose name depends on the encoder."""
-        model, init = settings.get("model", {}), settings.get("init", {})
-        if not (isinstance(model, dict) and isinstance(init, dict)):
-            return settings
-        encoder = ENCODERS.get(str(model.get("encoder")), ENCODERS["deeplab"])
-        return {**settings, "init": {"exclude": [f"{encoder.head_prefix}*"], **init}}
+    defaults = {**SegmentationConfig.defaults, "init": {"exclude": None}}
 
     def idle_settings(self) -> dict[str, str]:
         return super().idle_settings() | {"crf": "only crf-finetune has a CRF"}

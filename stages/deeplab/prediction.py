@@ -9,6 +9,7 @@ from graphkit import InputError, Outputs
 from graphkit.formats.files import list_files
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
 from graphkit.stages.deeplab.metrics import Segmenter
+from graphkit.stages.deeplab.overlays import Painter
 from graphkit.stages.deeplab.readers.lists import listed_images
 from graphkit.stages.deeplab.scenes import superpixels_near
 
@@ -19,27 +20,28 @@ def predict(
     output: Path,
     root: Path | None,
     superpixel_size: int | None,
-    palette: np.ndarray,
+    painter: Painter,
 ) -> list[Path]:
-    """Write `<stem>_mask.png` and `<stem>_mask_visual.png` for images, folders and list files."""
+    """Write indices, colours and an overlay for each image of the images, folders and lists."""
     images = [path for given in inputs for path in _images_in(given, root)]
     outputs = Outputs(images)
     planned = {
         tuple(outputs.plan(output / name, path) for name in _result_names(path)): path
         for path in images
     }
-    for (indices, visual), path in planned.items():
+    for (indices, visual, overlay), path in planned.items():
         example = {"images": read_rgb(path, upright=True)}
         if superpixel_size:
             example["superpixels"] = superpixels_near(path, example["images"], superpixel_size)
         labels = segment(example)["labels"].astype(np.uint8)
         outputs.write_png(indices, labels)
-        outputs.write_png(visual, palette[labels])
+        outputs.write_png(visual, painter.palette[labels])
+        outputs.write_png(overlay, painter.overlay(example["images"], labels))
     return outputs.written
 
 
 def _result_names(image: Path) -> list[str]:
-    return [f"{image.stem}_mask.png", f"{image.stem}_mask_visual.png"]
+    return [f"{image.stem}_mask{ending}.png" for ending in ("", "_visual", "_overlay")]
 
 
 def _images_in(path: Path, root: Path | None) -> list[Path]:

@@ -24,6 +24,7 @@ from graphkit import (
     TowerOutput,
     warn,
 )
+from graphkit.errors import name_some
 from graphkit.stages.deeplab import crf, datasets, losses, metrics, prediction, pretrained
 from graphkit.stages.deeplab.checks import check_collection
 from graphkit.stages.deeplab.encoders import ENCODERS
@@ -33,6 +34,7 @@ from graphkit.stages.deeplab.options import (
     DeepLabConfig,
     SegmentationConfig,
 )
+from graphkit.stages.deeplab.overlays import Painter
 from graphkit.stages.deeplab.palette import colour_codes, palette
 from graphkit.stages.deeplab.resizing import resize, resize_indices, size_of
 from graphkit.stages.deeplab.synthetic import CLASS_NAMES, SyntheticScene
@@ -54,6 +56,15 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     def superpixel_size(self) -> int | None:
         """None when the model takes no superpixels."""
         return None
+
+    @property
+    def _head(self) -> str:
+        return ENCODERS[self.config.model.encoder].head_prefix
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        known = self.config.model.class_names or (() if self.config.data.paths else CLASS_NAMES)
+        return datasets.all_names(known, self.classes)
 
     @property
     def _palette(self) -> np.ndarray:
@@ -82,6 +93,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         unknown = {
             "model.class_names": not stored.model.class_names,
             "data.ignore_label": stored.data.ignore_label is None,
+            "init.exclude": self.config.init.exclude is None,
         }
         return ["model.class_colours", *(key for key, is_unknown in unknown.items() if is_unknown)]
 
@@ -123,13 +135,28 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return _tower_output(terms, batch, maps["fused"], maps, self._palette)
 
     def groups(self) -> Sequence[Group]:
-        head = ENCODERS[self.config.model.encoder].head_prefix
-        rate = self.config.model.head_rate_multiplier
+        head, rate = self._head, self.config.model.head_rate_multiplier
         return [
             Group("encoder"),
             Group("head_weights", [f"{head}*/weights"], rate),
             Group("head_biases", [f"{head}*/biases"], 2 * rate),
         ]
+
+    def unfit_weights(self, weights: Arrays, stored: Mapping[str, Any] | None) -> Sequence[str]:
+        """The head, unless it was trained for these classes, as far as anything says."""
+        shapes = [np.shape(weights[name]) for name in weights if name.startswith(self._head)]
+        if not shapes or any(shape[-1:] != (self.classes,) for shape in shapes):
+            return [f"{self._head}*"]
+        ours = datasets.known_names(self.config.model_dump(), self.classes)
+        theirs = datasets.known_names(stored, self.classes)
+        if not (ours and theirs) or ours == theirs:
+            return []
+        fate = "starts afresh" if self.config.init.exclude is None else "does not fit them"
+        warn(
+            f"The starting weights' classes are {name_some(theirs, 4)}, and this run's are "
+            f"{name_some(ours, 4)}, so their head {fate}."
+        )
+        return [f"{self._head}*"]
 
     def pretrained_weights(self, source: str) -> Arrays | None:
         if (path := pretrained.find_safetensors(source)) is None:
@@ -144,15 +171,13 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
             logits = self.infer(inputs, context)["logits"]
             return {"logits": logits, "labels": _classify(logits)}
 
-        model, data = self.config.model, self.config.data
-        known = model.class_names or (() if data.paths else CLASS_NAMES)
-        names = datasets.all_names(known, self.classes)
+        names = self._names
         notes = {
             "class_names": names,
             "class_colours": colour_codes(
                 names, dict(zip(names, self._palette.tolist(), strict=False))
             ),
-            "ignore_label": data.ignore_label,
+            "ignore_label": self.config.data.ignore_label,
         }
         return Signature("serving", self._inputs(), build, self._sample, notes)
 
@@ -165,7 +190,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         segment = partial(self._segment, model, iterations=iterations)
         root = self.config.data.root
         return prediction.predict(
-            segment, inputs, output, root, self.superpixel_size, self._palette
+            segment, inputs, output, root, self.superpixel_size, Painter(self._names, self._palette)
         )
 
     def infer(self, inputs: Tensors, context: Context, iterations: int | None = None) -> Tensors:

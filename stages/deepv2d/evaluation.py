@@ -1,13 +1,16 @@
 """Scoring a model on clips, beside predictors that ignore the images."""
 
+from functools import partial
+
 import numpy as np
 
-from graphkit import Arrays, Evaluation, InputError, Model, RunError, progress, warn
+from graphkit import Arrays, Breakdown, Evaluation, InputError, Model, RunError, progress, warn
 from graphkit.config import with_settings
 from graphkit.data import spread
 from graphkit.errors import name_some
-from graphkit.formats.pictures import colourise
+from graphkit.formats.captions import enlarged, with_colour_bar
 from graphkit.stages.deepv2d.clips import Clip, Clips, near_depth
+from graphkit.stages.deepv2d.depth_pictures import depth_row
 from graphkit.stages.deepv2d.inference import (
     FAILED,
     Reconstruction,
@@ -17,7 +20,7 @@ from graphkit.stages.deepv2d.inference import (
 )
 from graphkit.stages.deepv2d.metrics import PROTOCOLS, DepthScore, pose_errors
 from graphkit.stages.deepv2d.options import DeepV2DConfig
-from graphkit.stages.deepv2d.reprojection import difference_picture
+from graphkit.stages.deepv2d.reprojection import differences
 from graphkit.stages.deepv2d.tracked_clip import track_clip
 from graphkit.stages.deepv2d.tracking.features import working_size
 
@@ -41,27 +44,21 @@ def evaluate_motion(
         raise InputError(f"{data.description}: its protocol scores depth, so it needs stage2.")
     signature = motion_signature(options, options.frames)
     poses, pictures = _PoseScore(options.unit), []
+    clips = Breakdown("clip", "translation_m")
     for number, index in enumerate(indices):
         clip = data.clip(index)
         result = model.run(signature, clip_inputs(clip, options.unit))
         warn_of_failed_solves(int(result[FAILED]), data.name(index))
-        poses.add(clip, found := result["poses"], data.name(index))
+        own = poses.add(clip, result["poses"], data.name(index))
+        draw = partial(_alignment_row, clip, result["poses"], options.unit)
+        clips.add(data.name(index), own, draw)
         if number in spread(len(indices), _PICTURES):
-            found[:, :3, 3] /= options.unit
-            still = np.broadcast_to(np.eye(4), found.shape)
-            pictures.append(
-                {
-                    "keyframe": clip.rgb()[0],
-                    "difference, not aligned": difference_picture(clip, still),
-                    "aligned by the true pose": difference_picture(clip, clip.relative_poses()),
-                    "aligned by the estimate": difference_picture(clip, found),
-                }
-            )
+            pictures.append(draw())
     protocol = (
         f"{len(indices)} clips, one pass of the motion network given the true depth. "
         "The baseline predicts no motion."
     )
-    return Evaluation(poses.result(), poses.baseline(), protocol, pictures)
+    return Evaluation(poses.result(), poses.baseline(), protocol, pictures, clips)
 
 
 def evaluate_depth(
@@ -79,7 +76,7 @@ def evaluate_depth(
         }
         data = data.under(with_settings(config, changes))
     depths, constant, poses = DepthScore(name), DepthScore(name), _PoseScore(options.unit)
-    pictures, guessed = [], []
+    pictures, guessed, clips = [], [], Breakdown("clip", "abs_rel_scaled")
     for number, index in enumerate(progress(indices, "Scoring clips")):
         clip, truth = data.clip(index), data.truth(index)
         if config.is_given_poses:
@@ -92,19 +89,12 @@ def evaluate_depth(
                 model, clip_inputs(clip, options.unit), rounds, data.name(index)
             )
         depth = result["depth"].reshape(-1, *clip.depth.shape)[0]
-        poses.add(clip, result["poses"], data.name(index))
-        depths.add(truth, depth)
+        own = {**poses.add(clip, result["poses"], data.name(index)), **depths.add(truth, depth)}
         constant.add(truth, None)
+        draw = partial(depth_row, clip.rgb()[0], clip.depth * options.unit, depth)
+        clips.add(data.name(index), own, draw)
         if number in spread(len(indices), _PICTURES):
-            measured = np.where(clip.depth > 0, clip.depth * options.unit, np.nan)
-            low, high = np.percentile(clip.filled * options.unit, [1, 99])
-            pictures.append(
-                {
-                    "image": clip.rgb()[0],
-                    "truth": colourise(measured, low, high),
-                    "prediction": colourise(depth, low, high),
-                }
-            )
+            pictures.append(draw())
     if guessed:
         warn(
             f"{len(guessed)} of {len(indices)} clips have too little parallax, or could not be "
@@ -117,7 +107,22 @@ def evaluate_depth(
         "The baseline predicts each keyframe's true median depth, and no motion."
     )
     metrics, baseline = depths.result() | poses.result(), constant.result() | poses.baseline()
-    return Evaluation(metrics, baseline, protocol, pictures)
+    return Evaluation(metrics, baseline, protocol, pictures, clips)
+
+
+def _alignment_row(clip: Clip, found: np.ndarray, unit: float) -> Arrays:
+    found = found.copy()
+    found[:, :3, 3] /= unit
+    return {
+        "keyframe": enlarged(clip.rgb()[0]),
+        "difference, not aligned": _difference(clip, np.broadcast_to(np.eye(4), found.shape)),
+        "aligned by the true pose": _difference(clip, clip.relative_poses()),
+        "aligned by the estimate": _difference(clip, found),
+    }
+
+
+def _difference(clip: Clip, motions: np.ndarray) -> np.ndarray:
+    return with_colour_bar(differences(clip, motions)[0], 0, 64, "grey levels", "magma")
 
 
 class _PoseScore:
@@ -127,7 +132,8 @@ class _PoseScore:
         self._unit = unit
         self._truth = self._found = np.zeros((0, 4, 4))
 
-    def add(self, clip: Clip, found: np.ndarray, name: str) -> None:
+    def add(self, clip: Clip, found: np.ndarray, name: str) -> dict[str, float | None]:
+        """Returns the clip's own errors."""
         if not np.isfinite(found).all():
             raise RunError(f"The poses found for {name} are not finite. The weights have diverged.")
         truth = clip.relative_poses()
@@ -135,6 +141,7 @@ class _PoseScore:
         known = np.flatnonzero(np.isfinite(truth).all((1, 2)))[1:]
         self._truth = np.concatenate([self._truth, truth[known]])
         self._found = np.concatenate([self._found, found[known]])
+        return pose_errors(truth[known], found[known])
 
     def result(self) -> dict[str, float | None]:
         return pose_errors(self._truth, self._found)

@@ -34,13 +34,16 @@ class DepthScore:
         self._weight = 0.0
         self._spreads: list[float] = []
 
-    def add(self, truth: np.ndarray, prediction: np.ndarray | None) -> None:
-        """Score one map in metres. None stands for the baseline: the truth's median everywhere."""
+    def add(self, truth: np.ndarray, prediction: np.ndarray | None) -> dict[str, float]:
+        """Score one map in metres, and return its own errors.
+
+        None stands for the baseline: the truth's median everywhere.
+        """
         truth, prediction = self._scored_region(truth, prediction)
         low, high = _SCORED.get(self._protocol, (0, np.inf))
         scored = (truth > low) & (truth < high)
         if not scored.any():
-            return
+            return {}
         if prediction is None:
             prediction = np.full_like(truth, np.median(truth[scored]))
         low, high = _FITTED.get(self._protocol, (low, high))
@@ -51,12 +54,14 @@ class DepthScore:
         per_image = self._protocol in _PER_IMAGE
         weight = 1 if per_image else int(scored.sum())
         self._weight += weight
+        own = {}
         for suffix, factor in (("", 1.0), ("_scaled", scale)):
             for name, value in _mean_errors(truth[scored], factor * prediction[scored]).items():
-                rooted = value**0.5 if per_image and name in _ROOTED else value
-                self._sums[name + suffix] += weight * rooted
+                own[name + suffix] = value**0.5 if name in _ROOTED else value
+                self._sums[name + suffix] += weight * (own[name + suffix] if per_image else value)
         if (far := (truth > 0.1) & (scored if per_image else True)).any():
             self._spreads.append(float(np.std(np.log(truth[far] / prediction[far]))))
+        return own
 
     def result(self) -> dict[str, float | None]:
         means = {name: total / self._weight for name, total in self._sums.items()}

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from graphkit import Context, Evaluation, Model, Signature, Tensors
+from graphkit import Arrays, Breakdown, Context, Evaluation, Model, Signature, Tensors
 from graphkit.errors import name_some
 from graphkit.stages.odometry.drive import Drive, Stretch
 from graphkit.stages.odometry.ekf import Belief
@@ -32,7 +32,7 @@ _PROTOCOL = (
 
 def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None) -> Evaluation:
     """Score the drives of `data` from their starts, up to `most` windows in all."""
-    tracks, windows = [], []
+    tracks, windows, drives = [], [], Breakdown("drive", "ate")
     pictures: dict[str, np.ndarray] = {}
     for drive, length in _shares(data, most):
         part = drive if length == drive.length else Stretch(drive, 0, length)
@@ -45,6 +45,9 @@ def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None
         track = Track.from_common_start(truth, camera_trajectory(part, motions))
         tracks.append(track)
         windows.append(_cut_windows(part, motions, covariances, data.layout.window))
+        drives.add(
+            part.name, {"frames": length, **score([track])}, partial(_path, part.name, track)
+        )
         if len(pictures) < _MOST_PICTURES:
             pictures[part.name] = plot_trajectory(part.name, track.estimate, track.truth)
     protocol = _PROTOCOL
@@ -52,10 +55,26 @@ def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None
         protocol += f" Run without the filter, for want of IMU files: {name_some(plain)}."
     return Evaluation(
         score(tracks) | _losses(model, windows, config.loss),
-        score([track.mean_motion_baseline() for track in tracks]),
+        score([track.mean_motion_baseline() for track in tracks])
+        | {
+            "se3_loss": _losses(model, list(map(_with_mean_motion, windows)), config.loss)[
+                "se3_loss"
+            ]
+        },
         protocol,
         [pictures],
+        drives,
     )
+
+
+def _path(name: str, track: Track) -> Arrays:
+    return {"trajectory": plot_trajectory(name, track.estimate, track.truth)}
+
+
+def _with_mean_motion(windows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    truth = windows["motions"]
+    mean = truth.mean(axis=(0, 1)) if truth.size else truth
+    return windows | {"mean": np.broadcast_to(mean, truth.shape)}
 
 
 def _shares(data: Lanes, most: int | None) -> list[tuple[Drive, int]]:

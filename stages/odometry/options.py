@@ -122,6 +122,7 @@ class LearningOptions(Options):
 class OdometryConfig(Config):
     presets = Path(configs.__file__).parent / "odometry"
     size_keys = ("model.height", "model.width")
+    changeable_on_resume = (*Config.changeable_on_resume, "learning.epoch_rates")
 
     model: ModelOptions = ModelOptions()
     data: DriveOptions = DriveOptions()

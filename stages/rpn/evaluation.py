@@ -1,15 +1,17 @@
 """Scoring a network on a fixed set of regions and on whole scans, beside a trivial predictor."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from graphkit import Evaluation
+from graphkit import Arrays, Breakdown, Evaluation
 from graphkit.data import spread
 from graphkit.stages.rpn.metrics import Metrics, ScanScores, region_metrics
-from graphkit.stages.rpn.options import RpnConfig
+from graphkit.stages.rpn.options import ObjectClass, RpnConfig
 from graphkit.stages.rpn.proposals import Network, Proposals, Proposer, batch_regions
 from graphkit.stages.rpn.sampling import Regions
+from graphkit.stages.rpn.scans import Cloud, Labels
 from graphkit.stages.rpn.top_view import draw_top_view
 
 PICTURES = 2
@@ -24,22 +26,34 @@ def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | Non
     proposer = Proposer(network, config)
     ours, trivial = ScanScores(kind, crop), ScanScores(kind, crop)
     scans = spread(len(data.scans), None if most is None else math.ceil(most / REGIONS_PER_SCAN))
-    pictures: list[dict[str, np.ndarray]] = []
+    pictures: list[Arrays] = []
+    each = Breakdown("scan", "proposal_ap", higher_is_better=True, also=f"{len(indices):,} regions")
     for scan in map(data.scans.scan, scans):
         seeds, camera = proposer.seeds(scan.name, scan.cloud), scan.labels.camera
         proposals = proposer.suppress(proposer.refine(scan.name, scan.cloud, seeds), camera)
         ours.add(proposals, scan.labels)
         trivial.add(proposer.suppress(Proposals(seeds, np.ones(len(seeds))), camera), scan.labels)
+        own = ScanScores(kind, crop)
+        own.add(proposals, scan.labels)
+        draw = partial(_top_view, scan.name, scan.cloud, kind, scan.labels, proposals)
+        each.add(scan.name, {"objects": own.objects, **own.metrics()}, draw)
         if len(pictures) < PICTURES:
-            picture = draw_top_view(scan.name, scan.cloud, kind, scan.labels, proposals)
-            pictures.append({"proposals and labels": picture})
+            pictures.append(draw())
     protocol = (
         f"{len(indices)} regions, half of them positive, with errors in metres after one pass. "
         f"{len(scans)} whole scans with {ours.objects} {kind.name} labels of moderate difficulty "
         f"or easier, each found if a proposal is within {kind.match_distance:g} m horizontally. "
         "The baseline scores every region alike and predicts no offset."
     )
-    return Evaluation(metrics | ours.metrics(), baseline | trivial.metrics(), protocol, pictures)
+    return Evaluation(
+        metrics | ours.metrics(), baseline | trivial.metrics(), protocol, pictures, each
+    )
+
+
+def _top_view(
+    name: str, cloud: Cloud, kind: ObjectClass, labels: Labels, found: Proposals
+) -> Arrays:
+    return {"proposals and labels": draw_top_view(name, cloud, kind, labels, found)}
 
 
 def _score_regions(

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from graphkit.cli.progress import Display
-from graphkit.training import report
+from graphkit.runs import report
 from support import toy, victim
 from support.cli import assert_same_run, logged, sets, stored, train
 from support.stages import TINY
@@ -175,7 +175,7 @@ def test_closing_the_terminal_saves_the_run(tmp_path):
 
 @pytest.mark.parametrize("broken", ["progress", "report"])
 def test_a_display_that_raises_stops_neither_training_nor_saving(tmp_path, monkeypatch, broken):
-    owner, name = (Display, "_describe") if broken == "progress" else (report, "_chart")
+    owner, name = (Display, "_describe") if broken == "progress" else (report, "curves")
     monkeypatch.setattr(owner, name, lambda *arguments: 1 / 0)
     assert train(toy.LINEAR, tmp_path).stderr.count("division by zero") == 1
     assert stored(tmp_path)["global_step"] == 5

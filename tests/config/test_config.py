@@ -8,7 +8,7 @@ import pytest
 from graphkit import Config, InputError
 from graphkit.config.resolve import resolve_config
 from graphkit.config.yaml_text import parse_yaml
-from graphkit.training.run_folder import config_text
+from graphkit.runs.folder import config_text
 
 
 @pytest.fixture

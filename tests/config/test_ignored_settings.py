@@ -6,9 +6,9 @@ import pytest
 
 from graphkit import Settings
 from graphkit.config.resolve import preset_names
+from graphkit.runs.folder import config_text
 from graphkit.stage.registry import BUILT_IN, config_class
 from graphkit.stage.stored_settings import config_for
-from graphkit.training.run_folder import config_text
 from graphkit.weights.record import Record
 from support import toy
 from support.cli import sets, train

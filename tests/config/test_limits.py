@@ -7,6 +7,7 @@ import pytest
 from graphkit import InputError, Settings
 from graphkit.config.limit_checks import require_trainable
 from graphkit.config.nested import leaves
+from graphkit.runs.log import figures
 from graphkit.stage.registry import BUILT_IN
 from graphkit.stage.stored_settings import config_for
 from graphkit.weights.record import Record
@@ -65,13 +66,8 @@ def test_a_run_stored_past_a_limit_still_resumes_and_is_scored(tmp_path):
     file = tmp_path / "checkpoints/model.ckpt-1.json"
     file.write_text(file.read_text().replace('"workers": null', '"workers": 1025'))
     train(toy.LINEAR, tmp_path, "--steps", 2, *past)
-    assert graphkit_json("evaluate", tmp_path)["metrics"] == pytest.approx(
-        {
-            k: v
-            for k, v in logged(tmp_path, "val")[-1].items()
-            if k not in ("step", "split", "baseline")
-        }
-    )
+    scores = figures(logged(tmp_path, "val")[-1])
+    assert graphkit_json("evaluate", tmp_path)["metrics"] == pytest.approx(scores)
     graphkit("evaluate", tmp_path, *sets(input__workers=1026), status=2)
 
 

@@ -1,5 +1,6 @@
 """Stages small enough to recompute in NumPy, with switches that plant faults."""
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,9 @@ LINEAR = f"{__file__}:Linear"
 NOISY = f"{__file__}:Noisy"
 SHIFTED = f"{__file__}:Shifted"
 WARNING = f"{__file__}:Warns"
+LATER = f"{__file__}:Later"
+PICTURED = f"{__file__}:Pictured"
+GREEDY = f"{__file__}:Greedy"
 CARRIED = f"{__file__}:Carried"
 
 COUNT = 24
@@ -166,6 +170,36 @@ class Warns(Linear):
         graphkit.warn("said by the tower")
         if self.config.fault == "raise":
             raise ValueError("planted")
+        return super().tower(batch, context)
+
+
+class LaterConfig(ToyConfig):
+    starts_from = LINEAR
+
+
+class Later(Linear):
+    config_class = LaterConfig
+
+
+class Pictured(Linear):
+    def evaluate(self, model, data, most):
+        pictures = [{"ramp": np.arange(12, dtype=np.uint8).reshape(2, 2, 3)}]
+        return graphkit.Evaluation(model.mean_scalars(data, most), pictures=pictures)
+
+
+class Greedy(Linear):
+    """A training step holds 0.5 GB for each example, or crashes unless oneDNN is restricted."""
+
+    def tower(self, batch, context):
+        def hold(x):
+            if self.config.fault != "wide vectors":
+                np.ones((len(x), 500_000_000), np.uint8)
+            elif "ONEDNN_MAX_CPU_ISA" not in os.environ:
+                os.abort()
+            return x
+
+        if context.training:
+            batch = {**batch, "x": tf.py_func(hold, [batch["x"]], tf.float32)}
         return super().tower(batch, context)
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphkit import Arrays, Evaluation, InputError, Model, progress, warn
+from graphkit import Arrays, Breakdown, Evaluation, InputError, Model, progress, warn
 from graphkit.data import spread
-from graphkit.formats.pictures import colourise
 from graphkit.geometry import fit_similarity
 from graphkit.stages.deepv2d.clips import Clips, fill_holes
+from graphkit.stages.deepv2d.depth_pictures import depth_row
 from graphkit.stages.deepv2d.metrics import PROTOCOLS, DepthScore
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.readers.video import Stretch, VideoClips
@@ -45,6 +45,7 @@ def evaluate_sequences(
     depths, constant = DepthScore(protocol), DepthScore(protocol)
     misses, line_misses, lost, covered = [], [], [], []
     pictures: list[Arrays] = []
+    frames = Breakdown("frame", "abs_rel_scaled")
     for recording in _recordings(config, data):
         filmed = Filmed(recording.images, len(recording.cameras))
         course = estimate_course(filmed.tracks, recording.intrinsics, config.model.unit)
@@ -61,27 +62,26 @@ def evaluate_sequences(
         for place in progress(spread(len(measured), most), "Scoring depth"):
             depth, true = maps[measured[place]].values * scale, recording.depths[measured[place]]()
             covered.append(np.mean(depth > 0))
-            depths.add(true, fill_holes(depth) if depth.any() else None)
+            frame = measured[place]
+            draw = partial(depth_row, filmed.image(frame), true, depth)
+            own = depths.add(true, fill_holes(depth) if depth.any() else None)
+            frames.add(f"{recording.name}, frame {frame}", own, draw)
             constant.add(true, None)
             if len(pictures) < _PICTURES and len(covered) % 10 == 1 and true.any():
-                limits = np.percentile(true[true > 0], [1, 99])
-                shown = {"truth": true, "prediction": depth}
-                shown = {
-                    k: colourise(np.where(v > 0, v, np.nan), *limits) for k, v in shown.items()
-                }
-                pictures.append({"image": filmed.image(measured[place]), **shown})
+                pictures.append(draw())
         states = frame_states(filmed.tracks, course, list(maps.neighbours), [""] * len(course.lost))
         for finding in findings(recording.name, states, course):
             warn(finding)
-    own = {"lost_share": float(np.mean(lost)), "depth_share": float(np.mean(covered or [0]))}
+    shares = {"lost_share": float(np.mean(lost)), "depth_share": float(np.mean(covered or [0]))}
     return Evaluation(
-        {"ate": _rms(misses), **own, **depths.result()},
+        {"ate": _rms(misses), **shares, **depths.result()},
         {"ate": _rms(line_misses), **constant.result()},
         f"Whole sequences, {len(lost)} frames, from the images and intrinsics alone. 'ate' is in "
         "metres after a similarity fit, whose scale the depths share; the baseline moves evenly "
         f"along the best straight line. {PROTOCOLS[protocol]} '_scaled' figures fit one scale to "
         "each frame. The baseline, and any frame without depth, has the true median depth.",
         pictures,
+        frames,
     )
 
 

@@ -12,7 +12,7 @@ from graphkit.stages.deeplab.palette import PALETTE
 from graphkit.tower.context import Context
 from graphkit.tower.variables import model_scope
 from graphkit.weights.reader import open_weights
-from support.cli import contents, graphkit, graphkit_json, logged
+from support.cli import contents, graphkit, graphkit_json, logged, train
 from support.deeplab import TINY, TINY_FLAGS, compute, error, make_stage
 
 HEAD = "decoder/aspp/conv1/weights"
@@ -130,10 +130,18 @@ def test_head_kernels_and_biases_train_at_10_and_20_times_the_rate(kind):
     assert rates.get("crfrnn/spatial_ker_weights") == (3 if kind == "crf" else None)
 
 
-def test_only_deeplab_leaves_the_head_out_of_a_warm_start():
-    assert make_stage("deeplab", preset="voc").config.init.exclude == ("fc1_voc12_c*",)
-    assert make_stage("deeplab").config.init.exclude == ("decoder/aspp/conv*",)
-    assert make_stage("crf-finetune", preset="voc").config.init.exclude == ()
+def test_a_head_is_kept_only_if_its_classes_fit(tmp_path):
+    def excluded(source, *arguments):
+        flags = ["--stage", "deeplab", *TINY_FLAGS, "--init-from", source, *arguments]
+        planned = graphkit_json("train", *flags, "--run-dir", tmp_path / "new", "--dry-run")
+        return planned["warm_start"]["excluded"]
+
+    source = tmp_path / "source"
+    train("deeplab", source, *TINY_FLAGS, "--steps", 1)
+    assert excluded(source) == []
+    assert HEAD in excluded(source, "--set", "model.classes=3")
+    assert HEAD in excluded(source, "--set", "model.class_names=[cat, dog, bird, fish]")
+    assert HEAD in excluded(source, "--set", "init.exclude=[decoder/*]")
 
 
 @pytest.mark.parametrize(

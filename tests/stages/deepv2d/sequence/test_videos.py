@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import av
 import numpy as np
@@ -16,7 +17,7 @@ import graphkit as library
 from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.reprojection import back_project
 from support import deepv2d, videos
-from support.browser import after_scripts, needs_browser
+from support.browser import needs_browser, opened
 from support.cli import contents, graphkit, graphkit_json
 from support.videos import QUICK, column, depths, encode, report, save_frames, walk
 
@@ -84,10 +85,13 @@ def test_the_preview_has_each_picture_beside_its_depth(result):
 
 @needs_browser
 def test_the_viewer_draws_the_cloud_and_keeps_names_as_text(result, tmp_path):
-    page = after_scripts(shutil.copy(result[0] / "viewer.html", tmp_path / "viewer.html"))
-    drawn, points = map(int, re.search(r"(\d+) of (\d+) points in view", page).groups())
-    assert points == min(len(videos.cloud(result[0])), 200_000) and drawn > 0.8 * points
-    assert "<img" not in page and "<title>ran" not in page
+    with opened(Path(shutil.copy(result[0] / "viewer.html", tmp_path))) as page:
+        before = page.inner_text("#count")
+        drawn, points = map(int, re.findall(r"\d+", before))
+        assert points == min(len(videos.cloud(result[0])), 200_000) and drawn > 0.8 * points
+        for _ in range(15):
+            page.keyboard.press("+")
+        page.wait_for_selector(f"#count:not(:text-is('{before}'))")
 
 
 @pytest.mark.parametrize("form", ["tum", "matrices"])

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphkit.errors import InputError
@@ -93,20 +93,32 @@ class Checkpoints:
         damaged: dict[int, str] = {}
         for step in reversed(self.steps()):
             try:
-                weights = _open(checkpoint_prefix(self.folder, step))
-                for name in weights:
-                    weights.read(name)  # reading verifies each tensor's checksum
+                return replace(self.read_whole(step), damaged=damaged)
             except DamagedError as error:
                 damaged[step] = str(error)
-            else:
-                assert weights.record
-                return Resumable(weights, weights.record, damaged)
         if damaged:
             raise InputError(
                 f"{next(iter(damaged.values()))} No older checkpoint can be read either. "
                 f"Restore {self.folder} from a copy, or remove it to start again."
             )
         return None
+
+    def read_whole(self, step: int) -> Resumable:
+        weights = _open(checkpoint_prefix(self.folder, step))
+        for name in weights:
+            weights.read(name)  # reading verifies each tensor's checksum
+        assert weights.record
+        return Resumable(weights, weights.record, {})
+
+    def copy_from(self, other: "Checkpoints", record: Record) -> None:
+        """Take over the tensors of `record`'s step."""
+
+        def copy(prefix: Path) -> None:
+            for suffix in _TENSOR_PARTS:
+                source = part(checkpoint_prefix(other.folder, record.step), suffix)
+                shutil.copyfile(source, part(prefix, suffix))
+
+        self.save(record, copy)
 
     def set_aside(self, step: int) -> Path:
         """Move a damaged checkpoint out of the way, and return where it went."""

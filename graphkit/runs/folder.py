@@ -1,9 +1,9 @@
-"""The run folder: its lock, `config.yaml` and `metrics.jsonl`."""
+"""The run folder: its lock, its settings, and which files in it are its own."""
 
 import fcntl
 import itertools
-import json
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,17 +14,21 @@ import yaml
 from graphkit.config import Config
 from graphkit.config.resolve import CONFIG_FORMAT
 from graphkit.errors import InputError
-from graphkit.formats.figures import json_ready
-from graphkit.formats.files import read_bytes, write_atomically
+from graphkit.formats.files import list_folders, read_bytes, write_atomically
+from graphkit.formats.html import OPENING
 from graphkit.formats.outputs import Outputs
 from graphkit.notices import warn
+from graphkit.runs.activity import Activity, this_process
+from graphkit.runs.checkpoints import Checkpoints
+from graphkit.runs.log import Log
 from graphkit.stage.registry import short_name
-from graphkit.training.checkpoints import Checkpoints
 from graphkit.weights.locate import CHECKPOINT_FOLDER, checkpoint_prefix, part, saved_steps
 from graphkit.weights.record import Record
 
 _HEADER = "# The settings of a graphkit run. This file also works as --config.\n"
-REPORT_OPENING = '<!doctype html><html lang="en"><meta charset="utf-8"><title>graphkit '
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
+_LOCK_TRIES, _LOCK_PAUSE_SECONDS = 10, 0.02
+_REPORT_OPENING_OF_0_1_0 = b'<!doctype html><html lang="en"><meta charset="utf-8"><title>graphkit '
 
 
 def run_path(config: Config, given: str | Path | None) -> Path:
@@ -59,6 +63,23 @@ class RunFolder:
         self.report = path / "report.html"
         self.traces = path / "traces"
         self.lock = path / ".lock"
+        self.activity = path / "graphkit-status.json"
+        self.log = Log(self.metrics)
+
+    def holds_run(self) -> bool:
+        if self.metrics.is_file() and self.settings_file():
+            return True
+        return Checkpoints(self.checkpoints).has_own() or self.earlier_run() is not None
+
+    def earlier_run(self) -> "RunFolder | None":
+        """The run of the stage before this one's, which lies in a folder named after that stage."""
+        if not (self.lock.is_file() and _opens_as(self.lock, b"process ")):
+            return None
+        for folder in map(RunFolder, list_folders(self.path)):
+            settings = folder.current_settings()
+            if settings and short_name(settings["stage"]) == folder.path.name:
+                return folder
+        return None
 
     def require_ours(self, last_step: int) -> None:
         """Refuse a folder in which a run up to `last_step` would replace somebody else's files."""
@@ -70,16 +91,18 @@ class RunFolder:
 
         def recognise(file: Path) -> bool:
             if file == self.metrics:
-                return saved or (begun and (bool(self.logged()) or _opens_as(file, b'{"step"')))
+                return saved or (begun and (_opens_as(file, b'{"step"') or bool(self.log.lines())))
             if file == self.report:
-                return _opens_as(file, REPORT_OPENING.encode())
+                return any(_opens_as(file, o) for o in (OPENING.encode(), _REPORT_OPENING_OF_0_1_0))
+            if file == self.activity:
+                return _opens_as(file, b'{\n "format"')
             if file == self.lock:
                 return _opens_as(file, b"process ")
             return begun
 
         outputs = Outputs(flag="--run-dir", recognise=recognise)
         own = (self.config, self.metrics, self.report, self.state, self.lock, checkpoints.staging)
-        for file in (*own, *self.traces.glob("step-*.json")):
+        for file in (*own, self.activity, *self.traces.glob("step-*.json")):
             outputs.plan(file)
         checkpoints.require_own_records()
         if not begun:
@@ -106,17 +129,36 @@ class RunFolder:
                 f"Cannot write to {self.path}: {error.strerror}. Choose another --run-dir."
             ) from None
         with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            for _ in range(_LOCK_TRIES):  # `is_locked` holds it for an instant
+                with suppress(BlockingIOError):
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(_LOCK_PAUSE_SECONDS)
+            else:
                 file.seek(0)
                 raise InputError(
                     f"{self.path} is in use by another run ({file.read().strip()}). "
                     "Wait for it, or choose another --run-dir."
-                ) from None
+                )
             file.truncate(0)
-            os.write(file.fileno(), f"process {os.getpid()} on {os.uname().nodename}\n".encode())
+            os.write(file.fileno(), f"{this_process()}\n".encode())
             yield
+
+    def is_locked(self) -> bool:
+        try:
+            with self.lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def note_stopped(self) -> None:
+        """For a process that is about to leave at once, as the user has asked."""
+        with suppress(OSError, InputError):
+            for run in filter(None, [self, self.earlier_run()]):
+                activity = Activity.read(run.activity)
+                if activity and activity.state == "running" and activity.process == this_process():
+                    activity.changed(state="stopped", detail="").write(run.activity)
 
     def write_config(self, config: Config) -> None:
         """A `config.yaml` that the user edited or put there is kept under another name."""
@@ -127,32 +169,37 @@ class RunFolder:
             kept = self.config.rename(next(name for name in names if not name.exists()))
             warn(f"{self.config} now has the run's settings. Yours is kept as {kept}.")
         write_atomically(self.config, content)
+        self.metrics.touch()  # which tells a run's own config from one that was copied here
 
-    def stored_settings(self) -> dict[str, Any] | None:
-        """The config in the newest checkpoint record that can be read."""
+    def newest_record(self) -> Record | None:
+        """Of those that can be read."""
         for step in reversed(saved_steps(self.checkpoints)):
             with suppress(InputError):
-                return Record.read(part(checkpoint_prefix(self.checkpoints, step), ".json")).config
+                return Record.read(part(checkpoint_prefix(self.checkpoints, step), ".json"))
         return None
 
-    def log(self, step: int, split: str, values: Mapping[str, Any]) -> None:
-        line = json.dumps(json_ready({"step": step, "split": split, **values}))
-        with self.metrics.open("a", encoding="utf-8") as file:
-            file.write(line + "\n")
+    def stored_settings(self) -> dict[str, Any] | None:
+        """The config in the newest checkpoint."""
+        return record.config if (record := self.newest_record()) else None
 
-    def logged(self) -> list[dict[str, Any]]:
-        """Every whole line of the log. A kill may have torn the last one."""
-        lines = []
-        for text in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
-            try:
-                line = json.loads(text)
-            except ValueError:
-                continue
-            if isinstance(line, dict) and {"step", "split"} <= line.keys():
-                lines.append(line)
-        return lines
+    def settings_file(self) -> Path | None:
+        """`config.yaml` if a run wrote it, whether or not the user has edited it since."""
+        is_runs = self.config.is_file() and _HEADER.strip().encode() in read_bytes(self.config)
+        return self.config if is_runs else None
 
-    def rewind_log(self, step: int) -> None:
-        """Drop the lines after `step`, which are about to be written again."""
-        kept = [json.dumps(line) + "\n" for line in self.logged() if line["step"] <= step]
-        write_atomically(self.metrics, "".join(kept).encode())
+    def current_settings(self) -> dict[str, Any] | None:
+        """Those of the last command, which may have ended before it saved a checkpoint."""
+        if file := self.settings_file():
+            with suppress(yaml.YAMLError):
+                settings = yaml.load(read_bytes(file), _SAFE_LOADER)
+                if _is_whole(settings):
+                    return {key: value for key, value in settings.items() if key != "format"}
+        return self.stored_settings()
+
+
+def _is_whole(settings: Any) -> bool:
+    """Whether an edited config still has what `status` reads."""
+    match settings:
+        case {"stage": str(), "train": {"steps": int()}, "devices": {}, "validation": {}}:
+            return True
+    return False

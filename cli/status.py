@@ -1,0 +1,48 @@
+"""`graphkit status`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graphkit.cli import options
+from graphkit.cli.console import console, plain, print_json, table
+from graphkit.runs import wording
+from graphkit.runs.status import Status, find_runs, run_status
+
+
+@click.command("status")
+@click.argument("paths", metavar="[RUN]...", type=options.PATH, nargs=-1)
+@options.json_option
+def command(paths: tuple[Path, ...], as_json: bool) -> None:
+    """Say whether runs are going, how far they are, and how to resume them.
+
+    RUN is a run folder, or a folder of runs; default: runs.
+    """
+    runs = [run_status(folder) for folder in find_runs(paths or [Path("runs")])]
+    if as_json:
+        print_json([status_json(run) for run in runs])
+        return
+    out = console()
+    if len(runs) == 1:
+        *rows, (name, text) = [("run", runs[0].run), *wording.status_rows(runs[0])]
+        out.print(table(rows if runs[0].resume else [*rows, (name, text)]))
+    else:
+        heading = ["run", "stage", "state", "step", "speed", "left", "saved", "best"]
+        out.print(table(map(_row, runs), heading))
+        runs = [run for run in runs if run.state != "finished"]
+    for run in runs:
+        if run.resume:  # outside the table, whose folding would spoil a copy
+            out.print(plain("To go on: ", "bold") + plain(run.resume), soft_wrap=True)
+
+
+def status_json(status: Status) -> dict[str, Any]:
+    return {**asdict(status), "changes": [change.model_dump() for change in status.changes]}
+
+
+def _row(run: Status) -> list[str]:
+    pace = wording.speed_text(run), wording.left_text(run)
+    saved = f"{run.checkpoint_step:,}" if run.checkpoint_step else ""
+    step = f"{run.step:,} of {run.steps:,}"
+    return [run.run, run.stage, run.state, step, *pace, saved, wording.score_text(run.best)]

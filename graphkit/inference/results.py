@@ -1,0 +1,72 @@
+"""What `evaluate --output` writes."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from graphkit.data.dataset import Arrays
+from graphkit.formats.figures import json_ready
+from graphkit.formats.images import encode_png
+from graphkit.formats.outputs import Outputs, is_output
+from graphkit.formats.tables import csv_bytes
+from graphkit.pages.pictures import picture_row
+from graphkit.pages.rendering import TEMPLATES, render_page
+from graphkit.stage.base import Evaluation, score_table
+from graphkit.stage.scores import Breakdown
+
+METRICS, PAGE = "metrics.json", "evaluation.html"
+_MOST_CELLS_ON_PAGE = 5000
+
+
+def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
+    spread = {"spread": asdict(evaluation.spread)} if evaluation.spread else {}
+    return {"metrics": evaluation.metrics, "baseline": evaluation.baseline, **spread}
+
+
+def write_results(
+    evaluation: Evaluation, folder: Path, title: str, headline: str, higher_is_better: bool
+) -> None:
+    """`headline` is the metric that the page leads with."""
+    tables, worst = list(evaluation.tables), []
+    if isinstance(examples := evaluation.examples, Breakdown):
+        tables.append(examples.table())
+        worst = [
+            (f"{case.name}: {examples.metric} {case.value:.4g}", case.draw())
+            for case in examples.worst
+        ]
+    small = [t for t in tables if len(t.rows) * len(t.heading) <= _MOST_CELLS_ON_PAGE]
+    files = {
+        METRICS: json.dumps(json_ready(evaluation_json(evaluation)), indent=2).encode() + b"\n",
+        **{f"{_stem(table.title).lower()}.csv": csv_bytes(table) for table in tables},
+        **dict(_picture_files("", evaluation.pictures)),
+        **dict(_picture_files("worst_", [pictures for _, pictures in worst])),
+        PAGE: render_page(
+            TEMPLATES / PAGE,
+            title,
+            evaluation=evaluation,
+            headline=headline,
+            higher_is_better=higher_is_better,
+            tables=[score_table("All scores", evaluation, headline), *small],
+            worst=[picture_row(pictures, name) for name, pictures in worst],
+            usual=[picture_row(pictures) for pictures in evaluation.pictures],
+        ),
+    }
+    outputs = Outputs()
+    for path, content in {outputs.plan(folder / name): c for name, c in files.items()}.items():
+        outputs.write(path, content)
+    for path in folder.glob("worst_[0-9]_*.png"):  # an earlier evaluation's would pass for ours
+        if path.name not in files and is_output(path):
+            path.unlink()
+
+
+def _picture_files(prefix: str, rows: Sequence[Arrays]) -> Iterator[tuple[str, bytes]]:
+    for number, row in enumerate(rows):
+        for caption, picture in row.items():
+            yield f"{prefix}{number}_{_stem(caption)}.png", encode_png(picture)
+
+
+def _stem(text: str) -> str:
+    return re.sub(r"\W+", "_", text).strip("_")

@@ -1,0 +1,35 @@
+"""The tensors that flow between a graph's ops."""
+
+from collections.abc import Iterator
+
+from graphkit.inspection.report import Edge
+from graphkit.inspection.traffic import Runs, crossings, nccl_links, values_used
+from graphkit.tf1.nodes import GraphView, Port, shape_of
+
+_NCCL = -1  # in the place of an output
+_SMALL_CONSTANT_BYTES = 64  # axes, strides and the like, which would hide everything else
+
+
+def edges(view: GraphView, runs: Runs) -> Iterator[Edge]:
+    """Those from a step's ops to others, such as a saver's, are left out for the same reason."""
+    step = {name for run, _ in runs for name in run}
+    sent: dict[tuple[object, str], int] = {}
+    for run, count in runs:
+        for crossing in crossings(view, run):
+            sent[crossing] = sent.get(crossing, 0) + count
+        for sender, receiver, moved in nccl_links(view, run):
+            yield Edge(sender, _NCCL, receiver, view.shape(Port(sender, 0)), moved, count)
+    for name, node in view.nodes.items():
+        device = view.devices[name]
+        for port in dict.fromkeys(node.inputs):
+            source, size = view.nodes.get(port.node), view.bytes(port)
+            if source is None or (port.node in step and name not in step):
+                continue
+            if source.op == "Const" and (size or 0) <= _SMALL_CONSTANT_BYTES:
+                continue
+            is_sent = name in step and (port, device) in sent and port in values_used(node)
+            times = sent[port, device] if is_sent else 0
+            shape = view.shape(port)
+            if source.op == "VarHandleOp":  # a scalar, which stands for the variable
+                shape = shape_of(source.proto.attr["shape"].shape)
+            yield Edge(port.node, port.output, name, shape, size, times)

@@ -1,0 +1,65 @@
+"""Where the boxes and arrows of one level of a diagram go. Graphviz's `dot` decides."""
+
+import json
+from collections.abc import Collection, Sequence
+from itertools import accumulate
+from typing import Any
+
+import pygraphviz
+
+from graphkit.notices import progress
+
+Edges = Sequence[tuple[int, int]]
+
+BOX = (168, 54)  # in points, which the page takes as pixels
+_LABEL = '<<TABLE BORDER="0" FIXEDSIZE="TRUE" WIDTH="128" HEIGHT="24"><TR><TD></TD></TR></TABLE>>'
+_CURVED_ARROWS = 8000
+_MARGIN = 24
+_POINTS_PER_INCH = 72
+
+
+def lay_out_all(levels: Collection[tuple[int, Edges]]) -> list[dict[str, Any]]:
+    """Give the most important first: past a budget, arrows are straight, which is far quicker."""
+    spent = accumulate(len(edges) for _, edges in levels)
+    return [
+        _lay_out(count, edges, is_quick=total > _CURVED_ARROWS)
+        for (count, edges), total in zip(progress(levels, "Laying out scopes"), spent, strict=True)
+    ]
+
+
+def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
+    """The `size`, the centres of `count` `nodes`, and for each of the `edges` its Bezier `curve`,
+    the `tip` of its arrow and the `place` of its label. y runs downwards.
+
+    All boxes and all labels have one size, so that repeated blocks share a layout.
+    """
+    if not count:
+        return {"size": [1, 1], "nodes": [], "edges": []}
+    width, height = (side / _POINTS_PER_INCH for side in BOX)
+    lines = [
+        "digraph { nodesep=0.2; edge [arrowsize=0.8]",
+        "ranksep=0.7; nslimit=0.2; mclimit=0.1; splines=line"
+        if is_quick
+        else f"ranksep=0.2; nslimit=2; mclimit=0.3; edge [label={_LABEL}]",
+        f'node [shape=box fixedsize=true width={width} height={height} label=""]',
+        *map(str, range(count)),
+        *(f"{a} -> {b} [id={number}]" for number, (a, b) in enumerate(edges)),
+    ]
+    drawn = pygraphviz.AGraph(string="\n".join([*lines, "}"])).draw(format="json0", prog="dot")
+    graph = json.loads(drawn)
+    *_, right, top = map(float, graph["bb"].split(","))
+
+    def point(text: str) -> list[int]:
+        x, y = map(float, text.removeprefix("e,").split(","))
+        return [round(x) + _MARGIN, round(top - y) + _MARGIN]
+
+    def route(edge: dict[str, str]) -> dict[str, Any]:
+        tip, *curve = map(point, edge["pos"].split())
+        middle = [(a + b) // 2 for a, b in zip(curve[0], tip, strict=True)]
+        return {"curve": curve, "tip": tip, "place": point(edge["lp"]) if "lp" in edge else middle}
+
+    return {
+        "size": [round(right) + 2 * _MARGIN, round(top) + 2 * _MARGIN],
+        "nodes": [point(n["pos"]) for n in sorted(graph["objects"], key=lambda n: int(n["name"]))],
+        "edges": [route(e) for e in sorted(graph["edges"], key=lambda e: int(e["id"]))],
+    }

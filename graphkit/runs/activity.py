@@ -1,0 +1,50 @@
+"""`graphkit-status.json`: what the last command in a run folder was doing, and how it ended."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from graphkit.formats.files import replacing
+
+ACTIVITY_FORMAT = 1
+
+
+def this_process() -> str:
+    return f"process {os.getpid()} on {os.uname().nodename}"
+
+
+class Activity(BaseModel):
+    """One that says "running" while nobody holds the folder's lock was killed."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format: int = ACTIVITY_FORMAT
+    state: Literal["running", "finished", "stopped", "failed"] = "running"
+    detail: str = ""
+    process: str = Field(default_factory=this_process)
+    step: int
+    #: Of late, validation and saving included.
+    seconds_per_step: float | None = None
+    #: Seconds since 1970.
+    updated: float = Field(default_factory=time.time)
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None if there is none to read. The checkpoints and the log then tell most of it."""
+        try:
+            activity = cls.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError):
+            return None
+        return activity if activity.format <= ACTIVITY_FORMAT else None
+
+    def changed(self, **values: Any) -> Self:
+        return self.model_copy(update={**values, "updated": time.time()})
+
+    def write(self, path: Path) -> None:
+        """Not synced: it is written often, and nothing depends on it."""
+        readable = self.changed(detail=self.detail.encode(errors="replace").decode())
+        with replacing(path) as temporary:
+            temporary.write_text(readable.model_dump_json(indent=1), encoding="utf-8")

@@ -1,0 +1,142 @@
+"""Runs side by side: their settings, their scores, and whether those can be compared."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from graphkit.config.nested import leaves
+from graphkit.formats.figures import figure_text
+from graphkit.formats.tables import Table
+from graphkit.runs.folder import RunFolder
+from graphkit.runs.log import figures
+from graphkit.runs.status import Score, Status, run_status
+from graphkit.runs.wording import direction_text, setting_text
+from graphkit.stage.scores import Spread
+
+SETTINGS_TITLE = "Settings that differ"
+Scores = Mapping[str, float | None]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Its fields are the keys of `compare --json`. Each list has one entry for each run."""
+
+    runs: Sequence[Status]
+    #: The current values of the settings that differ now, or that did at some step.
+    settings: Mapping[str, Sequence[Any]]
+    #: Every metric of the best and of the last validation.
+    best: Sequence[Scores]
+    last: Sequence[Scores]
+    #: None if fewer than two runs have scores.
+    same_data: bool | None
+    warnings: Sequence[str]
+
+    def tables(self, every_metric: bool = True) -> list[Table]:
+        """The headline scores, the settings, and then every metric."""
+        names = ["", *(run.run for run in self.runs)]
+        overview = [
+            ["state", *(run.state for run in self.runs)],
+            ["step", *(f"{run.step:,} of {run.steps:,}" for run in self.runs)],
+            ["metric", *(_of(run.last or run.best, "metric") for run in self.runs)],
+            ["", *map(direction_text, self.runs)],
+            ["best", *(_of(run.best, "value") for run in self.runs)],
+            ["last", *(_of(run.last, "value") for run in self.runs)],
+            ["baseline", *(_of(run.last, "baseline") for run in self.runs)],
+            ["scored on", *(_of(run.last, "count") for run in self.runs)],
+        ]
+        overview = [row for row in overview if any(row[1:])]
+        settings = [
+            [
+                key,
+                *(_history(run, key, value) for run, value in zip(self.runs, values, strict=True)),
+            ]
+            for key, values in self.settings.items()
+        ]
+        made = [Table("Runs", names, overview), Table(SETTINGS_TITLE, names, settings)]
+        for kind, scores in [("best", self.best), ("last", self.last)] * every_metric:
+            metrics = dict.fromkeys(name for own in scores for name in own)
+            rows = [[name, *(figure_text(own.get(name)) for own in scores)] for name in metrics]
+            made.append(Table(f"At the {kind} validation", names, rows))
+        return [table for table in made if table.rows]
+
+
+def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
+    runs = [run_status(folder) for folder in folders]
+    folders = [shown_folder(folder) for folder in folders]
+    logs = [{line["step"]: line for line in folder.log.validations()} for folder in folders]
+    best, last = (
+        [figures(log.get(s.step, {})) if s else {} for log, s in zip(logs, scores, strict=True)]
+        for scores in ([run.best for run in runs], [run.last for run in runs])
+    )
+    scored = {run.run: folder for run, folder in zip(runs, folders, strict=True) if run.last}
+    groups = _by_validation_data(scored)
+    warnings = []
+    if len(groups) > 1:
+        warnings.append(
+            "These runs were scored on different data, or on data prepared differently, so their "
+            f"scores cannot be compared: {' against '.join(', '.join(g) for g in groups)}. "
+            "Score each on the same with graphkit evaluate --data."
+        )
+    for name, folder in scored.items():
+        if (record := folder.newest_record()) and record.former_bests:
+            warnings.append(f"{name} changed to different data for validation along the way.")
+    same_data = len(groups) == 1 if len(scored) > 1 else None
+    return Comparison(runs, _differing(runs, folders), best, last, same_data, warnings)
+
+
+def shown_folder(folder: RunFolder) -> RunFolder:
+    """A run that is still in its earlier stage has that stage's figures."""
+    earlier = None if folder.newest_record() else folder.earlier_run()
+    return earlier if earlier and run_status(earlier).stage == run_status(folder).stage else folder
+
+
+def _differing(runs: Sequence[Status], folders: Sequence[RunFolder]) -> dict[str, list[Any]]:
+    """A key that another release or stage lacks altogether is no difference."""
+    settings = [leaves(folder.current_settings() or {}) for folder in folders]
+    shared = [key for key in settings[0] if all(key in own for own in settings)]
+
+    def differs(key: str) -> bool:
+        courses = [[change for change in run.changes if change.key == key] for run in runs]
+        has_moved = key != "train.steps" and any(own != courses[0] for own in courses)
+        return has_moved or any(own[key] != settings[0][key] for own in settings)
+
+    return {key: [own[key] for own in settings] for key in filter(differs, shared)}
+
+
+def _by_validation_data(folders: Mapping[str, RunFolder]) -> list[list[str]]:
+    """By the checksum of the examples. Where a run has none, by the settings and the baseline."""
+    records = {name: folder.newest_record() for name, folder in folders.items()}
+    digests = {name: record and record.validation for name, record in records.items()}
+    groups = defaultdict(list)
+    for name, folder in folders.items():
+        key: object = digests[name]
+        if not all(digests.values()):
+            settings = folder.current_settings() or {}
+            data, baseline = settings.get("data", {}), folder.log.validations()[-1].get("baseline")
+            key = (
+                str(data.get("val_paths") or data.get("paths")),
+                settings["validation"].get("examples"),
+                *map(figure_text, (baseline or {}).values()),
+            )
+        groups[key].append(name)
+    return list(groups.values())
+
+
+def _history(run: Status, key: str, value: Any) -> str:
+    changes = [change for change in run.changes if change.key == key]
+    if not changes or key == "train.steps":
+        return setting_text(value)
+    later = [f"{setting_text(change.after)} after step {change.step:,}" for change in changes]
+    return ", ".join([setting_text(changes[0].before), *later])
+
+
+def _of(score: Score | None, part: str) -> str:
+    if score is None:
+        return ""
+    return {
+        "metric": score.metric or "",
+        "value": f"{figure_text(score.value)} at step {score.step:,}",
+        "baseline": figure_text(score.baseline),
+        "count": Spread(**score.spread).count_text() if score.spread else "",
+    }[part]

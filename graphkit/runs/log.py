@@ -1,0 +1,83 @@
+"""`metrics.jsonl`."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from graphkit.formats.figures import json_ready
+from graphkit.formats.files import write_atomically
+
+Line = dict[str, Any]
+
+#: What differs between two runs that compute the same.
+TIMINGS = ("wall_time", "step_seconds", "input_wait", "validation_seconds")
+_BOOKKEEPING = ("step", "baseline", "validation_spread", "wall_time", "validation_seconds")
+_TAIL_BYTES = 1 << 17
+
+
+def figures(line: Mapping[str, Any]) -> dict[str, float | None]:
+    """A line's measured values, by name. Whatever else a later version logs is passed over."""
+    return {
+        name: value
+        for name, value in line.items()
+        if name not in _BOOKKEEPING and isinstance(value, int | float | None)
+    }
+
+
+class Log:
+    """Readers pass over a line that a kill has torn, or that is still being written."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._validations: tuple[object, list[Line]] = None, []
+
+    def add(self, step: int, split: str, values: Mapping[str, Any]) -> None:
+        line = json.dumps(json_ready({"step": step, "split": split, **values}))
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
+
+    def lines(self) -> list[Line]:
+        return _parse(self._texts())
+
+    def validations(self) -> list[Line]:
+        """Quick in a long log too, since the other lines are not parsed."""
+        facts = self.path.stat() if self.path.is_file() else None
+        version = facts and (facts.st_size, facts.st_mtime_ns)
+        if version != self._validations[0]:
+            lines = _parse(text for text in self._texts() if b'"val"' in text)
+            self._validations = version, [line for line in lines if line["split"] == "val"]
+        return self._validations[1]
+
+    def last_steps(self) -> list[Line]:
+        """The training lines near the end."""
+        return [line for line in _parse(self._texts(_TAIL_BYTES)) if line["split"] == "train"]
+
+    def write_up_to(self, step: int, path: Path) -> None:
+        kept = [json.dumps(line) + "\n" for line in self.lines() if line["step"] <= step]
+        write_atomically(path, "".join(kept).encode())
+
+    def rewind(self, step: int) -> None:
+        """Drop the lines after `step`, which are about to be written again."""
+        self.write_up_to(step, self.path)
+
+    def _texts(self, last_bytes: int | None = None) -> Iterable[bytes]:
+        if not self.path.is_file():
+            return
+        with self.path.open("rb") as file:
+            if last_bytes:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - last_bytes))
+            yield from file
+
+
+def _parse(texts: Iterable[bytes]) -> list[Line]:
+    lines = []
+    for text in texts:
+        try:
+            line = json.loads(text)
+        except ValueError:
+            continue
+        if isinstance(line, dict) and {"step", "split"} <= line.keys():
+            lines.append(line)
+    return lines

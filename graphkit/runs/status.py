@@ -1,0 +1,206 @@
+"""The state of a run, from its folder alone. Nothing is written."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+from typing import Any, Literal
+
+from graphkit.errors import InputError
+from graphkit.formats.files import list_folders
+from graphkit.runs.activity import Activity
+from graphkit.runs.folder import RunFolder
+from graphkit.runs.log import Line, figures
+from graphkit.stage.registry import short_name
+from graphkit.weights.locate import checkpoint_prefix
+from graphkit.weights.record import Change, Record
+
+State = Literal["running", "finished", "stopped", "failed", "killed"]
+
+_DEEPEST_RUN = 3  # levels below a folder of runs
+_STEPS_FOR_PACE = 20
+
+
+@dataclass(frozen=True)
+class Score:
+    """One validation's headline. `spread` has the fields of `Spread`."""
+
+    metric: str | None
+    value: float | None
+    step: int
+    baseline: float | None = None
+    spread: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    """Its fields are the keys of `status --json`."""
+
+    run: str
+    stage: str
+    state: State
+    detail: str
+    #: Updates done, whether saved or not, and the number at which the run ends.
+    step: int
+    steps: int
+    seconds_per_step: float | None
+    seconds_left: float | None
+    best: Score | None
+    last: Score | None
+    higher_is_better: bool | None
+    checkpoint: str | None
+    checkpoint_step: int | None
+    changes: Sequence[Change]
+    forked_from: str | None
+    #: When the run last wrote, in seconds since 1970.
+    updated: float | None
+    #: The command that goes on with it; None while it runs.
+    resume: str | None
+
+
+def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
+    """Each path is a run, or a folder of runs."""
+    found: dict[Path, RunFolder] = {}
+    for path in paths:
+        if not path.is_dir():
+            problem = "is no folder" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}. Give a run folder, or a folder of runs.")
+        if not (runs := _runs_in(path, _DEEPEST_RUN)):
+            raise InputError(f"{path} holds no run. Give a folder that was a train's --run-dir.")
+        for run in runs:
+            found.setdefault(run.path.resolve(), run)
+    return list(found.values())
+
+
+def _runs_in(path: Path, depth: int) -> list[RunFolder]:
+    try:
+        if (folder := RunFolder(path)).holds_run():
+            return [folder]
+        inside = list_folders(path) if depth else []
+    except (InputError, PermissionError):  # such as lost+found
+        return []
+    return [run for one in inside for run in _runs_in(one, depth - 1)]
+
+
+def run_status(folder: RunFolder, is_live: bool | None = None) -> Status:
+    """The process that holds the lock knows better than the lock whether the run `is_live`."""
+    # In this order, a run that ends meanwhile is not taken for a killed one.
+    was_locked = folder.is_locked()
+    activity, record = Activity.read(folder.activity), folder.newest_record()
+    is_live = was_locked or folder.is_locked() if is_live is None else is_live
+    if record is None and (earlier := folder.earlier_run()):
+        before, is_known = run_status(earlier), folder.current_settings() is not None
+        if before.state != "finished" or not is_known:
+            return _in_earlier_stage(folder, before, is_live)
+    settings = folder.current_settings()
+    if settings is None:
+        raise InputError(f"{folder.path} has no settings that can be read. Restore config.yaml.")
+    steps, saved = int(settings["train"]["steps"]), record.step if record else 0
+    recent, validations = folder.log.last_steps(), folder.log.validations()
+    logged = recent[-1]["step"] if recent else 0
+    state, detail = _state(is_live, activity, record, settings, logged)
+    step = saved
+    if state not in ("finished", "stopped") and detail != "starting":
+        step = max(saved, logged, activity.step if activity else 0)
+    pace = (activity and activity.seconds_per_step) or _logged_pace(recent)
+    metric = _headline(record, validations) if record else None
+    best = record.best if record else None
+    at_best = next((line for line in validations if best and line["step"] == best.step), {})
+    return Status(
+        run=str(folder.path),
+        stage=short_name(settings["stage"]),
+        state=state,
+        detail=detail,
+        step=step,
+        steps=steps,
+        seconds_per_step=pace,
+        seconds_left=_seconds_left(state, steps - (step if is_live else saved), pace),
+        best=replace(_score(at_best, metric, best.step), value=best.value) if best else None,
+        last=_score(validations[-1], metric, validations[-1]["step"]) if validations else None,
+        higher_is_better=record.higher_is_better if record else None,
+        checkpoint=str(checkpoint_prefix(folder.checkpoints, saved)) if record else None,
+        checkpoint_step=saved if record else None,
+        changes=record.changes if record else (),
+        forked_from=record.forked_from if record else None,
+        updated=activity.updated if activity else _last_written(folder),
+        resume=None if is_live else resume_command(folder, settings, state == "finished"),
+    )
+
+
+def resume_command(folder: RunFolder, settings: Mapping[str, Any], is_finished: bool) -> str:
+    words = ["graphkit", "train", "--run-dir", str(folder.path)]
+    if is_finished:
+        record, steps = folder.newest_record(), int(settings["train"]["steps"])
+        words += ["--steps", str(2 * record.step)] if record and record.step >= steps else []
+        words += ["--set", "validation.patience=null"] * _is_out_of_patience(record, settings)
+    return shlex.join(words + ["--trusted-network"] * bool(settings["devices"].get("workers")))
+
+
+def _in_earlier_stage(folder: RunFolder, before: Status, is_live: bool) -> Status:
+    settings = folder.current_settings()
+    later = f"before {short_name(settings['stage'])}" if settings else "the earlier stage"
+    state = "stopped" if before.state == "finished" else before.state
+    return replace(
+        before,
+        run=str(folder.path),
+        state="running" if is_live else state,
+        detail="; ".join(filter(None, [later, before.detail])),
+        resume=resume_command(folder, settings, False) if settings and not is_live else None,
+    )
+
+
+def _state(
+    is_live: bool,
+    activity: Activity | None,
+    record: Record | None,
+    settings: Mapping[str, Any],
+    logged: int,
+) -> tuple[State, str]:
+    saved = record.step if record else 0
+    if is_live:
+        if activity is None:
+            return "running", "" if logged else "starting"
+        return "running", activity.detail if activity.state == "running" else "starting"
+    if activity and activity.state == "failed":
+        return "failed", activity.detail
+    if saved >= int(settings["train"]["steps"]):
+        return "finished", ""
+    if _is_out_of_patience(record, settings):
+        return "finished", "early, as validation no longer improved"
+    if activity and activity.state == "running":
+        return "killed", f"{activity.process} ended without a word"
+    if activity is None and logged > saved:  # a run that is stopped saves its last step
+        return "killed", "or failed: graphkit 0.1.0 left no word of which"
+    return "stopped", ""
+
+
+def _is_out_of_patience(record: Record | None, settings: Mapping[str, Any]) -> bool:
+    patience = settings["validation"].get("patience")
+    return bool(record and record.best and patience and record.best.stale >= int(patience))
+
+
+def _logged_pace(recent: Sequence[Line]) -> float | None:
+    seconds = [line["step_seconds"] for line in recent if line.get("step_seconds")]
+    return median(seconds[-_STEPS_FOR_PACE:]) if seconds else None
+
+
+def _seconds_left(state: State, steps: int, pace: float | None) -> float | None:
+    return 0.0 if state == "finished" else pace and max(steps, 0) * pace
+
+
+def _headline(record: Record, validations: Sequence[Line]) -> str | None:
+    """Version 0.1.0 stored only the best value, by which its name is found in the log."""
+    if record.metric or not (best := record.best):
+        return record.metric
+    lines = [figures(line) for line in validations if line["step"] == best.step]
+    return next((n for line in lines for n, value in line.items() if value == best.value), None)
+
+
+def _score(line: Mapping[str, Any], metric: str | None, step: int) -> Score:
+    baseline = (line.get("baseline") or {}).get(metric)
+    return Score(metric, line.get(metric or ""), step, baseline, line.get("validation_spread"))
+
+
+def _last_written(folder: RunFolder) -> float | None:
+    return folder.metrics.stat().st_mtime if folder.metrics.exists() else None

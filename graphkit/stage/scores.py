@@ -1,0 +1,116 @@
+"""What a pooled score rests on: each example's own, their spread, and the worst examples."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import quantiles
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphkit.formats.figures import figure_text
+from graphkit.formats.tables import Table
+
+if TYPE_CHECKING:  # `status` reads a `Spread`, and should not wait for NumPy
+    from graphkit.data.dataset import Arrays, Dataset
+
+WORST_KEPT = 6
+_ENOUGH_EXAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How many examples were scored, and how `metric` varies among those that have one."""
+
+    count: int
+    unit: str = "example"
+    metric: str | None = None
+    #: The least value, the three quartiles and the greatest.
+    quartiles: Sequence[float] = ()
+    #: If set, the quartiles are those of the means of batches of this size.
+    batch: int | None = None
+    #: What else was scored, such as "2,000 regions".
+    also: str = ""
+
+    def count_text(self) -> str:
+        own = f"{self.count:,} {self.unit}{'s' * (self.count != 1)}"
+        return f"{self.also} and {own}" if self.also else own
+
+    def text(self) -> str:
+        few = ", too few to rely on" * (self.count < _ENOUGH_EXAMPLES)
+        text = f"Scored on {self.count_text()}{few}."
+        if self.count <= (self.batch or 1) or not self.quartiles:
+            return text
+        by = f"batch of {self.batch}" if self.batch else self.unit
+        least, lower, median, upper, greatest = map(figure_text, self.quartiles)
+        return (
+            f"{text} By {by}, {self.metric} runs from {least} to {greatest}; the median is "
+            f"{median}, and half lie between {lower} and {upper}."
+        )
+
+
+class Case(NamedTuple):
+    name: str
+    value: float
+    draw: Callable[[], Arrays]
+
+
+class Breakdown:
+    """Collects each example's scores. `unit` is a word such as "image"; `metric` ranks them.
+
+    `also` counts whatever else the pooled scores rest on, as in "2,000 regions".
+    """
+
+    def __init__(
+        self, unit: str, metric: str, higher_is_better: bool = False, also: str = ""
+    ) -> None:
+        self._also = also
+        self.unit, self.metric, self._sign = unit, metric, 1 if higher_is_better else -1
+        self._rows: list[tuple[str, Mapping[str, float | None]]] = []
+        self._values: list[float] = []
+        #: The worst first.
+        self.worst: list[Case] = []
+
+    def add(
+        self,
+        name: str,
+        scores: Mapping[str, float | None],
+        draw: Callable[[], Arrays] | None = None,
+    ) -> None:
+        """`draw` makes pictures by caption. It is called only for the worst, if they are shown."""
+        self._rows.append((name, scores))
+        if (value := scores.get(self.metric)) is None or not math.isfinite(value):
+            return
+        self._values.append(float(value))
+        if draw:
+            cases = [*self.worst, Case(name, value, draw)]
+            self.worst = sorted(cases, key=lambda case: self._sign * case.value)[:WORST_KEPT]
+
+    def spread(self) -> Spread:
+        values = self._values
+        middle = quantiles(values, method="inclusive") if len(values) > 1 else values * 3
+        ends = (min(values), *middle, max(values)) if values else ()
+        return Spread(len(self._rows), self.unit, self.metric, ends, also=self._also)
+
+    def table(self) -> Table:
+        names = list(dict.fromkeys(name for _, scores in self._rows for name in scores))
+        rows = [[name, *map(scores.get, names)] for name, scores in self._rows]
+        return Table(f"Per {self.unit}", [self.unit, *names], rows)
+
+
+def by_batch(
+    metric: str, data: Dataset, batches: Iterable[tuple[Sequence[int], Mapping[str, float]]]
+) -> tuple[dict[str, float], Breakdown | Spread]:
+    """The means over examples, from each batch's indices and its means. A tower tells no more."""
+    scored, scores = list(batches), Breakdown("example", metric)
+    count, size = (
+        sum(len(batch) for batch, _ in scored),
+        max((len(b) for b, _ in scored), default=1),
+    )
+    means: dict[str, float] = defaultdict(float)
+    for batch, scalars in scored:
+        scores.add(data.name(batch[0]), scalars)
+        for name, value in scalars.items():
+            means[name] += value * len(batch) / count
+    return dict(means), scores if size == 1 else replace(scores.spread(), count=count, batch=size)

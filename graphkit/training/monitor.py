@@ -1,0 +1,111 @@
+"""Keeping a run's status file and `report.html` current, by watching its events."""
+
+import time
+from collections import deque
+from collections.abc import Generator, Mapping
+from contextlib import closing, suppress
+
+from graphkit.errors import InputError
+from graphkit.notices import warn
+from graphkit.runs import report
+from graphkit.runs.activity import Activity
+from graphkit.runs.folder import RunFolder
+from graphkit.training.events import Event, Finished, Started, Stepped, Validated
+
+_STATUS_SECONDS, _REPORT_SECONDS = 2.0, 15.0
+_STEPS_PER_REPORT_TIME = 100  # a long log takes longer to draw, and so is drawn less often
+_PACE_SAMPLES = 300  # ten minutes, to take in some validations
+
+
+def monitored(
+    folder: RunFolder, step: int, events: Generator[Event, None, Finished]
+) -> Generator[Event, None, Finished]:
+    """The same events. `step` is that of the checkpoint, or 0."""
+    monitor = _Monitor(folder, step)
+    try:
+        with closing(events):
+            while True:
+                event = next(events)
+                monitor.see(event)
+                yield event
+    except StopIteration as end:
+        return end.value
+    except BaseException as error:
+        monitor.see_end(error)
+        raise
+
+
+class _Monitor:
+    def __init__(self, folder: RunFolder, step: int) -> None:
+        self._folder, self._step = folder, step
+        self._former = folder.activity.read_bytes() if folder.activity.is_file() else None
+        self._activity = Activity(step=step, detail="starting")
+        self._activity.write(folder.activity)
+        self._facts: Mapping[str, str] | None = None
+        self._pictures: report.Pictures | None = None
+        self._validated: Validated | None = None
+        self._times: deque[tuple[int, float]] = deque(maxlen=_PACE_SAMPLES)
+        self._next_status = self._next_report = self._earliest_report = 0.0
+
+    def see(self, event: Event) -> None:
+        match event:
+            case Stepped():
+                self._step, now = event.step, time.monotonic()
+                if now >= self._next_status:
+                    self._next_status = now + _STATUS_SECONDS
+                    self._write_status()
+                if now >= self._next_report:
+                    self._write_report()
+            case Started():
+                self._facts, self._step = event.facts, event.step
+                self._times.clear()
+            case Validated():  # drawn after the next step, when its checkpoint is saved too
+                self._validated, self._next_report = event, self._earliest_report
+            case Finished():
+                self._step = event.step
+                self._end("stopped" if event.reason == "interrupted" else "finished")
+
+    def see_end(self, error: BaseException) -> None:
+        if self._activity.state != "running":
+            return
+        if isinstance(error, InputError) and self._facts is None and self._step:
+            self._restore_status()  # the command was refused, and the run is as it was
+        elif isinstance(error, GeneratorExit | KeyboardInterrupt):
+            self._end("stopped")
+        else:
+            self._end("failed", str(error).partition("\n")[0] or type(error).__name__)
+
+    def _end(self, state: str, detail: str = "") -> None:
+        self._write_status(state, detail)
+        if self._facts is not None:
+            self._write_report()
+
+    def _write_status(self, state: str = "running", detail: str = "") -> None:
+        self._times.append((self._step, time.monotonic()))
+        (first, start), (last, end) = self._times[0], self._times[-1]
+        pace = (end - start) / (last - first) if last > first else None
+        self._activity = self._activity.changed(
+            state=state, detail=detail, step=self._step, seconds_per_step=pace
+        )
+        with suppress(OSError):  # a full disk is reported by what matters more
+            self._activity.write(self._folder.activity)
+
+    def _restore_status(self) -> None:
+        if self._former is None:
+            self._folder.activity.unlink(missing_ok=True)
+        else:
+            self._folder.activity.write_bytes(self._former)
+
+    def _write_report(self) -> None:
+        start = time.monotonic()
+        try:
+            if event := self._validated:
+                self._validated = None
+                self._pictures = report.draw_pictures(event.step, event.evaluation)
+            is_live = self._activity.state == "running"
+            report.write_report(self._folder, self._facts or {}, self._pictures, is_live)
+        except Exception as error:  # a picture that cannot be drawn, say
+            warn(f"{self._folder.report} could not be written: {error}")
+        end = time.monotonic()
+        self._earliest_report = end + _STEPS_PER_REPORT_TIME * (end - start)
+        self._next_report = max(self._earliest_report, end + _REPORT_SECONDS)

@@ -1,0 +1,165 @@
+"""What a `train` command asks for, given what its run folder holds. TensorFlow is not loaded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from graphkit.config import Config, with_settings
+from graphkit.config.nested import leaves
+from graphkit.config.resolve import idle_keys, read_file, typed_keys
+from graphkit.errors import InputError
+from graphkit.runs.folder import RunFolder, run_path
+from graphkit.runs.fork import Fork
+from graphkit.stage.registry import short_name
+from graphkit.stage.settings import Settings, StageName, describe_idle, stage_name
+from graphkit.training import resume
+
+AUTO = "auto"
+_BATCH = "train.batch_size"
+_KINDS_OF_TOWER = ("devices.gpus", "devices.towers")
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    settings: Settings
+    folder: RunFolder
+    #: Whether `settings` were laid over the run's own, and not over a preset.
+    continues: bool = False
+    finds_batch: bool = False
+    fork: Fork | None = None
+
+    @property
+    def gives_batch(self) -> bool:
+        return _BATCH in _typed(self.settings)
+
+    def with_batch(self, values: Mapping[str, int]) -> "Request":
+        settings = replace(self.settings, values={**self.settings.values, **values})
+        return replace(self, config=with_settings(self.config, values), settings=settings)
+
+    def earlier(self) -> "Request | None":
+        """For the stage that a run without a checkpoint trains first."""
+        if self.fork or (config := self.settings.resolve_earlier(self.config)) is None:
+            return None
+        folder = RunFolder(self.folder.path / short_name(config.stage))
+        if self.continues:
+            if (stored := folder.current_settings()) is None:
+                raise InputError(
+                    f"{folder.path} is gone, and with it the earlier stage's settings. Repeat the "
+                    "command that began the run."
+                )
+            resolved = _without_clashes(self.settings).resolve_earlier(self.config, stored)
+            config = _with_stored_batch(resolved or config, self.settings, stored)
+        return replace(self, config=config, folder=folder)
+
+    def idle_warnings(self) -> list[str]:
+        if not self.continues:
+            return self.settings.idle_warnings(self.config)
+        typed = _typed(self.settings)  # the run's own were reported when it began
+        return describe_idle({k: why for k, why in idle_keys(self.config).items() if k in typed})
+
+    def with_course_of(self, stored: Config) -> Config:
+        """The config, but with the run's rate, schedule and clipping unless the user gave them.
+
+        Otherwise repeating a run's first command would undo every change made since.
+        """
+        if self.continues or self.config.preset != stored.preset:
+            return self.config
+        given = _typed(self.settings) | _in_files(self.config, self.settings.files)
+        stage = f"stages.{short_name(self.config.stage)}."
+        given = {key.removeprefix(stage) for key in given}
+        kept = leaves(stored.model_dump()).items()
+        return with_settings(
+            self.config, {k: v for k, v in kept if stored.may_change(k) and k not in given}
+        )
+
+
+def make_request(
+    stage: StageName | None, settings: Settings, run_dir: str | Path | None, fork: str | Path | None
+) -> Request:
+    finds_batch = settings.values.get(_BATCH) == AUTO
+    if finds_batch:
+        settings = replace(
+            settings, values={k: v for k, v in settings.values.items() if k != _BATCH}
+        )
+    if stage is not None and fork is None:
+        config = settings.resolve(stage)
+        return Request(config, settings, RunFolder(run_path(config, run_dir)), False, finds_batch)
+    if run_dir is None:
+        raise InputError(
+            "--fork needs --run-dir, to name the new run's folder."
+            if fork
+            else "Give --stage to start a run, or --run-dir to resume one."
+        )
+    folder = RunFolder(Path(run_dir))
+    origin = _pending_fork(Fork.of(Path(fork)), folder) if fork else None
+    stored = origin.record.config if origin else _settings_to_resume(folder)
+    file = None if origin else folder.settings_file()
+    if settings.preset not in (None, stored["preset"]):
+        raise InputError(
+            f"This run has the preset {stored['preset']}, not {settings.preset}. Leave out "
+            "--preset, or start a new run with --stage and another --run-dir."
+        )
+    name = stored["stage"] if stage is None else stage_name(stage)
+    laid = _without_clashes(settings)
+    # As a file, so that a mistake in the user's edits of it is blamed on it.
+    laid = replace(laid, files=[*filter(None, [file]), *settings.files])
+    config = laid.resolve(name, stored if origin else folder.stored_settings())
+    config = _with_stored_batch(config, settings, stored)
+    if origin and config.train.steps <= origin.record.step:
+        raise InputError(
+            f"{fork} is at step {origin.record.step}, so a fork that ends at step "
+            f"{config.train.steps} has nothing to do. Give a larger --steps."
+        )
+    return Request(config, settings, folder, True, finds_batch, origin)
+
+
+def _pending_fork(fork: Fork, folder: RunFolder) -> Fork | None:
+    """None once it has been made, so that the same command resumes."""
+    if (record := folder.newest_record()) is None:
+        return fork
+    if not fork.is_origin_of(record):
+        raise InputError(f"{folder.path} holds another run. Give --fork a new --run-dir.")
+    return None
+
+
+def _settings_to_resume(folder: RunFolder) -> dict[str, Any]:
+    if settings := folder.current_settings():
+        return settings
+    if folder.holds_run():
+        raise InputError(
+            f"{folder.path} does not say which stage it is for. Repeat the command that began it."
+        )
+    raise InputError(f"{folder.path} holds no run to resume. Add --stage to start one there.")
+
+
+def _typed(settings: Settings) -> set[str]:
+    return {*settings.values, *typed_keys(settings.overrides)}
+
+
+def _in_files(config: Config, files: Sequence[Path]) -> set[str]:
+    return {k for f in files for k in leaves(config.translate(read_file(Path(f)), Path(f)))}
+
+
+def _without_clashes(settings: Settings) -> Settings:
+    """With the values that keep a run's own from clashing with the user's."""
+    typed = _typed(settings)
+    cleared: dict[str, Any] = {"summaries.profile": False, _BATCH: None}
+    if typed.intersection(_KINDS_OF_TOWER):
+        cleared |= dict.fromkeys(_KINDS_OF_TOWER)
+    untyped = {key: value for key, value in cleared.items() if key not in typed}
+    return replace(settings, values={**untyped, **settings.values})
+
+
+def _with_stored_batch(config: Config, settings: Settings, stored: Any) -> Config:
+    """The run's examples per update, divided as the user now asks."""
+    typed, train = _typed(settings), stored["train"]
+    if not train.get("batch_size"):
+        return config
+    total = train["batch_size"] * train["accumulate"]
+    if _BATCH not in typed:
+        return resume.divide_batch(config, total)
+    if "train.accumulate" in typed or total % config.batch_size:
+        return config
+    return with_settings(config, {"train.accumulate": total // config.batch_size})

@@ -1,0 +1,76 @@
+"""The child process of a trial. It reports as it goes, so that a crash has a known place."""
+
+import json
+import os
+import re
+import resource
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from graphkit.runtime import is_out_of_memory, load_tensorflow, own_process
+
+_UPDATES = 2  # the second also holds what the first has left behind
+
+
+def main(settings: Path, reports: Path) -> None:
+    def report(**facts: Any) -> None:
+        with reports.open("a") as file:
+            file.write(json.dumps(facts) + "\n")
+
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):  # if the system must end a process for its memory, then this one
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    try:
+        _train(json.loads(settings.read_text()), report)
+    except Exception as error:
+        causes = filter(None, [error, error.__cause__])
+        report(error=str(error) or repr(error), out_of_memory=any(map(is_out_of_memory, causes)))
+        sys.exit(1)
+    with suppress(OSError):  # `getrusage` would count the parent's peak too
+        if peak := re.search(r"VmHWM:\s*([0-9]+)", Path("/proc/self/status").read_text()):
+            report(peak_bytes=1024 * int(peak[1]))
+
+
+def _leave_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _train(settings: dict[str, Any], report: Callable[..., None]) -> None:
+    report(phase="loading TensorFlow")
+    own_process()
+    load_tensorflow()
+    from graphkit.config.resolve import validate_config
+    from graphkit.data.state import StateStore
+    from graphkit.devices import gpus
+    from graphkit.devices.placement import Placement
+    from graphkit.graph.build import build_graph
+    from graphkit.graph.runner import Runner
+    from graphkit.stage.registry import config_class
+    from graphkit.stage.settings import fit_to_data
+    from graphkit.tower.determinism import deterministic_if
+
+    names = gpus.gpu_names()
+    report(gpus=names, no_gpu_cause=None if names else gpus.missing_gpu_cause())
+    report(phase="building the graph")
+    stage = fit_to_data(validate_config(config_class(settings["stage"]), [("", settings)]))
+    config = stage.config
+    with deterministic_if(config.devices.deterministic):
+        graph = build_graph(stage, Placement.on_this_machine(config.devices))
+        report(phase="taking a step", device=graph.placement.describe())
+        with (
+            StateStore(stage.state_fields()) as store,
+            Runner(graph, config, stage.training_data().train, store) as runner,
+        ):
+            runner.initialize(stage.starting_values(), stage.initial_weights())
+            results = [runner.advance() for _ in range(_UPDATES)]
+    report(loss=results[0].scalars["loss"], seconds=results[-1].seconds)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

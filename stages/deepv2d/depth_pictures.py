@@ -1,0 +1,25 @@
+"""A predicted depth map beside the true one, and where the two differ."""
+
+import numpy as np
+
+from graphkit import Arrays
+from graphkit.formats.captions import enlarged, with_colour_bar
+from graphkit.geometry import resize_nearest
+
+_LARGEST_ERROR_SHOWN = 50  # per cent
+
+
+def depth_row(image: np.ndarray, truth: np.ndarray, prediction: np.ndarray) -> Arrays:
+    """Maps are in metres, with 0 for unknown. One scale is fitted, as for `_scaled` figures."""
+    truth = np.where(truth > 0, truth, np.nan)
+    prediction = resize_nearest(np.where(prediction > 0, prediction, np.nan), truth.shape[:2])
+    ratios = truth / prediction
+    scale = np.nanmedian(ratios) if np.isfinite(ratios).any() else 1.0
+    low, high = np.nanpercentile(truth, [1, 99]) if np.isfinite(truth).any() else (0, 1)
+    errors = 100 * np.abs(scale / ratios - 1)
+    return {
+        "image": enlarged(image),
+        "truth": with_colour_bar(truth, low, high, "depth (m)"),
+        "prediction": with_colour_bar(scale * prediction, low, high, f"m, scaled by {scale:.3g}"),
+        "error": with_colour_bar(errors, 0, _LARGEST_ERROR_SHOWN, "% of true depth", "viridis"),
+    }

@@ -184,8 +184,11 @@ class RunFolder:
 
     def settings_file(self) -> Path | None:
         """`config.yaml` if a run wrote it, whether or not the user has edited it since."""
-        is_runs = self.config.is_file() and _HEADER.strip().encode() in read_bytes(self.config)
-        return self.config if is_runs else None
+        if not self.config.is_file():
+            return None
+        # Tools that edit YAML drop comments, so beside a checkpoint the header is not needed.
+        has_header = _HEADER.strip().encode() in read_bytes(self.config)
+        return self.config if has_header or Checkpoints(self.checkpoints).has_own() else None
 
     def current_settings(self) -> dict[str, Any] | None:
         """Those of the last command, which may have ended before it saved a checkpoint."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import graphkit as library
 from support import toy
@@ -94,7 +95,11 @@ def test_an_edit_of_the_runs_config_counts_as_a_change(tmp_path):
     assert "config.yaml: optimizer.learning_rate" in resume(tmp_path, status=2).stderr
     (tmp_path / "config.yaml").write_text(edited, encoding="utf-8-sig", newline="\r\n")
     assert "changes from 0.05 to 0.02" in resume(tmp_path).stderr
-    assert rates(tmp_path) == pytest.approx([0.05, 0.02])
+    settings = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    settings["optimizer"]["learning_rate"], settings["train"]["steps"] = 0.01, 3
+    (tmp_path / "config.yaml").write_text(yaml.dump(settings))  # which loses the comment on top
+    resume(tmp_path)
+    assert rates(tmp_path) == pytest.approx([0.05, 0.02, 0.01])
 
 
 @pytest.mark.parametrize(

@@ -150,9 +150,10 @@ def print_next_commands(event: Finished, folder: RunFolder) -> None:
 
 
 def _print_outcome(event: Finished) -> None:
+    limit = "--steps" if event.step >= event.config.train.steps else "validation.patience"
     outcomes = {
         "completed": "finished at step {}.",
-        "already completed": "had already finished, at step {}. Raise --steps to go on.",
+        "already completed": f"had already finished, at step {{}}. Raise {limit} to go on.",
         "no improvement": "stopped early at step {}: validation no longer improves.",
         "interrupted": "was interrupted and is saved at step {}.",
     }

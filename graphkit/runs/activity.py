@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from graphkit.formats.files import replacing
+from graphkit.weights.record import Change
 
 ACTIVITY_FORMAT = 1
 
@@ -28,6 +29,8 @@ class Activity(BaseModel):
     step: int
     #: Of late, validation and saving included.
     seconds_per_step: float | None = None
+    #: The settings that this command changed, which only its first checkpoint records.
+    changes: tuple[Change, ...] = ()
     #: Seconds since 1970.
     updated: float = Field(default_factory=time.time)
 

@@ -23,7 +23,7 @@ class Comparison:
     """Its fields are the keys of `compare --json`. Each list has one entry for each run."""
 
     runs: Sequence[Status]
-    #: The current values of the settings that differ now, or that did at some step.
+    #: The values last used of the settings that differ, or that did at some step.
     settings: Mapping[str, Sequence[Any]]
     #: Every metric of the best and of the last validation.
     best: Sequence[Scores]
@@ -91,9 +91,15 @@ def shown_folder(folder: RunFolder) -> RunFolder:
     return earlier if earlier and run_status(earlier).stage == run_status(folder).stage else folder
 
 
+def _as_used(run: Status, folder: RunFolder) -> dict[str, Any]:
+    """By dotted keys. `config.yaml` may hold edits under which no step has run."""
+    saved = leaves(folder.stored_settings() or folder.current_settings() or {})
+    return saved | {c.key: c.after for c in run.changes if c.step == run.checkpoint_step}
+
+
 def _differing(runs: Sequence[Status], folders: Sequence[RunFolder]) -> dict[str, list[Any]]:
     """A key that another release or stage lacks altogether is no difference."""
-    settings = [leaves(folder.current_settings() or {}) for folder in folders]
+    settings = [_as_used(run, folder) for run, folder in zip(runs, folders, strict=True)]
     shared = [key for key in settings[0] if all(key in own for own in settings)]
 
     def differs(key: str) -> bool:
@@ -111,8 +117,10 @@ def _by_validation_data(folders: Mapping[str, RunFolder]) -> list[list[str]]:
     groups = defaultdict(list)
     for name, folder in folders.items():
         key: object = digests[name]
-        if not all(digests.values()):
-            settings = folder.current_settings() or {}
+        if (record := records[name]) and record.former_bests and not record.best:
+            key = name  # its last score is on data that it has given up since
+        elif not all(digests.values()):
+            settings = folder.stored_settings() or folder.current_settings() or {}
             data, baseline = settings.get("data", {}), folder.log.validations()[-1].get("baseline")
             key = (
                 str(data.get("val_paths") or data.get("paths")),

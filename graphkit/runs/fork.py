@@ -19,6 +19,8 @@ class Fork:
     folder: RunFolder
     prefix: Path
     record: Record
+    #: Whether the user named the checkpoint, and not only its run.
+    is_named: bool
 
     @classmethod
     def of(cls, source: Path) -> Self:
@@ -31,12 +33,15 @@ class Fork:
                 f"--fork needs a run folder or a checkpoint in one, and {source} is neither. "
                 "To start from its weights alone, use --init-from."
             )
-        return cls(RunFolder(prefix.parent.parent), prefix, record)
+        return cls(RunFolder(prefix.parent.parent), prefix, record, not source.is_dir())
 
     def is_origin_of(self, record: Record) -> bool:
-        """The first run may have gone on since, so any of its checkpoints counts."""
-        origin = record.forked_from and Path(record.forked_from).parent.resolve()
-        return origin == self.prefix.parent.resolve()
+        """Unless one is named, any checkpoint counts: the first run may have gone on since."""
+        if record.forked_from is None:
+            return False
+        origin = Path(record.forked_from)
+        is_same_run = origin.parent.resolve() == self.prefix.parent.resolve()
+        return is_same_run and (origin.name == self.prefix.name or not self.is_named)
 
     def resumable(self) -> Resumable:
         if self.record.state and self.folder.is_locked():
@@ -67,4 +72,4 @@ class Fork:
         ours.copy_from(theirs, record)
 
     def _adopted(self, record: Record) -> Record:
-        return record.model_copy(update={"forked_from": str(self.prefix), "former_bests": ()})
+        return record.model_copy(update={"forked_from": str(self.prefix)})

@@ -121,7 +121,7 @@ def run_status(folder: RunFolder, is_live: bool | None = None) -> Status:
         higher_is_better=record.higher_is_better if record else None,
         checkpoint=str(checkpoint_prefix(folder.checkpoints, saved)) if record else None,
         checkpoint_step=saved if record else None,
-        changes=record.changes if record else (),
+        changes=_changes(record, activity, step),
         forked_from=record.forked_from if record else None,
         updated=activity.updated if activity else _last_written(folder),
         resume=None if is_live else resume_command(folder, settings, state == "finished"),
@@ -173,6 +173,14 @@ def _state(
     if activity is None and logged > saved:  # a run that is stopped saves its last step
         return "killed", "or failed: graphkit 0.1.0 left no word of which"
     return "stopped", ""
+
+
+def _changes(record: Record | None, activity: Activity | None, step: int) -> Sequence[Change]:
+    """Those in the checkpoint, and those under which unsaved steps have run."""
+    if record is None:
+        return ()
+    latest = activity.changes if activity else ()
+    return (*record.changes, *(c for c in latest if record.step == c.step < step))
 
 
 def _is_out_of_patience(record: Record | None, settings: Mapping[str, Any]) -> bool:

@@ -9,8 +9,8 @@ from graphkit.errors import InputError
 from graphkit.notices import warn
 from graphkit.runs import report
 from graphkit.runs.activity import Activity
-from graphkit.runs.folder import RunFolder
 from graphkit.training.events import Event, Finished, Started, Stepped, Validated
+from graphkit.training.plan import Plan
 
 _STATUS_SECONDS, _REPORT_SECONDS = 2.0, 15.0
 _STEPS_PER_REPORT_TIME = 100  # a long log takes longer to draw, and so is drawn less often
@@ -18,10 +18,10 @@ _PACE_SAMPLES = 300  # ten minutes, to take in some validations
 
 
 def monitored(
-    folder: RunFolder, step: int, events: Generator[Event, None, Finished]
+    plan: Plan, events: Generator[Event, None, Finished]
 ) -> Generator[Event, None, Finished]:
-    """The same events. `step` is that of the checkpoint, or 0."""
-    monitor = _Monitor(folder, step)
+    """The same events."""
+    monitor = _Monitor(plan)
     try:
         with closing(events):
             while True:
@@ -36,10 +36,11 @@ def monitored(
 
 
 class _Monitor:
-    def __init__(self, folder: RunFolder, step: int) -> None:
+    def __init__(self, plan: Plan) -> None:
+        folder, step = plan.folder, plan.resumable.record.step if plan.resumable else 0
         self._folder, self._step = folder, step
         self._former = folder.activity.read_bytes() if folder.activity.is_file() else None
-        self._activity = Activity(step=step, detail="starting")
+        self._activity = Activity(step=step, detail="starting", changes=tuple(plan.changes))
         self._activity.write(folder.activity)
         self._facts: Mapping[str, str] | None = None
         self._pictures: report.Pictures | None = None

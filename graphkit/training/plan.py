@@ -101,6 +101,11 @@ def _decide(request: Request, runs_here: bool) -> Plan:
             resumable = replace(resumable, record=record.without_best())
         stage = make_stage(with_settings(stage.config, {"init": stored.init.model_dump()}))
         changes = resume.changes_at(record.step, stored, stage.config)
+        if edits := request.unused_edits(stored, stage.config):
+            warn(
+                f"{folder.config} had {', '.join(edits)}, which a command with --stage does not "
+                "read, and replaces. Give them with --set, or edit it and use --run-dir alone."
+            )
     elif config.init.source not in (None, "none"):
         source = open_source(stage, str(config.init.source))
     return Plan(stage, folder, placement, splits, checksum, resumable, source, changes)

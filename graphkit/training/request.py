@@ -11,6 +11,7 @@ from graphkit.config.resolve import idle_keys, read_file, typed_keys
 from graphkit.errors import InputError
 from graphkit.runs.folder import RunFolder, run_path
 from graphkit.runs.fork import Fork
+from graphkit.runs.wording import setting_text
 from graphkit.stage.registry import short_name
 from graphkit.stage.settings import Settings, StageName, describe_idle, stage_name
 from graphkit.training import resume
@@ -73,6 +74,18 @@ class Request:
         return with_settings(
             self.config, {k: v for k, v in kept if stored.may_change(k) and k not in given}
         )
+
+    def unused_edits(self, stored: Config, config: Config) -> list[str]:
+        """Values in the run's `config.yaml` that are neither the checkpoint's nor the command's."""
+        if self.continues:
+            return []
+        old, new = (leaves(one.model_dump(mode="json")) for one in (stored, config))
+        typed = _typed(self.settings)
+        return [
+            f"{key}={setting_text(value)}"
+            for key, value in leaves(self.folder.current_settings() or {}).items()
+            if key not in typed and value not in (old.get(key), new.get(key))
+        ]
 
 
 def make_request(

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphkit.config import Config
 from graphkit.devices import server
-from graphkit.errors import RunError, name_some
+from graphkit.errors import InputError, RunError, name_some
 from graphkit.graph.build import TrainGraph, build_graph
 from graphkit.notices import Notice, collected, notify
 from graphkit.runs.checkpoints import Checkpoints
@@ -98,6 +98,11 @@ def dry_run(request: Request) -> DryRun:
 
 def _plan(request: Request, runs_here: bool = True) -> Plan:
     plan = make_plan(request, runs_here)
+    if request.fork and _is_over(plan):
+        raise InputError(
+            f"{request.fork.folder.path} ended early, as validation no longer improved, and so "
+            "would its fork. Raise validation.patience, or add --set validation.patience=null."
+        )
     if request.finds_batch and not _is_over(plan):
         return make_plan(request.with_batch(find_batch(plan.config)), runs_here)
     return plan
@@ -142,8 +147,7 @@ def _train(
         yield from _set_damaged_aside(plan)
         if _is_over(plan):
             return (yield from _already_completed(plan))
-        step = plan.resumable.record.step if plan.resumable else 0
-        return (yield from monitored(folder, step, _run(plan, stop, trusted)))
+        return (yield from monitored(plan, _run(plan, stop, trusted)))
 
 
 def _set_damaged_aside(plan: Plan) -> Iterator[Notice]:
@@ -157,9 +161,11 @@ def _already_completed(plan: Plan) -> Generator[Event, None, Finished]:
     assert plan.resumable
     config, record = plan.config, plan.resumable.record
     if course := [change_text(c) for c in plan.changes if config.may_change(c.key)]:
+        has_steps = record.step < config.train.steps
+        remedy = "--set validation.patience=null" if has_steps else "a larger --steps"
         yield Notice(
             f"The run has no step left in which {name_some(course)}, so nothing was changed. "
-            "Repeat the command with a larger --steps."
+            f"Repeat the command with {remedy}."
         )
     evaluation = last_evaluation(plan.folder.log)
     if evaluation and record.former_bests and not record.best:

@@ -102,6 +102,25 @@ def test_an_edit_of_the_runs_config_counts_as_a_change(tmp_path):
     assert rates(tmp_path) == pytest.approx([0.05, 0.02, 0.01])
 
 
+def test_an_edit_that_the_first_command_replaces_is_named(tmp_path):
+    train(toy.LINEAR, tmp_path, "--steps", 1)
+    assert "config.yaml" not in train(toy.LINEAR, tmp_path, "--steps", 2).stderr
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace("rate: 0.05", "rate: 0.001"))
+    assert "had optimizer.learning_rate=0.001," in train(toy.LINEAR, tmp_path, "--steps", 3).stderr
+
+
+def test_a_run_out_of_patience_is_told_what_lets_it_go_on(tmp_path):
+    run, fork, lower = tmp_path / "run", tmp_path / "fork", sets(optimizer__learning_rate=0.001)
+    train(toy.LINEAR, run, "--steps", 30, *sets(validation__every=1, validation__patience=1))
+    said = resume(run, *lower).stderr
+    assert "validation.patience=null" in said and "--steps" not in said
+    assert "patience=null" in resume(fork, "--fork", run, *lower, status=2).stderr
+    assert not fork.exists()
+    resume(fork, "--fork", run, *lower, *sets(validation__patience="null"))
+    assert logged(fork)[-1]["step"] == 30
+
+
 @pytest.mark.parametrize(
     ("schedule", "new", "said"),
     [
@@ -165,6 +184,8 @@ def test_a_fork_goes_on_as_its_origin_would_and_leaves_that_alone(tmp_path, sour
     resume(fork, "--fork", origin / source, "--steps", 6)
     assert contents(origin) == before
     resume(fork, "--fork", origin / source, "--steps", 7)
+    other = origin / "checkpoints/model.ckpt-3"
+    assert "another run" in resume(fork, "--fork", other, "--steps", 8, status=2).stderr
     shutil.rmtree(origin)
     assert_same_run(fork, whole)
     assert graphkit_json("evaluate", fork, "--best") == graphkit_json("evaluate", whole, "--best")

@@ -142,6 +142,33 @@ def test_compare_tells_other_data_from_the_same_data_elsewhere(tmp_path):
     assert f"{tmp_path / 'b'} against {tmp_path / 'c'}" in graphkit("compare", tmp_path).stderr
 
 
+def test_a_score_from_before_a_change_of_data_is_not_taken_for_one_after_it(tmp_path):
+    for name, examples in (("a", 4), ("b", 12)):
+        train(toy.LINEAR, tmp_path / name, "--steps", 1, *sets(validation__examples=examples))
+    later = library.Settings(overrides=["train.steps=9", "validation.examples=12"])
+    for name, fork in (("a", None), ("fork", tmp_path / "a")):
+        events = library.train(None, later, tmp_path / name, fork=fork)
+        next(event for event in events if isinstance(event, library.Stepped))
+        events.close()
+        assert graphkit_json("compare", tmp_path / name, tmp_path / "b")["same_data"] is False
+
+
+def test_settings_count_from_the_first_step_under_them_saved_or_not(tmp_path):
+    for name in "ab":
+        train(toy.LINEAR, tmp_path / name, "--steps", 1)
+    config = tmp_path / "a/config.yaml"
+    config.write_text(config.read_text().replace("rate: 0.05", "rate: 0.001"))
+    assert graphkit_json("compare", tmp_path)["settings"] == {}
+    events = library.train(None, library.Settings(overrides=["train.steps=9"]), tmp_path / "a")
+    next(event for event in events if isinstance(event, library.Stepped))
+    live, compared = status(tmp_path / "a"), graphkit_json("compare", tmp_path)
+    events.close()
+    change = {"step": 1, "key": "optimizer.learning_rate", "before": 0.05, "after": 0.001}
+    assert live["checkpoint_step"] == 1 and change in live["changes"]
+    assert compared["settings"]["optimizer.learning_rate"] == [0.001, 0.05]
+    assert status(tmp_path / "a")["changes"] == live["changes"]
+
+
 def test_compare_passes_over_what_is_no_figure_in_a_log(tmp_path):
     for name in "ab":
         train(toy.LINEAR, tmp_path / name, "--steps", 1)

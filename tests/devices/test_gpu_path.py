@@ -11,6 +11,7 @@ import tensorflow.compat.v1 as tf
 from graphkit import Field, Settings
 from graphkit.graph.build import build_graph
 from graphkit.graph.staging import Staging
+from graphkit.runs.log import TIMINGS
 from graphkit.stage.settings import make_stage
 from graphkit.tower.determinism import is_deterministic
 from graphkit.tower.rewiring import ancestors
@@ -146,7 +147,7 @@ def test_a_gpus_tower_makes_the_cpus_update(tmp_path, monkeypatch, stage):
     # In inference, rounding can move a sample across the sampler's border, round after round.
     for split, tolerance in (("train", 1e-3), ("val", 1e-2)):
         ours, theirs = (logged(tmp_path / run, split)[0] for run in ("gpu", "cpu"))
-        for key in ours.keys() - {"step_seconds", "input_wait"}:
+        for key in ours.keys() - set(TIMINGS):
             if isinstance(theirs[key], float):
                 assert ours[key] == pytest.approx(theirs[key], rel=tolerance, abs=1e-5), key
     found = stored(tmp_path / "gpu")

@@ -6,6 +6,7 @@ from collections import Counter
 from click.testing import CliRunner
 
 from graphkit.cli.main import main
+from graphkit.runs.log import TIMINGS
 from graphkit.weights.reader import open_weights
 
 
@@ -47,7 +48,7 @@ def assert_same_run(first, second):
     assert a.keys() == b.keys()
     assert [name for name in a if a[name].tobytes() != b[name].tobytes()] == []
     assert open_weights(first).record.best == open_weights(second).record.best
-    timings = dict.fromkeys(["step_seconds", "input_wait", "wall_time", "validation_seconds"])
+    timings = dict.fromkeys(TIMINGS)
     for split in ("train", "val"):
         logs = [[line | timings for line in logged(run, split)] for run in (first, second)]
         assert logs[0] == logs[1]

@@ -31,10 +31,10 @@ def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | Non
     for scan in map(data.scans.scan, scans):
         seeds, camera = proposer.seeds(scan.name, scan.cloud), scan.labels.camera
         proposals = proposer.suppress(proposer.refine(scan.name, scan.cloud, seeds), camera)
-        ours.add(proposals, scan.labels)
         trivial.add(proposer.suppress(Proposals(seeds, np.ones(len(seeds))), camera), scan.labels)
         own = ScanScores(kind, crop)
         own.add(proposals, scan.labels)
+        ours.pool(own)
         draw = partial(_top_view, scan.name, scan.cloud, kind, scan.labels, proposals)
         each.add(scan.name, {"objects": own.objects, **own.metrics()}, draw)
         if len(pictures) < PICTURES:

@@ -63,6 +63,14 @@ class ScanScores:
             self._scores.append(float(proposals.scores[rank]))
             self._correct.append(correct)
 
+    def pool(self, other: "ScanScores") -> None:
+        """Take in scans that `other` has matched."""
+        self.objects += other.objects
+        self._scores += other._scores
+        self._correct += other._correct
+        self._ranks += other._ranks
+        self._errors += other._errors
+
     def metrics(self) -> Metrics:
         ranks, total = np.array(self._ranks), self.objects
         metrics: Metrics = {

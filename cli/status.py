@@ -26,8 +26,7 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
         return
     out = console()
     if len(runs) == 1:
-        *rows, (name, text) = [("run", runs[0].run), *wording.status_rows(runs[0])]
-        out.print(table(rows if runs[0].resume else [*rows, (name, text)]))
+        out.print(table([("run", runs[0].run), *wording.status_rows(runs[0])]))
     else:
         heading = ["run", "stage", "state", "step", "speed", "left", "saved", "best"]
         out.print(table(map(_row, runs), heading))
@@ -44,5 +43,5 @@ def status_json(status: Status) -> dict[str, Any]:
 def _row(run: Status) -> list[str]:
     pace = wording.speed_text(run), wording.left_text(run)
     saved = f"{run.checkpoint_step:,}" if run.checkpoint_step else ""
-    step = f"{run.step:,} of {run.steps:,}"
+    step = wording.step_text(run)
     return [run.run, run.stage, run.state, step, *pace, saved, wording.score_text(run.best)]

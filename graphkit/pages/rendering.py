@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from graphkit.formats.figures import figure_text, json_ready
+from graphkit.formats.figures import figure_text
 from graphkit.formats.html import html_page
 
 TEMPLATES = Path(__file__).parent
@@ -42,5 +42,5 @@ def _environment(folder: Path) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters |= {"figure": figure_text, "json_ready": json_ready}
+    environment.filters["figure"] = figure_text
     return environment

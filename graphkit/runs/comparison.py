@@ -11,7 +11,7 @@ from graphkit.formats.tables import Table
 from graphkit.runs.folder import RunFolder
 from graphkit.runs.log import figures
 from graphkit.runs.status import Score, Status, run_status
-from graphkit.runs.wording import direction_text, setting_text
+from graphkit.runs.wording import direction_text, setting_text, step_text
 from graphkit.stage.scores import Spread
 
 SETTINGS_TITLE = "Settings that differ"
@@ -37,7 +37,7 @@ class Comparison:
         names = ["", *(run.run for run in self.runs)]
         overview = [
             ["state", *(run.state for run in self.runs)],
-            ["step", *(f"{run.step:,} of {run.steps:,}" for run in self.runs)],
+            ["step", *map(step_text, self.runs)],
             ["metric", *(_of(run.last or run.best, "metric") for run in self.runs)],
             ["", *map(direction_text, self.runs)],
             ["best", *(_of(run.best, "value") for run in self.runs)],

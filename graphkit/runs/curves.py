@@ -14,7 +14,7 @@ from graphkit.formats.figures import json_ready
 from graphkit.pages.rendering import TEMPLATES
 from graphkit.runs.log import Line, figures
 from graphkit.runs.status import Status
-from graphkit.runs.wording import change_text
+from graphkit.runs.wording import dated_change_text
 
 CURVE_SCRIPTS = (TEMPLATES / "elements.js", TEMPLATES / "curves.js")
 _MOST_POINTS = 600
@@ -53,8 +53,7 @@ def curves(runs: Sequence[tuple[Status, Sequence[Line]]]) -> dict[str, Any]:
         {
             "run": number,
             "step": change.step,
-            "text": f"{status.run}: " * (len(runs) > 1)
-            + f"after step {change.step:,}, {change_text(change)}",
+            "text": f"{status.run}: " * (len(runs) > 1) + dated_change_text(change),
         }
         for number, (status, _) in enumerate(runs)
         for change in status.changes

@@ -14,7 +14,7 @@ from graphkit.runs.folder import RunFolder
 from graphkit.runs.log import Line, figures
 from graphkit.stage.registry import short_name
 from graphkit.weights.locate import checkpoint_prefix
-from graphkit.weights.record import Change, Record
+from graphkit.weights.record import Change, Record, out_of_patience
 
 State = Literal["running", "finished", "stopped", "failed", "killed"]
 
@@ -185,7 +185,7 @@ def _changes(record: Record | None, activity: Activity | None, step: int) -> Seq
 
 def _is_out_of_patience(record: Record | None, settings: Mapping[str, Any]) -> bool:
     patience = settings["validation"].get("patience")
-    return bool(record and record.best and patience and record.best.stale >= int(patience))
+    return bool(record and patience and out_of_patience(record.best, int(patience)))
 
 
 def _logged_pace(recent: Sequence[Line]) -> float | None:

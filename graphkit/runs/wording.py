@@ -23,6 +23,14 @@ def change_text(change: Change) -> str:
     return f"{change.key} changes from {before} to {after}"
 
 
+def dated_change_text(change: Change) -> str:
+    return f"after step {change.step:,}, {change_text(change)}"
+
+
+def step_text(status: Status) -> str:
+    return f"{status.step:,} of {status.steps:,}"
+
+
 def duration_text(seconds: float) -> str:
     for unit, length in _UNITS:
         if seconds >= 1.5 * length:
@@ -54,20 +62,18 @@ def score_text(score: Score | None) -> str:
 
 
 def status_rows(status: Status) -> list[tuple[str, str]]:
-    changes = [f"after step {c.step:,}, {change_text(c)}" for c in status.changes]
     written = status.updated and time.strftime("%F %T %Z", time.localtime(status.updated))
     rows = {
         "stage": status.stage,
         "state": status.state + f" ({status.detail})" * bool(status.detail),
-        "step": f"{status.step:,} of {status.steps:,}",
+        "step": step_text(status),
         "speed": speed_text(status),
         "time left": left_text(status),
         "best": score_text(status.best),
         "last": score_text(status.last) * (status.last != status.best),
         "checkpoint": status.checkpoint or "none yet",
         "forked from": status.forked_from,
-        "changes": "\n".join(changes),
+        "changes": "\n".join(map(dated_change_text, status.changes)),
         "last wrote": written,
-        "to go on": status.resume,
     }
     return [(name, text) for name, text in rows.items() if text]

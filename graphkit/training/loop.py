@@ -25,7 +25,7 @@ from graphkit.training.facts import start_event
 from graphkit.training.plan import Plan
 from graphkit.training.profile import write_trace
 from graphkit.training.resume import new_rate, thread_count, validation_digest
-from graphkit.weights.record import READING, Best, Record
+from graphkit.weights.record import READING, Best, Record, out_of_patience
 
 _PROFILED_STEP = 3  # of this process: earlier ones include graph optimisation and warm-up
 _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
@@ -34,10 +34,6 @@ _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactl
 def is_due(step: int, every: int) -> bool:
     """The one rule for "every N steps"; 0 means never."""
     return every > 0 and step % every == 0
-
-
-def out_of_patience(best: Best | None, patience: int | None) -> bool:
-    return best is not None and patience is not None and best.stale >= patience
 
 
 class Loop:

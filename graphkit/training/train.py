@@ -24,12 +24,13 @@ from graphkit.tower.failures import describe_op
 from graphkit.training.batch_search import find_batch
 from graphkit.training.events import Event, Finished, Started, with_notices
 from graphkit.training.facts import start_event
-from graphkit.training.loop import Loop, out_of_patience
+from graphkit.training.loop import Loop
 from graphkit.training.monitor import monitored
 from graphkit.training.plan import Plan, make_plan
 from graphkit.training.request import Request, make_request
 from graphkit.training.warm_start import WarmStart, open_source
 from graphkit.training.workers import join_workers
+from graphkit.weights.record import out_of_patience
 
 _MAX_UNEXPLAINED_FAULTS = 3
 

@@ -33,6 +33,10 @@ class Best(BaseModel):
     stale: int = 0
 
 
+def out_of_patience(best: Best | None, patience: int | None) -> bool:
+    return best is not None and patience is not None and best.stale >= patience
+
+
 class Digest(BaseModel):
     """How many things there were, and a checksum of them."""
 

@@ -53,14 +53,11 @@ def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None
     protocol = _PROTOCOL
     if config.model.filter and (plain := [d.name for d in data.drives if not uses_filter(d)]):
         protocol += f" Run without the filter, for want of IMU files: {name_some(plain)}."
+    trivial_losses = _losses(model, list(map(_with_mean_motion, windows)), config.loss)
+    baseline = score([track.mean_motion_baseline() for track in tracks])
     return Evaluation(
         score(tracks) | _losses(model, windows, config.loss),
-        score([track.mean_motion_baseline() for track in tracks])
-        | {
-            "se3_loss": _losses(model, list(map(_with_mean_motion, windows)), config.loss)[
-                "se3_loss"
-            ]
-        },
+        baseline | {"se3_loss": trivial_losses["se3_loss"]},
         protocol,
         [pictures],
         drives,

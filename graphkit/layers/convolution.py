@@ -1,13 +1,17 @@
 """2-D and 3-D convolutions, avoiding the forms that are slow or unsafe on a CPU."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.layers.convolution_gradients import is_plain, pad_if_tiny, quick_gradients
 from graphkit.tower.context import Context
 from graphkit.tower.onednn import subsample
+
+_LARGE_MATRIX = 2**20  # values
 
 
 def conv(
@@ -95,14 +99,14 @@ def convolve(
     # On a CPU dilation goes through space-to-batch: with `dilations=` the filter gradient crawls.
     if dilation == 1:
         y = undilated(x, kernel, steps, padding)
-    elif x.shape.rank == 4 and _is_plain(kernel, steps, padding) and context.portable:
+    elif x.shape.rank == 4 and is_plain(kernel, steps, padding) and context.portable:
         # tf2onnx loses the padding, both of SAME with dilations and around space-to-batch.
         border = [[n // 2 * dilation] * 2 for n in kernel.shape[:2]]
         padded = tf.pad(x, [[0, 0], *border, [0, 0]])
         y = tf.nn.conv2d(padded, kernel, 1, "VALID", dilations=dilation)
-    elif x.shape.rank == 4 and _is_plain(kernel, steps, padding) and context.on_gpu:
+    elif x.shape.rank == 4 and is_plain(kernel, steps, padding) and context.on_gpu:
         y = tf.nn.conv2d(x, kernel, 1, padding, dilations=dilation)
-    elif x.shape.rank == 4 and _is_plain(kernel, steps, padding):
+    elif x.shape.rank == 4 and is_plain(kernel, steps, padding):
         # Leaving the border to the convolution, rather than padding it in first, saves a fifth.
         rates = [dilation] * 2
         extra = [[0, -(x.shape[axis] or tf.shape(x)[axis]) % dilation] for axis in (1, 2)]
@@ -122,11 +126,6 @@ def _native(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> 
     return op(x, kernel, [1, *steps, 1], padding)
 
 
-def _is_plain(kernel: tf.Tensor, steps: list[int], padding: str) -> bool:
-    """Stride 1, SAME and odd sizes: the output lines up with the input."""
-    return set(steps) == {1} and padding == "SAME" and all(n % 2 for n in kernel.shape[:-2])
-
-
 def _on_cpu(
     x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str, training: bool
 ) -> tf.Tensor:
@@ -135,38 +134,21 @@ def _on_cpu(
     if static and set(steps) == set(kernel.shape[:-2]) == {1}:
         return _pointwise(x, kernel, training)
     if x.shape.rank == 5:
-        if training and static and _is_plain(kernel, steps, padding):
-            return _conv3d_fast_gradient(x, kernel)
-        return _native(x, kernel, steps, padding)
+        is_quick = training and static and is_plain(kernel, steps, padding)
+        with quick_gradients() if is_quick else nullcontext():
+            return _native(x, kernel, steps, padding)
     if training and padding == "SAME":
-        x, padding = _pad_if_tiny(x, kernel.shape, steps)
-    if (x.shape[0] or 1) == 1:
-        return _single_image(x, kernel, steps, padding, training)
-    return _native(x, kernel, steps, padding)
-
-
-def _single_image(
-    x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str, training: bool
-) -> tf.Tensor:
-    """With AVX2, a 2-D forward pass on a batch of one is 500 times slower than the same in 3-D."""
-    strides = [1, *steps, 1]
-
-    def forward(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        x, padding = pad_if_tiny(x, kernel.shape, steps)
+    with quick_gradients() if training else nullcontext():
+        if (x.shape[0] or 1) > 1:
+            return _native(x, kernel, steps, padding)
+        # With AVX2, a 2-D forward pass on a batch of one is 500 times slower than the same in 3-D.
         y = _native(tf.expand_dims(x, 1), tf.expand_dims(kernel, 0), [1, *steps], padding)
         return tf.squeeze(y, 1)
 
-    @tf.custom_gradient
-    def with_2d_gradient(x: tf.Tensor, kernel: tf.Tensor) -> Any:
-        return forward(x, kernel), lambda dy: (
-            tf.nn.conv2d_backprop_input(tf.shape(x), kernel, dy, strides, padding),
-            tf.nn.conv2d_backprop_filter(x, tf.shape(kernel), dy, strides, padding),
-        )
-
-    return (with_2d_gradient if training else forward)(x, kernel)
-
 
 def _pointwise(x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
-    """A kernel of size 1 as a matrix product, though its gradient is quicker as a convolution's."""
+    """A kernel of size 1 as a matrix product, but a small one's gradient as a convolution's."""
     inputs, outputs = kernel.shape[-2:]
 
     @tf.custom_gradient
@@ -179,47 +161,6 @@ def _pointwise(x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
 
         return rows @ matrix, gradient
 
-    multiply = product if training else tf.matmul
+    multiply = product if training and inputs * outputs < _LARGE_MATRIX else tf.matmul
     y = multiply(tf.reshape(x, [-1, inputs]), tf.reshape(kernel, [inputs, outputs]))
     return tf.reshape(y, [*x.shape[:-1], outputs])
-
-
-def _pad_if_tiny(x: tf.Tensor, size: Sequence[int], steps: Sequence[int]) -> tuple[tf.Tensor, str]:
-    """Spell out SAME padding for maps [B, H, W, C] smaller than the kernel. Returns the mode left.
-
-    On such maps oneDNN's gradients are up to a hundred times slower.
-    """
-    axes = list(zip(x.shape[1:3], size[:2], steps, strict=True))
-    if not x.shape[1:3].is_fully_defined() or all(n >= k for n, k, _ in axes):
-        return x, "SAME"
-    totals = [max(k - (n % step or step), 0) for n, k, step in axes]
-    return tf.pad(x, [[0, 0], *([t // 2, t - t // 2] for t in totals), [0, 0]]), "VALID"
-
-
-@tf.custom_gradient
-def _conv3d_fast_gradient(x: tf.Tensor, kernel: tf.Tensor) -> Any:
-    """Stride 1, SAME, odd sizes. oneDNN's own filter gradient is up to 100 times slower."""
-
-    def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        flipped = tf.transpose(tf.reverse(kernel, [0, 1, 2]), [0, 1, 2, 4, 3])
-        dx = tf.nn.conv3d(dy, flipped, [1] * 5, "SAME")
-        # Each slab of the kernel along the first axis is a 2-D filter between shifted slices.
-        depth, reach = x.shape[1], kernel.shape[0] // 2
-        slabs: list[tf.Tensor] = []
-        for shift in range(-reach, reach + 1):
-            if abs(shift) >= depth:
-                slabs.append(tf.zeros(kernel.shape[1:], kernel.dtype))
-                continue
-            with tf.control_dependencies([dx, *slabs[-1:]]):  # or all the copies exist at once
-                inputs = x[:, max(shift, 0) : depth + min(shift, 0)] if shift else x
-                outputs = dy[:, max(-shift, 0) : depth + min(-shift, 0)] if shift else dy
-            inputs, padding = _pad_if_tiny(
-                tf.reshape(inputs, [-1, *x.shape[2:]]), kernel.shape[1:], [1, 1]
-            )
-            outputs = tf.reshape(outputs, [-1, *x.shape[2:4], kernel.shape[-1]])
-            slabs.append(
-                tf.nn.conv2d_backprop_filter(inputs, kernel.shape[1:], outputs, [1] * 4, padding)
-            )
-        return dx, tf.stack(slabs)
-
-    return tf.nn.conv3d(x, kernel, [1] * 5, "SAME"), gradient

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.layers import convolve
+from graphkit.layers import convolution_gradients, convolve
 from graphkit.tower.context import Context
+from graphkit.tower.rewiring import ancestors
 
 CASES = {
     "batch": ((2, 6, 7, 3), (3, 3), {}),
@@ -20,6 +21,7 @@ CASES = {
     "volume": ((2, 4, 5, 6, 3), (3, 3, 3), {}),
     "thin volume": ((1, 1, 4, 2, 3), (3, 3, 3), {}),
     "pointwise volume": ((1, 3, 4, 2, 3), (1, 1, 1), {}),
+    "flat volume and kernel": ((2, 1, 4, 5, 3), (1, 3, 3), {}),
 }
 
 
@@ -49,6 +51,59 @@ def test_workarounds_change_neither_values_nor_gradients(shape, size, options):
     )
     for found, expected in zip(ours, plain, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def filter_gradient(x, dy, size):
+    """From the definition: each tap is the sum of dy times the input that the tap reads."""
+    padded = np.pad(np.float64(x), [(0, 0), *[(n // 2, n // 2) for n in size], (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, size, range(1, 1 + len(size)))
+    axes = list(range(1 + len(size)))
+    return np.moveaxis(np.tensordot(windows, np.float64(dy), (axes, axes)), 0, -2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    ("limits", "rank", "op", "count"),
+    [
+        ({"_WORTH_IT": 0, "_NARROW": 1, "_LONG_ROW": 1}, 2, "MatMul", 9),
+        ({"_WORTH_IT": 0, "_WIDE": 1}, 2, "MatMul", 1),
+        ({"_LARGE_VOLUME": 0}, 3, "StridedSlice", 0),
+    ],
+    ids=["tap by tap", "as one product", "one example at a time"],
+)
+def test_forms_for_large_maps_follow_the_definition(monkeypatch, limits, rank, op, count, seed):
+    for name, value in limits.items():
+        monkeypatch.setattr(convolution_gradients, name, value)
+    rng, size = np.random.default_rng(seed), (3,) * rank
+    places, (inputs, outputs) = (1 + seed % 3, *rng.integers(3, 9, rank)), rng.integers(1, 9, 2)
+    x, dy = (rng.normal(size=(*places, channels)).astype("f") for channels in (inputs, outputs))
+    with tf.Graph().as_default() as graph, tf.Session() as session:
+        kernel = tf.zeros([*size, int(inputs), int(outputs)])
+        y = convolve(Context(training=True), tf.placeholder_with_default(x, x.shape), kernel)
+        (found,) = session.run(tf.gradients(y, kernel, dy))
+    assert sum(made.type == op for made in graph.get_operations()) == count
+    np.testing.assert_allclose(found, filter_gradient(x, dy, size), atol=2e-4)
+
+
+@pytest.mark.parametrize("context", [{"on_gpu": True}, {"compiled": True}, {}], ids=str)
+@pytest.mark.parametrize("shape", [(4, 96, 128, 32), (4, 21, 21, 256)])
+def test_only_a_cpu_takes_filter_gradients_as_matrix_products(shape, context):
+    with tf.Graph().as_default() as graph:
+        kernel = tf.placeholder(tf.float32, (3, 3, shape[-1], shape[-1]))
+        x = tf.placeholder(tf.float32, shape)
+        tf.gradients(convolve(Context(training=True, **context), x, kernel), kernel)
+    kinds = {op.type for op in graph.get_operations()} & {"MatMul", "Conv2DBackpropFilter"}
+    assert kinds == {"Conv2DBackpropFilter" if context else "MatMul"}
+
+
+@pytest.mark.parametrize("shape", [(4, 96, 128, 32), (4, 21, 21, 256), (2, 4, 5, 6, 3)])
+def test_a_gradient_copies_no_input_before_the_backward_pass(shape):
+    with tf.Graph().as_default() as graph:
+        kernel = tf.placeholder(tf.float32, (*[3] * (len(shape) - 2), shape[-1], shape[-1]))
+        x, dy = tf.placeholder(tf.float32, shape), tf.placeholder(tf.float32, shape)
+        tf.gradients(convolve(Context(training=True), x, kernel), kernel, dy)
+    copies = [op for op in graph.get_operations() if op.type in ("Pad", "StridedSlice")]
+    assert copies and all(dy.op in ancestors(op.outputs[0], controls=True) for op in copies)
 
 
 @pytest.mark.parametrize("case", ["batch", "one image", "pointwise", "dilated", "volume"])

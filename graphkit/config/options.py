@@ -204,6 +204,7 @@ class InputOptions(Options):
     workers: Threads | None = None  # loaders; default: one per core, at most 16
     processes: bool = False  # load in forked processes, for readers that Python's lock holds back
     on_workers: bool = True  # each task of a cluster loads its own share, if all have the data
+    cache: Path | None = None  # a folder for decoded frames, in stages that keep any
 
 
 class SummaryOptions(Options):
@@ -307,6 +308,7 @@ class Config(Options):
         if not self.devices.workers:
             for key in ("devices.timeout_seconds", "devices.wait_seconds", "input.on_workers"):
                 idle[key] = "there are no --workers"
+        idle["input.cache"] = "only DeepV2D's recordings have frames to keep"
         if not self.validation.every:
             idle["validation.patience"] = "validation.every is 0"
         return idle

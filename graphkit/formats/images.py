@@ -84,6 +84,9 @@ def read_rgb(path: Path, size: tuple[int, int] | None = None, upright: bool = Fa
 def rgb_of(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith("I"):
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.mode == "RGB":
+        picture.load()  # as `convert` would, which would also copy it
+        return picture
     return (picture.convert("RGBA") if picture.mode == "P" else picture).convert("RGB")
 
 

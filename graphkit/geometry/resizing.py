@@ -7,11 +7,11 @@ import numpy as np
 
 def resize_nearest(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """[H, W] to `size`, by the pixel under each new centre: labels and holes do not blend."""
-    cells = [
+    rows, columns = [
         (2 * np.arange(new) + 1) * old // (2 * new)
         for old, new in zip(values.shape, size, strict=True)
     ]
-    return values[np.ix_(*cells)]
+    return values.take(rows, 0).take(columns, 1)
 
 
 def resize_intrinsics(intrinsics: np.ndarray, old: Sequence[int], new: Sequence[int]) -> np.ndarray:

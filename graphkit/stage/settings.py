@@ -86,10 +86,12 @@ class Settings:
             **options,
         )
         # Absolute paths let a checkpoint find its stage and data from any working directory.
-        places = {
+        places: dict[str, Any] = {
             f"data.{key}": [path.expanduser().absolute() for path in getattr(config.data, key)]
             for key in ("paths", "val_paths")
         }
+        if config.input.cache:
+            places["input.cache"] = config.input.cache.expanduser().absolute()
         return with_settings(config, {"stage": registry.canonical_name(name), **places})
 
     def _preset_of_start(self, config_class: type[Config]) -> str | None:

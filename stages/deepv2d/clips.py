@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
 from PIL import Image
 from scipy import ndimage
@@ -13,6 +14,8 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 
 #: The most that one kind of decoded frame may occupy in a data set's cache.
 CACHE_BYTES = 160 * 2**20
+_BAND = 32  # rows
+_PIECE = 2**16  # pixels
 
 
 @dataclass(frozen=True)
@@ -104,26 +107,52 @@ def recolour(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     )
     levels = 255 * (np.arange(256) / 255) ** gamma * brightness
     tables = np.outer(gains, levels).clip(0, 255).astype(np.uint8)
-    return np.stack([table.take(images[..., c]) for c, table in enumerate(tables)], -1)
+    table, pixels = np.ascontiguousarray(tables.T)[None], images.reshape(1, -1, 3)
+    # In pieces too small for OpenCV to share out, since a forked loader has none of its threads.
+    pieces = [pixels[:, start : start + _PIECE] for start in range(0, pixels.shape[1], _PIECE)]
+    return np.hstack([cv2.LUT(piece, table) for piece in pieces]).reshape(images.shape)
 
 
 def zoom(clip: Clip, factor: float) -> Clip:
     """Enlarge as TensorFlow 1 resizes (pixel k reads k x in / out), and keep the middle."""
     if factor == 1:
         return clip
-    images, nearest, margins = clip.images, [], []
-    for axis, size in enumerate(clip.depth.shape, 1):
+    positions, margins = [], []
+    for size in clip.depth.shape:
         enlarged = int(np.float32(size) * np.float32(factor))
         margins.append((enlarged - size) // 2)
-        positions = (np.arange(size, dtype="f") + margins[-1]) * np.float32(size / enlarged)
-        below = positions.astype(int)
-        nearest.append(below)
-        shares = (positions - np.floor(positions)).reshape(-1, *[1] * (3 - axis))
-        low = images.take(below, axis).astype(np.float32, copy=False)
-        images = low + shares * (images.take(np.minimum(below + 1, size - 1), axis) - low)
-    pixels = np.ix_(*nearest)
+        positions.append((np.arange(size, dtype="f") + margins[-1]) * np.float32(size / enlarged))
+    rows, columns = (along.astype(int) for along in positions)
+    depth, filled = (values.take(rows, 0).take(columns, 1) for values in (clip.depth, clip.filled))
     intrinsics = factor * clip.intrinsics - [0, 0, margins[1], margins[0]]
-    return Clip(images, clip.poses, clip.depth[pixels], clip.filled[pixels], intrinsics)
+    return Clip(_interpolated(clip.images, *positions), clip.poses, depth, filled, intrinsics)
+
+
+def _interpolated(images: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Images [N, H, W, 3] at these float32 positions, in bands that fit the processor's cache.
+
+    OpenCV's own interpolation rounds positions, and so would give other examples.
+    """
+    count, height, width, channels = images.shape
+    top, left = rows.astype(int), columns.astype(int)
+    bottom, right = np.minimum(top + 1, height - 1), np.minimum(left + 1, width - 1)
+    down, across = (rows - np.floor(rows))[:, None], (columns - np.floor(columns)).repeat(channels)
+    first, second = ((channels * c[:, None] + np.arange(channels)).ravel() for c in (left, right))
+
+    def between(low: np.ndarray, high: np.ndarray, share: np.ndarray) -> np.ndarray:
+        high -= low
+        high *= share
+        high += low
+        return high
+
+    result = np.empty((count, height, width * channels), np.float32)
+    for image, out in zip(images.reshape(result.shape), result, strict=True):
+        for band in (slice(start, start + _BAND) for start in range(0, height, _BAND)):
+            low, high = (image[near[band]].astype(np.float32) for near in (top, bottom))
+            lines = between(low, high, down[band])
+            low, high = (lines.take(near, 1, mode="wrap") for near in (first, second))
+            out[band] = between(low, high, across)
+    return result.reshape(images.shape)
 
 
 def near_depth(depths: np.ndarray) -> float:
@@ -137,8 +166,10 @@ def fill_holes(depth: np.ndarray) -> np.ndarray:
     holes = depth <= 0
     if holes.all() or not holes.any():
         return depth
-    nearest = ndimage.distance_transform_edt(holes, return_distances=False, return_indices=True)
-    return depth[tuple(nearest)]
+    rows, columns = ndimage.distance_transform_edt(
+        holes, return_distances=False, return_indices=True
+    )
+    return depth.take(rows * depth.shape[1] + columns)
 
 
 def size_like(size: tuple[int, int], pixels: int) -> tuple[int, int]:

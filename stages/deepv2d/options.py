@@ -180,6 +180,8 @@ class DeepV2DConfig(Config):
             idle["loss.estimated_intrinsics"] = "model.motion.calibrated is true"
         if not (self.data.paths or self.data.val_paths):
             idle |= dict.fromkeys(["data.spacing", "data.depth_divisor"], "the data is synthetic")
+        else:
+            del idle["input.cache"]
         if self.data.paths:
             idle["data.synthetic"] = "there is --data"
         if not self.is_given_poses:

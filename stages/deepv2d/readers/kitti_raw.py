@@ -90,6 +90,9 @@ class KittiVideo(Video):
         height, width = self.stored_size
         return height * height // (height + sky_rows(height)), width
 
+    def reading(self) -> tuple[object, ...]:
+        return *super().reading(), self._intrinsics.tolist(), self._from_lidar.tolist()
+
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
         sky = sky_rows(size[0])
         whole = resize_intrinsics(self._intrinsics, self.stored_size, (size[0] + sky, size[1]))

@@ -173,6 +173,9 @@ class SevenScenesVideo(_FilePerFrameVideo):
     def stored_intrinsics(self) -> np.ndarray:
         return kinect_colour(self.stored_size) if self._is_kinect else self._intrinsics
 
+    def reading(self) -> tuple[object, ...]:
+        return *super().reading(), self._is_kinect
+
     def depth(self, frame: int, divisor: float | None) -> np.ndarray:
         """As the colour camera would see it, were it in the same place. Its border has none."""
         depth = super().depth(frame, divisor)
@@ -183,9 +186,8 @@ class SevenScenesVideo(_FilePerFrameVideo):
             np.rint((np.arange(side) - side / 2) * zoom + side / 2).astype(int)
             for side in depth.shape
         ]
-        return padded[
-            np.ix_(*(c.clip(-1, side) for c, side in zip(cells, depth.shape, strict=True)))
-        ]
+        rows, columns = (c.clip(-1, side) for c, side in zip(cells, depth.shape, strict=True))
+        return padded.take(rows, 0).take(columns, 1)
 
     def corrections(self) -> list[str]:
         return [

@@ -15,6 +15,7 @@ from graphkit.formats.images import image_size, read_indices, read_rgb
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.clips import CACHE_BYTES, Clip, Clips, fill_holes
 from graphkit.stages.deepv2d.options import DeepV2DConfig
+from graphkit.stages.deepv2d.readers.frame_cache import FrameCache
 
 #: How many frames to either side are searched for motion: five seconds at 30 Hz.
 _REACH = 150
@@ -70,6 +71,10 @@ class Video(ABC):
     def view_size(self) -> tuple[int, int]:
         """The part of `stored_size` that `image` shows."""
         return self.stored_size
+
+    def reading(self) -> tuple[object, ...]:
+        """All that `image` and `resized_depth` depend on, besides their arguments and the file."""
+        return self.layout, self.stored_size, self.depth_divisor
 
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
         return resize_intrinsics(self.stored_intrinsics(), self.stored_size, size)
@@ -169,6 +174,7 @@ class VideoClips(Clips):
         plural = "s" * (len(videos) > 1)
         self.description = f"{layouts}, {len(self)} clips from {len(videos)} sequence{plural}"
         frames = CACHE_BYTES // (11 * config.model.height * config.model.width)
+        self._cache = FrameCache(config.input.cache)
         self._image = functools.lru_cache(frames)(self._read_image)
         self._depths = functools.lru_cache(frames)(self._read_depths)
         self._frames = functools.lru_cache(4096)(self._choose_frames)
@@ -220,12 +226,31 @@ class VideoClips(Clips):
         raise InputError(f"{video.folder} has no two nearby frames with valid poses. Leave it out.")
 
     def _read_image(self, video: Video, frame: int) -> np.ndarray:
-        return np.ascontiguousarray(video.image(frame, self.config.model.size)[..., ::-1])
+        size = self.config.model.size
+
+        def bgr() -> np.ndarray:
+            # Plane by plane is three times as quick as copying a reversed view.
+            return np.stack(list(np.moveaxis(video.image(frame, size), -1, 0)[::-1]), -1)
+
+        return self._cache.get(video.images[frame], ("image", video.reading(), size), bgr)
 
     def _read_depths(self, video: Video, frame: int) -> tuple[np.ndarray, np.ndarray]:
-        model = self.config.model
-        depth = video.resized_depth(frame, self.config.data.depth_divisor, model.size) / model.unit
-        return depth, fill_holes(depth)
+        model, divisor, path = (
+            self.config.model,
+            self.config.data.depth_divisor,
+            video.depths[frame],
+        )
+        assert path is not None
+
+        def signed() -> np.ndarray:
+            """Both maps in the room of one: what fills a hole is negative."""
+            depth = video.resized_depth(frame, divisor, model.size) / model.unit
+            return np.copysign(fill_holes(depth), np.sign(depth) - 0.5)
+
+        settings = "depth", video.reading(), model.size, model.unit, divisor
+        both = self._cache.get(path, settings, signed)
+        filled = np.abs(both)
+        return filled * (both > 0), filled
 
 
 def read_depth(path: Path, divisor: float | None = None, usual: float = 1000.0) -> np.ndarray:

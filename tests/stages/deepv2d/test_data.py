@@ -198,6 +198,32 @@ def test_recolouring_follows_the_formula_for_all_frames_alike():
     np.testing.assert_array_equal(found, expected.clip(0, 255).astype(int))
 
 
+def test_recolouring_treats_every_pixel_of_a_large_clip_alike():
+    images = np.random.default_rng(0).integers(0, 256, (2, 190, 201, 3), np.uint8)
+    levels = np.arange(256, dtype=np.uint8)[None, None, :, None].repeat(3, -1)
+    table, found = (recolour(given, np.random.default_rng(1)) for given in (levels, images))
+    assert np.array_equal(found, table[0, 0][images, [0, 1, 2]])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_zoom_gives_the_bits_of_two_float32_interpolations(seed):
+    """Checkpoints hold a checksum of examples, so not even the rounding may change."""
+    rng = np.random.default_rng(seed)
+    size, factor = rng.integers(20, 90, 2), rng.uniform(1.05, 1.5)
+    images, depth = rng.integers(0, 256, (2, *size, 3), np.uint8), np.ones(size, "f")
+    expected = images.astype("f")
+    for side in size:
+        enlarged, lines = int(np.float32(side) * np.float32(factor)), []
+        for k in range(side):
+            position = np.float32(k + (enlarged - side) // 2) * np.float32(side / enlarged)
+            low, high = (expected[:, min(int(position) + n, side - 1)] for n in (0, 1))
+            lines.append(low + position % np.float32(1) * (high - low))
+        expected = np.stack(lines, 1).swapaxes(1, 2)
+    assert np.array_equal(
+        zoom(Clip(images, None, depth, depth, np.ones(4)), factor).images, expected
+    )
+
+
 def test_holes_take_the_nearest_measurement():
     assert fill_holes(np.array([[1.0, 0, 0, 0, 0, 5]])).tolist() == [[1, 1, 1, 5, 5, 5]]
 

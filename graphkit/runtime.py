@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import functools
+import gc
 import importlib
 import os
 import sys
@@ -35,7 +36,10 @@ def load_tensorflow() -> str:
         os.dup2(log.fileno(), 2)
         loaded = False
         try:
-            tf = importlib.import_module("tensorflow")
+            with collector_paused(), _keras_postponed():
+                tf = importlib.import_module("tensorflow")
+                if _owns_process:
+                    gc.freeze()  # modules stay anyway, so no collection need go through them
             tf.config.list_physical_devices()
             loaded = True
         finally:
@@ -54,6 +58,34 @@ def load_tensorflow() -> str:
     return printed
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """While making many objects that all stay, through which Python would search time and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextmanager
+def _keras_postponed() -> Iterator[None]:
+    """TensorFlow imports Keras if it can, and with it SciPy and Matplotlib: a quarter of its time.
+
+    `tf.keras` still loads it on first use.
+    """
+    postponed = _owns_process and "keras" not in sys.modules
+    if postponed:
+        sys.modules["keras"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        if postponed:
+            del sys.modules["keras"]
+
+
 def own_process() -> None:
     """Declare that graphkit is the whole program, and so may tune the allocator and choose GPUs.
 
@@ -61,8 +93,6 @@ def own_process() -> None:
     """
     global _owns_process
     _owns_process = True
-    # oneDNN's own pool never gives memory back, whatever `tune_allocator` asks for.
-    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
 
 
 def hide_gpus() -> None:
@@ -72,12 +102,14 @@ def hide_gpus() -> None:
 
 
 def tune_allocator(frugal: bool) -> None:
-    """Have glibc keep freed tensors' memory for the next ones, or if `frugal`, give it back.
+    """Keep freed tensors' memory for the next ones, or if `frugal`, give it back.
 
-    Kept memory lies in pieces that later tensors may not fit, which can double the peak. Memory
-    that was given back costs page faults, about a tenth of a step. Does nothing without
-    `own_process`.
+    Memory that was given back costs page faults, up to a third of a step. Large tensors come from
+    oneDNN's pool, which keeps all it has, unless this asks for `frugal` before the process makes
+    its first tensor. Does nothing without `own_process`.
     """
+    if _owns_process and frugal:
+        os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
     libc = ctypes.CDLL(None)
     if _owns_process and hasattr(libc, "malloc_trim"):
         libc.mallopt(_M_MMAP_THRESHOLD, 2**19 if frugal else 2**25)

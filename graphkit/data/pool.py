@@ -13,7 +13,12 @@ from graphkit.notices import Notice, collected, notify
 from graphkit.runtime import core_count
 
 _MAX_DEFAULT_COUNT = 16
+_QUICK_SECONDS = 0.0005  # handing less work than this to another thread only adds to it
 _inherited: list[Callable[..., Any]] = []  # in a child process: the function that it serves
+
+
+def loader_count(asked: int | None) -> int:
+    return asked or min(core_count(), _MAX_DEFAULT_COUNT)
 
 
 class Loaders:
@@ -23,8 +28,9 @@ class Loaders:
     """
 
     def __init__(self, load: Callable[..., Any], count: int | None, processes: bool) -> None:
-        self.count = count or min(core_count(), _MAX_DEFAULT_COUNT)
-        self._call = _call_inherited if processes else lambda *arguments: (load(*arguments), [])
+        self.count = loader_count(count)
+        self._load, self._is_quick = load, False
+        self._call = _call_inherited if processes else self._call_timed
         self._pool: Executor
         if processes:
             fork = multiprocessing.get_context("fork")
@@ -35,6 +41,8 @@ class Loaders:
 
     def submit(self, *arguments: Any) -> Callable[[], Any]:
         """Start loading. Calling what is returned waits for the result, or raises its error."""
+        if self._is_quick:
+            return lambda: self._call_timed(*arguments)[0]
         future = self._pool.submit(self._call, *arguments)
 
         def wait() -> Any:
@@ -47,6 +55,12 @@ class Loaders:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+    def _call_timed(self, *arguments: Any) -> tuple[Any, list[Notice]]:
+        start = time.perf_counter()
+        result = self._load(*arguments)
+        self._is_quick = time.perf_counter() - start < _QUICK_SECONDS
+        return result, []
 
 
 def _call_inherited(*arguments: Any) -> tuple[Any, list[Notice]]:

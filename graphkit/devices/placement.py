@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import tensorflow.compat.v1 as tf
+from tensorflow.python.training.device_setter import STANDARD_PS_OPS
 
 from graphkit.config.options import DeviceOptions
 from graphkit.devices.gpus import gpu_count, require_gpus, unused_gpu_cause, use_gpus
@@ -127,12 +128,23 @@ class Placement:
         Shared ones are in host memory, spread by size over the parameter tasks. Otherwise the first
         tower has them, and `graph/replicas.py` gives the others their copies.
         """
-        return tf.train.replica_device_setter(
+        setter = tf.train.replica_device_setter(
             ps_tasks=self.options.parameter_tasks,
             ps_device=self.update_devices[0].replace("/task:0", ""),
             worker_device=self.tower_devices[tower],
             ps_strategy=_least_loaded_task(self.options.parameter_tasks),
         )
+        known: dict[str, str] = {}
+
+        def place(op: tf.Operation) -> str:
+            """The setter serialises each op that it is asked about, which slows the building."""
+            if op.type in STANDARD_PS_OPS:
+                return setter(op)
+            if (asked := op.device) not in known:
+                known[asked] = setter(op)
+            return known[asked]
+
+        return place
 
     def describe(self) -> str:
         count, tasks = self.options.tower_count, self.options.task_count

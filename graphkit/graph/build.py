@@ -25,6 +25,7 @@ from graphkit.graph.replicas import (
 from graphkit.graph.summaries import Summaries, build_summaries, pictures_when_due
 from graphkit.graph.synchronising import connect
 from graphkit.graph.update import Update, build_update, reached_weights
+from graphkit.runtime import collector_paused
 from graphkit.stage.base import Stage
 from graphkit.stage.settings import require_batch_fits
 from graphkit.tower.determinism import deterministic_if
@@ -75,7 +76,7 @@ class TrainGraph:
         update, summaries = self.update, self.summaries
         return [
             [update.train, update.applied, update.squared_norms, summaries.values],
-            [summaries.scalars, summaries.images],
+            summaries.images,
             self.next_state,
         ]
 
@@ -101,6 +102,7 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
     host = placement.host_device
     require_batch_fits(stage)
     with (
+        collector_paused(),
         tf.Graph().as_default() as graph,
         deterministic_if(config.devices.deterministic),
     ):

@@ -1,5 +1,6 @@
 """Bringing batches into the graph, by `tf.data` or by a queue runner, and splitting them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.config import Config
 from graphkit.data.dataset import READ_KEY, WRITE_KEY, Field
+from graphkit.data.pool import loader_count
 from graphkit.data.stream import POSITION
 from graphkit.devices.placement import Placement
 from graphkit.devices.remote_calls import LOAD, LOAD_ERROR, call
@@ -197,6 +199,19 @@ def join_batch(shares: Sequence[Tensors], axes: Mapping[str, int]) -> dict[str, 
 
 def batch_axes(fields: Mapping[str, Field]) -> dict[str, int]:
     return {name: field.batch_axis for name, field in fields.items()}
+
+
+def waiting_bytes(feed: Feed, config: Config, placement: Placement) -> dict[str, int]:
+    """What each host that reads holds of later batches: those ready, and those being loaded.
+
+    A loader has its examples twice while it stacks them, and one more batch waits for a loader.
+    """
+    size = config.batch_size // placement.readers
+    batch = sum(
+        math.prod(f.batched(size)) * np.dtype(f.dtype).itemsize for f in feed.fields.values()
+    )
+    count = _PREFETCH + 2 * loader_count(config.input.workers) + 1
+    return {placement.host_of(task): count * batch for task in range(placement.readers)}
 
 
 def batch_arithmetic(config: Config) -> str:

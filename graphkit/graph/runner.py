@@ -18,6 +18,7 @@ from graphkit.data.state import StateStore
 from graphkit.data.stream import ExampleStream, micro_batch_order
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.graph.build import TrainGraph
+from graphkit.graph.prepared import prepared
 from graphkit.runtime import tensorflow_writing, tune_allocator
 from graphkit.tower.failures import blaming_the_model
 from graphkit.tower.output import Tensors
@@ -34,7 +35,6 @@ class StepResult:
     scalars: dict[str, float]
     seconds: float
     input_wait: float
-    scalar_summary: bytes
     image_summary: bytes
     #: Why the update was skipped, or None if it was applied.
     skipped: str | None
@@ -58,11 +58,11 @@ class Runner(AbstractContextManager["Runner"]):
     ) -> None:
         self.step = 0
         self._graph, self._config, self._data, self._store = graph, config, data, store
-        tune_allocator(graph.placement.frugal)
         self._session = tf.Session(target, graph.graph, graph.placement.session_config())
         self._coordinator = tf.train.Coordinator()
         self._stream: ExampleStream | None = None
         self._worker_failed = False
+        self._is_warm = False
         # The only two sets of fetches that run the towers: each costs a graph optimisation.
         self._accumulate = graph.accumulate_fetches
         self._train = [dict(also or {}), *graph.train_fetches]
@@ -101,15 +101,16 @@ class Runner(AbstractContextManager["Runner"]):
             fetched, wait = self._run(micro_batch, trace)
             waited += wait
             states.insert(0, fetched[-1])
-        also, (_, applied, squared_norms, values), (numbers, images), _ = fetched
+        if not self._is_warm:
+            tune_allocator(self._config.devices.recompute)  # again, to shed what starting up left
+            self._is_warm = True
+        also, (_, applied, squared_norms, values), images, _ = fetched
         scalars = dict(zip(graph.summaries.names, values.tolist(), strict=True))
         skipped = None if applied else self._blame(scalars, squared_norms)
         self.step += 1
         for state in states if applied and graph.next_state else ():
             self._store.write(self.step, state[WRITE_KEY], state)
-        return StepResult(
-            scalars, time.perf_counter() - start, waited, numbers, images, skipped, also
-        )
+        return StepResult(scalars, time.perf_counter() - start, waited, images, skipped, also)
 
     @property
     def input_failed(self) -> bool:
@@ -154,12 +155,10 @@ class Runner(AbstractContextManager["Runner"]):
             self._session.run(self._graph.fill_replicas)
         part = 0, self._graph.placement.readers
         self._stream = ExampleStream(self._data, feed.fields, self._config, self.step, part)
-        tune_allocator(self._graph.placement.frugal)  # again, to shed what starting up left
         feed.callbacks.next_batch = self._stream.next_batch
         feed.callbacks.read_state = self._store.read
         self._session.run(feed.input.initializer)
-        # Resolving the fetches anew in every step would add a tenth to a small network's time.
-        self._run_train = self._session.make_callable(self._train, accept_options=True)
+        self._run_train = prepared(self._session, self._train)
         for runner in feed.input.runners:
             runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
         if feed.sends:
@@ -169,15 +168,17 @@ class Runner(AbstractContextManager["Runner"]):
 
     def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:
         assert self._stream
-        options = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE) if trace is not None else None
         start = time.perf_counter()
         with self._explaining():
             if micro_batch:
                 fetched = self._session.run(
                     self._accumulate, {self._graph.feed.micro_batch: micro_batch}
                 )
+            elif trace is None:
+                fetched = self._run_train()
             else:
-                fetched = self._run_train(options, trace)
+                options = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE)
+                fetched = self._session.run(self._train, options=options, run_metadata=trace)
         return fetched, self._stream.waited_since(start)
 
     @contextmanager

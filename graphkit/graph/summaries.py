@@ -17,7 +17,6 @@ class Summaries:
 
     names: Sequence[str]
     values: tf.Tensor  # [len(names)] float32
-    scalars: tf.Tensor
     images: tf.Tensor
     histograms: tf.Tensor | None
 
@@ -28,7 +27,6 @@ def build_summaries(
     return Summaries(
         list(scalars),
         tf.stack(list(scalars.values())),
-        scalar_summaries(scalars),
         pictures,
         histogram_summaries(trained) if config.summaries.histograms_every else None,
     )

@@ -4,7 +4,7 @@ It leaves out what kernels and allocators add: cuDNN's workspace, fragmentation,
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 
 from graphkit.formats.files import natural_key
@@ -23,14 +23,16 @@ Buffer = tuple[Port, str]  # the tensor that first filled it, and the device tha
 
 
 def estimate_memory(
-    view: GraphView, runs: Runs, variables: Sequence[Variable]
+    view: GraphView, runs: Runs, variables: Sequence[Variable], waiting: Mapping[str, int]
 ) -> dict[str, MemoryEstimate]:
+    """`waiting` has the bytes of the batches that each device holds ready."""
     held: Counter[str] = Counter()
     for variable in variables:
         held[variable.device or ""] += variable.bytes
     peaks: Counter[str] = Counter()
     for run, _ in runs:
         peaks |= _peaks(view, run)
+    peaks.update(waiting)
     devices = sorted({*held, *peaks}, key=natural_key)
     return {device: MemoryEstimate(held[device], peaks[device]) for device in devices}
 

@@ -109,7 +109,7 @@ class Scaling:
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """Bytes on one device: its variables, and the most that a step's tensors take at once."""
+    """Bytes on one device: its variables, and the most that tensors and later batches take."""
 
     variables: int
     activations: int

@@ -14,7 +14,7 @@ from graphkit.config.limit_checks import require_trainable
 from graphkit.devices.placement import Placement
 from graphkit.formats.outputs import Outputs
 from graphkit.graph.build import TrainGraph, build_graph
-from graphkit.graph.feed import batch_arithmetic
+from graphkit.graph.feed import batch_arithmetic, waiting_bytes
 from graphkit.graph.towers import UnsharedVariablesError
 from graphkit.inspection import checks
 from graphkit.inspection.comparison import compare_updates
@@ -150,12 +150,13 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
         "images": list(output.images),
         "histograms": [] if graph.summaries.histograms is None else list(graph.gradients),
     }
+    waiting = waiting_bytes(graph.feed, config, graph.placement)
     described = describe_variables(short_name(config.stage), "stage", facts, variables)
     inspection = with_graph(described, view, runs)
     return replace(
         inspection,
         scaling_estimate=_scaling(stage, graph, inspection),
-        memory_estimate=estimate_memory(view, runs, variables),
+        memory_estimate=estimate_memory(view, runs, variables, waiting),
         inputs=[
             Endpoint(name, f.batched(config.batch_size), f.dtype, f.batch_axis, f.batched(share))
             for name, f in fields.items()

@@ -160,7 +160,7 @@ class Loop:
         if last or is_due(step, summaries.log_every):
             timing = {"step_seconds": result.seconds, "input_wait": result.input_wait}
             self.folder.log.add(step, "train", result.scalars | timing | {"wall_time": time.time()})
-            self.events.summary(step, result.scalar_summary)
+            self.events.values(step, result.scalars, "")
             self.events.flush()
 
     def _count_skipped(self, why: str | None) -> Iterator[Notice]:

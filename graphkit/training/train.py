@@ -15,7 +15,7 @@ from graphkit.notices import Notice, collected, notify
 from graphkit.runs.checkpoints import Checkpoints
 from graphkit.runs.report import last_evaluation
 from graphkit.runs.wording import change_text
-from graphkit.runtime import is_full_disk
+from graphkit.runtime import is_full_disk, tune_allocator
 from graphkit.stage.base import Stage
 from graphkit.stage.registry import short_name
 from graphkit.stage.settings import Settings, StageName
@@ -53,6 +53,7 @@ def train(
     that a cluster needs. The last event is a `Finished`. Leaving the loop early saves too.
     """
     request = make_request(stage, settings or Settings(), run_dir, fork)
+    tune_allocator(frugal=request.config.devices.recompute)
     yield from map(Notice, request.idle_warnings())
     yield from with_notices(_train(request, stop, trusted_network))
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from graphkit.runtime import is_out_of_memory, load_tensorflow, own_process
+from graphkit.runtime import is_out_of_memory, load_tensorflow, own_process, tune_allocator
 
 _UPDATES = 2  # the second also holds what the first has left behind
 
@@ -44,6 +44,7 @@ def _leave_with_parent() -> None:
 def _train(settings: dict[str, Any], report: Callable[..., None]) -> None:
     report(phase="loading TensorFlow")
     own_process()
+    tune_allocator(frugal=settings["devices"]["recompute"])
     load_tensorflow()
     from graphkit.config.resolve import validate_config
     from graphkit.data.state import StateStore

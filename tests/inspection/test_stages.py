@@ -48,6 +48,16 @@ def test_a_stage_is_described_without_its_gpus(blobs):
     assert "memory (estimate)" in shown
 
 
+def test_the_memory_estimate_counts_two_batches_for_each_loader_on_the_host():
+    few, many = (
+        inspect(FAULTY, "--towers", 2, *sets(input__workers=count))["memory_estimate"]
+        for count in (1, 4)
+    )
+    batch_bytes = 8 * (3 + 5 + 5) * 4
+    assert many[CPU]["activations"] - few[CPU]["activations"] == 3 * 2 * batch_bytes
+    assert many[OTHER_CPU] == few[OTHER_CPU]
+
+
 @pytest.mark.parametrize("accumulate", [1, 3])
 def test_bytes_between_devices_are_weights_examples_and_gradients(accumulate):
     report = inspect(FAULTY, "--towers", 2, "--accumulate", accumulate)

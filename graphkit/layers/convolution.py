@@ -97,7 +97,10 @@ def convolve(
     as_written = context.on_gpu or context.compiled or context.portable
     undilated = _native if as_written else partial(_on_cpu, training=context.training)
     # On a CPU dilation goes through space-to-batch: with `dilations=` the filter gradient crawls.
-    if dilation == 1:
+    is_static_volume = x.shape.rank == 5 and x.shape.is_fully_defined()
+    if dilation == 1 and is_static_volume and is_plain(kernel, steps, padding) and context.portable:
+        y = _volume_as_maps(x, kernel)
+    elif dilation == 1:
         y = undilated(x, kernel, steps, padding)
     elif x.shape.rank == 4 and is_plain(kernel, steps, padding) and context.portable:
         # tf2onnx loses the padding, both of SAME with dilations and around space-to-batch.
@@ -124,6 +127,18 @@ def _per_axis(value: int | Sequence[int], x: tf.Tensor) -> list[int]:
 def _native(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> tf.Tensor:
     op = tf.nn.conv2d if x.shape.rank == 4 else tf.nn.conv3d
     return op(x, kernel, [1, *steps, 1], padding)
+
+
+def _volume_as_maps(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """A plain 3-D convolution as a 2-D one, for which runtimes have far better kernels.
+
+    Each slice along the first axis gets its neighbours as further channels.
+    """
+    (batch, depth), size = x.shape[:2], kernel.shape[0]
+    rows = tf.pad(tf.reshape(x, [batch, depth, -1]), [[0, 0], [size // 2] * 2, [0, 0]])
+    slices = [tf.reshape(rows[:, n : n + depth], [-1, *x.shape[2:]]) for n in range(size)]
+    y = tf.nn.conv2d(tf.concat(slices, -1), tf.concat(tf.unstack(kernel), 2), 1, "SAME")
+    return tf.reshape(y, [*x.shape[:-1], kernel.shape[-1]])
 
 
 def _on_cpu(

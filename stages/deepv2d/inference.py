@@ -153,7 +153,9 @@ def _clip_inputs(options: ModelOptions, frames: int) -> dict[str, tuple[tuple[in
 
 def network_images(images: tf.Tensor) -> tf.Tensor:
     """[N, H, W, 3] uint8 RGB to a batch of one float BGR clip."""
-    return tf.expand_dims(tf.reverse(tf.cast(images, tf.float32), [3]), 0)
+    # Not `tf.reverse`, which becomes three slow ops in ONNX. Whole numbers to 255 stay exact.
+    swapped = tf.reshape(tf.cast(images, tf.float32), [-1, 3]) @ np.eye(3, dtype="f")[::-1]
+    return tf.reshape(swapped, [1, *images.shape])
 
 
 def _from_keyframe(poses: tf.Tensor, unit: float) -> tf.Tensor:

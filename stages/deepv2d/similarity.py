@@ -13,7 +13,7 @@ from graphkit import Context
 from graphkit.layers import conv
 from graphkit.stages.deepv2d.blocks import enlarge, fold, halve, unfold
 from graphkit.stages.deepv2d.geometry.camera import Camera, in_front, lift, pixel_grid, project
-from graphkit.stages.deepv2d.geometry.sampling import sample, sample_nearest
+from graphkit.stages.deepv2d.geometry.sampling import sample_nearest, sample_products
 from graphkit.stages.deepv2d.options import STRIDE, StereoOptions
 
 _MATCHED_CHANNELS = 16
@@ -33,8 +33,8 @@ class SimilarityNetwork:
     """The variables under `similarity/`."""
 
     def __init__(self, context: Context, options: StereoOptions, is_smooth: bool = False) -> None:
-        """`is_smooth` costs twice the time, but rounding then cannot tip a lookup over."""
-        self._read = sample if is_smooth else sample_nearest
+        """`is_smooth` costs more time, but rounding then cannot tip a lookup over."""
+        self._is_smooth = is_smooth
         self._context = context
         self._options = options
         #: Inverse depths. Equal steps in them are equal steps in the other frames' pixels.
@@ -99,10 +99,14 @@ class SimilarityNetwork:
         shape = [batch, frames - 1, height, width, count]
         visible = tf.reshape(in_front(seen.depth) * tf.nn.relu(1.0 - outside), shape)
 
-        swept = self._read(features[:, 1:], clipped, on_gpu=self._context.on_gpu)
+        others, on_gpu = features[:, 1:], self._context.on_gpu
         own = tf.reshape(tf.concat([features[:, :1]] * (frames - 1), 1), [-1, 1, channels])
-        # As small matrix products, this is eight times quicker than multiplying and summing.
-        alike = tf.matmul(own, tf.reshape(swept, [-1, count, channels]), transpose_b=True)
+        if self._is_smooth:
+            alike = sample_products(others, clipped, own, on_gpu)
+        else:
+            swept = tf.reshape(sample_nearest(others, clipped, on_gpu), [-1, count, channels])
+            # As small matrix products, this is eight times quicker than multiplying and summing.
+            alike = tf.matmul(own, swept, transpose_b=True)
         alike, views = visible * tf.reshape(alike, shape), tf.reduce_sum(visible, 1)
         mean = tf.reduce_sum(alike, 1) / tf.maximum(views, 1.0)
         return mean, tf.reduce_max(alike, 1), views / (frames - 1)

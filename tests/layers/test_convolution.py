@@ -53,6 +53,20 @@ def test_workarounds_change_neither_values_nor_gradients(shape, size, options):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [(3, 3, 3), (5, 1, 3), (1, 1, 1)])
+@pytest.mark.parametrize("shape", [(2, 4, 5, 6, 3), (1, 1, 4, 2, 3)])
+def test_an_export_convolves_volumes_as_maps(shape, size):
+    def exported(x, kernel):
+        y = convolve(Context(portable=True), x, kernel)
+        assert "Conv3D" not in {op.type for op in y.graph.get_operations()}
+        return y
+
+    ours, plain = values_and_gradients(
+        shape, size, exported, lambda x, kernel: tf.nn.conv3d(x, kernel, [1] * 5, "SAME")
+    )
+    np.testing.assert_allclose(ours[0], plain[0], atol=1e-4)
+
+
 def filter_gradient(x, dy, size):
     """From the definition: each tap is the sum of dy times the input that the tap reads."""
     padded = np.pad(np.float64(x), [(0, 0), *[(n // 2, n // 2) for n in size], (0, 0)])

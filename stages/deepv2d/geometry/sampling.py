@@ -17,7 +17,33 @@ def sample(
     0 <= y < H - 1, and is multiplied by `mask` [..., 1, P]. Shapes are static. There are
     gradients for `maps` and `pixels`.
     """
-    *leading, height, width, channels = maps.shape
+    *leading, _, _, channels = maps.shape
+    corners, weights = _corners(maps.shape, pixels, mask, on_gpu)
+    blended = _blend(tf.reshape(maps, [-1, channels]), corners, tf.reshape(weights, [4, -1, 1]))
+    return tf.reshape(blended, [*leading, pixels.shape[-1], channels])
+
+
+def sample_products(
+    maps: tf.Tensor, pixels: tf.Tensor, vectors: tf.Tensor, on_gpu: bool = False
+) -> tf.Tensor:
+    """The dot products [R, 1, D] of `vectors` [R, 1, C], each with D consecutive `sample`s.
+
+    Blending the products, and not the samples, leaves C times less to blend.
+    """
+    count, _, channels = vectors.shape
+    corners, weights = _corners(maps.shape, pixels, None, on_gpu)
+    rows = tf.reshape(maps, [-1, channels])
+    reads = [tf.gather(rows, tf.reshape(corner, [count, -1])) for corner in corners]
+    products = tf.stack([tf.matmul(vectors, read, transpose_b=True) for read in reads])
+    blended = tf.reduce_sum(tf.reshape(products, [4, -1]) * tf.reshape(weights, [4, -1]), 0)
+    return tf.reshape(blended, [count, 1, -1])
+
+
+def _corners(
+    shape: tf.TensorShape, pixels: tf.Tensor, mask: tf.Tensor | None, on_gpu: bool
+) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Each point's four neighbours, as rows of the flattened maps, and their weights [4, n, P]."""
+    *leading, height, width, _ = shape
     count, points = int(np.prod(leading)), pixels.shape[-1]
     x, y = tf.unstack(tf.reshape(pixels, [count, 2, points]), axis=1)
     left, top = tf.floor(tf.stop_gradient(x)), tf.floor(tf.stop_gradient(y))
@@ -36,8 +62,7 @@ def sample(
     starts = np.add.outer([0, 1, width, width + 1], np.arange(count) * height * width)
     cells = row * width + column
     corners = [tf.reshape(cells + start[:, None].astype(dtype), [-1]) for start in starts]
-    blended = _blend(tf.reshape(maps, [-1, channels]), corners, tf.reshape(weights, [4, -1, 1]))
-    return tf.reshape(blended, [*leading, points, channels])
+    return corners, weights
 
 
 def _index(position: tf.Tensor, last: int, dtype: type) -> tf.Tensor:

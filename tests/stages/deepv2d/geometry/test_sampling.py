@@ -3,7 +3,7 @@ import tensorflow as tf
 from scipy.ndimage import map_coordinates
 
 from graphkit.stages.deepv2d.geometry.camera import pixel_grid
-from graphkit.stages.deepv2d.geometry.sampling import sample, sample_in_place
+from graphkit.stages.deepv2d.geometry.sampling import sample, sample_in_place, sample_products
 
 MAPS = np.random.default_rng(0).normal(size=(2, 5, 7, 3))
 
@@ -15,6 +15,19 @@ def test_values_are_bilinear_inside_and_zero_outside():
         inside = (x >= 0) & (x < 6) & (y >= 0) & (y < 4)
         expected = np.stack([map_coordinates(c, [y, x], order=1) for c in image.transpose(2, 0, 1)])
         np.testing.assert_allclose(values, (expected * inside).T, atol=1e-12)
+
+
+def test_products_are_those_of_the_bilinear_values():
+    rng = np.random.default_rng(3)
+    pixels, vectors = rng.uniform(-1, 7, (2, 2, 60)), rng.normal(size=(2, 12, 3))
+    given = MAPS, pixels, vectors.reshape(24, 1, 3)
+    found = sample_products(*map(tf.constant, given)).numpy().reshape(2, 60)
+    for image, (x, y), own, products in zip(MAPS, pixels, vectors, found, strict=True):
+        inside = (x >= 0) & (x < 6) & (y >= 0) & (y < 4)
+        values = np.stack([map_coordinates(c, [y, x], order=1) for c in image.transpose(2, 0, 1)])
+        np.testing.assert_allclose(
+            products, inside * (values.T * own.repeat(5, 0)).sum(1), atol=1e-12
+        )
 
 
 def test_gradients_match_finite_differences():

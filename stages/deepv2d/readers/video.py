@@ -174,7 +174,8 @@ class VideoClips(Clips):
         plural = "s" * (len(videos) > 1)
         self.description = f"{layouts}, {len(self)} clips from {len(videos)} sequence{plural}"
         frames = CACHE_BYTES // (11 * config.model.height * config.model.width)
-        self._cache = FrameCache(config.input.cache)
+        # Not for scoring, or a checkpoint would write to its maker's folder on every machine.
+        self._cache = FrameCache(config.input.cache if training else None)
         self._image = functools.lru_cache(frames)(self._read_image)
         self._depths = functools.lru_cache(frames)(self._read_depths)
         self._frames = functools.lru_cache(4096)(self._choose_frames)

@@ -21,7 +21,7 @@ LAYOUTS = [layout for layout in deepv2d.WRITERS if layout != "TFRecords"]
 def clip(data, *overrides, cache=None, **options):
     cached = [f"input.cache={cache}"] if cache else []
     config = deepv2d.config(*overrides, *cached, data=[data], **options)
-    return vars(Catalogue(config).for_evaluation(config).clip(2))
+    return vars(Catalogue(config).splits(config)[0].clip(2))
 
 
 def same(first, second):
@@ -64,6 +64,12 @@ def test_a_later_run_gets_the_same_bits_without_decoding(tmp_path, holed, layout
     assert same(clip(data, cache=cache), plain)
     forbid_decoding(monkeypatch)
     assert same(clip(data, cache=cache), plain)
+
+
+def test_scoring_writes_nothing(tmp_path, data):
+    config = deepv2d.config(f"input.cache={tmp_path / 'cache'}", data=[data])
+    Catalogue(config).for_evaluation(config).clip(2)
+    assert not (tmp_path / "cache").exists()
 
 
 def test_moved_data_keeps_its_entries(tmp_path, data, cache, monkeypatch):

@@ -73,7 +73,7 @@ setup(
         "hub": HUB,
         "superpixels": SUPERPIXELS,
         "video": VIDEO,
-        "bench": ["tensorpack==0.11", "jax", *TF1, *VIDEO],
+        "bench": ["tensorpack==0.11", "jax", *ONNX, *TF1, *VIDEO],
         "dev": [*TOOLS, *ONNX, *TF1, *HUB, *SUPERPIXELS, *VIDEO, "evo", "playwright"],
     },
     entry_points={"console_scripts": ["graphkit = graphkit.cli.main:main"]},

@@ -1,17 +1,21 @@
-"""`make bench`: every table. `python -m benchmarks.steps` and the like print one."""
+"""`make bench`: every table, then their main figures in one. `-m benchmarks.NAME` prints one."""
 
+import json
+import os
 import subprocess
 import sys
+import tempfile
 
-for name in (
-    "steps",
-    "engine",
-    "imported",
-    "readers",
-    "towers",
-    "growth",
-    "video",
-    "inspection",
-    "lowered_step",
-):
-    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
+from benchmarks.common import HEADLINES, print_table, processor
+
+SECTIONS = (
+    *("steps", "engine", "readers", "exports", "inspection"),
+    *("imported", "towers", "growth", "video", "lowered_step"),
+)
+
+with tempfile.NamedTemporaryFile("r") as headlines:
+    environment = os.environ | {HEADLINES: headlines.name}
+    for name in SECTIONS:
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True, env=environment)
+    heading = ["Work", "Floor", "Peer", "graphkit", "Target"]
+    print_table(f"In short, on {processor()}", heading, [*map(json.loads, headlines)])

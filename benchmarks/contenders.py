@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -58,18 +58,28 @@ class Pictures(graphkit.Dataset):
         return {"images": IMAGES[index], "labels": LABELS[index]}
 
 
+class BatchedPictures(Pictures):
+    def whole_batch(self, indices: Sequence[int]) -> dict[str, np.ndarray]:
+        return {"images": IMAGES[indices], "labels": LABELS[indices]}
+
+
 class SmallNet(graphkit.Stage):
     def fields(self) -> dict[str, graphkit.Field]:
         return {"images": graphkit.Field((SIDE, SIDE, 3)), "labels": graphkit.Field((), "int32")}
 
     def training_data(self) -> graphkit.Splits:
-        return graphkit.Splits(Pictures())
+        return graphkit.Splits(BatchedPictures())
 
     def tower(self, batch: dict[str, tf.Tensor], context: graphkit.Context) -> graphkit.TowerOutput:
         return graphkit.TowerOutput({"loss": loss_of(batch["images"], batch["labels"])})
 
 
-def with_graphkit() -> Step:
+class SmallNetByExample(SmallNet):
+    def training_data(self) -> graphkit.Splits:
+        return graphkit.Splits(Pictures())
+
+
+def with_graphkit(stage: type[graphkit.Stage] = SmallNet) -> Step:
     """With the live display, metrics.jsonl, summaries and checkpoints, as `graphkit train` has."""
     from graphkit.cli.progress import Display
 
@@ -80,7 +90,7 @@ def with_graphkit() -> Step:
         "optimizer": {"name": "momentum", "learning_rate": RATE},
     }
     folder, display = tempfile.TemporaryDirectory(), Display()
-    events = graphkit.train(SmallNet, graphkit.Settings(values=values), folder.name)
+    events = graphkit.train(stage, graphkit.Settings(values=values), folder.name)
 
     def step(keep_alive: object = folder) -> None:
         for event in events:

@@ -11,13 +11,14 @@ import sys
 import tempfile
 import time
 
-from benchmarks.common import print_table
+from benchmarks.common import headline, print_table
 from graphkit.runtime import load_tensorflow
 
-_ROUNDS, _STEPS = 15, 100
+_ROUNDS, _STEPS = 60, 50
 NAMES = (
     "bare `Session.run` loop",
     "graphkit, with progress and logging",
+    "graphkit, with a data set that has no `whole_batch`",
     "tensorpack 0.11",
     "Keras 3, MirroredStrategy",
 )
@@ -33,6 +34,7 @@ def serve(number: int) -> None:
     step = (
         contenders.bare,
         contenders.with_graphkit,
+        lambda: contenders.with_graphkit(contenders.SmallNetByExample),
         contenders.with_tensorpack,
         contenders.with_keras,
     )[number]()
@@ -67,6 +69,9 @@ def main() -> None:
         )
         rows.append((name, f"{statistics.median(own[1:]) * 1e3:.2f}", f"{ratio:.2f}"))
     print_table("A small net on two towers", ["Trainer", "ms per step", "Over the bare loop"], rows)
+    _, own, _, tensorpack, keras = (row[2] for row in rows)
+    peers = f"tensorpack: {tensorpack}; Keras: {keras}"
+    headline("Small net on two towers, over a bare loop", own, "1.05", "1", peers)
 
 
 if __name__ == "__main__":

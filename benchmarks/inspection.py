@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import graphkit
-from benchmarks.common import peak_bytes, print_table
+from benchmarks.common import headline, peak_bytes, print_table
 from graphkit.runtime import load_tensorflow
 
 _VARIABLES, _VARIABLE_SHAPE = 20, (2500, 2500)  # 500 MB
@@ -78,6 +78,8 @@ def memory_estimates(folder: Path) -> None:
         rows.append((label, f"{guess / 1e6:.0f}", f"{real / 1e6:.0f}", f"{guess / real - 1:+.0%}"))
     heading = ["Growth of peak memory", "Estimated MB", "Measured MB", "Error"]
     print_table("The memory estimate, on the CPU", heading, rows)
+    errors = "; ".join(f"{label.split()[0]} {error}" for label, *_, error in rows)
+    headline("Error of `inspect-graph`'s memory estimate", errors, "within 20%")
 
 
 def main() -> None:

@@ -10,12 +10,12 @@ from pathlib import Path
 from unittest.mock import patch
 
 import graphkit
-from benchmarks.common import print_table
+from benchmarks.common import headline, print_table
 from graphkit.config import with_settings
-from graphkit.runtime import core_count, load_tensorflow
+from graphkit.runtime import core_count, load_tensorflow, tune_allocator
 
 DATA = Path(os.environ.get("GRAPHKIT_SHARED", Path(__file__).parents[2] / "shared"), "data")
-_SECONDS = 2.0
+_SECONDS = 3.0
 _WARM_UP_STEPS, _STEPS = 5, 40
 #: A label, the stage, its preset, the data, and whether to train on it too.
 READERS = [
@@ -57,6 +57,13 @@ def examples_per_second(config: graphkit.Config, workers: int, processes: bool) 
     return rate
 
 
+def from_the_cache(config: graphkit.Config) -> float:
+    """On one loader. The first pass fills the cache, whose files the system then has in memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        cached = with_settings(config, {"input.cache": folder})
+        return [examples_per_second(cached, 1, False) for _ in range(2)][-1]
+
+
 def input_wait(stage: str, settings: graphkit.Settings) -> float:
     steps: list[graphkit.Stepped] = []
     with tempfile.TemporaryDirectory() as folder:
@@ -74,7 +81,8 @@ def main() -> None:
         print(f"\nReaders: not measured, since {DATA} does not exist.")
         return
     load_tensorflow()
-    cores, rows = core_count(), []
+    tune_allocator(frugal=False)  # as `train` does
+    cores, rows, full_size = core_count(), [], []
     for label, stage, preset, folder, trains in READERS:
         values = {"data.paths": [DATA / folder], "init.source": "none"}
         settings = graphkit.Settings(preset, values=values)
@@ -82,16 +90,19 @@ def main() -> None:
         one = examples_per_second(config, 1, False)
         gains = [examples_per_second(config, cores, forked) / one for forked in (False, True)]
         wait = f"{input_wait(stage, settings):.1%}" if trains else ""
-        rows.append(
-            (f"{stage} `{preset}`: {label}", f"{one:.0f}", *(f"{g:.2f}" for g in gains), wait)
-        )
+        is_full_size = stage == "stage2" and not trains
+        cached = f"{from_the_cache(config):.0f}" if is_full_size else ""
+        full_size += [f"{label.partition(',')[0]} {one:.0f}"] * is_full_size
+        figures = f"{one:.0f}", *(f"{gain:.2f}" for gain in gains), cached, wait
+        rows.append((f"{stage} `{preset}`: {label}", *figures))
     heading = [
         "Reader",
         "Examples/s, one loader",
         f"x with {cores} threads",
         f"x with {cores} processes",
     ]
-    print_table("Readers", [*heading, "Input wait in training"], rows)
+    print_table("Readers", [*heading, "From `input.cache`", "Input wait in training"], rows)
+    headline("Full-size DeepV2D clips a second and core, uncached", "; ".join(full_size), "25")
 
 
 if __name__ == "__main__":

@@ -13,14 +13,15 @@ import time
 import numpy as np
 
 import graphkit
-from benchmarks.common import median_seconds, print_table, unit_seconds
+from benchmarks.common import headline, instruction_sets, median_seconds, print_table, unit_seconds
 
-_TIMED_STEPS = 5
+_TIMED_STEPS = 7
 _ONE_EXAMPLE = {"train.batch_size": 1, "train.accumulate": 1, "init.source": "none"}
 _CLIP = {"model.height": 192, "model.width": 256, **_ONE_EXAMPLE}
 CASES = {
     "stage2": ("stage2", "nyu", _CLIP),
     "recompute": ("stage2", "nyu", {**_CLIP, "devices.recompute": True}),
+    "mixed": ("stage2", "nyu", {**_CLIP, "devices.precision": "mixed"}),
     "stage1": ("stage1", "nyu", _CLIP),
     "deeplab": ("deeplab", "voc", _ONE_EXAMPLE),
 }
@@ -78,39 +79,40 @@ def crf_units() -> float:
 
 
 def main(chosen: list[str]) -> None:
-    unit = unit_seconds()
+    unit, rows = unit_seconds(), []
+
+    def row(work: str, figure: str, original: str = "", floor: str = "", target: str = "") -> None:
+        rows.append((work, floor, original, figure))
+        if target:
+            headline(work, figure, target, floor, f"original: {original}")
+
+    if not any(name.endswith("bf16") for name in instruction_sets()):
+        chosen = [case for case in chosen if case != "mixed"]
     got = {case: in_new_process(case) for case in CASES if case in chosen}
-    rows = []
-    if stage2 := got.get("stage2"):
-        rows += [
-            (
-                "stage2 step, `nyu`, 192x256",
-                28,
-                "137; 108 without recomputing",
-                57,
-                f"{stage2['step']:.1f}",
-            ),
-            ("... launch to the end of the first step", "", 1200, 400, f"{stage2['start']:.0f}"),
-            ("... peak memory, GB", "", "4.9 without recomputing", "", f"{stage2['gb']:.2f}"),
-        ]
-    if stage2 and (lean := got.get("recompute")):
-        rows += [
-            ("... peak memory with `--recompute`, GB", "", 4.2, 2.5, f"{lean['gb']:.2f}"),
-            (
-                "... its step over the plain one",
-                "",
-                1.27,
-                1.35,
-                f"{lean['step'] / stage2['step']:.2f}",
-            ),
-        ]
+    if plain := got.get("stage2"):
+        original = "137; 108 without recomputing"
+        row("stage2 step, `nyu`, 192x256", f"{plain['step']:.1f}", original, "28", "40")
+        row(
+            "stage2, launch to the end of the first step",
+            f"{plain['start']:.0f}",
+            "1200",
+            "",
+            "150",
+        )
+        row("stage2 peak memory, GB", f"{plain['gb']:.2f}", "4.9 without recomputing")
+        if lean := got.get("recompute"):
+            row("stage2 peak memory with `--recompute`, GB", f"{lean['gb']:.2f}", "4.2", "", "2.0")
+            row("Its step over the plain one", f"{lean['step'] / plain['step']:.2f}", "1.27")
+        mixed = got.get("mixed")
+        ratio = f"{mixed['step'] / plain['step']:.2f}" if mixed else "not measured"
+        row("`--precision mixed` over the plain step, on a CPU with bfloat16", ratio)
     if "stage1" in got:
-        rows += [("stage1 step, the same size", 3.8, 14.2, 8.5, f"{got['stage1']['step']:.1f}")]
+        row("stage1 step, `nyu`, 192x256", f"{got['stage1']['step']:.1f}", "14.2", "3.8", "5.5")
     if "deeplab" in got:
-        rows += [("deeplab step, `voc`, 321x321", 47, 93, 68, f"{got['deeplab']['step']:.1f}")]
+        row("deeplab step, `voc`, 321x321", f"{got['deeplab']['step']:.1f}", "93", "47", "58")
     if "crf" in chosen:
-        rows += [("CRF layer, 321x321x21, both passes", "", 5.0, 3.0, f"{crf_units():.2f}")]
-    heading = ["Batch 1, one tower, float32", "Floor", "Original", "Goal", "graphkit"]
+        row("CRF layer, 321x321x21, both passes", f"{crf_units():.2f}", "5.0")
+    heading = ["Batch 1, one tower, float32", "Floor", "Original", "graphkit"]
     print_table(f"Steps, in units of about {unit:.2f} s", heading, rows)
 
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # glibc's options
+_KERAS_MODULE = "keras.src.optimizers"
 _owns_process = False
 
 
@@ -74,16 +75,17 @@ def collector_paused() -> Iterator[None]:
 def _keras_postponed() -> Iterator[None]:
     """TensorFlow imports Keras if it can, and with it SciPy and Matplotlib: a quarter of its time.
 
-    `tf.keras` still loads it on first use.
+    `tf.keras` still loads it on first use. Only the module asked for is hidden, because
+    `import tensorflow.keras` depends on TensorFlow's finding the package.
     """
-    postponed = _owns_process and "keras" not in sys.modules
+    postponed = _owns_process and _KERAS_MODULE not in sys.modules
     if postponed:
-        sys.modules["keras"] = None  # type: ignore[assignment]
+        sys.modules[_KERAS_MODULE] = None  # type: ignore[assignment]
     try:
         yield
     finally:
         if postponed:
-            del sys.modules["keras"]
+            del sys.modules[_KERAS_MODULE]
 
 
 def own_process() -> None:

@@ -35,10 +35,13 @@ print(psutil.Process().memory_info().rss - before)
     assert (int(kept) > 200e6) != recompute
 
 
-def test_keras_is_imported_only_once_it_is_used():
-    script = """
+@pytest.mark.parametrize("use", ["layers = tf.keras.layers", "from tensorflow.keras import layers"])
+def test_keras_is_imported_only_once_it_is_used(use):
+    script = f"""
 import gc, sys, tensorflow as tf
-print("keras" in sys.modules, gc.isenabled(), tf.keras.layers.Dense(3)(tf.ones([1, 2])).shape[1])
+print("keras" in sys.modules, gc.isenabled())
+{use}
+print(layers.Dense(3)(tf.ones([1, 2])).shape[1])
 """
     assert printed(script) == ["False", "True", "3"]
 

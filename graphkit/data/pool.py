@@ -14,6 +14,7 @@ from graphkit.runtime import core_count
 
 _MAX_DEFAULT_COUNT = 16
 _QUICK_SECONDS = 0.0005  # handing less work than this to another thread only adds to it
+_QUICK_STREAK = 30  # loads: where some are quick and some slow, the slow ones need the threads
 _inherited: list[Callable[..., Any]] = []  # in a child process: the function that it serves
 
 
@@ -29,7 +30,7 @@ class Loaders:
 
     def __init__(self, load: Callable[..., Any], count: int | None, processes: bool) -> None:
         self.count = loader_count(count)
-        self._load, self._is_quick = load, False
+        self._load, self._quick_in_a_row = load, 0
         self._call = _call_inherited if processes else self._call_timed
         self._pool: Executor
         if processes:
@@ -41,7 +42,7 @@ class Loaders:
 
     def submit(self, *arguments: Any) -> Callable[[], Any]:
         """Start loading. Calling what is returned waits for the result, or raises its error."""
-        if self._is_quick:
+        if self._quick_in_a_row >= _QUICK_STREAK:
             return lambda: self._call_timed(*arguments)[0]
         future = self._pool.submit(self._call, *arguments)
 
@@ -59,7 +60,8 @@ class Loaders:
     def _call_timed(self, *arguments: Any) -> tuple[Any, list[Notice]]:
         start = time.perf_counter()
         result = self._load(*arguments)
-        self._is_quick = time.perf_counter() - start < _QUICK_SECONDS
+        is_quick = time.perf_counter() - start < _QUICK_SECONDS
+        self._quick_in_a_row = self._quick_in_a_row + 1 if is_quick else 0
         return result, []
 
 

@@ -13,6 +13,6 @@ def test_quick_work_stays_on_the_callers_thread_until_it_becomes_slow(monkeypatc
         return threading.current_thread() is threading.main_thread()
 
     loaders = pool.Loaders(load, 2, processes=False)
-    stayed = [loaders.submit(seconds)() for seconds in (0.0, 0.0, 1.0, 1.0, 0.0, 0.0)]
+    stayed = [loaders.submit(seconds)() for seconds in [0] * 32 + [1, 0, 1, 0]]
     loaders.close()
-    assert stayed == [False, True, True, False, False, True]
+    assert stayed == [False] * 30 + [True] * 3 + [False] * 3

@@ -7,11 +7,9 @@ import numpy as np
 
 def resize_nearest(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """[H, W] to `size`, by the pixel under each new centre: labels and holes do not blend."""
-    rows, columns = [
-        (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(values.shape, size, strict=True)
-    ]
-    return values.take(rows, 0).take(columns, 1)
+    for axis, (old, new) in enumerate(zip(values.shape, size, strict=True)):
+        values = values.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
+    return values
 
 
 def resize_intrinsics(intrinsics: np.ndarray, old: Sequence[int], new: Sequence[int]) -> np.ndarray:

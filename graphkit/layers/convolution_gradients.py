@@ -47,19 +47,27 @@ def pad_if_tiny(x: tf.Tensor, size: Sequence[int], steps: Sequence[int]) -> tupl
 @tf.RegisterGradient("GraphkitConv2D")
 def _of_conv2d(op: tf.Operation, dy: tf.Tensor) -> Gradients:
     x, kernel = op.inputs
-    return _planar(x, kernel, dy, *_strides_and_padding(op))
+    return _planar(x, kernel, _like_output(op, dy), *_strides_and_padding(op))
 
 
 @tf.RegisterGradient("GraphkitConv3D")
 def _of_conv3d(op: tf.Operation, dy: tf.Tensor) -> Gradients:
     """Of a plain convolution, or of a 2-D one on volumes of depth 1."""
     (x, kernel), (steps, padding) = op.inputs, _strides_and_padding(op)
+    dy = _like_output(op, dy)
     if x.shape[1] == kernel.shape[0] == 1:
         flat = tf.squeeze(x, 1), tf.squeeze(kernel, 0), tf.squeeze(dy, 1)
         dx, d_kernel = _planar(*flat, steps[1:], padding)
         return tf.expand_dims(dx, 1), tf.expand_dims(d_kernel, 0)
     flipped = tf.transpose(tf.reverse(kernel, [0, 1, 2]), [0, 1, 2, 4, 3])
     return tf.nn.conv3d(dy, flipped, [1] * 5, "SAME"), _by_slabs(_once(dy, x), dy, kernel.shape)
+
+
+def _like_output(op: tf.Operation, dy: tf.Tensor | tf.IndexedSlices) -> tf.Tensor:
+    """Dense and of known shape, which the gradient of a `tf.gather` is not."""
+    dense = tf.convert_to_tensor(dy)
+    dense.set_shape(op.outputs[0].shape)
+    return dense
 
 
 def _strides_and_padding(op: tf.Operation) -> tuple[list[int], str | list[list[int]]]:

@@ -99,6 +99,20 @@ def test_forms_for_large_maps_follow_the_definition(monkeypatch, limits, rank, o
     np.testing.assert_allclose(found, filter_gradient(x, dy, size), atol=2e-4)
 
 
+@pytest.mark.parametrize("shape", [(3, 4, 5, 2), (3, 4, 5, 6, 2)])
+def test_the_gradient_of_chosen_examples_may_be_sparse(monkeypatch, shape):
+    for name in ("_WORTH_IT", "_WIDE"):
+        monkeypatch.setattr(convolution_gradients, name, 0)
+    ours, plain = values_and_gradients(
+        shape,
+        (3,) * (len(shape) - 2),
+        lambda x, kernel: tf.gather(convolve(Context(training=True), x, kernel), [2, 0]),
+        lambda x, kernel: tf.gather(tf.nn.convolution(x, kernel, "SAME"), [2, 0]),
+    )
+    for found, expected in zip(ours, plain, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("context", [{"on_gpu": True}, {"compiled": True}, {}], ids=str)
 @pytest.mark.parametrize("shape", [(4, 96, 128, 32), (4, 21, 21, 256)])
 def test_only_a_cpu_takes_filter_gradients_as_matrix_products(shape, context):

@@ -14,7 +14,13 @@ _VARIABLES, _VARIABLE_SHAPE = 20, (2500, 2500)  # 500 MB
 _NODES = (20_000, 200_000)
 _BRIEFLY = ["--steps", "2", "--init-from", "none", "--set", "validation.examples=1"]
 #: A stage and two batch sizes. Their difference leaves out the runtime's own memory.
-_ESTIMATED = [("stage2", (2, 18)), ("deeplab", (8, 136)), ("rpn", (32, 2080))]
+_ESTIMATED = [
+    ("stage2", (2, 18)),
+    ("deeplab", (8, 136)),
+    ("rpn", (32, 2080)),
+    ("odometry", (4, 324)),
+    ("crf-finetune", (2, 34)),
+]
 
 
 def write_checkpoint(prefix: Path) -> None:
@@ -47,7 +53,7 @@ def inspection_seconds(path: Path, nodes: int) -> float:
 def large_files(folder: Path) -> None:
     write_checkpoint(folder / "large")
     small, large = (inspection_seconds(folder / "graph.pb", nodes) for nodes in _NODES)
-    idle = peak_bytes("-c", "import graphkit.runtime as r; r.load_tensorflow()")
+    idle = peak_bytes("-c", "import graphkit.runtime as r; r.own_process(); r.load_tensorflow()")
     listing, export = (
         (peak_bytes("-m", "graphkit", *arguments) - idle) / 1e6
         for arguments in (

@@ -110,10 +110,12 @@ def tune_allocator(frugal: bool) -> None:
     oneDNN's pool, which keeps all it has, unless this asks for `frugal` before the process makes
     its first tensor. Does nothing without `own_process`.
     """
-    if _owns_process and frugal:
+    if not _owns_process:
+        return
+    if frugal:
         os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
     libc = ctypes.CDLL(None)
-    if _owns_process and hasattr(libc, "malloc_trim"):
+    if hasattr(libc, "malloc_trim"):
         libc.mallopt(_M_MMAP_THRESHOLD, 2**19 if frugal else 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**19 if frugal else 2**30)
         libc.mallopt(_M_TOP_PAD, 2**17 if frugal else 2**26)

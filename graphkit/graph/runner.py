@@ -63,7 +63,7 @@ class Runner(AbstractContextManager["Runner"]):
         self._stream: ExampleStream | None = None
         self._worker_failed = False
         self._is_warm = False
-        # The only two sets of fetches that run the towers: each costs a graph optimisation.
+        # Each set of fetches that runs the towers costs a graph optimisation, and so does tracing.
         self._accumulate = graph.accumulate_fetches
         self._train = [dict(also or {}), *graph.train_fetches]
 

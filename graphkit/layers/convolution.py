@@ -96,8 +96,8 @@ def convolve(
         x, steps = subsample(x, [1, *steps]), _per_axis(1, x)  # see `graphkit.tower.onednn`
     as_written = context.on_gpu or context.compiled or context.portable
     undilated = _native if as_written else partial(_on_cpu, training=context.training)
-    # On a CPU dilation goes through space-to-batch: with `dilations=` the filter gradient crawls.
     is_static_volume = x.shape.rank == 5 and x.shape.is_fully_defined()
+    # On a CPU dilation goes through space-to-batch: with `dilations=` the filter gradient crawls.
     if dilation == 1 and is_static_volume and is_plain(kernel, steps, padding) and context.portable:
         y = _volume_as_maps(x, kernel)
     elif dilation == 1:

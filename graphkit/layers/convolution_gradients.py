@@ -4,9 +4,9 @@ oneDNN's filter gradients run at a third to two thirds of its forward rate, and 
 hundredth. Its matrix products run at the full rate. The limits below were measured with AVX2.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache, partial
 
 import tensorflow.compat.v1 as tf
 
@@ -127,15 +127,9 @@ def _tap_by_tap(x: tf.Tensor, dy: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor
     line = x.shape[2] + 1
     inputs, outputs = _in_one_line(x), _in_one_line(dy)
     count = outputs.shape[0] - line - 1  # only zeros follow
-    early = _rows(outputs, 0, count)
+    x_from, dy_from = (cache(partial(_rows, t, count=count)) for t in (inputs, outputs))
     shifts = [down * line + right for down in (-1, 0, 1) for right in (-1, 0, 1)]
-    first = _rows(inputs, 0, count)
-    taps = [
-        tf.matmul(first, _rows(outputs, -shift, count), transpose_a=True)
-        if shift < 0
-        else tf.matmul(_rows(inputs, shift, count) if shift else first, early, transpose_a=True)
-        for shift in shifts
-    ]
+    taps = [tf.matmul(x_from(max(n, 0)), dy_from(max(-n, 0)), transpose_a=True) for n in shifts]
     return tf.reshape(tf.stack(taps), shape)
 
 
@@ -169,7 +163,7 @@ def _by_slabs(x: tf.Tensor, dy: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
             return tf.zeros(shape[1:], x.dtype)
         if not shift:
             return between(inputs, outputs)
-        if batch > 1 and math.prod(x.shape[1:]) < _LARGE_VOLUME:
+        if batch > 1 and x.shape[1:].num_elements() < _LARGE_VOLUME:
             copies = x[:, first : first + count], dy[:, second : second + count]
             return between(*(tf.reshape(t, [-1, *t.shape[2:]]) for t in copies))
         return ordered_sum(  # one example at a time, which needs no copies

@@ -27,7 +27,7 @@ from graphkit.training.profile import write_trace
 from graphkit.training.resume import new_rate, thread_count, validation_digest
 from graphkit.weights.record import READING, Best, Record, out_of_patience
 
-_PROFILED_STEP = 3  # of this process: earlier ones include graph optimisation and warm-up
+_PROFILED_STEP = 3  # of this process: in earlier ones, the kernels still warm up
 _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
 
 

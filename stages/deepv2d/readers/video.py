@@ -236,11 +236,8 @@ class VideoClips(Clips):
         return self._cache.get(video.images[frame], ("image", video.reading(), size), bgr)
 
     def _read_depths(self, video: Video, frame: int) -> tuple[np.ndarray, np.ndarray]:
-        model, divisor, path = (
-            self.config.model,
-            self.config.data.depth_divisor,
-            video.depths[frame],
-        )
+        model, divisor = self.config.model, self.config.data.depth_divisor
+        path = video.depths[frame]
         assert path is not None
 
         def signed() -> np.ndarray:

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 
-from benchmarks.common import HEADLINES, print_table, processor
+from benchmarks.common import HEADLINES, print_table
+from graphkit.trials.doctor import describe_processor
 
 SECTIONS = (
     *("steps", "engine", "readers", "exports", "inspection"),
@@ -18,4 +19,6 @@ with tempfile.NamedTemporaryFile("r") as headlines:
     for name in SECTIONS:
         subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True, env=environment)
     heading = ["Work", "Floor", "Peer", "graphkit", "Target"]
-    print_table(f"In short, on {processor()}", heading, [*map(json.loads, headlines)])
+    cpu = describe_processor()
+    title = f"In short, on {cpu['cores']} cores of {cpu['name']} ({', '.join(cpu['instructions'])})"
+    print_table(title, heading, [*map(json.loads, headlines)])

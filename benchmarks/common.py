@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
@@ -12,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.runtime import core_count, load_tensorflow
+from graphkit.runtime import load_tensorflow
 
 #: The variable that names the file in which `make bench` gathers its last table.
 HEADLINES = "GRAPHKIT_BENCH_HEADLINES"
-_INSTRUCTION_SETS = ("avx2", "avx512f", "avx512_bf16", "amx_bf16", "asimd", "bf16")
 
 # A child's peak starts from its parent's size, so the parent has to be a small process.
 _MEASURE = (
@@ -54,17 +52,6 @@ def peak_bytes(*arguments: object) -> int:
     if done.returncode:
         sys.exit(done.stderr)
     return int(done.stdout) * 1024
-
-
-def instruction_sets() -> list[str]:
-    """Those that oneDNN's speed depends on, by Linux's names."""
-    words = Path("/proc/cpuinfo").read_text().split()
-    return [name for name in _INSTRUCTION_SETS if name in words]
-
-
-def processor() -> str:
-    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{core_count()} cores of {[*names, 'a CPU'][0]} ({', '.join(instruction_sets())})"
 
 
 def headline(work: str, figure: str, target: str, floor: str = "", peer: str = "") -> None:

@@ -13,7 +13,8 @@ import time
 import numpy as np
 
 import graphkit
-from benchmarks.common import headline, instruction_sets, median_seconds, print_table, unit_seconds
+from benchmarks.common import headline, median_seconds, print_table, unit_seconds
+from graphkit.trials.doctor import describe_processor
 
 _TIMED_STEPS = 7
 _ONE_EXAMPLE = {"train.batch_size": 1, "train.accumulate": 1, "init.source": "none"}
@@ -86,7 +87,7 @@ def main(chosen: list[str]) -> None:
         if target:
             headline(work, figure, target, floor, f"original: {original}")
 
-    if not any(name.endswith("bf16") for name in instruction_sets()):
+    if not any(name.endswith("bf16") for name in describe_processor()["instructions"]):
         chosen = [case for case in chosen if case != "mixed"]
     got = {case: in_new_process(case) for case in CASES if case in chosen}
     if plain := got.get("stage2"):

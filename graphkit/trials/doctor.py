@@ -52,7 +52,7 @@ class Diagnosis:
 def diagnose(config: Config) -> Diagnosis:
     """`config` is that of the stage to try."""
     versions = {"graphkit": __version__, "python": platform.python_version()}
-    lacking, cpu = _lacking_packages(), _processor()
+    lacking, cpu = _lacking_packages(), describe_processor()
     problems = [f"graphkit needs {text}. {_REINSTALL}" for text in lacking.pop("")]
     trial = run_trial(config, cpu["free_memory_bytes"], _PATIENCE_SECONDS)
     facts = dict(trial.facts)
@@ -130,7 +130,7 @@ def _lack(needed: Requirement) -> list[str]:
     ]
 
 
-def _processor() -> dict[str, Any]:
+def describe_processor() -> dict[str, Any]:
     text = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     fields = {k.strip(): v.strip() for k, _, v in (ln.partition(":") for ln in text.splitlines())}
     flags = fields.get("flags", fields.get("Features", "")).split()

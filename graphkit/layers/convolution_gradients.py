@@ -1,7 +1,8 @@
 """Gradients of convolutions on a CPU, in the form that is quickest for their shapes.
 
-oneDNN's filter gradients run at a third to two thirds of its forward rate, and in 3-D at a
-hundredth. Its matrix products run at the full rate. The limits below were measured with AVX2.
+With AVX2, oneDNN's filter gradients run at a third to two thirds of its forward rate, and in 3-D at
+a hundredth. Its matrix products run at the full rate, and the limits below say where they pay. With
+AVX-512 its own 2-D kernel is the quicker.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from functools import cache, partial
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.processor import onednn_uses_avx2
 from graphkit.tower.sums import ordered_sum
 
 #: Below so many multiplications, the extra ops of another form cost more than it saves.
@@ -97,7 +99,7 @@ def _planar(
 def _product_form(
     x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str
 ) -> Callable[[tf.Tensor, tf.Tensor, tf.TensorShape], tf.Tensor] | None:
-    if not (x.shape.is_fully_defined() and x.dtype == tf.float32):
+    if not (onednn_uses_avx2() and x.shape.is_fully_defined() and x.dtype == tf.float32):
         return None
     if kernel.shape[:2] != [3, 3] or not is_plain(kernel, steps, padding):
         return None

@@ -3,18 +3,17 @@ a child process, since loading it may be what crashes."""
 
 import math
 import platform
-import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 
 from graphkit import __version__
 from graphkit.config import Config
+from graphkit.processor import instruction_sets, processor_name
 from graphkit.runtime import core_count
 from graphkit.trials.memory import free_memory
 from graphkit.trials.trial import Trial, run_trial
@@ -131,12 +130,9 @@ def _lack(needed: Requirement) -> list[str]:
 
 
 def describe_processor() -> dict[str, Any]:
-    text = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    fields = {k.strip(): v.strip() for k, _, v in (ln.partition(":") for ln in text.splitlines())}
-    flags = fields.get("flags", fields.get("Features", "")).split()
     return {
-        "name": fields.get("model name", platform.machine()),
+        "name": processor_name(),
         "cores": core_count(),
-        "instructions": [name for name in _INSTRUCTIONS if name in flags],
+        "instructions": [name for name in _INSTRUCTIONS if name in instruction_sets()],
         "free_memory_bytes": free_memory(),
     }

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
+from graphkit import processor
 from graphkit.layers import convolution_gradients, convolve
 from graphkit.tower.context import Context
 from graphkit.tower.rewiring import ancestors
@@ -75,6 +76,12 @@ def filter_gradient(x, dy, size):
     return np.moveaxis(np.tensordot(windows, np.float64(dy), (axes, axes)), 0, -2)
 
 
+@pytest.fixture
+def avx2(monkeypatch):
+    monkeypatch.setattr(processor, "instruction_sets", lambda: ["avx2"])
+
+
+@pytest.mark.usefixtures("avx2")
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize(
     ("limits", "rank", "op", "count"),
@@ -99,6 +106,7 @@ def test_forms_for_large_maps_follow_the_definition(monkeypatch, limits, rank, o
     np.testing.assert_allclose(found, filter_gradient(x, dy, size), atol=2e-4)
 
 
+@pytest.mark.usefixtures("avx2")
 @pytest.mark.parametrize("shape", [(3, 4, 5, 2), (3, 4, 5, 6, 2)])
 def test_the_gradient_of_chosen_examples_may_be_sparse(monkeypatch, shape):
     for name in ("_WORTH_IT", "_WIDE"):
@@ -113,18 +121,40 @@ def test_the_gradient_of_chosen_examples_may_be_sparse(monkeypatch, shape):
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("context", [{"on_gpu": True}, {"compiled": True}, {}], ids=str)
-@pytest.mark.parametrize("shape", [(4, 96, 128, 32), (4, 21, 21, 256)])
-def test_only_a_cpu_takes_filter_gradients_as_matrix_products(shape, context):
+def filter_gradient_ops(shape, **context):
     with tf.Graph().as_default() as graph:
         kernel = tf.placeholder(tf.float32, (3, 3, shape[-1], shape[-1]))
         x = tf.placeholder(tf.float32, shape)
         tf.gradients(convolve(Context(training=True, **context), x, kernel), kernel)
-    kinds = {op.type for op in graph.get_operations()} & {"MatMul", "Conv2DBackpropFilter"}
+    return {op.type for op in graph.get_operations()} & {"MatMul", "Conv2DBackpropFilter"}
+
+
+@pytest.mark.parametrize(
+    ("instructions", "limit", "op"),
+    [
+        (["avx2"], "", "MatMul"),
+        (["avx2", "avx512f"], "", "Conv2DBackpropFilter"),
+        (["avx2", "avx512f"], "avx2", "MatMul"),
+        (["avx2", "avx512f"], "AVX512_CORE", "Conv2DBackpropFilter"),
+        (["asimd"], "AVX2", "Conv2DBackpropFilter"),
+    ],
+)
+def test_matrix_products_are_for_avx2_alone(monkeypatch, instructions, limit, op):
+    monkeypatch.setattr(processor, "instruction_sets", lambda: instructions)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    assert filter_gradient_ops((4, 96, 128, 32)) == {op}
+
+
+@pytest.mark.usefixtures("avx2")
+@pytest.mark.parametrize("context", [{"on_gpu": True}, {"compiled": True}, {}], ids=str)
+@pytest.mark.parametrize("shape", [(4, 96, 128, 32), (4, 21, 21, 256)])
+def test_only_a_cpu_takes_filter_gradients_as_matrix_products(shape, context):
+    kinds = filter_gradient_ops(shape, **context)
     assert kinds == {"Conv2DBackpropFilter" if context else "MatMul"}
 
 
 @pytest.mark.parametrize("shape", [(4, 96, 128, 32), (4, 21, 21, 256), (2, 4, 5, 6, 3)])
+@pytest.mark.usefixtures("avx2")
 def test_a_gradient_copies_no_input_before_the_backward_pass(shape):
     with tf.Graph().as_default() as graph:
         kernel = tf.placeholder(tf.float32, (*[3] * (len(shape) - 2), shape[-1], shape[-1]))

@@ -5,13 +5,20 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.layers.convolution_gradients import is_plain, pad_if_tiny, quick_gradients
+from graphkit.layers.convolution_gradients import (
+    is_plain,
+    pad_if_tiny,
+    quick_gradients,
+    same_borders,
+)
+from graphkit.processor import onednn_uses_avx2
 from graphkit.tower.context import Context
 from graphkit.tower.onednn import subsample
 
-_LARGE_MATRIX = 2**20  # values
+_LARGE_MATRIX, _LARGE_KERNEL = 2**20, 2**17  # values
 
 
 def conv(
@@ -152,6 +159,8 @@ def _on_cpu(
         is_quick = training and static and is_plain(kernel, steps, padding)
         with quick_gradients() if is_quick else nullcontext():
             return _native(x, kernel, steps, padding)
+    if training and static and _kernel_outweighs(x, kernel, steps, padding):
+        return _by_patches(x, kernel, steps, padding)
     if training and padding == "SAME":
         x, padding = pad_if_tiny(x, kernel.shape, steps)
     with quick_gradients() if training else nullcontext():
@@ -162,8 +171,33 @@ def _on_cpu(
         return tf.squeeze(y, 1)
 
 
+def _kernel_outweighs(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> bool:
+    """Whether it is larger than all patches, so that oneDNN's time would go to reordering it."""
+    return (
+        padding in ("SAME", "VALID")
+        and x.dtype == tf.float32
+        and (kernel.shape.num_elements() or 0) >= _LARGE_KERNEL
+        and x.shape[:-1].num_elements() <= kernel.shape[-1] * steps[0] * steps[1]
+    )
+
+
+def _by_patches(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> tf.Tensor:
+    """Each output pixel's patch as a row, times the kernel as a matrix."""
+    count, size = x.shape[:-1].num_elements(), kernel.shape[:2].as_list()
+    numbers = np.arange(count).reshape(x.shape[:-1])
+    if padding == "SAME":
+        borders = same_borders(x.shape[1:3], size, steps)
+        numbers = np.pad(numbers, [[0, 0], *borders], constant_values=count)  # a pixel of zeros
+    patches = np.lib.stride_tricks.sliding_window_view(numbers, size, (1, 2))
+    patches = patches[:, :: steps[0], :: steps[1]]
+    pixels = tf.pad(tf.reshape(x, [count, x.shape[-1]]), [[0, 1], [0, 0]])
+    matrix = tf.reshape(kernel, [-1, kernel.shape[-1]])
+    rows = tf.reshape(tf.gather(pixels, patches.ravel()), [-1, matrix.shape[0]])
+    return tf.reshape(rows @ matrix, [*patches.shape[:3], kernel.shape[-1]])
+
+
 def _pointwise(x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
-    """A kernel of size 1 as a matrix product, but a small one's gradient as a convolution's."""
+    """A kernel of size 1 as a matrix product. With AVX2, a small one's gradient is not one."""
     inputs, outputs = kernel.shape[-2:]
 
     @tf.custom_gradient
@@ -176,6 +210,7 @@ def _pointwise(x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
 
         return rows @ matrix, gradient
 
-    multiply = product if training and inputs * outputs < _LARGE_MATRIX else tf.matmul
+    is_small = inputs * outputs < _LARGE_MATRIX
+    multiply = product if training and is_small and onednn_uses_avx2() else tf.matmul
     y = multiply(tf.reshape(x, [-1, inputs]), tf.reshape(kernel, [inputs, outputs]))
     return tf.reshape(y, [*x.shape[:-1], outputs])

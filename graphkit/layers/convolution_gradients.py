@@ -39,11 +39,19 @@ def pad_if_tiny(x: tf.Tensor, size: Sequence[int], steps: Sequence[int]) -> tupl
 
     On such maps oneDNN's gradients are up to a hundred times slower.
     """
-    axes = list(zip(x.shape[1:3], size[:2], steps, strict=True))
-    if not x.shape[1:3].is_fully_defined() or all(n >= k for n, k, _ in axes):
+    sides = x.shape[1:3]
+    if not sides.is_fully_defined() or all(n >= k for n, k in zip(sides, size[:2], strict=True)):
         return x, "SAME"
+    return tf.pad(x, [[0, 0], *same_borders(sides, size[:2], steps), [0, 0]]), "VALID"
+
+
+def same_borders(
+    sides: Sequence[int], size: Sequence[int], steps: Sequence[int]
+) -> list[list[int]]:
+    """What SAME padding adds before and after each axis."""
+    axes = zip(sides, size, steps, strict=True)
     totals = [max(k - (n % step or step), 0) for n, k, step in axes]
-    return tf.pad(x, [[0, 0], *([t // 2, t - t // 2] for t in totals), [0, 0]]), "VALID"
+    return [[total // 2, total - total // 2] for total in totals]
 
 
 @tf.RegisterGradient("GraphkitConv2D")
@@ -103,7 +111,7 @@ def _product_form(
         return None
     if kernel.shape[:2] != [3, 3] or not is_plain(kernel, steps, padding):
         return None
-    if x.shape[:-1].num_elements() * kernel.shape.num_elements() < _WORTH_IT:
+    if x.shape[:-1].num_elements() * (kernel.shape.num_elements() or 0) < _WORTH_IT:
         return None
     if (channels := min(kernel.shape[2:])) >= _WIDE:
         return _as_one_product

@@ -5,7 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit import processor
-from graphkit.layers import convolution_gradients, convolve
+from graphkit.layers import convolution, convolution_gradients, convolve
 from graphkit.tower.context import Context
 from graphkit.tower.rewiring import ancestors
 
@@ -36,8 +36,12 @@ def values_and_gradients(shape, size, *convolutions):
         return session.run([[y, *tf.gradients(y, [x, kernel], dy)] for y in outputs])
 
 
+@pytest.mark.parametrize("instructions", [["avx2"], ["avx2", "avx512f"]], ids=str)
 @pytest.mark.parametrize(("shape", "size", "options"), CASES.values(), ids=CASES)
-def test_workarounds_change_neither_values_nor_gradients(shape, size, options):
+def test_workarounds_change_neither_values_nor_gradients(
+    monkeypatch, instructions, shape, size, options
+):
+    monkeypatch.setattr(processor, "instruction_sets", lambda: instructions)
     ours, plain = values_and_gradients(
         shape,
         size,
@@ -66,6 +70,24 @@ def test_an_export_convolves_volumes_as_maps(shape, size):
         shape, size, exported, lambda x, kernel: tf.nn.conv3d(x, kernel, [1] * 5, "SAME")
     )
     np.testing.assert_allclose(ours[0], plain[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_patches_give_the_plain_values_and_gradients(monkeypatch, seed):
+    monkeypatch.setattr(convolution, "_kernel_outweighs", lambda *_: True)
+    rng, padding = np.random.default_rng(seed), ("SAME", "SAME", "VALID")[seed % 3]
+    size, steps = rng.integers(2, 6, 2), rng.integers(1, 4, 2).tolist()
+    sides = rng.integers(1, 7, 2) + (size - 1) * (padding == "VALID")
+    ours, plain = values_and_gradients(
+        (1 + seed % 2, *sides, 3),
+        size,
+        lambda x, kernel: convolve(
+            Context(training=True), x, kernel, stride=steps, padding=padding
+        ),
+        lambda x, kernel: tf.nn.conv2d(x, kernel, steps, padding),
+    )
+    for found, expected in zip(ours, plain, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def filter_gradient(x, dy, size):
@@ -147,7 +169,7 @@ def test_matrix_products_are_for_avx2_alone(monkeypatch, instructions, limit, op
 
 @pytest.mark.usefixtures("avx2")
 @pytest.mark.parametrize("context", [{"on_gpu": True}, {"compiled": True}, {}], ids=str)
-@pytest.mark.parametrize("shape", [(4, 96, 128, 32), (4, 21, 21, 256)])
+@pytest.mark.parametrize("shape", [(4, 96, 128, 32), (4, 21, 21, 256), (3, 2, 2, 512)])
 def test_only_a_cpu_takes_filter_gradients_as_matrix_products(shape, context):
     kinds = filter_gradient_ops(shape, **context)
     assert kinds == {"Conv2DBackpropFilter" if context else "MatMul"}

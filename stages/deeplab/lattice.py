@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit import Context
-from graphkit.stages.deeplab.segments import Segments
+from graphkit.stages.deeplab.incidence import incidence
 
 
 class Lattice:
@@ -26,59 +26,30 @@ class Lattice:
         origins, ranks, weights = _simplices(_with_padding_point(tf.stop_gradient(features)))
         keys, steps = _vertex_keys(origins, ranks)
         vertices, numbers = tf.unique(tf.reshape(keys, [-1]), tf.int64)
-        self._count = tf.size(vertices, out_type=tf.int64)
+        count = tf.size(vertices, out_type=tf.int64)
         self._neighbours = _find_neighbours(vertices, steps)
-        #: [B x n, d + 1]: each point's vertices and barycentric weights.
-        self._numbers = self._real_points(tf.reshape(numbers, tf.shape(keys)))
-        self._weights = self._real_points(weights)
-        self._points = tf.shape(self._numbers, out_type=tf.int64)[0]
-        columns = tf.reshape(self._numbers, [-1])
-        # ONNX and TFLite have no sparse product, and a GPU has no deterministic one.
-        self._sparse = not (context.portable or (context.on_gpu and context.deterministic))
-        if not self._sparse:
-            self._segments = Segments(context, columns, self._count)
-        else:
-            rows = tf.range(self._points)[:, None] + tf.zeros_like(self._numbers)
-            self._entries = tf.stack([tf.reshape(rows, [-1]), columns], 1)
-        self._mean_weights = self._weights / self.filter(tf.ones_like(self._weights[:, :1]))
+        numbers = tf.reshape(numbers, tf.shape(weights))
+        numbers, weights = (tf.reshape(x[:, :-1], [-1, self._corners]) for x in (numbers, weights))
+        self._incidence = incidence(context, numbers, weights, count)
+        ones = tf.ones_like(weights[:, :1])
+        self._sums = self._incidence.reader(weights)
+        self._means = self._incidence.reader(weights / self.filter(ones))
 
     def filter(self, values: tf.Tensor) -> tf.Tensor:
         """Each point's sum of all values, weighted about as exp(-distance^2 / 2)."""
-        return self._slice(self._blur(self._splat(values)), self._weights) * self._gain
+        return self._sums(self._blur(self._incidence.splat(values))) * self._gain
 
     def average(self, values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
         """`filter(values) / filter(ones)`, with `matrix` [C, C] then applied to each point.
 
         The matrix commutes with the filter, so it is applied to the vertices, which are fewer.
         """
-        mixed = tf.matmul(self._splat(values), matrix * self._gain, transpose_b=True)
-        return self._slice(self._blur(mixed), self._mean_weights)
+        mixed = tf.matmul(self._incidence.splat(values), matrix * self._gain, transpose_b=True)
+        return self._means(self._blur(mixed))
 
     @property
     def _gain(self) -> float:
         return 1 / (1 + 2.0 ** (1 - self._corners))
-
-    def _real_points(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(x[:, :-1], [-1, self._corners])
-
-    def _splat(self, values: tf.Tensor) -> tf.Tensor:
-        if self._sparse:
-            return self._sparse_product(self._weights, values, transpose=True)
-        shares = tf.reshape(self._weights[:, :, None] * values[:, None], [-1, values.shape[1]])
-        return self._segments.sum(shares)
-
-    def _slice(self, values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-        if self._sparse:
-            return self._sparse_product(weights, values, transpose=False)
-        return tf.reduce_sum(tf.gather(values, self._numbers) * weights[:, :, None], 1)
-
-    def _sparse_product(self, weights: tf.Tensor, values: tf.Tensor, transpose: bool) -> tf.Tensor:
-        """Multiply by the points x vertices matrix that holds `weights`."""
-        shape = tf.stack([self._points, self._count])
-        matrix = tf.SparseTensor(self._entries, tf.reshape(weights, [-1]), shape)
-        product = tf.sparse.sparse_dense_matmul(matrix, values, adjoint_a=transpose)
-        product.set_shape([None, values.shape[1]])
-        return product
 
     def _blur(self, values: tf.Tensor) -> tf.Tensor:
         # Each axis is symmetric, so the transpose takes them in reverse and needs no scatter.

@@ -1,33 +1,72 @@
 """Sums over groups of rows."""
 
+from collections.abc import Callable
+from functools import cache
+
 import tensorflow.compat.v1 as tf
 
 from graphkit import Context
 
 _FIXED_POINT = 2.0**30
+_BLOCK = 8  # rows
 
 
 class Segments:
-    """Row i belongs to group `ids[i]`, an int64 below `count`."""
+    """Row i belongs to group `ids[i]`, an int64 below `count`.
+
+    In ONNX, a segment sum pads every group to the largest, and a scatter's threads race. So an
+    export sorts the rows by group and takes differences of a running total: in float32 within
+    short blocks, and across them in fixed point, which loses no precision however long it runs.
+    """
 
     def __init__(self, context: Context, ids: tf.Tensor, count: tf.Tensor) -> None:
         self._portable = context.portable
         self._ids, self._count = ids, count
-        if self._portable:
-            # One blank row is added to each group, so that none is missing from the order.
-            padded = tf.cast(tf.concat([ids, tf.range(count)], 0), tf.int32)
-            descending, self._order = tf.math.top_k(-padded, tf.size(padded))
-            last = tf.not_equal(descending, tf.concat([descending[1:], [1]], 0))
-            self._ends = tf.reshape(tf.where_v2(last), [-1])
+        if not self._portable:
+            return
+        # One blank row is added to each group, so that none is missing from the order.
+        padded = tf.cast(tf.concat([ids, tf.range(count)], 0), tf.int32)
+        descending, order = tf.math.top_k(-padded, tf.size(padded))
+        last = tf.not_equal(descending, tf.concat([descending[1:], [1]], 0))
+        ends = tf.cast(tf.reshape(tf.where_v2(last), [-1]), tf.int32)
+        # What fills the last block follows every group's end, and so does not count.
+        blocks = tf.size(order) // _BLOCK + 1
+        order = tf.pad(tf.minimum(order, tf.size(ids)), [[0, blocks * _BLOCK - tf.size(order)]])
+        #: Every block's first row, then every block's second, and so on. Row n is the blank one.
+        self._order = tf.reshape(tf.transpose(tf.reshape(order, [-1, _BLOCK])), [-1])
+        self._end_blocks = ends // _BLOCK
+        self._ends = (ends - self._end_blocks * _BLOCK) * blocks + self._end_blocks
 
     def sum(self, rows: tf.Tensor) -> tf.Tensor:
         """[n, C] to [count, C]. An export needs each total to stay below 2^33."""
         if not self._portable:
             return tf.unsorted_segment_sum(rows, self._ids, self._count)
-        # In ONNX, a segment sum pads every group to the largest, and a scatter's threads race.
-        # Differences of a running total do neither, and in fixed point they lose no precision.
-        rows = tf.pad(rows, [[0, tf.cast(self._count, tf.int32)], [0, 0]])
-        fixed = tf.cast(tf.gather(rows, self._order) * _FIXED_POINT, tf.int64)
-        totals = tf.gather(tf.cumsum(fixed), self._ends)
+        return self._sum_in_order(self._in_order(rows))
+
+    def weighted_sum(
+        self, sources: tf.Tensor, weights: tf.Tensor
+    ) -> Callable[[tf.Tensor], tf.Tensor]:
+        """For an export: a quicker `sum` of `values[sources] * weights[:, None]`. Both are [n]."""
+        sources, wide = self._in_order(sources), widened(self._in_order(weights))
+        return lambda values: self._sum_in_order(tf.gather(values, sources) * wide(values.shape[1]))
+
+    def _in_order(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.concat([rows, tf.zeros_like(rows[:1])], 0), self._order)
+
+    def _sum_in_order(self, rows: tf.Tensor) -> tf.Tensor:
+        channels = rows.shape[1]
+        within = tf.cumsum(tf.reshape(rows, [_BLOCK, -1]))
+        blocks = _fixed(tf.reshape(within[-1], [-1, channels]))
+        totals = tf.gather(tf.cumsum(blocks, exclusive=True), self._end_blocks)
+        totals += _fixed(tf.gather(tf.reshape(within, [-1, channels]), self._ends))
         before = tf.concat([tf.zeros_like(totals[:1]), totals[:-1]], 0)
         return tf.cast(totals - before, tf.float32) * (1 / _FIXED_POINT)
+
+
+def widened(weights: tf.Tensor) -> Callable[[int], tf.Tensor]:
+    """[n] as [n, C], built once for each C. Runtimes are slow to broadcast along a short axis."""
+    return cache(lambda channels: tf.matmul(weights[:, None], tf.ones([1, channels])))
+
+
+def _fixed(x: tf.Tensor) -> tf.Tensor:
+    return tf.cast(x * _FIXED_POINT, tf.int64)

@@ -7,6 +7,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.stages.deeplab.crf import crf_layer
 from graphkit.stages.deeplab.lattice import Lattice
 from graphkit.stages.deeplab.options import CrfOptions
+from graphkit.stages.deeplab.segments import Segments
 from graphkit.stages.deeplab.superpixel_terms import SuperpixelTerms
 from graphkit.tower.context import Context
 from support.deeplab import compute, error
@@ -59,6 +60,24 @@ def test_each_image_of_a_batch_is_refined_as_if_alone_at_any_size_and_in_an_expo
 
     batched, alone = compute(build, {"crfrnn/complex_rel_high_weight": [2, 3, 4]}, feeds)
     assert error(alone[0], batched[1]) < 1e-5
+
+
+@pytest.mark.parametrize("count", [1, 3, 4, 5, 900, 200_000])
+def test_an_exports_sums_stay_precise_for_any_number_of_rows(count):
+    rng = np.random.default_rng(count)
+    groups = 4 + count // 5  # some stay empty
+    ids, sources = rng.integers(0, groups, count), rng.integers(0, 50, count)
+    values, weights = rng.uniform(0, 1, (50, 3)).astype("f"), rng.uniform(0, 1, count).astype("f")
+    rows, expected = values[sources] * weights[:, None], np.zeros((groups, 3))
+    np.add.at(expected, ids, rows)
+
+    def build():
+        segments = Segments(Context(portable=True), tf.constant(ids), tf.constant(groups, "int64"))
+        weighted = segments.weighted_sum(tf.constant(sources), tf.constant(weights))
+        return segments.sum(tf.constant(rows)), weighted(tf.constant(values))
+
+    for found in compute(build):
+        np.testing.assert_allclose(found, expected, atol=3e-6)
 
 
 @pytest.mark.parametrize("names", [(0, 1, 2), (65535, 300, -1)])

@@ -20,6 +20,7 @@ _ESTIMATED = [
     ("rpn", (32, 2080)),
     ("odometry", (4, 324)),
     ("crf-finetune", (2, 34)),
+    ("stage1", (4, 132)),
 ]
 
 

@@ -1,6 +1,7 @@
 """An estimate of each device's memory: the tensors alive at once, in the order they were built.
 
-It leaves out what kernels and allocators add: cuDNN's workspace, fragmentation, the CUDA context.
+On a CPU it adds the largest kernel's workspace. It leaves out cuDNN's, fragmentation and the CUDA
+context.
 """
 
 from collections import Counter, defaultdict
@@ -10,7 +11,7 @@ from itertools import accumulate
 from graphkit.formats.files import natural_key
 from graphkit.inspection.report import MemoryEstimate, Variable
 from graphkit.inspection.traffic import Runs, values_used
-from graphkit.tf1.nodes import GraphView, Port
+from graphkit.tf1.nodes import GraphView, Node, Port
 
 #: Ops whose output is their input's buffer.
 _VIEWS = frozenset(
@@ -33,8 +34,29 @@ def estimate_memory(
     for run, _ in runs:
         peaks |= _peaks(view, run)
     peaks.update(waiting)
+    peaks.update(_largest_workspaces(view, {name for run, _ in runs for name in run}))
     devices = sorted({*held, *peaks}, key=natural_key)
     return {device: MemoryEstimate(held[device], peaks[device]) for device in devices}
+
+
+def _largest_workspaces(view: GraphView, names: Collection[str]) -> Counter[str]:
+    """They come from outside the tensors' pool, which stays at its peak, so the two add up."""
+    largest: Counter[str] = Counter()
+    for name in names:
+        if "CPU" in (device := view.devices[name]):
+            largest[device] = max(largest[device], _workspace(view, view.nodes[name]))
+    return largest
+
+
+def _workspace(view: GraphView, node: Node) -> int:
+    if node.op.startswith(("Conv2D", "Conv3D")):
+        result = Port(node.name, 0)
+        kernel = view.shape(result if "BackpropFilter" in node.op else node.inputs[1])
+        if kernel and set(kernel[:-2]) != {1}:  # oneDNN copies all into a layout of its own
+            return sum(view.bytes(port) or 0 for port in (*values_used(node), result))
+    if node.op == "Unique":  # a hash table with two places for each element's key and number
+        return 2 * sum(view.bytes(port) or 0 for port in (node.inputs[0], Port(node.name, 1)))
+    return 0
 
 
 def _peaks(view: GraphView, run: Collection[str]) -> Counter[str]:

@@ -8,7 +8,7 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, `stages`, `cli` and `configs` lie beside this package instead of inside it.
 _checkout = Path(__file__).resolve().parent.parent

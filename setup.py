@@ -37,7 +37,7 @@ setup(
     package_data={
         "graphkit": ["py.typed"],
         "graphkit.configs": ["*/*.yaml", "*/*.npz"],
-        "": ["*.html", "*.css", "*.js"],
+        "": ["*.html", "*.css", "*.js", "*.txt"],
     },
     install_requires=[
         "tensorflow>=2.22,<2.23",
@@ -47,10 +47,10 @@ setup(
         "rich>=13",
         "h5py>=3.11",
         "pydantic>=2.7",
-        "pillow>=10.3",
+        "pillow>=11.3",
         "scipy>=1.13",
         "matplotlib>=3.9",
-        "beautifulsoup4>=4.13",  # for its decoder of text files
+        "webencodings>=0.5",  # decodes text by its BOM
         "google-crc32c>=1.6",
         "opencv-python-headless>=4.11",
         "threadpoolctl>=3.5",
@@ -58,6 +58,7 @@ setup(
         "jinja2>=3.1",
         "pygraphviz>=2",  # whose wheels bring Graphviz, for the graph page's layout
         "psutil>=6",
+        "platformdirs>=4",
         "packaging",
         "flatbuffers",
         "grpcio",

@@ -1,6 +1,5 @@
 """Text files as people save them: any line ending, a BOM, UTF-16, comments, blank lines."""
 
-import codecs
 import math
 import re
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import webencodings
 
 from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
@@ -20,11 +20,11 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(
     r"[-+\u2212]?[1-9]\d{0,2}((,\d{3}){1,2}\.\d*|(,\d{3}){2}|(\.\d{3})+,\d+)([eE][-+]?\d+)?"
 )
-#: The last one takes any bytes, so nothing is guessed. It makes control codes of what is unknown.
-_ENCODINGS = ("utf-8", "windows-1252", "iso-8859-1")
-_UNKNOWN = "\udfff"  # stands for such a byte; no decoder gives it
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _COMMENT = re.compile(r"(^|\s)#[^\r\n]*")
+#: A byte that is not UTF-8, as the error handler `surrogateescape` leaves it.
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+#: A line up to its comment. After a quotation mark, a # may be part of a value.
+_BEFORE_COMMENT = re.compile(r"""([^"']*?)(^|\s)#""")
 
 
 @dataclass(frozen=True)
@@ -77,24 +77,27 @@ def _is_comma_separated(word: str, count: int | None) -> bool:
 
 
 def read_text(path: Path, max_bytes: int | None = None) -> str:
-    """UTF-8, UTF-16 with a BOM, or Windows-1252. Comments may be in any encoding."""
-    text = _decode(read_bytes(path, max_bytes)).removesuffix("\x1a")
-    if "\0" in text or _UNKNOWN in _COMMENT.sub("", text):
-        raise InputError(
-            f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text."
-        )
-    return text.replace(_UNKNOWN, "?")
+    """Read UTF-8, or UTF-16 with a BOM. A `#` comment may be in any encoding.
+
+    Nothing is guessed: other bytes are refused, since each legacy encoding reads them differently.
+    """
+    try:
+        text, _ = webencodings.decode(read_bytes(path, max_bytes), "utf-8", "surrogateescape")
+    except UnicodeDecodeError:  # UTF-16 that was cut short
+        raise _not_text(path, "it is cut short") from None
+    if "\0" in text:
+        raise _not_text(path, "it holds zero bytes")
+    for number, line in enumerate(text.splitlines() if _STRAY_BYTE.search(text) else (), 1):
+        comment = _BEFORE_COMMENT.match(line)
+        if stray := _STRAY_BYTE.search(comment[1] if comment else line):
+            raise _not_text(path, f"line {number} has the byte 0x{ord(stray[0]) & 0xFF:02X}")
+    return _STRAY_BYTE.sub("?", text).removesuffix("\x1a")
 
 
-def _decode(content: bytes) -> str:
-    if content.isascii() or content in _MARKS:
-        return content.decode("ascii", "ignore")
-    from bs4 import UnicodeDammit  # here, since it would add a fifth of a second to every command
-
-    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
-    text = decoded.unicode_markup or ""
-    is_unknown = decoded.original_encoding == _ENCODINGS[-1]
-    return re.sub("[\x80-\x9f]", _UNKNOWN, text) if is_unknown else text
+def _not_text(path: Path, cause: str) -> InputError:
+    return InputError(
+        f"{path} is not a text file in UTF-8 or UTF-16: {cause}. Save it as UTF-8 text."
+    )
 
 
 def read_lines(path: Path) -> list[Line]:

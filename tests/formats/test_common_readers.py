@@ -72,7 +72,7 @@ def test_an_empty_file_has_no_lines_and_no_warning(tmp_path, caplog, encoding):
     assert (read_lines(tmp_path / "t.txt"), caplog.text) == ([], "")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_names_keep_their_letters(tmp_path, encoding):
     (tmp_path / "t.txt").write_bytes("caf\u00e9\nStra\u00dfe \u20ac".encode(encoding))
     assert [line.text for line in read_lines(tmp_path / "t.txt")] == [
@@ -86,9 +86,16 @@ def test_a_comment_may_be_in_any_encoding(tmp_path):
     assert read_numbers(tmp_path / "t.txt").tolist() == [1, 2]
 
 
-def test_unknown_bytes_in_a_comment_leave_the_rest_readable(tmp_path):
-    (tmp_path / "t.txt").write_bytes(b"# \x81\x85 more\ncaf\xe9\n")
+def test_a_stray_byte_in_a_comment_does_not_change_how_the_rest_is_read(tmp_path):
+    (tmp_path / "t.txt").write_bytes(b"# r\xe9sum\xe9\n" + "caf\u00e9 # ".encode() + b"\xe9\n")
     assert [line.text for line in read_lines(tmp_path / "t.txt")] == ["caf\u00e9"]
+
+
+@pytest.mark.parametrize("line", [b"caf\xe9", b"caf\xe9 # note", b"name: 'a # caf\xe9'"])
+def test_a_legacy_encoding_is_refused_and_not_guessed(tmp_path, line):
+    (tmp_path / "t.txt").write_bytes(b"road\n" + line)
+    with pytest.raises(InputError, match="t.txt .* line 2 has the byte 0xE9. Save it as UTF-8"):
+        read_lines(tmp_path / "t.txt")
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,14 @@ from graphkit.errors import InputError, name_some
 from graphkit.export.inference import Inference, Request, cpu_session
 from graphkit.export.samples import Sample
 from graphkit.notices import Notice, notify, warn
+from graphkit.tf1.allowed_ops import UnfitOpError
 from graphkit.tf1.copying import copy_program
 from graphkit.tf1.endpoints import likely_outputs
 from graphkit.tf1.inlining import inlined
 from graphkit.tf1.model_graph import ModelGraph
 from graphkit.tf1.modes import InferenceGraph, for_inference
 from graphkit.tf1.nodes import Port
-from graphkit.tf1.program import Program, UnfitOpError, rewrite
+from graphkit.tf1.program import Program, rewrite
 from graphkit.tf1.recipe import Recipe
 from graphkit.tf1.stored_values import saver_keys, stored_values
 from graphkit.tf1.tensors import Shape

@@ -19,8 +19,8 @@ from graphkit.geometry.products import keep_to_float32
 from graphkit.inference.model import Model
 from graphkit.stage.base import Signature, Stage
 from graphkit.stage.registry import short_name
+from graphkit.tf1.allowed_ops import PYTHON_OPS
 from graphkit.tf1.nodes import GraphView
-from graphkit.tf1.program import CALLS_PYTHON
 from graphkit.tf1.recipe import Recipe
 from graphkit.tower.context import Context
 from graphkit.tower.failures import describe_op
@@ -67,7 +67,7 @@ class Inference:
         graph = self.session.graph
         view = GraphView(graph.as_graph_def())
         for name in view.ancestors(tensor.op.name for tensor in self.outputs.values()):
-            if CALLS_PYTHON.fullmatch(view.nodes[name].op):
+            if view.nodes[name].op in PYTHON_OPS:
                 raise InputError(
                     f"The outputs need {describe_op(graph, name)}, a py_func, which no file can "
                     "hold. Write it with ops, choose other --outputs, or export the weights."

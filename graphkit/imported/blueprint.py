@@ -13,10 +13,11 @@ import tensorflow.compat.v1 as tf
 from graphkit.errors import InputError, name_some
 from graphkit.imported.losses import BINARY, logits_behind
 from graphkit.imported.options import LABEL
+from graphkit.tf1.allowed_ops import PYTHON_OPS, UnfitOpError
 from graphkit.tf1.model_graph import ModelGraph
 from graphkit.tf1.nodes import Port
 from graphkit.tf1.ordering import needed_for
-from graphkit.tf1.program import CALLS_PYTHON, Program, UnfitOpError, cut, rewrite
+from graphkit.tf1.program import Program, cut, rewrite
 from graphkit.tf1.tensors import Shape
 from graphkit.tower.regularization import penalised
 from graphkit.weights.graphs import read_graph
@@ -182,7 +183,7 @@ class Blueprint:
         ends = [*self.metrics.values(), *self.outputs.values()]
         ends += [self._loss_tensor(), *self.penalties] if self.loss else []
         needed = needed_for(nodes, (moved.get(port, port).node for port in ends))
-        if any(CALLS_PYTHON.fullmatch(node.op) for node in needed.values()):
+        if any(node.op in PYTHON_OPS for node in needed.values()):
             return None
         source, kept = self.graph.meta, {*needed, *(port.node for port in moved)}
         meta = tf.MetaGraphDef(collection_def=source.collection_def)

@@ -1,14 +1,26 @@
 """Running a model's own initialisers, apart from the training graph."""
 
 import zlib
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
+from graphkit.tf1.allowed_ops import UnfitOpError, checked_library
 from graphkit.tf1.model_graph import ModelGraph
-from graphkit.tf1.nodes import Port
+from graphkit.tf1.nodes import Node, Port
 from graphkit.tf1.ordering import needed_for
+from graphkit.tf1.stand_ins import DRAWS
+
+#: What initialisers do beyond computing. None of these reaches outside the scratch session.
+_INITIALISING_OPS = frozenset(
+    [
+        *("Assign", "AssignVariableOp", "IsVariableInitialized", "VarIsInitializedOp"),
+        *("ParameterizedTruncatedNormal", *DRAWS),
+    ]
+)
 
 
 def initial_values(model: ModelGraph, names: list[str], seed: int) -> dict[str, np.ndarray]:
@@ -23,7 +35,7 @@ def initial_values(model: ModelGraph, names: list[str], seed: int) -> dict[str, 
     reads = [definitions[name].snapshot_name for name in names]
     nodes = needed_for(model.view.nodes, [*starts, *(Port.parse(read).node for read in reads)])
     source = model.meta.graph_def
-    part = tf.GraphDef(versions=source.versions, library=source.library)
+    part = tf.GraphDef(versions=source.versions, library=_library(model, nodes.values()))
     for node in nodes.values():
         copy = part.node.add()
         copy.CopyFrom(node.proto)
@@ -46,3 +58,17 @@ def initial_values(model: ModelGraph, names: list[str], seed: int) -> dict[str, 
                 "depend on the data, and a file that it is read from must exist."
             ) from error
         return dict(zip(names, map(np.asarray, session.run(reads)), strict=True))
+
+
+def _library(model: ModelGraph, nodes: Iterable[Node]) -> Any:
+    """The functions to import with `nodes`. A saved graph's initialisers are checked first."""
+    if model.code:  # the user's own code may read its starting values from wherever it likes
+        return model.meta.graph_def.library
+    try:
+        return checked_library(model, nodes, _INITIALISING_OPS)
+    except UnfitOpError as error:
+        raise InputError(
+            f"The initialisers of {model.label} need {error.name}, an op of type {error.op}, which "
+            "a saved graph may not run: it could touch a file. Give the new values as an .npz "
+            "with --init-from, in place of init.exclude."
+        ) from None

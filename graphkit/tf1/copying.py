@@ -92,7 +92,7 @@ def _import_library(program: Program) -> None:
         versions = source.versions
     elif not any(map(view.called_directly_by, program.nodes.values())):
         return
-    tf.import_graph_def(tf.GraphDef(versions=versions, library=source.library), name="")
+    tf.import_graph_def(tf.GraphDef(versions=versions, library=program.library), name="")
 
 
 @dataclass

@@ -3,7 +3,6 @@
 The result depends only on its inputs, the variables' values and a seed. `copying` builds it.
 """
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,36 +13,18 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.data.batches import cast_exactly
 from graphkit.errors import InputError
+from graphkit.tf1.allowed_ops import UnfitOpError, checked_library
 from graphkit.tf1.endpoints import likely_inputs
 from graphkit.tf1.folding import Folded
 from graphkit.tf1.model_graph import APPLIES, ModelGraph
-from graphkit.tf1.nodes import Node, Port, op_definition, writes_first_input
+from graphkit.tf1.nodes import Node, Port, writes_first_input
 from graphkit.tf1.ordering import Nestings, Nodes, in_running_order, needed_for
 from graphkit.tf1.stand_ins import DRAWS, ON_VALUES
 from graphkit.tf1.writes import resolve_writes, variables_behind, without_waits_for_writes
 from graphkit.weights.frozen import VARIABLE_OPS
 
 INPUT = "_Input"  # the op of a node that stands for an input, whose name is `input_node`'s
-
-# Stateful ops other than these could touch files or wait on a queue for ever; so could the few
-# that TensorFlow does not mark as stateful.
-_HARMLESS = re.compile(
-    r"Variable(V2|Shape)?|VarHandleOp|ReadVariableOp|ResourceGather(Nd)?|Assert|If|While|Case"
-    r"|StatefulPartitionedCall|(TensorArray|Stack)\w*|Print(V2)?"
-)
-_HARMFUL = re.compile(r"(Read|Write)File|MatchingFiles|ImmutableConst|Abort|Debug\w+")
-CALLS_PYTHON = re.compile(r"\w*PyFunc\w*")
-
-
-class UnfitOpError(InputError):
-    """The results need an op that cannot be carried over. The caller adds the remedy."""
-
-    def __init__(self, graph: ModelGraph, name: str, op: str, reason: str) -> None:
-        super().__init__(
-            f"The results of {graph.label} need {graph.describe(name)}, an op of type {op}, "
-            f"{reason}."
-        )
-        self.op = op
+_REPLACED = frozenset([INPUT, *ON_VALUES, *DRAWS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +39,8 @@ class Program:
     raced: list[str]
     #: Outside training: those whose writes are left out.
     unwritten: list[str]
+    #: The FunctionDefLibrary that may be imported with the nodes.
+    library: Any
 
     def of_type(self, ops: Collection[str]) -> list[str]:
         return [name for name, node in self.nodes.items() if node.op in ops]
@@ -154,10 +137,14 @@ def rewrite(
     writes = {v: names for v, names in resolved.of.items() if v not in graph.steps}
     ends = [*(port.node for port in ports.values()), *(names[-1] for names in writes.values())]
     nodes = needed_for(resolved.nodes, ends)
-    for node in reversed(nodes.values()):  # so that a dequeue is named, and not its queue
-        _require_harmless(graph, node)
+    # `copying` builds stand-ins for the rest. Last first, to name a dequeue and not its queue.
+    copied = [n for n in reversed(nodes.values()) if n.op not in _REPLACED]
+    for node in copied:
+        if graph.view.written_by(node.name):
+            raise UnfitOpError(graph, node.name, node.op, "which changes a variable")
+    library = checked_library(graph, copied)
     unwritten = list(dict.fromkeys(unwritten))
-    return Program(graph, nodes, nestings, ports, writes, resolved.raced, unwritten)
+    return Program(graph, nodes, nestings, ports, writes, resolved.raced, unwritten, library)
 
 
 def runnable(
@@ -199,29 +186,3 @@ def _require_plain_write(graph: ModelGraph, node: Node, has_variable: bool, nest
     else:
         return
     raise UnfitOpError(graph, node.name, node.op, reason)
-
-
-def _require_harmless(graph: ModelGraph, outer: Node) -> None:
-    view = graph.view
-    if outer.op == INPUT or outer.op in ON_VALUES or outer.op in DRAWS:
-        return
-    for node in [outer, *(n for body in view.called_by(outer) for n in body.nodes.values())]:
-        definition = op_definition(node.op)
-        if node.op in view.functions or node.op == "_Arg":
-            continue
-        if definition is None:
-            reason = "which this TensorFlow does not have"
-        elif CALLS_PYTHON.fullmatch(node.op) and graph.code:
-            continue
-        elif (
-            view.written_by(outer.name)
-            or _HARMFUL.fullmatch(node.op)
-            or CALLS_PYTHON.fullmatch(node.op)
-            or (node.op == "PrintV2" and node.attribute("output_stream").s.startswith(b"file:"))
-        ):
-            reason = "which changes a variable or reaches outside the graph"
-        elif definition.is_stateful and not _HARMLESS.fullmatch(node.op):
-            reason = "which has a state of its own"
-        else:
-            continue
-        raise UnfitOpError(graph, outer.name, node.op, reason)

@@ -265,4 +265,4 @@ def test_without_the_extra_the_error_gives_the_command(tmp_path, monkeypatch):
     monkeypatch.setattr("graphkit.legacy.old_tensorflow.find_spec", lambda name: None)
     for line in ("tf.layers.dense(x, 1)", "import tensorflow.contrib.slim"):
         said = fit(function(tmp_path, line), tmp_path, status=2).stderr
-        assert "pip install 'graphkit[tf1]'" in said
+        assert "pip install tf-keras==" in said

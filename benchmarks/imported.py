@@ -12,6 +12,7 @@ import numpy as np
 import graphkit
 from benchmarks.common import print_table
 from graphkit.runtime import load_tensorflow, own_process
+from graphkit.trusted import trust
 
 _BATCH, _SIDE, _ROUNDS, _RATE = 8, 224, 30, 1e-4
 _DEPTHS = (30, 120, 480)
@@ -45,7 +46,8 @@ def bare_step(file: Path, images: np.ndarray, labels: np.ndarray) -> Callable[[]
     with tensorflow_1(), tf.Graph().as_default():
         image = tf.placeholder(tf.float32, [_BATCH, _SIDE, _SIDE, 3])
         label = tf.placeholder(tf.int32, [_BATCH])
-        Importer(file, file.parent).load().resnet(image, label, True)
+        trust(f"{file}:resnet", remember=False)
+        Importer(file, "resnet", file.parent).load().resnet(image, label, True)
         loss = tf.losses.get_total_loss()
         with tf.control_dependencies(tf.get_collection(tf.GraphKeys.UPDATE_OPS)):
             train = tf.train.MomentumOptimizer(_RATE, 0.9).minimize(loss)

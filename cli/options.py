@@ -11,6 +11,7 @@ import click
 from graphkit.config.cluster import TRUST_WARNING
 from graphkit.stage import registry
 from graphkit.stage.settings import Settings
+from graphkit.trusted import trust
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -47,20 +48,30 @@ def stage_option(required: bool) -> Decorator:
 
 
 def model_options(command: Command) -> Command:
-    """Add --preset, --config, --set and --size, and pass the command one `settings`."""
+    """Add --preset, --config, --set, --size and --trust, and pass the command one `settings`."""
 
     @click.option("--preset", metavar="P", help="A named recipe; see `graphkit stages`.")
     @click.option("--config", "files", type=PATH, multiple=True, help="A YAML file of settings.")
     @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="One setting.")
     @click.option("--size", metavar="HxW", callback=_size, help="Image height and width.")
+    @click.option(
+        "--trust",
+        "trusted",
+        metavar="CODE|DIR",
+        multiple=True,
+        help="Let checkpoints and config files run this code or use this folder, from now on.",
+    )
     @functools.wraps(command)
     def with_settings(
         preset: str | None,
         files: tuple[Path, ...],
         overrides: tuple[str, ...],
         size: tuple[int, int] | None,
+        trusted: tuple[str, ...],
         **others: Any,
     ) -> Any:
+        for name in trusted:
+            trust(name)
         flags = {name: others.pop(name) for name in list(others) if name.startswith(_DOT)}
         values = {
             name.removeprefix(_DOT).replace(_DOT, "."): value

@@ -36,6 +36,7 @@ _WITHOUT_TENSORFLOW = {
     "stage.settings": ["Settings"],
     "tower.output": ["Tensors", "TowerOutput"],
     "training.events": ["Finished", "Profiled", "Started", "Stepped", "Validated"],
+    "trusted": ["trust"],
 }
 _WITH_TENSORFLOW = {
     "export.checkpoint": ["export_checkpoint"],
@@ -122,6 +123,7 @@ if TYPE_CHECKING:
         Validated as Validated,
     )
     from graphkit.training.train import train as train
+    from graphkit.trusted import trust as trust
 else:
     __all__ = sorted(_MODULES)
 

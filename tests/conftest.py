@@ -10,6 +10,14 @@ own_process()  # as the command line does, which most tests run in this process
 load_tensorflow()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory):
+    """What the tests trust must not join what their user trusts."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of recorded references and real data samples, which is not in the repository."""

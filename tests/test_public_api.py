@@ -161,8 +161,10 @@ def test_a_neighbour_comes_after_a_module_but_before_a_plain_folder(tmp_path):
     script = """
 import sys
 from graphkit.stage.plugins import import_plugin
+from graphkit.trusted import trust
 sys.path.insert(0, ".")
-mine = import_plugin("code/mine.py")
+trust("code/mine.py:Mine")
+mine = import_plugin("code/mine.py:Mine")
 print(mine.data.SIZE, round(1 / mine.colorsys.ONE_THIRD))
 """
     assert python(script, tmp_path) == "16 3\n"

@@ -48,8 +48,7 @@ def resolve_config(
     layers: list[Layer] = [
         (str(path), config_class.translate(read_file(path), path)) for path in files
     ]
-    typed: list[Layer] = [(f"--set {text}", _parse_override(text)) for text in overrides]
-    typed.append(("the command line", nest(flags or {})))
+    typed = typed_layers(overrides, flags or {})
     if borrowed:
         layers += [(source, without(settings, {"train.steps"})) for source, settings in typed]
         layers = [(source, known_only(config_class, settings)) for source, settings in layers]
@@ -72,6 +71,12 @@ def resolve_config(
     names = {stage, *family}
     flat = [part for layer in base + layers for part in _for_stage(layer, stage, names)]
     return validate_config(config_class, [*flat, ("", {"stage": stage, "preset": preset})])
+
+
+def typed_layers(overrides: Sequence[str], flags: Mapping[str, Any]) -> list[Layer]:
+    """The nested settings of each `--set`, and then those of the named flags."""
+    layers: list[Layer] = [(f"--set {text}", _parse_override(text)) for text in overrides]
+    return [*layers, ("the command line", nest(flags))]
 
 
 def idle_keys(config: Config) -> dict[str, str]:

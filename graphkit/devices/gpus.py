@@ -9,7 +9,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.errors import InputError
 from graphkit.runtime import load_tensorflow
 
-_INSTALL = 'Install graphkit with the cuda extra: pip install ".[cuda]".'
+_INSTALL = "Add the cuda extra with: pip install 'tensorflow[and-cuda]>=2.22,<2.23'."
 
 
 def gpu_count() -> int:

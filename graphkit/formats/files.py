@@ -57,6 +57,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """A hidden neighbour to write to. It becomes `path` if the block ends well."""
     temporary = path.with_name(f".{path.name}.partial")
+    temporary.unlink(missing_ok=True)  # a link by that name would lead the writing elsewhere
     try:
         yield temporary
         temporary.replace(path)

@@ -14,6 +14,8 @@ from graphkit.formats.files import unreadable
 __all__ = ["IMAGE_SUFFIXES", "exif_turn", "image_mode", "image_size", "read_indices", "read_rgb"]
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+#: Pillow goes by a file's content, and would hand PostScript, which is a program, to Ghostscript.
+IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000", "TGA")
 MAX_PIXELS = 64_000_000
 _ORIENTATION = 0x0112
 
@@ -23,7 +25,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
     """Open lazily. A failure to decode inside the block is reported with the file's name."""
     too_large = InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down.")
     try:
-        with Image.open(path) as image:
+        with Image.open(path, formats=IMAGE_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image

@@ -67,7 +67,7 @@ class Trace:
 def trace(
     file: Path, name: str, root: Path, specs: Mapping[str, Spec], training: bool, seed: int
 ) -> Trace:
-    label, importer = f"{file}:{name}", Importer(file, root)
+    label, importer = f"{file}:{name}", Importer(file, name, root)
     runs: list[str] = []
     with (
         tensorflow_1(),

@@ -16,6 +16,7 @@ from graphkit.notices import warn
 from graphkit.stage.base import Evaluation, Model, Stage
 from graphkit.stage.settings import Settings, StageName, data_exists, make_stage, require_data
 from graphkit.stage.stored_settings import config_for
+from graphkit.stage.trusted_settings import trust_settings
 from graphkit.weights.base import Weights
 from graphkit.weights.locate import MODEL_FILE, is_own_record, part
 from graphkit.weights.reader import open_weights
@@ -70,6 +71,7 @@ def evaluate(
 
     `sequence` scores whole recordings instead of clips.
     """
+    trust_settings({"data": {"paths": list(data)}})
     dataset = _evaluation_data(model.stage, [Path(path) for path in data])
     score = model.stage.evaluate_sequence if sequence else model.stage.evaluate
     evaluation = score(model, dataset, most)
@@ -95,6 +97,7 @@ def predict(
     if iterations is not None and not 0 <= iterations <= MAX_ITERATIONS:
         raise InputError(f"iterations is {iterations}. Give at most {MAX_ITERATIONS}.")
     paths = [Path(path) for path in inputs]
+    trust_settings({"data": {"paths": paths}})
     for path in paths:
         if not data_exists(path):
             raise InputError(f"{path} does not exist. Check the path given as input.")

@@ -26,6 +26,7 @@ from graphkit.legacy.old_python import BUILTINS, old_modules
 from graphkit.legacy.old_tensorflow import tensorflow_modules
 from graphkit.legacy.overlay import descend
 from graphkit.stage.plugins import describe_exception
+from graphkit.trusted import require_trusted_code
 
 _ENTRY = "graphkit_model"
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -34,9 +35,14 @@ _lock = threading.RLock()
 
 
 class Importer:
-    """One import of `entry` and of what it imports from `root` or from folders that it adds."""
+    """One import of `entry` and of what it imports from `root` or from folders that it adds.
 
-    def __init__(self, entry: Path, root: Path) -> None:
+    The user must have named `entry:name`, and `root` too unless that is the file's own folder.
+    """
+
+    def __init__(self, entry: Path, name: str, root: Path) -> None:
+        other_folders = [] if root == entry.parent else [root]
+        require_trusted_code(f"{entry}:{name}", *other_folders)
         self.entry, self.root = entry, root
         #: The bytes of each file that has been run.
         self.files: dict[str, bytes] = {}

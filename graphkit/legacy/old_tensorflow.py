@@ -13,9 +13,9 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.legacy.overlay import Overlay
 
+# The packages themselves are named, because on PyPI the name graphkit is another project's.
 _NEEDS_EXTRA = (
-    "needs graphkit's extra tf1. Install it with: pip install 'graphkit[tf1]' "
-    "(in a clone: pip install '.[tf1]')."
+    "needs graphkit's extra tf1. Add it with: pip install tf-keras==2.22.0 tf-slim==1.1.0"
 )
 #: The collection of inputs that hold values from 0 to 255 because the data has bytes.
 BYTES = "graphkit_bytes"

@@ -15,6 +15,7 @@ from pathlib import Path
 from graphkit.errors import InputError
 from graphkit.formats.files import list_files, read_bytes, write_atomically
 from graphkit.formats.outputs import Outputs
+from graphkit.trusted import require_inside
 from graphkit.weights.base import Weights
 from graphkit.weights.locate import MODEL_FILE, checkpoint_prefix, part, saved_steps
 from graphkit.weights.record import DamagedError, Record, is_record
@@ -125,6 +126,7 @@ class Checkpoints:
         aside = self.folder / "damaged"
         while part(checkpoint_prefix(aside, step), ".json").exists():
             aside = aside / "again"
+        require_inside(aside, self.folder)
         aside.mkdir(parents=True, exist_ok=True)
         for suffix in _PARTS:
             if (file := part(checkpoint_prefix(self.folder, step), suffix)).exists():

@@ -22,6 +22,7 @@ from graphkit.runs.activity import Activity, this_process
 from graphkit.runs.checkpoints import Checkpoints
 from graphkit.runs.log import Log
 from graphkit.stage.registry import short_name
+from graphkit.trusted import require_inside
 from graphkit.weights.locate import CHECKPOINT_FOLDER, checkpoint_prefix, part, saved_steps
 from graphkit.weights.record import Record
 
@@ -85,6 +86,9 @@ class RunFolder:
         """Refuse a folder in which a run up to `last_step` would replace somebody else's files."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give a folder as --run-dir.")
+        # These are written in place, or into. The rest are replaced whole, a link included.
+        for own in (self.lock, self.metrics, self.state, self.checkpoints, self.traces):
+            require_inside(own, self.path)
         checkpoints = Checkpoints(self.checkpoints)
         saved = checkpoints.has_own()
         begun = saved or self._has_own_config()
@@ -101,8 +105,8 @@ class RunFolder:
             return begun
 
         outputs = Outputs(flag="--run-dir", recognise=recognise)
-        own = (self.config, self.metrics, self.report, self.state, self.lock, checkpoints.staging)
-        for file in (*own, self.activity, *self.traces.glob("step-*.json")):
+        files = (self.config, self.metrics, self.report, self.state, self.lock, checkpoints.staging)
+        for file in (*files, self.activity, *self.traces.glob("step-*.json")):
             outputs.plan(file)
         checkpoints.require_own_records()
         if not begun:

@@ -18,6 +18,7 @@ from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.base import Stage
+from graphkit.trusted import UntrustedError, require_trusted_code
 
 FILE_MODULE_PREFIX = "graphkit_plugin_"
 #: Ends the stored name of a function that is spelled like a class, for when its file has moved.
@@ -71,21 +72,31 @@ def is_function(name: str) -> bool:
     if not any(attribute in ast.unparse(statement) for statement in statements):
         return True
     try:  # the name is imported or assigned, and may stand for a class
-        found = getattr(import_plugin(file), attribute, None)
+        found = getattr(import_plugin(name), attribute, None)
+    except UntrustedError:
+        raise
     except InputError:
         return True
     return not (isinstance(found, type) and issubclass(found, Stage))
 
 
-def import_plugin(source: str) -> ModuleType:
-    """A `.py` file, or a module that is installed or lies in the working directory."""
+def import_plugin(name: str, *, is_entry_point: bool = False) -> ModuleType:
+    """Import the source of `FILE.py:NAME` or `module:NAME`, if the user has named it.
+
+    A module may be installed or lie in the working directory. An entry point needs no naming, and
+    so is never looked for in the working directory, which may hold a download.
+    """
+    source = name.rpartition(":")[0]
     is_file = source.endswith(".py")
     if is_file and not Path(source).is_file():
         raise InputError(f"{source} does not exist. --stage takes file.py:Class.")
+    if not is_entry_point:
+        require_trusted_code(name)
     load_tensorflow()
-    finder = _Neighbours(str(Path(source).resolve().parent if is_file else Path.cwd()))
-    if finder not in sys.meta_path:
-        sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
+    folder = str(Path(source).resolve().parent if is_file else Path.cwd())
+    is_local = not is_entry_point and PathFinder.find_spec(source.partition(".")[0], [folder])
+    if (is_file or is_local) and _Neighbours(folder) not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Neighbours(folder))
     try:
         if is_file:
             return _import_file(str(Path(source).resolve()))

@@ -14,6 +14,7 @@ from graphkit.errors import InputError, did_you_mean
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.base import Evaluation, Stage
 from graphkit.stage.plugins import FUNCTION_MARK, import_plugin, is_function
+from graphkit.trusted import trust
 from graphkit.weights.locate import locate
 
 ENTRY_POINT_GROUP = "graphkit.stages"
@@ -45,6 +46,12 @@ BUILT_IN = {
 def installed_stages() -> dict[str, str]:
     """Plug-ins installed as entry points: name to `module:Class`."""
     return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def trust_stage(name: str, *, remember: bool = True) -> None:
+    """Note that the user, or code that they trust, has named this stage."""
+    if ":" in name and not is_saved_graph(name):
+        trust(name, remember=remember)
 
 
 def canonical_name(name: str) -> str:
@@ -112,7 +119,8 @@ def stage_class(name: str) -> type[Stage[Any, Any]]:
         module = importlib.import_module(f"graphkit.stages.{entry.family}.stage")
         return getattr(module, entry.stage_class)
     installed = installed_stages()
-    source, colon, attribute = installed.get(name, name).rpartition(":")
+    target = installed.get(name, name)
+    source, colon, attribute = target.rpartition(":")
     if not colon:
         known = [*BUILT_IN, *installed]
         raise InputError(
@@ -120,7 +128,7 @@ def stage_class(name: str) -> type[Stage[Any, Any]]:
             f"Choose one of {', '.join(known)}, or give file.py:Class, file.py:function or a saved "
             "graph."
         )
-    module = import_plugin(source)
+    module = import_plugin(target, is_entry_point=name in installed)
     found = getattr(module, attribute, None)
     if not (isinstance(found, type) and issubclass(found, Stage)):
         hint = did_you_mean(attribute, set(vars(module)) - {attribute})

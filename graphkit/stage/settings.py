@@ -11,12 +11,14 @@ from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_tower_fits, require_within_limits
 from graphkit.config.limits import MAX_PIXELS
 from graphkit.config.nested import flatten, leaves
-from graphkit.config.resolve import idle_departures, idle_keys, resolve_config
+from graphkit.config.resolve import idle_departures, idle_keys, resolve_config, typed_layers
 from graphkit.errors import InputError, name_some
 from graphkit.notices import Notice, notify
 from graphkit.stage import registry
 from graphkit.stage.base import Stage
 from graphkit.stage.plugins import FILE_MODULE_PREFIX
+from graphkit.stage.trusted_settings import trust_settings, without_untrusted_cache
+from graphkit.trusted import code_file
 from graphkit.weights.locate import locate, shipped_weights
 
 StageName = str | Path | type[Stage[Any, Any]]
@@ -37,7 +39,11 @@ class Settings:
 
     def resolve(self, stage: StageName, stored: Mapping[str, Any] | None = None) -> Config:
         """The validated config of a stage, on top of a checkpoint's `stored` one if given."""
-        return self._resolve(stage_name(stage), stored=stored)
+        return self.resolve_stored(named_stage(stage), stored)
+
+    def resolve_stored(self, name: str, stored: Mapping[str, Any] | None) -> Config:
+        """`resolve` for a name that may come from a file, and so does not become trusted."""
+        return self._resolve(name, stored=stored)
 
     def resolve_earlier(
         self, config: Config, stored: Mapping[str, Any] | None = None
@@ -46,7 +52,9 @@ class Settings:
         if config.starts_from is None or config.init.source is not None:
             return None
         later = registry.short_name(config.stage)
-        return self._resolve(config.starts_from, borrowed=True, later=later, stored=stored)
+        return self._resolve(
+            named_stage(config.starts_from), borrowed=True, later=later, stored=stored
+        )
 
     def idle_warnings(self, config: Config) -> list[str]:
         """Of what the user has set that affects neither `config`'s stage nor the earlier one."""
@@ -69,6 +77,8 @@ class Settings:
 
     def _resolve(self, name: str, later: str | None = None, **options: Any) -> Config:
         self._require_within_limits()
+        for _, typed in typed_layers(self.overrides, self.values):
+            trust_settings(typed)
         config_class = registry.config_class(name)
         values = dict(self.values)
         if self.size:
@@ -92,7 +102,8 @@ class Settings:
         }
         if config.input.cache:
             places["input.cache"] = config.input.cache.expanduser().absolute()
-        return with_settings(config, {"stage": registry.canonical_name(name), **places})
+        config = with_settings(config, {"stage": registry.canonical_name(name), **places})
+        return without_untrusted_cache(config)
 
     def _preset_of_start(self, config_class: type[Config]) -> str | None:
         """Weights that ship fit only their own preset. A config file may name another."""
@@ -123,8 +134,17 @@ def describe_idle(idle: Mapping[str, str]) -> list[str]:
     ]
 
 
-def stage_name(stage: StageName) -> str:
-    """The name under which `registry` finds a stage, given as a name, a path or its class."""
+def named_stage(stage: StageName) -> str:
+    """The name under which `registry` finds a stage that the user gave, which is thereby trusted.
+
+    `stage` is a name, a path or a class.
+    """
+    name = _stage_name(stage)
+    registry.trust_stage(name)
+    return name
+
+
+def _stage_name(stage: StageName) -> str:
     if isinstance(stage, str):
         return stage
     if isinstance(stage, Path):
@@ -141,8 +161,8 @@ def make_stage(config: Config) -> Stage[Any, Any]:
 
 def data_exists(path: Path) -> bool:
     """A data set's path, or `FILE.py:NAME`."""
-    file = str(path).rpartition(":")[0]
-    return path.exists() or (file.endswith(".py") and Path(file).is_file())
+    file = code_file(path)
+    return path.exists() or (file is not None and file.is_file())
 
 
 def require_data(config: Config) -> None:

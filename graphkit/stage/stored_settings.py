@@ -9,11 +9,11 @@ from typing import Any
 
 from graphkit.config import Config
 from graphkit.config.limit_checks import require_within_limits
-from graphkit.config.nested import leaves
+from graphkit.config.nested import leaves, without
 from graphkit.config.resolve import idle_keys, known_only, typed_keys
 from graphkit.errors import InputError, name_some
 from graphkit.stage import registry
-from graphkit.stage.settings import Settings, StageName, describe_idle, stage_name
+from graphkit.stage.settings import Settings, StageName, describe_idle, named_stage
 from graphkit.weights.hdf5 import open_h5
 from graphkit.weights.kinds import file_kind
 from graphkit.weights.locate import locate, part, record_beside
@@ -40,17 +40,17 @@ def _resolve(
 ) -> tuple[Config, list[str]]:
     if record is None:
         if stage is None and _has_graph(source):
-            return settings.resolve(str(source.absolute())), []
+            return settings.resolve_stored(str(source.absolute()), None), []
         if stage is None:
             raise InputError(
                 f"{source} does not say which stage it belongs to. Add --stage, and the "
                 "--preset or --config that it was trained with."
             )
         return settings.resolve(stage), []
-    # How the run was spread over devices says nothing about this machine.
-    stored = {key: value for key, value in record.config.items() if key != "devices"}
+    # How the run was spread over devices, and where it cached, says nothing about this machine.
+    stored = without(record.config, {"devices", "input.cache"})
     name, own = (
-        stage_name(stage) if stage else stored["stage"],
+        named_stage(stage) if stage else stored["stage"],
         registry.short_name(stored["stage"]),
     )
     if registry.short_name(name) != own:
@@ -59,7 +59,7 @@ def _resolve(
             unused = f"{source} is from stage {own}, so none of its stored settings is used."
             return settings.resolve(name), [unused]
         stored = known
-    config = settings.resolve(name, stored)
+    config = settings.resolve_stored(name, stored)
     return config, _preset_warnings(source, stored, config)
 
 

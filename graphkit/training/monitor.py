@@ -6,6 +6,7 @@ from collections.abc import Generator, Mapping
 from contextlib import closing, suppress
 
 from graphkit.errors import InputError
+from graphkit.formats.files import write_atomically
 from graphkit.notices import warn
 from graphkit.runs import report
 from graphkit.runs.activity import Activity
@@ -95,7 +96,7 @@ class _Monitor:
         if self._former is None:
             self._folder.activity.unlink(missing_ok=True)
         else:
-            self._folder.activity.write_bytes(self._former)
+            write_atomically(self._folder.activity, self._former)
 
     def _write_report(self) -> None:
         start = time.monotonic()

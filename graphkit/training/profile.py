@@ -7,6 +7,7 @@ from pathlib import Path
 import tensorflow.compat.v1 as tf
 from tensorflow.python.client import timeline
 
+from graphkit.formats.files import write_atomically
 from graphkit.training.events import Profiled
 
 _TOWER = re.compile(r"^tower_[0-9]+/(gradients(_[0-9]+)?/(tower_[0-9]+/)?)?")
@@ -17,7 +18,8 @@ _SCOPES_SHOWN = 12
 def write_trace(trace: tf.RunMetadata, path: Path) -> Profiled:
     """Write a Chrome trace, and add up the time of ops by scope, all towers together."""
     path.parent.mkdir(exist_ok=True)
-    path.write_text(timeline.Timeline(trace.step_stats).generate_chrome_trace_format(), "utf-8")
+    text = timeline.Timeline(trace.step_stats).generate_chrome_trace_format()
+    write_atomically(path, text.encode())
     microseconds: Counter[str] = Counter()
     for device in trace.step_stats.dev_stats:
         # Other rows repeat the same work: the host's threads, and a GPU's streams one by one.

@@ -13,8 +13,10 @@ from graphkit.runs.folder import RunFolder, run_path
 from graphkit.runs.fork import Fork
 from graphkit.runs.wording import setting_text
 from graphkit.stage.registry import short_name
-from graphkit.stage.settings import Settings, StageName, describe_idle, stage_name
+from graphkit.stage.settings import Settings, StageName, describe_idle, named_stage
+from graphkit.stage.trusted_settings import require_trusted_config
 from graphkit.training import resume
+from graphkit.trusted import require_inside
 
 AUTO = "auto"
 _BATCH = "train.batch_size"
@@ -44,6 +46,7 @@ class Request:
         if self.fork or (config := self.settings.resolve_earlier(self.config)) is None:
             return None
         folder = RunFolder(self.folder.path / short_name(config.stage))
+        require_inside(folder.path, self.folder.path)
         if self.continues:
             if (stored := folder.current_settings()) is None:
                 raise InputError(
@@ -52,6 +55,7 @@ class Request:
                 )
             resolved = _without_clashes(self.settings).resolve_earlier(self.config, stored)
             config = _with_stored_batch(resolved or config, self.settings, stored)
+        require_trusted_config(config)
         return replace(self, config=config, folder=folder)
 
     def idle_warnings(self) -> list[str]:
@@ -98,6 +102,7 @@ def make_request(
         )
     if stage is not None and fork is None:
         config = settings.resolve(stage)
+        require_trusted_config(config)
         return Request(config, settings, RunFolder(run_path(config, run_dir)), False, finds_batch)
     if run_dir is None:
         raise InputError(
@@ -114,11 +119,12 @@ def make_request(
             f"This run has the preset {stored['preset']}, not {settings.preset}. Leave out "
             "--preset, or start a new run with --stage and another --run-dir."
         )
-    name = stored["stage"] if stage is None else stage_name(stage)
+    name = stored["stage"] if stage is None else named_stage(stage)
     laid = _without_clashes(settings)
     # As a file, so that a mistake in the user's edits of it is blamed on it.
     laid = replace(laid, files=[*filter(None, [file]), *settings.files])
-    config = laid.resolve(name, stored if origin else folder.stored_settings())
+    config = laid.resolve_stored(name, stored if origin else folder.stored_settings())
+    require_trusted_config(config)
     config = _with_stored_batch(config, settings, stored)
     if origin and config.train.steps <= origin.record.step:
         raise InputError(

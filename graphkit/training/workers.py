@@ -24,6 +24,7 @@ from graphkit.notices import warn
 from graphkit.stage import registry
 from graphkit.stage.base import example_fields
 from graphkit.stage.settings import make_stage, require_data
+from graphkit.stage.trusted_settings import trust_parents_config
 from graphkit.tower.determinism import set_deterministic
 from graphkit.training.plan import Plan
 from graphkit.training.resume import validation_digest
@@ -65,6 +66,7 @@ class Worker:
         for file, changed in self._loaded.items():
             if _changed_at(file) != changed:
                 raise InputError(f"{file} has changed since the worker loaded it. Restart that.")
+        trust_parents_config(settings)
         config_class = registry.config_class(settings["stage"])
         config = validate_config(config_class, [("the first task", settings)])
         require_data(config)

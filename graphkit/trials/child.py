@@ -54,8 +54,10 @@ def _train(settings: dict[str, Any], report: Callable[..., None]) -> None:
     from graphkit.graph.runner import Runner
     from graphkit.stage.registry import config_class
     from graphkit.stage.settings import fit_to_data
+    from graphkit.stage.trusted_settings import trust_parents_config
     from graphkit.tower.determinism import deterministic_if
 
+    trust_parents_config(settings)
     names = gpus.gpu_names()
     report(gpus=names, no_gpu_cause=None if names else gpus.missing_gpu_cause())
     report(phase="building the graph")

@@ -12,6 +12,7 @@ from graphkit.imported.data.pictures import MASK_FOLDERS, ClassFolders, Masked, 
 from graphkit.imported.data.records import Records
 from graphkit.imported.data.table import VALIDATION, Found, Table
 from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
+from graphkit.stage.settings import data_exists
 
 _ARRAYS = (".npz", ".npy", ".h5", ".hdf5")
 _RECORDS = re.compile(r"\.(tfrecords?|records?|tfrec)\b|-[0-9]+-of-[0-9]+$", re.IGNORECASE)
@@ -22,8 +23,10 @@ _KINDS = (
 
 
 def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions) -> Found:
-    file, _, name = str(path).rpartition(":")
+    if not data_exists(path):
+        raise InputError(f"{path} does not exist. Check the path given as data.")
     if not path.exists():
+        file, _, name = str(path).rpartition(":")
         return open_own(Path(file), name, config.model.root, config.seed)
     if path.is_dir():
         return _open_folder(path, options)

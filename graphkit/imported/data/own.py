@@ -36,7 +36,7 @@ class Own(Table):
 
 def open_own(file: Path, name: str, root: Path | None, seed: int) -> Found:
     """`name` is a `Dataset`, a `Splits`, or a class or function that makes one from no argument."""
-    importer = Importer(file.resolve(), root or file.resolve().parent)
+    importer = Importer(file.resolve(), name, root or file.resolve().parent)
     with contained(seed), importer.active(), importer.blamed():
         module = importer.load()
         if not hasattr(module, name):

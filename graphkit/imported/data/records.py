@@ -14,7 +14,7 @@ from PIL import Image
 
 from graphkit.data.dataset import Example, Field, field_name
 from graphkit.errors import InputError
-from graphkit.formats.images import rgb_of
+from graphkit.formats.images import IMAGE_FORMATS, rgb_of
 from graphkit.formats.tfrecord import RecordFile
 from graphkit.geometry.resizing import resize_nearest
 from graphkit.imported.data.pictures import IMAGE, as_wanted, picture_field
@@ -110,7 +110,7 @@ class Records(Table):
 
     def _decoded(self, content: bytes, name: str, index: int) -> np.ndarray:
         try:
-            with Image.open(io.BytesIO(content)) as image:
+            with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
                 is_map = _NAMED_LIKE_A_MAP.search(name)
                 return np.asarray(image, np.int32) if is_map else np.asarray(rgb_of(image))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

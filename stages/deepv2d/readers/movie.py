@@ -14,7 +14,7 @@ MOVIE_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".ogv"),
     *(".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".h264", ".hevc"),
 )
-INSTALL = "pip install 'graphkit[video]'"
+INSTALL = "pip install 'av>=18.1'"
 _MAX_PIXELS = 8192 * 4320
 _SLACK = 2.5  # frames by which a whole file may end before its stated length
 

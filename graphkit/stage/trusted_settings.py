@@ -1,0 +1,65 @@
+"""The settings that can name code or a place to write, and who may give them values."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from graphkit.config import Config, with_settings
+from graphkit.config.nested import flatten
+from graphkit.notices import warn
+from graphkit.stage import registry
+from graphkit.trusted import code_file, is_trusted, require_trusted_code, trust
+
+
+def trust_settings(settings: Mapping[str, Any], *, remember: bool = True) -> None:
+    """Trust the code and the folders in nested `settings`, which must not come from a file."""
+    for name in (*_code_in(settings), *_values_of(settings, "input.cache")):
+        trust(name, remember=remember)
+
+
+def trust_parents_config(settings: Mapping[str, Any]) -> None:
+    """In a process that works for a `train` command: trust the config which that has checked."""
+    registry.trust_stage(settings["stage"], remember=False)
+    trust_settings(settings, remember=False)
+
+
+def require_trusted_config(config: Config) -> None:
+    """Refuse a user's model unless all code that training it would run is trusted.
+
+    Each import checks for itself. This lists everything at once, and before TensorFlow loads.
+    """
+    if not registry.is_imported(config.stage):
+        return
+    file = code_file(config.stage)
+    names = [config.stage] if file else []
+    own_folder = file and file.parent
+    names += [name for name in _code_in(config.model_dump()) if Path(name) != own_folder]
+    require_trusted_code(*names)
+
+
+def without_untrusted_cache(config: Config) -> Config:
+    """The config with no `input.cache`, if only a file names that. No result depends on it."""
+    cache = config.input.cache
+    if cache is None or is_trusted(cache):
+        return config
+    warn(
+        f"A config file or a checkpoint sets input.cache to {cache}, which you have not named, so "
+        f"no frames are kept. To use it, add this once: --set {shlex.quote(f'input.cache={cache}')}"
+    )
+    return with_settings(config, {"input.cache": None})
+
+
+def _code_in(settings: Mapping[str, Any]) -> Iterator[str]:
+    """Data given as `FILE.py:NAME`, and the folder in which imports are looked for."""
+    for key in ("data.paths", "data.val_paths"):
+        yield from filter(code_file, _values_of(settings, key))
+    yield from _values_of(settings, "model.root")
+
+
+def _values_of(settings: Mapping[str, Any], wanted: str) -> Iterator[str]:
+    """The paths under a dotted key, also where it stands in a section `stages.<name>`."""
+    for key, value in flatten(settings).items():
+        if f".{key}".endswith(f".{wanted}"):
+            values = value if isinstance(value, list | tuple) else [value]
+            yield from (str(one) for one in values if isinstance(one, str | Path))

@@ -1,0 +1,127 @@
+"""The code and the folders that this user has named.
+
+Checkpoints, run folders and config files may come from strangers. They can refer to Python code or
+to a place to write, but graphkit follows such a reference only if the user has typed it, in this
+process or in an earlier one. The record of that lies in the user's state folder, where unpacking a
+download cannot put it.
+
+A name is `FILE.py:NAME`, `module:Class` or a path. Code is known by where it lies and not by its
+content, because people edit their models between commands.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from graphkit.errors import InputError
+from graphkit.notices import warn
+
+TRUST_FORMAT = 1
+
+_FILE_CODE = re.compile(r"(.+\.py):(\w+)(\(\))?", re.DOTALL)
+_MODULE_CODE = re.compile(r"(\w+)[\w.]*:\w+")
+_named_in_this_process: set[str] = set()
+
+
+class UntrustedError(InputError):
+    """A file refers to code or to a place that the user has not named."""
+
+
+def trust(name: str | Path, *, remember: bool = True) -> None:
+    """Let stored files use `name`: `FILE.py:NAME`, `module:Class` or a path. This is `--trust`.
+
+    With `remember`, that also holds for this user's later commands.
+    """
+    identity = _identity(name)
+    _named_in_this_process.add(identity)
+    file = code_file(name)
+    # A mistyped file is not remembered, since anything might be unpacked at that path later.
+    if not remember or (file and not file.is_file()) or (entry := _entry(identity)).exists():
+        return
+    try:
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        entry.write_text(json.dumps({"format": TRUST_FORMAT, "name": identity}), encoding="utf-8")
+    except OSError as error:
+        warn(
+            f"Cannot write to {entry.parent} ({error.strerror}), so later commands will need "
+            f"{trust_flags([name])}. Set XDG_STATE_HOME to a folder of yours."
+        )
+
+
+def is_trusted(name: str | Path) -> bool:
+    identity = _identity(name)
+    return identity in _named_in_this_process or os.path.exists(_entry(identity))  # noqa: PTH110
+
+
+def require_trusted_code(*names: str | Path) -> None:
+    """Refuse to run code, or to import from a folder, unless the user has named each one."""
+    if untrusted := [name for name in dict.fromkeys(names) if not is_trusted(name)]:
+        raise UntrustedError(
+            f"A checkpoint or a config file asks to run code from "
+            f"{', '.join(map(_identity, untrusted))}, which you have not named. It would run with "
+            f"your rights. If you trust it, add this once: {trust_flags(untrusted)}"
+        )
+
+
+def require_inside(path: Path, folder: Path) -> None:
+    """Refuse to write to `path` if a link leads it out of `folder`, to a place never named."""
+    target = os.path.realpath(path)
+    if not Path(target).is_relative_to(os.path.realpath(folder)) and not is_trusted(target):
+        raise UntrustedError(
+            f"{path} is a link to {target}, and training would write there. Replace the link by a "
+            f"copy; or if it is your own, add this once: {trust_flags([target])}"
+        )
+
+
+def trust_flags(names: Iterable[str | Path]) -> str:
+    """The words to add to a command, quoted for a shell."""
+    return shlex.join(word for name in names for word in ("--trust", str(name).removesuffix("()")))
+
+
+def code_file(name: str | Path) -> Path | None:
+    """The file of a `FILE.py:NAME`. None for any other name."""
+    match = _FILE_CODE.fullmatch(str(name))
+    return Path(match[1]) if match else None
+
+
+def _identity(name: str | Path) -> str:
+    """One text for all spellings of a name, which differs if the name leads somewhere else."""
+    if match := _FILE_CODE.fullmatch(str(name)):
+        return f"{_real_path(match[1])}:{match[2]}"
+    if match := _MODULE_CODE.fullmatch(str(name)):
+        return f"{name} ({_module_place(match[1])})"
+    return _real_path(name)
+
+
+def _real_path(path: str | Path) -> str:
+    return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _module_place(package: str) -> str:
+    """Where a top-level module would be imported from, found without importing it."""
+    if module := sys.modules.get(package):
+        file = getattr(module, "__file__", None)
+        return _places([file] if file else getattr(module, "__path__", []))
+    spec = PathFinder.find_spec(package, [*sys.path, str(Path.cwd())]) or find_spec(package)
+    if spec is None:
+        return "not found"
+    return _places([spec.origin] if spec.origin else spec.submodule_search_locations or [])
+
+
+def _places(paths: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(map(_real_path, paths)))
+
+
+def _entry(identity: str) -> Path:
+    """One file for each name, so that commands that run at once need no lock."""
+    digest = hashlib.sha256(os.fsencode(identity)).hexdigest()
+    return user_state_path("graphkit") / "trusted" / f"{digest}.json"

@@ -59,6 +59,7 @@ setup(
         "pygraphviz>=2",  # whose wheels bring Graphviz, for the graph page's layout
         "psutil>=6",
         "platformdirs>=4",
+        "filelock>=4",  # for leases, on file systems without locks
         "packaging",
         "flatbuffers",
         "grpcio",

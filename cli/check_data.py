@@ -13,6 +13,7 @@ from graphkit.config.limit_checks import require_within_limits
 from graphkit.data.dataset import Arrays, DataReport
 from graphkit.errors import InputError
 from graphkit.formats.figures import json_ready
+from graphkit.formats.locks import holding_output
 from graphkit.formats.outputs import Outputs
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings, require_data
@@ -36,6 +37,8 @@ def command(
     config = settings.resolve(stage)
     require_within_limits(config)
     require_data(config)
+    if output:
+        click.get_current_context().with_resource(holding_output(output))
     load_tensorflow()
     from graphkit.inspection.data_checks import check_data
 
@@ -68,7 +71,6 @@ def _print_report(report: DataReport, previews: list[Path], as_json: bool) -> No
 def _write_previews(pictures: Arrays, folder: Path) -> list[Path]:
     outputs = Outputs()
     planned = {outputs.plan(folder / f"{stem}.png"): picture for stem, picture in pictures.items()}
-    folder.mkdir(parents=True, exist_ok=True)
     for path, picture in planned.items():
         outputs.write_png(path, picture)
     return outputs.written

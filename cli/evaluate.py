@@ -7,6 +7,7 @@ import click
 from graphkit.cli import options
 from graphkit.cli.console import print_evaluation, print_json, print_warning
 from graphkit.cli.options import COUNT, PATH
+from graphkit.formats.locks import holding_output
 from graphkit.formats.outputs import Outputs
 from graphkit.inference.results import METRICS, PAGE, evaluation_json, write_results
 from graphkit.runtime import load_tensorflow
@@ -54,6 +55,7 @@ def command(
     if output:
         for name in (METRICS, PAGE):
             Outputs().plan(output / name)
+        click.get_current_context().with_resource(holding_output(output))
     if trajectory:
         able = registry.trajectory_stages()
         if checkpoint or len(data) != 1 or stage not in (None, *able):

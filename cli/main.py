@@ -11,6 +11,7 @@ from graphkit import __version__
 from graphkit.cli.console import console, plain, print_error, print_warning, with_bar
 from graphkit.cli.streams import expendable, fill_closed_streams
 from graphkit.errors import GraphkitError, RunError
+from graphkit.formats.space import full_disk_error, is_full_disk
 from graphkit.notices import Notice, listening, once_each, showing_progress
 from graphkit.runtime import is_out_of_memory, own_process
 from graphkit.stage.plugins import plugin_error
@@ -73,6 +74,8 @@ class _Commands(click.Group):
 def _expected(error: Exception) -> GraphkitError | None:
     if isinstance(error, GraphkitError):
         return error
+    if isinstance(error, OSError) and is_full_disk(error):
+        return full_disk_error(error)
     if in_plugin := plugin_error(error):
         return in_plugin
     if isinstance(error, OSError) and error.strerror:

@@ -8,6 +8,7 @@ from graphkit.cli import options
 from graphkit.cli.console import console, plain
 from graphkit.cli.options import PATH
 from graphkit.config.limits import MAX_ITERATIONS
+from graphkit.formats.locks import holding_output
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings
 from graphkit.stage.stored_settings import check_settings
@@ -51,6 +52,8 @@ def command(
     if output.exists() and not output.is_dir():
         raise click.BadParameter(f"{output} is a file. Give a folder.", param_hint="--output")
     check_settings(checkpoint, best, stage, settings)
+    # Already now, so that a second command is refused at once.
+    click.get_current_context().with_resource(holding_output(output))
     load_tensorflow()
     from graphkit.inference.checkpoint import load_model, predict
 

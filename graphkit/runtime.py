@@ -144,7 +144,3 @@ def tensorflow_writing(path: Path) -> Iterator[None]:
         yield
     except (errors.ResourceExhaustedError, errors.OutOfRangeError) as error:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
-
-
-def is_full_disk(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

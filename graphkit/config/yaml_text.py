@@ -13,9 +13,11 @@ from graphkit.errors import InputError
 from graphkit.formats.text import read_text
 
 MAX_BYTES = 256 * 1024
+MAX_STORED_BYTES = 4 * 1024**2  # of a config that a run wrote, which lists every data path
 MAX_VALUES = 100_000  # after aliases are expanded
 MAX_DEPTH = 32
 
+_FAST_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 _BLANKS = "\t\u00a0"  # as typed, and as pasted from a web page
 _INDENT = re.compile(f"^(-?[ {_BLANKS}])+")  # a list's dashes count as indentation
 
@@ -39,6 +41,24 @@ def read_settings(path: Path) -> dict[str, Any]:
     if settings is not None and not isinstance(settings, dict):
         raise InputError(f"{path}: expected lines of 'key: value', found {str(settings)[:40]!r}.")
     return settings or {}
+
+
+def read_typed(path: Path) -> Any:
+    """Read a file with PyYAML's own types, which are right for a config that graphkit wrote."""
+    text, depth = read_text(path, MAX_STORED_BYTES), 0
+    try:
+        # The fast loader recurses in C, where deep nesting would crash the process.
+        for event in yaml.parse(text, _FAST_LOADER):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise InputError(f"{path} is nested more than {MAX_DEPTH} levels deep.")
+            if isinstance(event, yaml.AliasEvent):
+                parse_yaml(text, str(path))  # which refuses aliases that expand without end
+                break
+        return yaml.load(text, _FAST_LOADER)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path}: not valid YAML ({str(error).splitlines()[0]}).") from None
 
 
 def parse_yaml(text: str, source: str) -> Any:

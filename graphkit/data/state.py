@@ -21,6 +21,7 @@ import numpy as np
 from graphkit.data.batches import cast_exactly
 from graphkit.data.dataset import Field
 from graphkit.errors import InputError, RunError
+from graphkit.formats.locks import has_locks
 from graphkit.weights.record import Digest
 
 STATE_FORMAT = 1
@@ -46,7 +47,10 @@ class StateStore(AbstractContextManager["StateStore"]):
         with self._reporting():
             # TensorFlow reads from its own thread, but only while the owner waits for the step.
             self._db = sqlite3.connect(
-                path if path and fields else "", _LOCK_WAIT_SECONDS, check_same_thread=False
+                _address(path) if path and fields else "",
+                _LOCK_WAIT_SECONDS,
+                check_same_thread=False,
+                uri=True,
             )
             try:
                 #: Whether the file was missing or had no content.
@@ -189,6 +193,11 @@ class StateStore(AbstractContextManager["StateStore"]):
                     "or remove it to go on with empty carried state."
                 )
         return self.damaged(str(error))
+
+
+def _address(path: Path) -> str:
+    """Where SQLite cannot lock the file, the run folder's lease keeps other runs out of it."""
+    return path.absolute().as_uri() + ("" if has_locks(path.parent) else "?nolock=1")
 
 
 def _checksum(key: int, value: bytes) -> int:

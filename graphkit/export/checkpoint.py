@@ -14,16 +14,16 @@ from graphkit.export.agreement import require_agreement, require_finite
 from graphkit.export.destination import Destination, stored_files
 from graphkit.export.foreign import foreign_inference
 from graphkit.export.formats import WEIGHT_FORMATS, choose_format
-from graphkit.export.graph_files import GRAPH_FILES, node_name, require_runtime
+from graphkit.export.graph_files import GRAPH_FILES, GraphFormat, node_name, require_runtime
 from graphkit.export.inference import Inference, Request, stage_inference
 from graphkit.export.result import Exported
 from graphkit.export.selection import Selection, select, to_float16
 from graphkit.export.training_mode import check_batch_mates
 from graphkit.export.weight_files import verify_weights, write_weights
 from graphkit.formats.files import list_files
+from graphkit.formats.space import is_full_disk
 from graphkit.inference.checkpoint import stage_of
 from graphkit.notices import warn
-from graphkit.runtime import is_full_disk
 from graphkit.stage.base import Stage
 from graphkit.stage.settings import Settings, StageName
 from graphkit.tf1.tensors import Endpoint
@@ -97,8 +97,9 @@ def export_checkpoint(
     try:
         if of_weights:
             return _export_weights(select(weights, selection), destination, float16, averaged)
-        portable = GRAPH_FILES[destination.format].portable
-        with _inference(weights, stored, loaded, request, portable) as inference:
+        with _inference(
+            weights, stored, loaded, request, GRAPH_FILES[destination.format]
+        ) as inference:
             require_finite(inference.expected, str(weights.path), inference.sample.describe())
             check_batch_mates(inference, as_built, is_foreign=loaded is None)
             return _export_graph(inference, weights.path, destination, averaged)
@@ -130,7 +131,7 @@ def _export_weights(
     weights: Weights, destination: Destination, float16: bool, averaged: bool
 ) -> Exported:
     written = to_float16(weights) if float16 else weights
-    with destination.staged() as path:
+    with destination.staged(sum(entry.bytes for entry in written.entries.values())) as path:
         write_weights(written, destination.format, path)
         dtypes = {name: entry.dtype for name, entry in written.entries.items()}
         difference, not_finite = verify_weights(path, weights, dtypes)
@@ -155,7 +156,7 @@ def _inference(
     stored: Weights,
     stage: Stage[Any, Any] | None,
     request: Request,
-    portable: bool,
+    kind: GraphFormat,
 ) -> AbstractContextManager[Inference]:
     """`weights` are the model's. A graph may also need others of the `stored` variables."""
     if stage:
@@ -163,7 +164,9 @@ def _inference(
             raise InputError(
                 "--inputs and --graph are for other programs' graphs. A stage has its own."
             )
-        return stage_inference(stage, weights, str(weights.path), request, portable)
+        return stage_inference(
+            stage, weights, str(weights.path), request, kind.portable, kind.is_one_buffer
+        )
     if request.graph:
         if not request.graph.exists():
             raise InputError(f"--graph {request.graph} does not exist. Check the path.")
@@ -191,7 +194,7 @@ def _export_graph(
 ) -> Exported:
     kind = GRAPH_FILES[destination.format]
     inference.require_self_contained()
-    with destination.staged() as path:
+    with destination.staged(inference.weight_bytes) as path:
         kind.write(inference, path)
         differences = require_agreement(kind.run(inference, path), inference.expected, kind.runtime)
 

@@ -1,15 +1,18 @@
 """Where an export goes. It appears there whole, once it is verified, or not at all."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from graphkit.errors import InputError
-from graphkit.formats.outputs import Outputs, is_output, was_edited
+from graphkit.formats.locks import hidden_name, holding_output
+from graphkit.formats.outputs import LEDGER, Outputs, is_output, mark_output, was_edited
+from graphkit.formats.space import require_space
 from graphkit.weights.locate import (
     CHECKPOINT_FOLDER,
     is_own_record,
@@ -21,6 +24,10 @@ from graphkit.weights.locate import (
 from graphkit.weights.record import is_record
 
 _STAGED = "export"
+_STAGED_NAME = re.compile(r"export(\.index|\.json|\.data-[0-9]+-of-[0-9]+)?")
+#: In the work folder: the two exports, and a file that says that the old one is wholly aside.
+_NEW, _OLD, _ARRIVING = "new", "old", "arriving"
+_OF_SEVERAL_FILES = ("ckpt", "saved-model")
 
 
 def stored_files(path: Path) -> list[Path]:
@@ -52,12 +59,15 @@ class Destination:
     def require_free(self) -> None:
         """The refusals that need no look inside a file, and so no TensorFlow."""
         output = self.output
+        if output.name and self._work_folder.is_dir():  # an export that runs, or was killed
+            with self._held():
+                self._restore()
         if output.is_dir():
             if self.format != "saved-model":
                 raise InputError(f"{output} is a folder. Give --output a name inside it.")
             if output.resolve() == Path.cwd().resolve():
                 raise InputError(f"{output} is the working folder. Give --output a new folder.")
-            if not any(output.iterdir()):
+            if all(path.is_dir() or path.name == LEDGER for path in output.rglob("*")):
                 return
             if not saved_model_file(output):
                 raise InputError(f"{output} holds other files. Give --output a new folder.")
@@ -87,22 +97,33 @@ class Destination:
             outputs.plan(file)
 
     @contextmanager
-    def staged(self) -> Iterator[Path]:
-        """A path to write to. If the block ends well, its files move to the destination."""
-        output = self.output.absolute()
-        nearest = next(folder for folder in output.parents if folder.exists())
-        try:
-            staging = tempfile.TemporaryDirectory(prefix=".graphkit-", dir=nearest)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {nearest}: {error.strerror}. Choose another --output."
-            ) from None
-        with staging, tempfile.TemporaryDirectory(prefix="graphkit-") as links:
+    def staged(self, size: int) -> Iterator[Path]:
+        """A path to write about `size` bytes to. If the block ends well, they move into place."""
+        work = self._work_folder
+        with self._held(), tempfile.TemporaryDirectory(prefix="graphkit-") as links:
+            self._restore()
+            shutil.rmtree(work, ignore_errors=True)
+            require_space(work.parent, size, f"The export to {self.output}")
+            (work / _NEW).mkdir(parents=True)
             # TensorFlow treats [ ] * ? and \ in a path as a pattern, so it gets a plain link.
             link = Path(links, "staging")
-            link.symlink_to(staging.name)
-            yield link / _STAGED
-            self._publish(Path(staging.name))
+            link.symlink_to(work / _NEW)
+            try:
+                yield link / _STAGED
+                self._publish()
+            finally:
+                self._restore()
+                shutil.rmtree(work, ignore_errors=True)
+
+    @property
+    def _work_folder(self) -> Path:
+        """Holds the new export until it is verified, and the old one while they change places."""
+        output = self.output.absolute()
+        return output.parent / hidden_name(output.name, "export")
+
+    def _held(self) -> AbstractContextManager[None]:
+        output = self.output.absolute()
+        return holding_output(output.parent, output.name)
 
     def _main_file(self) -> Path:
         """The file whose author is taken for that of the whole export."""
@@ -114,14 +135,47 @@ class Destination:
         """Whatever else lies in a SavedModel's folder stays there."""
         return stored_files(self.output) if self.output.is_dir() else self.files()
 
-    def _publish(self, staging: Path) -> None:
+    def _publish(self) -> None:
+        """One file is replaced at once. Of several, the main file leaves first and arrives last.
+
+        So there is never an export that loads with files of both, and `_restore` can tell how far
+        this came.
+        """
         self.require_replaceable()
-        for old in self._replaced():
-            old.unlink()
-        for path in sorted(staging.rglob("*")):
-            first, *rest = path.relative_to(staging).parts
-            target = part(self.output, first.removeprefix(_STAGED)).joinpath(*rest)
-            (target if path.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
-            if path.is_file():
-                shutil.move(path, target)
-        Outputs().record(self._main_file())
+        main, moves = self._main_file(), self._moves_from(self._work_folder / _NEW)
+        for staged, target in moves.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            mark_output(staged, target)
+        if self.format in _OF_SEVERAL_FILES:
+            (old := self._work_folder / _OLD).mkdir()
+            for file in sorted(self._replaced(), key=lambda file: file != main):
+                aside = old / (_STAGED + str(file).removeprefix(str(self.output)))
+                aside.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(file, aside)
+            (self._work_folder / _ARRIVING).touch()
+        for staged, target in sorted(moves.items(), key=lambda move: move[1] == main):
+            shutil.move(staged, target)
+
+    def _restore(self) -> None:
+        """Undo a `_publish` that failed or was killed. Only files that it marked are removed."""
+        old, main = self._work_folder / _OLD, self._main_file()
+        if old.resolve() != self._work_folder.parent.resolve() / self._work_folder.name / _OLD:
+            raise InputError(f"{self._work_folder} leads elsewhere through a link. Remove it.")
+        if not old.is_dir() or os.path.lexists(main):
+            return
+        if (self._work_folder / _ARRIVING).exists():
+            for file in filter(is_output, self._replaced()):
+                file.unlink()
+            (self._work_folder / _ARRIVING).unlink()
+        for aside, target in sorted(self._moves_from(old).items(), key=lambda m: m[1] == main):
+            if not os.path.lexists(target):
+                shutil.move(aside, target)
+
+    def _moves_from(self, folder: Path) -> dict[Path, Path]:
+        """Each file of the export that lies in `folder`, and its place at the destination."""
+        moves = {}
+        for file in sorted(path for path in folder.glob("**/*") if path.is_file()):
+            first, *rest = file.relative_to(folder).parts
+            if _STAGED_NAME.fullmatch(first):
+                moves[file] = part(self.output, first.removeprefix(_STAGED)).joinpath(*rest)
+        return moves

@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
-from graphkit.export.inference import Inference, Request, cpu_session
+from graphkit.export.inference import Inference, Request, cpu_session, require_one_buffer
 from graphkit.export.samples import Sample
 from graphkit.notices import Notice, notify, warn
 from graphkit.tf1.allowed_ops import UnfitOpError
@@ -43,6 +43,10 @@ def foreign_inference(
     if not request.as_built:
         mode = for_inference(recipe.graph, results.values(), inputs)
     program = _program(mode, results, inputs)
+    needed = [program.graph.variables[name] for name in program.variables]
+    require_one_buffer(
+        needed, str(stored.path), "the weights as h5, npz or ckpt, or fewer --outputs"
+    )
     values = _values(program, weights)
     _tell_of(mode, values)
     with tf.Graph().as_default() as graph:

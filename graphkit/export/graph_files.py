@@ -32,6 +32,8 @@ class GraphFormat(NamedTuple):
     #: Whether it has fewer ops than TensorFlow, and whether it names tensors by signature.
     portable: bool
     has_signature: bool
+    #: Whether the weights lie in the graph's own buffer, whose size is limited.
+    is_one_buffer: bool = True
 
 
 def require_runtime(format: str) -> None:
@@ -188,7 +190,9 @@ def _cannot_hold(format: str, ops: list[str]) -> InputError:
 
 
 GRAPH_FILES = {
-    "saved-model": GraphFormat(_write_saved_model, _run_saved_model, "TensorFlow", False, True),
+    "saved-model": GraphFormat(
+        _write_saved_model, _run_saved_model, "TensorFlow", False, True, False
+    ),
     "frozen": GraphFormat(_write_frozen, _run_frozen, "TensorFlow", False, False),
     "onnx": GraphFormat(_write_onnx, _run_onnx, "ONNX Runtime", True, False),
     "tflite": GraphFormat(_write_tflite, _run_tflite, "LiteRT", True, True),

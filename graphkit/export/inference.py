@@ -1,7 +1,7 @@
 """An inference graph that is ready to be written, with the answers that a copy must give."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from graphkit.data.dataset import Arrays
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError, did_you_mean
 from graphkit.export.samples import Sample
+from graphkit.formats.space import size_text
 from graphkit.geometry.products import keep_to_float32
 from graphkit.inference.model import Model
 from graphkit.stage.base import Signature, Stage
@@ -26,6 +27,7 @@ from graphkit.tower.context import Context
 from graphkit.tower.failures import describe_op
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign, by_name, model_scope
+from graphkit.weights.graphs import MAX_BINARY_BYTES
 from graphkit.weights.matching import matching_weights
 
 MODEL_SCOPE = "model"  # of the ops of a stage's export
@@ -62,6 +64,12 @@ class Inference:
     #: JSON, for formats that keep no such op.
     notes: str | None = None
 
+    @property
+    def weight_bytes(self) -> int:
+        graph = self.session.graph
+        constants = [op.outputs[0] for op in graph.get_operations() if op.type == "Const"]
+        return _bytes_of([*graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES), *constants])
+
     def require_self_contained(self) -> None:
         """A call into Python would be verified here, and fail in any other process."""
         graph = self.session.graph
@@ -82,6 +90,20 @@ class Inference:
         )
 
 
+def require_one_buffer(variables: Iterable[Any], source: str, instead: str) -> None:
+    """Refuse weights that a frozen graph cannot hold, by their shapes and before any is read."""
+    if (size := _bytes_of(variables)) > MAX_BINARY_BYTES:
+        raise InputError(
+            f"The outputs of {source} need {size_text(size)} of weights, and a graph that holds "
+            f"its weights can have {size_text(MAX_BINARY_BYTES)}. Export {instead}."
+        )
+
+
+def _bytes_of(tensors: Iterable[Any]) -> int:
+    """Each has a `shape` and a `dtype`. One of unknown shape counts as empty."""
+    return sum((tf.TensorShape(t.shape).num_elements() or 0) * t.dtype.size for t in tensors)
+
+
 def cpu_session(graph: tf.Graph) -> AbstractContextManager[tf.Session]:
     """On the CPU, because a GPU's TensorFloat-32 would blur the comparison.
 
@@ -92,7 +114,12 @@ def cpu_session(graph: tf.Graph) -> AbstractContextManager[tf.Session]:
 
 @contextmanager
 def stage_inference(
-    stage: Stage[Any, Any], weights: Arrays, source: str, request: Request, portable: bool
+    stage: Stage[Any, Any],
+    weights: Arrays,
+    source: str,
+    request: Request,
+    portable: bool,
+    is_one_buffer: bool,
 ) -> Iterator[Inference]:
     """A fresh graph of the stage's signature, with only the request's outputs if any are named."""
     signature, wanted = stage.signature(), request.outputs
@@ -123,6 +150,8 @@ def stage_inference(
         variables = by_name(tf.global_variables())
         notes = json.dumps({"format": NOTES_FORMAT, **signature.notes}) if signature.notes else None
         extras = [tf.constant(notes, name=NOTES).op.name] if notes and not portable else []
+    if is_one_buffer:
+        require_one_buffer(variables.values(), source, "--format saved-model, or the weights as h5")
     values = matching_weights(variables, weights, source)
     sample = Sample.of(inputs, request.sample, _own_sample(signature))
     with cpu_session(graph) as session:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphkit.errors import InputError
+from graphkit.formats.space import writing_in
 
 __all__ = ["list_files", "list_folders", "natural_key"]
 
@@ -39,6 +40,23 @@ def read_bytes(path: Path, max_bytes: int | None = None) -> bytes:
     return content
 
 
+def starts_with(path: Path, opening: bytes, *, or_part: bool = False) -> bool:
+    """Whether a file starts with `opening`, even if git has since changed its line endings.
+
+    With `or_part`, so does a file that a kill has cut short within the opening.
+    """
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = with_line_feeds(file.read(2 * len(opening)))[: len(opening)]
+    return opening.startswith(start) if or_part else start == opening
+
+
+def with_line_feeds(content: bytes) -> bytes:
+    """Undo git's `autocrlf`."""
+    return content.replace(b"\r\n", b"\n")
+
+
 def unreadable(path: Path, error: OSError) -> InputError:
     if isinstance(error, FileNotFoundError):
         return InputError(f"{path} does not exist. Check the path, or restore the file.")
@@ -47,7 +65,13 @@ def unreadable(path: Path, error: OSError) -> InputError:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Leave either the old file or the whole new one, even if the process is killed."""
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with replacing(path) as temporary:
+        write_synced(temporary, content)
+
+
+def write_synced(path: Path, content: bytes) -> None:
+    """Return only once the content is on the disk."""
+    with path.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
@@ -59,7 +83,8 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.partial")
     temporary.unlink(missing_ok=True)  # a link by that name would lead the writing elsewhere
     try:
-        yield temporary
+        with writing_in(path.parent):
+            yield temporary
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

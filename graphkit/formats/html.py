@@ -4,8 +4,8 @@ import base64
 import hashlib
 from collections.abc import Sequence
 from html import escape
-from pathlib import Path
 
+from graphkit.formats.files import starts_with
 from graphkit.formats.outputs import Outputs
 
 __all__ = ["html_page"]
@@ -33,11 +33,4 @@ def html_page(title: str, body: Sequence[str], style: str, script: str) -> bytes
 
 def page_outputs() -> Outputs:
     """The planner that lets a page replace an earlier one, and nothing else."""
-
-    def is_page(path: Path) -> bool:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(len(OPENING)) == OPENING.encode()
-
-    return Outputs(flag="--html", recognise=is_page)
+    return Outputs(flag="--html", recognise=lambda path: starts_with(path, OPENING.encode()))

@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from graphkit.errors import InputError
-from graphkit.formats.files import read_bytes, replacing, unreadable, write_atomically
+from graphkit.formats.files import read_bytes, replacing, unreadable, write_synced
+from graphkit.formats.space import writing_in
 
 __all__ = ["Outputs", "is_output"]
 
@@ -77,9 +78,8 @@ class Outputs:
 
     def write(self, path: Path, content: bytes) -> None:
         """Write a file whole, making its folder if needed. It is checked again first."""
-        self.plan(path).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content)
-        self.record(path)
+        with self.writing(path) as temporary:
+            write_synced(temporary, content)
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[Path]:
@@ -87,7 +87,10 @@ class Outputs:
         self.plan(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as temporary:
             yield temporary
-        self.record(path)
+            # Marked first, so that a kill cannot leave a result that passes for the user's file.
+            if not self._recognise(temporary):
+                self._marks.add(temporary, path)
+        self.written.append(path)
 
     def write_png(self, path: Path, picture: np.ndarray) -> None:
         from graphkit.formats.images import encode_png  # Pillow would slow `status` down
@@ -109,13 +112,18 @@ class Outputs:
     def record(self, path: Path) -> None:
         """Note a planned file that other code wrote, so that a later command may replace it."""
         if not self._recognise(path):
-            self._marks.add(path)
+            self._marks.add(path, path)
         self.written.append(path)
 
 
 def is_output(path: Path) -> bool:
     """Whether graphkit marked this file, as it is now."""
     return _Marks().has(path)
+
+
+def mark_output(staged: Path, target: Path) -> None:
+    """Mark a file that is about to be renamed to `target`, whose folder must exist."""
+    _Marks().add(staged, target)
 
 
 def was_edited(path: Path) -> bool:
@@ -139,17 +147,20 @@ class _Marks:
         own, listed = _attribute(path), self.ledger(path.parent)
         if not ((own or listed) and path.is_file()):
             return False
-        return (mark := _mark(path)) == own or mark in listed
+        return (mark := _mark(path, path.name)) == own or mark in listed
 
-    def add(self, path: Path) -> None:
-        mark = _mark(path)
+    def add(self, file: Path, target: Path) -> None:
+        """Mark `file`'s content as ours under the name `target`."""
+        mark = _mark(file, target.name)
         try:
-            os.setxattr(path, _ATTRIBUTE, mark)
+            os.setxattr(file, _ATTRIBUTE, mark)
         except _NO_ATTRIBUTES:
-            if mark not in (listed := self.ledger(path.parent)):
+            if mark not in (listed := self.ledger(target.parent)):
                 listed.add(mark)
-                with (path.parent / LEDGER).open("ab") as file:
-                    file.write(b"\n" + mark)  # so that a line torn by a kill spoils no later one
+                if (ledger := target.parent / LEDGER).is_symlink():
+                    ledger.unlink()  # it would lead the writing elsewhere
+                with writing_in(target.parent), ledger.open("ab") as opened:
+                    opened.write(b"\n" + mark)  # so that a line torn by a kill spoils no later one
 
     def ledger(self, folder: Path) -> set[bytes]:
         if folder not in self._ledgers:
@@ -165,8 +176,8 @@ def _attribute(path: Path) -> bytes | None:
         return None
 
 
-def _mark(path: Path) -> bytes:
-    mark = {"format": MARK_FORMAT, "file": path.name, "sha256": _checksum(path)}
+def _mark(file: Path, name: str) -> bytes:
+    mark = {"format": MARK_FORMAT, "file": name, "sha256": _checksum(file)}
     return json.dumps(mark).encode()
 
 

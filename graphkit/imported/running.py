@@ -123,18 +123,14 @@ def load_batch(
 
 def write_outputs(batches: Iterator[Arrays], path: Path) -> None:
     """As `numpy.savez` would write the joined batches, but holding only one at a time."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        folder = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix=".graphkit-", dir=path.parent))
-        )
         spools: dict[str, IO[bytes]] = {}
         firsts: dict[str, np.ndarray] = {}
         counts: dict[str, int] = defaultdict(int)
         for batch in batches:
             for name, rows in batch.items():
                 if name not in spools:
-                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=folder))
+                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
                     firsts[name] = rows[:0]
                 if rows.shape[1:] != firsts[name].shape[1:] or rows.dtype.hasobject:
                     raise InputError(
@@ -144,7 +140,7 @@ def write_outputs(batches: Iterator[Arrays], path: Path) -> None:
                     )
                 spools[name].write(rows.tobytes())
                 counts[name] += len(rows)
-        with zipfile.ZipFile(folder / path.name, "w") as archive:
+        with zipfile.ZipFile(path, "w") as archive:
             for name, spool in spools.items():
                 header = npy.header_data_from_array_1_0(firsts[name])
                 header["shape"] = (counts[name], *firsts[name].shape[1:])
@@ -152,4 +148,3 @@ def write_outputs(batches: Iterator[Arrays], path: Path) -> None:
                     npy.write_array_header_1_0(member, header)
                     spool.seek(0)
                     shutil.copyfileobj(spool, member)
-        (folder / path.name).replace(path)

@@ -1,6 +1,5 @@
 """`graphkit-status.json`: what the last command in a run folder was doing, and how it ended."""
 
-import os
 import time
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,13 +7,10 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from graphkit.formats.files import replacing
+from graphkit.formats.locks import this_process
 from graphkit.weights.record import Change
 
 ACTIVITY_FORMAT = 1
-
-
-def this_process() -> str:
-    return f"process {os.getpid()} on {os.uname().nodename}"
 
 
 class Activity(BaseModel):

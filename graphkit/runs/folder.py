@@ -1,11 +1,8 @@
 """The run folder: its lock, its settings, and which files in it are its own."""
 
-import fcntl
 import itertools
-import os
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +10,20 @@ import yaml
 
 from graphkit.config import Config
 from graphkit.config.resolve import CONFIG_FORMAT
+from graphkit.config.yaml_text import MAX_STORED_BYTES, read_typed
 from graphkit.errors import InputError
-from graphkit.formats.files import list_folders, read_bytes, write_atomically
+from graphkit.formats.files import (
+    list_folders,
+    read_bytes,
+    starts_with,
+    with_line_feeds,
+    write_atomically,
+)
 from graphkit.formats.html import OPENING
+from graphkit.formats.locks import holding, is_held, this_process
 from graphkit.formats.outputs import Outputs
 from graphkit.notices import warn
-from graphkit.runs.activity import Activity, this_process
+from graphkit.runs.activity import Activity
 from graphkit.runs.checkpoints import Checkpoints
 from graphkit.runs.log import Log
 from graphkit.stage.registry import short_name
@@ -27,8 +32,6 @@ from graphkit.weights.locate import CHECKPOINT_FOLDER, checkpoint_prefix, part, 
 from graphkit.weights.record import Record
 
 _HEADER = "# The settings of a graphkit run. This file also works as --config.\n"
-_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
-_LOCK_TRIES, _LOCK_PAUSE_SECONDS = 10, 0.02
 _REPORT_OPENING_OF_0_1_0 = b'<!doctype html><html lang="en"><meta charset="utf-8"><title>graphkit '
 
 
@@ -45,11 +48,7 @@ def _with_header(settings: Mapping[str, Any]) -> str:
 
 
 def _opens_as(file: Path, opening: bytes) -> bool:
-    """Whether a file starts with `opening`, or is as much of that as a kill let it become."""
-    if not file.is_file():
-        return False
-    with file.open("rb") as opened:
-        return opening.startswith(opened.read(len(opening)))
+    return starts_with(file, opening, or_part=True)
 
 
 class RunFolder:
@@ -116,45 +115,19 @@ class RunFolder:
         """A copy to which the user has added comments, or a layout of their own, is theirs."""
         if not (self.config.is_file() and _opens_as(self.config, _HEADER.encode())):
             return False
-        content = read_bytes(self.config)
         try:
-            return content == _with_header(yaml.safe_load(content)).encode()
-        except yaml.YAMLError:
+            return self._config_bytes() == _with_header(read_typed(self.config)).encode()
+        except InputError:
             return False
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder. The system frees the lock when its process ends, however it ends."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            file = self.lock.open("a+")
-        except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another --run-dir."
-            ) from None
-        with file:
-            for _ in range(_LOCK_TRIES):  # `is_locked` holds it for an instant
-                with suppress(BlockingIOError):
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                time.sleep(_LOCK_PAUSE_SECONDS)
-            else:
-                file.seek(0)
-                raise InputError(
-                    f"{self.path} is in use by another run ({file.read().strip()}). "
-                    "Wait for it, or choose another --run-dir."
-                )
-            file.truncate(0)
-            os.write(file.fileno(), f"{this_process()}\n".encode())
-            yield
+    def _config_bytes(self) -> bytes:
+        return with_line_feeds(read_bytes(self.config, MAX_STORED_BYTES))
+
+    def locked(self) -> AbstractContextManager[None]:
+        return holding(self.lock, f"{self.path} is in use by another run", "--run-dir")
 
     def is_locked(self) -> bool:
-        try:
-            with self.lock.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return is_held(self.lock)
 
     def note_stopped(self) -> None:
         """For a process that is about to leave at once, as the user has asked."""
@@ -168,7 +141,7 @@ class RunFolder:
         """A `config.yaml` that the user edited or put there is kept under another name."""
         content = config_text(config).encode()
         is_runs_own = self.metrics.exists() and self._has_own_config()
-        if self.config.is_file() and not is_runs_own and read_bytes(self.config) != content:
+        if self.config.is_file() and not is_runs_own and self._config_bytes() != content:
             names = (self.path / f"config.before-{number}.yaml" for number in itertools.count(1))
             kept = self.config.rename(next(name for name in names if not name.exists()))
             warn(f"{self.config} now has the run's settings. Yours is kept as {kept}.")
@@ -191,22 +164,21 @@ class RunFolder:
         if not self.config.is_file():
             return None
         # Tools that edit YAML drop comments, so beside a checkpoint the header is not needed.
-        has_header = _HEADER.strip().encode() in read_bytes(self.config)
+        has_header = _HEADER.strip().encode() in self._config_bytes()
         return self.config if has_header or Checkpoints(self.checkpoints).has_own() else None
 
     def current_settings(self) -> dict[str, Any] | None:
         """Those of the last command, which may have ended before it saved a checkpoint."""
-        if file := self.settings_file():
-            with suppress(yaml.YAMLError):
-                settings = yaml.load(read_bytes(file), _SAFE_LOADER)
-                if _is_whole(settings):
-                    return {key: value for key, value in settings.items() if key != "format"}
-        return self.stored_settings()
+        with suppress(InputError):
+            if (file := self.settings_file()) and _is_whole(settings := read_typed(file)):
+                return {key: value for key, value in settings.items() if key != "format"}
+        stored = self.stored_settings()
+        return stored if _is_whole(stored) else None
 
 
 def _is_whole(settings: Any) -> bool:
-    """Whether an edited config still has what `status` reads."""
+    """Whether settings, which may have been edited, still have what `status` reads."""
     match settings:
         case {"stage": str(), "train": {"steps": int()}, "devices": {}, "validation": {}}:
-            return True
+            return isinstance(settings["validation"].get("patience"), int | None)
     return False

@@ -1,6 +1,7 @@
 """Stored variables as a mapping that reads each array only when it is asked for."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,12 @@ class Entry(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        """By the bits in the type's name. A bool or a string counts as one byte."""
+        bits = re.search(r"[0-9]+", self.dtype)
+        return self.size * (max(int(bits[0]) // 8, 1) if bits else 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,9 +18,8 @@ def test_a_table_survives_any_way_of_saving_it(tmp_path, seed):
     separator = rng.choice([" ", "\t", ",", ", ", ";", "   ", "\u00a0"])
     ending = rng.choice(["\n", "\r\n", "\r", " \n\n", " # note\n"])
     text = "# heading\n" + "".join(separator.join(map(str, row)) + ending for row in table)
-    (tmp_path / "t").write_bytes(
-        text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
-    )
+    encodings = ["utf-8", "utf-8-sig", "utf-16", *["cp1252"] * text.isascii()]
+    (tmp_path / "t").write_bytes(text.encode(rng.choice(encodings)))
     np.testing.assert_array_equal(read_table(tmp_path / "t", 4), table)
 
 
@@ -94,7 +93,7 @@ def test_a_stray_byte_in_a_comment_does_not_change_how_the_rest_is_read(tmp_path
 @pytest.mark.parametrize("line", [b"caf\xe9", b"caf\xe9 # note", b"name: 'a # caf\xe9'"])
 def test_a_legacy_encoding_is_refused_and_not_guessed(tmp_path, line):
     (tmp_path / "t.txt").write_bytes(b"road\n" + line)
-    with pytest.raises(InputError, match="t.txt .* line 2 has the byte 0xE9. Save it as UTF-8"):
+    with pytest.raises(InputError, match=r"t.txt .* line 2 has the byte 0xE9. Save it as UTF-8"):
         read_lines(tmp_path / "t.txt")
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -95,3 +96,22 @@ def test_evaluate_replaces_its_own_metrics_only(tmp_path):
     before = contents(tmp_path)
     assert "metrics.json would be overwritten" in graphkit(*arguments, status=2).stderr
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("has_attributes", [True, False])
+def test_a_kill_just_after_a_result_appears_does_not_block_the_rerun(
+    tmp_path, monkeypatch, has_attributes
+):
+    if not has_attributes:
+        monkeypatch.delattr(os, "setxattr")
+    rename = Path.replace
+
+    def rename_and_die(source, target):
+        rename(source, target)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Path, "replace", rename_and_die)
+        Outputs().write(tmp_path / "poses.txt", b"first")
+    Outputs().write(tmp_path / "poses.txt", b"second")
+    assert (tmp_path / "poses.txt").read_bytes() == b"second"

@@ -5,7 +5,10 @@ import pickle
 import tempfile
 import weakref
 from array import array
+from pathlib import Path
 from typing import Generic, TypeVar
+
+from graphkit.formats.space import writing_in
 
 T = TypeVar("T")
 
@@ -20,7 +23,9 @@ class Spool(Generic[T]):
 
     def append(self, item: T) -> None:
         self._starts.append(self._file.seek(0, os.SEEK_END))
-        pickle.dump(item, self._file)
+        with writing_in(Path(tempfile.gettempdir())):
+            pickle.dump(item, self._file)
+            self._file.flush()
 
     def __getitem__(self, index: int) -> T:
         self._file.seek(self._starts[index])

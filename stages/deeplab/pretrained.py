@@ -122,9 +122,16 @@ def read_keras_crf(path: Path, classes: int, terms: int) -> Arrays:
     CRF's file also suits the other kinds, whose further weights then start as usual.
     """
     try:
-        with h5py.File(path, "r") as file:
+        with h5py.File(path, "r", locking=False) as file:
             layer = file.get("model_weights", file)["crfrnn"]
-            values = [np.asarray(layer[name], np.float32) for name in layer.attrs["weight_names"]]
+            stored = [layer[name] for name in layer.attrs["weight_names"]]
+            if any(own.file != file or own.external or own.is_virtual for own in stored):
+                raise InputError(f"{path} takes weights from another file, which is refused.")
+            shapes = [own.shape for own in stored]
+            # None of a CRF's is larger, whatever a header claims.
+            values = [
+                np.asarray(o, np.float32) for o in stored if o.size <= max(classes, terms) ** 2
+            ]
     except OSError as error:
         raise InputError(f"Cannot read {path} as an .h5 file ({error}). Check the path.") from None
     except KeyError:
@@ -134,12 +141,12 @@ def read_keras_crf(path: Path, classes: int, terms: int) -> Arrays:
         "crfrnn/spatial_ker_weights": square,
         "crfrnn/bilateral_ker_weights": square,
     }
-    if terms and len(values) > 3:
+    if terms and len(shapes) > 3:
         prefix = "crfrnn/superpixel" if terms == 1 else "crfrnn/complex_rel"
         wanted[f"{prefix}_low_weights"] = (classes,) if terms == 1 else (terms, classes)
         wanted[f"{prefix}_high_weight"] = (terms,)
     wanted[_COMPATIBILITY] = square
-    if (shapes := [value.shape for value in values]) != list(wanted.values()):
+    if shapes != list(wanted.values()):
         raise InputError(
             f"{path} holds CRF weights of shapes {shapes}, but this CRF has "
             f"{list(wanted.values())}. Match model.classes and crf.kind to the file."

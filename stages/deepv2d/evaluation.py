@@ -22,7 +22,7 @@ from graphkit.stages.deepv2d.metrics import PROTOCOLS, DepthScore, pose_errors
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.reprojection import differences
 from graphkit.stages.deepv2d.tracked_clip import track_clip
-from graphkit.stages.deepv2d.tracking.features import working_size
+from graphkit.stages.deepv2d.tracking.features import tracking_size
 
 _PICTURES = 4
 
@@ -68,7 +68,7 @@ def evaluate_depth(
     name = inference.protocol or data.protocol
     rounds = (inference.test_set_iterations or data.rounds) if data.rounds else inference.iterations
     if config.is_given_poses:
-        height, width = working_size(data.stored_size)
+        height, width = tracking_size(data.stored_size, data.description)
         changes = {
             "model.height": height,
             "model.width": width,

@@ -30,7 +30,7 @@ from graphkit.stages.deepv2d.sequence.inputs import result_folders
 from graphkit.stages.deepv2d.sequence.prediction import TRAJECTORY
 from graphkit.stages.deepv2d.tracked_clip import track_clip
 from graphkit.stages.deepv2d.tracking.distances import arbitrary_scale
-from graphkit.stages.deepv2d.tracking.features import working_size
+from graphkit.stages.deepv2d.tracking.features import tracking_size
 from graphkit.stages.deepv2d.tracking.focal import usual_intrinsics
 
 _GUESSED_FOCAL = 1.2  # image widths
@@ -131,7 +131,7 @@ def _load(files: Sequence[Path], config: DeepV2DConfig, mode: str) -> _Frames:
             f"{folder}: all {len(files)} frames are compared with the first, for one depth map. "
             "If they are a video, add --sequence."
         )
-    size = working_size(pictures.size) if config.is_given_poses else options.size
+    size = tracking_size(pictures.size, folder) if config.is_given_poses else options.size
     if abs(np.log(width / height * size[0] / size[1])) > np.log(_SQUASHED):
         warn(
             f"{folder}: the {width}x{height} frames are squashed to the model's "

@@ -123,8 +123,8 @@ def _draw(file: Path, content: _File, values: Mapping[str, int]) -> np.ndarray:
                 case "line" | "linestrip":
                     pen.line(points, value, _LINE_WIDTH)
                 case "mask":
-                    content = io.BytesIO(base64.b64decode(shape.mask or ""))
-                    with Image.open(content, formats=["PNG"]) as mask:
+                    png = io.BytesIO(base64.b64decode(shape.mask or ""))
+                    with Image.open(png, formats=["PNG"]) as mask:
                         canvas.paste(
                             value,
                             (int(x), int(y)),

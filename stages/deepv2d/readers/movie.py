@@ -9,6 +9,7 @@ import numpy as np
 
 from graphkit import InputError
 from graphkit.stages.deepv2d.readers.footage import Footage, Frame
+from graphkit.stages.deepv2d.readers.playlists import require_finished
 
 MOVIE_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".ogv"),
@@ -24,6 +25,9 @@ class Movie(Footage):
 
     def __init__(self, path: Path) -> None:
         self.source, self.files = path, [path]
+        if not path.is_file():
+            raise InputError(f"{path} is no file, and a video is read twice. Save it to a file.")
+        require_finished(path)
         with self._opened() as (container, stream):
             if stream.width * stream.height > _MAX_PIXELS:
                 raise InputError(

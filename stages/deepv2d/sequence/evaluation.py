@@ -21,7 +21,7 @@ from graphkit.stages.deepv2d.sequence.filmed import Filmed
 from graphkit.stages.deepv2d.sequence.states import findings, frame_states
 from graphkit.stages.deepv2d.synthetic import SyntheticClips
 from graphkit.stages.deepv2d.tracking.course import estimate_course
-from graphkit.stages.deepv2d.tracking.features import working_size
+from graphkit.stages.deepv2d.tracking.features import tracking_size, working_size
 
 _WALKS, _WALK_FRAMES, _WALK_STRIDE = 4, 40, 3
 _PICTURES = 4
@@ -108,7 +108,7 @@ def _recordings(config: DeepV2DConfig, data: Clips) -> Iterator[_Recording]:
 
 def _recorded(stretch: Stretch, divisor: float | None) -> _Recording:
     video, span = stretch.video, stretch.span
-    size = working_size(video.view_size)
+    size = tracking_size(video.view_size, video.folder)
     return _Recording(
         str(video.folder),
         (video.image(frame, size) for frame in span),

@@ -25,7 +25,7 @@ from graphkit.stages.deepv2d.sequence.states import findings, frame_states
 from graphkit.stages.deepv2d.sequence.viewer import viewer_page
 from graphkit.stages.deepv2d.tracking.course import Course, estimate_course, given_course
 from graphkit.stages.deepv2d.tracking.distances import ASSUMED_DEPTH, Distances, arbitrary_scale
-from graphkit.stages.deepv2d.tracking.features import working_size
+from graphkit.stages.deepv2d.tracking.features import tracking_size
 from graphkit.stages.deepv2d.tracking.focal import (
     estimate_intrinsics,
     sample_windows,
@@ -56,7 +56,8 @@ class VideoJob:
     def __init__(
         self, footage: Footage, output: Path, intrinsics: Path | None, poses: Path | None
     ) -> None:
-        self._footage, self._output, self._size = footage, output, working_size(footage.size)
+        self._footage, self._output = footage, output
+        self._size = tracking_size(footage.size, footage.source)
         self._given = footage.intrinsics(intrinsics)
         self._poses = PoseFile(poses) if poses else None
         self._outputs = Outputs([*footage.files, *filter(None, [intrinsics, poses])])

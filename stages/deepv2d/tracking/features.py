@@ -1,11 +1,13 @@
 """Corners and edges of a picture, and where they are in another. Pixels are (x, y)."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from graphkit import InputError
 from graphkit.stages.deepv2d.clips import size_like
 
 #: Pictures are tracked with about this many pixels, and thresholds in pixels assume it.
@@ -29,6 +31,17 @@ class Features(NamedTuple):
 def working_size(size: tuple[int, int]) -> tuple[int, int]:
     """The size at which frames of `size` are tracked. Small ones are at most doubled."""
     return size_like(size, min(_WORKING_PIXELS, 4 * size[0] * size[1]))
+
+
+def tracking_size(size: tuple[int, int], source: Path | str) -> tuple[int, int]:
+    """`working_size`, or a refusal of `source` if that has no room for a feature."""
+    working = working_size(size)
+    if min(working) < _CELL + _WINDOW:
+        raise InputError(
+            f"The frames of {source} are {size[1]}x{size[0]}, too small or too narrow to track. "
+            "Give frames of at least 64x48."
+        )
+    return working
 
 
 class Picture:

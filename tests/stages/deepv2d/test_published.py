@@ -157,3 +157,13 @@ def test_kitti_is_evaluated_and_its_pickle_runs_nothing(kitti, tmp_path, trained
     kitti[0].write_bytes(pickle.dumps([(0, Surprise())]))
     assert "mkdir, which is no array" in graphkit(*command, status=2).stderr
     assert not (tmp_path / "ran").exists()
+
+
+def test_kittis_pickle_cannot_make_pointers_of_its_bytes(kitti):
+    class Pointers:
+        def __reduce__(self):
+            return np.ndarray, ((1, 1), np.dtype(object), bytes(8))
+
+    kitti[0].write_bytes(pickle.dumps([(0, Pointers())]))
+    with pytest.raises(InputError, match="not of numbers"):
+        clips_of(*kitti)

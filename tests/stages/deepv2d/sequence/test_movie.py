@@ -8,7 +8,8 @@ import pytest
 
 from graphkit import InputError
 from graphkit.stages.deepv2d.readers.movie import Movie
-from support.videos import encode, walk
+from support.cli import graphkit
+from support.videos import encode, save_frames, walk
 
 #: Each quarter has its own colour.
 QUARTERS = np.uint8([[[220, 30, 30], [30, 220, 30]], [[30, 30, 220], [220, 220, 220]]])
@@ -73,5 +74,25 @@ def test_what_is_no_video_is_named(tmp_path, monkeypatch):
         with pytest.raises(InputError, match=f"{name}.*{said}"):
             Movie(tmp_path / name)
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(InputError, match=r"graphkit\[video\]"):
+    with pytest.raises(InputError, match="pip install 'av"):
         Movie(whole)
+
+
+def test_a_playlist_that_was_cut_off_is_refused_at_once(tmp_path):
+    whole = encode(tmp_path / "whole.m3u8", walk()[1])
+    assert len(list(Movie(whole).frames((120, 160)))) == 24
+    (tmp_path / "cut.m3u8").write_text(whole.read_text().replace("#EXT-X-ENDLIST", ""))
+    (tmp_path / "master.m3u8").write_text("#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\r\ncut.m3u8\r\n")
+    (tmp_path / "joined.ffconcat").write_text("ffconcat version 1.0\nfile 'cut.m3u8'\n")
+    for name in ("cut.m3u8", "master.m3u8", "joined.ffconcat"):
+        with pytest.raises(InputError, match=r"cut\.m3u8 .* cut off.*#EXT-X-ENDLIST"):
+            Movie(tmp_path / name)
+
+
+@pytest.mark.parametrize(("height", "width"), [(18, 32), (2, 2), (640, 8)])
+def test_frames_too_small_to_track_are_refused(tmp_path, height, width):
+    frames = [np.resize(image, (height, width, 3)) for image in walk()[1][:4]]
+    for given in (encode(tmp_path / "tiny.mp4", frames), save_frames(tmp_path / "tiny", frames)):
+        said = graphkit("predict", "rooms", given, "--output", tmp_path / "out", status=2).stderr
+        assert f"{given} are {width}x{height}, too small" in said
+    assert not (tmp_path / "out").exists()

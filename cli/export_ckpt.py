@@ -15,7 +15,7 @@ from graphkit.export.result import Exported
 from graphkit.inspection.wording import shape_text
 from graphkit.runtime import hide_gpus, load_tensorflow, tune_allocator
 from graphkit.stage.stored_settings import check_settings
-from graphkit.weights.locate import locate
+from graphkit.weights.locate import open_located
 
 
 def _names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
@@ -67,7 +67,7 @@ def command(
     tflite hold a stage's inference graph, or the --outputs of another program's graph.
     """
     Destination(output, choose_format(output, format), flags["force"]).require_free()
-    locate(checkpoint, flags["best"])
+    open_located(checkpoint, flags["best"], lambda found: found)
     hide_gpus()
     check_settings(checkpoint, flags["best"], flags["stage"], flags["settings"])
     load_tensorflow()

@@ -14,7 +14,7 @@ from graphkit.formats.html import page_outputs
 from graphkit.formats.outputs import Outputs
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings, require_data
-from graphkit.weights.locate import locate
+from graphkit.weights.locate import locate, open_located
 
 
 @click.command("inspect-graph")
@@ -84,7 +84,7 @@ def command(
         )
     else:
         assert path
-        locate(path, best)
+        open_located(path, best, lambda found: found)
         load_tensorflow()
         from graphkit.inspection.files import inspect_file
 

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from graphkit.cli import options
-from graphkit.cli.console import console, plain, print_json, table
+from graphkit.cli.console import console, plain, print_json, print_warning, table
 from graphkit.runs import wording
-from graphkit.runs.status import Status, find_runs, run_status
+from graphkit.runs.status import Status, find_runs, run_status, status_or_problem
 
 
 @click.command("status")
@@ -20,7 +20,11 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
 
     RUN is a run folder, or a folder of runs; default: runs.
     """
-    runs = [run_status(folder) for folder in find_runs(paths or [Path("runs")])]
+    folders = find_runs(paths or [Path("runs")])
+    runs = list(map(run_status if len(folders) == 1 else status_or_problem, folders))
+    for run in runs:
+        if run.state == "unreadable":
+            print_warning(run.detail)
     if as_json:
         print_json([status_json(run) for run in runs])
         return

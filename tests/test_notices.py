@@ -36,8 +36,8 @@ def test_a_warning_just_before_a_failure_is_not_lost(tmp_path):
     assert "said by the tower" in said
 
 
-def test_check_data_reports_those_of_the_data():
-    assert sorted(library.check_data(STAGE).warnings) == sorted(TEXTS[:2])
+def test_check_data_reports_those_of_the_data_and_the_tower():
+    assert sorted(library.check_data(STAGE).warnings) == sorted(TEXTS[:3])
 
 
 def test_commands_print_them_once_and_a_script_logs_them(tmp_path, caplog):

@@ -34,7 +34,7 @@ def cluster_from_environment() -> tuple[list[str], int | None]:
         place = (
             [t[:2] for t in tasks].index((task["type"], task["index"])) if task and tasks else None
         )
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(
             f"TF_CONFIG is {text[:200]!r}. Unset it, or make it JSON such as "
             '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'

@@ -245,6 +245,14 @@ class Config(Options):
         *("optimizer.clip_value", "optimizer.clip_norm"),
     )
 
+    #: Keys that hold a learning rate, or a table of them. They follow `optimizer.learning_rate`.
+    schedule_rates: ClassVar[tuple[str, ...]] = (
+        "optimizer.schedule.end_rate",
+        "optimizer.schedule.rates",
+    )
+    #: Keys that hold for one command, each with the value that a run stores in its place.
+    for_one_command: ClassVar[Mapping[str, Any]] = {}
+
     stage: str
     preset: str = "small"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0

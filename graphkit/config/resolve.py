@@ -69,8 +69,43 @@ def resolve_config(
         differing = {key for key in old | new if key not in old or old[key] != new.get(key, ...)}
         base.append(("the checkpoint", without(stored, differing)))
     names = {stage, *family}
-    flat = [part for layer in base + layers for part in _for_stage(layer, stage, names)]
-    return validate_config(config_class, [*flat, ("", {"stage": stage, "preset": preset})])
+    usual, given = (
+        [part for layer in some for part in _for_stage(layer, stage, names)]
+        for some in (base, layers)
+    )
+    named = ("", {"stage": stage, "preset": preset})
+    config = validate_config(config_class, [*usual, *given, named])
+    stated = {key for _, settings in given for key in leaves(settings)}
+    followers = [key for key in config.schedule_rates if key not in stated]
+    return with_scaled_rates(config, _learning_rate_of(config_class, usual), followers)
+
+
+def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:
+    """Scale some of the `schedule_rates`, whose values were meant to go with `former_rate`.
+
+    Otherwise a rate below the schedule's `end_rate` would rise towards that.
+    """
+    if former_rate in (0, rate := config.optimizer.learning_rate):
+        return config
+
+    def scaled(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {step: scaled(own) for step, own in value.items()}
+        return float(f"{value * rate / former_rate:.12g}")
+
+    values, idle = leaves(config.model_dump()), idle_keys(config)
+    return with_settings(config, {key: scaled(values[key]) for key in keys if key not in idle})
+
+
+def _learning_rate_of(config_class: type[Config], layers: Sequence[Layer]) -> float:
+    """The last that `layers` state, or else the class's. 0 if it is no number."""
+    stated = [leaves(settings).get("optimizer.learning_rate") for _, settings in layers]
+    usual = config_class.model_fields["optimizer"].get_default(call_default_factory=True)
+    rates = [getattr(usual, "learning_rate", 0), *(rate for rate in stated if rate is not None)]
+    try:
+        return float(rates[-1])
+    except (TypeError, ValueError):
+        return 0.0
 
 
 def typed_layers(overrides: Sequence[str], flags: Mapping[str, Any]) -> list[Layer]:

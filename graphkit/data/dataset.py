@@ -1,8 +1,9 @@
 """Examples as the engine sees them: random access, and a function of an index and a generator."""
 
 import re
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
@@ -19,6 +20,8 @@ Arrays = Mapping[str, np.ndarray]
 #: the state store: the one to start from, and the one to fill afterwards. Negative means none.
 READ_KEY = "state_read_key"
 WRITE_KEY = "state_write_key"
+
+_CHECKED_BYTES, _CHECKED_EXAMPLES = 2**24, (16, 1024)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,18 @@ class Dataset(ABC):
         """What to call an example in a message; best the file that it comes from."""
         return f"example {index}"
 
+    def content_checksum(self) -> int:
+        """A number by which a resume knows these examples, wherever their files lie.
+
+        By default it is taken from evenly spread examples. Override it where the files are cheaper
+        to read than the examples are to make.
+        """
+        return examples_checksum(len(self), self.example)
+
+    def with_only(self, fields: Collection[str]) -> "Dataset":
+        """The same examples, which may lack all other fields if they load faster that way."""
+        return self
+
 
 D = TypeVar("D", bound=Dataset, default=Dataset, covariant=True)
 
@@ -102,3 +117,22 @@ def spread(length: int, most: int | None) -> list[int]:
     if most is None or most >= length:
         return list(range(length))
     return [index * length // most for index in range(most)]
+
+
+def examples_checksum(length: int, load: Callable[[int, np.random.Generator], Example]) -> int:
+    """A CRC-32 of as many evenly spread examples as fit in `_CHECKED_BYTES`, within bounds."""
+
+    def content(index: int) -> bytes:
+        try:
+            example = load(index, np.random.default_rng(index))
+            arrays = [np.asarray(example[name]) for name in sorted(example)]
+        except Exception:  # training reports that, when the example's turn comes
+            return b""
+        return b"".join(array.tobytes() for array in arrays if not array.dtype.hasobject)
+
+    size = len(content(0)) if length else 0
+    fewest, most = _CHECKED_EXAMPLES
+    checksum = length % 2**32
+    for index in spread(length, min(max(_CHECKED_BYTES // (size or _CHECKED_BYTES), fewest), most)):
+        checksum = zlib.crc32(content(index), checksum)
+    return checksum

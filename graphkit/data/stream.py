@@ -99,10 +99,10 @@ class ExampleStream:
         """Seconds that the run begun at `start` waited for its batch. Call once per run."""
         return max(0.0, self._ready_times.popleft() - start)
 
-    def names(self, step: int) -> list[str]:
-        """The examples of one update, for a message."""
+    def indices(self, step: int) -> list[int]:
+        """The examples of the update that starts at `step`."""
         size = self._config.examples_per_update
-        return [self._data.name(index) for index in self._indices(step * size, size)]
+        return self._indices(step * size, size)
 
     def close(self) -> None:
         self._loaders.close()

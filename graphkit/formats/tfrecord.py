@@ -1,6 +1,9 @@
 """Random access to uncompressed TFRecord files of `tf.train.Example`."""
 
+import math
 import struct
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import google_crc32c
@@ -10,7 +13,9 @@ from tensorflow.core.example.example_pb2 import Example
 from graphkit.errors import InputError
 from graphkit.formats.files import unreadable
 
-__all__ = ["RecordFile"]
+__all__ = ["RecordFile", "records_checksum"]
+
+MOST_CHECKED = 2**15  # records, by `records_checksum`
 
 _HEADER = struct.Struct("<QI")  # the payload's length, and that length's checksum
 _FOOTER = struct.Struct("<I")  # the payload's checksum
@@ -52,6 +57,15 @@ class RecordFile:
             raise self._damaged(index, "fails its checksum")
         return payload
 
+    def stored_checksum(self, index: int) -> bytes:
+        """The four bytes that follow a record's payload."""
+        try:
+            with self.path.open("rb", buffering=0) as file:
+                file.seek(sum(self._spans[index]))
+                return file.read(_FOOTER.size)
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+
     def example(self, index: int) -> Example:
         try:
             return Example.FromString(self.read(index))
@@ -76,6 +90,12 @@ class RecordFile:
 
     def _damaged(self, index: int, fault: str) -> InputError:
         return InputError(f"{self.path}: record {index} {fault}. Copy or write the file again.")
+
+
+def records_checksum(records: Sequence[tuple[RecordFile, int]]) -> int:
+    """Recognises records, each a file and an index, by the checksums that are stored with them."""
+    chosen = records[:: math.ceil(len(records) / MOST_CHECKED) or 1]
+    return zlib.crc32(b"".join(file.stored_checksum(index) for file, index in chosen))
 
 
 def _checksum(data: bytes) -> int:

@@ -149,6 +149,8 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
 
         with tf.device(host), tf.name_scope("summaries/"):
             logged = dict(zip(first.scalars, tf.unstack(update.scalars), strict=True))
+            for name in logged.keys() & logged_rates.keys():
+                raise InputError(f"The engine reports '{name}' itself. Choose another name.")
             logged |= logged_rates | {"gradient_norm": update.gradient_norm}
             trained = [model.weights[name] for name in update.means]
             summaries = build_summaries(config, logged, pictures, trained)

@@ -20,7 +20,7 @@ from graphkit.errors import InputError, RunError, name_some
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.prepared import prepared
 from graphkit.runtime import tensorflow_writing, tune_allocator
-from graphkit.tower.failures import blaming_the_model
+from graphkit.tower.failures import blaming_the_model, failed_op
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
 from graphkit.weights.base import Weights
@@ -28,6 +28,7 @@ from graphkit.weights.matching import matching_weights
 from graphkit.weights.record import AVERAGE_SUFFIX, MODEL_ROLES
 
 _GRACE_SECONDS = 5
+_UPDATE_SCOPES = ("update/", "optimizer/")
 
 
 @dataclass(frozen=True)
@@ -107,15 +108,38 @@ class Runner(AbstractContextManager["Runner"]):
         also, (_, applied, squared_norms, values), images, _ = fetched
         scalars = dict(zip(graph.summaries.names, values.tolist(), strict=True))
         skipped = None if applied else self._blame(scalars, squared_norms)
-        self.step += 1
         for state in states if applied and graph.next_state else ():
-            self._store.write(self.step, state[WRITE_KEY], state)
+            self._store.write(self.step + 1, state[WRITE_KEY], state)
+        self.step += 1
         return StepResult(scalars, time.perf_counter() - start, waited, images, skipped, also)
+
+    def settle(self, error: BaseException) -> bool:
+        """After `advance` has raised: whether the variables are those of a whole `step`.
+
+        No variable changes before all of a step's gradients are computed. So they are, unless the
+        update itself failed, or was applied and its carried state was not stored.
+        """
+        if self.input_failed:
+            return True
+        if isinstance(cause := error.__cause__ or error, tf.errors.OpError):
+            failed = failed_op(cause)
+            if failed is None or (failed.startswith(_UPDATE_SCOPES) and "tower_" not in failed):
+                return False
+        done = int(self._session.run(self._graph.variables[tf.GraphKeys.GLOBAL_STEP]))
+        # A store that has failed says so in the checkpoint.
+        if not self._graph.next_state or self._store.error:
+            self.step = done
+        return done == self.step
 
     @property
     def input_failed(self) -> bool:
         """Whether loading an example raised. The step that wanted it has changed nothing."""
         return bool(self._stream and self._stream.error) or self._worker_failed
+
+    def examples_of(self, step: int) -> list[int]:
+        """The indices of the examples from which the update that ends at `step` is made."""
+        assert self._stream
+        return self._stream.indices(step - 1)
 
     def model_weights(self) -> dict[str, np.ndarray]:
         """Weights and statistics as they stand, with averages in place of the weights."""
@@ -195,11 +219,11 @@ class Runner(AbstractContextManager["Runner"]):
                 for text in filter(None, self._session.run(self._graph.feed.worker_errors)):
                     self._worker_failed = True
                     raise InputError(text.decode()) from None
-            with blaming_the_model(self._graph.graph):
+            with blaming_the_model(self._graph.graph, always=True):
                 raise
 
     def _blame(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
-        assert self._stream
+        names = map(self._data.name, self.examples_of(self.step + 1))
         terms = [n for n in self._graph.towers[0].output.losses if not np.isfinite(scalars[n])]
         variables = list(compress(self._graph.gradients, ~np.isfinite(squared_norms)))
         causes = [f"loss term {name_some(terms)}"] if terms else []
@@ -207,7 +231,7 @@ class Runner(AbstractContextManager["Runner"]):
         return (
             f"Step {self.step + 1} was skipped: NaN or infinity in "
             f"{' and in '.join(causes) or 'the gradient norm or a moving statistic'}. "
-            f"Its examples: {name_some(self._stream.names(self.step), 8)}."
+            f"Its examples: {name_some(names, 8)}."
         )
 
     def _out_of_memory(self) -> str:

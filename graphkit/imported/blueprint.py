@@ -200,6 +200,7 @@ class Blueprint:
             "outputs": self.outputs,
             "batch": self.batch,
             "loss_is_whole": self.loss_is_whole,
+            "sources": self.sources,
         }
         meta.collection_def[_COLLECTION].bytes_list.value.append(json.dumps(about).encode())
         return meta.SerializeToString(deterministic=True)
@@ -226,10 +227,11 @@ def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
             ports(about["metrics"]),
             ports(about["outputs"]),
             about["batch"],
+            sources=tuple(map(str, about.get("sources", ()))),
             loss_is_whole=about["loss_is_whole"],
         )
         return blueprint, about["settings"]
-    except (IndexError, KeyError, TypeError, ValueError):
+    except (IndexError, KeyError, TypeError, ValueError, RecursionError):
         raise DamagedError(
             f"{path} is damaged. Remove it, or name the model with --stage."
         ) from None

@@ -7,6 +7,7 @@ from graphkit.errors import InputError
 from graphkit.imported.options import LABEL
 from graphkit.tf1.model_graph import ModelGraph
 from graphkit.tf1.nodes import Port
+from graphkit.tower.failures import PROBABILITIES
 from graphkit.tower.output import Tensors
 
 #: Cross-entropy in which each score is a yes or a no of its own.
@@ -49,6 +50,7 @@ def named_loss(kind: str, scores: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tenso
     classes = scores.shape[-1] if scores.shape.rank and scores.shape.rank > 1 else None
     if kind == BINARY or classes == 1 or scores.shape.rank == 1:
         truth = _checked(_like(scores, label), (label >= 0) & (label <= 1), "lie from 0 to 1")
+        tf.add_to_collection(PROBABILITIES, truth.op)
         each = tf.nn.sigmoid_cross_entropy_with_logits(labels=truth, logits=scores)
         return tf.reduce_mean(each), _accuracy(scores > 0, truth > 0.5)
     best = tf.argmax(scores, -1)

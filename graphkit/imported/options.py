@@ -57,12 +57,13 @@ class ModelOptions(Options):
     batch_size: Batch | None = None  # the only one that the model accepts
     groups: dict[str, GroupOptions] = {}
     sources: tuple[str, ...] = ()  # each file's name and checksum; a run fills this in
-    accept_changes: bool = False  # resume although they differ
+    accept_changes: bool = False  # go on although they differ
 
 
 class ImportedConfig(Config):
     defaults = {"train": {"batch_per_tower": DEFAULT_BATCH}}
     size_keys = ("data.height", "data.width")
+    for_one_command = {"model.accept_changes": False}
 
     data: ImportedDataOptions = ImportedDataOptions()
     model: ModelOptions = ModelOptions()

@@ -13,7 +13,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.config import with_settings
 from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
 from graphkit.errors import InputError, name_some
-from graphkit.formats.outputs import Outputs
+from graphkit.formats.outputs import Outputs, is_output
 from graphkit.imported.blueprint import Blueprint, changed_files, read_blueprint
 from graphkit.imported.cautions import warn_about_inference, warn_about_training
 from graphkit.imported.data.examples import Examples, Sources
@@ -133,7 +133,9 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def use_model_file(self, path: Path) -> None:
         blueprint, settings = read_blueprint(path)
         now = self._graph_settings()
-        self._kept = blueprint if all(now.get(k) == v for k, v in settings.items()) else None
+        has_settings = all(now.get(key) == value for key, value in settings.items())
+        has_source = not changed_files(self.config.model.sources, blueprint.sources)
+        self._kept = blueprint if has_settings and has_source else None
 
     def settle_resume(self, stored: ImportedConfig) -> Collection[str]:
         changed = changed_files(stored.model.sources, self.config.model.sources)
@@ -195,7 +197,9 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         path = files.plan(output / "outputs.npz")
         unlabelled = with_settings(self.config, {"data.classes": ()})  # folders may have any name
         data = Sources(inputs, (), unlabelled).for_prediction()
-        listed = data.files and files.plan(output / "inputs.txt")
+        listed = output / "inputs.txt"
+        if data.files:
+            files.plan(listed)
         blueprint = self._trained(self._available(data), len(data), partial=True)
         program = blueprint.predicting
         data = data.with_fields(self._fitted(program.inputs, blueprint, data))
@@ -203,9 +207,12 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         def build(batch: Tensors, context: Context) -> Tensors:
             return run_program(blueprint, program, batch, context)
 
-        write_outputs(self._batches(model, blueprint, program, data, build).outputs(), path)
-        files.record(path)
-        if listed:
+        with files.writing(path) as temporary:
+            batches = self._batches(model, blueprint, program, data, build)
+            write_outputs(batches.outputs(), temporary)
+            if is_output(listed):  # an earlier command's would pass for the names of these rows
+                listed.unlink()
+        if data.files:
             files.write(listed, b"".join(bytes(file) + b"\n" for file in data.files))
         return files.written
 
@@ -236,10 +243,13 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         """`_inference`, for weights that may come from other code than the present."""
         blueprint, stored = self._inference(fields, most, partial), self.config.model.sources
         if stored and (changed := changed_files(stored, blueprint.sources)):
-            warn(
-                f"{name_some(changed)} has changed since these weights were trained, so the "
-                "results may not be those of the trained model."
-            )
+            text = f"{name_some(changed)} has changed since these weights were trained"
+            if not self.config.model.accept_changes:
+                raise InputError(
+                    f"{text}, and no graph was kept that fits this command. Restore the source; or "
+                    "to use the weights in the changed model, name that with --stage."
+                )
+            warn(f"{text}, so the results may not be those of the trained model.")
         return blueprint
 
     def _available(self, data: Examples) -> Fields:

@@ -11,6 +11,8 @@ from graphkit.config.options import DeviceOptions
 from graphkit.data.dataset import Dataset
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
+from graphkit.formats.locks import holding_output
+from graphkit.formats.space import writing_in
 from graphkit.inference import model as implementation
 from graphkit.notices import warn
 from graphkit.stage.base import Evaluation, Model, Stage
@@ -18,7 +20,7 @@ from graphkit.stage.settings import Settings, StageName, data_exists, make_stage
 from graphkit.stage.stored_settings import config_for
 from graphkit.stage.trusted_settings import trust_settings
 from graphkit.weights.base import Weights
-from graphkit.weights.locate import MODEL_FILE, is_own_record, part
+from graphkit.weights.locate import model_file_of
 from graphkit.weights.reader import open_weights
 
 
@@ -33,13 +35,7 @@ def stage_of(
     for warning in warnings:
         warn(warning)
     made = make_stage(config)
-    kept = weights.path.parent / MODEL_FILE
-    if (
-        stage is None
-        and weights.record
-        and is_own_record(part(weights.path, ".json"))
-        and kept.is_file()
-    ):
+    if stage is None and weights.record and (kept := model_file_of(weights.path, weights.record)):
         made.use_model_file(kept)
     return made
 
@@ -101,12 +97,14 @@ def predict(
     for path in paths:
         if not data_exists(path):
             raise InputError(f"{path} does not exist. Check the path given as input.")
-    if sequence or intrinsics or poses:
-        if iterations:
-            warn("--iterations has no effect on a whole video.")
-        files = [Path(file) if file else None for file in (intrinsics, poses)]
-        return list(model.stage.predict_sequence(model, paths, Path(output), *files))
-    return list(model.stage.predict(model, paths, Path(output), iterations))
+    folder = Path(output)
+    with holding_output(folder), writing_in(folder):
+        if sequence or intrinsics or poses:
+            if iterations:
+                warn("--iterations has no effect on a whole video.")
+            files = [Path(file) if file else None for file in (intrinsics, poses)]
+            return list(model.stage.predict_sequence(model, paths, folder, *files))
+        return list(model.stage.predict(model, paths, folder, iterations))
 
 
 def _evaluation_data(stage: Stage[Any, Any], paths: Sequence[Path]) -> Dataset:

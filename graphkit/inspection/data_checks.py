@@ -1,14 +1,19 @@
 """`check-data`: a stage's own checks, and for every stage a pass over its examples."""
 
+from typing import Any
+
 import numpy as np
 
 from graphkit.config import Config
 from graphkit.config.limit_checks import require_within_limits
 from graphkit.data.batches import stack_examples
-from graphkit.data.dataset import DataReport, spread
+from graphkit.data.dataset import DataReport, Dataset, Splits, spread
 from graphkit.errors import InputError
+from graphkit.graph.build import build_graph
+from graphkit.graph.label_ranges import check_labels
 from graphkit.notices import collected
-from graphkit.stage.base import example_fields
+from graphkit.stage.base import Stage, example_fields
+from graphkit.stage.registry import BUILT_IN
 from graphkit.stage.settings import Settings, StageName, fit_to_data, require_data
 
 _EXAMPLES_TRIED = 16
@@ -43,6 +48,20 @@ def _check(config: Config) -> DataReport:
             for name, array in stack_examples(fields, [example], data, [index]).items():
                 if not np.isfinite(array).all():
                     report.problems.append(f"{data.name(index)}: '{name}' holds NaN or infinity.")
+        if config.stage not in BUILT_IN:  # which check their labels themselves
+            _check_labels(stage, splits, report)
     except InputError as error:
         report.problems.append(str(error))
     return report
+
+
+def _check_labels(stage: Stage[Any, Any], splits: Splits[Dataset], report: DataReport) -> None:
+    try:
+        graph = build_graph(stage)
+    except Exception as error:  # the data of a model that is not finished can still be checked
+        cause = str(error).partition("\n")[0]
+        report.warnings.append(f"The labels are not checked, as the model does not build: {cause}")
+        return
+    found = check_labels(graph, splits, quick=False)
+    report.problems += found.problems
+    report.warnings += found.warnings

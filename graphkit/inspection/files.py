@@ -20,7 +20,7 @@ from graphkit.weights.base import Weights
 from graphkit.weights.frozen import frozen_weights
 from graphkit.weights.graphs import StoredGraph, graph_beside, read_graph
 from graphkit.weights.hdf5 import KERAS_KIND, keras_config
-from graphkit.weights.locate import locate, saved_model_file
+from graphkit.weights.locate import open_located, saved_model_file
 from graphkit.weights.reader import open_weights, stored_variables
 from graphkit.weights.record import MODEL_ROLES
 
@@ -39,8 +39,7 @@ def inspect_file(
     `check` looks for faults in the graph. `diff` names weights to compare with, by scopes down to
     `depth`; with `ema`, averages stand in for the weights on both sides.
     """
-    found = locate(Path(path), best)
-    weights = stored_variables(found)
+    found, weights = open_located(Path(path), best, lambda found: (found, stored_variables(found)))
     if weights is None:
         alone = read_graph(saved_model_file(found) or found)
         graph: StoredGraph | None = alone

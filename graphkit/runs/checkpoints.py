@@ -8,23 +8,43 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 from graphkit.errors import InputError
-from graphkit.formats.files import list_files, read_bytes, write_atomically
+from graphkit.formats.files import list_files, read_bytes, with_line_feeds, write_atomically
 from graphkit.formats.outputs import Outputs
 from graphkit.trusted import require_inside
 from graphkit.weights.base import Weights
-from graphkit.weights.locate import MODEL_FILE, checkpoint_prefix, part, saved_steps
+from graphkit.weights.locate import (
+    MODEL_FILE,
+    MODEL_SUFFIX,
+    checkpoint_prefix,
+    model_file_of,
+    part,
+    saved_steps,
+)
 from graphkit.weights.record import DamagedError, Record, is_record
 
 # The record comes last: a checkpoint exists once that does.
 _TENSOR_PARTS = (".data-00000-of-00001", ".index")
 _PARTS = (*_TENSOR_PARTS, ".json")
+_REMOVED_PARTS = (*_TENSOR_PARTS, MODEL_SUFFIX, ".json")
 _FILE_NAME = re.compile(r"model\.ckpt-([1-9][0-9]*)(|\.(?:index|json|meta|data-[0-9of-]+))")
 _STATE = re.compile(rb'(model_checkpoint_path: "model\.ckpt-[0-9]+"\n)?')  # Saver's has more
+
+
+@dataclass(frozen=True, eq=False)
+class OpenCheckpoint:
+    """All that a copy of a checkpoint needs. `tensors` are its open files, by suffix."""
+
+    record: Record
+    tensors: dict[str, IO[bytes]]
+    model: bytes | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +54,8 @@ class Resumable:
     weights: Weights
     record: Record
     damaged: dict[int, str]
+    #: For a fork, the other run's checkpoints to copy: the best, if that is older, and this one.
+    copies: Sequence[OpenCheckpoint] = ()
 
 
 class Checkpoints:
@@ -53,7 +75,7 @@ class Checkpoints:
         def is_whole_or_damaged_record(file: Path) -> bool:
             try:
                 json.loads(read_bytes(file))
-            except ValueError:
+            except (ValueError, RecursionError):
                 return True
             return is_record(file)
 
@@ -72,7 +94,7 @@ class Checkpoints:
             if variables is None or not file.is_file():
                 return False
             if not (name := _FILE_NAME.fullmatch(file.name)):
-                return _STATE.fullmatch(read_bytes(file)) is not None
+                return _STATE.fullmatch(with_line_feeds(read_bytes(file))) is not None
             prefix = checkpoint_prefix(self.folder, int(name[1]))
             if name[2] not in _PARTS:
                 return False
@@ -111,15 +133,26 @@ class Checkpoints:
         assert weights.record
         return Resumable(weights, weights.record, {})
 
-    def copy_from(self, other: "Checkpoints", record: Record) -> None:
-        """Take over the tensors of `record`'s step."""
+    def adopt(self, copy: OpenCheckpoint) -> None:
+        """Take over another run's checkpoint."""
 
-        def copy(prefix: Path) -> None:
-            for suffix in _TENSOR_PARTS:
-                source = part(checkpoint_prefix(other.folder, record.step), suffix)
-                shutil.copyfile(source, part(prefix, suffix))
+        def write(prefix: Path) -> None:
+            for suffix, source in copy.tensors.items():
+                with part(prefix, suffix).open("wb") as target:
+                    shutil.copyfileobj(source, target)
 
-        self.save(record, copy)
+        self.keep_model(copy.model)
+        self.save(copy.record, write)
+
+    def hold(self, record: Record) -> OpenCheckpoint:
+        """Open the files of `record`'s step, so that they outlast a pruning."""
+        prefix = checkpoint_prefix(self.folder, record.step)
+        model = model_file_of(prefix, record)
+        held = OpenCheckpoint(record, {}, read_bytes(model) if model else None)
+        for suffix in _TENSOR_PARTS:
+            held.tensors[suffix] = file = part(prefix, suffix).open("rb")
+            weakref.finalize(held, file.close)
+        return held
 
     def set_aside(self, step: int) -> Path:
         """Move a damaged checkpoint out of the way, and return where it went."""
@@ -128,7 +161,7 @@ class Checkpoints:
             aside = aside / "again"
         require_inside(aside, self.folder)
         aside.mkdir(parents=True, exist_ok=True)
-        for suffix in _PARTS:
+        for suffix in _REMOVED_PARTS:
             if (file := part(checkpoint_prefix(self.folder, step), suffix)).exists():
                 file.rename(aside / file.name)
         return aside
@@ -146,22 +179,39 @@ class Checkpoints:
                 with file.open("rb") as opened:
                     os.fsync(opened.fileno())
                 file.replace(part(prefix, suffix))
-            write_atomically(part(prefix, ".json"), record.model_dump_json(indent=1).encode())
+            part(prefix, MODEL_SUFFIX).unlink(missing_ok=True)  # that of a step that was lost
+            self.write_record(record)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         # For `tf.train.latest_checkpoint`, in users' own scripts.
         state = f'model_checkpoint_path: "{prefix.name}"\n'
         write_atomically(self.folder / "checkpoint", state.encode())
 
+    def write_record(self, record: Record) -> None:
+        path = part(checkpoint_prefix(self.folder, record.step), ".json")
+        write_atomically(path, record.model_dump_json(indent=1).encode())
+
     def keep_model(self, content: bytes | None) -> None:
-        if content is not None:
+        """Make `content` the model file of later checkpoints. The present ones keep theirs."""
+        common = self.folder / MODEL_FILE
+        if content == (read_bytes(common) if common.is_file() else None):
+            return
+        for step in self.steps():
+            prefix = checkpoint_prefix(self.folder, step)
+            if not (own := part(prefix, MODEL_SUFFIX)).is_file():
+                with suppress(DamagedError):
+                    former = model_file_of(prefix, Record.read(part(prefix, ".json")))
+                    write_atomically(own, read_bytes(former) if former else b"")
+        if content is None:
+            common.unlink()
+        else:
             self.folder.mkdir(exist_ok=True)
-            write_atomically(self.folder / MODEL_FILE, content)
+            write_atomically(common, content)
 
     def prune(self, keep: int, spared: Collection[int]) -> None:
         for step in self.steps()[:-keep]:
             if step not in spared:
-                for suffix in _PARTS:
+                for suffix in _REMOVED_PARTS:
                     part(checkpoint_prefix(self.folder, step), suffix).unlink(missing_ok=True)
 
     def _records(self) -> list[Path]:

@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Self
 
 from graphkit.errors import InputError
-from graphkit.formats.files import read_bytes
 from graphkit.notices import warn
 from graphkit.runs.checkpoints import Checkpoints, Resumable
 from graphkit.runs.folder import RunFolder
-from graphkit.weights.locate import CHECKPOINT_FOLDER, MODEL_FILE, locate, part, record_beside
+from graphkit.weights.locate import (
+    CHECKPOINT_FOLDER,
+    open_located,
+    part,
+    record_beside,
+)
 from graphkit.weights.record import Record
 
 
@@ -25,7 +29,10 @@ class Fork:
     @classmethod
     def of(cls, source: Path) -> Self:
         """`source` is a run folder, for its newest checkpoint, or one of its checkpoints."""
-        prefix = locate(source)
+        return open_located(source, False, lambda prefix: cls._at(prefix, source))
+
+    @classmethod
+    def _at(cls, prefix: Path, source: Path) -> Self:
         record = record_beside(prefix) if part(prefix, ".index").is_file() else None
         prefix = prefix.absolute()
         if record is None or prefix.parent.name != CHECKPOINT_FOLDER:
@@ -49,27 +56,33 @@ class Fork:
                 f"{self.folder.path} is running, and its carried state cannot be copied meanwhile. "
                 "Stop it first; it resumes exactly."
             )
-        checkpoints = Checkpoints(self.folder.checkpoints)
-        whole, best = checkpoints.read_whole(self.record.step), self.record.best
-        record = self._adopted(whole.record)
-        if best and best.step not in checkpoints.steps():
-            warn(f"The best checkpoint until then, of step {best.step}, is gone. It starts afresh.")
-            record = record.model_copy(update={"best": None, "validation": None})
-        return replace(whole, record=record)
+        # A live run may have gone on since `of`, and then its newest checkpoint is another.
+        source = self.prefix if self.is_named else self.prefix.parent
+        return open_located(source, False, self._opened)
 
-    def copy_to(self, target: RunFolder, record: Record) -> None:
-        """`record` is `resumable`'s. It comes last, so a copy that is cut short is made again."""
+    def copy_to(self, target: RunFolder, resumable: Resumable) -> None:
+        """The newest record comes last, so a copy that is cut short is made again."""
+        record, (*older, newest) = resumable.record, resumable.copies
         self.folder.log.write_up_to(record.step, target.metrics)
         for suffix in ("", "-journal"):  # a killed run leaves what undoes its last writes
             part(target.state, suffix).unlink(missing_ok=True)
             if (file := part(self.folder.state, suffix)).is_file():
                 shutil.copyfile(file, part(target.state, suffix))
-        ours, theirs = Checkpoints(target.checkpoints), Checkpoints(self.folder.checkpoints)
-        model = theirs.folder / MODEL_FILE
-        ours.keep_model(read_bytes(model) if model.is_file() else None)
-        if record.best and record.best.step != record.step:
-            ours.copy_from(theirs, self._adopted(theirs.read_whole(record.best.step).record))
-        ours.copy_from(theirs, record)
+        for copy in [*(older if record.best else ()), replace(newest, record=record)]:
+            Checkpoints(target.checkpoints).adopt(copy)
 
-    def _adopted(self, record: Record) -> Record:
-        return record.model_copy(update={"forked_from": str(self.prefix)})
+    def _opened(self, prefix: Path) -> Resumable:
+        checkpoints = Checkpoints(prefix.parent)
+
+        def adopted(record: Record) -> Record:
+            return record.model_copy(update={"forked_from": str(prefix)})
+
+        whole = checkpoints.read_whole(Record.read(part(prefix, ".json")).step)
+        record, best = adopted(whole.record), whole.record.best
+        copies = [checkpoints.hold(record)]
+        if best and best.step not in checkpoints.steps():
+            warn(f"The best checkpoint until then, of step {best.step}, is gone. It starts afresh.")
+            record = record.model_copy(update={"best": None, "validation": None})
+        elif best and best.step != record.step:
+            copies.insert(0, checkpoints.hold(adopted(checkpoints.read_whole(best.step).record)))
+        return replace(whole, record=record, copies=copies)

@@ -2,25 +2,36 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from graphkit.formats.figures import json_ready
 from graphkit.formats.files import write_atomically
+from graphkit.stage.scores import Spread
 
 Line = dict[str, Any]
 
 #: What differs between two runs that compute the same.
 TIMINGS = ("wall_time", "step_seconds", "input_wait", "validation_seconds")
-_BOOKKEEPING = ("step", "baseline", "validation_spread", "wall_time", "validation_seconds")
+_BOOKKEEPING = ("step", "split", "baseline", "validation_spread", "wall_time", "validation_seconds")
+#: A metric that has one of those names is logged with `metric/` before it.
+_ESCAPE = "metric/"
+_NEEDS_ESCAPE = re.compile(f"({_ESCAPE})*({'|'.join(_BOOKKEEPING)})")
+_TYPES: dict[str, TypeAdapter[Any]] = {
+    "baseline": TypeAdapter(dict[str, float | None]),
+    "validation_spread": TypeAdapter(Spread),
+}
 _TAIL_BYTES = 1 << 17
 
 
 def figures(line: Mapping[str, Any]) -> dict[str, float | None]:
     """A line's measured values, by name. Whatever else a later version logs is passed over."""
     return {
-        name: value
+        name.removeprefix(_ESCAPE) if _NEEDS_ESCAPE.fullmatch(name) else name: value
         for name, value in line.items()
         if name not in _BOOKKEEPING and isinstance(value, int | float | None)
     }
@@ -33,8 +44,9 @@ class Log:
         self.path = path
         self._validations: tuple[object, list[Line]] = None, []
 
-    def add(self, step: int, split: str, values: Mapping[str, Any]) -> None:
-        line = json.dumps(json_ready({"step": step, "split": split, **values}))
+    def add(self, step: int, split: str, metrics: Mapping[str, Any], **bookkeeping: Any) -> None:
+        own = {_ESCAPE * bool(_NEEDS_ESCAPE.fullmatch(n)) + n: v for n, v in metrics.items()}
+        line = json.dumps(json_ready({"step": step, "split": split, **own, **bookkeeping}))
         with self.path.open("a", encoding="utf-8") as file:
             file.write(line + "\n")
 
@@ -76,8 +88,20 @@ def _parse(texts: Iterable[bytes]) -> list[Line]:
     for text in texts:
         try:
             line = json.loads(text)
-        except ValueError:
+        except (ValueError, RecursionError):
             continue
-        if isinstance(line, dict) and {"step", "split"} <= line.keys():
-            lines.append(line)
+        match line:
+            case {"step": int(), "split": str()}:
+                lines.append(_with_sound_bookkeeping(line))
     return lines
+
+
+def _with_sound_bookkeeping(line: Line) -> Line:
+    """Readers rely on these types. A number here is a metric that version 0.1.0 logged."""
+    for key, kind in _TYPES.items():
+        if line.get(key) is not None:
+            try:
+                line[key] = kind.dump_python(kind.validate_python(line[key]), mode="json")
+            except ValidationError:
+                line[_ESCAPE + key] = line.pop(key)
+    return line

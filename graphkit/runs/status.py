@@ -1,8 +1,9 @@
 """The state of a run, from its folder alone. Nothing is written."""
 
+import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from graphkit.stage.registry import short_name
 from graphkit.weights.locate import checkpoint_prefix
 from graphkit.weights.record import Change, Record, out_of_patience
 
-State = Literal["running", "finished", "stopped", "failed", "killed"]
+State = Literal["running", "finished", "stopped", "failed", "killed", "unreadable"]
 
 _DEEPEST_RUN = 3  # levels below a folder of runs
 _STEPS_FOR_PACE = 20
@@ -78,8 +79,8 @@ def _runs_in(path: Path, depth: int) -> list[RunFolder]:
         if (folder := RunFolder(path)).holds_run():
             return [folder]
         inside = list_folders(path) if depth else []
-    except (InputError, PermissionError):  # such as lost+found
-        return []
+    except (InputError, PermissionError):  # such as lost+found, or a run with a damaged config
+        return [RunFolder(path)] if os.path.isfile(RunFolder(path).metrics) else []  # noqa: PTH113
     return [run for one in inside for run in _runs_in(one, depth - 1)]
 
 
@@ -126,6 +127,17 @@ def run_status(folder: RunFolder, is_live: bool | None = None) -> Status:
         updated=activity.updated if activity else _last_written(folder),
         resume=None if is_live else resume_command(folder, settings, state == "finished"),
     )
+
+
+def status_or_problem(folder: RunFolder) -> Status:
+    """For a list of runs, in which one that cannot be read should not hide the others."""
+    try:
+        return run_status(folder)
+    except (InputError, OSError) as error:
+        known: dict[str, Any] = dict.fromkeys(field.name for field in fields(Status))
+        known.update(run=str(folder.path), state="unreadable", detail=str(error))
+        known.update(stage="", step=0, steps=0, changes=())
+        return Status(**known)
 
 
 def resume_command(folder: RunFolder, settings: Mapping[str, Any], is_finished: bool) -> str:
@@ -189,7 +201,7 @@ def _is_out_of_patience(record: Record | None, settings: Mapping[str, Any]) -> b
 
 
 def _logged_pace(recent: Sequence[Line]) -> float | None:
-    seconds = [line["step_seconds"] for line in recent if line.get("step_seconds")]
+    seconds = [taken for line in recent if (taken := figures(line).get("step_seconds"))]
     return median(seconds[-_STEPS_FOR_PACE:]) if seconds else None
 
 
@@ -207,7 +219,9 @@ def _headline(record: Record, validations: Sequence[Line]) -> str | None:
 
 def _score(line: Mapping[str, Any], metric: str | None, step: int) -> Score:
     baseline = (line.get("baseline") or {}).get(metric)
-    return Score(metric, line.get(metric or ""), step, baseline, line.get("validation_spread"))
+    return Score(
+        metric, figures(line).get(metric or ""), step, baseline, line.get("validation_spread")
+    )
 
 
 def _last_written(folder: RunFolder) -> float | None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from graphkit.config import Config
+from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_within_limits
 from graphkit.config.nested import leaves, without
 from graphkit.config.resolve import idle_keys, known_only, typed_keys
@@ -16,7 +16,7 @@ from graphkit.stage import registry
 from graphkit.stage.settings import Settings, StageName, describe_idle, named_stage
 from graphkit.weights.hdf5 import open_h5
 from graphkit.weights.kinds import file_kind
-from graphkit.weights.locate import locate, part, record_beside
+from graphkit.weights.locate import open_located, part, pruned_error, record_beside
 from graphkit.weights.npz import open_npz
 from graphkit.weights.record import Record
 
@@ -48,7 +48,7 @@ def _resolve(
             )
         return settings.resolve(stage), []
     # How the run was spread over devices, and where it cached, says nothing about this machine.
-    stored = without(record.config, {"devices", "input.cache"})
+    stored = without(record.config, {"devices", "input.cache", "model.accept_changes"})
     name, own = (
         named_stage(stage) if stage else stored["stage"],
         registry.short_name(stored["stage"]),
@@ -60,6 +60,8 @@ def _resolve(
             return settings.resolve(name), [unused]
         stored = known
     config = settings.resolve_stored(name, stored)
+    if stage and registry.is_imported(config.stage):  # the user asks for that code as it is now
+        config = with_settings(config, {"model.accept_changes": True})
     return config, _preset_warnings(source, stored, config)
 
 
@@ -74,10 +76,18 @@ def check_settings(checkpoint: Path, best: bool, stage: str | None, settings: Se
     """Raise what `config_for` would, reading no more of the checkpoint than its record."""
     if not stage and settings == Settings():
         return
-    found = locate(checkpoint, best)
-    opener = {"h5": open_h5, "npz": open_npz}.get(file_kind(found)) if found.is_file() else None
-    record = opener(found).record if opener else None if found.is_dir() else record_beside(found)
+    found, record = open_located(checkpoint, best, lambda found: (found, _record_of(found)))
     config_for(found, record, stage, settings)
+
+
+def _record_of(found: Path) -> Record | None:
+    if found.is_dir():
+        return None
+    opener = {"h5": open_h5, "npz": open_npz}.get(file_kind(found)) if found.is_file() else None
+    record = opener(found).record if opener else record_beside(found)
+    if record is None and not part(found, ".index").exists() and (pruned := pruned_error(found)):
+        raise pruned
+    return record
 
 
 def _is_stages_own(key: str) -> bool:

@@ -44,6 +44,8 @@ def tied_warning(names: Sequence[str]) -> str:
 
 def tower_scalars(output: TowerOutput) -> dict[str, tf.Tensor]:
     """`loss`, the sum of the terms; then each term, metric and failure count, all as float32."""
+    if twice := set(output.metrics) & set(output.failures):
+        raise InputError(f"tower() returns {name_some(twice)} as both a metric and a failure.")
     metrics = {**output.metrics, **output.failures}
     if twice := set(output.losses) & set(metrics):
         raise InputError(f"tower() returns {name_some(twice)} as both a loss and a metric.")

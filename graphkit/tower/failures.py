@@ -9,6 +9,9 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
 
+#: A collection of identity ops on labels that must lie from 0 to 1.
+PROBABILITIES = "graphkit_probabilities"
+
 _origins: WeakKeyDictionary[tf.Graph, dict[str, Callable[[str], str]]] = WeakKeyDictionary()
 
 
@@ -30,17 +33,25 @@ def describe_op(graph: tf.Graph, name: str) -> str:
     return name if prefix is None else origins[prefix](name.removeprefix(prefix))
 
 
+def failed_op(error: tf.errors.OpError) -> str | None:
+    node = re.search(r"\[\[\{*node ([^\s}\]]+)", error.message)
+    return node[1] if node else None
+
+
 def describe_failure(graph: tf.Graph, error: tf.errors.OpError) -> str:
     """What follows "X fails". TensorFlow's message starts with the stack that built the op."""
-    node = re.search(r"\[\[\{*node ([^\s}\]]+)", error.message)
-    place = f" at {describe_op(graph, node[1])}" if node else ""
+    node = failed_op(error)
+    place = f" at {describe_op(graph, node)}" if node else ""
     cause = re.split(r"^Node: '.*'$", error.message, flags=re.MULTILINE)[-1]
     return f"{place}: {cause.strip().splitlines()[0]}"
 
 
 @contextmanager
-def blaming_the_model(graph: tf.Graph) -> Iterator[None]:
-    """In a user's graph, an op that refuses its inputs is a mistake in the model or the data."""
+def blaming_the_model(graph: tf.Graph, always: bool = False) -> Iterator[None]:
+    """An op that refuses its inputs is a mistake in the model or the data.
+
+    Unless `always`, that is said only of a user's imported graph.
+    """
     try:
         yield
     except (
@@ -49,12 +60,12 @@ def blaming_the_model(graph: tf.Graph) -> Iterator[None]:
         tf.errors.NotFoundError,
         tf.errors.UnknownError,
     ) as error:
-        if graph not in _origins:
+        if not (always or graph in _origins):
             raise
-        raise ModelFailure(
-            f"The model fails{describe_failure(graph, error)}\nCheck the data's shapes and labels. "
-            "If the model has a batch size built in, give it as model.batch_size."
-        ) from error
+        advice = "Check the data's shapes and labels."
+        if graph in _origins:
+            advice += " If the model has a batch size built in, give it as model.batch_size."
+        raise ModelFailure(f"The model fails{describe_failure(graph, error)}\n{advice}") from error
 
 
 @contextmanager

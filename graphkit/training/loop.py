@@ -11,6 +11,7 @@ from dataclasses import asdict
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.state import StateError
+from graphkit.devices.server import TASK_FAULTS
 from graphkit.errors import RunError
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.runner import Runner, StepResult
@@ -18,22 +19,24 @@ from graphkit.inference.model import Model
 from graphkit.notices import Notice
 from graphkit.runs.checkpoints import Checkpoints, Resumable
 from graphkit.stage.base import Evaluation
+from graphkit.tower.failures import ModelFailure
 from graphkit.training.carried_state import open_state
+from graphkit.training.culprits import describe_examples, has_sound_weights
 from graphkit.training.event_file import EventWriter
 from graphkit.training.events import Event, Finished, Reason, Stepped, Validated
 from graphkit.training.facts import start_event
 from graphkit.training.plan import Plan
 from graphkit.training.profile import write_trace
-from graphkit.training.resume import new_rate, thread_count, validation_digest
+from graphkit.training.resume import is_due, new_rate, thread_count, validates_at, validation_digest
 from graphkit.weights.record import READING, Best, Record, out_of_patience
 
 _PROFILED_STEP = 3  # of this process: in earlier ones, the kernels still warm up
+_OF_VALIDATION = ("best", "validation", "val_checksum", "owes_validation")  # fields of a record
 _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
 
 
-def is_due(step: int, every: int) -> bool:
-    """The one rule for "every N steps"; 0 means never."""
-    return every > 0 and step % every == 0
+class Diverged(RunError):
+    """Too many updates in a row were not finite."""
 
 
 class Loop:
@@ -51,7 +54,16 @@ class Loop:
         self.roles = {name: role for name, role in graph.roles.items() if role != "accumulator"}
         self.parent = resumable.record.parent if resumable else None
         self.saved_step = resumable.record.step if resumable else 0
+        # After a fault in a cluster, `resumable` may be newer than the plan's.
+        owes = resumable and (
+            plan.owes_validation
+            if resumable is plan.resumable
+            else resumable.record.owes_validation
+        )
+        self.validated_step = None if owes else self.saved_step
         self.evaluation: Evaluation | None = None
+        #: The step and the loss of this command's first update.
+        self.first_update: tuple[int, float] | None = None
         self.skipped_in_a_row = 0
         self.failures: Counter[str] = Counter()
 
@@ -89,6 +101,8 @@ class Loop:
                 loaded = warm_start.loaded if warm_start else {}
                 stage = plan.stage
                 self.runner.initialize(stage.starting_values(), loaded, stage.initial_weights())
+            if self.validated_step is None:
+                yield self._validate_checkpoint()
             finished = yield from self._steps()
         yield finished
         return finished
@@ -104,9 +118,8 @@ class Loop:
             )
             try:
                 result = runner.advance(trace)
-            except Exception as error:
-                if runner.input_failed or isinstance(error, StateError):
-                    self._save()
+            except BaseException as error:
+                self._after_failed_step(step, error)
                 raise
             events = self._after_step(result, trace, profile)
             try:
@@ -118,8 +131,34 @@ class Loop:
                     deque(events, maxlen=0)
                     self._save()
                 raise
+            except Diverged:
+                raise
+            except BaseException as error:  # such as a bad validation file
+                self._save_after(error)
+                raise
         self._save()
         return Finished(config, self.folder.path, runner.step, reason, self.evaluation)
+
+    def _after_failed_step(self, step: int, error: BaseException) -> None:
+        """Save the state from before the step, and add its examples to the error."""
+        runner = self.runner
+        if self.config.devices.workers and isinstance(error, TASK_FAULTS):
+            return  # the variables may lie on the task that is lost
+        with suppress(Exception):
+            if not runner.settle(error):
+                return
+            self._save_after(error)
+            if isinstance(error, ModelFailure):
+                self.model.load(runner.model_weights())
+                data, indices = self.plan.splits.train, runner.examples_of(step)
+                error.add_note(describe_examples(self.model, data, step, indices))
+
+    def _save_after(self, error: BaseException) -> None:
+        """Save if that is possible. If not, `error` is still what the user needs to hear."""
+        with suppress(Exception):
+            self._save()
+        if self.saved_step and self.saved_step == self.runner.step and not self.store.error:
+            error.add_note(f"Step {self.saved_step} is saved, and the run resumes from there.")
 
     def _after_step(
         self, result: StepResult, trace: tf.RunMetadata | None, profile: bool
@@ -137,13 +176,20 @@ class Loop:
             yield from new_rate(
                 self.plan.changes, self.former_rate, result.scalars["learning_rate"]
             )
+        if not (self.first_update or result.skipped):
+            self.first_update = step, result.scalars["loss"]
         yield from self._count_skipped(result.skipped)
         yield from self._count_failures(result.scalars, last)
-        if self.plan.splits.val is not None and (last or is_due(step, config.validation.every)):
+        if self._owes_validation():
             yield self._validate()
         is_best = self.best is not None and self.best.step == step
         if is_best or (is_due(step, config.checkpoints.every) and not result.skipped):
             self._save()
+
+    def _owes_validation(self) -> bool:
+        step = self.runner.step
+        is_due_now = self.plan.splits.val is not None and validates_at(step, self.config)
+        return is_due_now and self.validated_step != step
 
     def _reason_to_end(self) -> Reason | None:
         if self.runner.step >= self.config.train.steps:
@@ -159,7 +205,7 @@ class Loop:
             self.events.summary(step, self.runner.histograms())
         if last or is_due(step, summaries.log_every):
             timing = {"step_seconds": result.seconds, "input_wait": result.input_wait}
-            self.folder.log.add(step, "train", result.scalars | timing | {"wall_time": time.time()})
+            self.folder.log.add(step, "train", result.scalars, **timing, wall_time=time.time())
             self.events.values(step, result.scalars, "")
             self.events.flush()
 
@@ -169,12 +215,26 @@ class Loop:
             return
         train = self.config.train
         if self.skipped_in_a_row >= min(train.max_nonfinite, train.steps):
+            if self._has_sound_weights():
+                self._save()
             kept = f"The checkpoint of step {self.saved_step} is kept. " if self.saved_step else ""
-            raise RunError(
+            raise Diverged(
                 f"{why}\nThat is {self.skipped_in_a_row} in a row, so training stops. {kept}"
                 "Check those examples, or lower optimizer.learning_rate."
             )
         yield Notice(why, fault=True)
+
+    def _has_sound_weights(self) -> bool:
+        """After NaN in many steps, which comes from bad examples or from weights that have grown.
+
+        Those would be no good to resume from, and their checkpoint could displace a good one.
+        """
+        if self.first_update is None:
+            return False
+        step, loss = self.first_update
+        self.model.load(self.runner.model_weights())
+        examples = self.runner.examples_of(step)
+        return has_sound_weights(self.model, self.plan.splits.train, examples, loss)
 
     def _count_failures(self, scalars: Mapping[str, float], last: bool) -> Iterator[Notice]:
         """Warn of the first, at each tenfold of the total, and at the end."""
@@ -193,19 +253,17 @@ class Loop:
         assert data is not None
         start = time.perf_counter()
         self.model.load(self.runner.model_weights())
-        try:
-            self.evaluation = result = stage.evaluate(
-                self.model, data, self.config.validation.examples
-            )
-        except Exception:
-            self._save()  # a bad validation file should cost no training
-            raise
-        grounds = {
-            "baseline": result.baseline,
-            "validation_spread": result.spread and asdict(result.spread),
-        }
-        timing = {"validation_seconds": time.perf_counter() - start, "wall_time": time.time()}
-        self.folder.log.add(step, "val", {**result.metrics, **grounds, **timing})
+        self.evaluation = result = stage.evaluate(self.model, data, self.config.validation.examples)
+        self.folder.log.add(
+            step,
+            "val",
+            result.metrics,
+            baseline=result.baseline,
+            validation_spread=result.spread and asdict(result.spread),
+            validation_seconds=time.perf_counter() - start,
+            wall_time=time.time(),
+        )
+        self.validated_step = step
         self.events.values(step, result.metrics, "val/")
         value, best = result.metrics.get(stage.best_metric), self.best
         sign = 1 if stage.higher_is_better else -1
@@ -220,6 +278,17 @@ class Loop:
         return Validated(
             step, result, stage.best_metric, bool(self.best and self.best.step == step)
         )
+
+    def _validate_checkpoint(self) -> Validated:
+        """Make up for the validation that failed at the checkpoint's step, and amend its record."""
+        assert self.resumable
+        validated = self._validate()
+        before, now = self.resumable.record, self._record()
+        # The rest describes how the weights were trained, which this command has no part in.
+        config = before.config | {key: now.config[key] for key in ("data", "validation")}
+        scored = {key: getattr(now, key) for key in _OF_VALIDATION}
+        self.checkpoints.write_record(before.model_copy(update={**scored, "config": config}))
+        return validated
 
     def _save(self) -> None:
         step, keep = self.runner.step, self.config.checkpoints.keep
@@ -253,8 +322,11 @@ class Loop:
             former_bests=self.former_bests,
             state=self.store.digest() if self.store.fields else None,
             parent=self.parent,
-            examples=len(splits.train),
-            data_checksum=self.plan.data_checksum,
+            examples=self.plan.data.examples,
+            data_checksum=self.plan.data.first_example,
+            train_checksum=self.plan.data.train,
+            val_checksum=self.plan.data.val,
+            owes_validation=self._owes_validation(),
             threads=thread_count(config),
             reading=READING,
             changes=self.plan.all_changes,

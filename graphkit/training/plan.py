@@ -37,12 +37,14 @@ class Plan:
     folder: RunFolder
     placement: Placement
     splits: Splits
-    data_checksum: int
+    data: resume.DataIdentity
     #: The checkpoint to go on from; or else the weights to start from.
     resumable: Resumable | None
     source: Source | None
     #: The settings in which this command departs from `resumable`.
     changes: Sequence[Change] = ()
+    #: Whether `resumable` is to be validated before the next step.
+    owes_validation: bool = False
     #: Held back until the stage starts, which a finished run never does.
     notices: Sequence[Notice] = ()
 
@@ -80,6 +82,8 @@ def _decide(request: Request, runs_here: bool) -> Plan:
         asked = request.with_course_of(stored)
         config = resume.keep_batch(asked, stored, request.gives_batch)
         config = with_settings(config, config.kept_on_resume(stored))
+    else:
+        config = with_settings(config, config.for_one_command)
     fitted = fit_to_data(config).config
     stage = make_stage(with_settings(fitted, {"train.batch_size": fitted.batch_size}))
     require_batch_fits(stage)
@@ -89,17 +93,26 @@ def _decide(request: Request, runs_here: bool) -> Plan:
         raise InputError(f"There is no training example in {splits.train.description}.")
     report = stage.check_data(quick=True)
     _act_on(report, resumable is not None and resumable.record.reading < READING)
-    checksum = _first_example_checksum(stage, splits)
+    data = resume.DataIdentity(
+        len(splits.train),
+        _first_example_checksum(stage, splits),
+        splits.train.content_checksum(),
+        None if splits.val is None else splits.val.content_checksum(),
+    )
 
-    source, changes = None, []
+    source, changes, owes = None, [], False
     if resumable:
         record = resumable.record
-        resume.check_resume(stage, stored, record, len(splits.train), checksum, run_dir)
+        resume.check_resume(stage, stored, record, data, run_dir)
         resume.note_kept_batch(asked, config, stored)
-        if record.best and not resume.best_is_comparable(config, stored, record, splits.val):
+        if record.best and not resume.best_is_comparable(config, stored, record, splits.val, data):
             _warn_of_new_best(record.best)
             resumable = replace(resumable, record=record.without_best())
-        stage = make_stage(with_settings(stage.config, {"init": stored.init.model_dump()}))
+        owes = splits.val is not None and resume.owes_validation(
+            stored, record, RunFolder(run_dir).log
+        )
+        kept = {"init": stored.init.model_dump(), **config.for_one_command}
+        stage = make_stage(with_settings(stage.config, kept))
         changes = resume.changes_at(record.step, stored, stage.config)
         if edits := request.unused_edits(stored, stage.config):
             warn(
@@ -108,7 +121,7 @@ def _decide(request: Request, runs_here: bool) -> Plan:
             )
     elif config.init.source not in (None, "none"):
         source = open_source(stage, str(config.init.source))
-    return Plan(stage, folder, placement, splits, checksum, resumable, source, changes)
+    return Plan(stage, folder, placement, splits, data, resumable, source, changes, owes)
 
 
 def _placement(config: Config, runs_here: bool) -> Placement:

@@ -1,13 +1,14 @@
 """What a `train` command asks for, given what its run folder holds. TensorFlow is not loaded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from graphkit.config import Config, with_settings
 from graphkit.config.nested import leaves
-from graphkit.config.resolve import idle_keys, read_file, typed_keys
+from graphkit.config.resolve import idle_keys, read_file, typed_keys, with_scaled_rates
 from graphkit.errors import InputError
 from graphkit.runs.folder import RunFolder, run_path
 from graphkit.runs.fork import Fork
@@ -71,13 +72,13 @@ class Request:
         """
         if self.continues or self.config.preset != stored.preset:
             return self.config
-        given = _typed(self.settings) | _in_files(self.config, self.settings.files)
-        stage = f"stages.{short_name(self.config.stage)}."
-        given = {key.removeprefix(stage) for key in given}
+        given = _given(self.config, self.settings)
         kept = leaves(stored.model_dump()).items()
-        return with_settings(
+        config = with_settings(
             self.config, {k: v for k, v in kept if stored.may_change(k) and k not in given}
         )
+        followers = [k for k in config.schedule_rates if stored.may_change(k) and k not in given]
+        return with_scaled_rates(config, stored.optimizer.learning_rate, followers)
 
     def unused_edits(self, stored: Config, config: Config) -> list[str]:
         """Values in the run's `config.yaml` that are neither the checkpoint's nor the command's."""
@@ -125,6 +126,8 @@ def make_request(
     laid = replace(laid, files=[*filter(None, [file]), *settings.files])
     config = laid.resolve_stored(name, stored if origin else folder.stored_settings())
     require_trusted_config(config)
+    if file:
+        config = _with_rates_of_file_scaled(config, settings, file, folder.stored_settings())
     config = _with_stored_batch(config, settings, stored)
     if origin and config.train.steps <= origin.record.step:
         raise InputError(
@@ -157,8 +160,30 @@ def _typed(settings: Settings) -> set[str]:
     return {*settings.values, *typed_keys(settings.overrides)}
 
 
-def _in_files(config: Config, files: Sequence[Path]) -> set[str]:
-    return {k for f in files for k in leaves(config.translate(read_file(Path(f)), Path(f)))}
+def _given(config: Config, settings: Settings) -> set[str]:
+    """The keys that the user has typed or put in a `--config`, without this stage's prefix."""
+    files = [config.translate(read_file(Path(file)), Path(file)) for file in settings.files]
+    keys = _typed(settings).union(*map(leaves, files))
+    return {key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys}
+
+
+def _with_rates_of_file_scaled(
+    config: Config, settings: Settings, file: Path, saved: Mapping[str, Any] | None
+) -> Config:
+    """A run's own `config.yaml` states every rate, but the user has not given those.
+
+    One that is as in the checkpoint goes with the checkpoint's learning rate, and an edited one
+    with the file's.
+    """
+    stated, given = leaves(read_file(file)), _given(config, settings)
+    now, before = leaves(config.model_dump(mode="json")), leaves(saved or {})
+    for key in config.schedule_rates:
+        if key in stated and key not in given:
+            source = before if before.get(key) == now[key] else stated
+            with suppress(KeyError, TypeError, ValueError):  # an edit, over which a flag has won
+                former = float(source["optimizer.learning_rate"])
+                config = with_scaled_rates(config, former, [key])
+    return config
 
 
 def _without_clashes(settings: Settings) -> Settings:

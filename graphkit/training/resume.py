@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphkit.config.resolve import validate_config
 from graphkit.data.dataset import Dataset, spread
 from graphkit.errors import InputError
 from graphkit.notices import Notice, notify, warn
+from graphkit.runs.log import Log
 from graphkit.runs.wording import change_text, setting_text
 from graphkit.runtime import core_count
 from graphkit.stage import registry
@@ -28,6 +30,21 @@ _RECORDED = (
     *("train.", "validation.", "checkpoints.every", "summaries.log_every", "data.val_paths"),
     *("devices.gpus", "devices.towers", "devices.precision", "devices.sync_batch_norm"),
 )
+
+
+@dataclass(frozen=True)
+class DataIdentity:
+    """What a checkpoint records of the data, to know it again."""
+
+    examples: int
+    first_example: int  # a checksum of it, which is all that runs of 0.1.0 recorded
+    train: int
+    val: int | None
+
+    def trains_as(self, record: Record) -> bool:
+        if record.train_checksum not in (None, self.train):
+            return False
+        return (self.examples, self.first_example) == (record.examples, record.data_checksum)
 
 
 def thread_count(config: Config) -> int:
@@ -95,8 +112,30 @@ def validation_digest(data: Dataset | None, most: int | None) -> Digest:
     return Digest(count=len(scored), checksum=checksum)
 
 
-def best_is_comparable(config: Config, stored: Config, record: Record, val: Dataset | None) -> bool:
+def is_due(step: int, every: int) -> bool:
+    """The one rule for "every N steps"; 0 means never."""
+    return every > 0 and step % every == 0
+
+
+def validates_at(step: int, config: Config) -> bool:
+    return step == config.train.steps or is_due(step, config.validation.every)
+
+
+def owes_validation(stored: Config, record: Record, log: Log) -> bool:
+    """Whether the checkpoint was saved because the validation at its step had failed."""
+    if record.owes_validation is not None:
+        return record.owes_validation
+    # Version 0.1.0 did not record that, which leaves the log.
+    was_validated = any(line["step"] == record.step for line in log.validations())
+    return validates_at(record.step, stored) and bool(log.last_steps()) and not was_validated
+
+
+def best_is_comparable(
+    config: Config, stored: Config, record: Record, val: Dataset | None, data: DataIdentity
+) -> bool:
     """Whether validation will score the same examples as it did for the record's best."""
+    if record.val_checksum not in (None, data.val):
+        return False
     if record.validation:
         return record.validation == validation_digest(val, config.validation.examples)
     # Version 0.1.0 recorded no digest, which leaves the settings.
@@ -119,14 +158,13 @@ def check_resume(
     stage: Stage[Any, Any],
     stored: Config,
     record: Record,
-    examples: int,
-    checksum: int,
+    data: DataIdentity,
     run: object,
 ) -> None:
     """Refuse a change to what is being trained; describe the changes that are allowed."""
     config = stage.config
     new, old = flatten(config.model_dump(mode="json")), flatten(stored.model_dump(mode="json"))
-    same_data = (examples, checksum) == (record.examples, record.data_checksum)
+    same_data = data.trains_as(record)
     settled = stage.settle_resume(stored)
     changed = [
         f"  {key}: {setting_text(old.get(key))} -> {setting_text(new.get(key))}"
@@ -147,7 +185,7 @@ def check_resume(
     if not same_data:
         warn(
             f"The training data has changed since the checkpoint ({record.examples} examples "
-            f"then, {examples} now), so this resume is not exact."
+            f"then, {data.examples} now), so this resume is not exact."
         )
     pooled = config.devices.sync_batch_norm
     if pooled != stored.devices.sync_batch_norm and config.devices.tower_count > 1:

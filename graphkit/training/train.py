@@ -10,14 +10,17 @@ from typing import Any
 from graphkit.config import Config
 from graphkit.devices import server
 from graphkit.errors import InputError, RunError, name_some
+from graphkit.formats.space import is_full_disk, temporary_folder
 from graphkit.graph.build import TrainGraph, build_graph
+from graphkit.graph.label_ranges import check_labels
 from graphkit.notices import Notice, collected, notify
+from graphkit.runs.activity import Activity
 from graphkit.runs.checkpoints import Checkpoints
 from graphkit.runs.report import last_evaluation
 from graphkit.runs.wording import change_text
-from graphkit.runtime import is_full_disk, tune_allocator
+from graphkit.runtime import tune_allocator
 from graphkit.stage.base import Stage
-from graphkit.stage.registry import short_name
+from graphkit.stage.registry import BUILT_IN, short_name
 from graphkit.stage.settings import Settings, StageName
 from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.failures import describe_op
@@ -95,6 +98,7 @@ def dry_run(request: Request) -> DryRun:
         started = replace(started, facts={**started.facts, "weights": weights})
     warnings = [*request.idle_warnings(), *(warm_start.warnings() if warm_start else [])]
     notices = [*map(Notice, warnings), *plan.notices, *said, *_graph_notices(plan.stage, graph)]
+    notices += _label_notices(plan, graph)
     return DryRun(started, notices, warm_start, earlier.config if earlier else None)
 
 
@@ -111,7 +115,7 @@ def _plan(request: Request, runs_here: bool = True) -> Plan:
 
 
 def _is_over(plan: Plan) -> bool:
-    if plan.resumable is None:
+    if plan.resumable is None or plan.owes_validation:
         return False
     record, config = plan.resumable.record, plan.config
     return record.step >= config.train.steps or out_of_patience(
@@ -145,7 +149,7 @@ def _train(
         if later:  # so that its folder alone resumes both
             later.folder.write_config(later.config)
         if request.fork and plan.resumable:
-            request.fork.copy_to(folder, plan.resumable.record)
+            request.fork.copy_to(folder, plan.resumable)
         yield from _set_damaged_aside(plan)
         if _is_over(plan):
             return (yield from _already_completed(plan))
@@ -169,6 +173,9 @@ def _already_completed(plan: Plan) -> Generator[Event, None, Finished]:
             f"The run has no step left in which {name_some(course)}, so nothing was changed. "
             f"Repeat the command with {remedy}."
         )
+    activity = Activity.read(plan.folder.activity)
+    if activity and activity.state == "failed":  # in a command that had asked for more steps
+        activity.changed(state="finished", detail="").write(plan.folder.activity)
     evaluation = last_evaluation(plan.folder.log)
     if evaluation and record.former_bests and not record.best:
         yield Notice("The scores below are from other validation data. Use evaluate --data.")
@@ -190,6 +197,7 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event
             return (yield from _run_on_cluster(plan, stop, own.target))
         graph = build_graph(plan.stage, plan.placement)
         yield from _graph_notices(plan.stage, graph)
+        yield from _label_notices(plan, graph)
         return (yield from Loop(plan, graph, plan.resumable, stop).run())
 
 
@@ -219,6 +227,7 @@ def _run_on_cluster(
             if graph is None or graph.placement.workers_read != placement.workers_read:
                 graph = build_graph(plan.stage, placement)
                 yield from _graph_notices(plan.stage, graph)
+                yield from _label_notices(plan, graph)
             loop = Loop(plan, graph, resumable, stop)
             return (yield from loop.run(target))
         except server.TASK_FAULTS as error:
@@ -269,12 +278,22 @@ def _graph_notices(stage: Stage[Any, Any], graph: TrainGraph) -> Iterator[Notice
         )
 
 
+def _label_notices(plan: Plan, graph: TrainGraph) -> list[Notice]:
+    """Refuse labels that a user's model cannot take. Built-in stages check their own data."""
+    if plan.resumable or plan.config.stage in BUILT_IN:
+        return []
+    report = check_labels(graph, plan.splits, quick=True)
+    if report.problems:
+        raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
+    return list(map(Notice, report.warnings))
+
+
 @contextmanager
 def _writing_to(run_dir: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if not is_full_disk(error):
+        if not is_full_disk(error) or error.filename == str(temporary_folder()):
             raise
         raise RunError(
             f"No space left on the disk that holds {run_dir}. Its last checkpoint is intact. Free "

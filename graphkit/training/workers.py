@@ -116,7 +116,7 @@ def join_workers(plan: Plan, target: str) -> Placement:
 def _fingerprint(data: Dataset, config: Config) -> dict[str, int]:
     order = np.asarray(data.order(0, np.random.default_rng([config.seed, 0])), np.int64)
     sample = validation_digest(data, _COMPARED_EXAMPLES).model_dump()
-    return sample | {"order": zlib.crc32(order.tobytes())}
+    return sample | {"order": zlib.crc32(order.tobytes()), "content": data.content_checksum()}
 
 
 def _changed_at(file: str) -> float | None:

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from graphkit.errors import InputError
+from graphkit.formats.sizes import require_plausible
 from graphkit.weights.annotations import noted_role, parse_record, record_text
 from graphkit.weights.base import Entry, Weights
 from graphkit.weights.record import DamagedError
@@ -37,6 +38,9 @@ def open_h5(path: Path) -> Weights:
         raise DamagedError(f"{path} is damaged: it cannot be read as HDF5.") from None
     if not entries:
         raise InputError(f"{path} holds no arrays of numbers. Is it the right file?")
+
+    for name, entry in entries.items():
+        require_plausible(path, name, entry.shape, entry.bytes)
 
     def read(name: str) -> np.ndarray:
         try:

@@ -1,7 +1,11 @@
 """From any spelling of a checkpoint's path to its prefix. Nothing here imports TensorFlow."""
 
 import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import graphkit.configs
 from graphkit.errors import InputError, name_some
@@ -9,7 +13,10 @@ from graphkit.formats.files import list_files, list_folders
 from graphkit.weights.record import Record, is_record
 
 CHECKPOINT_FOLDER = "checkpoints"
-MODEL_FILE = "model.graphkit"  # beside a run's checkpoints: `Stage.model_file`
+#: `Stage.model_file`, beside a run's checkpoints. One that was saved with other content has that
+#: under its own prefix and `MODEL_SUFFIX`, where an empty file means that it had none.
+MODEL_SUFFIX = ".graphkit"
+MODEL_FILE = f"model{MODEL_SUFFIX}"
 _OWN_RECORD = re.compile(r"model\.ckpt-(0|[1-9][0-9]*)\.json")
 _SHARD = r"-(?:[0-9]{5}|\?{5})-of-[0-9]{5}"
 _PART = re.compile(rf"(\.(index|meta|json|data{_SHARD})|{_SHARD})$")
@@ -18,6 +25,10 @@ _V1_NAME = re.compile(rf".*(\.ckpt(-[0-9]+)?|{_SHARD}|\.meta)")
 _SINGLE_FILES = (".h5", ".hdf5", ".npz", ".pb", ".pbtxt")
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _REMEDY = "Give a run folder, a checkpoint's file or a file of weights."
+_MOST_REPEATS = 20
+_PRUNING_SECONDS = 0.05  # ample for removing one checkpoint's files, of which the record goes last
+
+T = TypeVar("T")
 
 
 def checkpoint_prefix(folder: Path, step: int) -> Path:
@@ -46,6 +57,26 @@ def record_beside(prefix: Path) -> Record | None:
     return Record.read(path) if is_ours else None
 
 
+def model_file_of(prefix: Path, record: Record) -> Path | None:
+    """The `Stage.model_file` that belongs to one of a run's checkpoints, if any was kept."""
+    own, common = part(prefix, MODEL_SUFFIX), prefix.parent / MODEL_FILE
+    if own.is_file():
+        return own if own.stat().st_size else None
+    if not (common.is_file() and is_own_record(part(prefix, ".json"))):
+        return None
+    # In a run of 0.1.0, the common file is the newest checkpoint's, whatever the others had.
+    for step in reversed(saved_steps(prefix.parent)):
+        with suppress(InputError):
+            newest = Record.read(part(checkpoint_prefix(prefix.parent, step), ".json"))
+            return common if _sources(newest) == _sources(record) else None
+    return common
+
+
+def _sources(record: Record) -> object:
+    model = record.config.get("model")
+    return model.get("sources") if isinstance(model, dict) else None
+
+
 def shards(prefix: Path, stem: str = "") -> list[Path]:
     """The files `<prefix><stem>-00000-of-00002` and so on. V2 checkpoints have the stem `.data`."""
     pattern = re.compile(re.escape(prefix.name + stem) + _SHARD)
@@ -68,6 +99,37 @@ def locate(path: Path, best: bool = False) -> Path:
         if best or str(path) not in shipped_weights():
             raise
         return shipped_weights()[str(path)]
+
+
+def open_located(path: Path, best: bool, open_found: Callable[[Path], T]) -> T:
+    """`open_found(locate(path, best))`, repeated if a live run prunes that checkpoint meanwhile."""
+
+    def steps() -> list[list[int]]:
+        return [saved_steps(folder) for folder in (path / CHECKPOINT_FOLDER, path, path.parent)]
+
+    for _ in range(_MOST_REPEATS):
+        before = steps()
+        try:
+            return open_found(locate(path, best))
+        except (InputError, FileNotFoundError):
+            time.sleep(_PRUNING_SECONDS * any(before))
+            if steps() == before:
+                raise
+    raise InputError(f"{path} is pruned faster than it can be opened. Raise checkpoints.keep.")
+
+
+def pruned_error(prefix: Path) -> InputError | None:
+    """For a run's checkpoint that cannot be read, if that is because the run has removed it."""
+    record = part(prefix, ".json")
+    if not (name := _OWN_RECORD.fullmatch(record.name)) or record.exists():
+        return None
+    steps = saved_steps(prefix.parent)
+    if not steps or steps[-1] < int(name[1]):
+        return None
+    return InputError(
+        f"The run has no checkpoint {prefix}, or has pruned it. It has the steps "
+        f"{name_some(map(str, reversed(steps)), 8)}. Give the run's folder for the newest."
+    )
 
 
 def shipped_weights() -> dict[str, Path]:
@@ -107,7 +169,7 @@ def _prefix_of(path: Path) -> Path:
     for file in (path, part(path, ".meta")):
         if file.is_file():
             return file
-    raise InputError(f"There is no checkpoint at {path}. {_REMEDY}")
+    raise pruned_error(prefix) or InputError(f"There is no checkpoint at {path}. {_REMEDY}")
 
 
 def _is_checkpoint(prefix: Path) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from graphkit.errors import InputError
+from graphkit.formats.sizes import require_plausible
 from graphkit.weights.annotations import noted_role, parse_record, record_text
 from graphkit.weights.base import Entry, Weights
 from graphkit.weights.kinds import pickle_refusal
@@ -51,6 +52,9 @@ def open_npz(path: Path) -> Weights:
     }
     if not entries:
         raise InputError(f"{path} is a zip file without arrays of numbers. Unpack it first.")
+
+    for name, entry in entries.items():
+        require_plausible(path, name, entry.shape, entry.bytes)
 
     def read(name: str) -> np.ndarray:
         try:

@@ -9,12 +9,20 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, name_some
+from graphkit.formats.sizes import is_plausible
 from graphkit.weights.base import Entry, Weights
 from graphkit.weights.frozen import frozen_weights
 from graphkit.weights.graphs import read_graph
 from graphkit.weights.hdf5 import open_h5
 from graphkit.weights.kinds import file_kind
-from graphkit.weights.locate import locate, part, record_beside, saved_model_file, shards
+from graphkit.weights.locate import (
+    open_located,
+    part,
+    pruned_error,
+    record_beside,
+    saved_model_file,
+    shards,
+)
 from graphkit.weights.npz import open_npz
 from graphkit.weights.record import DamagedError, Role
 from graphkit.weights.roles import guess_role
@@ -29,7 +37,10 @@ def open_weights(path: Path, best: bool = False) -> Weights:
     Those are V1 and V2 checkpoints by prefix or by any of their files, SavedModels, `.h5` and
     `.npz` files, and the constants of frozen graphs.
     """
-    found = locate(path, best)
+    return open_located(path, best, _open_found)
+
+
+def _open_found(found: Path) -> Weights:
     weights = stored_variables(found)
     if weights is None:
         weights = frozen_weights(read_graph(saved_model_file(found) or found))
@@ -48,7 +59,9 @@ def stored_variables(found: Path) -> Weights | None:
     if part(found, ".index").is_file():
         return open_checkpoint(found)
     if not found.is_file():
-        return _open_v1(found, shards(found))
+        if not (files := shards(found)) and (pruned := pruned_error(found)):
+            raise pruned
+        return _open_v1(found, files)
     match file_kind(found):
         case "h5":
             return open_h5(found)
@@ -65,6 +78,10 @@ def open_checkpoint(prefix: Path) -> Weights:
     record = record_beside(prefix)
     _require_all(data, part(prefix, ".data-00000-of-00001"))
     weights = _open(prefix, "", [index], data, record.roles if record else {})
+    if record and weights:
+        # TensorFlow opens the data file on the first read, and then keeps it. So once this has
+        # returned, a live run may prune the checkpoint.
+        weights.read(min(weights, key=lambda name: weights.entries[name].size))
     return replace(weights, record=record, kind="V2 checkpoint")
 
 
@@ -92,7 +109,9 @@ def _open(
     for file in {*index, *data}:
         Path(links.name, "model" + file.name.removeprefix(prefix.name)).symlink_to(file.absolute())
 
-    def damaged(files: list[Path], what: str) -> DamagedError:
+    def damaged(files: list[Path], what: str) -> InputError:
+        if not all(file.exists() for file in files) and (pruned := pruned_error(prefix)):
+            return pruned
         return DamagedError(
             f"{name_some(map(str, files), 2)} is damaged or is not a checkpoint: "
             f"{what} cannot be read."
@@ -105,7 +124,11 @@ def _open(
         links.cleanup()
         raise damaged(index, "its index") from None
 
+    stored_bytes = sum(file.stat().st_size for file in data if file.exists())
+
     def read(name: str, _keep_alive: object = links) -> np.ndarray:
+        if not is_plausible(entries[name].bytes, stored_bytes):
+            raise damaged(data, f"'{name}'")
         try:
             # As objects, or NumPy would cut the trailing zero bytes off a string.
             return np.asarray(

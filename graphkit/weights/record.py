@@ -13,6 +13,7 @@ from graphkit.formats.files import read_bytes
 CHECKPOINT_FORMAT = 1
 #: Rises when readers are corrected, so that a resume can tell that its data may have changed.
 READING = 2
+_MAX_DEPTH = 40  # of its JSON; a config may have 32 levels
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
 Role = Literal["weight", "statistic", "slot", "average", "accumulator", "step", "replica"]
@@ -81,6 +82,11 @@ class Record(BaseModel):
     examples: int | None = None
     data_checksum: int | None = None
     threads: int | None = None
+    #: `Dataset.content_checksum` of the training and of the validation data.
+    train_checksum: int | None = None
+    val_checksum: int | None = None
+    #: Whether a validation was due at this step, and has not succeeded.
+    owes_validation: bool | None = None
     #: `READING` when the checkpoint was written.
     reading: int = 1
     changes: tuple[Change, ...] = ()
@@ -105,9 +111,18 @@ class Record(BaseModel):
                     f"{source} has format {content['format']}, but this graphkit reads up to "
                     f"{CHECKPOINT_FORMAT}. Upgrade graphkit."
                 )
-            return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError, ValidationError):
+            record = cls.model_validate(content)
+            if _depth(content) > _MAX_DEPTH or not isinstance(record.config["stage"], str):
+                raise ValueError("the config is not one of graphkit's")
+            return record
+        except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
             raise DamagedError(f"{source} is damaged: it is no checkpoint record.") from None
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def is_record(path: Path) -> bool:

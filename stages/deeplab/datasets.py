@@ -8,6 +8,7 @@ import numpy as np
 
 from graphkit import Dataset, Example, Splits, warn
 from graphkit.data import hold_out
+from graphkit.formats.checksums import files_checksum
 from graphkit.stages.deeplab import synthetic
 from graphkit.stages.deeplab.augmentation import random_window
 from graphkit.stages.deeplab.options import ModelOptions, SegmentationData
@@ -66,6 +67,12 @@ class Examples(Dataset):
 
     def name(self, index: int) -> str:
         return self.scenes[index].name
+
+    def content_checksum(self) -> int:
+        """Synthetic scenes follow from the settings alone."""
+        pairs = [scene.pair for scene in self.scenes if isinstance(scene, FileScene)]
+        labels = list(dict.fromkeys(pair.labels for pair in pairs))  # COCO has one file for all
+        return files_checksum(labels, files_checksum([pair.image for pair in pairs]))
 
     def whole(self, index: int) -> dict[str, np.ndarray]:
         scene = self.scenes[index]

@@ -62,6 +62,10 @@ class Clips(Dataset):
         """The same clips at another size or length."""
         return type(self)(config, self.training)
 
+    def content_checksum(self) -> int:
+        """Synthetic clips follow from the settings alone. The readers of files override this."""
+        return 0
+
     def has_pose(self, index: int) -> bool:
         """Without one, `clip` gives the next keyframe's."""
         return True

@@ -1,6 +1,7 @@
 """One continuous recording, whatever it was read from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -52,6 +53,10 @@ class Drive(ABC):
         """[N - 1, 7] for each step, if `has_imu`: rates, accelerations with gravity, seconds."""
         return self._load_imu()
 
+    def frame_files(self) -> Sequence[Path]:
+        """Each frame's file. A synthetic drive has none."""
+        return ()
+
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray | None:
         """The [3, 3] camera matrix for pictures of `size`, where it is known."""
         return None
@@ -76,6 +81,9 @@ class Stretch(Drive):
         self.length = stop - start
         self.has_poses, self.has_imu = whole.has_poses, whole.has_imu
         self.to_camera, self.folder = whole.to_camera, whole.folder
+
+    def frame_files(self) -> Sequence[Path]:
+        return self.whole.frame_files()[self.start : self.start + self.length]
 
     def scan(self, index: int) -> np.ndarray:
         return self.whole.scan(self.start + index)

@@ -65,6 +65,9 @@ class FrameFolder(Drive):
         if self.length < 2:
             raise InputError(f"{self.files.folder} has one frame. Motion takes at least two.")
 
+    def frame_files(self) -> Sequence[Path]:
+        return self.files.paths
+
     def scan(self, index: int) -> np.ndarray:
         points = read_scan(self.files.paths[index])
         if not len(points):

@@ -1,6 +1,7 @@
 """Cutting drives into windows so that each row of a batch, a lane, walks along one stretch."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from graphkit import READ_KEY, WRITE_KEY, Dataset, Example
+from graphkit.formats.checksums import files_checksum
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.poses import steps_between, to_motions, to_pose_vectors
 
@@ -77,6 +79,18 @@ class Lanes(Dataset):
         drive = self.drives[number]
         numbers = self.layout.frame_numbers(drive.length, batch, lane)
         return f"{drive.name}: window from frame {numbers[0]} to {numbers[-1]}"
+
+    def content_checksum(self) -> int:
+        """Synthetic drives follow from the settings alone."""
+        recorded = [drive for drive in self.drives if drive.frame_files()]
+        checksum = files_checksum([file for drive in recorded for file in drive.frame_files()])
+        for drive in recorded:
+            numbers = np.append(
+                drive.poses if drive.has_poses else [], drive.imu if drive.has_imu else []
+            )
+            # Whole thousandths, since the last bits may differ between machines.
+            checksum = zlib.crc32(np.rint(numbers * 1000).astype(np.int64).tobytes(), checksum)
+        return checksum
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
         number, batch, lane = self._locate(index)

@@ -123,6 +123,7 @@ class OdometryConfig(Config):
     presets = Path(configs.__file__).parent / "odometry"
     size_keys = ("model.height", "model.width")
     changeable_on_resume = (*Config.changeable_on_resume, "learning.epoch_rates")
+    schedule_rates = (*Config.schedule_rates, "learning.epoch_rates")
 
     model: ModelOptions = ModelOptions()
     data: DriveOptions = DriveOptions()

@@ -11,6 +11,7 @@ import numpy as np
 from graphkit import InputError
 from graphkit.data import hold_out
 from graphkit.errors import name_some
+from graphkit.formats.checksums import files_checksum
 from graphkit.formats.files import list_files
 from graphkit.formats.frames import by_frame, frame_key
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size
@@ -151,6 +152,12 @@ class KittiScans(Scans):
     def labels(self, index: int) -> Labels:
         files = self.files[index]
         return read_labels(files.labels, *read_camera(files))
+
+    def checksum(self) -> int:
+        checksum = 0
+        for paths in zip(*((f.scan, f.calibration, f.labels) for f in self.files), strict=True):
+            checksum = files_checksum(paths, checksum)
+        return checksum
 
     def points(self, index: int) -> np.ndarray:
         return read_points(self.files[index].scan)

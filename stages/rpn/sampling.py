@@ -79,6 +79,9 @@ class Regions(Dataset):
     def name(self, index: int) -> str:
         return f"{KINDS[index % len(KINDS)].value} region {index}"
 
+    def content_checksum(self) -> int:
+        return self.scans.checksum()
+
     def sample(self, most: int | None) -> list[int]:
         """At most `most` indices from all pools, with the usual mixture of kinds."""
         if most is None or most >= self._length:

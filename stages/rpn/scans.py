@@ -141,6 +141,10 @@ class Scans(ABC):
     def points(self, index: int) -> np.ndarray:
         """[N, 3] float32, not yet cropped."""
 
+    def checksum(self) -> int:
+        """`Dataset.content_checksum`. Synthetic scans follow from the settings alone."""
+        return 0
+
     def scan(self, index: int) -> Scan:
         labels = self.labels(index)
         cloud = Cloud(self.points(index), self.options, labels.camera)

@@ -67,7 +67,7 @@ REFUSED = {
     "a field of another type": ("tf.one_hot(y, 3)", "y as float32. Choose others in model.dt", 7),
     "printing to a file": (
         "with tf.control_dependencies([tf.print(x, output_stream='file://log')]): loss += 0",
-        "reaches outside the graph",
+        "which writes a file",
         7,
     ),
     "a batch size built in": ("loss += tf.reduce_sum(tf.reshape(x, [5, -1]))", "Reshape", 7),

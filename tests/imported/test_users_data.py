@@ -26,7 +26,8 @@ return {"loss": loss, "size": tf.shape(image)[2], "pixels": image}
 
 
 def sources(*paths, overrides=()):
-    return Sources(paths, (), Settings(overrides=overrides).resolve("absent.py:model"))
+    settings = Settings(overrides=overrides, values={"data.paths": paths})
+    return Sources(paths, (), settings.resolve("absent.py:model"))
 
 
 def everything(path, *names, overrides=()):

@@ -130,7 +130,8 @@ def test_a_run_out_of_patience_is_told_what_lets_it_go_on(tmp_path):
 )
 def test_a_schedule_that_overrides_the_new_rate_is_pointed_out(tmp_path, schedule, new, said):
     train(toy.LINEAR, tmp_path, "--steps", 2, *sets(optimizer__schedule=schedule))
-    assert said in resume(tmp_path, "--steps", 3, *sets(optimizer__learning_rate=new)).stderr
+    both = sets(optimizer__learning_rate=new, optimizer__schedule=schedule)
+    assert said in resume(tmp_path, "--steps", 3, *both).stderr
 
 
 def test_what_cannot_be_done_changes_nothing(tmp_path):

@@ -82,7 +82,7 @@ def test_each_state_of_a_run(tmp_path):
 def test_a_failed_run_says_why(tmp_path):
     train(toy.LINEAR, tmp_path, *sets(poisoned=[4], train__max_nonfinite=1), status=1)
     failed = status(tmp_path)
-    assert (failed["state"], failed["step"], failed["checkpoint"]) == ("failed", 2, None)
+    assert (failed["state"], failed["step"], failed["checkpoint_step"]) == ("failed", 2, 2)
     assert "NaN" in failed["detail"] and "Failed" in (tmp_path / "report.html").read_text()
 
 

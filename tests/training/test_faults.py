@@ -44,6 +44,16 @@ def test_several_non_finite_steps_in_a_row_stop_the_run(tmp_path):
     options = sets(poisoned="[4, 8, 12]", train__max_nonfinite=3)
     result = train(toy.LINEAR, tmp_path, "--save-every", 1, *options, status=1)
     assert "3 in a row" in result.stderr
+    # The examples were at fault, so the weights are worth keeping, and the run can go on past them.
+    assert saved_steps(tmp_path / "checkpoints") == [1, 4]
+    assert np.array_equal(stored(tmp_path)["w"], stored(tmp_path / "checkpoints/model.ckpt-1")["w"])
+
+
+def test_weights_that_have_diverged_do_not_displace_a_good_checkpoint(tmp_path):
+    train(toy.LINEAR, tmp_path, "--steps", 1, *sets(checkpoints__keep=1))
+    wild = sets(optimizer__learning_rate=1e6, train__max_nonfinite=2, checkpoints__keep=1)
+    result = train(toy.LINEAR, tmp_path, "--steps", 50, *wild, status=1)
+    assert "checkpoint of step 1 is kept" in result.stderr
     assert saved_steps(tmp_path / "checkpoints") == [1]
 
 

@@ -258,7 +258,8 @@ def test_the_best_score_is_kept_only_for_the_same_validation(tmp_path, change, h
     train(toy.SHIFTED, run, "--steps", 2, "--val-data", val, *options)
     if not has_digest:
         record = run / "checkpoints/model.ckpt-2.json"
-        record.write_text(json.dumps(json.loads(record.read_text()) | {"validation": None}))
+        as_then = {"validation": None, "val_checksum": None}
+        record.write_text(json.dumps(json.loads(record.read_text()) | as_then))
     if change == "moved":
         val = val.rename(tmp_path / "elsewhere")
     elif change == "fewer examples":

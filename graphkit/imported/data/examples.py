@@ -1,7 +1,8 @@
 """From the tables at some paths to the data sets of a run."""
 
+import zlib
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -124,6 +125,13 @@ class Examples(Dataset):
             return None
         batch = table.batch(np.asarray(indices) + rows.start, self._wanted)
         return None if batch is None else self._shaped(batch, (len(indices),))
+
+    def content_checksum(self) -> int:
+        own = [table.checksum(rows, self._wanted) for table, rows in self.parts]
+        return zlib.crc32(repr(own).encode())
+
+    def with_only(self, fields: Collection[str]) -> "Examples":
+        return self.with_fields({name: f for name, f in self.fields.items() if name in fields})
 
     def _locate(self, index: int) -> tuple[Table, int]:
         number = bisect_right(self._starts, index) - 1

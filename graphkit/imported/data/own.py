@@ -1,5 +1,6 @@
 """A `Dataset` of the user's own, given as `FILE.py:NAME`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,12 @@ class Own(Table):
 
     def name(self, index: int) -> str:
         return self._data.name(index)
+
+    def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
+        if len(rows) < len(self):
+            return super().checksum(rows, wanted)
+        with self._importer.blamed():
+            return self._data.content_checksum()
 
     def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
         return np.asarray(self._data.order(epoch, rng))

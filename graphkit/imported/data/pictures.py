@@ -1,5 +1,6 @@
 """Pictures: in class folders, with masks, or alone."""
 
+import zlib
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -10,6 +11,7 @@ from PIL import Image
 from graphkit.data.dataset import Example, Field
 from graphkit.data.held_out import hold_out
 from graphkit.errors import InputError, name_some
+from graphkit.formats.checksums import files_checksum
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES, read_indices, read_rgb
@@ -56,6 +58,9 @@ class Pictures(Table):
             return {}
         return {IMAGE: as_wanted(read_rgb(self.files[index], upright=True), wanted[IMAGE].shape)}
 
+    def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
+        return files_checksum([self.files[row] for row in rows])
+
 
 class ClassFolders(Pictures):
     def __init__(self, folder: Path, options: ImportedDataOptions) -> None:
@@ -81,6 +86,10 @@ class ClassFolders(Pictures):
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         return {**super().example(index, rng, wanted), LABEL: np.int32(self._labels[index])}
+
+    def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
+        labels = np.array([self._labels[row] for row in rows], np.int32)
+        return zlib.crc32(labels.tobytes(), super().checksum(rows, wanted))
 
     def split(self) -> tuple[Sequence[int], Sequence[int]]:
         """The tail of each class."""
@@ -118,6 +127,9 @@ class Masked(Pictures):
         mask = Field(self.fields[IMAGE].shape[:2], "int32")
         self.fields = {**self.fields, LABEL: mask, MASK: mask}
         self.pictures = frozenset(self.fields)
+
+    def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
+        return files_checksum([self._masks[row] for row in rows], super().checksum(rows, wanted))
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         image, mask = read_rgb(self.files[index], upright=True), read_indices(self._masks[index])

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from graphkit.data.dataset import Example, Field, field_name
+from graphkit.data.dataset import Example, Field, field_name, spread
 from graphkit.errors import InputError
 from graphkit.formats.images import IMAGE_FORMATS, rgb_of
-from graphkit.formats.tfrecord import RecordFile
+from graphkit.formats.tfrecord import MOST_CHECKED, RecordFile, records_checksum
 from graphkit.geometry.resizing import resize_nearest
 from graphkit.imported.data.pictures import IMAGE, as_wanted, picture_field
 from graphkit.imported.data.table import Fields, Table, field_like
@@ -67,6 +67,9 @@ class Records(Table):
             for name, key in self._keys.items()
             if name in wanted and key in features
         }
+
+    def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
+        return records_checksum([self._locate(rows[at]) for at in spread(len(rows), MOST_CHECKED)])
 
     def _locate(self, index: int) -> tuple[RecordFile, int]:
         number = bisect_right(self._starts, index) - 1

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit.data.dataset import Arrays, Example, Field
+from graphkit.data.dataset import Arrays, Example, Field, examples_checksum
 from graphkit.data.held_out import hold_out
 
 Fields = Mapping[str, Field]
@@ -47,6 +47,10 @@ class Table(ABC):
     def batch(self, indices: np.ndarray, wanted: Fields) -> Arrays | None:
         """Several examples at once, where that is faster."""
         return None
+
+    def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
+        """`Dataset.content_checksum` of some rows."""
+        return examples_checksum(len(rows), lambda at, rng: self.example(rows[at], rng, wanted))
 
     def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
         return rng.permutation(len(self))

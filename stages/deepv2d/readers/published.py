@@ -7,11 +7,12 @@ import re
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from graphkit import InputError
+from graphkit.formats.checksums import files_checksum
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.images import read_rgb
 from graphkit.formats.text import Line, read_lines
@@ -21,6 +22,7 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.readers.calibration import read_intrinsics, read_pose
 from graphkit.stages.deepv2d.readers.footage import Pictures
 from graphkit.stages.deepv2d.readers.kitti_raw import KittiVideo, sky_rows
+from graphkit.stages.deepv2d.readers.pickled_arrays import load_arrays
 from graphkit.stages.deepv2d.readers.video import read_depth
 
 _SCANNET_LINE = re.compile(r"(scene[0-9]+_[0-9]+)[/\\]\w+[/\\]frame-([0-9]{1,9})\.(color|depth)\.")
@@ -42,6 +44,9 @@ class PublishedClips(Clips):
 
     @abstractmethod
     def _load(self) -> None: ...
+
+    def content_checksum(self) -> int:
+        return files_checksum([self._key])
 
     def under(self, config: DeepV2DConfig) -> Self:
         clips = copy.copy(self)
@@ -227,29 +232,10 @@ def _not_found(line: Line, path: Path, what: str) -> InputError:
     return line.error(f"{path} was not found. Give the folder of {what} as a second --data.")
 
 
-class _ArraysOnly(pickle.Unpickler):
-    """Builds lists, numbers and NumPy arrays, and so runs no code from the file."""
-
-    _ALLOWED = {
-        "ndarray": np.ndarray,
-        "dtype": np.dtype,
-        "_reconstruct": np.zeros(0).__reduce__()[0],
-        "_frombuffer": np.zeros(1).__reduce_ex__(5)[0],
-        "scalar": np.int64(0).__reduce__()[0],
-    }
-
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in self._ALLOWED:
-            return self._ALLOWED[name]
-        if (module, name) == ("_codecs", "encode"):
-            return str.encode
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is no array")
-
-
 def _read_maps(path: Path, images: int) -> list[tuple[int, np.ndarray]]:
     try:
         with path.open("rb") as file:
-            pairs = _ArraysOnly(file, encoding="latin-1").load()
+            pairs = load_arrays(file)
         maps = [(int(index), np.asarray(depth, np.float32)) for index, depth in pairs]
     except (pickle.UnpicklingError, OSError, EOFError, ValueError, TypeError) as error:
         raise InputError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphkit import InputError
 from graphkit.config import with_settings
-from graphkit.formats.tfrecord import RecordFile
+from graphkit.formats.tfrecord import RecordFile, records_checksum
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.clips import Clip, Clips, resize_image
 from graphkit.stages.deepv2d.options import DeepV2DConfig
@@ -66,6 +66,9 @@ class RecordClips(Clips):
     def name(self, index: int) -> str:
         file, number = self.records[index]
         return f"{file.path}, record {number}"
+
+    def content_checksum(self) -> int:
+        return records_checksum(self.records)
 
     def clip(self, index: int, rng: np.random.Generator | None = None) -> Clip:
         stored, model = read_record(*self.records[index]), self.config.model

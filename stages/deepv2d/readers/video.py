@@ -1,9 +1,12 @@
 """Clips cut from recordings that have depth and poses."""
 
 import functools
+import math
+import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -11,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from graphkit import InputError
+from graphkit.formats.checksums import files_checksum
 from graphkit.formats.images import image_size, read_indices, read_rgb
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.clips import CACHE_BYTES, Clip, Clips, fill_holes
@@ -19,6 +23,7 @@ from graphkit.stages.deepv2d.readers.frame_cache import FrameCache
 
 #: How many frames to either side are searched for motion: five seconds at 30 Hz.
 _REACH = 150
+_CHECKED_POSES = 1024
 _SATURATED = 65535  # like 0, a sensor's mark for no measurement
 
 
@@ -203,6 +208,19 @@ class VideoClips(Clips):
         depth, filled = self._depths(video, keyframe)
         return Clip(images, poses, depth, filled, video.intrinsics(self.config.model.size))
 
+    def content_checksum(self) -> int:
+        frames = [(stretch.video, frame) for stretch in self.stretches for frame in stretch.span]
+        checksum = files_checksum([video.images[frame] for video, frame in frames])
+        depths = [path for video, frame in frames if (path := video.depths[frame])]
+        checksum = files_checksum(depths, checksum)
+        for video, frame in frames[:: math.ceil(len(frames) / _CHECKED_POSES)]:
+            with suppress(InputError):  # which training reports, if it comes to that frame
+                pose = video.pose(frame)
+                numbers = np.append(video.stored_intrinsics(), [] if pose is None else pose)
+                # Whole thousandths, since the last bits may differ between machines.
+                checksum = zlib.crc32(np.rint(numbers * 1000).astype(np.int64).tobytes(), checksum)
+        return checksum
+
     def has_pose(self, index: int) -> bool:
         stretch, place = self._locate(index)
         return stretch.video.pose(stretch.keyframes[place]) is not None
@@ -260,7 +278,7 @@ def read_depth(path: Path, divisor: float | None = None, usual: float = 1000.0) 
         stored = read_indices(path)
     else:
         try:
-            stored = np.load(path)
+            stored = np.load(path, mmap_mode="r")  # whose header cannot claim more than is there
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"Cannot read {path} as a NumPy array: {error}") from None
         if stored.ndim != 2 or stored.dtype.kind not in "uif":

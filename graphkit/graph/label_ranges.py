@@ -1,0 +1,153 @@
+"""Checking labels against the model: the values that each field may hold, as its graph tells.
+
+A field that reaches a cross-entropy or a lookup unchanged must lie within that op's classes or
+rows. Otherwise a CPU fails on it in the middle of a run, and a GPU computes NaN or zeros.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.data.dataset import DataReport, Dataset, Splits
+from graphkit.graph.build import TrainGraph
+from graphkit.tower.failures import PROBABILITIES, describe_op
+from graphkit.tower.rewiring import ancestors, is_conditional
+
+QUICK_SECONDS = 5.0
+
+_KEEP_VALUES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Transpose")
+_WIDE_TYPES = (tf.int32, tf.int64, tf.float32, tf.float64)
+_CHUNK_VALUES = 2**16
+_MOST_REPORTED = 1000
+
+
+@dataclass(frozen=True)
+class LabelRange:
+    """The values of `field` must lie from 0 to `highest`, for the sake of the op named `user`."""
+
+    field: str
+    highest: int
+    user: str
+    #: Whether the op fails on other values. `one_hot` makes them all zeros, which may be meant.
+    is_strict: bool = True
+
+    def complaint(self, example: str, value: float) -> str:
+        start = (
+            f"{example}: '{self.field}' holds {value:g}, but {self.user} takes 0 to {self.highest}"
+        )
+        if self.is_strict:
+            return f"{start}. Mend or remove that example, or give the model more classes."
+        return f"{start}, and turns other values into zeros. Check that this is meant."
+
+
+def check_labels(graph: TrainGraph, splits: Splits[Dataset], quick: bool) -> DataReport:
+    """A `quick` check reads as many training and validation examples as it can in a few seconds."""
+    report, ranges = DataReport(), label_ranges(graph)
+    sets = [data for data in (splits.train, splits.val) if data is not None and ranges]
+    warned: set[LabelRange] = set()
+    for data in sets:
+        deadline = time.monotonic() + QUICK_SECONDS / len(sets) if quick else math.inf
+        fields = {limit.field: graph.feed.fields[limit.field] for limit in ranges}
+        size = max(math.prod(field.shape) for field in fields.values())
+        chunk = max(_CHUNK_VALUES // max(size, 1), 1)
+        for indices, values in _read(data.with_only(fields), list(fields), chunk, deadline):
+            for limit in ranges:
+                for row, value in _outliers(values[limit.field], limit.highest):
+                    text = limit.complaint(data.name(indices[row]), value)
+                    if limit.is_strict:
+                        report.problems.append(text)
+                    elif limit not in warned:
+                        warned.add(limit)
+                        report.warnings.append(text)
+                    if len(report.problems) >= _MOST_REPORTED:
+                        return report
+    return report
+
+
+def label_ranges(graph: TrainGraph) -> list[LabelRange]:
+    """The narrowest strict range of each field, or else the narrowest other one."""
+    needed = ancestors(*graph.towers[0].scalars.values(), controls=True)
+    ranges = []
+    for field, tensor in graph.feed.shares[0].batch.items():
+        found = [
+            LabelRange(field, highest, describe_op(graph.graph, op.name), op.type != "OneHot")
+            for op, place in _users(tensor)
+            if op in needed and (highest := _highest(op, place)) is not None
+        ]
+        ranges += sorted(found, key=lambda limit: (not limit.is_strict, limit.highest))[:1]
+    return ranges
+
+
+def _users(tensor: tf.Tensor) -> Iterator[tuple[tf.Operation, int]]:
+    """The ops that always get the tensor's values as they are, each with the input's position."""
+    for op in dict.fromkeys(tensor.consumers()):
+        for place, given in enumerate(op.inputs):
+            if given is not tensor or is_conditional(op):
+                continue
+            yield op, place
+            is_widened = op.type == "Cast" and op.outputs[0].dtype in _WIDE_TYPES
+            if place == 0 and (op.type in _KEEP_VALUES or is_widened):
+                yield from _users(op.outputs[0])
+
+
+def _highest(op: tf.Operation, place: int) -> int | None:
+    """The highest value that an op takes at this input, if it has one and that is known."""
+    match op.type, place:
+        case "SparseSoftmaxCrossEntropyWithLogits", 1:
+            count = _size(op.inputs[0].shape, -1)
+        case "OneHot", 0:
+            count = tf.get_static_value(op.inputs[1])
+        case "GatherV2", 1:
+            axis = tf.get_static_value(op.inputs[2])
+            count = None if axis is None else _size(op.inputs[0].shape, int(axis))
+        case "ResourceGather", 1 if op.inputs[0].op.type == "VarHandleOp":
+            shape = tf.TensorShape(op.inputs[0].op.get_attr("shape"))
+            count = _size(shape, op.get_attr("batch_dims"))
+        case _:
+            return 1 if op in op.graph.get_collection(PROBABILITIES) else None
+    return None if count is None else int(count) - 1
+
+
+def _size(shape: tf.TensorShape, axis: int) -> int | None:
+    return shape.as_list()[axis] if shape.rank else None
+
+
+def _read(
+    data: Dataset, fields: Sequence[str], chunk: int, deadline: float
+) -> Iterator[tuple[Sequence[int], Mapping[str, np.ndarray]]]:
+    """Some indices, and the fields of those examples along a first axis.
+
+    An example that cannot be loaded is passed over, since other checks report that.
+    """
+    for start in range(0, len(data), chunk):
+        indices = range(start, min(start + chunk, len(data)))
+        try:
+            whole = data.whole_batch(indices)
+        except Exception:
+            whole = None
+        if whole is not None and all(name in whole for name in fields):
+            yield indices, whole
+            indices = range(0)
+        for index in indices:
+            if time.monotonic() > deadline:
+                return
+            try:
+                example = data.example(index, np.random.default_rng(index))
+                values = {name: np.asarray(example[name], np.float64)[None] for name in fields}
+            except Exception:
+                continue
+            yield [index], values
+        if time.monotonic() > deadline:
+            return
+
+
+def _outliers(values: np.ndarray, highest: int) -> Iterator[tuple[int, float]]:
+    """Each row of `values` [N, ...] that has a value out of range, and its first such value."""
+    rows = values.reshape(len(values), -1)
+    outside = (rows < 0) | (rows > highest)
+    for row in np.flatnonzero(outside.any(1)):
+        yield int(row), float(rows[row][outside[row]][0])

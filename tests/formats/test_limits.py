@@ -14,7 +14,7 @@ import tensorflow.compat.v1 as tf
 from numpy.lib import format as npy
 
 import graphkit as library
-from graphkit.imported.data import arrays as array_files
+from graphkit.imported.data import columns
 from graphkit.stages.deepv2d.readers.video import read_depth
 from graphkit.stages.deepv2d.tracking.spool import Spool
 from support.cli import graphkit, train
@@ -77,7 +77,7 @@ def test_a_depth_map_that_claims_too_much_is_named(tmp_path):
 def test_unpacking_is_announced_and_has_limits(tmp_path, stage, monkeypatch):
     file = tmp_path / "packed.npz"
     np.savez_compressed(file, x=np.zeros((250_000, 2), "f"))
-    monkeypatch.setattr(array_files, "_ANNOUNCED_BYTES", 10**6)
+    monkeypatch.setattr(columns, "_ANNOUNCED_BYTES", 10**6)
     said = fit(stage, tmp_path, *["--set", "validation.examples=8"], data=file).stderr
     assert f"so 2.0 MB are unpacked to {tempfile.gettempdir()}" in said
 
@@ -85,7 +85,7 @@ def test_unpacking_is_announced_and_has_limits(tmp_path, stage, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
     said = fit(stage, tmp_path, data=file, steps=2, status=1).stderr
     assert "takes 2.0 MB" in said and "has 1.0 MB free" in said and "TMPDIR" in said
-    monkeypatch.setattr(array_files, "MAX_UNPACKED_BYTES", 10**6)
+    monkeypatch.setattr(columns, "MAX_UNPACKED_BYTES", 10**6)
     assert "over the limit of 1.0 MB" in fit(stage, tmp_path, data=file, steps=2, status=2).stderr
 
 

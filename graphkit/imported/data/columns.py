@@ -1,0 +1,148 @@
+"""One array of an `.npz`, `.npy` or `.h5`, read some rows at a time."""
+
+import math
+import os
+import struct
+import tempfile
+import threading
+import weakref
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, Any, Protocol
+
+import h5py
+import numpy as np
+from numpy.lib import format as npy
+
+from graphkit.errors import InputError
+from graphkit.formats.space import require_space, size_text, temporary_folder, writing_in
+from graphkit.notices import Notice, notify, progress
+from graphkit.weights.hdf5 import datasets_in
+
+MAX_UNPACKED_BYTES = 100 * 10**9  # of one array of a compressed .npz
+
+_ANNOUNCED_BYTES = 10**8
+_BLOCK_BYTES = 2**20
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a zip member's name and extras
+
+
+class Column(Protocol):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def rows(self, indices: np.ndarray) -> np.ndarray: ...
+
+    def span(self, start: int, stop: int) -> np.ndarray:
+        """The rows from `start` up to `stop`, in one read."""
+
+
+class _NpyColumn:
+    """Reads rows at their offsets. A memory map would count the whole file as resident."""
+
+    def __init__(self, path: Path, member: zipfile.ZipInfo | None) -> None:
+        self._path, self._member, self._lock = path, member, threading.Lock()
+        self._file: IO[bytes] | None = None
+        with self._stream() as file:
+            read_header = (
+                npy.read_array_header_1_0
+                if npy.read_magic(file) == (1, 0)
+                else npy.read_array_header_2_0
+            )
+            self.shape, self._by_column, self.dtype = read_header(file)
+            self._start = file.tell()
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        file = self._opened()
+        if self._by_column:
+            return np.memmap(file, self.dtype, "r", self._start, self.shape, "F")[indices]
+        size = row_bytes(self)
+        content = b"".join(
+            [os.pread(file.fileno(), size, self._start + i * size) for i in indices.tolist()]
+        )
+        return np.frombuffer(content, self.dtype).reshape(len(indices), *self.shape[1:])
+
+    def span(self, start: int, stop: int) -> np.ndarray:
+        if self._by_column:
+            return self.rows(np.arange(start, stop))
+        file, size = self._opened(), row_bytes(self)
+        content = os.pread(file.fileno(), (stop - start) * size, self._start + start * size)
+        return np.frombuffer(content, self.dtype).reshape(stop - start, *self.shape[1:])
+
+    def _stream(self) -> IO[bytes]:
+        if self._member is None:
+            return self._path.open("rb")
+        with zipfile.ZipFile(self._path) as archive:
+            return archive.open(self._member)
+
+    def _opened(self) -> IO[bytes]:
+        with self._lock:
+            if self._file is None:
+                self._file = self._open()
+                weakref.finalize(self, self._file.close)
+            return self._file
+
+    def _open(self) -> IO[bytes]:
+        member = self._member
+        if member and member.compress_type != zipfile.ZIP_STORED:
+            return self._unpacked(member)
+        file = self._path.open("rb")
+        if member:
+            lengths = _LOCAL_HEADER.unpack(
+                os.pread(file.fileno(), _LOCAL_HEADER.size, member.header_offset)
+            )
+            self._start += member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        return file
+
+    def _unpacked(self, member: zipfile.ZipInfo) -> IO[bytes]:
+        """A compressed stream has no offsets, so it is unpacked once, to disk."""
+        folder, size = temporary_folder(), member.file_size
+        what = f"{member.filename} of {self._path}"
+        if size > MAX_UNPACKED_BYTES:
+            raise InputError(
+                f"{what} unpacks to {size_text(size)}, over the limit of "
+                f"{size_text(MAX_UNPACKED_BYTES)}. Save it uncompressed, with numpy.savez."
+            )
+        require_space(folder, size, f"Unpacking {what}")
+        blocks: Iterable[int] = range(0, size, _BLOCK_BYTES)
+        if size >= _ANNOUNCED_BYTES:
+            text = (
+                f"{what} is compressed, so {size_text(size)} are unpacked to {folder} for as long "
+                "as this command runs. TMPDIR chooses that folder; numpy.savez avoids it."
+            )
+            notify(Notice(text, warning=False))
+            blocks = progress(blocks, f"Unpacking {size_text(size)} to {folder}")
+        with writing_in(folder), self._stream() as stream:
+            unpacked = tempfile.TemporaryFile(prefix="graphkit-")  # noqa: SIM115
+            for _ in blocks:
+                unpacked.write(stream.read(_BLOCK_BYTES))
+            unpacked.flush()
+        return unpacked
+
+
+class _H5Column:
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self.shape, self.dtype = dataset, dataset.shape, dataset.dtype
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        rising, places = np.unique(indices, return_inverse=True)
+        return self._dataset[rising][places]
+
+    def span(self, start: int, stop: int) -> np.ndarray:
+        return self._dataset[start:stop]
+
+
+def open_columns(path: Path, only: str) -> dict[str, Column]:
+    """A file's arrays by name. `only` names the array of an `.npy`."""
+    if h5py.is_hdf5(path):
+        datasets = datasets_in(h5py.File(path, "r", locking=False), path)
+        return {name: _H5Column(dataset) for name, dataset in datasets.items()}
+    if path.suffix.lower() == ".npy":
+        return {only: _NpyColumn(path, None)}
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    return {member.filename.removesuffix(".npy"): _NpyColumn(path, member) for member in members}
+
+
+def row_bytes(column: Column) -> int:
+    return math.prod(column.shape[1:]) * column.dtype.itemsize

@@ -85,7 +85,16 @@ def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:
 
     Otherwise a rate below the schedule's `end_rate` would rise towards that.
     """
-    if former_rate in (0, rate := config.optimizer.learning_rate):
+    rate, values = config.optimizer.learning_rate, leaves(config.model_dump())
+    if former_rate == rate:
+        return config
+    if not former_rate:
+        for key in set(keys) - idle_keys(config).keys():
+            if isinstance(table := values[key], Mapping) and table and not any(table.values()):
+                raise InputError(
+                    f"{key} holds only zeros since optimizer.learning_rate was 0, so it cannot "
+                    "follow the new rate. Give it too, with --set."
+                )
         return config
 
     def scaled(value: Any) -> Any:
@@ -93,8 +102,7 @@ def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:
             return {step: scaled(own) for step, own in value.items()}
         return float(f"{value * rate / former_rate:.12g}")
 
-    values, idle = leaves(config.model_dump()), idle_keys(config)
-    return with_settings(config, {key: scaled(values[key]) for key in keys if key not in idle})
+    return with_settings(config, {key: scaled(values[key]) for key in keys})
 
 
 def _learning_rate_of(config_class: type[Config], layers: Sequence[Layer]) -> float:
@@ -137,7 +145,10 @@ def idle_departures(config: Config, stage: str, overrides: Sequence[str]) -> dic
         without(config.model_dump(), idle), nest({k: preset[k] for k in idle if k in preset})
     )
     try:
-        usual = leaves(validate_config(type(config), [("", reset)]).model_dump())
+        former_rate = _learning_rate_of(type(config), [("", nest(preset))])
+        followers = [key for key in config.schedule_rates if key in idle]
+        unscaled = validate_config(type(config), [("", reset)])
+        usual = leaves(with_scaled_rates(unscaled, former_rate, followers).model_dump())
     except InputError:  # the other settings fit only the user's values
         usual = {}
     typed = typed_keys(overrides)

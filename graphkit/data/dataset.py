@@ -5,6 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Generic
 
 import numpy as np
@@ -132,7 +133,9 @@ def examples_checksum(length: int, load: Callable[[int, np.random.Generator], Ex
 
     size = len(content(0)) if length else 0
     fewest, most = _CHECKED_EXAMPLES
+    count = min(max(_CHECKED_BYTES // (size or _CHECKED_BYTES), fewest), most, length)
     checksum = length % 2**32
-    for index in spread(length, min(max(_CHECKED_BYTES // (size or _CHECKED_BYTES), fewest), most)):
-        checksum = zlib.crc32(content(index), checksum)
+    # One from each stretch, at a place that varies, so that no pattern in the data is missed whole.
+    for start, stop in pairwise([*spread(length, count), length]):
+        checksum = zlib.crc32(content(start + zlib.crc32(b"%d" % start) % (stop - start)), checksum)
     return checksum

@@ -21,10 +21,6 @@ _THOUSANDS = re.compile(
     r"[-+\u2212]?[1-9]\d{0,2}((,\d{3}){1,2}\.\d*|(,\d{3}){2}|(\.\d{3})+,\d+)([eE][-+]?\d+)?"
 )
 _COMMENT = re.compile(r"(^|\s)#[^\r\n]*")
-#: A byte that is not UTF-8, as the error handler `surrogateescape` leaves it.
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-#: A line up to its comment. After a quotation mark, a # may be part of a value.
-_BEFORE_COMMENT = re.compile(r"""([^"']*?)(^|\s)#""")
 
 
 @dataclass(frozen=True)
@@ -77,21 +73,15 @@ def _is_comma_separated(word: str, count: int | None) -> bool:
 
 
 def read_text(path: Path, max_bytes: int | None = None) -> str:
-    """Read UTF-8, or UTF-16 with a BOM. A `#` comment may be in any encoding.
-
-    Nothing is guessed: other bytes are refused, since each legacy encoding reads them differently.
-    """
+    """Read UTF-8, or UTF-16 with a BOM. Nothing is guessed, so any other encoding is refused."""
     try:
-        text, _ = webencodings.decode(read_bytes(path, max_bytes), "utf-8", "surrogateescape")
-    except UnicodeDecodeError:  # UTF-16 that was cut short
-        raise _not_text(path, "it is cut short") from None
+        text, _ = webencodings.decode(read_bytes(path, max_bytes), "utf-8", "strict")
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        raise _not_text(path, f"line {line} has the byte 0x{byte:02X}") from None
     if "\0" in text:
         raise _not_text(path, "it holds zero bytes")
-    for number, line in enumerate(text.splitlines() if _STRAY_BYTE.search(text) else (), 1):
-        comment = _BEFORE_COMMENT.match(line)
-        if stray := _STRAY_BYTE.search(comment[1] if comment else line):
-            raise _not_text(path, f"line {number} has the byte 0x{ord(stray[0]) & 0xFF:02X}")
-    return _STRAY_BYTE.sub("?", text).removesuffix("\x1a")
+    return text.removesuffix("\x1a")
 
 
 def _not_text(path: Path, cause: str) -> InputError:

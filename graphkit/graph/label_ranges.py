@@ -7,15 +7,23 @@ rows. Otherwise a CPU fails on it in the middle of a run, and a GPU computes NaN
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import DataReport, Dataset, Splits
+from graphkit.data.dataset import DataReport, Dataset, Field, Splits
 from graphkit.graph.build import TrainGraph
+from graphkit.stage.base import Stage
+from graphkit.stage.registry import is_imported
+from graphkit.tower.call import call_tower, tower_scalars
+from graphkit.tower.context import Context
 from graphkit.tower.failures import PROBABILITIES, describe_op
+from graphkit.tower.output import Tensors
 from graphkit.tower.rewiring import ancestors, is_conditional
+from graphkit.tower.variables import model_scope
 
 QUICK_SECONDS = 5.0
 
@@ -34,6 +42,8 @@ class LabelRange:
     user: str
     #: Whether the op fails on other values. `one_hot` makes them all zeros, which may be meant.
     is_strict: bool = True
+    #: Whether it takes whole numbers, so that a float is truncated on its way there.
+    is_whole: bool = True
 
     def complaint(self, example: str, value: float) -> str:
         start = (
@@ -44,20 +54,27 @@ class LabelRange:
         return f"{start}, and turns other values into zeros. Check that this is meant."
 
 
-def check_labels(graph: TrainGraph, splits: Splits[Dataset], quick: bool) -> DataReport:
+def check_labels(
+    stage: Stage[Any, Any], graph: TrainGraph, splits: Splits[Dataset], quick: bool
+) -> DataReport:
     """A `quick` check reads as many training and validation examples as it can in a few seconds."""
-    report, ranges = DataReport(), label_ranges(graph)
-    sets = [data for data in (splits.train, splits.val) if data is not None and ranges]
-    warned: set[LabelRange] = set()
-    for data in sets:
+    report = DataReport()
+    if not (trained := label_ranges(graph.feed.shares[0].batch, graph.towers[0].scalars)):
+        return report
+    sets = [(splits.train, trained)]
+    if splits.val is not None and (validated := _validation_ranges(stage)):
+        sets.append((splits.val, validated))
+    for data, ranges in sets:
+        warned: set[LabelRange] = set()
         deadline = time.monotonic() + QUICK_SECONDS / len(sets) if quick else math.inf
         fields = {limit.field: graph.feed.fields[limit.field] for limit in ranges}
         size = max(math.prod(field.shape) for field in fields.values())
         chunk = max(_CHUNK_VALUES // max(size, 1), 1)
         for indices, values in _read(data.with_only(fields), list(fields), chunk, deadline):
             for limit in ranges:
-                for row, value in _outliers(values[limit.field], limit.highest):
-                    text = limit.complaint(data.name(indices[row]), value)
+                for row, value in _outliers(values[limit.field], limit):
+                    split = "" if data is splits.train else "In the validation data, "
+                    text = split + limit.complaint(data.name(indices[row]), value)
                     if limit.is_strict:
                         report.problems.append(text)
                     elif limit not in warned:
@@ -68,18 +85,44 @@ def check_labels(graph: TrainGraph, splits: Splits[Dataset], quick: bool) -> Dat
     return report
 
 
-def label_ranges(graph: TrainGraph) -> list[LabelRange]:
-    """The narrowest strict range of each field, or else the narrowest other one."""
-    needed = ancestors(*graph.towers[0].scalars.values(), controls=True)
+def label_ranges(batch: Tensors, results: Tensors) -> list[LabelRange]:
+    """For each field of a tower's `batch`: its narrowest strict range, or else any narrowest."""
+    needed = ancestors(*results.values(), controls=True)
     ranges = []
-    for field, tensor in graph.feed.shares[0].batch.items():
+    for field, tensor in batch.items():
         found = [
-            LabelRange(field, highest, describe_op(graph.graph, op.name), op.type != "OneHot")
+            LabelRange(
+                field,
+                highest,
+                describe_op(op.graph, op.name),
+                is_strict=op.type != "OneHot",
+                is_whole=op.inputs[place].dtype.is_integer,
+            )
             for op, place in _users(tensor)
             if op in needed and (highest := _highest(op, place)) is not None
         ]
         ranges += sorted(found, key=lambda limit: (not limit.is_strict, limit.highest))[:1]
     return ranges
+
+
+def _validation_ranges(stage: Stage[Any, Any]) -> list[LabelRange]:
+    """Those of the tower when it is not training, which may lack the head that has classes.
+
+    None are known if the stage validates in a way of its own.
+    """
+    if type(stage).evaluate is not Stage.evaluate and not is_imported(stage.config.stage):
+        return []
+    size = stage.config.batch_size // stage.config.devices.tower_count
+
+    def placeholders(fields: Mapping[str, Field]) -> Tensors:
+        return {name: tf.placeholder(f.dtype, f.batched(size)) for name, f in fields.items()}
+
+    with tf.Graph().as_default(), model_scope(stage.config.seed), suppress(Exception):
+        batch, context = placeholders(stage.fields()), Context()
+        context.batch_size, context.state = size, placeholders(stage.state_fields())
+        context.state_found = tf.placeholder(tf.bool, [size])
+        return label_ranges(batch, tower_scalars(call_tower(stage.tower, batch, context)[0]))
+    return []  # validation reports what is wrong with the model
 
 
 def _users(tensor: tf.Tensor) -> Iterator[tuple[tf.Operation, int]]:
@@ -145,9 +188,10 @@ def _read(
             return
 
 
-def _outliers(values: np.ndarray, highest: int) -> Iterator[tuple[int, float]]:
+def _outliers(values: np.ndarray, limit: LabelRange) -> Iterator[tuple[int, float]]:
     """Each row of `values` [N, ...] that has a value out of range, and its first such value."""
     rows = values.reshape(len(values), -1)
-    outside = (rows < 0) | (rows > highest)
+    taken = np.trunc(rows) if limit.is_whole and rows.dtype.kind == "f" else rows
+    outside = (taken < 0) | (taken > limit.highest)
     for row in np.flatnonzero(outside.any(1)):
         yield int(row), float(rows[row][outside[row]][0])

@@ -62,6 +62,6 @@ def _check_labels(stage: Stage[Any, Any], splits: Splits[Dataset], report: DataR
         cause = str(error).partition("\n")[0]
         report.warnings.append(f"The labels are not checked, as the model does not build: {cause}")
         return
-    found = check_labels(graph, splits, quick=False)
+    found = check_labels(stage, graph, splits, quick=False)
     report.problems += found.problems
     report.warnings += found.warnings

@@ -179,7 +179,7 @@ class Checkpoints:
                 with file.open("rb") as opened:
                     os.fsync(opened.fileno())
                 file.replace(part(prefix, suffix))
-            part(prefix, MODEL_SUFFIX).unlink(missing_ok=True)  # that of a step that was lost
+            self.drop_own_model(record.step)  # that of an earlier attempt at this step
             self.write_record(record)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -207,6 +207,10 @@ class Checkpoints:
         else:
             self.folder.mkdir(exist_ok=True)
             write_atomically(common, content)
+
+    def drop_own_model(self, step: int) -> None:
+        """From now on, the checkpoint goes with the common model file."""
+        part(checkpoint_prefix(self.folder, step), MODEL_SUFFIX).unlink(missing_ok=True)
 
     def prune(self, keep: int, spared: Collection[int]) -> None:
         for step in self.steps()[:-keep]:

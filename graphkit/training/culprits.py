@@ -4,13 +4,18 @@ import math
 import time
 from collections.abc import Sequence
 
+import tensorflow.compat.v1 as tf
+
 from graphkit.data.dataset import Dataset
 from graphkit.errors import name_some
 from graphkit.stage.base import Model
+from graphkit.tower.failures import ModelFailure
 
 _MOST_SECONDS = 20.0
 _MOST_NAMED = 64
-_SOUND_LOSS_GROWTH = 10.0
+#: Growth of the loss that shows divergence. Inference is allowed more, because moving statistics
+#: start far from their values.
+_TRAINING_GROWTH, _INFERENCE_GROWTH = 1e2, 1e6
 
 
 def describe_examples(model: Model, data: Dataset, step: int, indices: Sequence[int]) -> str:
@@ -18,9 +23,10 @@ def describe_examples(model: Model, data: Dataset, step: int, indices: Sequence[
     distinct = list(dict.fromkeys(indices))
     deadline, failing, passing = time.monotonic() + _MOST_SECONDS, [], False
     for index in distinct:
-        if time.monotonic() > deadline:
+        loss = _loss(model, data, [index] * _smallest_batch(model))
+        if loss is None or time.monotonic() > deadline:
             break
-        if math.isfinite(_loss(model, data, [index] * _smallest_batch(model))):
+        if math.isfinite(loss):
             passing = True
         else:
             failing.append(data.name(index))
@@ -29,21 +35,27 @@ def describe_examples(model: Model, data: Dataset, step: int, indices: Sequence[
     return f"The examples of step {step}: {name_some(map(data.name, distinct), _MOST_NAMED)}."
 
 
-def has_sound_weights(model: Model, data: Dataset, indices: Sequence[int], loss: float) -> bool:
-    """Whether the model still scores these examples about as well as the `loss` they once had."""
-    config = model.stage.config
+def has_diverged(
+    model: Model, data: Dataset, indices: Sequence[int], first_loss: float, last_loss: float
+) -> bool:
+    """Whether there is a clear sign of it. `indices` are the examples that gave `first_loss`."""
+    scale, config = max(abs(first_loss), 1.0), model.stage.config
     batch = indices[: config.batch_size // config.devices.tower_count]
-    return _loss(model, data, batch) <= _SOUND_LOSS_GROWTH * abs(loss)
+    now = _loss(model, data, batch)
+    is_ruined = now is not None and not abs(now) < _INFERENCE_GROWTH * scale
+    return is_ruined or abs(last_loss) > _TRAINING_GROWTH * scale
 
 
 def _smallest_batch(model: Model) -> int:
     return model.stage.config.fixed_tower_batch() or 1
 
 
-def _loss(model: Model, data: Dataset, batch: Sequence[int]) -> float:
-    """NaN if the model fails on the batch."""
+def _loss(model: Model, data: Dataset, batch: Sequence[int]) -> float | None:
+    """NaN if an op fails on the batch. None if the model cannot score any outside training."""
     try:
         ((_, scalars, _),) = model.run_tower(data, [batch])
-    except Exception:
+    except (ModelFailure, tf.errors.OpError):
         return math.nan
+    except Exception:
+        return None
     return scalars["loss"]

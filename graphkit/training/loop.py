@@ -21,7 +21,7 @@ from graphkit.runs.checkpoints import Checkpoints, Resumable
 from graphkit.stage.base import Evaluation
 from graphkit.tower.failures import ModelFailure
 from graphkit.training.carried_state import open_state
-from graphkit.training.culprits import describe_examples, has_sound_weights
+from graphkit.training.culprits import describe_examples, has_diverged
 from graphkit.training.event_file import EventWriter
 from graphkit.training.events import Event, Finished, Reason, Stepped, Validated
 from graphkit.training.facts import start_event
@@ -64,6 +64,7 @@ class Loop:
         self.evaluation: Evaluation | None = None
         #: The step and the loss of this command's first update.
         self.first_update: tuple[int, float] | None = None
+        self.last_loss = 0.0
         self.skipped_in_a_row = 0
         self.failures: Counter[str] = Counter()
 
@@ -147,6 +148,9 @@ class Loop:
         with suppress(Exception):
             if not runner.settle(error):
                 return
+            if isinstance(error, ModelFailure) and self._has_diverged():
+                error.add_note("The weights have diverged, and are not saved. Lower the rate.")
+                return
             self._save_after(error)
             if isinstance(error, ModelFailure):
                 self.model.load(runner.model_weights())
@@ -176,8 +180,9 @@ class Loop:
             yield from new_rate(
                 self.plan.changes, self.former_rate, result.scalars["learning_rate"]
             )
-        if not (self.first_update or result.skipped):
-            self.first_update = step, result.scalars["loss"]
+        if not result.skipped:
+            self.last_loss = result.scalars["loss"]
+            self.first_update = self.first_update or (step, self.last_loss)
         yield from self._count_skipped(result.skipped)
         yield from self._count_failures(result.scalars, last)
         if self._owes_validation():
@@ -215,7 +220,7 @@ class Loop:
             return
         train = self.config.train
         if self.skipped_in_a_row >= min(train.max_nonfinite, train.steps):
-            if self._has_sound_weights():
+            if self.first_update and not self._has_diverged():
                 self._save()
             kept = f"The checkpoint of step {self.saved_step} is kept. " if self.saved_step else ""
             raise Diverged(
@@ -224,17 +229,14 @@ class Loop:
             )
         yield Notice(why, fault=True)
 
-    def _has_sound_weights(self) -> bool:
-        """After NaN in many steps, which comes from bad examples or from weights that have grown.
-
-        Those would be no good to resume from, and their checkpoint could displace a good one.
-        """
+    def _has_diverged(self) -> bool:
+        """Such weights are no good to resume from, and saving them could prune good ones."""
         if self.first_update is None:
             return False
         step, loss = self.first_update
         self.model.load(self.runner.model_weights())
-        examples = self.runner.examples_of(step)
-        return has_sound_weights(self.model, self.plan.splits.train, examples, loss)
+        data, examples = self.plan.splits.train, self.runner.examples_of(step)
+        return has_diverged(self.model, data, examples, loss, self.last_loss)
 
     def _count_failures(self, scalars: Mapping[str, float], last: bool) -> Iterator[Notice]:
         """Warn of the first, at each tenfold of the total, and at the end."""
@@ -285,9 +287,12 @@ class Loop:
         validated = self._validate()
         before, now = self.resumable.record, self._record()
         # The rest describes how the weights were trained, which this command has no part in.
-        config = before.config | {key: now.config[key] for key in ("data", "validation")}
+        used = now.config.keys() & {"stage", "model", "data", "validation"}
+        config = before.config | {key: now.config[key] for key in used}
         scored = {key: getattr(now, key) for key in _OF_VALIDATION}
         self.checkpoints.write_record(before.model_copy(update={**scored, "config": config}))
+        # If the user has mended the model to get this score, that is the model to keep with it.
+        self.checkpoints.drop_own_model(before.step)
         return validated
 
     def _save(self) -> None:

@@ -10,6 +10,7 @@ from graphkit.config import Config, with_settings
 from graphkit.config.nested import leaves
 from graphkit.config.resolve import idle_keys, read_file, typed_keys, with_scaled_rates
 from graphkit.errors import InputError
+from graphkit.runs.activity import Activity
 from graphkit.runs.folder import RunFolder, run_path
 from graphkit.runs.fork import Fork
 from graphkit.runs.wording import setting_text
@@ -126,8 +127,12 @@ def make_request(
     laid = replace(laid, files=[*filter(None, [file]), *settings.files])
     config = laid.resolve_stored(name, stored if origin else folder.stored_settings())
     require_trusted_config(config)
+    last = leaves(stored) if origin else _last_used(folder)
     if file:
-        config = _with_rates_of_file_scaled(config, settings, file, folder.stored_settings())
+        config = _with_rates_of_file_scaled(config, settings, file, last)
+    # Version 0.1.0 stored these as they were given.
+    spent = {k: v for k, v in config.for_one_command.items() if last.get(k, v) != v}
+    config = with_settings(config, {k: spent[k] for k in spent.keys() - _given(config, settings)})
     config = _with_stored_batch(config, settings, stored)
     if origin and config.train.steps <= origin.record.step:
         raise InputError(
@@ -167,16 +172,25 @@ def _given(config: Config, settings: Settings) -> set[str]:
     return {key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys}
 
 
+def _last_used(folder: RunFolder) -> dict[str, Any]:
+    """The checkpoint's settings by dotted key, with any changes that were not saved since."""
+    record, activity = folder.newest_record(), Activity.read(folder.activity)
+    if record is None:
+        return {}
+    changes = [c for c in (activity.changes if activity else ()) if c.step == record.step]
+    return leaves(record.config) | {change.key: change.after for change in changes}
+
+
 def _with_rates_of_file_scaled(
-    config: Config, settings: Settings, file: Path, saved: Mapping[str, Any] | None
+    config: Config, settings: Settings, file: Path, before: Mapping[str, Any]
 ) -> Config:
     """A run's own `config.yaml` states every rate, but the user has not given those.
 
-    One that is as in the checkpoint goes with the checkpoint's learning rate, and an edited one
-    with the file's.
+    One that is as it was `before` goes with the learning rate of then, and an edited one with the
+    file's.
     """
     stated, given = leaves(read_file(file)), _given(config, settings)
-    now, before = leaves(config.model_dump(mode="json")), leaves(saved or {})
+    now = leaves(config.model_dump(mode="json"))
     for key in config.schedule_rates:
         if key in stated and key not in given:
             source = before if before.get(key) == now[key] else stated

@@ -282,7 +282,7 @@ def _label_notices(plan: Plan, graph: TrainGraph) -> list[Notice]:
     """Refuse labels that a user's model cannot take. Built-in stages check their own data."""
     if plan.resumable or plan.config.stage in BUILT_IN:
         return []
-    report = check_labels(graph, plan.splits, quick=True)
+    report = check_labels(plan.stage, graph, plan.splits, quick=True)
     if report.problems:
         raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
     return list(map(Notice, report.warnings))

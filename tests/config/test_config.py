@@ -66,7 +66,6 @@ CLEAN = "train:\n  steps: 12\nsequence: caf\u00e9\n"
     [
         codecs.BOM_UTF8 + CLEAN.encode(),
         CLEAN.encode("utf-16"),
-        "# r\u00e9sum\u00e9\n".encode("cp1252") + CLEAN.encode(),
         CLEAN.replace("\n", " \t\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("  ", "\t"),

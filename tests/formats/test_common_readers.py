@@ -80,17 +80,7 @@ def test_names_keep_their_letters(tmp_path, encoding):
     ]
 
 
-def test_a_comment_may_be_in_any_encoding(tmp_path):
-    (tmp_path / "t.txt").write_bytes("# \u7126\u70b9\u3001\u8ddd\u96e2\n1 2".encode("shift-jis"))
-    assert read_numbers(tmp_path / "t.txt").tolist() == [1, 2]
-
-
-def test_a_stray_byte_in_a_comment_does_not_change_how_the_rest_is_read(tmp_path):
-    (tmp_path / "t.txt").write_bytes(b"# r\xe9sum\xe9\n" + "caf\u00e9 # ".encode() + b"\xe9\n")
-    assert [line.text for line in read_lines(tmp_path / "t.txt")] == ["caf\u00e9"]
-
-
-@pytest.mark.parametrize("line", [b"caf\xe9", b"caf\xe9 # note", b"name: 'a # caf\xe9'"])
+@pytest.mark.parametrize("line", [b"caf\xe9", "caf\u00e9 # r".encode() + b"\xe9sum\xe9"])
 def test_a_legacy_encoding_is_refused_and_not_guessed(tmp_path, line):
     (tmp_path / "t.txt").write_bytes(b"road\n" + line)
     with pytest.raises(InputError, match=r"t.txt .* line 2 has the byte 0xE9. Save it as UTF-8"):

@@ -1,5 +1,6 @@
 """Weights are used in the graph that they were trained in. The model is exact at its start."""
 
+import re
 import shutil
 
 import numpy as np
@@ -74,3 +75,23 @@ def test_weights_whose_graph_is_gone_are_refused_in_changed_source(tmp_path):
     np.testing.assert_allclose(loss(weights, "--stage", f"{tmp_path}/model.py:model"), 9, 1e-5)
     shutil.copy(first, tmp_path / "model.py")
     assert loss(run, "--best") == 0
+
+
+def test_a_validation_that_needed_a_mended_model_keeps_that_model(tmp_path):
+    run, broken = tmp_path / "run", "(0.0 if is_training else tf.check_numerics(x / 0, 'bug'))"
+    go(tmp_path, broken, 1, status=2)
+    go(tmp_path, "(0.0 if is_training else 3.0)", 1, *ACCEPT)
+    assert (
+        graphkit_json("status", run)[0]["best"]["value"] == loss(run, "--best") == pytest.approx(9)
+    )
+    graphkit("train", "--run-dir", run, "--steps", 2)
+
+
+def test_an_acceptance_that_an_earlier_release_stored_is_spent(tmp_path):
+    go(tmp_path, 0.0, 1)
+    for file in (tmp_path / "run/config.yaml", tmp_path / "run/checkpoints/model.ckpt-1.json"):
+        file.write_text(re.sub('(accept_changes"?): false', r"\1: true", file.read_text()))
+    model(tmp_path, 5.0)
+    resume = ["train", "--run-dir", tmp_path / "run", "--steps", 2]
+    assert "source has changed" in graphkit(*resume, status=2).stderr
+    graphkit(*resume, *ACCEPT)

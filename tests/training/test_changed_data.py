@@ -137,3 +137,21 @@ def test_files_are_read_within_a_budget_and_whatever_their_line_endings(tmp_path
 
     assert of(b"a\r\nb\r\n") == of(b"a\nb\n") != of(b"a\nc\n")
     assert of(b"ab-middle-cd") == of(b"xx-middle-xx") != of(b"ab-MIDDLE-cd")
+
+
+@pytest.mark.parametrize("own", ["", "def content_checksum(self): return int(self.odd)"])
+def test_a_change_to_every_other_row_of_a_users_dataset_is_noticed(tmp_path, own):
+    source = f"""
+        import pathlib, graphkit, numpy as np
+        class Rows(graphkit.Dataset):
+            odd = pathlib.Path(__file__).with_name("odd.txt").read_text()
+            def __len__(self): return 2560
+            def example(self, index, rng):
+                return dict(x=np.ones(3, "f"), y=np.float32(index % 2 * int(self.odd) * {not own}))
+            {own}
+    """
+    data = f"{write(tmp_path / 'rows.py', source)}:Rows"
+    write(tmp_path / "odd.txt", "0")
+    train(function(tmp_path, LINE), tmp_path / "run", "--data", data, "--steps", 1)
+    write(tmp_path / "odd.txt", "1")
+    assert "training data has changed" in resume(tmp_path / "run", 2)

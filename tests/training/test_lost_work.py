@@ -14,7 +14,7 @@ from graphkit.weights.locate import saved_steps
 from graphkit.weights.reader import open_weights
 from support import toy
 from support.cli import assert_same_run, graphkit, graphkit_json, logged, sets, stored, train
-from support.imported import arrays, function
+from support.imported import arrays, fit, function
 
 LOGITS = "logits = tf.matmul(x, tf.get_variable('w', [4, 3]))\n"
 
@@ -63,6 +63,38 @@ def test_check_data_finds_them_and_one_hot_only_warns(tmp_path):
     )
     (warning,) = graphkit_json("check-data", "--stage", mild, data)["warnings"]
     assert "row 17" in warning and "zeros" in warning
+
+
+def test_labels_that_the_model_does_take_are_not_refused(tmp_path):
+    """Floats that it truncates; and in validation, classes of a head that only trains."""
+    body = """
+        out = tf.gather(tf.get_variable('table', [24, 3]), tf.cast(x[:, 0], tf.int32))
+        if not is_training:
+            return {'loss': tf.reduce_mean(out)}
+        return {'loss': tf.losses.sparse_softmax_cross_entropy(label, out)}
+    """
+    hours = np.float32([[23.9], [-0.5]])
+    data = arrays(
+        tmp_path / "d.npz", x_train=hours, label_train=[0, 2], x_val=hours, label_val=[7, 8]
+    )
+    train(
+        function(tmp_path, body, "x, label, is_training"),
+        tmp_path / "run",
+        "--data",
+        data,
+        "--steps",
+        1,
+    )
+    assert len(logged(tmp_path / "run", "val")) == 1
+
+
+def test_a_model_that_raises_on_diverged_weights_keeps_its_good_checkpoint(tmp_path):
+    body = "out = tf.check_numerics((x[:, 0] * tf.get_variable('w', []) - y) ** 2, 'grown')"
+    stage = function(tmp_path, f"{body}\nreturn {{'loss': tf.reduce_mean(out)}}")
+    wild = sets(optimizer__schedule="{kind: piecewise, rates: {2: 1e12}}", checkpoints__keep=1)
+    fit(stage, tmp_path, *wild, steps=2)
+    assert "have diverged" in fit(stage, tmp_path, *wild, steps=30, status=2).stderr
+    assert saved_steps(tmp_path / "run/checkpoints") == [2]
 
 
 def test_a_plug_ins_lookup_is_checked_too(tmp_path):

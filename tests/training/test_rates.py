@@ -1,8 +1,11 @@
 """A new learning rate scales the schedule's own rates, unless those are given too."""
 
+import shutil
+
 import pytest
 import yaml
 
+import graphkit as library
 from graphkit import Settings
 from support import toy
 from support.cli import graphkit, logged, sets, train
@@ -64,3 +67,41 @@ def test_a_new_run_scales_its_presets_rates():
     halved = {"optimizer.learning_rate": usual.optimizer.learning_rate / 2}
     config = Settings(preset="kitti-lidar", values=halved).resolve("odometry")
     assert config.learning.epoch_rates == {50: 1e-5, 100: 2e-6, 135: 4e-7, 170: 5e-8}
+
+
+def test_a_schedule_that_is_switched_off_follows_too(tmp_path):
+    train(toy.LINEAR, tmp_path, "--steps", 1, *RAMP)
+    fixed = [*TENTH, *sets(optimizer__schedule__kind="fixed")]
+    assert "no effect" not in graphkit("train", "--run-dir", tmp_path, "--steps", 2, *fixed).stderr
+    graphkit(
+        "train", "--run-dir", tmp_path, "--steps", 3, *sets(optimizer__schedule__kind="polynomial")
+    )
+    assert rates(tmp_path) == pytest.approx([0.05, 0.005, 0.003])
+    settings = Settings(overrides=["optimizer.learning_rate=1e-5", "optimizer.schedule.kind=fixed"])
+    assert settings.idle_warnings(settings.resolve("rpn")) == []
+
+
+def test_a_table_that_went_to_zero_with_the_rate_must_be_given_again(tmp_path):
+    train(
+        toy.LINEAR,
+        tmp_path,
+        "--steps",
+        1,
+        *sets(optimizer__schedule="{kind: piecewise, rates: {1: 0.02}}"),
+    )
+    graphkit("train", "--run-dir", tmp_path, "--steps", 2, *sets(optimizer__learning_rate=0))
+    said = graphkit("train", "--run-dir", tmp_path, "--steps", 3, *TENTH, status=2).stderr
+    assert "optimizer.schedule.rates holds only zeros" in said and rates(tmp_path) == pytest.approx(
+        [0.05, 0]
+    )
+
+
+def test_a_given_rate_stays_after_a_kill_before_the_next_checkpoint(tmp_path):
+    run, killed = tmp_path / "run", tmp_path / "killed"
+    train(toy.LINEAR, run, "--steps", 2, *RAMP)
+    both = {"optimizer.learning_rate": 0.02, "optimizer.schedule.end_rate": 0.01, "train.steps": 5}
+    for event in library.train(None, Settings(values=both), run):
+        if isinstance(event, library.Stepped) and not killed.exists():
+            shutil.copytree(run, killed)
+    graphkit("train", "--run-dir", killed)
+    assert rates(killed)[2:] == pytest.approx([0.015, 0.0125, 0.01])

@@ -28,8 +28,8 @@ class Own(Table):
         return self._data.name(index)
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
-        if len(rows) < len(self):
-            return super().checksum(rows, wanted)
+        if type(self._data).content_checksum is Dataset.content_checksum:
+            return super().checksum(rows, wanted)  # which can tell the held-out rows from the rest
         with self._importer.blamed():
             return self._data.content_checksum()
 

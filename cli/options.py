@@ -57,7 +57,7 @@ def model_options(command: Command) -> Command:
     @click.option(
         "--trust",
         "trusted",
-        metavar="CODE|DIR",
+        metavar="NAME",
         multiple=True,
         help="Let checkpoints and config files run this code or use this folder, from now on.",
     )

@@ -5,8 +5,8 @@ to a place to write, but graphkit follows such a reference only if the user has 
 process or in an earlier one. The record of that lies in the user's state folder, where unpacking a
 download cannot put it.
 
-A name is `FILE.py:NAME`, `module:Class` or a path. Code is known by where it lies and not by its
-content, because people edit their models between commands.
+A name is `FILE.py:NAME`, `module:Class`, a folder to import from, or `write:/a/place`. Code is
+known by where it lies and not by its content, because people edit their models between commands.
 """
 
 import hashlib
@@ -29,6 +29,8 @@ TRUST_FORMAT = 1
 
 _FILE_CODE = re.compile(r"(.+\.py):(\w+)(\(\))?", re.DOTALL)
 _MODULE_CODE = re.compile(r"(\w+)[\w.]*:\w+")
+_PLACE = re.compile(r"write:(/.*)", re.DOTALL)
+_NOT_FOUND = "not found"
 _named_in_this_process: set[str] = set()
 
 
@@ -37,10 +39,13 @@ class UntrustedError(InputError):
 
 
 def trust(name: str | Path, *, remember: bool = True) -> None:
-    """Let stored files use `name`: `FILE.py:NAME`, `module:Class` or a path. This is `--trust`.
+    """Let stored files use `name`. This is `--trust`.
 
-    With `remember`, that also holds for this user's later commands.
+    It is `FILE.py:NAME`, `module:Class`, a folder to import from, or `write:/a/place`. With
+    `remember`, that also holds for this user's later commands.
     """
+    # Only here: a stored name is checked just as it would be imported.
+    name = os.path.expanduser(name)  # noqa: PTH111
     identity = _identity(name)
     _named_in_this_process.add(identity)
     file = code_file(name)
@@ -57,6 +62,11 @@ def trust(name: str | Path, *, remember: bool = True) -> None:
         )
 
 
+def place_to_write(path: str | Path) -> str:
+    """The name that allows writing to a path, and does not allow importing from it."""
+    return f"write:{Path(path).expanduser().absolute()}"
+
+
 def is_trusted(name: str | Path) -> bool:
     identity = _identity(name)
     return identity in _named_in_this_process or os.path.exists(_entry(identity))  # noqa: PTH110
@@ -65,6 +75,11 @@ def is_trusted(name: str | Path) -> bool:
 def require_trusted_code(*names: str | Path) -> None:
     """Refuse to run code, or to import from a folder, unless the user has named each one."""
     if untrusted := [name for name in dict.fromkeys(names) if not is_trusted(name)]:
+        for name in filter(_is_absent, untrusted):
+            raise UntrustedError(
+                f"A checkpoint or a config file needs the code {name}, which is not here. Give its "
+                "place on this machine with --stage, or for a data set with --data."
+            )
         raise UntrustedError(
             f"A checkpoint or a config file asks to run code from "
             f"{', '.join(map(_identity, untrusted))}, which you have not named. It would run with "
@@ -75,10 +90,11 @@ def require_trusted_code(*names: str | Path) -> None:
 def require_inside(path: Path, folder: Path) -> None:
     """Refuse to write to `path` if a link leads it out of `folder`, to a place never named."""
     target = os.path.realpath(path)
-    if not Path(target).is_relative_to(os.path.realpath(folder)) and not is_trusted(target):
+    name = place_to_write(target)
+    if not Path(target).is_relative_to(os.path.realpath(folder)) and not is_trusted(name):
         raise UntrustedError(
             f"{path} is a link to {target}, and training would write there. Replace the link by a "
-            f"copy; or if it is your own, add this once: {trust_flags([target])}"
+            f"copy; or if it is your own, add this once: {trust_flags([name])}"
         )
 
 
@@ -93,17 +109,20 @@ def code_file(name: str | Path) -> Path | None:
     return Path(match[1]) if match else None
 
 
+def _is_absent(name: str | Path) -> bool:
+    file = code_file(name)
+    return not file.is_file() if file else _identity(name).endswith(f"({_NOT_FOUND})")
+
+
 def _identity(name: str | Path) -> str:
     """One text for all spellings of a name, which differs if the name leads somewhere else."""
+    if match := _PLACE.fullmatch(str(name)):
+        return place_to_write(os.path.realpath(match[1]))
     if match := _FILE_CODE.fullmatch(str(name)):
-        return f"{_real_path(match[1])}:{match[2]}"
+        return f"{os.path.realpath(match[1])}:{match[2]}"
     if match := _MODULE_CODE.fullmatch(str(name)):
         return f"{name} ({_module_place(match[1])})"
-    return _real_path(name)
-
-
-def _real_path(path: str | Path) -> str:
-    return os.path.realpath(os.path.expanduser(path))  # noqa: PTH111
+    return os.path.realpath(name)
 
 
 def _module_place(package: str) -> str:
@@ -113,12 +132,12 @@ def _module_place(package: str) -> str:
         return _places([file] if file else getattr(module, "__path__", []))
     spec = PathFinder.find_spec(package, [*sys.path, str(Path.cwd())]) or find_spec(package)
     if spec is None:
-        return "not found"
+        return _NOT_FOUND
     return _places([spec.origin] if spec.origin else spec.submodule_search_locations or [])
 
 
 def _places(paths: Iterable[str]) -> str:
-    return ", ".join(dict.fromkeys(map(_real_path, paths)))
+    return ", ".join(dict.fromkeys(map(os.path.realpath, paths)))
 
 
 def _entry(identity: str) -> Path:

@@ -1,5 +1,6 @@
 """Telling a file whose header claims more than the file can hold, before memory goes to that."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from graphkit.errors import InputError
@@ -14,11 +15,13 @@ def is_plausible(claimed: int, stored: int) -> bool:
     return claimed <= _ALWAYS_PLAUSIBLE + _MOST_COMPRESSION * stored
 
 
-def require_plausible(path: Path, name: str, shape: tuple[int, ...], claimed: int) -> None:
-    """Refuse the array `name` of a file if that cannot hold its `claimed` bytes."""
+def require_plausible(path: Path, arrays: Mapping[str, tuple[tuple[int, ...], int]]) -> None:
+    """Refuse a file that cannot hold these arrays, each given by its shape and its bytes."""
+    claimed = sum(size for _, size in arrays.values())
     if not is_plausible(claimed, stored := path.stat().st_size):
+        largest = max(arrays, key=lambda name: arrays[name][1])
         raise InputError(
-            f"{path} has {size_text(stored)}, but claims the shape {list(shape)} for '{name}', "
-            f"which is {size_text(claimed)}. Its values were never written, or the file is "
-            "damaged. Write it again."
+            f"{path} has {size_text(stored)}, but claims the shape {list(arrays[largest][0])} for "
+            f"'{largest}', and {size_text(claimed)} in all. Its values were never written, or the "
+            "file is damaged. Write it again."
         )

@@ -55,7 +55,7 @@ def full_disk_error(error: OSError) -> RunError:
     """For an error that `is_full_disk`. Only standard output is written outside `writing_in`."""
     if error.filename is None:
         return RunError(f"No space left for this command's output. {_OTHER_CAUSES}")
-    path = Path(os.fsdecode(error.filename))
+    path = Path(os.fsdecode(error.filename)).absolute()
     folder = next((place for place in (path, *path.parents) if os.path.isdir(place)), path)  # noqa: PTH112
     return RunError(f"No space left in {folder}. {_remedy(folder)} {_OTHER_CAUSES}")
 

@@ -55,6 +55,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         config, sources = self.config, self._sources
         step = self._plan(sources.fields)
         fields = fitted_fields(step.fields, step.blueprint, sources.fields, sources.pictures)
+        sources.whole(fields)  # which refuses a file's false sizes before they become settings
         settings: dict[str, Any] = {
             "data.fields": {
                 n: {"shape": f.shape, "dtype": sources.fields[n].dtype} for n, f in fields.items()

@@ -133,7 +133,7 @@ def status_or_problem(folder: RunFolder) -> Status:
     """For a list of runs, in which one that cannot be read should not hide the others."""
     try:
         return run_status(folder)
-    except (InputError, OSError) as error:
+    except (InputError, OSError, OverflowError) as error:
         known: dict[str, Any] = dict.fromkeys(field.name for field in fields(Status))
         known.update(run=str(folder.path), state="unreadable", detail=str(error))
         known.update(stage="", step=0, steps=0, changes=())

@@ -94,7 +94,7 @@ def import_plugin(name: str, *, is_entry_point: bool = False) -> ModuleType:
         require_trusted_code(name)
     load_tensorflow()
     folder = str(Path(source).resolve().parent if is_file else Path.cwd())
-    is_local = not is_entry_point and PathFinder.find_spec(source.partition(".")[0], [folder])
+    is_local = not is_entry_point and _is_imported_from(folder, source.partition(".")[0])
     if (is_file or is_local) and _Neighbours(folder) not in sys.meta_path:
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Neighbours(folder))
     try:
@@ -152,6 +152,13 @@ def _wants_removed_library(error: BaseException) -> bool:
     # `tf.layers` and `tf.nn.rnn_cell` stand for Keras's legacy modules, which are empty.
     is_legacy_keras = parts[0] == "keras" and "legacy" in parts
     return is_legacy_keras or (parts[0] in _TF1_PACKAGES and error.name in _REMOVED_MODULES)
+
+
+def _is_imported_from(folder: str, package: str) -> bool:
+    """False if an installed package of that name wins. Its imports must then not look there."""
+    local = PathFinder.find_spec(package, [folder])
+    chosen = PathFinder.find_spec(package, [*sys.path, folder])
+    return local is not None and chosen is not None and local.origin == chosen.origin
 
 
 def _import_file(file: str) -> ModuleType:

@@ -9,12 +9,12 @@ from graphkit.config import Config, with_settings
 from graphkit.config.nested import flatten
 from graphkit.notices import warn
 from graphkit.stage import registry
-from graphkit.trusted import code_file, is_trusted, require_trusted_code, trust
+from graphkit.trusted import code_file, is_trusted, place_to_write, require_trusted_code, trust
 
 
 def trust_settings(settings: Mapping[str, Any], *, remember: bool = True) -> None:
     """Trust the code and the folders in nested `settings`, which must not come from a file."""
-    for name in (*_code_in(settings), *_values_of(settings, "input.cache")):
+    for name in (*_code_in(settings), *map(place_to_write, _values_of(settings, "input.cache"))):
         trust(name, remember=remember)
 
 
@@ -41,7 +41,7 @@ def require_trusted_config(config: Config) -> None:
 def without_untrusted_cache(config: Config) -> Config:
     """The config with no `input.cache`, if only a file names that. No result depends on it."""
     cache = config.input.cache
-    if cache is None or is_trusted(cache):
+    if cache is None or is_trusted(place_to_write(cache)):
         return config
     warn(
         f"A config file or a checkpoint sets input.cache to {cache}, which you have not named, so "

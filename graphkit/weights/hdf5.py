@@ -1,5 +1,6 @@
 """HDF5 files of weights: graphkit's own, Keras', and any other tree of arrays."""
 
+import io
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -39,8 +40,7 @@ def open_h5(path: Path) -> Weights:
     if not entries:
         raise InputError(f"{path} holds no arrays of numbers. Is it the right file?")
 
-    for name, entry in entries.items():
-        require_plausible(path, name, entry.shape, entry.bytes)
+    require_plausible(path, {name: (entry.shape, entry.bytes) for name, entry in entries.items()})
 
     def read(name: str) -> np.ndarray:
         try:
@@ -60,7 +60,7 @@ def keras_config(path: Path) -> str | None:
 
 def write_h5(weights: Weights, path: Path) -> None:
     """Holds one variable in memory at a time."""
-    with h5py.File(path, "w", locking=False) as file:
+    with _ErrorKeepingFile(path, "w+") as opened, h5py.File(opened, "w") as file:
         if weights.record:
             file.attrs[_RECORD] = record_text(weights.record)
         for name, entry in weights.entries.items():
@@ -69,6 +69,32 @@ def write_h5(weights: Weights, path: Path) -> None:
             dataset.attrs[ROLE_ATTRIBUTE] = entry.role
             if key != name:
                 dataset.attrs[_NAME] = name
+            if opened.error:
+                break
+    if opened.error:
+        raise opened.error
+
+
+class _ErrorKeepingFile(io.FileIO):
+    """Keeps the error of a write for later, because HDF5 crashes when a disk fills up under it."""
+
+    error: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = self.error or error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return 0
 
 
 def _dataset_key(name: str, names: Collection[str]) -> str:

@@ -53,8 +53,7 @@ def open_npz(path: Path) -> Weights:
     if not entries:
         raise InputError(f"{path} is a zip file without arrays of numbers. Unpack it first.")
 
-    for name, entry in entries.items():
-        require_plausible(path, name, entry.shape, entry.bytes)
+    require_plausible(path, {name: (entry.shape, entry.bytes) for name, entry in entries.items()})
 
     def read(name: str) -> np.ndarray:
         try:

@@ -69,6 +69,15 @@ def test_a_small_file_that_claims_a_huge_array_is_named(tmp_path, stage, name, s
         )
 
 
+def test_the_limit_is_on_all_that_is_read_and_on_nothing_else(tmp_path, stage):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["x"] = np.ones((8, 3), "f")
+        for number in range(9):
+            file.create_dataset(f"unwritten{number}", (8, 2_000_000), "f", chunks=True)
+    fit(stage, tmp_path, data=tmp_path / "data.h5")
+    assert "576.0 MB in all" in graphkit("inspect-graph", tmp_path / "data.h5", status=2).stderr
+
+
 def test_a_depth_map_that_claims_too_much_is_named(tmp_path):
     with pytest.raises(library.InputError, match=r"x\.npy"):
         read_depth(claiming(tmp_path / "x.npy", (900_000, 900_000)))
@@ -139,3 +148,14 @@ def test_a_full_disk_is_named_by_its_folder(tmp_path, stage):
     for result in (predicted, evaluated):
         assert f"No space left in {output}." in result.stderr
     assert spooled.value.filename == tempfile.gettempdir()
+
+
+@pytest.mark.parametrize("room", [500, 100_000, 300_000])
+@pytest.mark.parametrize("suffix", ["h5", "npz"])
+def test_a_disk_that_fills_during_an_export_is_named(tmp_path, suffix, room):
+    weights = arrays(tmp_path / "weights.npz", **{f"w{n}": np.ones(999, "f") for n in range(100)})
+    with files_up_to(room):
+        result = graphkit("export-ckpt", weights, "--output", tmp_path / f"w.{suffix}", status=1)
+    assert f"No space left for {tmp_path}" in result.stderr and list(tmp_path.iterdir()) == [
+        weights
+    ]

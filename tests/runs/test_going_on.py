@@ -51,6 +51,7 @@ def test_a_day_with_two_rpn_runs(tmp_path):
     assert graphkit_json("compare", fast, slow)["settings"] == {
         "train.steps": [6, 2],
         "optimizer.learning_rate": [1e-5, 0.002],
+        "optimizer.schedule.end_rate": [2e-7, 4e-5],  # a fiftieth of the rate, as in the preset
     }
     assert [line["step"] for line in logged(fast)] == [1, 2, 3, 4, 5, 6]
     assert rates(fast) == pytest.approx([0.004] * 4 + [1e-5] * 2)

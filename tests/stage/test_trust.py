@@ -16,7 +16,7 @@ from graphkit.formats.images import read_rgb
 from support import toy
 from support.cli import contents, graphkit, sets, train
 from support.faulty import FAULTY
-from support.imported import SAVED, arrays, fit, function
+from support.imported import SAVED, arrays, fit, function, write
 
 ROOT = Path(__file__).parents[2]
 LINE = "return {'loss': tf.reduce_mean((x[:, 0] * tf.get_variable('w', []) - y) ** 2), 'out': x}"
@@ -145,6 +145,51 @@ def test_the_users_own_runs_need_no_flag_in_later_commands(tmp_path, monkeypatch
     for run in (tmp_path / "run", tmp_path / "plug-in"):
         graphkit("evaluate", run)
         graphkit("train", "--run-dir", run, "--steps", 6)
+
+
+def test_a_folder_named_like_home_is_not_taken_for_it(own_run, planted, monkeypatch):
+    run, home = download_run(own_run, planted), planted.parent / "home"
+    monkeypatch.setenv("HOME", str(home))
+    trusted.trust(f"{write(home / 'net.py', '')}:Net")
+    write(Path("~/net.py"), planted.read_text())
+    for record in run.glob("checkpoints/*.json"):
+        record.write_text(record.read_text().replace(str(planted), "~/net.py"))
+    assert_refused("evaluate", run)
+
+
+def test_an_installed_module_imports_nothing_from_the_working_folder(planted, monkeypatch):
+    source = """
+        from support.toy import Linear
+        try: import optional_speedup
+        except ImportError: pass
+    """
+    monkeypatch.syspath_prepend(write(Path("site/installed_stage.py").absolute(), source).parent)
+    Path("installed_stage").mkdir()
+    planted.rename("optional_speedup.py")
+    graphkit("train", "--stage", "installed_stage:Linear", "--dry-run")
+    assert not Path("ran").exists()
+
+
+def test_a_place_to_write_is_no_place_to_import_from(tmp_path, planted):
+    graphkit("train", "--stage", toy.LINEAR, "--dry-run", *sets(input__cache=planted.parent))
+    config = write(tmp_path / "theirs.yaml", f"model: {{root: {planted.parent}}}")
+    stage = function(tmp_path / "mine", f"import net\n{LINE}")
+    assert_refused("train", "--stage", stage, "--config", config, "--data", arrays(Path("d.npz")))
+
+
+def test_code_that_is_not_here_gets_no_flag_that_cannot_help(tmp_path, planted):
+    fit(function(tmp_path / "mine", LINE), tmp_path)
+    replace_in_run(tmp_path / "run", str(tmp_path / "mine"), "/their/machine")
+    said = graphkit("train", "--run-dir", "run", "--steps", 2, status=2).stderr
+    assert "--stage" in said and "--trust" not in said
+
+
+def test_checkpoints_may_lie_on_another_disk_once_that_is_named(own_run, planted):
+    run = shutil.copytree(own_run, "run")
+    Path(run, "checkpoints").symlink_to(Path(run, "checkpoints").rename("elsewhere").absolute())
+    command = ["train", "--run-dir", run, "--steps", 3]
+    graphkit(*command, *assert_refused(*command))
+    assert Path("elsewhere/model.ckpt-3.json").is_file()
 
 
 def test_a_config_file_cannot_choose_a_cache_folder(tmp_path):

@@ -35,19 +35,18 @@ class ArrayTable(Table):
         # That of most arrays, or else of the largest.
         by_size = sorted(columns.values(), key=lambda column: -math.prod(column.shape))
         self._length = mode(column.shape[0] for column in by_size)
-        for name, column in columns.items():
-            require_plausible(path, name, column.shape, column.shape[0] * row_bytes(column))
-        if self._length > MAX_ROWS:
-            raise InputError(
-                f"{path} has {self._length:,} rows, over the limit of {MAX_ROWS:,}. Check that "
-                "the first axis of each array is the example, or train on a part."
-            )
 
     def require(self, wanted: Fields) -> None:
         """Others, such as a list of class names, may have any length."""
-        if any(
-            self._columns[name].shape[0] != len(self) for name in wanted if name in self._columns
-        ):
+        read = {name: column for name, column in self._columns.items() if name in wanted}
+        sizes = {name: (c.shape, c.shape[0] * row_bytes(c)) for name, c in read.items()}
+        require_plausible(self._path, sizes)
+        if len(self) > MAX_ROWS:
+            raise InputError(
+                f"{self._path} has {len(self):,} rows, over the limit of {MAX_ROWS:,}. Check that "
+                "the first axis of each array is the example, or train on a part."
+            )
+        if any(column.shape[0] != len(self) for column in read.values()):
             lengths = name_some((f"{name} {c.shape[0]}" for name, c in self._columns.items()), 8)
             raise InputError(
                 f"The arrays of {self._path} differ in length ({lengths}). The first axis of each "

@@ -38,3 +38,5 @@ def require_finished(path: Path, level: int = 0) -> None:
     for listed in {path.parent / "".join(groups) for groups in named}:
         if listed.is_file():
             require_finished(listed, level + 1)
+        elif start.startswith(_HLS):
+            raise InputError(f"{path} lists {listed}, which is no file. Give one of its playlists.")

@@ -107,8 +107,8 @@ def export_checkpoint(
         if not is_full_disk(error):
             raise
         raise RunError(
-            f"No space left for {output}. Nothing was written. If the disk has room, a quota, a "
-            "limit on files or the memory ran out."
+            f"No space left for {destination.output.absolute()}. Nothing was written. If the disk "
+            "has room, a quota, a limit on files or the memory ran out."
         ) from error
 
 

@@ -63,9 +63,11 @@ def test_a_signal_finishes_the_step_and_saves(tmp_path, number):
 
 
 STUCK = """
+    import threading
     class Stuck(Rows):
         def example(self, index, rng):
-            if index == {}:
+            # Only in a step's loader, and not in the checks before the first step.
+            if index == {} and threading.current_thread() is not threading.main_thread():
                 print("stuck", file=sys.stderr, flush=True)
                 time.sleep(3600)
             return super().example(index, rng)

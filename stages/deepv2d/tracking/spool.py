@@ -19,7 +19,8 @@ class Spool(Generic[T]):
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._starts = array("q")
-        weakref.finalize(self, self._file.close)
+        # Without a last flush, which on a full disk would fail a second time.
+        weakref.finalize(self, self._file.raw.close)
 
     def append(self, item: T) -> None:
         self._starts.append(self._file.seek(0, os.SEEK_END))

@@ -85,9 +85,9 @@ def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:
 
     Otherwise a rate below the schedule's `end_rate` would rise towards that.
     """
-    rate, values = config.optimizer.learning_rate, leaves(config.model_dump())
-    if former_rate == rate:
+    if former_rate == (rate := config.optimizer.learning_rate):
         return config
+    values = leaves(config.model_dump())
     if not former_rate:
         for key in set(keys) - idle_keys(config).keys():
             if isinstance(table := values[key], Mapping) and table and not any(table.values()):

@@ -16,6 +16,7 @@ from graphkit.notices import warn
 #: One example: an array for each of the stage's fields, without a batch axis.
 Example = Mapping[str, Any]
 Arrays = Mapping[str, np.ndarray]
+Loader = Callable[[int, np.random.Generator], Example]
 
 #: Entries of an example in a stage that carries state. Each is an integer that names a slot of
 #: the state store: the one to start from, and the one to fill afterwards. Negative means none.
@@ -120,22 +121,24 @@ def spread(length: int, most: int | None) -> list[int]:
     return [index * length // most for index in range(most)]
 
 
-def examples_checksum(length: int, load: Callable[[int, np.random.Generator], Example]) -> int:
-    """A CRC-32 of as many evenly spread examples as fit in `_CHECKED_BYTES`, within bounds."""
+def example_bytes(load: Loader, index: int) -> bytes:
+    """An example's numbers, for a checksum. Empty if it cannot be loaded."""
+    try:
+        example = load(index, np.random.default_rng(index))
+        arrays = [np.asarray(example[name]) for name in sorted(example)]
+    except Exception:  # whoever needs the example reports that, and a stage need not use it at all
+        return b""
+    return b"".join(array.tobytes() for array in arrays if not array.dtype.hasobject)
 
-    def content(index: int) -> bytes:
-        try:
-            example = load(index, np.random.default_rng(index))
-            arrays = [np.asarray(example[name]) for name in sorted(example)]
-        except Exception:  # training reports that, when the example's turn comes
-            return b""
-        return b"".join(array.tobytes() for array in arrays if not array.dtype.hasobject)
 
-    size = len(content(0)) if length else 0
+def examples_checksum(length: int, load: Loader) -> int:
+    """A CRC-32 of 16 to 1,024 evenly spread examples, as many as fit in 17 MB."""
+    size = len(example_bytes(load, 0)) if length else 0
     fewest, most = _CHECKED_EXAMPLES
     count = min(max(_CHECKED_BYTES // (size or _CHECKED_BYTES), fewest), most, length)
     checksum = length % 2**32
     # One from each stretch, at a place that varies, so that no pattern in the data is missed whole.
     for start, stop in pairwise([*spread(length, count), length]):
-        checksum = zlib.crc32(content(start + zlib.crc32(b"%d" % start) % (stop - start)), checksum)
+        index = start + zlib.crc32(b"%d" % start) % (stop - start)
+        checksum = zlib.crc32(example_bytes(load, index), checksum)
     return checksum

@@ -106,7 +106,7 @@ def label_ranges(batch: Tensors, results: Tensors) -> list[LabelRange]:
 
 
 def _validation_ranges(stage: Stage[Any, Any]) -> list[LabelRange]:
-    """Those of the tower when it is not training, which may lack the head that has classes.
+    """The label ranges of the inference tower, which may lack a head that only trains.
 
     None are known if the stage validates in a way of its own.
     """

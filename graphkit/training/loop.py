@@ -35,7 +35,7 @@ _OF_VALIDATION = ("best", "validation", "val_checksum", "owes_validation")  # fi
 _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
 
 
-class Diverged(RunError):
+class _TooManySkips(RunError):
     """Too many updates in a row were not finite."""
 
 
@@ -132,7 +132,7 @@ class Loop:
                     deque(events, maxlen=0)
                     self._save()
                 raise
-            except Diverged:
+            except _TooManySkips:
                 raise
             except BaseException as error:  # such as a bad validation file
                 self._save_after(error)
@@ -223,7 +223,7 @@ class Loop:
             if self.first_update and not self._has_diverged():
                 self._save()
             kept = f"The checkpoint of step {self.saved_step} is kept. " if self.saved_step else ""
-            raise Diverged(
+            raise _TooManySkips(
                 f"{why}\nThat is {self.skipped_in_a_row} in a row, so training stops. {kept}"
                 "Check those examples, or lower optimizer.learning_rate."
             )

@@ -133,10 +133,15 @@ def _placement(config: Config, runs_here: bool) -> Placement:
     return Placement(config.devices)
 
 
+def require_no_problems(report: DataReport) -> None:
+    if report.problems:
+        raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
+
+
 def _act_on(report: DataReport, was_read_otherwise: bool) -> None:
     """A run that an earlier release accepted goes on, whatever newer checks find."""
-    if report.problems and not was_read_otherwise:
-        raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
+    if not was_read_otherwise:
+        require_no_problems(report)
     for text in (*report.problems[:5], *report.warnings):
         warn(text)
     for text in report.corrections:

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from graphkit.config import Config, with_settings
 from graphkit.config.nested import flatten, leaves
 from graphkit.config.resolve import validate_config
-from graphkit.data.dataset import Dataset, spread
+from graphkit.data.dataset import Dataset, example_bytes, spread
 from graphkit.errors import InputError
 from graphkit.notices import Notice, notify, warn
 from graphkit.runs.log import Log
@@ -102,13 +100,7 @@ def validation_digest(data: Dataset | None, most: int | None) -> Digest:
         return Digest(count=0, checksum=0)
     scored, checksum = spread(len(data), most), len(data) % 2**32
     for index in (scored[place] for place in spread(len(scored), _VALIDATION_SAMPLE)):
-        try:
-            example = data.example(index, np.random.default_rng(index))
-            arrays = [np.asarray(example[name]) for name in sorted(example)]
-        except Exception:  # a stage's own `evaluate` need not call `example` at all
-            continue
-        for array in arrays:
-            checksum = zlib.crc32(b"" if array.dtype.hasobject else array.tobytes(), checksum)
+        checksum = zlib.crc32(example_bytes(data.example, index), checksum)
     return Digest(count=len(scored), checksum=checksum)
 
 

@@ -29,7 +29,7 @@ from graphkit.training.events import Event, Finished, Started, with_notices
 from graphkit.training.facts import start_event
 from graphkit.training.loop import Loop
 from graphkit.training.monitor import monitored
-from graphkit.training.plan import Plan, make_plan
+from graphkit.training.plan import Plan, make_plan, require_no_problems
 from graphkit.training.request import Request, make_request
 from graphkit.training.warm_start import WarmStart, open_source
 from graphkit.training.workers import join_workers
@@ -283,8 +283,7 @@ def _label_notices(plan: Plan, graph: TrainGraph) -> list[Notice]:
     if plan.resumable or plan.config.stage in BUILT_IN:
         return []
     report = check_labels(plan.stage, graph, plan.splits, quick=True)
-    if report.problems:
-        raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
+    require_no_problems(report)
     return list(map(Notice, report.warnings))
 
 

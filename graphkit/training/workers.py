@@ -73,7 +73,7 @@ class Worker:
         stage = make_stage(config)
         data, part = stage.training_data().train, (self._index, config.devices.task_count)
         self._stream = ExampleStream(data, example_fields(stage), config, 0, part)
-        return _fingerprint(data, config)
+        return _fingerprint(data, config, data.content_checksum())
 
     def _load(self, position: np.ndarray) -> list[np.ndarray]:
         with self._lock:
@@ -103,7 +103,7 @@ def join_workers(plan: Plan, target: str) -> Placement:
             raise InputError(_lacking_devices(placement, task, len(lacking), answer))
     if not config.input.on_workers:
         return placement
-    own = _fingerprint(plan.splits.train, config)
+    own = _fingerprint(plan.splits.train, config, plan.data.train)
     if without := [task for task, answer in answers.items() if answer.get("data") != own]:
         cause = answers[without[0]].get("problem", "Its examples differ from this task's.")
         warn(
@@ -113,10 +113,10 @@ def join_workers(plan: Plan, target: str) -> Placement:
     return replace(placement, workers_read=not without)
 
 
-def _fingerprint(data: Dataset, config: Config) -> dict[str, int]:
+def _fingerprint(data: Dataset, config: Config, content_checksum: int) -> dict[str, int]:
     order = np.asarray(data.order(0, np.random.default_rng([config.seed, 0])), np.int64)
     sample = validation_digest(data, _COMPARED_EXAMPLES).model_dump()
-    return sample | {"order": zlib.crc32(order.tobytes()), "content": data.content_checksum()}
+    return sample | {"order": zlib.crc32(order.tobytes()), "content": content_checksum}
 
 
 def _changed_at(file: str) -> float | None:

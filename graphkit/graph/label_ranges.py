@@ -67,10 +67,13 @@ def check_labels(
     for data, ranges in sets:
         warned: set[LabelRange] = set()
         deadline = time.monotonic() + QUICK_SECONDS / len(sets) if quick else math.inf
-        fields = {limit.field: graph.feed.fields[limit.field] for limit in ranges}
-        size = max(math.prod(field.shape) for field in fields.values())
+        fields = [limit.field for limit in ranges]
+        narrowed = data.with_only(fields)
+        # A data set that cannot leave fields out loads them all, however small its labels are.
+        loaded = stage.fields() if narrowed is data else fields
+        size = max(math.prod(graph.feed.fields[name].shape) for name in loaded)
         chunk = max(_CHUNK_VALUES // max(size, 1), 1)
-        for indices, values in _read(data.with_only(fields), list(fields), chunk, deadline):
+        for indices, values in _read(narrowed, fields, chunk, deadline):
             for limit in ranges:
                 for row, value in _outliers(values[limit.field], limit):
                     split = "" if data is splits.train else "In the validation data, "

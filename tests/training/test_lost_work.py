@@ -8,6 +8,7 @@ import tensorflow.compat.v1 as tf
 from PIL import Image
 
 import graphkit as library
+from graphkit.graph import label_ranges
 from graphkit.graph.runner import Runner
 from graphkit.runs.log import Log
 from graphkit.weights.locate import saved_steps
@@ -95,6 +96,14 @@ def test_a_model_that_raises_on_diverged_weights_keeps_its_good_checkpoint(tmp_p
     fit(stage, tmp_path, *wild, steps=2)
     assert "have diverged" in fit(stage, tmp_path, *wild, steps=30, status=2).stderr
     assert saved_steps(tmp_path / "run/checkpoints") == [2]
+
+
+def test_the_check_loads_few_examples_at_once_where_other_fields_are_large(monkeypatch):
+    asked = []
+    monkeypatch.setattr(label_ranges, "_CHUNK_VALUES", 12)
+    monkeypatch.setattr(toy.Rows, "whole_batch", lambda data, indices: asked.append(len(indices)))
+    library.check_data(toy.Linear)
+    assert set(asked) == {4}  # the label is one value, but `x` has three
 
 
 def test_a_plug_ins_lookup_is_checked_too(tmp_path):

@@ -16,10 +16,13 @@ VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "graphkit/__init__.py").re
 ONNX = ["tf2onnx>=1.17", "onnx", "onnxruntime"]
 # Exact, because both are used through private modules, and tf-slim has to be patched.
 TF1 = ["tf-keras==2.22.0", "tf-slim==1.1.0"]
+HTML = ["pygraphviz>=2"]  # its wheels include Graphviz, which lays out `inspect-graph --html`
+TFLITE = ["ai-edge-litert>=2"]
 HUB = ["huggingface_hub", "safetensors"]
 VIDEO = ["av>=18.1"]
 SUPERPIXELS = ["scikit-image"]
-TOOLS = ["pytest", "pytest-xdist", "ruff", "mypy", "import-linter>=2.18", "types-PyYAML", "build"]
+TOOLS = ["ruff", "mypy", "import-linter>=2.18", "types-PyYAML", "build"]
+TESTS = ["pytest", "pytest-xdist", "hypothesis", "evo", "playwright"]
 
 setup(
     name="graphkit",
@@ -56,7 +59,6 @@ setup(
         "threadpoolctl>=3.5",
         "pycocotools>=2.0.10",
         "jinja2>=3.1",
-        "pygraphviz>=2",  # whose wheels bring Graphviz, for the graph page's layout
         "psutil>=6",
         "platformdirs>=4",
         "filelock>=4",  # for leases, on file systems without locks
@@ -65,18 +67,19 @@ setup(
         "grpcio",
         "protobuf",
         "typing-extensions>=4.12",
-        "ai-edge-litert>=2",
     ],
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.22,<2.23"],
+        "html": HTML,
         "onnx": ONNX,
+        "tflite": TFLITE,
         "tensorboard": ["tensorboard"],
         "tf1": TF1,
         "hub": HUB,
         "superpixels": SUPERPIXELS,
         "video": VIDEO,
-        "bench": ["tensorpack==0.11", "jax", *ONNX, *TF1, *VIDEO],
-        "dev": [*TOOLS, *ONNX, *TF1, *HUB, *SUPERPIXELS, *VIDEO, "evo", "playwright"],
+        "bench": ["tensorpack==0.11", "jax", *HTML, *ONNX, *TFLITE, *TF1, *VIDEO],
+        "dev": [*TOOLS, *TESTS, *HTML, *ONNX, *TFLITE, *TF1, *HUB, *SUPERPIXELS, *VIDEO],
     },
     entry_points={"console_scripts": ["graphkit = graphkit.cli.main:main"]},
 )

@@ -40,8 +40,8 @@ def bare_step(file: Path, images: np.ndarray, labels: np.ndarray) -> Callable[[]
     """The same file, trained as its author's script would."""
     import tensorflow.compat.v1 as tf
 
-    from graphkit.legacy.behaviour import tensorflow_1
-    from graphkit.legacy.importer import Importer
+    from graphkit.tf1_shim.behaviour import tensorflow_1
+    from graphkit.tf1_shim.importer import Importer
 
     with tensorflow_1(), tf.Graph().as_default():
         image = tf.placeholder(tf.float32, [_BATCH, _SIDE, _SIDE, 3])

@@ -41,7 +41,7 @@ def examples_per_second(config: graphkit.Config, workers: int, processes: bool) 
     stage = fit_to_data(with_settings(config, loading))
     # These samples would fit in the frame caches, which a whole data set does not.
     with (
-        patch("graphkit.stages.deepv2d.readers.video.CACHE_BYTES", 0),
+        patch("graphkit.stages.deepv2d.data.readers.recordings.CACHE_BYTES", 0),
         patch("graphkit.stages.odometry.lanes._CACHE_BYTES", 0),
     ):
         data = stage.training_data().train

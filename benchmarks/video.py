@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 
 from benchmarks.common import peak_bytes, print_table, unit_seconds
-from graphkit.stages.deepv2d.rooms.walks import Walk
+from graphkit.stages.deepv2d.synthetic.walks import Walk
 
 _FRAMES = (120, 1200)
 _ROOM, _SIZE = 8, (480, 640)

@@ -7,7 +7,7 @@ import click
 from graphkit.cli import options
 from graphkit.cli.console import console, plain, print_error, print_json, table
 from graphkit.errors import RunError, name_some
-from graphkit.stage.registry import BUILT_IN
+from graphkit.stage.names import BUILT_IN
 from graphkit.stage.settings import Settings
 from graphkit.trials.doctor import Diagnosis, diagnose
 

@@ -12,6 +12,7 @@ from graphkit.config.limit_checks import require_trainable
 from graphkit.errors import RunError
 from graphkit.formats.html import page_outputs
 from graphkit.formats.outputs import Outputs
+from graphkit.inspection.layout import require_graphviz
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.settings import Settings, require_data
 from graphkit.weights.locate import locate, open_located
@@ -65,6 +66,7 @@ def command(
     if meta_graph:
         Outputs(filter(None, [html]), flag="--meta-graph").plan(meta_graph)
     if html:
+        require_graphviz()
         page_outputs().plan(html)
     if diff:
         locate(diff)

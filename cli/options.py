@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from graphkit.config.cluster import TRUST_WARNING
-from graphkit.stage import registry
+from graphkit.stage.names import BUILT_IN, installed_stages
 from graphkit.stage.settings import Settings
 from graphkit.trusted import trust
 
@@ -34,7 +34,7 @@ def setting(flag: str, key: str, **details: Any) -> Decorator:
 
 def stage_option(required: bool) -> Decorator:
     def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-        names = [*registry.BUILT_IN, *registry.installed_stages()]
+        names = [*BUILT_IN, *installed_stages()]
         return [name for name in names if name.startswith(start)]
 
     return click.option(
@@ -42,7 +42,7 @@ def stage_option(required: bool) -> Decorator:
         required=required,
         metavar="S",
         shell_complete=complete,
-        help=f"{', '.join(registry.BUILT_IN)}, an installed plug-in, file.py:Class, "
+        help=f"{', '.join(BUILT_IN)}, an installed plug-in, file.py:Class, "
         "or a TensorFlow 1 model: file.py:function or a saved graph.",
     )
 

@@ -16,7 +16,7 @@ from graphkit.formats.figures import figure_text
 from graphkit.notices import Notice
 from graphkit.runs.folder import RunFolder
 from graphkit.runs.status import resume_command
-from graphkit.stage.registry import short_name
+from graphkit.stage.names import short_name
 from graphkit.training.events import Event, Finished, Profiled, Started, Stepped, Validated
 
 _WINDOW = 20  # steps over which the figures shown are averaged

@@ -8,6 +8,7 @@ from graphkit.cli import options
 from graphkit.cli.console import console, print_json, table
 from graphkit.config.resolve import preset_names
 from graphkit.stage import registry
+from graphkit.stage.names import BUILT_IN, installed_stages
 
 
 @click.command("stages")
@@ -21,13 +22,13 @@ def command(as_json: bool) -> None:
             "presets": preset_names(registry.config_class(name)),
             "starts_from": registry.config_class(name).starts_from,
         }
-        for name, entry in registry.BUILT_IN.items()
+        for name, entry in BUILT_IN.items()
     ]
     # Plug-ins are listed without being loaded, so that a broken one cannot hide the rest.
     listed += [
         {"name": name, "summary": f"plug-in {target}", "presets": None, "starts_from": None}
-        for name, target in registry.installed_stages().items()
-        if name not in registry.BUILT_IN
+        for name, target in installed_stages().items()
+        if name not in BUILT_IN
     ]
     if as_json:
         print_json(listed)

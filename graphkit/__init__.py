@@ -31,7 +31,7 @@ _WITHOUT_TENSORFLOW = {
     "formats.outputs": ["Outputs"],
     "inspection.page": ["write_page"],
     "notices": ["Notice", "progress", "warn"],
-    "stage.base": ["Evaluation", "Group", "Signature", "Stage"],
+    "stage.base": ["Evaluation", "Group", "Model", "Signature", "Stage"],
     "stage.scores": ["Breakdown"],
     "stage.settings": ["Settings"],
     "tower.output": ["Tensors", "TowerOutput"],
@@ -45,7 +45,6 @@ _WITH_TENSORFLOW = {
     "graph.summaries": ["histogram_summaries", "image_summaries", "scalar_summaries"],
     "graph.towers": ["build_towers"],
     "inference.checkpoint": ["evaluate", "load_model", "predict"],
-    "inference.model": ["Model"],
     "inspection.data_checks": ["check_data"],
     "inspection.files": ["inspect_file"],
     "inspection.stages": ["inspect_stage"],
@@ -60,7 +59,6 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
-    # `Model` is here the protocol that the class implements, as `Stage`'s methods declare it.
     from graphkit.config import Config as Config, Options as Options
     from graphkit.data.dataset import (
         READ_KEY as READ_KEY,

@@ -144,3 +144,9 @@ def _entry(identity: str) -> Path:
     """One file for each name, so that commands that run at once need no lock."""
     digest = hashlib.sha256(os.fsencode(identity)).hexdigest()
     return user_state_path("graphkit") / "trusted" / f"{digest}.json"
+
+
+def data_exists(path: Path) -> bool:
+    """Return whether `path` exists or, for `FILE.py:NAME`, whether that file does."""
+    file = code_file(path)
+    return path.exists() or (file is not None and file.is_file())

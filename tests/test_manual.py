@@ -10,7 +10,8 @@ import pytest
 
 import graphkit as library
 from graphkit.cli.main import main
-from graphkit.stage.registry import BUILT_IN, config_class
+from graphkit.stage.names import BUILT_IN
+from graphkit.stage.registry import config_class
 from support.cli import graphkit, graphkit_json
 
 ROOT = Path(__file__).parents[1]

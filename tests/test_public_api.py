@@ -92,8 +92,7 @@ def test_type_checkers_see_the_names_that_load_lazily():
     seen = {alias.asname: line.module for line in block.body for alias in line.names}
     assert sorted(seen) == graphkit.__all__
     typed = {name: getattr(importlib.import_module(seen[name]), name) for name in seen}
-    assert [name for name in seen if typed[name] is not getattr(graphkit, name)] == ["Model"]
-    assert set(snapshots.members(graphkit.Model)) <= set(snapshots.members(typed["Model"]))
+    assert [name for name in seen if typed[name] is not getattr(graphkit, name)] == []
 
 
 def engine_names(file):

@@ -43,7 +43,7 @@ def require_trainable(config: Config, stored: Mapping[str, Any] | None = None) -
 
 def require_tower_fits(config: Config, example_values: int) -> None:
     """`example_values` is the size of an example's largest field."""
-    share = config.batch_size // config.devices.tower_count
+    share = config.tower_batch_size
     if share * example_values > MAX_TOWER_VALUES:
         most = MAX_TOWER_VALUES // example_values
         batch = f"at most {most:,} per tower with --batch-size and --accumulate, or "

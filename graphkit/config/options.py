@@ -110,10 +110,10 @@ class ScheduleOptions(Options):
 
     def idle_settings(self) -> dict[str, str]:
         """The keys that this schedule does not read, each with the reason."""
-        idle = dict.fromkeys(
+        unused = dict.fromkeys(
             ["every_fraction"] * bool(self.every), "optimizer.schedule.every gives the period"
         )
-        return idle | _unread(_SCHEDULE_KEYS, self.kind, f"the schedule's kind is {self.kind}")
+        return unused | _unread(_SCHEDULE_KEYS, self.kind, f"the schedule's kind is {self.kind}")
 
 
 class OptimizerOptions(Options):
@@ -252,6 +252,9 @@ class Config(Options):
     )
     #: Keys that hold for one command, each with the value that a run stores in its place.
     for_one_command: ClassVar[Mapping[str, Any]] = {}
+    #: Keys and sections that belong to a related config class, each with the reason why they have
+    #: no effect here. They are dropped with a warning, so that both can share presets and files.
+    ignored_keys: ClassVar[Mapping[str, str]] = {}
 
     stage: str
     preset: str = "small"
@@ -271,6 +274,14 @@ class Config(Options):
         """Turn a config file in another program's dialect into ours. Scalars are still text."""
         return settings
 
+    @classmethod
+    def class_for(cls, settings: Mapping[str, Any]) -> type["Config"]:
+        """Return the config class for these nested settings, which are not yet validated.
+
+        Override it, and `Stage.class_for`, if a key chooses between models with different settings.
+        """
+        return cls
+
     @model_validator(mode="after")
     def _batch_divides(self) -> Self:
         towers = self.devices.tower_count
@@ -285,6 +296,11 @@ class Config(Options):
     def batch_size(self) -> int:
         """Examples in one micro-batch, over all towers."""
         return self.train.batch_size or self.train.batch_per_tower * self.devices.tower_count
+
+    @property
+    def tower_batch_size(self) -> int:
+        """Examples that one tower gets in one micro-batch."""
+        return self.batch_size // self.devices.tower_count
 
     @property
     def schedule_period(self) -> int:
@@ -308,18 +324,18 @@ class Config(Options):
 
         `train` warns of those that the user has set.
         """
-        idle = {f"optimizer.{key}": why for key, why in self.optimizer.idle_settings().items()}
+        unused = {f"optimizer.{key}": why for key, why in self.optimizer.idle_settings().items()}
         if self.batch_size != self.train.batch_per_tower * self.devices.tower_count:
-            idle["train.batch_per_tower"] = f"train.batch_size is {self.batch_size}, which wins"
+            unused["train.batch_per_tower"] = f"train.batch_size is {self.batch_size}, which wins"
         if self.init.source == "none" or not (self.init.source or self.starts_from):
-            idle["init.exclude"] = "the run starts from no other weights"
+            unused["init.exclude"] = "the run starts from no other weights"
         if not self.devices.workers:
             for key in ("devices.timeout_seconds", "devices.wait_seconds", "input.on_workers"):
-                idle[key] = "there are no --workers"
-        idle["input.cache"] = "only DeepV2D's recordings have frames to keep"
+                unused[key] = "there are no --workers"
+        unused["input.cache"] = "this stage has no decoded frames to cache for this data"
         if not self.validation.every:
-            idle["validation.patience"] = "validation.every is 0"
-        return idle
+            unused["validation.patience"] = "validation.every is 0"
+        return unused
 
     def may_change(self, key: str) -> bool:
         """Whether a dotted key is among `changeable_on_resume`."""

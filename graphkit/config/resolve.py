@@ -1,8 +1,8 @@
 """From defaults, a preset, files and overrides to one validated `Config`. Later layers win."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -89,7 +89,7 @@ def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:
         return config
     values = leaves(config.model_dump())
     if not former_rate:
-        for key in set(keys) - idle_keys(config).keys():
+        for key in set(keys) - unused_keys(config).keys():
             if isinstance(table := values[key], Mapping) and table and not any(table.values()):
                 raise InputError(
                     f"{key} holds only zeros since optimizer.learning_rate was 0, so it cannot "
@@ -122,13 +122,27 @@ def typed_layers(overrides: Sequence[str], flags: Mapping[str, Any]) -> list[Lay
     return [*layers, ("the command line", nest(flags))]
 
 
-def idle_keys(config: Config) -> dict[str, str]:
-    """Every dotted key that has no effect, with the reason."""
-    keys = leaves(config.model_dump())
+def unused_keys(config: Config) -> dict[str, str]:
+    """Return every dotted key of `config` that has no effect, with the reason."""
+    return _reasons(leaves(config.model_dump()), config.idle_settings())
+
+
+def ignored_among(config: Config, keys: Iterable[str]) -> dict[str, str]:
+    """Return those of the dotted `keys` that `config` has dropped, with the reason."""
+    return _reasons(keys, config.ignored_keys)
+
+
+def unused_among(config: Config, keys: Collection[str]) -> dict[str, str]:
+    """Return those of the dotted `keys` that have no effect on `config`, with the reason."""
+    unused = {key: reason for key, reason in unused_keys(config).items() if key in keys}
+    return unused | ignored_among(config, sorted(keys))
+
+
+def _reasons(keys: Iterable[str], by_section: Mapping[str, str]) -> dict[str, str]:
     return {
         key: reason
-        for section, reason in config.idle_settings().items()
         for key in keys
+        for section, reason in by_section.items()
         if f"{key}.".startswith(f"{section}.")
     }
 
@@ -137,22 +151,22 @@ def typed_keys(overrides: Sequence[str]) -> set[str]:
     return {key for text in overrides for key in leaves(_parse_override(text))}
 
 
-def idle_departures(config: Config, stage: str, overrides: Sequence[str]) -> dict[str, str]:
-    """Those of `idle_keys` that `overrides` name or that depart from the preset."""
-    current, idle = leaves(config.model_dump()), idle_keys(config)
+def unused_changed_keys(config: Config, stage: str, overrides: Sequence[str]) -> dict[str, str]:
+    """Those of `unused_keys` that `overrides` name or that depart from the preset."""
+    current, unused = leaves(config.model_dump()), unused_keys(config)
     preset = _preset_values(type(config), stage, config.preset)
     reset = merge(
-        without(config.model_dump(), idle), nest({k: preset[k] for k in idle if k in preset})
+        without(config.model_dump(), unused), nest({k: preset[k] for k in unused if k in preset})
     )
     try:
         former_rate = _learning_rate_of(type(config), [("", nest(preset))])
-        followers = [key for key in config.schedule_rates if key in idle]
+        followers = [key for key in config.schedule_rates if key in unused]
         unscaled = validate_config(type(config), [("", reset)])
         usual = leaves(with_scaled_rates(unscaled, former_rate, followers).model_dump())
     except InputError:  # the other settings fit only the user's values
         usual = {}
     typed = typed_keys(overrides)
-    return {k: why for k, why in idle.items() if k in typed or usual.get(k, ...) != current[k]}
+    return {k: why for k, why in unused.items() if k in typed or usual.get(k, ...) != current[k]}
 
 
 def with_settings(config: C, settings: Mapping[str, Any]) -> C:
@@ -165,10 +179,11 @@ def validate_config(config_class: type[C], layers: Sequence[Layer]) -> C:
     merged: dict[str, Any] = {}
     for _, settings in layers:
         merged = merge(merged, settings)
+    chosen = config_class.class_for(merged)
     try:
-        return config_class.model_validate(merged)
+        return cast(C, chosen.model_validate(without(merged, chosen.ignored_keys)))
     except ValidationError as error:
-        problems = [_explain(config_class, layers, problem) for problem in error.errors()]
+        problems = [_explain(chosen, layers, problem) for problem in error.errors()]
         raise InputError("\n".join(list(dict.fromkeys(problems))[:5])) from None
 
 

@@ -11,8 +11,6 @@ from typing import Any, Generic
 import numpy as np
 from typing_extensions import TypeVar
 
-from graphkit.notices import warn
-
 #: One example: an array for each of the stage's fields, without a batch axis.
 Example = Mapping[str, Any]
 Arrays = Mapping[str, np.ndarray]
@@ -93,12 +91,6 @@ class Splits(Generic[D]):
 
     train: D
     val: D | None = None
-    #: Each is passed on to `warn`, which a stage can as well call itself.
-    warnings: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        for text in self.warnings:
-            warn(text)
 
 
 @dataclass
@@ -109,9 +101,6 @@ class DataReport:
     problems: list[str] = field(default_factory=list)  # these stop `train`
     warnings: list[str] = field(default_factory=list)
     previews: dict[str, np.ndarray] = field(default_factory=dict)  # uint8 RGB, by file stem
-    #: Where this data is read otherwise than graphkit 0.1.0 read it. They are notes, or
-    #: warnings when a run resumes that began under the former reading.
-    corrections: list[str] = field(default_factory=list)
 
 
 def spread(length: int, most: int | None) -> list[int]:

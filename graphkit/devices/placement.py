@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import tensorflow.compat.v1 as tf
-from tensorflow.python.training.device_setter import STANDARD_PS_OPS
 
 from graphkit.config.options import DeviceOptions
 from graphkit.devices.gpus import gpu_count, require_gpus, unused_gpu_cause, use_gpus
 from graphkit.errors import InputError
 from graphkit.notices import warn
+from graphkit.tf_private import STANDARD_PS_OPS
 
 JOB = "worker"
 WORKER_CPU_DEVICES = 16  # a server makes its devices before any client says how many it wants

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow.compat.v1 as tf
-from tensorflow.python.ops import script_ops
+
+from graphkit import tf_private
 
 #: What a worker offers. The number changes when a call's arguments or results do.
 JOIN, LOAD, LOAD_ERROR = (f"graphkit/1/{name}" for name in ("join", "load", "load_error"))
@@ -19,7 +20,7 @@ _offered: dict[str, Callable[..., Any]] = {}
 def offer(token: str, function: Callable[..., Any]) -> None:
     """Answer `call(token, ...)` in this process."""
     _offered[token] = function  # TensorFlow's reference is weak
-    script_ops._py_funcs._funcs[token] = function
+    tf_private.register_py_func(token, function)
 
 
 def call(

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.export.agreement import require_agreement, require_finite
+from graphkit.export.batch_independence import check_batch_independence
 from graphkit.export.destination import Destination, stored_files
 from graphkit.export.foreign import foreign_inference
 from graphkit.export.formats import WEIGHT_FORMATS, choose_format
@@ -18,15 +19,15 @@ from graphkit.export.graph_files import GRAPH_FILES, GraphFormat, node_name, req
 from graphkit.export.inference import Inference, Request, stage_inference
 from graphkit.export.result import Exported
 from graphkit.export.selection import Selection, select, to_float16
-from graphkit.export.training_mode import check_batch_mates
 from graphkit.export.weight_files import verify_weights, write_weights
 from graphkit.formats.files import list_files
 from graphkit.formats.space import is_full_disk
+from graphkit.graphdef.tensors import Endpoint
 from graphkit.inference.checkpoint import stage_of
 from graphkit.notices import warn
 from graphkit.stage.base import Stage
+from graphkit.stage.names import is_saved_graph
 from graphkit.stage.settings import Settings, StageName
-from graphkit.tf1.tensors import Endpoint
 from graphkit.tower.output import Tensors
 from graphkit.weights.base import Entry, Weights
 from graphkit.weights.frozen import VARIABLE_OPS
@@ -92,6 +93,10 @@ def export_checkpoint(
     loaded = None
     if needs_stage or (stored.record and not of_weights and not graph):
         loaded = stage_of(stored, stage, settings)
+        if as_built and is_saved_graph(loaded.config.stage):
+            settings = settings or Settings()
+            settings = replace(settings, values={**settings.values, "model.as_built": True})
+            loaded = stage_of(stored, stage, settings)
         weights = _as_stage_weights(weights, loaded)
     averaged = ema and stored.has_averages and not keep_optimizer
     try:
@@ -101,7 +106,7 @@ def export_checkpoint(
             weights, stored, loaded, request, GRAPH_FILES[destination.format]
         ) as inference:
             require_finite(inference.expected, str(weights.path), inference.sample.describe())
-            check_batch_mates(inference, as_built, is_foreign=loaded is None)
+            check_batch_independence(inference, as_built, is_foreign=loaded is None)
             return _export_graph(inference, weights.path, destination, averaged)
     except OSError as error:
         if not is_full_disk(error):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphkit.errors import InputError
+from graphkit.export.recognition import is_export
 from graphkit.formats.locks import hidden_name, holding_output
 from graphkit.formats.outputs import LEDGER, Outputs, is_output, mark_output, was_edited
 from graphkit.formats.space import require_space
@@ -57,7 +58,7 @@ class Destination:
         return [self.output] if os.path.lexists(self.output) else []
 
     def require_free(self) -> None:
-        """The refusals that need no look inside a file, and so no TensorFlow."""
+        """Refuse a destination that is taken, as far as that shows without reading any file."""
         output = self.output
         if output.name and self._work_folder.is_dir():  # an export that runs, or was killed
             with self._held():
@@ -81,8 +82,6 @@ class Destination:
 
     def require_replaceable(self) -> None:
         """Refuse, even with `force`, to replace anything but an earlier export."""
-        from graphkit.export.recognition import is_export  # which needs TensorFlow
-
         self.require_free()
         main = self._main_file()
         is_ours = is_output(main) or (not was_edited(main) and is_export(self.output, self.format))

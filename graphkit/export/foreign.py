@@ -12,18 +12,17 @@ from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
 from graphkit.export.inference import Inference, Request, cpu_session, require_one_buffer
 from graphkit.export.samples import Sample
-from graphkit.notices import Notice, notify, warn
-from graphkit.tf1.allowed_ops import UnfitOpError
-from graphkit.tf1.copying import copy_program
-from graphkit.tf1.endpoints import likely_outputs
-from graphkit.tf1.inlining import inlined
-from graphkit.tf1.model_graph import ModelGraph
-from graphkit.tf1.modes import InferenceGraph, for_inference
-from graphkit.tf1.nodes import Port
-from graphkit.tf1.program import Program, rewrite
-from graphkit.tf1.recipe import Recipe
-from graphkit.tf1.stored_values import saver_keys, stored_values
-from graphkit.tf1.tensors import Shape
+from graphkit.graphdef.allowed_ops import UnfitOpError
+from graphkit.graphdef.copying import copy_program
+from graphkit.graphdef.endpoints import likely_outputs
+from graphkit.graphdef.inference_mode import InferenceGraph, for_inference
+from graphkit.graphdef.inlining import inlined
+from graphkit.graphdef.model_graph import ModelGraph
+from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.program import Program, rewrite
+from graphkit.graphdef.recipe import Recipe
+from graphkit.graphdef.stored_values import saver_keys, stored_values
+from graphkit.graphdef.tensors import Shape
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
 from graphkit.weights.graphs import StoredGraph
@@ -48,7 +47,8 @@ def foreign_inference(
         needed, str(stored.path), "the weights as h5, npz or ckpt, or fewer --outputs"
     )
     values = _values(program, weights)
-    _tell_of(mode, values)
+    mode.announce()
+    mode.warn_of_fresh_statistics(values, "--as-built")
     with tf.Graph().as_default() as graph:
         given = {
             name: tf.placeholder(mode.graph.view.dtype(port), shape, name)
@@ -61,7 +61,7 @@ def foreign_inference(
         copy = copy_program(program, given, constants | handles)
         ends = {name: _named(copy.results[name], name, results[name]) for name in results}
         # Programs may go on feeding a switch, to no effect.
-        idle = [
+        switches = [
             tf.placeholder_with_default(
                 tf.constant(value, mode.graph.view.dtype(port)), None, port.node
             ).op.name
@@ -72,8 +72,8 @@ def foreign_inference(
     sample = Sample.of(fed, request.sample)
     with cpu_session(graph) as session:
         assign(session, handles, values)
-        inference = Inference(session, fed, ends, sample, sample.run(session, ends, fed), idle)
-        _require_no_chance(program, inference)
+        inference = Inference(session, fed, ends, sample, sample.run(session, ends, fed), switches)
+        _require_deterministic(program, inference)
         frozen = inference.frozen()
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(frozen, name="")
@@ -147,23 +147,6 @@ def _values(program: Program, weights: Arrays) -> Arrays:
     }
 
 
-def _tell_of(mode: InferenceGraph, values: Arrays) -> None:
-    changes = {
-        "switches set": [f"{port} = {value}" for port, value in mode.constants.items()],
-        "batch statistics replaced by": mode.statistics,
-        "dropout removed at": mode.dropouts,
-    }
-    if said := [f"{what} {name_some(names, 3)}" for what, names in changes.items() if names]:
-        notify(Notice(f"Taken out of training mode: {'; '.join(said)}.", warning=False))
-    if fresh := [
-        n for n in mode.statistics if n in values and set(np.unique(values[n])) in ({0}, {1})
-    ]:
-        warn(
-            f"{name_some(fresh, 3)} was never updated, so the results may be poor. "
-            "If the model always took batch statistics, add --as-built."
-        )
-
-
 def _in(graph: tf.Graph, tensors: Tensors) -> Tensors:
     return {name: graph.get_tensor_by_name(tensor.name) for name, tensor in tensors.items()}
 
@@ -195,7 +178,7 @@ def _program(
     return program
 
 
-def _require_no_chance(program: Program, inference: Inference) -> None:
+def _require_deterministic(program: Program, inference: Inference) -> None:
     """A dropout that the sample switches off may stay."""
     first = inference.expected
     if not program.draws:

@@ -39,6 +39,8 @@ class GraphFormat(NamedTuple):
 def require_runtime(format: str) -> None:
     if format == "onnx" and not all(map(find_spec, ["tf2onnx", "onnx", "onnxruntime"])):
         raise InputError("ONNX needs the onnx extra: pip install tf2onnx onnx onnxruntime.")
+    if format == "tflite" and not find_spec("ai_edge_litert"):
+        raise InputError("TFLite needs the tflite extra: pip install ai-edge-litert.")
 
 
 def node_name(tensor: tf.Tensor) -> str:

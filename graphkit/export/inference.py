@@ -17,12 +17,12 @@ from graphkit.errors import InputError, did_you_mean
 from graphkit.export.samples import Sample
 from graphkit.formats.space import size_text
 from graphkit.geometry.products import keep_to_float32
-from graphkit.inference.model import Model
+from graphkit.graphdef.allowed_ops import PYTHON_OPS
+from graphkit.graphdef.nodes import GraphView
+from graphkit.graphdef.recipe import Recipe
+from graphkit.inference.model import SessionModel
 from graphkit.stage.base import Signature, Stage
-from graphkit.stage.registry import short_name
-from graphkit.tf1.allowed_ops import PYTHON_OPS
-from graphkit.tf1.nodes import GraphView
-from graphkit.tf1.recipe import Recipe
+from graphkit.stage.names import short_name
 from graphkit.tower.context import Context
 from graphkit.tower.failures import describe_op
 from graphkit.tower.output import Tensors
@@ -30,7 +30,7 @@ from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.graphs import MAX_BINARY_BYTES
 from graphkit.weights.matching import matching_weights
 
-MODEL_SCOPE = "model"  # of the ops of a stage's export
+_MODEL_SCOPE = "model"  # of the ops of a stage's export
 NOTES = "graphkit_notes"  # what each format calls a signature's notes
 NOTES_FORMAT = 1
 
@@ -135,7 +135,7 @@ def stage_inference(
             n: tf.placeholder(dtype, shape, n) for n, (shape, dtype) in signature.inputs.items()
         }
         # In a scope, so that no layer takes an output's name.
-        with model_scope(stage.config.seed), tf.name_scope(MODEL_SCOPE):
+        with model_scope(stage.config.seed), tf.name_scope(_MODEL_SCOPE):
             built = signature.build(inputs, Context(portable=portable))
         for name in wanted:
             if name not in built:
@@ -158,7 +158,7 @@ def stage_inference(
         assign(session, variables, values)
         if sample.made_up or request.sample:  # which might never let the model below finish
             sample.run(session, outputs, inputs)
-        with Model(stage, values, source=source) as model:
+        with SessionModel(stage, values, source=source) as model:
             expected = model.run(signature, sample.values)
         yield Inference(
             session, inputs, outputs, sample, {n: expected[n] for n in outputs}, extras, notes

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from graphkit.tf1.tensors import Endpoint
+from graphkit.graphdef.tensors import Endpoint
 
 
 @dataclass(frozen=True)

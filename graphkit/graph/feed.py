@@ -217,7 +217,7 @@ def waiting_bytes(feed: Feed, config: Config, placement: Placement) -> dict[str,
 def batch_arithmetic(config: Config) -> str:
     towers, accumulate = config.devices.tower_count, config.train.accumulate
     return (
-        f"{config.batch_size // towers} per tower x {towers} tower{'s' * (towers > 1)} x "
+        f"{config.tower_batch_size} per tower x {towers} tower{'s' * (towers > 1)} x "
         f"{accumulate} micro-batch{'es' * (accumulate > 1)} = "
         f"{config.examples_per_update} per update"
     )

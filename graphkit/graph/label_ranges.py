@@ -17,7 +17,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.data.dataset import DataReport, Dataset, Field, Splits
 from graphkit.graph.build import TrainGraph
 from graphkit.stage.base import Stage
-from graphkit.stage.registry import is_imported
+from graphkit.stage.names import is_imported
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.failures import PROBABILITIES, describe_op
@@ -115,7 +115,7 @@ def _validation_ranges(stage: Stage[Any, Any]) -> list[LabelRange]:
     """
     if type(stage).evaluate is not Stage.evaluate and not is_imported(stage.config.stage):
         return []
-    size = stage.config.batch_size // stage.config.devices.tower_count
+    size = stage.config.tower_batch_size
 
     def placeholders(fields: Mapping[str, Field]) -> Tensors:
         return {name: tf.placeholder(f.dtype, f.batched(size)) for name, f in fields.items()}

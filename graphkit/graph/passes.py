@@ -123,7 +123,7 @@ def _scope(index: int) -> str:
 
 
 def _context(config: Config, feed: Feed, index: int, placement: Placement) -> Context:
-    size = config.batch_size // config.devices.tower_count
+    size = config.tower_batch_size
     first_example = feed.micro_batch * config.batch_size + index * size
     context = Context(
         training=True,

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import tf_private
 from graphkit.devices.all_reduce import by_machine
 from graphkit.devices.packing import Packing
 from graphkit.devices.placement import Placement
@@ -39,8 +40,10 @@ def replicate(variables: Variables, tower: int, device: str, ops: set[tf.Operati
     beside = {b"loc:@" + v.op.name.encode(): copies[name] for name, v in free.items()}
     for op in ops:
         for copy in (beside[group] for group in op.colocation_groups() if group in beside):
-            op._set_attr("_class", tf.AttrValue(list={"s": copy.op.colocation_groups()}))
-            op._set_device(device)
+            tf_private.set_attribute(
+                op, "_class", tf.AttrValue(list={"s": copy.op.colocation_groups()})
+            )
+            tf_private.set_device(op, device)
     return copies
 
 

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.config import Config
 from graphkit.data.dataset import WRITE_KEY, Arrays, Dataset
 from graphkit.data.state import StateStore
 from graphkit.data.stream import ExampleStream, micro_batch_order
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.graph.build import TrainGraph
-from graphkit.graph.prepared import prepared
 from graphkit.runtime import tensorflow_writing, tune_allocator
+from graphkit.stage.base import Stage
+from graphkit.tf_private import prepared
 from graphkit.tower.failures import blaming_the_model, failed_op
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
@@ -43,22 +43,24 @@ class StepResult:
 
 
 class Runner(AbstractContextManager["Runner"]):
-    """Call `initialize` or `restore`, then `advance` once per update.
+    """Runs a stage's training graph. Call `initialize` or `restore`, then `advance` per update.
 
-    `also` names further tensors to fetch with each update.
+    `target` is the session's address, and empty for this process alone. `also` names further
+    tensors to fetch with each update.
     """
 
     def __init__(
         self,
         graph: TrainGraph,
-        config: Config,
+        stage: Stage[Any, Any],
         data: Dataset,
         store: StateStore,
         target: str = "",
         also: Tensors | None = None,
     ) -> None:
         self.step = 0
-        self._graph, self._config, self._data, self._store = graph, config, data, store
+        self._stage, self._config = stage, stage.config
+        self._graph, self._data, self._store = graph, data, store
         self._session = tf.Session(target, graph.graph, graph.placement.session_config())
         self._coordinator = tf.train.Coordinator()
         self._stream: ExampleStream | None = None
@@ -68,9 +70,14 @@ class Runner(AbstractContextManager["Runner"]):
         self._accumulate = graph.accumulate_fetches
         self._train = [dict(also or {}), *graph.train_fetches]
 
-    def initialize(self, *layers: Arrays) -> None:
-        """Start at step 0 from the initialisers, with `layers` of values on top. The last wins."""
+    def initialize(self, warm_start: Arrays | None = None) -> None:
+        """Start a new run at step 0.
+
+        Each variable takes its value from the last of these that has one: its initialiser, the
+        stage's `starting_values`, `warm_start`, and the stage's `initial_weights`.
+        """
         variables = self._graph.variables
+        layers = (self._stage.starting_values(), warm_start or {}, self._stage.initial_weights())
         values = {name: layer[name] for layer in layers for name in layer}
         feeds = {variables[name].initializer.inputs[1]: values[name] for name in values}
         self._session.run([variable.initializer for variable in variables.values()], feeds)
@@ -245,6 +252,19 @@ class Runner(AbstractContextManager["Runner"]):
             )
         remedies.append("a smaller --batch-size with --accumulate, or a smaller --size")
         return (
-            f"Out of memory at step {self.step + 1}, with {config.batch_size // towers} examples "
+            f"Out of memory at step {self.step + 1}, with {config.tower_batch_size} examples "
             f"per tower. Try {'; or '.join(remedies)}."
         )
+
+
+@contextmanager
+def trial_runner(
+    graph: TrainGraph, stage: Stage[Any, Any], data: Dataset, also: Tensors | None = None
+) -> Iterator[Runner]:
+    """Yield a `Runner` that starts as a new run would, but keeps its carried state in memory."""
+    with (
+        StateStore(stage.state_fields()) as store,
+        Runner(graph, stage, data, store, also=also) as runner,
+    ):
+        runner.initialize()
+        yield runner

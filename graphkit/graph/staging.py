@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 import tensorflow.compat.v1 as tf
-from tensorflow.python.ops.data_flow_ops import StagingArea
 
 from graphkit.data.dataset import Field
+from graphkit.tf_private import StagingArea
 from graphkit.tower.output import Tensors
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import tf_private
 from graphkit.config import Config
 from graphkit.tower.output import Tensors
 from graphkit.tower.rewiring import ancestors, is_conditional
@@ -49,7 +50,7 @@ def pictures_when_due(
     own = ancestors(*images.values()) - ancestors(step, *needed, controls=True)
     for op in own:
         if not is_conditional(op) and any(tensor.op not in own for tensor in op.inputs):
-            op._add_control_input(drawing.op)
+            tf_private.add_control_input(op, drawing.op)
     with tf.control_dependencies([idle]):
         nothing = tf.constant(b"")
     drawn = image_summaries(images, tf.cast(drawing, tf.int32))

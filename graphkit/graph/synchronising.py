@@ -4,9 +4,16 @@ from collections.abc import Iterable, Sequence
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import tf_private
 from graphkit.devices.all_reduce import Machines, by_machine, machine_sums
 from graphkit.errors import InputError, name_some
-from graphkit.graph.moment_patterns import batch_major, find_moments, means_behind, reduced_axes
+from graphkit.graph.training_mode import (
+    batch_major,
+    find_moments,
+    is_training_batch_norm,
+    means_behind,
+    reduced_axes,
+)
 from graphkit.layers.moments import POOLED, pooled
 from graphkit.notices import warn
 from graphkit.tower.context import Context
@@ -14,8 +21,6 @@ from graphkit.tower.exchanges import Exchanges, conditional_statistics
 from graphkit.tower.failures import describe_op
 from graphkit.tower.rewiring import called_by, is_conditional, reroute
 from graphkit.tower.sums import tree_sum
-
-_FUSED = frozenset(["FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"])
 
 
 def connect(towers: Sequence[Exchanges], machines: Machines) -> None:
@@ -37,7 +42,7 @@ def connect(towers: Sequence[Exchanges], machines: Machines) -> None:
             with tf.device(machines[task][0]):
                 arrived = tf.identity(mean) if task else mean
             for end in own:
-                end._update_input(0, arrived)
+                tf_private.replace_input(end, 0, arrived)
 
 
 def pool_other_norms(
@@ -108,7 +113,7 @@ def _batch_means(
 
 def _is_unpooled_norm(op: tf.Operation) -> bool:
     is_ours = op.name.rpartition("/")[2].startswith(POOLED)
-    return op.type in _FUSED and op.get_attr("is_training") and not is_ours
+    return is_training_batch_norm(op) and not is_ours
 
 
 def _pooled_norm(op: tf.Operation, context: Context) -> list[tf.Tensor]:

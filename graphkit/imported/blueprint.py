@@ -11,14 +11,14 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, name_some
+from graphkit.graphdef.allowed_ops import PYTHON_OPS, UnfitOpError
+from graphkit.graphdef.model_graph import ModelGraph
+from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.ordering import needed_for
+from graphkit.graphdef.program import Program, cut, rewrite
+from graphkit.graphdef.tensors import Shape
 from graphkit.imported.losses import BINARY, logits_behind
 from graphkit.imported.options import LABEL
-from graphkit.tf1.allowed_ops import PYTHON_OPS, UnfitOpError
-from graphkit.tf1.model_graph import ModelGraph
-from graphkit.tf1.nodes import Port
-from graphkit.tf1.ordering import needed_for
-from graphkit.tf1.program import Program, cut, rewrite
-from graphkit.tf1.tensors import Shape
 from graphkit.tower.regularization import penalised
 from graphkit.weights.graphs import read_graph
 from graphkit.weights.record import DamagedError

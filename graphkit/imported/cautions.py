@@ -4,23 +4,20 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import name_some
+from graphkit.graphdef.folding import Folded
+from graphkit.graphdef.model_graph import Code, ModelGraph
+from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.ordering import in_running_order, needed_for
+from graphkit.graphdef.program import Program
+from graphkit.graphdef.recipe import Recipe
+from graphkit.graphdef.training_mode import batch_statistics
 from graphkit.imported.blueprint import Blueprint
-from graphkit.imported.step import Step, data_writers, fed_ops, still
+from graphkit.imported.step import Step, data_writers, fed_ops, never_updated_variables
 from graphkit.notices import Notice, notify, warn
-from graphkit.tf1.folding import Folded
-from graphkit.tf1.model_graph import Code, ModelGraph
-from graphkit.tf1.nodes import Node, Port
-from graphkit.tf1.ordering import in_running_order, needed_for
-from graphkit.tf1.program import Program
-from graphkit.tf1.recipe import Recipe
 
-# Fused batch norm too, on a tensor reshaped so that its examples are the channels.
-_LAYER_NORM = re.compile("layer_?norm", re.IGNORECASE)
-_MOMENT = re.compile(r"(.*/)?moments(_[0-9]+)?/mean")
 _PENALTY = re.compile(r"([^/]+/[^/]+)/Regularizer")  # of LAYER/WEIGHT
 
 
@@ -29,7 +26,7 @@ def warn_about_training(step: Step, frozen: Collection[str]) -> None:
     writers = data_writers(graph)
     stuck = [
         name
-        for name in still(program, step.variables)
+        for name in never_updated_variables(program, step.variables)
         if name not in frozen
         and (name in writers if name in program.nodes else name in step.used_in_inference)
     ]
@@ -66,12 +63,7 @@ def warn_about_training(step: Step, frozen: Collection[str]) -> None:
 def warn_about_inference(program: Program) -> None:
     graph = program.graph
     remedy = "Pass is_training on to it." if graph.code else "Set its switch in model.inference."
-    batch_norms = [
-        name
-        for name, node in program.nodes.items()
-        if _takes_batch_statistics(program, node) and not _LAYER_NORM.search(name)
-    ]
-    if batch_norms:
+    if batch_norms := batch_statistics(program.nodes):
         warn(
             f"In inference, {graph.describe_some(batch_norms)} still takes batch statistics, so an "
             f"example's result depends on the others in its batch. {remedy}"
@@ -101,13 +93,6 @@ def _constant(graph: ModelGraph, port: Port) -> Any:
 def _is_times_zero(graph: ModelGraph, name: str) -> bool:
     node = graph.view.nodes[name]
     return node.op == "Mul" and any(_constant(graph, port) == 0 for port in node.inputs)
-
-
-def _takes_batch_statistics(program: Program, node: Node) -> bool:
-    if node.op == "Mean" and _MOMENT.fullmatch(node.name):
-        axes = program.nodes[node.inputs[1].node]
-        return axes.op == "Const" and 0 in np.ravel(tf.make_ndarray(axes.attribute("value").tensor))
-    return node.op.startswith("FusedBatchNorm") and node.attribute("is_training").b
 
 
 def _warn_of_constraints(step: Step, frozen: Collection[str]) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from graphkit.data.dataset import Field
 from graphkit.errors import InputError, did_you_mean, name_some
+from graphkit.graphdef.tensors import Shape
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.options import ImportedConfig
-from graphkit.tf1.tensors import Shape
 
 
 def declared_fields(config: ImportedConfig) -> dict[str, Field]:

@@ -12,13 +12,13 @@ import numpy as np
 
 from graphkit.data.dataset import Arrays, Field
 from graphkit.errors import InputError, name_some
+from graphkit.graphdef.nodes import Port
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.initial_values import initial_values
 from graphkit.imported.options import ImportedConfig
 from graphkit.imported.tracing import MODE_NAMES, MissingFields, Spec, Trace, trace
 from graphkit.notices import warn
 from graphkit.stage.plugins import FUNCTION_MARK
-from graphkit.tf1.nodes import Port
 
 _NAMED_LIKE_LABELS = re.compile(r"label|mask|target|class|^y(_|$)", re.IGNORECASE)
 #: Tried in turn for a field that `predict` is not given, and that its outputs should not need.
@@ -58,7 +58,7 @@ class FunctionModel:
 
     def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
         model = self._training_trace(fields).graph
-        others = self.inference(fields, self._config.tower_batch).graph
+        others = self.inference(fields, self._config.tower_batch_size).graph
         values: dict[str, np.ndarray] = {}
         for graph in (model, others):
             own = [name for name in names if name in graph.variables and name not in values]
@@ -66,7 +66,7 @@ class FunctionModel:
         return values
 
     def _training_trace(self, fields: Mapping[str, Field]) -> Trace:
-        size = self._config.model.batch_size or self._config.tower_batch
+        size = self._config.model.batch_size or self._config.tower_batch_size
         return self._trace(self._specs(fields, size), True)
 
     def _inference_trace(

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
-from graphkit.tf1.allowed_ops import UnfitOpError, checked_library
-from graphkit.tf1.model_graph import ModelGraph
-from graphkit.tf1.nodes import Node, Port
-from graphkit.tf1.ordering import needed_for
-from graphkit.tf1.stand_ins import DRAWS
+from graphkit.graphdef.allowed_ops import UnfitOpError, checked_library
+from graphkit.graphdef.model_graph import ModelGraph
+from graphkit.graphdef.nodes import Node, Port
+from graphkit.graphdef.ordering import needed_for
+from graphkit.graphdef.stand_ins import DRAWS
 
 #: What initialisers do beyond computing. None of these reaches outside the scratch session.
 _INITIALISING_OPS = frozenset(

@@ -4,9 +4,9 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
+from graphkit.graphdef.model_graph import ModelGraph
+from graphkit.graphdef.nodes import Port
 from graphkit.imported.options import LABEL
-from graphkit.tf1.model_graph import ModelGraph
-from graphkit.tf1.nodes import Port
 from graphkit.tower.failures import PROBABILITIES
 from graphkit.tower.output import Tensors
 

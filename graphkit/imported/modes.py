@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from itertools import takewhile
 
 from graphkit.errors import InputError
+from graphkit.graphdef.model_graph import ModelGraph, VariableSpec
+from graphkit.graphdef.nodes import Port, element_count
+from graphkit.graphdef.program import Program
 from graphkit.notices import warn
-from graphkit.tf1.model_graph import ModelGraph, VariableSpec
-from graphkit.tf1.nodes import Port, element_count
-from graphkit.tf1.program import Program
 
 _NUMBER = re.compile(r"_[0-9]+(?=/|$)")
 _LEAST_VALUES = 9  # fewer may well be typed in, and chosen by the mode

@@ -1,9 +1,9 @@
 """The settings of a user's own model. This module does not import TensorFlow."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, NonNegativeFloat, PositiveInt
+from pydantic import AfterValidator, NonNegativeFloat, PositiveInt, model_validator
 
 from graphkit.config import Config, DataOptions, Options, at_most
 from graphkit.config.limits import Batch
@@ -54,6 +54,8 @@ class ModelOptions(Options):
     loss: str | None = None
     training: dict[str, float | bool] = {}
     inference: dict[str, float | bool] = {}
+    #: For a saved graph: keep its dropout and batch statistics in inference. Null means false.
+    as_built: bool | None = None
     batch_size: Batch | None = None  # the only one that the model accepts
     groups: dict[str, GroupOptions] = {}
     sources: tuple[str, ...] = ()  # each file's name and checksum; a run fills this in
@@ -68,18 +70,31 @@ class ImportedConfig(Config):
     data: ImportedDataOptions = ImportedDataOptions()
     model: ModelOptions = ModelOptions()
 
-    @property
-    def tower_batch(self) -> int:
-        return self.batch_size // self.devices.tower_count
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade(cls, given: Any) -> Any:
+        """A run from before `model.as_built` existed was validated as built, and stays so.
+
+        Its checkpoints may lack the moving statistics, and its scores could not be compared.
+        """
+        model = given.get("model") if isinstance(given, dict) else None
+        is_old_run = isinstance(model, dict) and model.get("sources") and "as_built" not in model
+        if model and is_old_run and ".py:" not in str(given.get("stage")):
+            return given | {"model": model | {"as_built": True}}
+        return given
+
+    def kept_on_resume(self, stored: Self) -> dict[str, Any]:
+        return {"model.as_built": stored.model.as_built} if self.model.as_built is None else {}
 
     def fixed_tower_batch(self) -> int | None:
         return self.model.batch_size
 
     def idle_settings(self) -> dict[str, str]:
-        idle = super().idle_settings()
-        idle["devices.recompute"] = "only a Stage class can mark blocks to recompute"
+        unused = super().idle_settings()
+        unused["devices.recompute"] = "only a Stage class can mark blocks to recompute"
         if ".py:" in self.stage:
             why = "a function returns its inputs, outputs and loss itself"
-            return idle | dict.fromkeys(["model.inputs", "model.outputs", "model.loss"], why)
-        idle.pop("init.exclude", None)  # the graph's own weights are a start too
-        return idle | dict.fromkeys(["model.root", "model.dtypes"], "the model is a saved graph")
+            unused["model.as_built"] = "a function is called again for inference"
+            return unused | dict.fromkeys(["model.inputs", "model.outputs", "model.loss"], why)
+        unused.pop("init.exclude", None)  # the graph's own weights are a start too
+        return unused | dict.fromkeys(["model.root", "model.dtypes"], "the model is a saved graph")

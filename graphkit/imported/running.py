@@ -58,7 +58,7 @@ class Batches:
                 and NOISE_SEED not in self._signature.inputs
             ):
                 self._require_example_order(chunk + padding, rows)
-                self._warn_of_batch_mates(chunk + padding, rows)
+                self._warn_of_batch_dependence(chunk + padding, rows)
             yield {n: r[: len(chunk)].reshape(-1, *r.shape[2:]) for n, r in rows.items()}
 
     def _chunks(self, indices: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
@@ -87,7 +87,7 @@ class Batches:
                 shape = (expected.shape[0] * expected.shape[1], *expected.shape[2:])
                 raise self._not_by_example(name, shape, len(indices))
 
-    def _warn_of_batch_mates(self, indices: list[int], rows: Arrays) -> None:
+    def _warn_of_batch_dependence(self, indices: list[int], rows: Arrays) -> None:
         alone = self._rows(indices[:1] * len(indices))
         if names := [name for name in rows if _differs(alone[name][0], rows[name][0])]:
             warn(

@@ -1,6 +1,7 @@
 """A model given as a `.meta` with its checkpoint, a SavedModel or a frozen graph."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,16 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import Arrays, Field, field_name
 from graphkit.errors import InputError, name_some
+from graphkit.graphdef.inference_mode import InferenceGraph, for_inference
+from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.recipe import Recipe, tensor_name
+from graphkit.graphdef.stored_values import saver_keys, stored_values
+from graphkit.graphdef.thawing import with_variables
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.initial_values import initial_values
 from graphkit.imported.options import LABEL, NAMED_LOSSES, ImportedConfig
 from graphkit.notices import Notice, notify, warn
 from graphkit.patterns import matching
-from graphkit.tf1.nodes import Port
-from graphkit.tf1.recipe import Recipe, tensor_name
-from graphkit.tf1.stored_values import saver_keys, stored_values
-from graphkit.tf1.thawing import with_variables
 from graphkit.weights.base import Weights
 from graphkit.weights.graphs import graph_beside
 from graphkit.weights.matching import matching_weights
@@ -28,6 +30,7 @@ class SavedModel:
     def __init__(self, config: ImportedConfig) -> None:
         self._config, self._options = config, config.model
         self._blueprints: dict[Any, Blueprint] = {}
+        self._modes: dict[bool, InferenceGraph] = {}
 
     @cached_property
     def _weights(self) -> Weights:
@@ -63,6 +66,12 @@ class SavedModel:
     def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
         """With `partial`, only what the outputs need has to be among `fields`."""
         return self._blueprint(fields, False, partial)
+
+    def warn_of_fresh_statistics(self, partial: bool) -> None:
+        """Warn if inference uses moving statistics that the graph's own training never updated."""
+        mode = self._inference_mode(partial)
+        values = stored_values(mode.graph, mode.statistics, self._weights)
+        mode.warn_of_fresh_statistics(values, "--set model.as_built=true")
 
     def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
         graph, weights = self._recipe.graph, self._weights
@@ -104,11 +113,15 @@ class SavedModel:
                     "model.outputs: inspect-graph --html writes a page of its ops. Add --stage if "
                     "the model's graph is elsewhere."
                 )
+            graph = self._recipe.graph
+            sources = (f"{self._weights.path.name} {graph.digest()}",)
+            if not training:
+                mode = self._inference_mode(partial)
+                graph = mode.graph
+                constants |= {p: v for p, v in mode.constants.items() if constants.get(p) != v}
             inputs = self._inputs(ends, constants, fields, isinstance(loss, str))
             shapes = map(self._recipe.graph.view.shape, inputs.values())
             batch = self._options.batch_size or next((s[0] for s in shapes if s and s[0]), None)
-            graph = self._recipe.graph
-            sources = (f"{self._weights.path.name} {graph.digest()}",)
             made = Blueprint(
                 graph,
                 inputs,
@@ -125,6 +138,19 @@ class SavedModel:
             self._report(made, training)
             self._blueprints[key] = made
         return self._blueprints[key]
+
+    def _inference_mode(self, partial: bool) -> InferenceGraph:
+        """Return the graph out of training mode, as `export-ckpt` would write it."""
+        recipe = self._recipe
+        if self._options.as_built:
+            return InferenceGraph(recipe.graph, {}, [], [])
+        if partial not in self._modes:
+            loss = None if partial else self._loss()
+            ends = [*self._outputs().values(), *([loss] if isinstance(loss, Port) else [])]
+            inputs = {f: recipe.port(n, "model.inputs") for f, n in self._options.inputs.items()}
+            self._modes[partial] = for_inference(recipe.graph, ends, inputs, self._given(False))
+            replace(self._modes[partial], constants={}).announce()  # `_report` lists the switches
+        return self._modes[partial]
 
     def _outputs(self) -> dict[str, Port]:
         named = {

@@ -14,6 +14,7 @@ from graphkit.config import with_settings
 from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
 from graphkit.errors import InputError, name_some
 from graphkit.formats.outputs import Outputs, is_output
+from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import Blueprint, changed_files, read_blueprint
 from graphkit.imported.cautions import warn_about_inference, warn_about_training
 from graphkit.imported.data.examples import Examples, Sources
@@ -28,9 +29,8 @@ from graphkit.imported.towers import run_program, score
 from graphkit.notices import warn
 from graphkit.patterns import matching
 from graphkit.stage.base import Evaluation, Group, Model, Signature, Stage
-from graphkit.stage.registry import is_saved_graph
+from graphkit.stage.names import is_saved_graph
 from graphkit.stage.scores import by_batch
-from graphkit.tf1.program import Program
 from graphkit.tower.call import tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
@@ -68,7 +68,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         if step.blueprint.batch_is_built_in:
             settings["model.batch_size"] = step.blueprint.batch
         size = settings.get("model.batch_size", config.model.batch_size)
-        if size and config.train.batch_size is None and config.tower_batch == DEFAULT_BATCH:
+        if size and config.train.batch_size is None and config.tower_batch_size == DEFAULT_BATCH:
             settings["train.batch_per_tower"] = size
         return settings
 
@@ -133,6 +133,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def use_model_file(self, path: Path) -> None:
         blueprint, settings = read_blueprint(path)
+        if isinstance(self._model, SavedModel):  # files of 0.1.0 lack the key
+            settings = {"as_built": True, **settings}
         now = self._graph_settings()
         has_settings = all(now.get(key) == value for key, value in settings.items())
         has_source = not changed_files(self.config.model.sources, blueprint.sources)
@@ -237,12 +239,14 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             for name, field in fields.items()
         ):
             return kept
-        size = self.config.tower_batch
+        size = self.config.tower_batch_size
         return self._model.inference(fields, min(size, most or size), partial)
 
     def _trained(self, fields: Fields, most: int | None = None, partial: bool = False) -> Blueprint:
         """`_inference`, for weights that may come from other code than the present."""
         blueprint, stored = self._inference(fields, most, partial), self.config.model.sources
+        if not stored and isinstance(self._model, SavedModel):  # so the weights are its own
+            self._model.warn_of_fresh_statistics(partial)
         if stored and (changed := changed_files(stored, blueprint.sources)):
             text = f"{name_some(changed)} has changed since these weights were trained"
             if not self.config.model.accept_changes:
@@ -265,7 +269,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         self, model: Model, blueprint: Blueprint, program: Program, data: Examples, build: Any
     ) -> Batches:
         signature = _signature(blueprint, program, data.fields, build)
-        size = blueprint.batch or self.config.tower_batch
+        size = blueprint.batch or self.config.tower_batch_size
         return Batches(model, signature, data, data.fields, size, blueprint.batch is not None)
 
     def _graph_settings(self) -> dict[str, Any]:
@@ -277,11 +281,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def _require_batch(self, blueprint: Blueprint) -> None:
         config = self.config
         size, towers = blueprint.batch, config.devices.tower_count
-        if size not in (None, config.tower_batch):
+        if size not in (None, config.tower_batch_size):
             raise InputError(
                 f"{blueprint.graph.label} takes batches of exactly {size}, and a tower would get "
-                f"{config.tower_batch}. Give --batch-size {(size or 0) * towers}, and --accumulate "
-                "for more examples per update."
+                f"{config.tower_batch_size}. Give --batch-size {(size or 0) * towers}, and "
+                "--accumulate for more examples per update."
             )
 
     def _baseline(

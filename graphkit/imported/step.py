@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
+from graphkit.graphdef.endpoints import likely_inputs
+from graphkit.graphdef.model_graph import ModelGraph, VariableSpec
+from graphkit.graphdef.ordering import needed_for
+from graphkit.graphdef.program import Program, runnable
 from graphkit.imported.blueprint import LOSS, Blueprint
 from graphkit.imported.modes import require_same_variables, warn_of_other_constants
 from graphkit.notices import Notice, notify
-from graphkit.tf1.endpoints import likely_inputs
-from graphkit.tf1.model_graph import ModelGraph, VariableSpec
-from graphkit.tf1.ordering import needed_for
-from graphkit.tf1.program import Program, runnable
 from graphkit.weights.record import MODEL_ROLES
 from graphkit.weights.roles import guess_role
 
@@ -36,7 +36,9 @@ def plan_step(training: Blueprint, inference: Blueprint) -> Step:
     used_later = {name: inference.graph.variables[name] for p in later for name in p.variables}
     updates = _runnable(training, graph.collection(tf.GraphKeys.UPDATE_OPS))
     program = training.training(updates)
-    if strays := _runnable(training, _stray_updates(graph, still(program, used_later))):
+    if strays := _runnable(
+        training, _stray_updates(graph, never_updated_variables(program, used_later))
+    ):
         before, program = program, training.training([*updates, *strays])
         if adopted := [name for name in program.writes if name not in before.writes]:
             text = (
@@ -78,7 +80,7 @@ def _runnable(blueprint: Blueprint, names: list[str]) -> list[str]:
     return names and runnable(blueprint.graph, names, blueprint.inputs, blueprint.constants)
 
 
-def still(program: Program, variables: Mapping[str, VariableSpec]) -> list[str]:
+def never_updated_variables(program: Program, variables: Mapping[str, VariableSpec]) -> list[str]:
     """The variables that neither gradients nor writes change."""
     changed = {*program.writes, *program.graph.steps}
     return [name for name, spec in variables.items() if not spec.trainable and name not in changed]

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
+from graphkit.graphdef.copying import copy_program
+from graphkit.graphdef.model_graph import VariableSpec
+from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import LOSS, METRIC, PENALTY, SCORED, Blueprint
 from graphkit.imported.losses import named_loss
 from graphkit.imported.options import LABEL
 from graphkit.notices import warn
-from graphkit.tf1.copying import copy_program
-from graphkit.tf1.model_graph import VariableSpec
-from graphkit.tf1.program import Program
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.tower.regularization import TERM

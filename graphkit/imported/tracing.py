@@ -13,18 +13,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow.compat.v1 as tf
-from tensorflow.python.client.session import BaseSession
-from tensorflow.python.framework.ops import get_gradient_function
 
 from graphkit.errors import InputError, did_you_mean, name_some
+from graphkit.graphdef.model_graph import Code, CustomGradient, ModelGraph
+from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.tensors import Shape
 from graphkit.imported.fields import lacking
-from graphkit.legacy.behaviour import contained, own_gradients, tensorflow_1
-from graphkit.legacy.importer import Importer
-from graphkit.legacy.old_tensorflow import BYTES, has_extra
-from graphkit.legacy.overlay import replaced
-from graphkit.tf1.model_graph import Code, CustomGradient, ModelGraph
-from graphkit.tf1.nodes import Port
-from graphkit.tf1.tensors import Shape
+from graphkit.tf1_shim.behaviour import contained, own_gradients, tensorflow_1
+from graphkit.tf1_shim.importer import Importer
+from graphkit.tf1_shim.old_tensorflow import BYTES, has_extra
+from graphkit.tf1_shim.overlay import replaced
+from graphkit.tf_private import BaseSession, get_gradient_function
 from graphkit.tower.determinism import determinism
 
 MODE_NAMES = ("is_training", "training")
@@ -187,7 +186,7 @@ def _for_its_own_loop(scratch: tf.Graph) -> tuple[list[str], ...]:
     constrained = [weight.op.name for weight in tf.trainable_variables() if weight.constraint]
     if not has_extra():
         return (constrained,)
-    from graphkit.legacy.keras_layers import frozen_weights, layer_losses
+    from graphkit.tf1_shim.keras_layers import frozen_weights, layer_losses
 
     return constrained, frozen_weights(scratch), layer_losses(scratch)
 

@@ -13,12 +13,13 @@ from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
 from graphkit.formats.locks import holding_output
 from graphkit.formats.space import writing_in
-from graphkit.inference import model as implementation
+from graphkit.inference.model import SessionModel
 from graphkit.notices import warn
 from graphkit.stage.base import Evaluation, Model, Stage
-from graphkit.stage.settings import Settings, StageName, data_exists, make_stage, require_data
+from graphkit.stage.settings import Settings, StageName, make_stage, require_data
 from graphkit.stage.stored_settings import config_for
 from graphkit.stage.trusted_settings import trust_settings
+from graphkit.trusted import data_exists
 from graphkit.weights.base import Weights
 from graphkit.weights.locate import model_file_of
 from graphkit.weights.reader import open_weights
@@ -53,7 +54,7 @@ def load_model(
     loaded = stage_of(weights, stage, settings)
     placement = Placement.on_this_machine(DeviceOptions(threads=loaded.config.devices.threads))
     converted = loaded.convert_weights(weights.model(ema))
-    return implementation.Model(loaded, converted, placement, str(weights.path))
+    return SessionModel(loaded, converted, placement, str(weights.path))
 
 
 def evaluate(

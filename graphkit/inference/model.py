@@ -11,10 +11,10 @@ from graphkit.data.batches import cast_exactly, stack_examples
 from graphkit.data.dataset import READ_KEY, WRITE_KEY, Arrays, Dataset
 from graphkit.data.state import StateStore
 from graphkit.devices.placement import Placement
-from graphkit.stage.base import Signature, Stage, example_fields, tower_means
+from graphkit.stage.base import Signature, Stage, example_fields
+from graphkit.tf_private import is_deterministic
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
-from graphkit.tower.determinism import is_deterministic
 from graphkit.tower.failures import blaming_the_model
 from graphkit.tower.faulty_ops import replacing_faulty_ops
 from graphkit.tower.output import Tensors
@@ -22,8 +22,8 @@ from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
 
 
-class Model:
-    """The `stage.base.Model`, in a private graph and session. Each part is built on first use."""
+class SessionModel:
+    """Implements `Model` in a private graph and session. Each signature is built on first use."""
 
     def __init__(
         self,
@@ -68,9 +68,6 @@ class Model:
                     store.write(number, batch[WRITE_KEY], _section(results, "state/"))
                 scalars = {n: float(v) for n, v in _section(results, "scalars/").items()}
                 yield batch, scalars, _section(results, "outputs/")
-
-    def mean_scalars(self, data: Dataset, most: int | None = None) -> dict[str, float]:
-        return tower_means(self, data, most)[0]
 
     def load(self, weights: Arrays) -> None:
         self._weights = weights

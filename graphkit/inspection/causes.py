@@ -1,8 +1,9 @@
 """What in a tower makes its update depend on how the batch is divided."""
 
 from graphkit.graph.build import TrainGraph
-from graphkit.tf1.nodes import GraphView, Node, op_definition
-from graphkit.tf1.stand_ins import STATELESS_DRAWS
+from graphkit.graphdef.nodes import GraphView, Node, op_definition
+from graphkit.graphdef.stand_ins import STATELESS_DRAWS
+from graphkit.graphdef.training_mode import batch_statistics
 
 BATCH_STATISTICS = "batch statistics"
 UNEQUAL_COUNTS = "unequal valid counts"
@@ -17,12 +18,10 @@ def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]
     view, tower = GraphView(graph.graph.as_graph_def(add_shapes=True)), graph.towers[0]
     from_data = view.descendants(tensor.op.name for tensor in graph.feed.input.batch.values())
     moving = view.ancestors(value.op.name for value in tower.statistics.values())
-    reductions = {name for name in moving & from_data if view.nodes[name].op in ("Mean", "Sum")}
+    statistics = from_data.intersection(batch_statistics(view.nodes, moving))
 
     def cause(node: Node) -> str | None:
-        if node.op.startswith("FusedBatchNorm"):
-            return BATCH_STATISTICS if node.attribute("is_training").b else None
-        if node.name in reductions:
+        if node.name in statistics:
             return BATCH_STATISTICS
         if node.op in _DIVISIONS and node.inputs[-1].node in from_data:
             # A divisor without an axis for the examples was counted over all of them.

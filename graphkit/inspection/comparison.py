@@ -15,11 +15,10 @@ import tensorflow.compat.v1 as tf
 from graphkit.config import with_settings
 from graphkit.config.options import DeviceOptions
 from graphkit.data.dataset import Arrays, Dataset
-from graphkit.data.state import StateStore
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError, name_some
 from graphkit.graph.build import TrainGraph, build_graph
-from graphkit.graph.runner import Runner, StepResult
+from graphkit.graph.runner import StepResult, trial_runner
 from graphkit.inspection.causes import (
     BATCH_STATISTICS,
     DRAWS_BY_SHARE,
@@ -126,22 +125,16 @@ def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: 
     settings["train.accumulate"] = accumulate
     divided = type(stage)(with_settings(stage.config, settings))
     graph = build_graph(divided, _Unoptimised(devices))
-    with (
-        StateStore(divided.state_fields()) as store,
-        Runner(graph, divided.config, data, store, also=graph.update.gradients) as runner,
-    ):
-        try:
-            runner.initialize(stage.starting_values())
+    try:
+        with trial_runner(graph, divided, data, also=graph.update.gradients) as runner:
             step = runner.advance()
-        except tf.errors.OpError as error:
-            raise _UpdateFailed(
-                f"The update fails{describe_failure(graph.graph, error)}"
-            ) from error
-        except ModelFailure as error:
-            raise _UpdateFailed(str(error)) from error
-        if step.skipped:
-            raise _UpdateFailed(step.skipped)
-        weights = runner.model_weights()
+            weights = runner.model_weights()
+    except tf.errors.OpError as error:
+        raise _UpdateFailed(f"The update fails{describe_failure(graph.graph, error)}") from error
+    except ModelFailure as error:
+        raise _UpdateFailed(str(error)) from error
+    if step.skipped:
+        raise _UpdateFailed(step.skipped)
     return _Outcome(graph, step, {name: weights[name] for name in graph.gradients})
 
 

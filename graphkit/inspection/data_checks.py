@@ -13,7 +13,7 @@ from graphkit.graph.build import build_graph
 from graphkit.graph.label_ranges import check_labels
 from graphkit.notices import collected
 from graphkit.stage.base import Stage, example_fields
-from graphkit.stage.registry import BUILT_IN
+from graphkit.stage.names import BUILT_IN
 from graphkit.stage.settings import Settings, StageName, fit_to_data, require_data
 
 _EXAMPLES_TRIED = 16
@@ -28,7 +28,6 @@ def check_data(stage: StageName, settings: Settings | None = None) -> DataReport
         report = _check(config)
     warned = [notice.text for notice in notices if notice.warning]
     report.warnings = list(dict.fromkeys([*warned, *report.warnings]))
-    report.facts |= {"read as": " ".join(report.corrections)} if report.corrections else {}
     return report
 
 

@@ -16,11 +16,11 @@ from itertools import groupby
 from statistics import median
 from typing import Any
 
+from graphkit.graphdef.tensors import UNPLACED
 from graphkit.inspection.layout import BOX, lay_out_all
 from graphkit.inspection.report import Edge, Inspection, Op, Ops, Scope
 from graphkit.inspection.scopes import op_scope_path
 from graphkit.inspection.wording import device_text, scaled, shape_text
-from graphkit.tf1.tensors import UNPLACED
 
 _MOST_MEMBERS, _MOST_ARROWS, _MOST_OUTSIDE_ARROWS = 40, 70, 6
 _MOST_PROMINENT, _LEAST_PROMINENT_OPS = 15, 10

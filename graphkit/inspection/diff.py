@@ -9,10 +9,10 @@ import numpy as np
 
 from graphkit.data.dataset import Arrays
 from graphkit.formats.files import natural_key
+from graphkit.graphdef.tensors import Shape
 from graphkit.inspection.report import Diff, Movement, ScopeChange
 from graphkit.inspection.scopes import scope_path
 from graphkit.inspection.values import is_real
-from graphkit.tf1.tensors import Shape
 from graphkit.weights.base import pieces
 
 

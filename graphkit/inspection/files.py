@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from graphkit.errors import InputError
+from graphkit.graphdef.endpoints import endpoint, likely_inputs, likely_outputs
+from graphkit.graphdef.recipe import Recipe
+from graphkit.graphdef.thawing import with_variables
 from graphkit.inspection import checks
 from graphkit.inspection.diff import diff_weights
 from graphkit.inspection.foreign import ForeignGraph
@@ -13,9 +16,6 @@ from graphkit.inspection.keras_layers import with_keras_layers
 from graphkit.inspection.report import Inspection, Variable
 from graphkit.inspection.structure import describe_variables, graph_variables, with_graph
 from graphkit.inspection.values import stored_variable_list
-from graphkit.tf1.endpoints import endpoint, likely_inputs, likely_outputs
-from graphkit.tf1.recipe import Recipe
-from graphkit.tf1.thawing import with_variables
 from graphkit.weights.base import Weights
 from graphkit.weights.frozen import frozen_weights
 from graphkit.weights.graphs import StoredGraph, graph_beside, read_graph

@@ -6,8 +6,8 @@ TensorFlow's profiler misses the gradients of 3-D convolutions, which are most o
 import math
 import re
 
-from graphkit.tf1.nodes import GraphView, Node, Port, element_count
-from graphkit.tf1.tensors import Shape
+from graphkit.graphdef.nodes import GraphView, Node, Port, element_count
+from graphkit.graphdef.tensors import Shape
 
 _CONVOLUTION = re.compile(r"(Conv[23]D|DepthwiseConv2dNative)(Backprop(Input|Filter)(V2)?)?")
 _PRODUCT = re.compile(r"MatMul|BatchMatMul(V[23])?")

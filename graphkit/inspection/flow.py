@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from graphkit.graphdef.nodes import GraphView, Port, shape_of
 from graphkit.inspection.report import Edge
 from graphkit.inspection.traffic import Runs, crossings, nccl_links, values_used
-from graphkit.tf1.nodes import GraphView, Port, shape_of
 
 _NCCL = -1  # in the place of an output
 _SMALL_CONSTANT_BYTES = 64  # axes, strides and the like, which would hide everything else

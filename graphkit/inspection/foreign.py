@@ -7,11 +7,11 @@ from functools import cached_property
 
 import tensorflow.compat.v1 as tf
 
+from graphkit.graphdef.model_graph import APPLIES, ModelGraph
+from graphkit.graphdef.nodes import Port, dtype_of, shape_of
+from graphkit.graphdef.tensors import Endpoint
 from graphkit.inspection import checks
 from graphkit.inspection.report import Finding, SignatureInfo
-from graphkit.tf1.model_graph import APPLIES, ModelGraph
-from graphkit.tf1.nodes import Port, dtype_of, shape_of
-from graphkit.tf1.tensors import Endpoint
 from graphkit.weights.record import Role
 from graphkit.weights.roles import guess_role
 

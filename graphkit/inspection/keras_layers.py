@@ -4,8 +4,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from graphkit.graphdef.tensors import Endpoint, Shape
 from graphkit.inspection.report import Inspection
-from graphkit.tf1.tensors import Endpoint, Shape
 
 _KEEP_SHAPE = frozenset(["Activation", "Softmax", "ReLU", "Dropout", "BatchNormalization"])
 _WIDTH_KEYS = ("units", "filters", "output_dim", "nb_filter")

@@ -4,9 +4,8 @@ import functools
 from collections.abc import Collection
 from typing import Any
 
-from tensorflow.python.framework import kernels
-
-from graphkit.tf1.nodes import GraphView, Node, Port, dtype_of, op_definition
+from graphkit import tf_private
+from graphkit.graphdef.nodes import GraphView, Node, Port, dtype_of, op_definition
 
 _NOTABLE_BYTES = 16_000
 #: Ops that make a tensor once, need only its shape, or pass it on as it is.
@@ -68,7 +67,7 @@ def _kernel(node: Node) -> Any:
 @functools.cache
 def _gpu_kernels(op: str) -> list[tuple[Any, dict[str, set[int]]]]:
     """Each kernel, with the types that it allows for each attribute. A GPU's own come first."""
-    registered = kernels.get_registered_kernels_for_op(op).kernel
+    registered = tf_private.registered_kernels(op).kernel
     return [
         (kernel, {limit.name: set(limit.allowed_values.list.type) for limit in kernel.constraint})
         for device in ("GPU", "DEFAULT")

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Collection, Sequence
+from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any
 
-import pygraphviz
-
+from graphkit.errors import InputError
 from graphkit.notices import progress
 
 Edges = Sequence[tuple[int, int]]
@@ -45,6 +45,8 @@ def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
         *map(str, range(count)),
         *(f"{a} -> {b} [id={number}]" for number, (a, b) in enumerate(edges)),
     ]
+    import pygraphviz  # an extra, which `require_graphviz` checks
+
     drawn = pygraphviz.AGraph(string="\n".join([*lines, "}"])).draw(format="json0", prog="dot")
     graph = json.loads(drawn)
     *_, right, top = map(float, graph["bb"].split(","))
@@ -63,3 +65,9 @@ def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
         "nodes": [point(n["pos"]) for n in sorted(graph["objects"], key=lambda n: int(n["name"]))],
         "edges": [route(e) for e in sorted(graph["edges"], key=lambda e: int(e["id"]))],
     }
+
+
+def require_graphviz() -> None:
+    """Refuse to draw a graph's page where the extra that lays it out is missing."""
+    if not find_spec("pygraphviz"):
+        raise InputError("The graph's page needs the html extra: pip install pygraphviz.")

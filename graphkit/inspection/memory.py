@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 
 from graphkit.formats.files import natural_key
+from graphkit.graphdef.nodes import GraphView, Node, Port
 from graphkit.inspection.report import MemoryEstimate, Variable
 from graphkit.inspection.traffic import Runs, values_used
-from graphkit.tf1.nodes import GraphView, Node, Port
 
 #: Ops whose output is their input's buffer.
 _VIEWS = frozenset(

@@ -5,12 +5,14 @@ from pathlib import Path
 from graphkit.formats.html import page_outputs
 from graphkit.inspection import wording
 from graphkit.inspection.diagram import diagram
+from graphkit.inspection.layout import require_graphviz
 from graphkit.inspection.report import Inspection
 from graphkit.pages.rendering import TEMPLATES, render_page
 
 
 def write_page(inspection: Inspection, path: str | Path) -> None:
     """Write the findings, a drawing of the flow between scopes, and the tables."""
+    require_graphviz()
     page = render_page(
         TEMPLATES / "graph.html",
         inspection.source,

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from graphkit.formats.figures import json_ready
-from graphkit.tf1.tensors import Endpoint, Shape
+from graphkit.graphdef.tensors import Endpoint, Shape
 from graphkit.weights.record import Role
 
 

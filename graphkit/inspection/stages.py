@@ -16,6 +16,8 @@ from graphkit.formats.outputs import Outputs
 from graphkit.graph.build import TrainGraph, build_graph
 from graphkit.graph.feed import batch_arithmetic, waiting_bytes
 from graphkit.graph.towers import UnsharedVariablesError
+from graphkit.graphdef.nodes import GraphView
+from graphkit.graphdef.tensors import Endpoint
 from graphkit.inspection import checks
 from graphkit.inspection.comparison import compare_updates
 from graphkit.inspection.diff import diff_weights
@@ -26,10 +28,8 @@ from graphkit.inspection.structure import describe_variables, graph_variables, w
 from graphkit.inspection.traffic import Runs
 from graphkit.notices import collected, notify
 from graphkit.stage.base import Stage
-from graphkit.stage.registry import short_name
+from graphkit.stage.names import short_name
 from graphkit.stage.settings import Settings, StageName, fit_to_data, make_stage, require_data
-from graphkit.tf1.nodes import GraphView
-from graphkit.tf1.tensors import Endpoint
 from graphkit.weights.reader import open_weights
 from graphkit.weights.record import MODEL_ROLES
 
@@ -103,7 +103,7 @@ def _with_one_tower(stage: Stage[Any, Any]) -> Stage[Any, Any]:
         "devices.gpus" if config.devices.gpus else "devices.towers": 1,
         "devices.workers": (),
         "devices.parameter_tasks": 1,
-        "train.batch_size": config.batch_size // config.devices.tower_count,
+        "train.batch_size": config.tower_batch_size,
     }
     return make_stage(with_settings(config, settings))
 
@@ -142,7 +142,7 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
         "devices": graph.placement.describe(),
         "batch": batch_arithmetic(config),
     }
-    share = config.batch_size // config.devices.tower_count
+    share = config.tower_batch_size
     fields = {**stage.fields(), **{f"state/{n}": f for n, f in stage.state_fields().items()}}
     output = graph.towers[0].output
     summaries = {

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from graphkit.formats.files import natural_key
+from graphkit.graphdef.nodes import GraphView, dtype_of, element_bytes, element_count, shape_of
 from graphkit.inspection.flops import op_flops
 from graphkit.inspection.flow import edges
 from graphkit.inspection.report import Inspection, Op, Variable
 from graphkit.inspection.scopes import scope_tree
 from graphkit.inspection.traffic import Runs, transfers
-from graphkit.tf1.nodes import GraphView, dtype_of, element_bytes, element_count, shape_of
 from graphkit.weights.record import MODEL_ROLES, Role
 
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 from graphkit.formats.files import natural_key
+from graphkit.graphdef.nodes import GraphView, Node, Port
+from graphkit.graphdef.tensors import UNPLACED
 from graphkit.inspection.report import Transfer, task_of
-from graphkit.tf1.nodes import GraphView, Node, Port
-from graphkit.tf1.tensors import UNPLACED
 
 #: The sets of ops that a step runs, and how many times it runs each.
 Runs = Sequence[tuple[Collection[str], int]]

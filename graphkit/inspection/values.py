@@ -5,8 +5,8 @@ import math
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from graphkit.graphdef.nodes import element_bytes
 from graphkit.inspection.report import Statistics, Variable
-from graphkit.tf1.nodes import element_bytes
 from graphkit.weights.base import Weights, pieces
 
 

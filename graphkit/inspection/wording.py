@@ -7,8 +7,8 @@ from typing import get_args
 from graphkit.errors import name_some
 from graphkit.formats.figures import figure_text
 from graphkit.formats.tables import Table
+from graphkit.graphdef.tensors import Endpoint, Shape
 from graphkit.inspection.report import Inspection, Variable, task_of
-from graphkit.tf1.tensors import Endpoint, Shape
 from graphkit.weights.record import Role
 
 

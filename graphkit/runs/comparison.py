@@ -12,7 +12,7 @@ from graphkit.runs.folder import RunFolder
 from graphkit.runs.log import figures
 from graphkit.runs.status import Score, Status, run_status
 from graphkit.runs.wording import direction_text, setting_text, step_text
-from graphkit.stage.scores import Spread
+from graphkit.stage.scores import ScoreQuartiles
 
 SETTINGS_TITLE = "Settings that differ"
 Scores = Mapping[str, float | None]
@@ -146,5 +146,5 @@ def _of(score: Score | None, part: str) -> str:
         "metric": score.metric or "",
         "value": f"{figure_text(score.value)} at step {score.step:,}",
         "baseline": figure_text(score.baseline),
-        "count": Spread(**score.spread).count_text() if score.spread else "",
+        "count": ScoreQuartiles(**score.spread).count_text() if score.spread else "",
     }[part]

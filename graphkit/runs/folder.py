@@ -26,7 +26,7 @@ from graphkit.notices import warn
 from graphkit.runs.activity import Activity
 from graphkit.runs.checkpoints import Checkpoints
 from graphkit.runs.log import Log
-from graphkit.stage.registry import short_name
+from graphkit.stage.names import short_name
 from graphkit.trusted import require_inside
 from graphkit.weights.locate import CHECKPOINT_FOLDER, checkpoint_prefix, part, saved_steps
 from graphkit.weights.record import Record

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from graphkit.formats.figures import json_ready
 from graphkit.formats.files import write_atomically
-from graphkit.stage.scores import Spread
+from graphkit.stage.scores import ScoreQuartiles
 
 Line = dict[str, Any]
 
@@ -23,7 +23,7 @@ _ESCAPE = "metric/"
 _NEEDS_ESCAPE = re.compile(f"({_ESCAPE})*({'|'.join(_BOOKKEEPING)})")
 _TYPES: dict[str, TypeAdapter[Any]] = {
     "baseline": TypeAdapter(dict[str, float | None]),
-    "validation_spread": TypeAdapter(Spread),
+    "validation_spread": TypeAdapter(ScoreQuartiles),
 }
 _TAIL_BYTES = 1 << 17
 

@@ -17,7 +17,7 @@ from graphkit.runs.log import Log, figures
 from graphkit.runs.status import run_status
 from graphkit.runs.wording import direction_text, left_text, status_rows
 from graphkit.stage.base import Evaluation, score_table
-from graphkit.stage.scores import Spread
+from graphkit.stage.scores import ScoreQuartiles
 
 _KEPT_PICTURES = re.compile(r"<!--pictures of step ([0-9]+)-->(.*)<!--end of pictures-->", re.S)
 #: The folder may be moved, and the rest stands at the top of the page.
@@ -43,7 +43,7 @@ def last_evaluation(log: Log) -> Evaluation | None:
         return None
     spread = lines[-1].get("validation_spread")
     baseline = lines[-1].get("baseline", {})
-    return Evaluation(figures(lines[-1]), baseline, examples=spread and Spread(**spread))
+    return Evaluation(figures(lines[-1]), baseline, examples=spread and ScoreQuartiles(**spread))
 
 
 def write_report(

@@ -13,7 +13,7 @@ from graphkit.formats.files import list_folders
 from graphkit.runs.activity import Activity
 from graphkit.runs.folder import RunFolder
 from graphkit.runs.log import Line, figures
-from graphkit.stage.registry import short_name
+from graphkit.stage.names import short_name
 from graphkit.weights.locate import checkpoint_prefix
 from graphkit.weights.record import Change, Record, out_of_patience
 
@@ -25,7 +25,7 @@ _STEPS_FOR_PACE = 20
 
 @dataclass(frozen=True)
 class Score:
-    """One validation's headline. `spread` has the fields of `Spread`."""
+    """One validation's headline. `spread` has the fields of `ScoreQuartiles`."""
 
     metric: str | None
     value: float | None

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphkit.formats.figures import figure_text
 from graphkit.runs.status import Score, Status
-from graphkit.stage.scores import Spread
+from graphkit.stage.scores import ScoreQuartiles
 from graphkit.weights.record import Change
 
 _UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
@@ -56,7 +56,7 @@ def score_text(score: Score | None) -> str:
     if score is None:
         return ""
     baseline = "" if score.baseline is None else f" (baseline {figure_text(score.baseline)})"
-    count = f", on {Spread(**score.spread).count_text()}" if score.spread else ""
+    count = f", on {ScoreQuartiles(**score.spread).count_text()}" if score.spread else ""
     name = score.metric or "score"
     return f"{name} {figure_text(score.value)}{baseline} at step {score.step:,}{count}"
 

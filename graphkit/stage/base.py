@@ -24,7 +24,7 @@ from graphkit.data.dataset import (
 )
 from graphkit.errors import InputError
 from graphkit.formats.tables import Table
-from graphkit.stage.scores import Breakdown, Spread, by_batch
+from graphkit.stage.scores import Breakdown, ScoreQuartiles, by_batch
 from graphkit.tower.output import Tensors, TowerOutput
 
 if TYPE_CHECKING:
@@ -78,15 +78,15 @@ class Evaluation:
     #: A few rows of uint8 RGB pictures by caption, such as image, truth and prediction.
     pictures: Sequence[Arrays] = ()
     #: Each example's own scores; or, where there are none, how many examples there were.
-    examples: Breakdown | Spread | int | None = field(default=None, compare=False)
+    examples: Breakdown | ScoreQuartiles | int | None = field(default=None, compare=False)
     #: Further results, such as a confusion matrix. `evaluate --output` writes each as CSV.
     tables: Sequence[Table] = ()
 
     @property
-    def spread(self) -> Spread | None:
+    def spread(self) -> ScoreQuartiles | None:
         if isinstance(self.examples, Breakdown):
             return self.examples.spread()
-        return Spread(self.examples) if isinstance(self.examples, int) else self.examples
+        return ScoreQuartiles(self.examples) if isinstance(self.examples, int) else self.examples
 
 
 def score_table(title: str, evaluation: Evaluation | None, headline: str | None) -> Table:
@@ -116,9 +116,6 @@ class Model(Protocol):
         `outputs`. Carried state starts empty and is apart from the training run's.
         """
 
-    def mean_scalars(self, data: Dataset, most: int | None = None) -> dict[str, float]:
-        """The tower's loss, terms and metrics, averaged over at most `most` examples."""
-
     def load(self, weights: Arrays) -> None:
         """Replace the weights, keeping the graphs built so far."""
 
@@ -145,6 +142,11 @@ class Stage(ABC, Generic[C, D]):
 
     def __init__(self, config: C) -> None:
         self.config = config
+
+    @classmethod
+    def class_for(cls, config: Config) -> type[Stage[Any, Any]]:
+        """Return the stage class that runs `config`. It goes with `Config.class_for`."""
+        return cls
 
     # Training
 
@@ -236,7 +238,10 @@ class Stage(ABC, Generic[C, D]):
 
     def evaluate(self, model: Model, data: D, most: int | None) -> Evaluation:
         """Score at most `most` examples. By default: the means of the tower's scalars."""
-        means, scores = tower_means(model, data, most)
+        indices, size = spread(len(data), most), self.config.train.batch_per_tower
+        batches = [indices[start : start + size] for start in range(0, len(indices), size)]
+        scalars = (own for _, own, _ in model.run_tower(data, batches))
+        means, scores = by_batch(self.best_metric, data, zip(batches, scalars, strict=True))
         return Evaluation(means, examples=scores)
 
     def signature(self) -> Signature | None:
@@ -270,17 +275,8 @@ class Stage(ABC, Generic[C, D]):
     def _takes_no_videos(self) -> InputError:
         return InputError(
             f"Stage {self.config.stage} takes no videos, --sequence, --intrinsics or --poses. "
-            "Those are for a stage2 checkpoint, such as rooms."
+            "Leave those out, or use a checkpoint of a stage that works on whole videos."
         )
-
-
-def tower_means(
-    model: Model, data: Dataset, most: int | None
-) -> tuple[dict[str, float], Breakdown | Spread]:
-    indices, size = spread(len(data), most), model.stage.config.train.batch_per_tower
-    batches = [indices[start : start + size] for start in range(0, len(indices), size)]
-    scalars = (own for _, own, _ in model.run_tower(data, batches))
-    return by_batch(model.stage.best_metric, data, zip(batches, scalars, strict=True))
 
 
 def example_fields(stage: Stage[Any, Any]) -> dict[str, Field]:

@@ -1,92 +1,17 @@
-"""Finding a stage by name. Built-in stages are strings here, so nothing loads until it is used."""
+"""Importing the classes that a stage's name stands for. Nothing loads until it is used."""
 
 import importlib
 import importlib.util
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from graphkit.config import Config
 from graphkit.errors import InputError, did_you_mean
 from graphkit.runtime import load_tensorflow
 from graphkit.stage.base import Evaluation, Stage
-from graphkit.stage.plugins import FUNCTION_MARK, import_plugin, is_function
-from graphkit.trusted import trust
-from graphkit.weights.locate import locate
-
-ENTRY_POINT_GROUP = "graphkit.stages"
-
-
-class BuiltIn(NamedTuple):
-    """A stage class in `graphkit.stages.<family>.stage`, and its config class in `.options`."""
-
-    family: str
-    stage_class: str
-    config_class: str
-    summary: str
-    #: Whether the family's module `trajectory` has an `evaluate_trajectory`.
-    scores_trajectories: bool = False
-
-
-BUILT_IN = {
-    "stage1": BuiltIn("deepv2d", "Stage1", "Stage1Config", "DeepV2D camera motion"),
-    "stage2": BuiltIn("deepv2d", "Stage2", "Stage2Config", "DeepV2D video to depth"),
-    "deeplab": BuiltIn("deeplab", "DeepLab", "DeepLabConfig", "DeepLab-v2 segmentation"),
-    "crf-finetune": BuiltIn("deeplab", "CrfFinetune", "CrfFinetuneConfig", "DeepLab with CRF-RNN"),
-    "rpn": BuiltIn("rpn", "Rpn", "RpnConfig", "PointNet proposals for LiDAR scans"),
-    "odometry": BuiltIn(
-        "odometry", "Odometry", "OdometryConfig", "CNN + LSTM + EKF odometry", True
-    ),
-}
-
-
-def installed_stages() -> dict[str, str]:
-    """Plug-ins installed as entry points: name to `module:Class`."""
-    return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
-
-
-def trust_stage(name: str, *, remember: bool = True) -> None:
-    """Note that the user, or code that they trust, has named this stage."""
-    if ":" in name and not is_saved_graph(name):
-        trust(name, remember=remember)
-
-
-def canonical_name(name: str) -> str:
-    """The form of a stage's name that still finds it from another working directory."""
-    if is_saved_graph(name):
-        with suppress(InputError):  # it may have moved since the run began
-            return str(locate(Path(name)).absolute())
-        return name
-    file, colon, attribute = name.removesuffix(FUNCTION_MARK).rpartition(":")
-    if not (colon and file.endswith(".py")):
-        return name
-    needs_mark = not attribute.islower() and is_function(name)
-    return f"{Path(file).resolve()}:{attribute}{FUNCTION_MARK * needs_mark}"
-
-
-def short_name(name: str) -> str:
-    """A stage's name as a heading or a folder name."""
-    if is_saved_graph(name):
-        return Path(canonical_name(name)).name.removesuffix(".pb")
-    return name.rpartition(":")[2].removesuffix(FUNCTION_MARK)
-
-
-def is_saved_graph(name: str) -> bool:
-    """Whether a stage's name is a path, and not a word or `SOURCE:NAME`."""
-    if name in BUILT_IN or name.endswith(".py") or re.fullmatch(r".+:\w+(\(\))?", name):
-        return False
-    if "/" in name or name.endswith((".pb", ".meta", ".pbtxt")):
-        return True
-    is_there = Path(name).exists() or Path(f"{name}.meta").exists()
-    return bool(name) and is_there and name not in installed_stages()
-
-
-def is_imported(name: str) -> bool:
-    """Whether a stage is a TensorFlow 1 model of the user's, as a function or as a saved graph."""
-    return is_saved_graph(name) or is_function(name)
+from graphkit.stage.names import BUILT_IN, installed_stages, is_imported
+from graphkit.stage.plugins import import_plugin
 
 
 def family_of(name: str) -> list[str]:
@@ -104,7 +29,7 @@ def config_class(name: str) -> type[Config]:
     if name not in BUILT_IN:
         return stage_class(name).config_class
     entry = BUILT_IN[name]
-    module = importlib.import_module(f"graphkit.stages.{entry.family}.options")
+    module = importlib.import_module(f"graphkit.stages.{entry.package}.options")
     return getattr(module, entry.config_class)
 
 
@@ -116,7 +41,7 @@ def stage_class(name: str) -> type[Stage[Any, Any]]:
     if name in BUILT_IN:
         load_tensorflow()
         entry = BUILT_IN[name]
-        module = importlib.import_module(f"graphkit.stages.{entry.family}.stage")
+        module = importlib.import_module(f"graphkit.stages.{entry.package}.stage")
         return getattr(module, entry.stage_class)
     installed = installed_stages()
     target = installed.get(name, name)

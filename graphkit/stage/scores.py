@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphkit.formats.figures import figure_text
 from graphkit.formats.tables import Table
 
-if TYPE_CHECKING:  # `status` reads a `Spread`, and should not wait for NumPy
+if TYPE_CHECKING:  # `status` reads a `ScoreQuartiles`, and should not wait for NumPy
     from graphkit.data.dataset import Arrays, Dataset
 
 WORST_KEPT = 6
@@ -20,7 +20,7 @@ _ENOUGH_EXAMPLES = 10
 
 
 @dataclass(frozen=True)
-class Spread:
+class ScoreQuartiles:
     """How many examples were scored, and how `metric` varies among those that have one."""
 
     count: int
@@ -87,11 +87,11 @@ class Breakdown:
             cases = [*self.worst, Case(name, value, draw)]
             self.worst = sorted(cases, key=lambda case: self._sign * case.value)[:WORST_KEPT]
 
-    def spread(self) -> Spread:
+    def spread(self) -> ScoreQuartiles:
         values = self._values
         middle = quantiles(values, method="inclusive") if len(values) > 1 else values * 3
         ends = (min(values), *middle, max(values)) if values else ()
-        return Spread(len(self._rows), self.unit, self.metric, ends, also=self._also)
+        return ScoreQuartiles(len(self._rows), self.unit, self.metric, ends, also=self._also)
 
     def table(self) -> Table:
         names = list(dict.fromkeys(name for _, scores in self._rows for name in scores))
@@ -101,7 +101,7 @@ class Breakdown:
 
 def by_batch(
     metric: str, data: Dataset, batches: Iterable[tuple[Sequence[int], Mapping[str, float]]]
-) -> tuple[dict[str, float], Breakdown | Spread]:
+) -> tuple[dict[str, float], Breakdown | ScoreQuartiles]:
     """The means over examples, from each batch's indices and its means. A tower tells no more."""
     scored, scores = list(batches), Breakdown("example", metric)
     count, size = (

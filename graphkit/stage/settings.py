@@ -11,14 +11,23 @@ from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_tower_fits, require_within_limits
 from graphkit.config.limits import MAX_PIXELS
 from graphkit.config.nested import flatten, leaves
-from graphkit.config.resolve import idle_departures, idle_keys, resolve_config, typed_layers
+from graphkit.config.resolve import (
+    ignored_among,
+    resolve_config,
+    typed_keys,
+    typed_layers,
+    unused_changed_keys,
+    unused_keys,
+)
+from graphkit.config.yaml_text import read_settings
 from graphkit.errors import InputError, name_some
 from graphkit.notices import Notice, notify
 from graphkit.stage import registry
 from graphkit.stage.base import Stage
+from graphkit.stage.names import BUILT_IN, canonical_name, short_name, trust_stage
 from graphkit.stage.plugins import FILE_MODULE_PREFIX
 from graphkit.stage.trusted_settings import trust_settings, without_untrusted_cache
-from graphkit.trusted import code_file
+from graphkit.trusted import data_exists
 from graphkit.weights.locate import locate, shipped_weights
 
 StageName = str | Path | type[Stage[Any, Any]]
@@ -51,29 +60,45 @@ class Settings:
         """The config of the stage to train before `config`'s, or None if there is none."""
         if config.starts_from is None or config.init.source is not None:
             return None
-        later = registry.short_name(config.stage)
+        later = short_name(config.stage)
         return self._resolve(
             named_stage(config.starts_from), borrowed=True, later=later, stored=stored
         )
 
-    def idle_warnings(self, config: Config) -> list[str]:
+    def unused_setting_warnings(self, config: Config) -> list[str]:
         """Of what the user has set that affects neither `config`'s stage nor the earlier one."""
-        idle = self._idle(config)
+        unused = self._unused(config)
         if earlier := self.resolve_earlier(config):
             later, before = leaves(config.model_dump()), leaves(earlier.model_dump())
             shared = {key for key in before if later.get(key, ...) == before[key]}
-            unused = idle_keys(earlier)
-            idle = {key: why for key, why in idle.items() if key in unused or key not in shared}
-            idle |= {key: why for key, why in self._idle(earlier).items() if key not in shared}
-        return describe_idle(idle)
+            unused_earlier = unused_keys(earlier)
+            unused = {
+                key: why
+                for key, why in unused.items()
+                if key in unused_earlier or key not in shared
+            }
+            unused |= {key: why for key, why in self._unused(earlier).items() if key not in shared}
+        return describe_unused(unused)
 
-    def _idle(self, config: Config) -> dict[str, str]:
-        idle = idle_departures(config, registry.short_name(config.stage), self.overrides)
-        is_plug_in = config.stage not in registry.BUILT_IN
+    def _unused(self, config: Config) -> dict[str, str]:
+        unused = unused_changed_keys(config, short_name(config.stage), self.overrides)
+        unused |= ignored_among(config, self._stated_keys(config))
+        is_plug_in = config.stage not in BUILT_IN
         if is_plug_in and registry.stage_class(config.stage).learning_rate != Stage.learning_rate:
             # Its own `learning_rate` may read any of them.
-            return {k: why for k, why in idle.items() if not k.startswith("optimizer.schedule.")}
-        return idle
+            return {k: why for k, why in unused.items() if not k.startswith("optimizer.schedule.")}
+        return unused
+
+    def _stated_keys(self, config: Config) -> list[str]:
+        """Return the dotted keys in `--set` and in the files that the user wrote.
+
+        A run's own `config.yaml`, which has a `format`, lists every key whether it was set or not.
+        """
+        keys = typed_keys(self.overrides)
+        for file in map(Path, self.files):
+            if "format" not in (settings := read_settings(file)):
+                keys.update(leaves(config.translate(settings, file)))
+        return sorted({key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys})
 
     def _resolve(self, name: str, later: str | None = None, **options: Any) -> Config:
         self._require_within_limits()
@@ -87,12 +112,12 @@ class Settings:
             values |= dict(zip(config_class.size_keys, self.size, strict=True))
         config = resolve_config(
             config_class,
-            registry.short_name(name),
+            short_name(name),
             preset=self.preset or self._preset_of_start(config_class),
             files=[Path(file) for file in self.files],
             overrides=self.overrides,
             flags=values,
-            family=[*map(registry.short_name, registry.family_of(name)), *filter(None, [later])],
+            family=[*map(short_name, registry.family_of(name)), *filter(None, [later])],
             **options,
         )
         # Absolute paths let a checkpoint find its stage and data from any working directory.
@@ -102,7 +127,7 @@ class Settings:
         }
         if config.input.cache:
             places["input.cache"] = config.input.cache.expanduser().absolute()
-        config = with_settings(config, {"stage": registry.canonical_name(name), **places})
+        config = with_settings(config, {"stage": canonical_name(name), **places})
         return without_untrusted_cache(config)
 
     def _preset_of_start(self, config_class: type[Config]) -> str | None:
@@ -123,10 +148,10 @@ class Settings:
             require_within_limits(resolve_config(Config, "", flags={key: self.values[key]}))
 
 
-def describe_idle(idle: Mapping[str, str]) -> list[str]:
+def describe_unused(unused: Mapping[str, str]) -> list[str]:
     """One warning for each reason why keys have no effect."""
     by_reason: dict[str, list[str]] = {}
-    for key, reason in idle.items():
+    for key, reason in unused.items():
         by_reason.setdefault(reason, []).append(key)
     return [
         f"Setting {name_some(keys)} has no effect, because {reason}."
@@ -140,7 +165,7 @@ def named_stage(stage: StageName) -> str:
     `stage` is a name, a path or a class.
     """
     name = _stage_name(stage)
-    registry.trust_stage(name)
+    trust_stage(name)
     return name
 
 
@@ -156,13 +181,7 @@ def _stage_name(stage: StageName) -> str:
 
 def make_stage(config: Config) -> Stage[Any, Any]:
     """The stage that a config belongs to. This loads TensorFlow."""
-    return registry.stage_class(config.stage)(config)
-
-
-def data_exists(path: Path) -> bool:
-    """A data set's path, or `FILE.py:NAME`."""
-    file = code_file(path)
-    return path.exists() or (file is not None and file.is_file())
+    return registry.stage_class(config.stage).class_for(config)(config)
 
 
 def require_data(config: Config) -> None:

@@ -10,10 +10,11 @@ from typing import Any
 from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_within_limits
 from graphkit.config.nested import leaves, without
-from graphkit.config.resolve import idle_keys, known_only, typed_keys
+from graphkit.config.resolve import known_only, typed_keys, unused_among
 from graphkit.errors import InputError, name_some
 from graphkit.stage import registry
-from graphkit.stage.settings import Settings, StageName, describe_idle, named_stage
+from graphkit.stage.names import is_imported, short_name
+from graphkit.stage.settings import Settings, StageName, describe_unused, named_stage
 from graphkit.weights.hdf5 import open_h5
 from graphkit.weights.kinds import file_kind
 from graphkit.weights.locate import open_located, part, pruned_error, record_beside
@@ -31,8 +32,8 @@ def config_for(
     config, warnings = _resolve(source, record, stage, settings)
     require_within_limits(config, record.config if record else None)
     typed = typed_keys(settings.overrides)
-    idle = {k: why for k, why in idle_keys(config).items() if k in typed and _is_stages_own(k)}
-    return config, warnings + describe_idle(idle)
+    unused = {k: why for k, why in unused_among(config, typed).items() if _is_stages_own(k)}
+    return config, warnings + describe_unused(unused)
 
 
 def _resolve(
@@ -51,16 +52,16 @@ def _resolve(
     stored = without(record.config, {"devices", "input.cache", "model.accept_changes"})
     name, own = (
         named_stage(stage) if stage else stored["stage"],
-        registry.short_name(stored["stage"]),
+        short_name(stored["stage"]),
     )
-    if registry.short_name(name) != own:
+    if short_name(name) != own:
         known = known_only(registry.config_class(name), stored)
-        if known != stored and own not in map(registry.short_name, registry.family_of(name)):
+        if known != stored and own not in map(short_name, registry.family_of(name)):
             unused = f"{source} is from stage {own}, so none of its stored settings is used."
             return settings.resolve(name), [unused]
         stored = known
     config = settings.resolve_stored(name, stored)
-    if stage and registry.is_imported(config.stage):  # the user asks for that code as it is now
+    if stage and is_imported(config.stage):  # the user asks for that code as it is now
         config = with_settings(config, {"model.accept_changes": True})
     return config, _preset_warnings(source, stored, config)
 

@@ -8,7 +8,7 @@ from typing import Any
 from graphkit.config import Config, with_settings
 from graphkit.config.nested import flatten
 from graphkit.notices import warn
-from graphkit.stage import registry
+from graphkit.stage.names import is_imported, trust_stage
 from graphkit.trusted import code_file, is_trusted, place_to_write, require_trusted_code, trust
 
 
@@ -20,7 +20,7 @@ def trust_settings(settings: Mapping[str, Any], *, remember: bool = True) -> Non
 
 def trust_parents_config(settings: Mapping[str, Any]) -> None:
     """In a process that works for a `train` command: trust the config which that has checked."""
-    registry.trust_stage(settings["stage"], remember=False)
+    trust_stage(settings["stage"], remember=False)
     trust_settings(settings, remember=False)
 
 
@@ -29,7 +29,7 @@ def require_trusted_config(config: Config) -> None:
 
     Each import checks for itself. This lists everything at once, and before TensorFlow loads.
     """
-    if not registry.is_imported(config.stage):
+    if not is_imported(config.stage):
         return
     file = code_file(config.stage)
     names = [config.stage] if file else []

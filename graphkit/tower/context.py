@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -58,9 +57,6 @@ class Context:
             with tf.control_dependencies(None):
                 self._constants[key] = tf.constant(value, tf.float32)
         return self._constants[key]
-
-    if not TYPE_CHECKING:  # internal, but programs written against 0.1.0 could reach it so
-        constant = _constant
 
     def update(self, variable: tf.Variable, value: tf.Tensor) -> None:
         """Ask for a moving statistic to become `value` when the update is applied.

@@ -3,15 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from tensorflow.python.util import _pywrap_determinism
-
-
-def is_deterministic() -> bool:
-    return _pywrap_determinism.is_enabled()
-
-
-def set_deterministic(on: bool) -> None:
-    _pywrap_determinism.enable(on)
+from graphkit.tf_private import is_deterministic, set_deterministic
 
 
 def deterministic_if(wanted: bool) -> AbstractContextManager[None]:

@@ -1,33 +1,23 @@
 """Replacing ops that misbehave on a CPU as they are built, by a user's code or `tf.gradients`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import tensorflow.compat.v1 as tf
-from tensorflow.python.eager import context
-from tensorflow.python.framework import op_callbacks
 
-from graphkit.tower.determinism import is_deterministic
+from graphkit.tf_private import is_deterministic, op_callback
 from graphkit.tower.onednn import overruns_heap, safe_filter_gradient
 from graphkit.tower.sums import order_matters, ordered_sum
 
 
-@contextmanager
-def replacing_faulty_ops() -> Iterator[None]:
+def replacing_faulty_ops() -> AbstractContextManager[None]:
     """Whoever builds such an op in this thread meanwhile gets a stand-in's result.
 
     The op stays in the graph, but nothing reads it, so no step runs it. A `gradient_override_map`
     would not reach into the bodies of `cond` and `while_loop`.
     """
-    if _stand_in in context.context().op_callbacks:  # one tower is built inside another
-        yield
-        return
-    op_callbacks.add_op_callback(_stand_in)
-    try:
-        yield
-    finally:
-        op_callbacks.remove_op_callback(_stand_in)
+    return op_callback(_stand_in)
 
 
 def _stand_in(

@@ -8,13 +8,15 @@ from collections.abc import Container, Iterator
 
 import tensorflow.compat.v1 as tf
 
+from graphkit import tf_private
+
 
 def reroute(old: tf.Tensor, new: tf.Tensor, readers: Container[tf.Operation]) -> None:
     """Those of `readers` that take `old` take `new` instead."""
     for op in old.consumers():
         for index, tensor in enumerate(list(op.inputs) if op in readers else ()):
             if tensor is old:
-                op._update_input(index, new)
+                tf_private.replace_input(op, index, new)
 
 
 def ancestors(*ends: tf.Tensor | tf.Operation, controls: bool = False) -> set[tf.Operation]:
@@ -31,7 +33,7 @@ def ancestors(*ends: tf.Tensor | tf.Operation, controls: bool = False) -> set[tf
 
 def is_conditional(op: tf.Operation) -> bool:
     """Whether an op is in a branch or a loop, and so does not run exactly once per step."""
-    return op.graph.building_function or op._get_control_flow_context() is not None
+    return op.graph.building_function or tf_private.control_flow_context(op) is not None
 
 
 def called_by(op: tf.Operation) -> Iterator[tf.Operation]:
@@ -39,7 +41,7 @@ def called_by(op: tf.Operation) -> Iterator[tf.Operation]:
     if op.type.endswith(("If", "While", "Case", "PartitionedCall")):
         for attribute in op.node_def.attr.values():
             for name in filter(None, [attribute.func.name, *(f.name for f in attribute.list.func)]):
-                body = getattr(op.graph._get_function(name), "graph", None)  # none if imported
+                body = tf_private.function_body(op.graph, name)
                 for inner in body.get_operations() if body else ():
                     yield inner
                     yield from called_by(inner)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
-from tensorflow.python.ops.variables import PartitionedVariable
+
+from graphkit.tf_private import PartitionedVariable
 
 STATISTICS = "graphkit_statistics"  # the collection of moving statistics
 

@@ -40,7 +40,7 @@ def has_diverged(
 ) -> bool:
     """Whether there is a clear sign of it. `indices` are the examples that gave `first_loss`."""
     scale, config = max(abs(first_loss), 1.0), model.stage.config
-    batch = indices[: config.batch_size // config.devices.tower_count]
+    batch = indices[: config.tower_batch_size]
     now = _loss(model, data, batch)
     is_ruined = now is not None and not abs(now) < _INFERENCE_GROWTH * scale
     return is_ruined or abs(last_loss) > _TRAINING_GROWTH * scale

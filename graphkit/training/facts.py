@@ -4,7 +4,7 @@ from graphkit.graph.build import TrainGraph
 from graphkit.graph.feed import batch_arithmetic
 from graphkit.graph.groups import ParameterGroup
 from graphkit.runs.checkpoints import Resumable
-from graphkit.stage.registry import is_saved_graph
+from graphkit.stage.names import is_saved_graph
 from graphkit.training.events import Started
 from graphkit.training.plan import Plan
 from graphkit.training.warm_start import WarmStart

@@ -15,7 +15,7 @@ from graphkit.devices.server import TASK_FAULTS
 from graphkit.errors import RunError
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.runner import Runner, StepResult
-from graphkit.inference.model import Model
+from graphkit.inference.model import SessionModel
 from graphkit.notices import Notice
 from graphkit.runs.checkpoints import Checkpoints, Resumable
 from graphkit.stage.base import Evaluation
@@ -92,16 +92,14 @@ class Loop:
             )
             self.events = stack.enter_context(EventWriter(folder.path, self.saved_step))
             self.events.graph(self.graph.graph)
-            self.model = stack.enter_context(Model(plan.stage, {}, plan.placement.local()))
+            self.model = stack.enter_context(SessionModel(plan.stage, {}, plan.placement.local()))
             self.runner = stack.enter_context(
-                Runner(self.graph, self.config, plan.splits.train, self.store, target)
+                Runner(self.graph, plan.stage, plan.splits.train, self.store, target)
             )
             if self.resumable:
                 self.runner.restore(self.resumable.weights)
             else:
-                loaded = warm_start.loaded if warm_start else {}
-                stage = plan.stage
-                self.runner.initialize(stage.starting_values(), loaded, stage.initial_weights())
+                self.runner.initialize(warm_start.loaded if warm_start else None)
             if self.validated_step is None:
                 yield self._validate_checkpoint()
             finished = yield from self._steps()

@@ -79,7 +79,7 @@ def _decide(request: Request, runs_here: bool) -> Plan:
     resumable = fork.resumable() if fork else Checkpoints(folder.checkpoints).newest_sound()
     if resumable:
         stored = resume.stored_config(config, resumable.record, run_dir)
-        asked = request.with_course_of(stored)
+        asked = request.with_schedule_of(stored)
         config = resume.keep_batch(asked, stored, request.gives_batch)
         config = with_settings(config, config.kept_on_resume(stored))
     else:
@@ -92,7 +92,18 @@ def _decide(request: Request, runs_here: bool) -> Plan:
     if not len(splits.train):
         raise InputError(f"There is no training example in {splits.train.description}.")
     report = stage.check_data(quick=True)
-    _act_on(report, resumable is not None and resumable.record.reading < READING)
+    # A run that an earlier release accepted must still resume, whatever newer checks find.
+    has_older_readers = resumable is not None and resumable.record.reading < READING
+    if not has_older_readers:
+        require_no_problems(report)
+    elif config.data.paths:
+        warn(
+            "This run began under a release that read some data sets differently, so its examples "
+            "may change here. The changelog lists the differences, and graphkit check-data shows "
+            "how this data is read now."
+        )
+    for text in (*report.problems[:5], *report.warnings):
+        warn(text)
     data = resume.DataIdentity(
         len(splits.train),
         _first_example_checksum(stage, splits),
@@ -136,22 +147,6 @@ def _placement(config: Config, runs_here: bool) -> Placement:
 def require_no_problems(report: DataReport) -> None:
     if report.problems:
         raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
-
-
-def _act_on(report: DataReport, was_read_otherwise: bool) -> None:
-    """A run that an earlier release accepted goes on, whatever newer checks find."""
-    if not was_read_otherwise:
-        require_no_problems(report)
-    for text in (*report.problems[:5], *report.warnings):
-        warn(text)
-    for text in report.corrections:
-        if was_read_otherwise:
-            warn(
-                f"{text} The release that began this run read it otherwise, "
-                "so its data changes here."
-            )
-        else:
-            notify(Notice(text, warning=False))
 
 
 def _warn_of_new_best(best: Best) -> None:

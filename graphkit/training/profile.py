@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 import tensorflow.compat.v1 as tf
-from tensorflow.python.client import timeline
 
+from graphkit import tf_private
 from graphkit.formats.files import write_atomically
 from graphkit.training.events import Profiled
 
@@ -18,7 +18,7 @@ _SCOPES_SHOWN = 12
 def write_trace(trace: tf.RunMetadata, path: Path) -> Profiled:
     """Write a Chrome trace, and add up the time of ops by scope, all towers together."""
     path.parent.mkdir(exist_ok=True)
-    text = timeline.Timeline(trace.step_stats).generate_chrome_trace_format()
+    text = tf_private.Timeline(trace.step_stats).generate_chrome_trace_format()
     write_atomically(path, text.encode())
     microseconds: Counter[str] = Counter()
     for device in trace.step_stats.dev_stats:

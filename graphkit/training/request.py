@@ -8,14 +8,20 @@ from typing import Any
 
 from graphkit.config import Config, with_settings
 from graphkit.config.nested import leaves
-from graphkit.config.resolve import idle_keys, read_file, typed_keys, with_scaled_rates
+from graphkit.config.resolve import (
+    ignored_among,
+    read_file,
+    typed_keys,
+    unused_among,
+    with_scaled_rates,
+)
 from graphkit.errors import InputError
 from graphkit.runs.activity import Activity
 from graphkit.runs.folder import RunFolder, run_path
 from graphkit.runs.fork import Fork
 from graphkit.runs.wording import setting_text
-from graphkit.stage.registry import short_name
-from graphkit.stage.settings import Settings, StageName, describe_idle, named_stage
+from graphkit.stage.names import short_name
+from graphkit.stage.settings import Settings, StageName, describe_unused, named_stage
 from graphkit.stage.trusted_settings import require_trusted_config
 from graphkit.training import resume
 from graphkit.trusted import require_inside
@@ -60,13 +66,13 @@ class Request:
         require_trusted_config(config)
         return replace(self, config=config, folder=folder)
 
-    def idle_warnings(self) -> list[str]:
+    def unused_setting_warnings(self) -> list[str]:
         if not self.continues:
-            return self.settings.idle_warnings(self.config)
+            return self.settings.unused_setting_warnings(self.config)
         typed = _typed(self.settings)  # the run's own were reported when it began
-        return describe_idle({k: why for k, why in idle_keys(self.config).items() if k in typed})
+        return describe_unused(unused_among(self.config, typed))
 
-    def with_course_of(self, stored: Config) -> Config:
+    def with_schedule_of(self, stored: Config) -> Config:
         """The config, but with the run's rate, schedule and clipping unless the user gave them.
 
         Otherwise repeating a run's first command would undo every change made since.
@@ -86,11 +92,12 @@ class Request:
         if self.continues:
             return []
         old, new = (leaves(one.model_dump(mode="json")) for one in (stored, config))
-        typed = _typed(self.settings)
+        in_file = leaves(self.folder.current_settings() or {})
+        passed_over = _typed(self.settings).union(ignored_among(config, in_file))
         return [
             f"{key}={setting_text(value)}"
-            for key, value in leaves(self.folder.current_settings() or {}).items()
-            if key not in typed and value not in (old.get(key), new.get(key))
+            for key, value in in_file.items()
+            if key not in passed_over and value not in (old.get(key), new.get(key))
         ]
 
 

@@ -16,6 +16,7 @@ from graphkit.runs.wording import change_text, setting_text
 from graphkit.runtime import core_count
 from graphkit.stage import registry
 from graphkit.stage.base import Group, Stage
+from graphkit.stage.names import short_name
 from graphkit.weights.record import Change, Digest, Record
 
 #: Keys, or whole sections, that do not change what an update computes.
@@ -51,10 +52,11 @@ def thread_count(config: Config) -> int:
 
 def stored_config(config: Config, record: Record, run: object) -> Config:
     """The checkpoint's config, if it belongs to the same stage."""
-    stage = registry.short_name(record.config["stage"])
-    if stage != registry.short_name(config.stage):
+    stage = short_name(record.config["stage"])
+    if stage != short_name(config.stage):
         raise InputError(f"{run} holds a run of stage {stage}. Choose another --run-dir.")
-    return validate_config(type(config), [("", config.defaults), (str(run), record.config)])
+    layers = [("", config.defaults), (str(run), record.config)]
+    return validate_config(registry.config_class(config.stage), layers)
 
 
 def keep_batch(config: Config, stored: Config, batch_was_given: bool) -> Config:

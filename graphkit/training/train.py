@@ -20,7 +20,7 @@ from graphkit.runs.report import last_evaluation
 from graphkit.runs.wording import change_text
 from graphkit.runtime import tune_allocator
 from graphkit.stage.base import Stage
-from graphkit.stage.registry import BUILT_IN, short_name
+from graphkit.stage.names import BUILT_IN, short_name
 from graphkit.stage.settings import Settings, StageName
 from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.failures import describe_op
@@ -57,7 +57,7 @@ def train(
     """
     request = make_request(stage, settings or Settings(), run_dir, fork)
     tune_allocator(frugal=request.config.devices.recompute)
-    yield from map(Notice, request.idle_warnings())
+    yield from map(Notice, request.unused_setting_warnings())
     yield from with_notices(_train(request, stop, trusted_network))
 
 
@@ -96,7 +96,7 @@ def dry_run(request: Request) -> DryRun:
     if earlier:
         weights = f"from stage {short_name(earlier.config.stage)}, which is trained first"
         started = replace(started, facts={**started.facts, "weights": weights})
-    warnings = [*request.idle_warnings(), *(warm_start.warnings() if warm_start else [])]
+    warnings = [*request.unused_setting_warnings(), *(warm_start.warnings() if warm_start else [])]
     notices = [*map(Notice, warnings), *plan.notices, *said, *_graph_notices(plan.stage, graph)]
     notices += _label_notices(plan, graph)
     return DryRun(started, notices, warm_start, earlier.config if earlier else None)

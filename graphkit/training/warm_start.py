@@ -14,7 +14,7 @@ from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
 from graphkit.patterns import matching
 from graphkit.stage.base import Stage
-from graphkit.stage.registry import short_name
+from graphkit.stage.names import short_name
 from graphkit.weights.partitions import PART, with_parts
 from graphkit.weights.reader import open_weights
 

@@ -25,7 +25,7 @@ from graphkit.stage import registry
 from graphkit.stage.base import example_fields
 from graphkit.stage.settings import make_stage, require_data
 from graphkit.stage.trusted_settings import trust_parents_config
-from graphkit.tower.determinism import set_deterministic
+from graphkit.tf_private import set_deterministic
 from graphkit.training.plan import Plan
 from graphkit.training.resume import validation_digest
 

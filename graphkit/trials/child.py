@@ -47,11 +47,10 @@ def _train(settings: dict[str, Any], report: Callable[..., None]) -> None:
     tune_allocator(frugal=settings["devices"]["recompute"])
     load_tensorflow()
     from graphkit.config.resolve import validate_config
-    from graphkit.data.state import StateStore
     from graphkit.devices import gpus
     from graphkit.devices.placement import Placement
     from graphkit.graph.build import build_graph
-    from graphkit.graph.runner import Runner
+    from graphkit.graph.runner import trial_runner
     from graphkit.stage.registry import config_class
     from graphkit.stage.settings import fit_to_data
     from graphkit.stage.trusted_settings import trust_parents_config
@@ -66,11 +65,7 @@ def _train(settings: dict[str, Any], report: Callable[..., None]) -> None:
     with deterministic_if(config.devices.deterministic):
         graph = build_graph(stage, Placement.on_this_machine(config.devices))
         report(phase="taking a step", device=graph.placement.describe())
-        with (
-            StateStore(stage.state_fields()) as store,
-            Runner(graph, config, stage.training_data().train, store) as runner,
-        ):
-            runner.initialize(stage.starting_values(), stage.initial_weights())
+        with trial_runner(graph, stage, stage.training_data().train) as runner:
             results = [runner.advance() for _ in range(_UPDATES)]
     report(loss=results[0].scalars["loss"], seconds=results[-1].seconds)
 

@@ -40,9 +40,9 @@ def check_collection(
     collection: Collection, superpixel_size: int | None, quick: bool
 ) -> DataReport:
     """Read every scene, or with `quick` as many as take a moment. Every file must exist."""
-    report = DataReport(
-        corrections=list(collection.matched.corrections if collection.matched else ())
-    )
+    report = DataReport()
+    if collection.matched and any(coding.black_and_white for coding in collection.matched.codings):
+        _note_reading(report, "In black and white masks, white is the second class, not ignored.")
     names = collection.class_names
     train, val = collection.split()
     report.facts |= {
@@ -162,9 +162,12 @@ def _check_turns(turned: Sequence[str], contrast: np.ndarray, report: DataReport
             "true is for masks made without the turn."
         )
     elif turned:
-        report.corrections.append(
-            f"Images with an EXIF turn are read upright, such as {turned[0]}."
-        )
+        _note_reading(report, f"Images with an EXIF turn are read upright, such as {turned[0]}.")
+
+
+def _note_reading(report: DataReport, sentence: str) -> None:
+    """Add to the fact that says where the files are not used as they are stored."""
+    report.facts["read as"] = f"{report.facts.get('read as', '')} {sentence}".strip()
 
 
 def _is_missing(scene: Scene) -> bool:

@@ -134,11 +134,11 @@ class SegmentationConfig(Config):
         return self.data.crop_height * self.data.crop_width * 3
 
     def idle_settings(self) -> dict[str, str]:
-        idle = super().idle_settings()
+        unused = super().idle_settings()
         if not (self.data.paths or self.data.val_paths):
             keys = ("ignore_label", "image_folder", "label_folder", "uncovered", "masks_as_stored")
-            idle |= {f"data.{key}": "the data is synthetic" for key in keys}
-        return idle
+            unused |= {f"data.{key}": "the data is synthetic" for key in keys}
+        return unused
 
     def kept_on_resume(self, stored: Self) -> dict[str, Any]:
         # Unless names gave it, the count was a guess that the data may now contradict.
@@ -157,12 +157,12 @@ class CrfFinetuneConfig(SegmentationConfig):
     starts_from = "deeplab"
 
     def idle_settings(self) -> dict[str, str]:
-        idle = super().idle_settings() | {"model.weight_decay": "only deeplab has weight decay"}
+        unused = super().idle_settings() | {"model.weight_decay": "only deeplab has weight decay"}
         if not self.crf.superpixel_terms:
-            idle["crf.superpixel_size"] = f"crf.kind {self.crf.kind} uses no superpixels"
+            unused["crf.superpixel_size"] = f"crf.kind {self.crf.kind} uses no superpixels"
         if self.crf.kind == "none":
             keys = [
                 f"crf.{key}" for key in CrfOptions.model_fields if key not in ("kind", "refine")
             ]
-            idle |= dict.fromkeys(keys, "crf.kind is none")
-        return idle
+            unused |= dict.fromkeys(keys, "crf.kind is none")
+        return unused

@@ -108,8 +108,6 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
 
     def evaluation_data(self) -> datasets.Examples:
         found = self._collection
-        for text in found.matched.corrections if found.matched else ():
-            warn(text)
         scenes, training = (found.val, found.train) if found.val else (found.train, ())
         return datasets.Examples(found, scenes, self.config.data, self.superpixel_size, training)
 

@@ -10,13 +10,14 @@ from graphkit.errors import name_some
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size, read_rgb
 from graphkit.formats.kitti import Calibration, read_scan
+from graphkit.formats.trajectories import read_poses
 from graphkit.geometry import BODY_TO_CAMERA, homogeneous, is_rotation, resize_intrinsics
 from graphkit.stages.odometry.drive import Drive
 from graphkit.stages.odometry.numbering import FrameFiles
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.oxts import Oxts
-from graphkit.stages.odometry.pose_files import read_poses, read_seconds
 from graphkit.stages.odometry.poses import change_frame, from_first
+from graphkit.stages.odometry.time_files import read_seconds
 
 #: The raw drive that each odometry sequence was cut from: day, number and first frame.
 RAW_DRIVES = {
@@ -153,7 +154,14 @@ class OdometrySequence(_CalibratedDrive):
         return change_frame(self._camera_poses, np.linalg.inv(self.to_camera))
 
     def _read_poses(self, path: Path) -> None:
-        frames, poses = read_poses(path)
+        _, poses, times, frames = read_poses(path)
+        if times is not None:
+            raise InputError(
+                f"{path} is in TUM's format. A drive needs KITTI's: one line of 12 numbers for "
+                "each frame."
+            )
+        if frames is None:
+            frames = np.arange(len(poses))
         if frames[-1] - frames[0] >= len(frames) or (frames[0] and len(frames) != self.length):
             raise InputError(f"{path} leaves frames out. Give one pose for every frame.")
         self._camera_poses = self.files.rows(poses, path, "poses")

@@ -1,29 +1,20 @@
 """Which pose of an estimate goes with which true one: by time, by number, or one for one."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from graphkit import InputError, warn
-from graphkit.formats.text import read_lines
-from graphkit.formats.trajectories import nearest_times, read_tum
+from graphkit.formats.trajectories import PoseFile, nearest_times, read_poses
 from graphkit.stages.odometry.metrics import Track
-from graphkit.stages.odometry.pose_files import read_poses, read_seconds
+from graphkit.stages.odometry.time_files import read_seconds
 
 _MAX_OFFSET = 0.01  # seconds, as in evo
 
 
-class _Trajectory(NamedTuple):
-    path: Path
-    poses: np.ndarray
-    times: np.ndarray | None
-    frames: np.ndarray | None  # where the file numbers them
-
-
 def paired(estimate_file: Path, truth_file: Path) -> tuple[Track, int]:
     """The two trajectories, and how many true poses there are."""
-    estimate, truth = _read(estimate_file), _read(truth_file)
+    estimate, truth = read_poses(estimate_file), read_poses(truth_file)
     count = len(truth.poses)
     if truth.frames is not None and truth.frames[-1] != count - 1:
         raise InputError(f"{truth_file} leaves frames out. The truth needs every frame from 0 on.")
@@ -53,17 +44,7 @@ def paired(estimate_file: Path, truth_file: Path) -> tuple[Track, int]:
     return Track.from_common_start(truth.poses, poses, frames), count
 
 
-def _read(path: Path) -> _Trajectory:
-    lines = read_lines(path)
-    columns = len(lines[0].text.replace(",", " ").replace(";", " ").split()) if lines else 0
-    if columns == 8:
-        times, poses = read_tum(path)
-        return _Trajectory(path, poses, times, None)
-    frames, poses = read_poses(path)
-    return _Trajectory(path, poses, None, frames if columns == 13 else None)
-
-
-def _times_beside(truth: _Trajectory) -> np.ndarray | None:
+def _times_beside(truth: PoseFile) -> np.ndarray | None:
     """KITTI keeps poses/09.txt apart from sequences/09/times.txt."""
     folder = truth.path.absolute().parent
     files = (folder.parent / "sequences" / truth.path.stem / "times.txt", folder / "times.txt")
@@ -72,7 +53,7 @@ def _times_beside(truth: _Trajectory) -> np.ndarray | None:
 
 
 def _by_time(
-    estimate: _Trajectory, ours: np.ndarray, truth: _Trajectory, theirs: np.ndarray
+    estimate: PoseFile, ours: np.ndarray, truth: PoseFile, theirs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each pose of the shorter one takes the nearest of the other. Returns the indices of both."""
     is_shorter = len(ours) <= len(theirs)

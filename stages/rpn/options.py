@@ -126,10 +126,10 @@ class EpochSchedule(ScheduleOptions):
     epochs: PositiveFloat | None = None  # the period, unless `every` gives it in steps
 
     def idle_settings(self) -> dict[str, str]:
-        idle = super().idle_settings()
-        if "every_fraction" in idle:
-            return idle | {"epochs": idle["every_fraction"]}
-        return idle | (
+        unused = super().idle_settings()
+        if "every_fraction" in unused:
+            return unused | {"epochs": unused["every_fraction"]}
+        return unused | (
             {"every_fraction": "optimizer.schedule.epochs gives the period"} if self.epochs else {}
         )
 
@@ -193,9 +193,9 @@ class RpnConfig(Config):
         return self.model.points * 3
 
     def idle_settings(self) -> dict[str, str]:
-        idle = super().idle_settings()
+        unused = super().idle_settings()
         if not self.loss.overlap:
-            idle["loss.overlap_cutoff"] = "loss.overlap is false"
+            unused["loss.overlap_cutoff"] = "loss.overlap is false"
         if self.data.paths:
-            idle["data.synthetic_scans"] = "--data is given"
-        return idle
+            unused["data.synthetic_scans"] = "--data is given"
+        return unused

@@ -7,7 +7,8 @@ import pytest
 from graphkit import Settings
 from graphkit.config.resolve import preset_names
 from graphkit.runs.folder import config_text
-from graphkit.stage.registry import BUILT_IN, config_class
+from graphkit.stage.names import BUILT_IN
+from graphkit.stage.registry import config_class
 from graphkit.stage.stored_settings import config_for
 from graphkit.weights.record import Record
 from support import toy
@@ -16,11 +17,11 @@ from support.cli import sets, train
 
 def warnings(stage, *overrides, **others):
     settings = Settings(overrides=overrides, **others)
-    return settings.idle_warnings(settings.resolve(stage))
+    return settings.unused_setting_warnings(settings.resolve(stage))
 
 
 @pytest.mark.parametrize(
-    ("stage", "idle", "remedy"),
+    ("stage", "unused", "remedy"),
     [
         ("rpn", "optimizer.schedule.rates={5: 0.1}", "optimizer.schedule.kind=piecewise"),
         ("rpn", "optimizer.schedule.factor=0.5", "optimizer.schedule.kind=exponential"),
@@ -37,10 +38,10 @@ def warnings(stage, *overrides, **others):
         ("odometry", "data.sequences=[00]", "data.paths=[mine]"),
     ],
 )
-def test_a_key_without_effect_is_named_until_it_has_one(stage, idle, remedy):
-    (warning,) = warnings(stage, idle)
-    assert f"Setting {idle.partition('=')[0]} has no effect, because" in warning
-    assert warnings(stage, idle, remedy) == []
+def test_a_key_without_effect_is_named_until_it_has_one(stage, unused, remedy):
+    (warning,) = warnings(stage, unused)
+    assert f"Setting {unused.partition('=')[0]} has no effect, because" in warning
+    assert warnings(stage, unused, remedy) == []
 
 
 @pytest.mark.parametrize(

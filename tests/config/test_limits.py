@@ -8,7 +8,7 @@ from graphkit import InputError, Settings
 from graphkit.config.limit_checks import require_trainable
 from graphkit.config.nested import leaves
 from graphkit.runs.log import figures
-from graphkit.stage.registry import BUILT_IN
+from graphkit.stage.names import BUILT_IN
 from graphkit.stage.stored_settings import config_for
 from graphkit.weights.record import Record
 from support import toy

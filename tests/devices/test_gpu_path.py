@@ -13,7 +13,7 @@ from graphkit.graph.build import build_graph
 from graphkit.graph.staging import Staging
 from graphkit.runs.log import TIMINGS
 from graphkit.stage.settings import make_stage
-from graphkit.tower.determinism import is_deterministic
+from graphkit.tf_private import is_deterministic
 from graphkit.tower.rewiring import ancestors
 from support import toy
 from support.cli import (

@@ -51,14 +51,29 @@ def test_force_replaces_a_saved_models_own_files_and_keeps_the_rest(runs, tmp_pa
     assert "holds other files" in refusal.stderr and contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_a_stages_export_is_known_by_its_content_wherever_it_is_copied(runs, tmp_path, format):
+def copy_without_marks(folder, target):
+    ignore = shutil.ignore_patterns(".*")
+    return shutil.copytree(folder, target, ignore=ignore, copy_function=shutil.copyfile)
+
+
+@pytest.mark.parametrize("format", ["ckpt", "h5", "npz"])
+def test_exported_weights_are_known_by_their_content_wherever_copied(runs, tmp_path, format):
     export(runs[0], tmp_path / "first/model", format)
-    unmarked = {"ignore": shutil.ignore_patterns(".*"), "copy_function": shutil.copyfile}
-    copy = shutil.copytree(tmp_path / "first", tmp_path / "copy", **unmarked)
+    copy = copy_without_marks(tmp_path / "first", tmp_path / "copy")
     export(runs[1], copy / "model", format, "--force")
     assert contents(copy).keys() == contents(tmp_path / "first").keys()
     assert contents(copy) != contents(tmp_path / "first")
+
+
+@pytest.mark.parametrize("format", ["frozen", "saved-model", "tflite", "onnx"])
+def test_an_exported_graph_is_replaced_only_while_it_has_its_mark(runs, tmp_path, format):
+    export(runs[0], tmp_path / "first/model", format)
+    copy = copy_without_marks(tmp_path / "first", tmp_path / "copy")
+    before = contents(copy)
+    refusal = export(runs[1], copy / "model", format, "--force", status=2)
+    assert "Move it away" in refusal.stderr and contents(copy) == before
+    export(runs[1], tmp_path / "first/model", format, "--force")
+    assert contents(tmp_path / "first") != before
 
 
 @pytest.mark.parametrize("format", ["ckpt", "frozen", "saved-model", "tflite"])

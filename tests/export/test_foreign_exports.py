@@ -11,7 +11,8 @@ from tensorflow.python.training.moving_averages import assign_moving_average
 
 from graphkit.export import samples
 from graphkit.formats.images import encode_png
-from graphkit.tower.control_flow import use_v1_control_flow, v1_control_flow
+from graphkit.tf_private import v1_control_flow
+from graphkit.tower.control_flow import use_v1_control_flow
 from support.cli import graphkit, graphkit_json
 
 X = np.random.default_rng(0).normal(size=(3, 4, 4, 2)).astype("f")

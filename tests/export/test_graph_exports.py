@@ -9,7 +9,7 @@ from graphkit import load_model
 from graphkit.export.formats import GRAPH_FORMATS, WEIGHT_FORMATS
 from graphkit.export.samples import made_up_input
 from graphkit.formats.images import encode_png
-from graphkit.stage import registry
+from graphkit.stage.names import BUILT_IN
 from graphkit.weights.reader import open_weights
 from support import run_exports
 from support.cli import graphkit, graphkit_json, sets
@@ -31,7 +31,7 @@ def predicted_depth(run, inputs, folder):
 
 
 @pytest.mark.parametrize(
-    "stage", ["blobs", *(pytest.param(name, marks=pytest.mark.slow) for name in registry.BUILT_IN)]
+    "stage", ["blobs", *(pytest.param(name, marks=pytest.mark.slow) for name in BUILT_IN)]
 )
 def test_every_format_gives_the_checkpoints_answers_without_graphkit(
     stage, blobs, trained_run, tmp_path

@@ -15,8 +15,8 @@ from numpy.lib import format as npy
 
 import graphkit as library
 from graphkit.imported.data import columns
-from graphkit.stages.deepv2d.readers.video import read_depth
-from graphkit.stages.deepv2d.tracking.spool import Spool
+from graphkit.stages.deepv2d.data.readers.recordings import read_depth
+from graphkit.stages.deepv2d.video.tracking.spool import Spool
 from support.cli import graphkit, train
 from support.faulty import FAULTY
 from support.imported import arrays, fit, function, write

@@ -1,6 +1,6 @@
 import tensorflow.compat.v1 as tf
 
-from graphkit.graph.prepared import prepared
+from graphkit.tf_private import prepared
 
 
 def test_preparing_runs_nothing_and_each_call_gives_the_structure_asked_for():

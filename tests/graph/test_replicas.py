@@ -42,7 +42,7 @@ def test_replicas_keep_the_same_bits_through_skipped_steps(accumulate):
     assert {"w", "w/Adam_1", "norm/moving_mean", "optimizer/head/beta1_power"} < set(names)
     assert [copies["w"].device[-5:] for copies in graph.replicas] == ["CPU:1", "CPU:2"]
     every = [{name: graph.variables[name] for name in names}, *graph.replicas]
-    with Runner(graph, stage.config, stage.training_data().train, StateStore({})) as runner:
+    with Runner(graph, stage, stage.training_data().train, StateStore({})) as runner:
         runner.initialize()
         before, skipped = None, 0
         for _ in range(100):

@@ -262,7 +262,7 @@ def test_mistakes_in_the_call_name_the_remedy(tmp_path):
 
 
 def test_without_the_extra_the_error_gives_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr("graphkit.legacy.old_tensorflow.find_spec", lambda name: None)
+    monkeypatch.setattr("graphkit.tf1_shim.old_tensorflow.find_spec", lambda name: None)
     for line in ("tf.layers.dense(x, 1)", "import tensorflow.contrib.slim"):
         said = fit(function(tmp_path, line), tmp_path, status=2).stderr
         assert "pip install tf-keras==" in said

@@ -8,7 +8,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 import yaml
 
-from graphkit.legacy.behaviour import tensorflow_1
+from graphkit.tf1_shim.behaviour import tensorflow_1
 from support.cli import assert_same_run, graphkit, graphkit_json, logged, sets, stored, train
 from support.foreign import KERNEL, MEAN, save_training_run
 from support.imported import SAVED, SGD, X, arrays, fit, predicted

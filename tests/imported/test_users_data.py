@@ -139,7 +139,7 @@ def test_masks_keep_their_numbers_when_resized(tmp_path):
     assert found["image"].shape == (1, 8, 12, 3)
     np.testing.assert_array_equal(found["label"][0], mask.repeat(2, 0).repeat(2, 1))
     Image.fromarray(IMAGES[0]).save(tmp_path / "images/b.png")
-    with pytest.raises(InputError, match=r"b\.png has no partner"):
+    with pytest.raises(InputError, match=r"no file of the same name for .*b\.png"):
         sources(tmp_path)
 
 

@@ -3,8 +3,8 @@
 import pytest
 import tensorflow.compat.v1 as tf
 
+from graphkit.graphdef.nodes import GraphView
 from graphkit.inspection.memory import estimate_memory
-from graphkit.tf1.nodes import GraphView
 
 CPU, GPU = "/device:CPU:0", "/device:GPU:0"
 MAPS, RESULT = 4 * 2 * 8 * 8 * 3, 4 * 2 * 8 * 8 * 5  # bytes

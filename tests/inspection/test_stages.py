@@ -4,7 +4,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit.inspection import stages
-from graphkit.stage import registry
+from graphkit.stage.names import BUILT_IN
 from support.cli import graphkit, graphkit_json, sets
 from support.faulty import FAULTY
 from support.stages import TINY
@@ -198,7 +198,7 @@ def test_an_update_too_large_for_the_machine_is_not_run(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stage", registry.BUILT_IN)
+@pytest.mark.parametrize("stage", BUILT_IN)
 def test_every_stage_passes_the_check_for_eight_gpus(stage):
     report = inspect(stage, "--num-gpus", 8, "--check", *TINY[stage])
     assert report["comparison"]["towers"] == 8

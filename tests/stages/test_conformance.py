@@ -8,7 +8,8 @@ import pytest
 from graphkit import Settings
 from graphkit.config.resolve import preset_names
 from graphkit.graph.build import build_graph
-from graphkit.stage.registry import BUILT_IN, config_class
+from graphkit.stage.names import BUILT_IN
+from graphkit.stage.registry import config_class
 from graphkit.stage.settings import make_stage
 from graphkit.testing import check_stage
 from support.cli import logged, traced_ops, train

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from graphkit.stage.registry import BUILT_IN
+from graphkit.stage.names import BUILT_IN
 from support.cli import logged, sets
 from support.heap import run_with_heap_checks
 

@@ -11,7 +11,7 @@ from PIL import Image
 from graphkit import Breakdown
 from graphkit.formats.captions import with_colour_bar, with_legend
 from graphkit.formats.tables import Table, csv_bytes
-from graphkit.stages.deepv2d.depth_pictures import depth_row
+from graphkit.stages.deepv2d.evaluation.depth_pictures import depth_row
 from support import toy
 from support.browser import needs_browser, opened
 from support.cli import graphkit, graphkit_json, sets, train

@@ -11,10 +11,10 @@ from graphkit.graph.build import build_graph
 from graphkit.stage.settings import make_stage
 from graphkit.stages.deepv2d.geometry import se3
 from graphkit.stages.deepv2d.geometry.camera import Camera, project
-from graphkit.stages.deepv2d.motion import lift_depth
-from graphkit.stages.deepv2d.options import MotionOptions
-from graphkit.stages.deepv2d.solver import Matches, joint_step
-from graphkit.stages.deepv2d.views import Views
+from graphkit.stages.deepv2d.published.motion import lift_depth
+from graphkit.stages.deepv2d.published.options import MotionOptions
+from graphkit.stages.deepv2d.published.solver import Matches, joint_step
+from graphkit.stages.deepv2d.published.views import Views
 from graphkit.stages.odometry import ekf
 from graphkit.stages.odometry.network import measurement
 from support.gpus import float32_products, tf32_session

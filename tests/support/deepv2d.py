@@ -7,7 +7,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from graphkit.stage.settings import Settings
-from graphkit.stages.deepv2d import synthetic
+from graphkit.stages.deepv2d.synthetic import boxes as synthetic
 
 #: Overrides that make both stages as cheap to build and run as they can be.
 TINY = (

@@ -184,7 +184,7 @@ class Later(Linear):
 class Pictured(Linear):
     def evaluate(self, model, data, most):
         pictures = [{"ramp": np.arange(12, dtype=np.uint8).reshape(2, 2, 3)}]
-        return graphkit.Evaluation(model.mean_scalars(data, most), pictures=pictures)
+        return graphkit.Evaluation(super().evaluate(model, data, most).metrics, pictures=pictures)
 
 
 class Greedy(Linear):

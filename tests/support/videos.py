@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from graphkit.stages.deepv2d.rooms.walks import Walk
+from graphkit.stages.deepv2d.synthetic.walks import Walk
 
 SIZE = (120, 160)
 #: The depth network at the size that these videos are tracked at.

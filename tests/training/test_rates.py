@@ -78,7 +78,7 @@ def test_a_schedule_that_is_switched_off_follows_too(tmp_path):
     )
     assert rates(tmp_path) == pytest.approx([0.05, 0.005, 0.003])
     settings = Settings(overrides=["optimizer.learning_rate=1e-5", "optimizer.schedule.kind=fixed"])
-    assert settings.idle_warnings(settings.resolve("rpn")) == []
+    assert settings.unused_setting_warnings(settings.resolve("rpn")) == []
 
 
 def test_a_table_that_went_to_zero_with_the_rate_must_be_given_again(tmp_path):

@@ -29,7 +29,7 @@ from graphkit.imported.fields import can_reshape
 from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
 from graphkit.imported.running import load_batch
 from graphkit.notices import warn
-from graphkit.stage.registry import is_saved_graph
+from graphkit.stage.names import is_saved_graph
 
 Part = tuple[Table, Sequence[int]]
 _LABELS_SEEN = 512  # of each split, when looking for classes that only one has

@@ -12,7 +12,7 @@ from graphkit.imported.data.pictures import MASK_FOLDERS, ClassFolders, Masked, 
 from graphkit.imported.data.records import Records
 from graphkit.imported.data.table import VALIDATION, Found, Table
 from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
-from graphkit.stage.settings import data_exists
+from graphkit.trusted import data_exists
 
 _ARRAYS = (".npz", ".npy", ".h5", ".hdf5")
 _RECORDS = re.compile(r"\.(tfrecords?|records?|tfrec)\b|-[0-9]+-of-[0-9]+$", re.IGNORECASE)

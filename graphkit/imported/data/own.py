@@ -8,8 +8,8 @@ import numpy as np
 from graphkit.data.dataset import Dataset, Example, Splits
 from graphkit.errors import InputError, did_you_mean
 from graphkit.imported.data.table import Fields, Found, Table, field_like
-from graphkit.legacy.behaviour import contained
-from graphkit.legacy.importer import Importer
+from graphkit.tf1_shim.behaviour import contained
+from graphkit.tf1_shim.importer import Importer
 
 
 class Own(Table):

@@ -13,8 +13,8 @@ from graphkit.data.held_out import hold_out
 from graphkit.errors import InputError, name_some
 from graphkit.formats.checksums import files_checksum
 from graphkit.formats.files import list_files, list_folders
-from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES, read_indices, read_rgb
+from graphkit.formats.masks import pair_masks
 from graphkit.geometry.resizing import resize_nearest
 from graphkit.imported.data.table import Fields, Table
 from graphkit.imported.options import LABEL, ImportedDataOptions
@@ -105,25 +105,9 @@ class Masked(Pictures):
     kind = "images with masks"
 
     def __init__(self, images: Path, masks: Path, options: ImportedDataOptions) -> None:
-        pictures = by_frame(list_files(images, IMAGE_SUFFIXES), key=str)
-        drawn = by_frame(
-            list_files(masks, IMAGE_SUFFIXES),
-            lambda file: file.stem if file.stem in pictures else file.stem.removesuffix("_mask"),
-            key=str,
-        )
-        alone = [
-            str(file)
-            for stem, file in (pictures | drawn).items()
-            if (stem in pictures) != (stem in drawn)
-        ]
-        if alone or not pictures:
-            raise InputError(
-                f"{images} and {masks} must hold images of the same names, but "
-                f"{name_some(alone, 3) + ' has no partner' if alone else 'are empty'}. Add or "
-                "remove files."
-            )
-        super().__init__(list(pictures.values()), options)
-        self._masks = [drawn[stem] for stem in pictures]
+        pairs = pair_masks(images, masks)
+        super().__init__([image for image, _ in pairs], options)
+        self._masks = [mask for _, mask in pairs]
         mask = Field(self.fields[IMAGE].shape[:2], "int32")
         self.fields = {**self.fields, LABEL: mask, MASK: mask}
         self.pictures = frozenset(self.fields)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from graphkit import InputError, warn
 from graphkit.formats.files import list_files
+from graphkit.formats.masks import MASK_SUFFIXES, separate_masks
 from graphkit.stages.deeplab.options import SegmentationData
 from graphkit.stages.deeplab.readers.cityscapes import open_cityscapes
 from graphkit.stages.deeplab.readers.classes import CAMVID, VOC, classes_in
 from graphkit.stages.deeplab.readers.coco import open_coco
 from graphkit.stages.deeplab.readers.folders import (
-    MASK_SUFFIXES,
-    apart,
     folders_named,
     pair_folders,
 )
@@ -169,7 +168,9 @@ def _two_folders(path: Path) -> _Folders | None:
     ]
     if images and labels:
         return images[0], labels[0]
-    return next(((folder, folder) for folder in (path, *images[:1]) if apart(folder)[1]), None)
+    return next(
+        ((folder, folder) for folder in (path, *images[:1]) if separate_masks(folder)[1]), None
+    )
 
 
 def _from_folders(kind: str, root: Path, folders: Sequence[_Folders]) -> Layout:

@@ -38,7 +38,6 @@ class Matched:
     #: For data that numbers its classes otherwise: its file, and each class's number there.
     renumbered: tuple[object, list[int]] | None = None
     notes: list[str] = field(default_factory=list)
-    corrections: list[str] = field(default_factory=list)
 
 
 def match_classes(
@@ -66,10 +65,6 @@ def match_classes(
     for layout, table, is_binary in zip(layouts, tables, binary, strict=True):
         by_name = _by_name(layout, table, matched, names)
         if is_binary:
-            matched.corrections.append(
-                f"The masks in {layout.root} are black and white, so white is the second class, "
-                "and not ignored."
-            )
             matched.codings.append(Coding({0: 0, 1: 1}, black_and_white=True))
             continue
         classes = {_USUALLY_IGNORED: IGNORED, UNCOVERED: IGNORED} | by_name | {ignored: IGNORED}

@@ -354,7 +354,7 @@ def test_every_export_names_its_classes(run, tmp_path, name):
     }
 
 
-def test_a_run_of_the_first_release_resumes_and_is_told_what_is_read_otherwise(tmp_path):
+def test_a_run_of_the_first_release_resumes_and_is_told_that_the_readers_changed(tmp_path):
     folder, run = write_folder(tmp_path / "set"), tmp_path / "run"
     flags = ["--data", folder, *TINY_FLAGS]
     train("deeplab", run, "--steps", 1, *flags)
@@ -370,6 +370,8 @@ def test_a_run_of_the_first_release_resumes_and_is_told_what_is_read_otherwise(t
     for mask in (folder / "labels").iterdir():
         save(mask, np.uint8(np.tri(24, 32) * 255))
     said = train("deeplab", run, "--steps", 2, *flags).stderr
-    assert "black and white" in said and "read it otherwise" in said
+    assert "read some data sets differently" in said
     assert yaml.safe_load((run / "config.yaml").read_text())["model"]["classes"] == 21
-    assert "read it otherwise" not in train("deeplab", run, "--steps", 3, *flags).stderr
+    assert (
+        "read some data sets differently" not in train("deeplab", run, "--steps", 3, *flags).stderr
+    )

@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from graphkit.geometry import rigid
-from graphkit.stages.deepv2d.checks import check_data
+from graphkit.stages.deepv2d.data.checks import check_data
 from support import deepv2d
 from support.cli import graphkit
 from support.videos import walk

@@ -9,7 +9,7 @@ import yaml
 from PIL import Image
 
 from graphkit.inference.checkpoint import load_model
-from graphkit.stages.deepv2d.inference import Reconstruction
+from graphkit.stages.deepv2d.published.inference import Reconstruction
 from graphkit.tower.context import Context
 from graphkit.tower.variables import assign, model_scope
 from graphkit.weights.reader import open_weights

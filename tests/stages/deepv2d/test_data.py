@@ -6,10 +6,10 @@ from PIL import Image
 
 from graphkit.data.dataset import READ_KEY, WRITE_KEY
 from graphkit.errors import InputError
-from graphkit.stages.deepv2d.clips import Clip, fill_holes, recolour, zoom
-from graphkit.stages.deepv2d.datasets import Catalogue
-from graphkit.stages.deepv2d.readers.calibration import read_intrinsics
-from graphkit.stages.deepv2d.reprojection import differences
+from graphkit.stages.deepv2d.data.clips import Clip, fill_holes, recolour, zoom
+from graphkit.stages.deepv2d.data.datasets import Catalogue
+from graphkit.stages.deepv2d.data.readers.calibration import read_intrinsics
+from graphkit.stages.deepv2d.data.reprojection import differences
 from support import deepv2d
 
 

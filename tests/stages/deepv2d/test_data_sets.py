@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from graphkit import InputError
-from graphkit.stages.deepv2d.alignment import warp_error
-from graphkit.stages.deepv2d.checks import check_data
-from graphkit.stages.deepv2d.datasets import Catalogue
-from graphkit.stages.deepv2d.readers.footage import Pictures, pictures_in
+from graphkit.stages.deepv2d.data.alignment import warp_error
+from graphkit.stages.deepv2d.data.checks import check_data
+from graphkit.stages.deepv2d.data.datasets import Catalogue
+from graphkit.stages.deepv2d.data.readers.footage import Pictures, pictures_in
 from support import deepv2d
 from support.notices import warned
 
@@ -64,7 +64,7 @@ def test_scannets_intrinsics_are_scaled_to_shrunken_frames(tmp_path, room, file,
     )
     np.testing.assert_allclose(everything(tmp_path).clip(0).intrinsics, deepv2d.INTRINSICS)
     report = check_data(deepv2d.config(data=[tmp_path]), quick=True)
-    assert not report.problems and "scaled to fit" in report.corrections[0]
+    assert not report.problems and "scaled to fit" in report.facts["read as"]
 
 
 def test_lost_poses_are_counted_and_scored_by_no_neighbour_twice(tmp_path, room):

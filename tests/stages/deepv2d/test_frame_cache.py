@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from graphkit.config.resolve import idle_keys
+from graphkit.config.resolve import unused_keys
 from graphkit.errors import InputError
 from graphkit.notices import collected
 from graphkit.stage.settings import Settings
-from graphkit.stages.deepv2d.datasets import Catalogue
-from graphkit.stages.deepv2d.readers import kitti_raw, video
+from graphkit.stages.deepv2d.data.datasets import Catalogue
+from graphkit.stages.deepv2d.data.readers import kitti_raw, recordings as video
 from support import deepv2d
 
 LAYOUTS = [layout for layout in deepv2d.WRITERS if layout != "TFRecords"]
@@ -139,9 +139,9 @@ def test_a_cache_that_cannot_be_written_warns_once_and_loses_nothing(tmp_path, d
     ]
 
 
-def test_the_folder_is_stored_as_absolute_and_is_idle_without_recordings(data, monkeypatch):
+def test_the_folder_is_stored_as_absolute_and_is_unused_without_recordings(data, monkeypatch):
     monkeypatch.chdir(data)
     config = deepv2d.config("input.cache=kept", data=[data])
     assert Settings(overrides=["input.cache=kept"]).resolve("stage2").input.cache == data / "kept"
-    assert "input.cache" not in idle_keys(config)
-    assert "input.cache" in idle_keys(deepv2d.config("input.cache=kept"))
+    assert "input.cache" not in unused_keys(config)
+    assert "input.cache" in unused_keys(deepv2d.config("input.cache=kept"))

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.stages.deepv2d.losses import depth_losses, motion_losses
-from graphkit.stages.deepv2d.motion import Iterate
-from graphkit.stages.deepv2d.options import LossOptions
-from graphkit.stages.deepv2d.towers import input_probability, renorm_limits
+from graphkit.stages.deepv2d.published.losses import depth_losses, motion_losses
+from graphkit.stages.deepv2d.published.motion import Iterate
+from graphkit.stages.deepv2d.published.options import LossOptions
+from graphkit.stages.deepv2d.published.towers import input_probability, renorm_limits
 
 
 def sideways(distance):

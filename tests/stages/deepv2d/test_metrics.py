@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from graphkit.stages.deepv2d.metrics import DepthScore, pose_errors, resize_bilinear
+from graphkit.stages.deepv2d.evaluation.metrics import DepthScore, pose_errors, resize_bilinear
 
 
 def score(protocol, *pairs):

@@ -3,7 +3,7 @@ import pytest
 
 from graphkit.errors import InputError
 from graphkit.stage.settings import Settings
-from graphkit.stages.deepv2d.original import convert_renormalisation
+from graphkit.stages.deepv2d.published.original import convert_renormalisation
 from support import deepv2d
 
 KITTI = """

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from graphkit import InputError
-from graphkit.stages.deepv2d.datasets import Catalogue
-from graphkit.stages.deepv2d.metrics import DepthScore
+from graphkit.stages.deepv2d.data.datasets import Catalogue
+from graphkit.stages.deepv2d.evaluation.metrics import DepthScore
 from support import deepv2d
 from support.cli import graphkit, graphkit_json, train
 

@@ -9,15 +9,15 @@ from graphkit.data.dataset import READ_KEY, WRITE_KEY
 from graphkit.data.state import StateStore
 from graphkit.formats.tfrecord import RecordFile
 from graphkit.graph.build import build_graph
-from graphkit.inference.model import Model
+from graphkit.inference.model import SessionModel
 from graphkit.stage.settings import make_stage
-from graphkit.stages.deepv2d.clips import zoom
-from graphkit.stages.deepv2d.inference import Reconstruction
-from graphkit.stages.deepv2d.motion import MotionNetwork, subsample
-from graphkit.stages.deepv2d.readers.records import read_record
-from graphkit.stages.deepv2d.stereo import StereoNetwork
-from graphkit.stages.deepv2d.towers import estimate_motion
-from graphkit.stages.deepv2d.views import Views
+from graphkit.stages.deepv2d.data.clips import zoom
+from graphkit.stages.deepv2d.data.readers.records import read_record
+from graphkit.stages.deepv2d.published.inference import Reconstruction
+from graphkit.stages.deepv2d.published.motion import MotionNetwork, subsample
+from graphkit.stages.deepv2d.published.stereo import StereoNetwork
+from graphkit.stages.deepv2d.published.towers import estimate_motion
+from graphkit.stages.deepv2d.published.views import Views
 from graphkit.tower.context import Context
 from graphkit.tower.variables import assign, model_scope
 from support import deepv2d
@@ -218,7 +218,7 @@ def test_iterated_inference(recording):
     }
     states = []
 
-    class Watched(Model):
+    class Watched(SessionModel):
         def run(self, signature, inputs):
             states.append(super().run(signature, inputs))
             return dict(states[-1])

@@ -11,12 +11,12 @@ import yaml
 import graphkit as library
 from graphkit.graph.build import build_graph
 from graphkit.stage.settings import make_stage
-from graphkit.stages.deepv2d.evaluation import clip_inputs
+from graphkit.stages.deepv2d.data.reprojection import back_project, differences
+from graphkit.stages.deepv2d.evaluation.clips import clip_inputs
 from graphkit.stages.deepv2d.geometry.sampling import sample, sample_nearest
-from graphkit.stages.deepv2d.reprojection import back_project, differences
-from graphkit.stages.deepv2d.rooms.footage import ClutteredClips
-from graphkit.stages.deepv2d.rooms.rendering import render
-from graphkit.stages.deepv2d.rooms.scenes import Shape, Solid, random_scene
+from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
+from graphkit.stages.deepv2d.synthetic.rendering import render
+from graphkit.stages.deepv2d.synthetic.scenes import Shape, Solid, random_scene
 from graphkit.testing import check_stage
 from graphkit.weights.locate import locate, shipped_weights
 from graphkit.weights.reader import open_weights

@@ -7,16 +7,16 @@ from scipy.spatial.transform import Rotation
 
 from graphkit.stages.deepv2d.geometry import se3
 from graphkit.stages.deepv2d.geometry.camera import Camera, project
-from graphkit.stages.deepv2d.motion import lift_depth
-from graphkit.stages.deepv2d.options import MotionOptions
-from graphkit.stages.deepv2d.solver import (
+from graphkit.stages.deepv2d.published.motion import lift_depth
+from graphkit.stages.deepv2d.published.options import MotionOptions
+from graphkit.stages.deepv2d.published.solver import (
     Matches,
     drop_large_gradients,
     edge_step,
     joint_step,
     solve,
 )
-from graphkit.stages.deepv2d.views import Views
+from graphkit.stages.deepv2d.published.views import Views
 from graphkit.tower.context import Context
 
 RNG = np.random.default_rng(0)

@@ -36,7 +36,7 @@ class Training:
     def start(self, data=None, step=0):
         with StateStore(self.stage.state_fields()) as self.store:
             data = data or self.stage.training_data().train
-            with Runner(self.graph, self.stage.config, data, self.store) as runner:
+            with Runner(self.graph, self.stage, data, self.store) as runner:
                 runner.initialize({"global_step": step})
                 yield runner
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from graphkit.errors import InputError
+from graphkit.formats.trajectories import read_poses
 from graphkit.stages.odometry.checks import check_drives
-from graphkit.stages.odometry.pose_files import read_poses
 from graphkit.stages.odometry.splits import open_drives
 from support.cli import graphkit_json
 from support.odometry import LIDAR_TO_CAMERA, odometry_config, row, write_pose_file, write_sequence
@@ -46,11 +46,11 @@ def findings(root, *overrides, quick=False):
 
 def invert_poses(root):
     (path,) = (root / "poses").iterdir()
-    write_pose_file(path, np.linalg.inv(read_poses(path)[1]))
+    write_pose_file(path, np.linalg.inv(read_poses(path).poses))
 
 
 def scale_poses(root):
-    poses = read_poses(root / "poses/00.txt")[1]
+    poses = read_poses(root / "poses/00.txt").poses
     poses[:, :3, 3] *= 100
     write_pose_file(root / "poses/00.txt", poses)
 

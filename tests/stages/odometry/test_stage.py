@@ -5,12 +5,12 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.batches import stack_examples
+from graphkit.formats.trajectories import read_poses
 from graphkit.inference.checkpoint import load_model
-from graphkit.inference.model import Model
+from graphkit.inference.model import SessionModel
 from graphkit.stages.odometry.ekf import COLD_COVARIANCE
 from graphkit.stages.odometry.inference import run_drive
 from graphkit.stages.odometry.lanes import Lanes, Layout
-from graphkit.stages.odometry.pose_files import read_poses
 from graphkit.stages.odometry.stage import Odometry
 from graphkit.stages.odometry.synthetic import SyntheticDrive
 from graphkit.tower.context import Context
@@ -163,7 +163,7 @@ def test_predicted_files_score_as_evaluate_does(run, tmp_path):
     write_sequence(tmp_path, "07", imu=True)
     graphkit("predict", run, tmp_path / "sequences/07", "--output", tmp_path / "out")
     assert sorted(path.name for path in (tmp_path / "out").glob("[!.]*")) == ["07.png", "07.txt"]
-    _, poses = read_poses(tmp_path / "out/07.txt")
+    poses = read_poses(tmp_path / "out/07.txt").poses
     assert len(poses) == 8
     np.testing.assert_allclose(poses[0], np.eye(4), atol=1e-9)
 
@@ -205,7 +205,7 @@ def test_iterations_are_said_to_have_no_effect(run, tmp_path):
 def test_bare_scans_are_predicted_without_the_filter(model, tmp_path, caplog):
     write_sequence(tmp_path)
     poses, _ = model.stage.predict(model, [tmp_path / "sequences/00/velodyne"], tmp_path, None)
-    assert len(read_poses(poses)[1]) == 8
+    assert len(read_poses(poses).poses) == 8
     assert "run without the filter" in caplog.text
 
 
@@ -221,7 +221,7 @@ def test_scoring_a_few_windows_uses_the_start_of_the_drive(model):
 
 def test_diverged_weights_have_no_score(run, model):
     weights = {name: np.full_like(value, np.nan) for name, value in weights_of(run).items()}
-    with Model(model.stage, weights) as diverged:
+    with SessionModel(model.stage, weights) as diverged:
         result = model.stage.evaluate(diverged, model.stage.training_data().val, None)
     assert set(result.metrics.values()) == {None}
     assert "not finite" in result.protocol

@@ -1,0 +1,124 @@
+"""Settling what constants decide: which branch runs, and whether a dropout drops anything."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.graphdef.nodes import Node, Port, dtype_of, shape_of
+from graphkit.graphdef.ordering import ENTERS, MERGES, SWITCHES, Nodes, is_loop_merge
+
+#: Stands for a RandomUniform whose numbers cannot matter.
+ZEROS = "_Zeros"
+_SAME = frozenset(["Identity", "RefIdentity", "StopGradient", "Squeeze", "ReadVariableOp"])
+_ADDS = ("Add", "AddV2")
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(_ADDS, np.add),
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "RealDiv": lambda a, b: a / b if b else None,
+    "LogicalNot": np.logical_not,
+    "LogicalAnd": np.logical_and,
+    "LogicalOr": np.logical_or,
+    "Equal": np.equal,
+    "NotEqual": np.not_equal,
+    "Less": np.less,
+    "LessEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+}
+
+
+class Folded:
+    """`nodes` without the branches that never run. Both are in running order."""
+
+    def __init__(self, given: Nodes) -> None:
+        self.nodes: Nodes = {}
+        #: The scalars that are the same in every run.
+        self.values: dict[str, Any] = {}
+        self._given = given
+        self._taken: dict[str, int] = {}
+        for name, node in given.items():
+            if folded := self._fold(node):
+                self.nodes[name] = folded
+                if (value := self._value(folded)) is not None:
+                    self.values[name] = value
+        # The masks `uniform >= 0` and `floor(1 + uniform)` are all ones, as they are for zeros.
+        self.dropouts = list(_dropouts(self.nodes, self.values))
+        self.unused_draws = [
+            draw
+            for draw, level, keeps_all in self.dropouts
+            if self.values.get(level.node) == keeps_all
+        ]
+        for name in self.unused_draws:
+            self.nodes[name] = replace(self.nodes[name], op=ZEROS)
+
+    def port(self, port: Port) -> Port | None:
+        """What has become of a tensor. None if it lies in a branch that never runs."""
+        if port.node in self._taken:
+            return Port(port.node) if port.output == self._taken[port.node] else None
+        return port if port.node in self.nodes else None
+
+    def _fold(self, node: Node) -> Node | None:
+        inputs = [self.port(port) for port in node.inputs]
+        live = tuple(port for port in inputs if port)
+        if is_loop_merge(self._given, node):
+            return node if live else None
+        if node.op in MERGES and live:
+            controls = tuple(name for name in node.controls if name in self.nodes)
+            op = "Identity" if len(live) == 1 else node.op
+            return replace(node, op=op, inputs=live, controls=controls)
+        if len(live) < len(inputs) or any(name not in self.nodes for name in node.controls):
+            return None
+        if node.op in SWITCHES and live[1].node in self.values:
+            self._taken[node.name] = int(bool(self.values[live[1].node]))
+            return replace(node, op="Identity", inputs=live[:1])
+        if node.op == "Select" and live[0].node in self.values:
+            return replace(
+                node, op="Identity", inputs=(live[1 if self.values[live[0].node] else 2],)
+            )
+        return node if live == node.inputs else replace(node, inputs=live)
+
+    def _value(self, node: Node) -> Any:
+        if node.op == "Const":
+            tensor = node.proto.attr["value"].tensor
+            is_number = dtype_of(tensor.dtype) in (tf.bool, tf.int32, tf.int64, tf.float32)
+            is_scalar = is_number and shape_of(tensor.tensor_shape) == ()
+            return tf.make_ndarray(tensor) if is_scalar else None
+        known = [self.values.get(port.node) for port in node.inputs]
+        is_invariant = node.op in ENTERS and node.attribute("is_constant").b
+        if node.op in _SAME or node.op in SWITCHES or is_invariant:
+            return known[0]
+        if any(value is None for value in known):
+            return None
+        if node.op == "Cast":
+            return np.asarray(known[0]).astype(
+                tf.as_dtype(node.attribute("DstT").type).as_numpy_dtype
+            )
+        return _ARITHMETIC[node.op](*known) if node.op in _ARITHMETIC else None
+
+
+def _dropouts(nodes: Nodes, values: Mapping[str, Any]) -> Iterator[tuple[str, Port, float]]:
+    """Each mask's RandomUniform, the tensor that sets its level, and the level that keeps all."""
+    readers = Counter(port.node for node in nodes.values() for port in node.inputs)
+
+    def draw_behind(port: Port) -> str | None:
+        """Through `random_uniform`'s times 1 plus 0. The numbers must serve nothing else."""
+        node = nodes[port.node]
+        if readers[node.name] > 1:
+            return None
+        neutral = 1 if node.op == "Mul" else 0 if node.op in _ADDS else None
+        if neutral is not None and values.get(node.inputs[1].node) == neutral:
+            return draw_behind(node.inputs[0])
+        return node.name if node.op == "RandomUniform" else None
+
+    for node in nodes.values():
+        if node.op == "GreaterEqual" and (draw := draw_behind(node.inputs[0])):
+            yield draw, node.inputs[1], 0.0
+        elif node.op == "Floor" and (total := nodes[node.inputs[0].node]).op in _ADDS:
+            for level, noise in (total.inputs, total.inputs[::-1]):
+                if readers[total.name] == 1 and (draw := draw_behind(noise)):
+                    yield draw, level, 1.0

@@ -1,0 +1,188 @@
+"""The one rewriter: from a graph with queues, switches and state to a pure function.
+
+The result depends only on its inputs, the variables' values and a seed. `copying` builds it.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.data.batches import cast_exactly
+from graphkit.errors import InputError
+from graphkit.graphdef.allowed_ops import UnfitOpError, checked_library
+from graphkit.graphdef.endpoints import likely_inputs
+from graphkit.graphdef.folding import Folded
+from graphkit.graphdef.model_graph import APPLIES, ModelGraph
+from graphkit.graphdef.nodes import Node, Port, writes_first_input
+from graphkit.graphdef.ordering import Nestings, Nodes, in_running_order, needed_for
+from graphkit.graphdef.stand_ins import DRAWS, ON_VALUES
+from graphkit.graphdef.writes import resolve_writes, variables_behind, without_waits_for_writes
+from graphkit.weights.frozen import VARIABLE_OPS
+
+INPUT = "_Input"  # the op of a node that stands for an input, whose name is `input_node`'s
+_REPLACED = frozenset([INPUT, *ON_VALUES, *DRAWS])
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    graph: ModelGraph
+    nodes: Nodes
+    nestings: Nestings
+    results: Mapping[str, Port]
+    #: The writes that give each variable its next value, in order.
+    writes: Mapping[str, list[str]]
+    #: The variables whose writes have no fixed order.
+    raced: list[str]
+    #: Outside training: those whose writes are left out.
+    unwritten: list[str]
+    #: The FunctionDefLibrary that may be imported with the nodes.
+    library: Any
+
+    def of_type(self, ops: Collection[str]) -> list[str]:
+        return [name for name, node in self.nodes.items() if node.op in ops]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [name[1:-1] for name in self.of_type([INPUT])]
+
+    @cached_property
+    def variables(self) -> list[str]:
+        return self.of_type(VARIABLE_OPS)
+
+    @cached_property
+    def draws(self) -> list[str]:
+        return self.of_type(DRAWS)
+
+    @cached_property
+    def handles(self) -> set[str]:
+        """The variables that a function reads, and that it therefore needs as they are."""
+        view = self.graph.view
+        calls = [node for node in self.nodes.values() if view.called_directly_by(node)]
+        behind = {view.variable_behind(port) for node in calls for port in node.inputs}
+        return {n for n in self.of_type(["VarHandleOp"]) if n in behind}
+
+
+def input_node(name: str) -> str:
+    return f"<{name}>"  # no op can be called that
+
+
+def cut(
+    graph: ModelGraph, inputs: Mapping[str, Port], constants: Mapping[Port, Any], defaults: bool
+) -> tuple[Nodes, dict[Port, Port]]:
+    """All nodes, with stand-ins for the tensors that are given; and the stand-in of each.
+
+    With `defaults`, a placeholder that has a default is just that.
+    """
+    nodes: Nodes = {}
+    moved = {port: Port(input_node(name)) for name, port in inputs.items()}
+    for port in moved.values():
+        nodes[port.node] = Node(port.node, INPUT, (), (), tf.NodeDef())
+    for port, value in constants.items():
+        constant = _constant(graph, port, value)
+        nodes[constant.name], moved[port] = constant, Port(constant.name)
+    gone = {port.node for port in moved}
+    for name, node in graph.view.nodes.items():
+        if defaults and node.op == "PlaceholderWithDefault":
+            node = replace(node, op="Identity")
+        if any(port.node in gone for port in node.inputs) or gone.intersection(node.controls):
+            node = replace(
+                node,
+                inputs=tuple(moved.get(port, port) for port in node.inputs),
+                controls=tuple(n for n in node.controls if n not in gone),
+            )
+        nodes[name] = node
+    return nodes, moved
+
+
+def rewrite(
+    graph: ModelGraph,
+    results: Mapping[str, Port],
+    inputs: Mapping[str, Port],
+    constants: Mapping[Port, Any] | None = None,
+    *,
+    updates: Iterable[str] | None = None,
+    defaults: bool = True,
+) -> Program:
+    """The part of `graph` that computes `results` from `inputs`.
+
+    `updates` are ops to run as well, as in a training step. With None, nothing is to be stored, so
+    nothing waits for a write.
+    """
+    nodes, moved = cut(graph, inputs, constants or {}, defaults)
+    ports = {name: moved.get(port, port) for name, port in results.items()}
+    wanted = [*(port.node for port in ports.values()), *(updates or ())]
+    folded = Folded(in_running_order(needed_for(nodes, wanted)))
+    for name, port in ports.items():
+        if (live := folded.port(port)) is None:
+            raise InputError(
+                f"{graph.describe(port.node)} lies in a branch of {graph.label} that does not run "
+                "in this mode. Choose a tensor after the branches join."
+            )
+        ports[name] = live
+    wanted = [name for name in wanted if name in folded.nodes]
+    nodes = needed_for(folded.nodes, wanted)
+    nestings, behind = Nestings(nodes), variables_behind(nodes)
+    unwritten = []
+    if updates is None:
+        unwritten = [v for name, v in behind.items() if writes_first_input(nodes[name].op)]
+        nodes = needed_for(without_waits_for_writes(nodes), wanted)
+    for name, node in nodes.items():
+        if writes_first_input(node.op):
+            _require_plain_write(graph, node, name in behind, bool(nestings[name]))
+    resolved = resolve_writes(nodes)
+    writes = {v: names for v, names in resolved.of.items() if v not in graph.steps}
+    ends = [*(port.node for port in ports.values()), *(names[-1] for names in writes.values())]
+    nodes = needed_for(resolved.nodes, ends)
+    # `copying` builds stand-ins for the rest. Last first, to name a dequeue and not its queue.
+    copied = [n for n in reversed(nodes.values()) if n.op not in _REPLACED]
+    for node in copied:
+        if graph.view.written_by(node.name):
+            raise UnfitOpError(graph, node.name, node.op, "which changes a variable")
+    library = checked_library(graph, copied)
+    unwritten = list(dict.fromkeys(unwritten))
+    return Program(graph, nodes, nestings, ports, writes, resolved.raced, unwritten, library)
+
+
+def runnable(
+    graph: ModelGraph, names: Sequence[str], inputs: Mapping[str, Port], constants: Iterable[Port]
+) -> list[str]:
+    """Those of `names` that need nothing to be fed or dequeued but what is given."""
+    view, given = graph.view, {*inputs.values(), *constants}
+    cut_off = {port.node for port in given}
+    pending = [n.name for n in likely_inputs(view) if n.op != "PlaceholderWithDefault"]
+    starved: set[str] = set()
+    while pending:
+        if (name := pending.pop()) not in starved and name not in cut_off:
+            starved.add(name)
+            pending += view.consumers.get(name, ())
+    return [name for name in names if name in view.nodes and name not in starved]
+
+
+def _constant(graph: ModelGraph, port: Port, value: Any) -> Node:
+    variable = graph.variables.get(port.node)
+    dtype = variable.dtype if variable else graph.view.dtype(port)
+    if dtype is None or not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
+        raise InputError(f"{port} of {graph.label} is not a number, so it cannot be {value}.")
+    shape = graph.view.shape(port) or ()
+    given = cast_exactly(value, dtype.as_numpy_dtype, f"The constant for {port}")
+    proto = tf.NodeDef(name=f"{port.node}/given_{port.output}", op="Const")
+    proto.attr["dtype"].type = dtype.as_datatype_enum
+    filled = np.broadcast_to(given, [1 if size is None else size for size in shape])
+    proto.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(filled, dtype))
+    return Node(proto.name, proto.op, (), (), proto)
+
+
+def _require_plain_write(graph: ModelGraph, node: Node, has_variable: bool, nested: bool) -> None:
+    if APPLIES.fullmatch(node.op):
+        reason = "which is a step of the model's own optimiser"
+    elif nested:
+        reason = "which writes a variable inside a loop or under a condition that is not constant"
+    elif node.op not in ON_VALUES or not has_variable:
+        reason = "which changes a variable in a way that cannot be carried over"
+    else:
+        return
+    raise UnfitOpError(graph, node.name, node.op, reason)

@@ -1,0 +1,229 @@
+"""Working out how a saved graph is meant to be used: its inputs, switches, outputs and loss."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.data.dataset import field_name
+from graphkit.graphdef.endpoints import is_telling, likely_outputs
+from graphkit.graphdef.folding import Folded
+from graphkit.graphdef.model_graph import ModelGraph
+from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.ordering import SWITCHES, in_running_order, needed_for
+from graphkit.graphdef.program import cut
+from graphkit.graphdef.training_mode import count_training_ops
+
+_FED = re.compile(r"Placeholder(V2)?|QueueDequeue\w*|IteratorGetNext\w*|ParseExample\w*")
+_LOSS_NAME = re.compile(r"(total_)?(loss|cost)(_op)?|cross_entropy(_mean)?", re.IGNORECASE)
+_GRADIENT_SEED = re.compile(r"((?:.*/)?gradients(?:_[0-9]+)?)/(Fill|grad_ys_0)")
+_SERVING = "serving_default"
+_MOST_TRIED = 16  # candidates of each kind, since each costs a pass over the graph
+
+Constants = Mapping[Port, Any]
+
+
+def tensor_name(port: Port) -> str:
+    return f"{port.node}:{port.output}"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    graph: ModelGraph
+
+    def port(self, name: str, key: str) -> Port:
+        """A tensor by its name, or by its key in the signature. `key` is what named it."""
+        return (self.signature_outputs | self.signature_inputs).get(name) or self.graph.port(
+            name, key
+        )
+
+    @cached_property
+    def signature_inputs(self) -> dict[str, Port]:
+        return {key: Port.parse(info.name) for key, info in sorted(self._signature.inputs.items())}
+
+    @cached_property
+    def signature_outputs(self) -> dict[str, Port]:
+        return {key: Port.parse(info.name) for key, info in sorted(self._signature.outputs.items())}
+
+    @cached_property
+    def losses(self) -> list[Port]:
+        """What the graph's own optimisers minimise; or else what is named like a loss."""
+        view = self.graph.view
+        named = (n for n in view.nodes if _LOSS_NAME.fullmatch(n.rpartition("/")[2]))
+        scalars = [n for n in named if not view.shape(Port(n)) and n in self._fed]
+        return self.minimised or [self._under_its_name(name) for name in scalars]
+
+    @cached_property
+    def minimised(self) -> list[Port]:
+        """Gradients also serve saliency maps, and penalties inside a loss. Those are left out."""
+        view, found = self.graph.view, dict[str, str]()
+        applied = view.ancestors(op for ops in self.graph.optimizers.values() for op in ops)
+        for name in view.nodes:
+            if name in applied and (seed := _GRADIENT_SEED.fullmatch(name)):
+                first = (c.removeprefix(f"{seed[1]}/") for c in view.consumers.get(name, ()))
+                ends = {consumer.rpartition("_grad/")[0] for consumer in first} & view.nodes.keys()
+                found |= dict.fromkeys(ends if len(ends) == 1 else (), name)
+        inner = view.ancestors(found)
+        return [self._under_its_name(self._unscaled(n)) for n in found if found[n] not in inner]
+
+    @cached_property
+    def scalars(self) -> list[Port]:
+        """Where the loss is not known: the last means and sums of what is fed."""
+        view = self.graph.view
+        ends = [n for n in view.nodes if view.nodes[n].op in ("Mean", "Sum") and n in self._fed]
+        return [Port(n) for n in reversed(ends) if "gradients" not in n and not view.shape(Port(n))]
+
+    @cached_property
+    def outputs(self) -> dict[str, Port]:
+        """The signature's; or else the likely ones that need the fewest inputs."""
+        if self.signature_outputs:
+            return self.signature_outputs
+        view = self.graph.view
+        learned = view.descendants(view.variables) if view.variables else view.nodes.keys()
+        ends = [
+            node
+            for node in likely_outputs(view)
+            if node.name in learned
+            and node.name in self._fed
+            and view.shape(Port(node.name)) != ()
+            and not any(view.nodes[port.node].op in SWITCHES for port in node.inputs)
+        ]
+        scores = [n.inputs[0] for n in view.nodes.values() if n.op.endswith("EntropyWithLogits")]
+        named = [Port(n.name) for n in ends if is_telling(n) and "EntropyWithLogits" not in n.op]
+        unnamed = [Port(node.name) for node in ends if Port(node.name) not in self.losses]
+        candidates = (named or scores or unnamed)[:_MOST_TRIED]
+        needs = {port: len(self.inputs_of([port])) for port in candidates}
+        return {str(port): port for port in needs if needs[port] == min(needs.values())}
+
+    def inputs_of(self, ends: Iterable[Port], given: Iterable[Port] = ()) -> list[Port]:
+        """The tensors that must be fed for `ends`, apart from switches."""
+        nodes, stops = self.graph.view.nodes, {*given, *self.signature_inputs.values()}
+        found, seen, pending = set(), set(), list(ends)
+        while pending:
+            port = pending.pop()
+            if port in seen or port.node not in nodes:
+                continue
+            seen.add(port)
+            node = nodes[port.node]
+            if port in stops or _FED.fullmatch(node.op):
+                found.add(port)
+            else:
+                pending += [
+                    *node.inputs,
+                    *(Port(n) for n in node.controls if not _FED.fullmatch(nodes[n].op)),
+                ]
+        order = {name: index for index, name in enumerate(nodes)}
+        return sorted(found - self.switches.keys(), key=lambda p: (order[p.node], p.output))
+
+    def suggested_field(self, port: Port) -> str:
+        keys = [key for key, known in self.signature_inputs.items() if known == port]
+        return field_name(keys[0] if keys else str(port).rpartition("/")[2])
+
+    @cached_property
+    def switches(self) -> dict[Port, tuple[Any, Any]]:
+        """Each placeholder or variable that sets the mode, and its training and inference value.
+
+        A dropout's level is the one that drops nothing in both: the graph lacks the other.
+        """
+        view = self.graph.view
+        scalars = [
+            Port(name)
+            for name, node in view.nodes.items()
+            if node.op.startswith("Placeholder") and not view.shape(Port(name))
+        ]
+        flags = [Port(n) for n, spec in self.graph.variables.items() if spec.dtype == tf.bool]
+        flags += [port for port in scalars if view.dtype(port) == tf.bool]
+        found: dict[Port, tuple[Any, Any]] = {}
+        for port in flags[:_MOST_TRIED]:
+            if (training := self._training_value(port)) is not None:
+                found[port] = (training, not training)
+        has_draws = any(node.op == "RandomUniform" for node in view.nodes.values())
+        masks = self._folded({}).dropouts if has_draws and scalars else []
+        setting = view.ancestors(level.node for _, level, _ in masks)
+        levels = [p for p in scalars if p.node in setting and view.dtype(p) == tf.float32]
+        for port in levels[:_MOST_TRIED]:
+            unused = {
+                level: len(self._folded({port: level}).unused_draws) for level in (0.5, 1.0, 0.0)
+            }
+            if (level := max(unused, key=unused.__getitem__)) != 0.5:
+                found[port] = (level, level)
+        return found
+
+    def as_config(self) -> dict[str, Any]:
+        """The section `model`, as far as it can be worked out."""
+        ends = [*self.outputs.values(), *self.losses[:1]]
+        inputs = {self.suggested_field(port): tensor_name(port) for port in self.inputs_of(ends)}
+        section = {
+            "inputs": inputs,
+            "outputs": [tensor_name(port) for port in self.outputs.values()],
+            "loss": tensor_name(self.losses[0]) if self.losses else None,
+            # Not a dropout's level: once pasted, that would switch dropout off without a warning.
+            "training": {
+                tensor_name(port): value
+                for port, (value, _) in self.switches.items()
+                if isinstance(value, bool)
+            },
+            "inference": {tensor_name(port): values[1] for port, values in self.switches.items()},
+        }
+        return {"model": {key: value for key, value in section.items() if value}}
+
+    @cached_property
+    def _signature(self) -> Any:
+        known = {k: s for k, s in self.graph.meta.signature_def.items() if not k.startswith("__")}
+        chosen = [known[_SERVING]] if _SERVING in known else list(known.values())
+        return chosen[0] if len(chosen) == 1 else tf.MetaGraphDef().signature_def[_SERVING]
+
+    @cached_property
+    def _fed(self) -> set[str]:
+        view = self.graph.view
+        return view.descendants(
+            name for name, node in view.nodes.items() if _FED.fullmatch(node.op)
+        )
+
+    def _under_its_name(self, name: str) -> Port:
+        """Gradients pass an Identity without a trace, and that is how a loss gets its name."""
+        view = self.graph.view
+        names = (n for n in view.consumers.get(name, ()) if view.nodes[n].op == "Identity")
+        return Port(next((n for n in names if _LOSS_NAME.fullmatch(n.rpartition("/")[2])), name))
+
+    def _unscaled(self, name: str) -> str:
+        """Training in float16 multiplies the loss by a constant, and divides the gradients."""
+        nodes = self.graph.view.nodes
+        values = self._folded({}).values if nodes[name].op == "Mul" else {}
+        for loss, factor in permutations(nodes[name].inputs) if values else ():
+            scale = float(values.get(factor.node, 0))
+            if scale > 1 and self._undoes(scale):
+                return loss.node
+        return name
+
+    def _undoes(self, scale: float) -> bool:
+        """Whether an optimiser takes gradients that have been divided by `scale`."""
+        nodes = self.graph.view.nodes
+        applies = [nodes[op] for ops in self.graph.optimizers.values() for op in ops]
+        given = [nodes[port.node] for node in applies for port in node.inputs[1:]]
+        wanted = {"RealDiv": scale, "Mul": 1 / scale}
+        return any(
+            np.allclose(tf.make_ndarray(nodes[port.node].proto.attr["value"].tensor), wanted[n.op])
+            for n in given
+            if n.op in wanted
+            for port in n.inputs
+            if nodes[port.node].op == "Const"
+        )
+
+    def _folded(self, constants: Constants) -> Folded:
+        nodes, _ = cut(self.graph, {}, constants, defaults=False)
+        forward = [name for name in nodes if "gradients" not in name]
+        return Folded(in_running_order(needed_for(nodes, forward)))
+
+    def _training_value(self, port: Port) -> bool | None:
+        """The value under which more batch statistics, dropout and updates run; or by its name."""
+        difference = count_training_ops(self._folded({port: True}).nodes)
+        difference -= count_training_ops(self._folded({port: False}).nodes)
+        if difference:
+            return difference > 0
+        return True if re.search("train|learning_phase", port.node, re.IGNORECASE) else None

@@ -1,0 +1,95 @@
+"""What is built in the place of an op that has state: the same arithmetic, on values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.graphdef.folding import ZEROS
+from graphkit.graphdef.nodes import Node
+
+StandIn = Callable[..., tf.Tensor]
+
+
+def _type(node: Node, attribute: str = "dtype") -> tf.DType:
+    return tf.as_dtype(node.attribute(attribute).type)
+
+
+def _by_rows(scatter: StandIn) -> StandIn:
+    def stand_in(node: Node, old: tf.Tensor, rows: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        shape = tf.concat([tf.shape(rows), tf.shape(old)[1:]], 0)
+        return scatter(old, rows[..., None], tf.broadcast_to(new, shape))
+
+    return stand_in
+
+
+_SCATTERS = {
+    "Update": tf.tensor_scatter_nd_update,
+    "Add": tf.tensor_scatter_nd_add,
+    "Sub": tf.tensor_scatter_nd_sub,
+    "Min": tf.tensor_scatter_nd_min,
+    "Max": tf.tensor_scatter_nd_max,
+}
+
+#: Ops whose first input was a variable. Each takes the node and then its inputs.
+ON_VALUES: dict[str, StandIn] = {
+    **{f"Assign{end}": lambda _, old, new: tf.identity(new) for end in ("", "VariableOp")},
+    **{f"AssignAdd{end}": lambda _, old, step: old + step for end in ("", "VariableOp")},
+    **{f"AssignSub{end}": lambda _, old, step: old - step for end in ("", "VariableOp")},
+    **{
+        f"{start}Scatter{kind}": _by_rows(scatter)
+        for start in ("", "Resource")
+        for kind, scatter in _SCATTERS.items()
+    },
+    **{
+        f"{start}ScatterNd{kind}": lambda _, *inputs, scatter=scatter: scatter(*inputs)
+        for start in ("", "Resource")
+        for kind, scatter in _SCATTERS.items()
+    },
+    "ResourceGather": lambda node, value, rows: tf.gather(
+        value, rows, axis=node.attribute("batch_dims").i, batch_dims=node.attribute("batch_dims").i
+    ),
+    "ResourceGatherNd": lambda _, value, places: tf.gather_nd(value, places),
+    "VariableShape": lambda node, value: tf.shape(value, out_type=_type(node, "out_type")),
+    "IsVariableInitialized": lambda *_: tf.constant(True),
+    "VarIsInitializedOp": lambda *_: tf.constant(True),
+    ZEROS: lambda node, shape: tf.zeros(shape, _type(node)),
+}
+
+
+def _shuffled(node: Node, seed: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    keys = tf.raw_ops.StatelessRandomUniform(shape=tf.shape(value)[:1], seed=seed)
+    return tf.gather(value, tf.argsort(keys))
+
+
+def _of_shape(op: Any) -> StandIn:
+    return lambda node, seed, shape: op(shape=shape, seed=seed, dtype=_type(node))
+
+
+def _each(shape: tf.Tensor, parameter: tf.Tensor) -> tf.Tensor:
+    return tf.concat([shape, tf.shape(parameter, out_type=shape.dtype)], 0)
+
+
+#: Random ops. Each takes the node, a seed of two int64, and then the node's inputs.
+DRAWS: dict[str, StandIn] = {
+    "RandomUniform": _of_shape(tf.raw_ops.StatelessRandomUniform),
+    "RandomStandardNormal": _of_shape(tf.raw_ops.StatelessRandomNormal),
+    "TruncatedNormal": _of_shape(tf.raw_ops.StatelessTruncatedNormal),
+    "RandomUniformInt": lambda _, seed, shape, low, high: tf.raw_ops.StatelessRandomUniformInt(
+        shape=shape, seed=seed, minval=low, maxval=high
+    ),
+    "Multinomial": lambda node, seed, logits, count: tf.raw_ops.StatelessMultinomial(
+        logits=logits, num_samples=count, seed=seed, output_dtype=_type(node, "output_dtype")
+    ),
+    "RandomGamma": lambda _, seed, shape, alpha: tf.raw_ops.StatelessRandomGammaV2(
+        shape=_each(shape, alpha), seed=seed, alpha=alpha
+    ),
+    "RandomPoissonV2": lambda node, seed, shape, rate: tf.raw_ops.StatelessRandomPoisson(
+        shape=_each(shape, rate), seed=seed, lam=rate, dtype=_type(node)
+    ),
+    "RandomShuffle": _shuffled,
+}
+#: The ops that those build.
+STATELESS_DRAWS = frozenset(
+    [*(f"Stateless{op}" for op in DRAWS), "StatelessRandomGammaV2", "StatelessRandomPoisson"]
+)

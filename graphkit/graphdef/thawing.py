@@ -1,0 +1,72 @@
+"""Giving a stored graph proper variables: a frozen one has constants, and an old one no shapes."""
+
+import re
+from collections.abc import Sequence
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.graphdef.inlining import inlined
+from graphkit.graphdef.model_graph import ModelGraph
+from graphkit.graphdef.nodes import FORWARDS, GraphView, Port
+from graphkit.weights.base import Weights
+from graphkit.weights.graphs import FROZEN_KIND, StoredGraph
+
+_MEAN_AND_VARIANCE = slice(3, 5)  # among a fused batch norm's inputs
+_PASSES = FORWARDS | {"Merge", "Reshape", "Cast", "Neg", "ReadVariableOp"}
+_ADDS = ("Add", "AddV2")
+
+
+def with_variables(stored: StoredGraph, weights: Weights) -> ModelGraph:
+    """`weights` has the values."""
+    meta, is_frozen = tf.MetaGraphDef(), weights.kind.startswith(FROZEN_KIND)
+    meta.CopyFrom(inlined(stored.meta) if stored.meta.HasField("object_graph_def") else stored.meta)
+    for node in meta.graph_def.node:
+        if node.name in weights and (is_frozen or node.op in ("Variable", "VariableV2")):
+            node.op = "VariableV2"
+            node.attr.pop("value", None)
+            node.attr["shape"].shape.CopyFrom(
+                tf.TensorShape(weights.entries[node.name].shape).as_proto()
+            )
+    if is_frozen:
+        meta.collection_def[tf.GraphKeys.TRAINABLE_VARIABLES].node_list.value[:] = _weights_among(
+            ModelGraph(meta, ""), weights
+        )
+    return ModelGraph(meta, str(weights.path))
+
+
+def _weights_among(graph: ModelGraph, weights: Weights) -> list[str]:
+    """Freezing loses which variables were trainable. Statistics show by name or by use."""
+    view, statistics = graph.view, set[str]()
+    for name, node in view.nodes.items():
+        statistics.update(view.written_by(name))
+        ports: Sequence[Port] = ()
+        if node.op.startswith("FusedBatchNorm"):
+            ports = node.inputs[_MEAN_AND_VARIANCE]
+        elif node.op == "BatchNormWithGlobalNormalization":
+            ports = node.inputs[1:3]
+        elif node.op == "Mul" and re.search("batchnorm(_[0-9]+)?/mul_[12]$", name):  # mean, scaled
+            ports = node.inputs[:1]
+        elif node.op in ("Rsqrt", "Sqrt") and view.nodes[node.inputs[0].node].op in _ADDS:
+            ports = [*view.nodes[node.inputs[0].node].inputs, *_means_beside(view, name)]
+        statistics |= _variables_in(view, ports)
+    return [
+        n for n, entry in weights.entries.items() if entry.role == "weight" and n not in statistics
+    ]
+
+
+def _means_beside(view: GraphView, deviation: str) -> list[Port]:
+    """The `mean` of each `(x - mean) / deviation`."""
+    users = [view.nodes[name] for name in view.consumers.get(deviation, ())]
+    others = [view.nodes[p.node] for n in users if n.op in ("RealDiv", "Mul") for p in n.inputs]
+    return [node.inputs[1] for node in others if node.op == "Sub"]
+
+
+def _variables_in(view: GraphView, ports: Sequence[Port]) -> set[str]:
+    """The variables whose values these tensors are, in any branch."""
+    seen, pending = set(), [port.node for port in ports]
+    while pending:
+        if (name := pending.pop()) not in seen and (node := view.nodes.get(name)):
+            seen.add(name)
+            handed_on = node.inputs if node.op == "Merge" else node.inputs[:1]
+            pending += [port.node for port in handed_on if node.op in _PASSES]
+    return seen & view.variables.keys()

@@ -1,0 +1,113 @@
+"""TensorFlow 1's behaviour for as long as a user's code runs. Everything is put back afterwards.
+
+All of this rests on private modules, which is why `setup.py` pins the versions.
+"""
+
+import importlib
+import logging
+import os
+import random
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+from tensorflow.python import tf2
+from tensorflow.python.framework import ops, tensor_shape
+from tensorflow.python.layers import normalization
+from tensorflow.python.ops import (
+    array_ops,
+    control_flow_ops,
+    resource_variables_toggle,
+    variable_scope,
+    variables,
+)
+
+from graphkit.tf1_shim.old_tensorflow import has_extra
+from graphkit.tf1_shim.overlay import added, replaced
+from graphkit.tf_private import v1_control_flow
+
+#: What tf-slim 1.1.0 and many users' files still look for in private modules.
+_MOVED = [
+    (ops, {"Tensor": tf.Tensor, "IndexedSlices": tf.IndexedSlices}),
+    (array_ops, {"stack": tf.stack, "unstack": tf.unstack}),
+    (
+        control_flow_ops,
+        {"cond": tf.cond, "case": tf.case, "while_loop": tf.while_loop, "Assert": tf.Assert},
+    ),
+    (variable_scope, {"variable": tf.Variable}),
+]
+_SWITCHES = [
+    (tensor_shape, {"_TENSORSHAPE_V2_OVERRIDE": False}),
+    (resource_variables_toggle, {"_DEFAULT_USE_RESOURCE": False}),
+    (tf.Dimension, {"__truediv__": tf.Dimension.__floordiv__}),  # as in Python 2
+    (tf.Tensor, {"_USE_EQUALITY": False}),
+    # What they come to anyway, but fast: every new weight of a layer is compared with all others.
+    (variables.Variable, {"__hash__": object.__hash__, "__eq__": object.__eq__}),
+]
+
+
+@contextmanager
+def tensorflow_1() -> Iterator[None]:
+    with ExitStack() as stack:
+        if has_extra():
+            from graphkit.tf1_shim.keras_layers import keras_1
+
+            stack.enter_context(keras_1())
+            layers = importlib.import_module("tf_keras.src.legacy_tf_layers.normalization")
+            stack.enter_context(replaced(normalization, {"normalization": layers}))
+        for owner, names in _MOVED:
+            stack.enter_context(added(owner, names))
+        for owner, names in _SWITCHES:
+            stack.enter_context(replaced(owner, names))
+        stack.enter_context(v1_control_flow())
+        stack.callback(tf2.enable if tf2.enabled() else tf2.disable)
+        tf2.disable()
+        yield
+
+
+@contextmanager
+def contained(seed: int) -> Iterator[None]:
+    """Undo what scripts do to their process. What they print is no result, so it goes to stderr."""
+    loggers = [logging.root, tf.get_logger()]
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(os.chdir, Path.cwd())
+        stack.callback(_restore_environment, dict(os.environ))
+        for logger in loggers:
+            stack.callback(logger.setLevel, logger.level)
+            stack.enter_context(replaced(logger, {"handlers": list(logger.handlers)}))
+        stack.enter_context(replaced(sys, {"argv": sys.argv[:1]}))
+        stack.enter_context(redirect_stdout(sys.stderr))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "(?s).*deprecated")
+        random.seed(seed)
+        np.random.seed(seed)
+        yield
+
+
+@contextmanager
+def own_gradients(is_users: Callable[[str], bool]) -> Iterator[dict[str, Callable[..., Any]]]:
+    """The gradients that users' files register meanwhile. A name can be registered only once."""
+    registry, found = ops._gradient_registry._registry, dict[str, Callable[..., Any]]()
+    before = set(registry)
+    try:
+        yield found
+    finally:
+        for name in registry.keys() - before:
+            gradient = ops._gradient_registry.lookup(name)
+            code = getattr(gradient, "__code__", None)
+            if name.startswith("CustomGradient") or (code and is_users(code.co_filename)):
+                found[name] = gradient
+                del registry[name]
+
+
+def _restore_environment(before: dict[str, str]) -> None:
+    for name in os.environ.keys() - before.keys():
+        del os.environ[name]
+    os.environ.update({name: text for name, text in before.items() if os.environ.get(name) != text})

@@ -1,0 +1,225 @@
+"""Importing a user's files so that they alone see TensorFlow 1, and nothing else sees them.
+
+Their modules and their additions to `sys.path` are in the process only while their code imports
+or is traced. So two models can each have a `utils.py`.
+"""
+
+import ast
+import builtins
+import hashlib
+import os
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from graphkit.errors import InputError
+from graphkit.formats.files import read_bytes
+from graphkit.stage.plugins import describe_exception
+from graphkit.tf1_shim.old_python import BUILTINS, old_modules
+from graphkit.tf1_shim.old_tensorflow import tensorflow_modules
+from graphkit.tf1_shim.overlay import descend
+from graphkit.trusted import require_trusted_code
+
+_ENTRY = "graphkit_model"
+_INSTALLED = {"site-packages", "dist-packages"}
+_NEVER = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+_lock = threading.RLock()
+
+
+class Importer:
+    """One import of `entry` and of what it imports from `root` or from folders that it adds.
+
+    The user must have named `entry:name`, and `root` too unless that is the file's own folder.
+    """
+
+    def __init__(self, entry: Path, name: str, root: Path) -> None:
+        other_folders = [] if root == entry.parent else [root]
+        require_trusted_code(f"{entry}:{name}", *other_folders)
+        self.entry, self.root = entry, root
+        #: The bytes of each file that has been run.
+        self.files: dict[str, bytes] = {}
+        self._host_path = list(sys.path)
+        self._path = [*dict.fromkeys([str(root), str(entry.parent)]), *sys.path]
+        self._modules: dict[str, ModuleType] = {}
+        self._hidden: dict[str, ModuleType] | None = None  # the process's own, while ours are in
+        self._stand_ins = old_modules() | tensorflow_modules()
+        self.builtins = vars(builtins) | BUILTINS | {"__import__": self._import}
+
+    def load(self) -> ModuleType:
+        with self.active():
+            if self.root in self.entry.parents[1:] and self.entry.with_name("__init__.py").exists():
+                name = ".".join(self.entry.relative_to(self.root).with_suffix("").parts)
+                return self._import(name, fromlist=["__name__"])
+            loader = _Loader(_ENTRY, str(self.entry), self)
+            spec = spec_from_file_location(_ENTRY, self.entry, loader=loader)
+            assert spec
+            sys.modules[_ENTRY] = module = module_from_spec(spec)
+            loader.exec_module(module)
+            return module
+
+    def is_current(self) -> bool:
+        return all(Path(f).is_file() and read_bytes(Path(f)) == b for f, b in self.files.items())
+
+    def digests(self) -> list[str]:
+        """A checksum and a name for each file. Comments and layout do not count."""
+
+        def digest(content: bytes) -> str:
+            return hashlib.sha256(ast.unparse(ast.parse(content)).encode()).hexdigest()[:12]
+
+        return sorted(f"{Path(file).name} {digest(code)}" for file, code in self.files.items())
+
+    def place(self, frames: Iterable[Any]) -> str:
+        """The innermost of the user's own lines in a stack."""
+        own = [frame for frame in frames if frame.filename in self.files]
+        return f"{own[-1].filename}, line {own[-1].lineno}" if own else ""
+
+    def here(self) -> str:
+        return self.place(traceback.extract_stack())
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Around the user's code: what it raises becomes an error that gives their line."""
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            described = describe_exception(error, [f for f in frames if f.filename in self.files])
+            if described is None:
+                raise
+            raise InputError(described + self._remedy(error)) from error
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _lock:
+            if self._hidden is not None:
+                yield
+                return
+            self._hidden = {
+                name: sys.modules[name] for name in self._modules if name in sys.modules
+            }
+            known, path, sys.path = set(sys.modules) - set(self._modules), sys.path, self._path
+            sys.modules.update(self._modules)
+            sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+            try:
+                yield
+            finally:
+                new = (set(sys.modules) - known) | (self._hidden.keys() & sys.modules.keys())
+                own = [name for name in new if self._is_own(sys.modules[name])]
+                self._modules = {name: sys.modules.pop(name) for name in own}
+                sys.modules.update(self._hidden)
+                sys.meta_path.remove(self)
+                self._hidden, self._path, sys.path = None, sys.path, path
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or not self._claims(spec):
+            return None
+        if isinstance(spec.loader, SourceFileLoader) and spec.origin:
+            spec.origin = os.path.normpath(Path(spec.origin).absolute())
+            spec.loader = _Loader(name, spec.origin, self)
+        return spec
+
+    def _claims(self, spec: ModuleSpec) -> bool:
+        """By folder, leaving out a virtual environment that lies inside one."""
+        places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
+        folders = [self.root, self.entry.parent, *set(sys.path).difference(self._host_path)]
+        for place in (Path(str(place)).resolve() for place in places):
+            for folder in (Path(str(folder)).resolve() for folder in folders):
+                if (
+                    place.is_relative_to(folder)
+                    and not _INSTALLED.intersection(place.parts[len(folder.parts) - 1 :])
+                    and not any(map(place.is_relative_to, _NEVER))
+                ):
+                    return True
+        return False
+
+    def _is_own(self, module: ModuleType) -> bool:
+        spec = getattr(module, "__spec__", None)
+        if spec is None or spec.has_location:
+            return getattr(getattr(spec, "loader", None), "importer", None) is self
+        return self._claims(spec)  # a folder without `__init__.py`
+
+    def _import(
+        self,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> Any:
+        first, *rest = name.split(".")
+        is_private = first == "tensorflow" and rest[:1] in (["python"], ["core"], ["tools"])
+        with self.active():
+            if level:
+                return __import__(name, globals, locals, fromlist, level)
+            if first in self._stand_ins and not self._own_spec(first, with_folders=False):
+                if is_private or (rest and first in ("numpy", "collections")):
+                    found = __import__(name, fromlist=fromlist)
+                else:
+                    found = descend(self._stand_ins[first], rest)
+                    for wanted in (n for n in fromlist or () if n != "*"):
+                        descend(found, [wanted])
+                return found if fromlist else self._stand_ins[first]
+            self._unshadow(first)
+            try:
+                return __import__(name, globals, locals, fromlist)
+            except ModuleNotFoundError as error:
+                # In Python 2, a package's modules found each other by their bare names.
+                package = (globals or {}).get("__package__")
+                if error.name != first or not package or not find_spec(f"{package}.{first}"):
+                    raise
+                return __import__(name, globals, locals, fromlist, 1)
+
+    def _own_spec(self, name: str, with_folders: bool = True) -> bool:
+        spec = PathFinder.find_spec(name)
+        return bool(spec and (with_folders or spec.has_location) and self._claims(spec))
+
+    def _unshadow(self, name: str) -> None:
+        """Hide the process's module of that name, if the user has one of their own."""
+        assert self._hidden is not None
+        loaded = sys.modules.get(name)
+        origin = getattr(getattr(loaded, "__spec__", None), "origin", None)
+        if not loaded or origin in ("built-in", "frozen") or self._is_own(loaded):
+            return
+        if self._own_spec(name):
+            inside = [key for key in sys.modules if key.partition(".")[0] == name]
+            self._hidden |= {key: sys.modules.pop(key) for key in inside}
+
+    def _remedy(self, error: BaseException) -> str:
+        if isinstance(error, SystemExit):
+            return "\nThat ends the program. Put it under: if __name__ == '__main__'."
+        if isinstance(error, ModuleNotFoundError):
+            return (
+                f"\nInstall it; or if it is the model's own, set model.root, which is {self.root}."
+            )
+        if isinstance(error, AttributeError) and isinstance(error.obj, dict):
+            return "\nThat is Python 2. Convert the file, for example with: 2to3 -w FILE"
+        return ""
+
+
+class _Loader(SourceFileLoader):
+    """Neither reads nor writes `__pycache__`."""
+
+    def __init__(self, name: str, path: str, importer: Importer) -> None:
+        super().__init__(name, path)
+        self.importer = importer
+
+    def get_code(self, fullname: str) -> CodeType:
+        self.importer.files[self.path] = content = read_bytes(Path(self.path))
+        return compile(content, self.path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__builtins__"] = self.importer.builtins
+        super().exec_module(module)

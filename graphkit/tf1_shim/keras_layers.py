@@ -1,0 +1,49 @@
+"""`tf.keras` layers as 1.15 named them, and what they ask of `fit`. It needs the extra `tf1`."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+from tf_keras.src import backend
+from tf_keras.src.engine.base_layer_v1 import Layer
+from tf_keras.src.layers.rnn import base_rnn, stacked_rnn_cells
+from tf_keras.src.legacy_tf_layers import base as legacy
+
+from graphkit.tf1_shim.overlay import Overlay, replaced
+
+_LAYERS = "graphkit_keras_layers"
+
+
+@contextmanager
+def keras_1() -> Iterator[None]:
+    build = Layer._maybe_build
+
+    def noted(layer: Any, inputs: Any) -> None:
+        if not isinstance(layer, legacy.Layer):  # those of `tf.layers` use the collections
+            tf.add_to_collection(_LAYERS, layer)
+        build(layer, inputs)
+
+    # A cell had no scope of its own: `lstm/kernel`, not `lstm/lstm_cell/kernel`.
+    unscoped = Overlay("backend", backend, name_scope=nullcontext)
+    with ExitStack() as stack:
+        for module in (base_rnn, stacked_rnn_cells):
+            stack.enter_context(replaced(module, {"backend": unscoped}))
+        stack.enter_context(replaced(Layer, {"_maybe_build": noted}))
+        yield
+
+
+def frozen_weights(graph: tf.Graph) -> list[str]:
+    """Those of layers that were given `trainable = False` after they had made them."""
+    frozen = (layer for layer in _layers(graph) if not layer.trainable)
+    return list(dict.fromkeys(weight.op.name for layer in frozen for weight in layer.weights))
+
+
+def layer_losses(graph: tf.Graph) -> list[str]:
+    """The ops of regularisers and of `add_loss`, which are in no collection."""
+    losses = (loss for layer in _layers(graph) for loss in layer.losses)
+    return list(dict.fromkeys(loss.op.name for loss in losses if loss.graph is graph))
+
+
+def _layers(graph: tf.Graph) -> list[Any]:
+    return list({id(layer): layer for layer in graph.get_collection(_LAYERS)}.values())

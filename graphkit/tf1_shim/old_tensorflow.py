@@ -1,0 +1,93 @@
+"""What `import tensorflow` gives a user's files: `compat.v1`, and what that lacks of 1.15."""
+
+import importlib
+from functools import partial
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any
+
+import absl
+import absl.app
+import absl.flags
+import tensorflow.compat.v1 as tf
+
+from graphkit.tf1_shim.overlay import Overlay
+
+# The packages themselves are named, because on PyPI the name graphkit is another project's.
+_NEEDS_EXTRA = (
+    "needs graphkit's extra tf1. Add it with: pip install tf-keras==2.22.0 tf-slim==1.1.0"
+)
+#: The collection of inputs that hold values from 0 to 255 because the data has bytes.
+BYTES = "graphkit_bytes"
+_KEEPS_VALUES = ("Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "StridedSlice")
+_VERSION = "1.15.5"
+#: They would change the whole process, or the graph that is being traced.
+_SWITCHES = (
+    *("disable_v2_behavior", "disable_eager_execution", "disable_control_flow_v2"),
+    *("disable_resource_variables", "disable_v2_tensorshape", "reset_default_graph"),
+)
+
+
+def has_extra() -> bool:
+    return all(map(find_spec, ["tf_keras", "tf_slim"]))
+
+
+def tensorflow_modules() -> dict[str, Any]:
+    """By top-level name. Each call has flags of its own, which are at their defaults."""
+    values = absl.flags.FlagValues()
+    values.mark_as_parsed()
+    flags = _flags(tf.flags, values)
+    packages = _packages()
+    modes = SimpleNamespace(TRAIN="train", EVAL="eval", PREDICT="infer")
+    top = Overlay(
+        "tensorflow",
+        tf,
+        __version__=_VERSION,
+        VERSION=_VERSION,
+        python=importlib.import_module("tensorflow.python"),
+        core=importlib.import_module("tensorflow.core"),
+        contrib=packages["contrib"],
+        layers=packages["layers"],
+        keras=packages["keras"],
+        nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"]),
+        image=Overlay("tf.image", tf.image, convert_image_dtype=_convert_image_dtype),
+        flags=flags,
+        app=Overlay("tf.app", tf.app, flags=flags),
+        estimator=Overlay("tf.estimator", lacking="is gone from TensorFlow.", ModeKeys=modes),
+        **dict.fromkeys(_SWITCHES, lambda: None),
+    )
+    vars(top)["compat"] = Overlay("tf.compat", tf.compat, v1=top)
+    return {
+        "tensorflow": top,
+        "keras": packages["keras"],
+        "absl": Overlay("absl", absl, flags=_flags(absl.flags, values)),
+    }
+
+
+def _packages() -> dict[str, Any]:
+    names = ("contrib", "layers", "nn.rnn_cell", "keras")
+    if not has_extra():
+        return {name: Overlay(f"tf.{name}", lacking=_NEEDS_EXTRA) for name in names}
+    from graphkit.tf1_shim import contrib
+
+    found = (contrib.contrib(), contrib.LAYERS, contrib.CELLS, contrib.keras)
+    return dict(zip(names, found, strict=True))
+
+
+def _convert_image_dtype(image: Any, dtype: tf.DType, *rest: Any, **options: Any) -> tf.Tensor:
+    """It scales by the type, so it has to see bytes as bytes."""
+    source = image = tf.convert_to_tensor(image)
+    while source.op.type in _KEEPS_VALUES:
+        source = source.op.inputs[0]
+    is_bytes = any(source is known for known in tf.get_collection(BYTES))
+    given = tf.cast(image, tf.uint8) if is_bytes else image
+    return tf.image.convert_image_dtype(given, dtype, *rest, **options)
+
+
+def _flags(module: Any, values: absl.flags.FlagValues) -> Overlay:
+    bound = {
+        name: partial(getattr(module, name), flag_values=values)
+        for name in dir(module)
+        if name.startswith(("DEFINE_", "mark_", "register_validator"))
+    }
+    return Overlay(module.__name__, module, FLAGS=values, **bound)

@@ -1,0 +1,74 @@
+"""Showing a module with some names added or replaced: to some code, or for some time."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import ModuleType
+from typing import Any
+
+from graphkit.errors import RunError
+
+
+class Overlay(ModuleType):
+    """`names` come first, then each of `bases`. The name `lacking` says why others fail."""
+
+    def __init__(self, title: str, /, *bases: Any, **names: Any) -> None:
+        super().__init__(title)
+        vars(self).update(_lacking=names.pop("lacking", ""), _bases=bases, **names)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [known for known in dir(self) if not known.startswith("_")]
+        for base in self._bases:
+            if hasattr(base, name):
+                return getattr(base, name)
+        raise AttributeError(f"{self.__name__}.{name} {self._lacking or 'does not exist.'}")
+
+    def __dir__(self) -> list[str]:
+        return sorted({*vars(self), *(name for base in self._bases for name in dir(base))})
+
+
+def descend(module: Any, parts: list[str]) -> Any:
+    """What `import module.a.b` reaches. Below an overlay, attributes stand for submodules."""
+    for part in parts:
+        if isinstance(module, Overlay) and part in vars(module):
+            module = vars(module)[part]
+            continue
+        try:
+            module = getattr(module, part)
+        except AttributeError as error:
+            try:
+                module = importlib.import_module(f"{module.__name__}.{part}")
+            except ImportError:
+                raise ImportError(str(error)) from None
+    return module
+
+
+def replaced(owner: Any, names: dict[str, Any]) -> AbstractContextManager[None]:
+    """Give existing attributes of `owner` other values for the duration of the block.
+
+    A missing one is an error. If a library renamed a switch, setting the old name would do nothing.
+    """
+    if missing := [name for name in names if not hasattr(owner, name)]:
+        raise RunError(
+            f"{getattr(owner, '__name__', owner)} has no {missing[0]}, which graphkit needs to run "
+            "TensorFlow 1 code. Reinstall graphkit with its extra tf1, to get the versions of "
+            "TensorFlow and tf-keras that it supports."
+        )
+    return added(owner, names)
+
+
+@contextmanager
+def added(owner: Any, names: dict[str, Any]) -> Iterator[None]:
+    """Set attributes of `owner` for the duration of the block, whether or not it has them."""
+    before = {name: vars(owner)[name] for name in names if name in vars(owner)}
+    for name, value in names.items():
+        setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        for name in names:
+            if name in before:
+                setattr(owner, name, before[name])
+            else:
+                delattr(owner, name)

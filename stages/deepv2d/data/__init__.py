@@ -1,0 +1,1 @@
+"""Training and validation clips: finding them, turning them into examples, and checking them."""

@@ -1,0 +1,148 @@
+"""Whether depth, poses and intrinsics bring frames into line, and which usual mistake if not."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from graphkit import DataReport
+from graphkit.geometry import BODY_TO_CAMERA, resize_intrinsics, rigid
+from graphkit.stages.deepv2d.data.clips import Clip
+from graphkit.stages.deepv2d.data.reprojection import differences
+
+#: A reading of the data is sure to be the right one if it leaves at most this share of the error.
+_SURE = 0.6
+_MIN_OVERLAP = 0.25
+#: Warping that raises the error by this factor cannot be put down to light or to moving things.
+_HARMFUL = 1.3
+
+_OPENGL, _MIRROR = np.diag([1.0, -1, -1, 1]), np.diag([1.0, -1, 1, 1])
+
+
+def _with_w_last(cameras: np.ndarray) -> np.ndarray:
+    misread = Rotation.from_matrix(cameras[:, :3, :3]).as_quat()
+    return rigid(Rotation.from_quat(misread, scalar_first=True).as_matrix(), cameras[:, :3, 3])
+
+
+#: How to get camera-to-world poses from what was written in their place, and what to say of it.
+_CONVENTIONS: tuple[tuple[Callable[[np.ndarray], np.ndarray], str], ...] = (
+    (np.linalg.pinv, "inverted. Pose files are camera-to-world, and records world-to-camera"),
+    (
+        lambda cameras: cameras @ _OPENGL,
+        "to have OpenGL's axes, y up and z back. Negate each matrix's second and third column",
+    ),
+    (
+        lambda cameras: np.linalg.pinv(cameras) @ _OPENGL,
+        "inverted, with OpenGL's axes. Invert each, then negate its second and third column",
+    ),
+    (
+        lambda cameras: cameras @ BODY_TO_CAMERA.T,
+        "to have a robot's axes, x forward and z up. Give the optical frame's, with z forward",
+    ),
+    (
+        lambda cameras: _MIRROR @ cameras @ _MIRROR,
+        "left-handed, with y up as in Unity. Negate each matrix's second row and second column",
+    ),
+    (
+        lambda cameras: rigid(cameras[:, :3, :3].swapaxes(1, 2), cameras[:, :3, 3]),
+        "to have their rotations transposed. Write each matrix row by row",
+    ),
+    (_with_w_last, "to have quaternions with w first. Write qx qy qz qw"),
+)
+
+
+class _Suspicion(NamedTuple):
+    """A common mistake, and how a clip would read without it."""
+
+    undo: Callable[[Clip], Clip]
+    message: str
+
+
+def warp_error(clips: Sequence[Clip]) -> float:
+    """The mean grey-level difference after warping; infinite if the frames barely overlap."""
+    maps = np.concatenate([differences(clip, clip.relative_poses()) for clip in clips])
+    possible = sum((len(clip.images) - 1) * np.count_nonzero(clip.depth) for clip in clips)
+    seen = maps[np.isfinite(maps)]
+    return float(seen.mean()) if len(seen) > _MIN_OVERLAP * possible else np.inf
+
+
+def check_alignment(
+    report: DataReport, name: str, clips: Sequence[Clip], stored_size: tuple[int, int]
+) -> tuple[float, float]:
+    """Add any finding to the report. Returns the errors with the warp and without."""
+    aligned = warp_error(clips)
+    unaligned = warp_error([replace(c, poses=c.poses[[0] * len(c.poses)]) for c in clips])
+    suspicions = list(_suspicions(clips[0], stored_size))
+    errors = [warp_error([suspicion.undo(clip) for clip in clips]) for suspicion in suspicions]
+    best, stored = int(np.argmin(errors)), _stored_intrinsics(clips[0], stored_size)
+    figures = f"grey-level error {aligned:.1f} as given, {unaligned:.1f} without any warp"
+    sides = np.array(stored_size[::-1])
+    is_outside = not ((stored[2:] > 0) & (stored[2:] < sides)).all()
+    if errors[best] < (0.9 if is_outside else _SURE) * aligned and errors[best] < 0.8 * unaligned:
+        report.problems.append(
+            f"{name}: {suspicions[best].message} ({figures}, {errors[best]:.1f} corrected)."
+        )
+    elif is_outside:
+        report.problems.append(
+            f"{name}: the intrinsics' centre {stored[2]:.0f}, {stored[3]:.0f} is outside the "
+            f"{sides[0]}x{sides[1]} frames. Give 'fx fy cx cy' for the frames as stored."
+        )
+    elif aligned == np.inf:
+        report.warnings.append(
+            f"{name}: by their poses, the frames of a clip hardly overlap, "
+            "so they show little depth."
+        )
+    elif aligned > 0.9 * unaligned > 3:
+        (report.problems if aligned > _HARMFUL * unaligned else report.warnings).append(
+            f"{name}: depth and poses do not bring the frames into line ({figures}), and no usual "
+            "convention, unit or image size does better. "
+            "See that each pose goes with its own frame."
+        )
+    return aligned, unaligned
+
+
+def _suspicions(first: Clip, stored_size: tuple[int, int]) -> Iterator[_Suspicion]:
+    def reposed(change: Callable[[np.ndarray], np.ndarray], clip: Clip) -> Clip:
+        return replace(clip, poses=np.linalg.pinv(change(np.linalg.pinv(clip.poses.astype(float)))))
+
+    def rescaled(factor: float, clip: Clip) -> Clip:
+        return replace(clip, depth=clip.depth * factor)
+
+    def recalibrated(change: np.ndarray, clip: Clip) -> Clip:
+        stored = change @ _stored_intrinsics(clip, stored_size)
+        return replace(clip, intrinsics=resize_intrinsics(stored, stored_size, clip.depth.shape))
+
+    for change, message in _CONVENTIONS:
+        yield _Suspicion(partial(reposed, change), f"the poses seem {message}")
+    for factor in (5, 1 / 5, 10, 1 / 10, 100, 1 / 100, 1000, 1 / 1000):
+        yield _Suspicion(
+            partial(rescaled, factor),
+            f"depth seems to be in the wrong unit: it fits the poses when multiplied by {factor:g}."
+            " Set data.depth_divisor to the stored value of one metre, and give poses in metres",
+        )
+    stored = _stored_intrinsics(first, stored_size)
+    across, down = (np.array(stored_size[::-1]) - 1) / 2 / np.maximum(stored[2:], 1e-3)
+    changes = {
+        f"are for frames of about {2 * stored[2] + 1:.0f}x{2 * stored[3] + 1:.0f}": np.diag(
+            [across, down] * 2
+        ),
+        "have x and y swapped": np.eye(4)[[1, 0, 3, 2]],
+        "are in the order fx cx fy cy": np.eye(4)[[0, 2, 1, 3]],
+        **{
+            f"have {words} the focal length": np.diag([f, f, 1, 1])
+            for words, f in (("half", 2), ("twice", 0.5))
+        },
+    }
+    for what, matrix in changes.items():
+        fitting = " ".join(f"{value:.5g}" for value in matrix @ stored)
+        yield _Suspicion(
+            partial(recalibrated, matrix),
+            f"the intrinsics seem wrong: they {what}. The frames as stored fit '{fitting}'",
+        )
+
+
+def _stored_intrinsics(clip: Clip, stored_size: tuple[int, int]) -> np.ndarray:
+    return resize_intrinsics(clip.intrinsics, clip.depth.shape, stored_size)

@@ -1,0 +1,244 @@
+"""From the paths in the config to training and validation clips."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from graphkit import InputError, warn
+from graphkit.data import hold_out
+from graphkit.errors import name_some
+from graphkit.formats.files import list_files, list_folders
+from graphkit.formats.text import read_lines
+from graphkit.formats.tfrecord import RecordFile
+from graphkit.stages.deepv2d.data.clips import Clips
+from graphkit.stages.deepv2d.data.readers.kitti_raw import KittiVideo
+from graphkit.stages.deepv2d.data.readers.recordings import (
+    Stretch,
+    UnusableError,
+    Video,
+    VideoClips,
+)
+from graphkit.stages.deepv2d.data.readers.records import Record, RecordClips
+from graphkit.stages.deepv2d.data.readers.rgbd import (
+    PlainVideo,
+    ScanNetVideo,
+    SevenScenesVideo,
+    TumVideo,
+)
+from graphkit.stages.deepv2d.data.readers.test_sets import KittiTest, find_test_set, test_file_in
+from graphkit.stages.deepv2d.options import DeepV2DConfig
+from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
+from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
+
+_LAYOUTS = (TumVideo, ScanNetVideo, KittiVideo, PlainVideo, SevenScenesVideo)
+_RECORD_SUFFIXES = (".tfrecords", ".tfrecord")
+_LIST_SUFFIXES = (".txt", ".list", ".lst")
+_VALIDATION_FOLDERS = ("val", "valid", "validation")
+_SEARCH_DEPTH = 3
+
+
+@dataclass
+class Sources:
+    """What some paths hold."""
+
+    stretches: list[Stretch] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.stretches or self.records)
+
+    @property
+    def videos(self) -> list[Video]:
+        return list(dict.fromkeys(stretch.video for stretch in self.stretches))
+
+    def clips(self, config: DeepV2DConfig, training: bool) -> Clips:
+        if self.stretches and self.records:
+            raise InputError(
+                f"{self.records[0][0].path} holds TFRecords and {self.videos[0].folder} frames. "
+                "Give --data one kind or the other."
+            )
+        if self.records:
+            return RecordClips(config, training, self.records)
+        return VideoClips(config, training, self.stretches)
+
+
+class Catalogue:
+    """The data that a config names, listed once and divided as the data set itself divides it."""
+
+    def __init__(self, config: DeepV2DConfig) -> None:
+        self._unit_is_open = config.model.metres_per_unit is None
+        self._videos: dict[Path, Video] = {}
+        self._unusable: list[tuple[Path, UnusableError]] = []
+        self.train, self.val = Sources(), Sources()
+        self._test_set = find_test_set(config)
+        for path in () if self._test_set else config.data.paths:
+            # Validation data named by the user replaces the data set's own.
+            self._add(path, self.train, Sources() if config.data.val_paths else self.val)
+        for path in config.data.val_paths:
+            rest, own = Sources(), Sources()
+            self._add(path, rest, own)
+            self.val.stretches += (own or rest).stretches
+            self.val.records += (own or rest).records
+        self._tell_of_gaps()
+
+    def settings(self) -> dict[str, float]:
+        """Streets are ten times as deep as rooms, so KITTI is learnt in units of 10 m."""
+        streets = any(isinstance(v, KittiVideo) for v in self.train.videos + self.val.videos)
+        streets |= isinstance(self._test_set, KittiTest)
+        return {"model.metres_per_unit": 10.0} if streets and self._unit_is_open else {}
+
+    def splits(self, config: DeepV2DConfig) -> tuple[Clips, Clips | None]:
+        """Training clips, and validation clips unless there are too few to hold any out."""
+        train, val = self.train, self.val
+        if self._test_set:
+            raise InputError(
+                f"The data is {self._test_set.title}, which only `graphkit evaluate` reads."
+            )
+        if not config.data.paths:
+            synthetic = synthetic_clips(config, training=False)
+            return synthetic_clips(config, True), val.clips(config, False) if val else synthetic
+        if not train:
+            raise InputError(f"{config.data.paths[0]} holds validation data and no training data.")
+        if not val:
+            train, val = _hold_out(train, config.model.frames)
+        return train.clips(config, True), val.clips(config, False) if val else None
+
+    def for_evaluation(self, config: DeepV2DConfig) -> Clips:
+        """The data's own validation split, or else all of it."""
+        if self._test_set:
+            return self._test_set.under(config)
+        sources = self.val or self.train
+        return sources.clips(config, False) if sources else synthetic_clips(config, False)
+
+    def _tell_of_gaps(self) -> None:
+        for lacks in dict.fromkeys(error.lacks for _, error in self._unusable):
+            names = [folder.name for folder, error in self._unusable if error.lacks == lacks]
+            warn(
+                f"Skipped {len(names)} of {len(self._videos) + len(self._unusable)} sequences, "
+                f"which have no {lacks}: {name_some(names, 3)}."
+            )
+        for lacks, count in sum((video.gaps for video in self._videos.values()), Counter()).items():
+            names = [video.folder.name for video in self._videos.values() if video.gaps[lacks]]
+            warn(f"Skipped {count} frames without {lacks}, in {name_some(names, 3)}.")
+
+    def _add(self, path: Path, train: Sources, val: Sources) -> None:
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path given as --data.")
+        if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
+            self._add_listed(path, train)
+        elif path.is_file():
+            _add_records(path, train)
+        elif not self._search(path, train, val, _SEARCH_DEPTH):
+            if self._unusable:
+                raise self._unusable[-1][1]
+            if file := test_file_in(path):
+                raise InputError(f"{path} holds a published test set. Give {file} as --data.")
+            raise InputError(
+                f"{path} holds no data that DeepV2D reads: TUM RGB-D, 7-Scenes, a ScanNet export, "
+                "KITTI raw, .tfrecords files, or a plain folder with images/, depth/, poses.txt "
+                "and intrinsics.txt."
+            )
+
+    def _search(self, folder: Path, train: Sources, val: Sources, depth: int) -> bool:
+        """Add everything in and below `folder`. Returns whether there was anything."""
+        try:
+            video = self._video(folder)
+        except UnusableError as error:
+            self._unusable.append((folder, error))
+            return False
+        if video:
+            train.stretches.append(Stretch.of(video))
+            return True
+        files = list_files(folder, _RECORD_SUFFIXES)
+        for file in files:
+            words = re.split(r"[^a-z]+", file.stem.lower())
+            _add_records(file, val if {*words} & {*_VALIDATION_FOLDERS, "test"} else train)
+        found = bool(files)
+        held_out = _test_sequences(folder) | {*_VALIDATION_FOLDERS, "test"}
+        for child in list_folders(folder) if depth else []:
+            found |= self._search(
+                child, val if child.name.lower() in held_out else train, val, depth - 1
+            )
+        return found
+
+    def _add_listed(self, path: Path, sources: Sources) -> None:
+        """Each line names a sequence, a TFRecord file or a keyframe's image."""
+        keyframes: dict[Video, list[int]] = {}
+        places: dict[Video, dict[str, int]] = {}
+        if not (lines := read_lines(path)):
+            raise InputError(f"{path} is empty. List one sequence or keyframe image per line.")
+        for line in lines:
+            entry = path.parent / line.text.strip('"').replace("\\", "/")
+            if not entry.exists():
+                raise line.error(f"{entry} does not exist. Paths count from the list's folder.")
+            if entry.is_dir() or entry.suffix.lower() in _RECORD_SUFFIXES:
+                self._add(entry, sources, sources)
+                continue
+            video = next(filter(None, map(self._video, entry.parents[:_SEARCH_DEPTH])), None)
+            if video and video not in places:
+                places[video] = {video.images[i].name: i for i in Stretch.of(video).keyframes}
+            if not video or entry.name not in places[video]:
+                raise line.error(f"{entry} is not a sequence's image with depth and a pose.")
+            keyframes.setdefault(video, []).append(places[video][entry.name])
+        for video, frames in keyframes.items():
+            sources.stretches.append(Stretch(video, range(len(video.images)), frames))
+
+    def _video(self, folder: Path) -> Video | None:
+        key = folder.resolve()
+        if key not in self._videos:
+            layout = next((layout for layout in _LAYOUTS if layout.recognises(folder)), None)
+            if layout is None:
+                return None
+            self._videos[key] = layout(folder)
+        return self._videos[key]
+
+
+def synthetic_clips(config: DeepV2DConfig, training: bool) -> Clips:
+    kind = ClutteredClips if config.data.synthetic == "cluttered" else SyntheticClips
+    return kind(config, training)
+
+
+def _add_records(path: Path, sources: Sources) -> None:
+    file = RecordFile(path)
+    if not len(file):
+        raise InputError(f"{path} is empty. Write it again, or remove it.")
+    sources.records += [(file, index) for index in range(len(file))]
+
+
+def _test_sequences(folder: Path) -> set[str]:
+    """The folders that a 7-Scenes TestSplit.txt names: 'sequence3' means seq-03."""
+    names = set()
+    for file in list_files(folder, ["testsplit.txt"]):
+        for line in read_lines(file):
+            if not (match := re.fullmatch(r"seq(?:uence)?-?([0-9]+)", line.text.lower())):
+                raise line.error(f"expected a name such as sequence3, found '{line.text[:40]}'.")
+            names.add(f"seq-{int(match[1]):02}")
+    return names
+
+
+def _hold_out(sources: Sources, frames: int) -> tuple[Sources, Sources]:
+    """Set aside the last fifth: of many sequences, or of each of a few.
+
+    Records are overlapping clips in a shuffled order, so any of them shares frames with the rest.
+    """
+    train, val = Sources(), Sources()
+    train.records = sources.records
+    kept, held = hold_out(sources.stretches)
+    if held:
+        train.stretches, val.stretches = kept, held
+        return train, val
+    for stretch in kept:
+        head, tail = (_part(stretch, span) for span in hold_out(stretch.span, fewest_held=frames))
+        if head.keyframes and tail.keyframes:
+            train.stretches.append(head)
+            val.stretches.append(tail)
+        else:
+            train.stretches.append(stretch)
+    return train, val
+
+
+def _part(stretch: Stretch, span: range) -> Stretch:
+    keyframes: Sequence[int] = [frame for frame in stretch.keyframes if frame in span]
+    return Stretch(stretch.video, span, keyframes)

@@ -1,0 +1,107 @@
+"""A user's frames, one at a time: from a folder of pictures or from a video file."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from graphkit import InputError
+from graphkit.formats.files import list_files
+from graphkit.formats.frames import by_frame
+from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
+from graphkit.stages.deepv2d.data.clips import resize_image
+from graphkit.stages.deepv2d.data.readers.calibration import read_intrinsics_for
+from graphkit.stages.deepv2d.data.readers.rgbd import (
+    find_intrinsics,
+    is_kinect_depths,
+    kinect_colour,
+)
+
+_TIME_STAMP = re.compile(r"[0-9]+\.[0-9]+")
+
+
+class Frame(NamedTuple):
+    name: str
+    time: float  # seconds; or the frame's number, where nothing tells its time
+    image: np.ndarray  # [H, W, 3] uint8 RGB
+
+
+class Footage(ABC):
+    """Frames are upright, as a viewer shows them."""
+
+    source: Path
+    files: Sequence[Path]
+    size: tuple[int, int]
+    #: How many frames to expect.
+    count: int | None
+    #: Whether the frames' times are seconds.
+    is_timed = True
+    #: A pixel's width over its height.
+    pixel_shape = 1.0
+    #: Once the frames are read: what was wrong with the file, if some of them are missing.
+    damage: str | None = None
+
+    @abstractmethod
+    def frames(self, size: tuple[int, int]) -> Iterator[Frame]: ...
+
+    @abstractmethod
+    def likely_names(self) -> list[str]:
+        """The frames' names, as far as they are known before reading."""
+
+    def own_intrinsics(self) -> Path | None:
+        return None
+
+    def intrinsics(self, given: Path | None = None) -> np.ndarray | None:
+        """From a file that is given, or from its own, if there is any."""
+        file = given or self.own_intrinsics()
+        if file and not given and is_kinect_depths(file):
+            return kinect_colour(self.size)
+        return read_intrinsics_for(file, self.size) if file else None
+
+
+class Pictures(Footage):
+    """Names such as 1305031102.175304 are times."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.is_timed = all(_TIME_STAMP.fullmatch(file.stem) for file in files)
+        self.files = sorted(files, key=lambda file: float(file.stem)) if self.is_timed else files
+        self.source, self.count = files[0].parent, len(files)
+        self.size = read_rgb(self.files[0], upright=True).shape[:2]
+
+    def frames(self, size: tuple[int, int]) -> Iterator[Frame]:
+        for number, file in enumerate(self.files):
+            image = read_like(file, self.files[0], self.size)
+            time = float(file.stem) if self.is_timed else number
+            yield Frame(file.stem, time, resize_image(image, size))
+
+    def likely_names(self) -> list[str]:
+        return [file.stem for file in by_frame(self.files, key=str.casefold).values()]
+
+    def own_intrinsics(self) -> Path | None:
+        """A data set keeps its intrinsics one level above its frames."""
+        folder = self.source.resolve()
+        in_data_set = folder.name.lower().startswith(("images", "rgb", "color", "seq-"))
+        return find_intrinsics(self.source, *[folder.parent] * in_data_set)
+
+
+def read_like(file: Path, first: Path, size: tuple[int, int]) -> np.ndarray:
+    image = read_rgb(file, upright=True)
+    if image.shape[:2] != size:
+        raise InputError(
+            f"{file} is {image.shape[1]}x{image.shape[0]}, but {first.name} is "
+            f"{size[1]}x{size[0]}. A clip's frames come from one camera; remove other pictures."
+        )
+    return image
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    inner = [folder / name for name in ("images", "rgb", "color") if (folder / name).is_dir()]
+    files = list_files(inner[0] if inner else folder, IMAGE_SUFFIXES)
+    # Depth pictures lie among the frames in 7-Scenes, and after predicting into the same folder.
+    files = [file for file in files if file.stem.lower().rpartition(".")[2] != "depth"]
+    if len(files) < 2:
+        raise InputError(f"{folder} holds {len(files)} images. A clip needs at least 2 frames.")
+    return files

@@ -1,0 +1,301 @@
+"""RGB-D recordings: TUM, 7-Scenes, ScanNet exports and the plain folder."""
+
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from graphkit import InputError
+from graphkit.errors import name_some
+from graphkit.formats.files import list_files, natural_key
+from graphkit.formats.frames import by_frame
+from graphkit.formats.images import IMAGE_SUFFIXES
+from graphkit.formats.text import read_lines
+from graphkit.formats.trajectories import nearest_times, read_tum
+from graphkit.geometry import resize_intrinsics
+from graphkit.stages.deepv2d.data.readers.calibration import (
+    read_intrinsics,
+    read_pose,
+)
+from graphkit.stages.deepv2d.data.readers.recordings import UnusableError, Video
+from graphkit.stages.deepv2d.data.readers.trajectories import MAX_OFFSET, read_camera_poses
+
+_DEPTH_SUFFIXES = (".png", ".pgm", ".tif", ".tiff", ".npy")
+_INTRINSICS_FILES = ("intrinsics.txt", "camera-intrinsics.txt")
+_TUM_INTRINSICS = {
+    "freiburg1": (517.3, 516.5, 318.6, 255.3),
+    "freiburg2": (520.9, 521.0, 325.1, 249.7),
+    "freiburg3": (535.4, 539.2, 320.1, 247.6),
+}
+_VGA = (480, 640)
+#: 7-Scenes gives its depth camera's intrinsics. The colour camera beside it sees a little more.
+_KINECT_DEPTH, _KINECT_COLOUR = (585.0, 585.0, 320.0, 240.0), (525.0, 525.0, 320.0, 240.0)
+_SCANNET_SIZES = ((968, 1296), _VGA)
+_RESIZED = "The frames are not of the size that the intrinsics are for, so those are scaled to fit."
+
+
+def find_intrinsics(*folders: Path) -> Path | None:
+    """The first file of intrinsics in any of the folders."""
+    files = (file for folder in folders for file in list_files(folder, [".txt"]))
+    return next((file for file in files if file.name.lower() in _INTRINSICS_FILES), None)
+
+
+def is_kinect_depths(file: Path | None) -> bool:
+    """Whether these are 7-Scenes' own intrinsics, or 3DMatch's copy, and not a user's."""
+    return file is None or (
+        file.name.lower() == _INTRINSICS_FILES[1] and tuple(read_intrinsics(file)) == _KINECT_DEPTH
+    )
+
+
+def kinect_colour(size: tuple[int, int]) -> np.ndarray:
+    return _from_vga(np.array(_KINECT_COLOUR), size)
+
+
+def _from_vga(intrinsics: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Frames of another shape were cropped, in a way that only the user knows."""
+    return resize_intrinsics(intrinsics, _VGA, size) if size[0] * 4 == size[1] * 3 else intrinsics
+
+
+class TumVideo(Video):
+    """rgb.txt, depth.txt and groundtruth.txt, matched by their timestamps."""
+
+    layout = "TUM RGB-D"
+    depth_divisor = 5000.0
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return (folder / "rgb.txt").is_file()
+
+    def __init__(self, folder: Path) -> None:
+        if not (folder / "groundtruth.txt").is_file():
+            raise UnusableError(
+                folder,
+                "groundtruth.txt",
+                "Without true poses it serves only `graphkit predict --sequence`.",
+            )
+        times, images = _timed_files(folder / "rgb.txt")
+        depth_times, depths = _timed_files(folder / "depth.txt")
+        pose_times, poses = read_tum(folder / "groundtruth.txt")
+        depth_of, pose_of = (
+            nearest_times(depth_times, times, MAX_OFFSET),
+            nearest_times(pose_times, times, MAX_OFFSET),
+        )
+        posed = np.flatnonzero(pose_of >= 0)
+        if not len(posed):
+            raise InputError(f"{folder}: no time in rgb.txt is near one in groundtruth.txt.")
+        own_depths = [depths[i] if i >= 0 else None for i in depth_of[posed]]
+        super().__init__(folder, [images[i] for i in posed], own_depths)
+        self._poses = poses[pose_of[posed]]
+        self.gaps.update({"a pose": len(times) - len(posed), "depth": own_depths.count(None)})
+        if missing := [str(path) for path in (*images, *depths) if not path.exists()]:
+            self.problems.append(
+                f"{name_some(missing, 3)} is listed but missing. Restore it or remove its line."
+            )
+        known = [
+            values for name, values in _TUM_INTRINSICS.items() if name in str(folder.resolve())
+        ]
+        self._is_published = not (file := find_intrinsics(folder))
+        if file:
+            self._intrinsics = read_intrinsics(file)
+        elif known:
+            self._intrinsics = np.array(known[0])
+        else:
+            raise InputError(
+                f"{folder}: its name does not tell the camera (freiburg1, 2 or 3). "
+                "Add intrinsics.txt with 'fx fy cx cy'."
+            )
+
+    def pose(self, frame: int) -> np.ndarray:
+        return self._poses[frame]
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return (
+            _from_vga(self._intrinsics, self.stored_size)
+            if self._is_published
+            else self._intrinsics
+        )
+
+    def adjustment(self) -> str | None:
+        return None if np.array_equal(self.stored_intrinsics(), self._intrinsics) else _RESIZED
+
+
+class _FilePerFrameVideo(Video):
+    """Every frame has an image, a depth map and a pose file, which share a number."""
+
+    def __init__(self, folder: Path, kinds: dict[str, list[Path]], intrinsics: np.ndarray) -> None:
+        tables = {kind: by_frame(files, before_dot) for kind, files in kinds.items()}
+        keys = sorted(set().union(*tables.values()), key=natural_key)
+        whole = [key for key in keys if all(key in table for table in tables.values())]
+        images, depths, self._pose_files = ([table[k] for k in whole] for table in tables.values())
+        super().__init__(folder, images, depths)
+        self._intrinsics = intrinsics
+        for kind, table in tables.items():
+            if lacking := [key for key in keys if key not in table]:
+                self.problems.append(
+                    f"{folder}: the {kind} of {name_some(lacking, 3)} is missing. "
+                    "Restore it, or remove the frame's other files."
+                )
+        self.warnings += numbering_gaps(folder, keys)
+
+    def pose(self, frame: int) -> np.ndarray | None:
+        return _cached_pose(self, frame)
+
+    def read_pose(self, frame: int) -> np.ndarray | None:
+        return read_pose(self._pose_files[frame])
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return self._intrinsics
+
+
+#: Choosing one clip's frames asks for dozens of poses, mostly the same as for the clips around it.
+_cached_pose = functools.lru_cache(2**16)(_FilePerFrameVideo.read_pose)
+
+
+class SevenScenesVideo(_FilePerFrameVideo):
+    """frame-N.color.png, frame-N.depth.png and frame-N.pose.txt."""
+
+    layout = "7-Scenes"
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return bool(list_files(folder, [".pose.txt"]))
+
+    def __init__(self, folder: Path) -> None:
+        kinds = {
+            "image": list_files(folder, [f".color{suffix}" for suffix in IMAGE_SUFFIXES]),
+            "depth": list_files(folder, [".depth.png"]),
+            "pose": list_files(folder, [".pose.txt"]),
+        }
+        file = find_intrinsics(folder, folder.resolve().parent)
+        self._is_kinect = is_kinect_depths(file)
+        super().__init__(folder, kinds, read_intrinsics(file) if file else np.array(_KINECT_DEPTH))
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return kinect_colour(self.stored_size) if self._is_kinect else self._intrinsics
+
+    def reading(self) -> tuple[object, ...]:
+        return *super().reading(), self._is_kinect
+
+    def depth(self, frame: int, divisor: float | None) -> np.ndarray:
+        """As the colour camera would see it, were it in the same place. Its border has none."""
+        depth = super().depth(frame, divisor)
+        if not self._is_kinect:
+            return depth
+        zoom, padded = _KINECT_DEPTH[0] / _KINECT_COLOUR[0], np.pad(depth, (0, 1))
+        cells = [
+            np.rint((np.arange(side) - side / 2) * zoom + side / 2).astype(int)
+            for side in depth.shape
+        ]
+        rows, columns = (c.clip(-1, side) for c, side in zip(cells, depth.shape, strict=True))
+        return padded.take(rows, 0).take(columns, 1)
+
+    def adjustment(self) -> str | None:
+        if not self._is_kinect:
+            return None
+        return (
+            "7-Scenes' focal length of 585 is its depth camera's, so colour is read with 525, and "
+            "depth is moved into that view. An intrinsics.txt is taken as it is."
+        )
+
+
+class ScanNetVideo(_FilePerFrameVideo):
+    """The folders color, depth, pose and intrinsic."""
+
+    layout = "ScanNet"
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return (folder / "color").is_dir() and (folder / "pose").is_dir()
+
+    def __init__(self, folder: Path) -> None:
+        kinds = {
+            "image": list_files(folder / "color", IMAGE_SUFFIXES),
+            "depth": list_files(folder / "depth", _DEPTH_SUFFIXES),
+            "pose": list_files(folder / "pose", [".txt"]),
+        }
+        # The second is where scannet_frames_25k has it.
+        files = [folder / "intrinsic/intrinsic_color.txt", folder / "intrinsics_color.txt"]
+        file = next((file for file in files if file.is_file()), find_intrinsics(folder) or files[0])
+        super().__init__(folder, kinds, read_intrinsics(file))
+
+    def stored_intrinsics(self) -> np.ndarray:
+        """Exporters shrink the frames, and leave the intrinsics as they are."""
+        for size in (self.stored_size, *_SCANNET_SIZES):
+            if np.abs(self._intrinsics[2:] / size[::-1] - 0.5).max() < 0.04:
+                is_resized = (
+                    size != self.stored_size
+                    and abs(self.stored_size[1] / self.stored_size[0] - 4 / 3) < 0.1
+                )
+                return (
+                    resize_intrinsics(self._intrinsics, size, self.stored_size)
+                    if is_resized
+                    else self._intrinsics
+                )
+        return self._intrinsics
+
+    def adjustment(self) -> str | None:
+        return None if self.stored_intrinsics() is self._intrinsics else _RESIZED
+
+
+class PlainVideo(Video):
+    """images/, depth/, poses.txt and intrinsics.txt."""
+
+    layout = "plain folder"
+
+    @staticmethod
+    def recognises(folder: Path) -> bool:
+        return (folder / "images").is_dir()
+
+    def __init__(self, folder: Path) -> None:
+        images = by_frame(list_files(folder / "images", IMAGE_SUFFIXES))
+        depths = by_frame(list_files(folder / "depth", _DEPTH_SUFFIXES))
+        super().__init__(folder, list(images.values()), [depths.get(key) for key in images])
+        file = find_intrinsics(folder, folder.resolve().parent) or folder / "intrinsics.txt"
+        self._intrinsics = read_intrinsics(file)
+        poses = read_camera_poses(folder / "poses.txt", allow_lost=True).poses
+        if len(poses) != len(images):
+            raise InputError(
+                f"{folder / 'poses.txt'} has {len(poses)} poses for {len(images)} images. "
+                "Give one line per image, or restore what is missing."
+            )
+        self._poses = [None if np.isnan(pose).any() else pose for pose in poses]
+        if strays := [path.name for key, path in depths.items() if key not in images]:
+            self.warnings.append(f"{folder / 'depth'}: no image is named like {name_some(strays)}.")
+
+    def pose(self, frame: int) -> np.ndarray | None:
+        return self._poses[frame]
+
+    def stored_intrinsics(self) -> np.ndarray:
+        return self._intrinsics
+
+
+def numbering_gaps(folder: Path, names: Sequence[str]) -> list[str]:
+    """A warning if frames that are mostly numbered at one interval skip some."""
+    numbers = [int(digits[-1]) for name in names if (digits := re.findall(r"[0-9]{1,9}", name))]
+    steps = np.diff(numbers)
+    if len(steps) < 3 or len(numbers) != len(names):
+        return []
+    before = [names[i] for i in np.flatnonzero(steps > np.median(steps)).tolist()]
+    if not before or len(before) > len(steps) // 4 + 1:
+        return []
+    return [f"{folder}: a frame seems to be missing after {name_some(before, 3)}."]
+
+
+def before_dot(file: Path) -> str:
+    """The frame's name in one such as frame-7.color.png."""
+    return file.name.partition(".")[0]
+
+
+def _timed_files(path: Path) -> tuple[np.ndarray, list[Path]]:
+    rows = []
+    for line in read_lines(path):
+        if not (
+            match := re.fullmatch(r"(\S+?)(?:\s*[,;]\s*|\s+)([^\d\s].*|\d.*[/\\].*)", line.text)
+        ):
+            raise line.error("expected a timestamp and then a file's path.")
+        name = match[2].strip('"').replace("\\", "/")
+        rows.append((line.numbers(1, [match[1]])[0], path.parent / name))
+    rows = sorted(set(rows))
+    return np.array([time for time, _ in rows]), [file for _, file in rows]

@@ -1,0 +1,1 @@
+"""Scoring depth and poses against ground truth, on clips and on whole recordings."""

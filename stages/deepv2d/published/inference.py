@@ -1,0 +1,155 @@
+"""Iterated inference: from a depth guessed from one image, alternate motion and depth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit import Arrays, Context, InputError, Model, Signature, Tensors, warn
+from graphkit.stages.deepv2d.blocks import unfold
+from graphkit.stages.deepv2d.data.clips import require_frame_count
+from graphkit.stages.deepv2d.posed_depth import network_images
+from graphkit.stages.deepv2d.published.motion import MotionNetwork, subsample
+from graphkit.stages.deepv2d.published.options import ModelOptions
+from graphkit.stages.deepv2d.published.stereo import StereoNetwork
+from graphkit.stages.deepv2d.published.views import Views, pick
+
+#: The number of pose solves that gave no step. Exports lack it.
+FAILED = "failed_solves"
+#: Memory grows with the pairs of frames compared: N - 1, or N(N - 1) in global mode.
+_MAX_FRAMES = {"keyframe": 256, "global": 16}
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """The inference graphs for clips of one length.
+
+    Inputs are `images` [N, H, W, 3] uint8 RGB and `intrinsics` [4]. Results are `depth` [H, W]
+    of the keyframe ([N, H, W] in global mode), `poses` [N, 4, 4] from the keyframe's camera to
+    each camera, both in metres, and `intrinsics`.
+    """
+
+    options: ModelOptions
+    frames: int
+    mode: str = "keyframe"
+
+    def run(self, model: Model, inputs: Arrays, iterations: int, clip: object = "a clip") -> Arrays:
+        """Loop in Python over one round's graph, so that more rounds cost no more building.
+
+        `clip` is what a warning calls the inputs.
+        """
+        name = f"{self.frames} frames, {self.mode}, calibrated {self.options.motion.calibrated}"
+        state = model.run(Signature(f"start: {name}", self._inputs(), self.start), inputs)
+        specs = {key: (value.shape, value.dtype.name) for key, value in state.items()}
+        failed = 0
+        for _ in range(iterations):
+            state |= model.run(Signature(f"round: {name}", specs, self.round), state)
+            failed += int(state[FAILED])
+        warn_of_failed_solves(failed, clip)
+        return model.run(Signature(f"finish: {name}", specs, self.finish), state)
+
+    def signature(self, iterations: int) -> Signature:
+        """The same computation as `run`, unrolled into one graph."""
+
+        def build(inputs: Tensors, context: Context) -> Tensors:
+            state = self.start(inputs, context)
+            for _ in range(iterations):
+                state |= self.round(state, context)
+            return self.finish(state, context)
+
+        return Signature("video to depth", self._inputs(), build)
+
+    def start(self, inputs: Tensors, context: Context) -> dict[str, tf.Tensor]:
+        """The features, which no round changes, and the first poses and depths."""
+        images = network_images(inputs["images"])
+        motion, stereo = MotionNetwork(context, self.options), StereoNetwork(context, self.options)
+        features = stereo.encode(images)
+        logits = stereo.motionless_logits(pick(features, self._views().anchors))[-1]
+        return {
+            "motion_features": motion.encode(images),
+            "stereo_features": features,
+            "poses": motion.regress(images),
+            "depth": unfold(stereo.depth(logits), 1),
+            "intrinsics": inputs["intrinsics"][None],
+        }
+
+    def round(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
+        views, stereo = self._views(), StereoNetwork(context, self.options)
+        last = MotionNetwork(context, self.options).refine(
+            state["motion_features"],
+            subsample(state["depth"]),
+            state["poses"],
+            state["intrinsics"],
+            views,
+            hold_keyframe=False,
+        )[-1]
+        logits = stereo.logits(state["stereo_features"], last.relative, last.intrinsics, views)[-1]
+        return {
+            "poses": last.poses,
+            "depth": unfold(stereo.depth(logits), 1),
+            "intrinsics": tf.identity(last.intrinsics),
+            FAILED: last.failed,
+        }
+
+    def finish(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
+        depth = state["depth"][0] if self.mode == "global" else state["depth"][0, 0]
+        return {
+            "depth": depth * self.options.unit,
+            "poses": _from_keyframe(state["poses"], self.options.unit),
+            "intrinsics": state["intrinsics"][0],
+        }
+
+    def _views(self) -> Views:
+        return (Views.all_pairs if self.mode == "global" else Views.keyframe)(self.frames)
+
+    def _inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        return _clip_inputs(self.options, self.frames)
+
+
+def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -> Signature:
+    """One pass of the motion network, given also the keyframe's `depth`: metres, without holes."""
+
+    def build(inputs: Tensors, context: Context) -> Tensors:
+        images, network = network_images(inputs["images"]), MotionNetwork(context, options)
+        last = network.refine(
+            network.encode(images),
+            subsample(inputs["depth"])[None, None] / options.unit,
+            network.regress(images),
+            inputs["intrinsics"][None],
+            Views.keyframe(frames),
+        )[-1]
+        poses, failed = _from_keyframe(last.poses, options.unit), {FAILED: last.failed}
+        return {"poses": poses, "intrinsics": last.intrinsics[0], **(failed if counted else {})}
+
+    inputs = {**_clip_inputs(options, frames), "depth": (options.size, "float32")}
+    name = f"motion: {frames} frames, calibrated {options.motion.calibrated}, counted {counted}"
+    return Signature(name, inputs, build)
+
+
+def check_count(clip: object, count: int, options: ModelOptions, mode: str) -> None:
+    if (options.motion.stack_frames or options.stereo.mode == "concat") and count != options.frames:
+        raise InputError(
+            f"{clip}: found {count} frames, but this model joins exactly {options.frames} on "
+            f"the channel axis. Give the keyframe and {options.frames - 1} others, or for a whole "
+            "video add --sequence."
+        )
+    require_frame_count(clip, count, _MAX_FRAMES[mode], mode)
+
+
+def warn_of_failed_solves(failed: int, clip: object) -> None:
+    if failed:
+        warn(
+            f"The pose solver failed {failed} times on {clip} and took no step there, so the poses "
+            "and the depth may be wrong. Check its intrinsics, and that the weights are sound."
+        )
+
+
+def _clip_inputs(options: ModelOptions, frames: int) -> dict[str, tuple[tuple[int, ...], str]]:
+    return {"images": ((frames, *options.size, 3), "uint8"), "intrinsics": ((4,), "float32")}
+
+
+def _from_keyframe(poses: tf.Tensor, unit: float) -> tf.Tensor:
+    """[1, N, 4, 4] world-to-camera in model units to [N, 4, 4] from the keyframe, in metres."""
+    scale = np.ones((4, 4), np.float32)
+    scale[:3, 3] = unit
+    return Views(((0, *range(poses.shape[1])),)).relative(poses)[0] * scale

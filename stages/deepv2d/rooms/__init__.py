@@ -1,1 +1,0 @@
-"""Synthetic footage of cluttered rooms, in which looks say nothing about distance."""

@@ -1,0 +1,1 @@
+"""A depth network that matches features across frames whose poses are already known."""

@@ -1,0 +1,210 @@
+"""Corners and edges of a picture, and where they are in another. Pixels are (x, y)."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from graphkit import InputError
+from graphkit.stages.deepv2d.data.clips import size_like
+
+#: Pictures are tracked with about this many pixels, and thresholds in pixels assume it.
+_WORKING_PIXELS = 640 * 480
+_CELL = 20  # pixels: at most one feature in each square of this side
+_WINDOW = 15  # pixels: the side of the patch that is followed
+_SHADING = 41  # pixels: brightness that varies more slowly than this is ignored
+#: In squared grey levels per pixel: a gradient this faint is as much noise as signal.
+_NOISE = 2.0
+_MAX_RETURN_ERROR = 0.7  # pixels
+_MIN_LIKENESS = 0.8
+
+
+class Features(NamedTuple):
+    pixels: np.ndarray  # [P, 2]
+    #: [P, 2, 2]: scales an error in position by how well the patch shows it. An edge shows none
+    #: along itself.
+    whitening: np.ndarray
+
+
+def working_size(size: tuple[int, int]) -> tuple[int, int]:
+    """The size at which frames of `size` are tracked. Small ones are at most doubled."""
+    return size_like(size, min(_WORKING_PIXELS, 4 * size[0] * size[1]))
+
+
+def tracking_size(size: tuple[int, int], source: Path | str) -> tuple[int, int]:
+    """`working_size`, or a refusal of `source` if that has no room for a feature."""
+    working = working_size(size)
+    if min(working) < _CELL + _WINDOW:
+        raise InputError(
+            f"The frames of {source} are {size[1]}x{size[0]}, too small or too narrow to track. "
+            "Give frames of at least 64x48."
+        )
+    return working
+
+
+class Picture:
+    """A frame, prepared for tracking."""
+
+    def __init__(self, colours: np.ndarray) -> None:
+        self.size = colours.shape[:2]
+        self.grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
+        # Without the broad shading, which changes with exposure and glare.
+        self.detail = cv2.addWeighted(
+            self.grey, 1, cv2.blur(self.grey, (_SHADING, _SHADING)), -1, 128
+        )
+
+    def features(self, taken: np.ndarray | None = None) -> Features:
+        """The best corner or else edge in each cell, but for cells that hold a `taken` pixel."""
+        smooth = cv2.GaussianBlur(self.detail.astype(np.float32), (5, 5), 1)
+        dx, dy = (cv2.Sobel(smooth, -1, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
+        products = (dx * dx, dx * dy, dy * dy)
+        xx, xy, yy = (cv2.GaussianBlur(product, (9, 9), 2) for product in products)
+        middle, half = (xx + yy) / 2, cv2.magnitude((xx - yy) / 2, xy)
+        score = middle - 0.98 * half
+        border = _WINDOW // 2
+        rows, columns = ((side - 2 * border) // _CELL for side in self.size)
+        inner = score[border : border + rows * _CELL, border : border + columns * _CELL]
+        cells = inner.reshape(rows, _CELL, columns, _CELL).swapaxes(1, 2).reshape(rows, columns, -1)
+        down, across = np.divmod(cells.argmax(-1), _CELL)
+        top, left = np.indices((rows, columns)) * _CELL + border
+        y, x = top + down, left + across
+        free = (middle + half)[y, x] > 0.5 * _NOISE
+        if taken is not None:
+            cell = ((taken - border) // _CELL).astype(int).clip(0, [columns - 1, rows - 1])
+            free[cell[:, 1], cell[:, 0]] = False
+        y, x = y[free], x[free]
+        tensors = np.stack([xx[y, x], xy[y, x], xy[y, x], yy[y, x]], -1).reshape(-1, 2, 2)
+        strengths, axes = np.linalg.eigh(tensors.astype(float))
+        trust = strengths.clip(0) / (strengths + _NOISE + 0.15 * strengths[:, 1:])
+        return Features(np.stack([x, y], -1).astype("f"), trust[..., None] * axes.swapaxes(1, 2))
+
+    @cached_property
+    def half(self) -> np.ndarray:
+        return cv2.resize(self.grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+
+    @cached_property
+    def keypoints(self) -> tuple[np.ndarray, np.ndarray]:
+        """SIFT's positions [K, 2] and descriptors [K, 128]."""
+        sift = cv2.SIFT.create(1500, contrastThreshold=0.01)
+        found, descriptors = sift.detectAndCompute(self.grey, None)
+        return np.array([point.pt for point in found], "f").reshape(-1, 2), descriptors
+
+
+def follow(
+    source: Picture,
+    target: Picture,
+    features: Features,
+    guess: np.ndarray,
+    levels: int = 3,
+    warp: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where features are in `target` [P, 2], looking from `guess`, and whether each was found.
+
+    A feature is found if its patch looks the same there, and following it back leads home.
+    `warp` is a 3x3 map from the source's pixels to the target's that undoes most of the distortion.
+    """
+    if not len(guess):
+        return guess, np.zeros(0, bool)
+    image = target.detail
+    if warp is not None:
+        flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
+        image = cv2.warpPerspective(image, warp, source.size[::-1], flags=flags, borderValue=128)
+        guess = _apply(np.linalg.inv(warp), guess)
+    start = features.pixels
+    there, arrived = _lucas_kanade(source.detail, image, start, guess, levels)
+    back, returned = _lucas_kanade(image, source.detail, there, start + there - guess, levels)
+    miss = np.linalg.norm(np.einsum("pij,pj->pi", features.whitening, back - start), axis=1)
+    found = arrived & returned & (miss < _MAX_RETURN_ERROR)
+    found &= _likeness(_patches(source.detail, start), _patches(image, there)) > _MIN_LIKENESS
+    there = there if warp is None else _apply(warp, there)
+    return there, found & ((there > 2) & (there < np.subtract(target.size[::-1], 3))).all(1)
+
+
+def search(source: Picture, target: Picture, features: Features) -> tuple[np.ndarray, np.ndarray]:
+    """`follow` for frames that may be far apart."""
+    results = []
+    for warp in (None, *_planes(source, target)):
+        guess = _flow(source, target, features.pixels, warp)
+        results.append(follow(source, target, features, guess, 1, warp))
+    results.sort(key=lambda result: -result[1].sum())
+    there, found = results[0]
+    for other, also in results[1:]:
+        there = np.where((also & ~found)[:, None], other, there)
+        found = found | also
+    return there, found
+
+
+def _planes(source: Picture, target: Picture) -> list[np.ndarray]:
+    """The affine map that most SIFT matches agree on, if there is a likely one."""
+    (ours, described), (theirs, other) = source.keypoints, target.keypoints
+    if min(len(ours), len(theirs)) < 8:
+        return []
+    ranked = cv2.BFMatcher().knnMatch(described, other, 2)
+    pairs = np.array([(a.queryIdx, a.trainIdx) for a, b in ranked if a.distance < 0.8 * b.distance])
+    if len(pairs) < 8:
+        return []
+    affine, agree = cv2.estimateAffine2D(
+        ours[pairs[:, 0]], theirs[pairs[:, 1]], ransacReprojThreshold=12
+    )
+    if affine is None or agree.sum() < 8:
+        return []
+    stretches = np.linalg.svd(affine[:, :2], compute_uv=False)
+    return [np.vstack([affine, [0, 0, 1]])] if 0.5 < stretches[1] <= stretches[0] < 2 else []
+
+
+def _flow(
+    source: Picture, target: Picture, pixels: np.ndarray, warp: np.ndarray | None
+) -> np.ndarray:
+    """Where dense optical flow takes `pixels`."""
+    image = target.half
+    if warp is not None:
+        small = np.diag([0.5, 0.5, 1]) @ warp @ np.diag([2, 2, 1])
+        flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
+        image = cv2.warpPerspective(
+            image, small, image.shape[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE
+        )
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    flow = dis.calc(source.half, image, None)  # type: ignore[call-overload]
+    moved = (
+        pixels
+        + 2
+        * cv2.remap(
+            flow, pixels[None] / 2, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+        )[0]
+    )
+    return moved if warp is None else _apply(warp, moved)
+
+
+def _apply(homography: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    return cv2.perspectiveTransform(pixels[None], homography)[0]
+
+
+def _lucas_kanade(
+    source: np.ndarray, target: np.ndarray, pixels: np.ndarray, guess: np.ndarray, levels: int
+) -> tuple[np.ndarray, np.ndarray]:
+    there, status, _ = cv2.calcOpticalFlowPyrLK(
+        source,
+        target,
+        pixels,
+        guess.astype(np.float32),
+        winSize=(_WINDOW, _WINDOW),
+        maxLevel=levels,
+        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        minEigThreshold=1e-6,
+    )
+    return there, status[:, 0] > 0
+
+
+def _patches(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """[P, n]: the values around each pixel."""
+    offsets = np.indices((7, 7), np.float32).reshape(2, -1).T * 2 - 6
+    return cv2.remap(image, pixels[:, None] + offsets, None, cv2.INTER_LINEAR).astype(np.float32)
+
+
+def _likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The correlation of each pair of rows."""
+    first, second = (rows - rows.mean(1, keepdims=True) for rows in (first, second))
+    energy = np.square(first).sum(1) * np.square(second).sum(1)
+    return (first * second).sum(1) / np.sqrt(energy + 1e-6)

@@ -1,0 +1,85 @@
+"""The focal length, for frames that come without intrinsics."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphkit import warn
+from graphkit.data import spread
+from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, adjust
+from graphkit.stages.deepv2d.video.tracking.initialisation import solve_afresh, triangulate
+from graphkit.stages.deepv2d.video.tracking.odometry import first_window
+from graphkit.stages.deepv2d.video.tracking.tracks import Tracks
+
+_USUAL = 0.85  # times the longer side: a phone's main camera, or a webcam
+#: Four coarse steps reach from 0.35 to 2.1 times the longer side: 110 to 27 degrees across.
+_COARSE, _FINE, _STEPS = 1.25, 1.045, 4
+_WINDOWS, _POINTS = 5, 400
+#: A focal length that is wrong by a coarse step must raise the cost by this share, and this much.
+_CLEAR_SHARE, _CLEAR_COST = 0.01, 10.0
+
+
+def usual_intrinsics(size: tuple[int, int]) -> np.ndarray:
+    height, width = size
+    return np.array([_USUAL * max(size)] * 2 + [(width - 1) / 2, (height - 1) / 2])
+
+
+def sample_windows(
+    tracks: Tracks, intrinsics: np.ndarray, poses: np.ndarray | None = None
+) -> list[Bundle]:
+    """A few solved windows from all over a video. `poses` [F, 4, 4] are used if given."""
+    starts = [
+        (shot, first) for shot in tracks.shots for first in range(0, max(len(shot) - 4, 1), 4)
+    ]
+    windows = []
+    for shot, first in (starts[index] for index in spread(len(starts), _WINDOWS)):
+        bundle = first_window(tracks, shot[first:], intrinsics)
+        bundle = bundle.with_sightings(bundle.seen.point % (len(bundle.host) // _POINTS + 1) == 0)
+        if poses is None:
+            windows.append(solve_afresh(bundle))
+        else:
+            windows.append(
+                triangulate(replace(bundle, poses=poses[shot[first:][: len(bundle.poses)]]))
+            )
+    return windows
+
+
+def estimate_intrinsics(windows: Sequence[Bundle], usual: np.ndarray, source: object) -> np.ndarray:
+    """From windows solved with the `usual` intrinsics, which stay if the frames do not tell.
+
+    The cost is traced over a range, since only its curve shows whether there is an answer.
+    """
+    costs, solved = _profile(windows, _COARSE)
+    best = int(costs.argmin())
+    margin = _CLEAR_SHARE * costs[best] + _CLEAR_COST
+    if not 0 < best < 2 * _STEPS or costs[[best - 1, best + 1]].mean() < costs[best] + margin:
+        warn(
+            f"The motion in {source} does not show the focal length, so a usual one is assumed, "
+            "and shapes may be stretched. Give the intrinsics if you have them."
+        )
+        return usual
+    costs, solved = _profile(solved[best], _FINE)
+    best = int(costs[1:-1].argmin()) + 1
+    lower, least, higher = costs[best - 1 : best + 2]
+    between = np.clip((lower - higher) / (2 * max(lower + higher - 2 * least, 1e-9)), -1, 1)
+    return _zoomed(solved[best][0].intrinsics, _FINE**between)
+
+
+def _profile(windows: Sequence[Bundle], step: float) -> tuple[np.ndarray, list[list[Bundle]]]:
+    """The windows' cost and solutions for focal lengths `_STEPS` steps down and up."""
+
+    def stepped(bundle: Bundle, factor: float) -> Bundle:
+        free = np.arange(1, len(bundle.poses))
+        bundle = replace(bundle, intrinsics=_zoomed(bundle.intrinsics, factor))
+        return adjust(adjust(bundle, free, tolerance=5, rounds=2), free, rounds=6)
+
+    solved = [[stepped(window, 1) for window in windows]]
+    for _ in range(_STEPS):
+        shorter = [stepped(window, 1 / step) for window in solved[0]]
+        solved = [shorter, *solved, [stepped(window, step) for window in solved[-1]]]
+    return np.array([sum(map(Bundle.cost, each)) for each in solved]), solved
+
+
+def _zoomed(intrinsics: np.ndarray, factor: float) -> np.ndarray:
+    return intrinsics * [factor, factor, 1, 1]

@@ -33,3 +33,8 @@ def name_some(names: Iterable[str], most: int = 5) -> str:
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """Return "1 tower" or "2 towers", for a `noun` whose plural adds an s."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -9,7 +9,7 @@ from graphkit import InputError
 from graphkit.formats.kitti import oxts_poses, read_oxts
 from graphkit.stages.odometry.drive import imu_steps
 from graphkit.stages.odometry.numbering import FrameFiles
-from graphkit.stages.odometry.pose_files import read_timestamps
+from graphkit.stages.odometry.time_files import read_timestamps
 
 _ACCELERATIONS, _RATES = slice(11, 14), slice(17, 20)
 
@@ -31,12 +31,12 @@ class Oxts:
         self._times = files.rows(read_timestamps(stamps), stamps, "times")[start : start + count]
 
     def imu(self, imu_to_body: np.ndarray) -> np.ndarray:
-        """`Drive.imu` for a body frame that the [4, 4] transform leads to."""
+        """Return the records in the form of `Drive.imu`, moved by `imu_to_body` [4, 4]."""
         samples = move_imu(self._records[:, _RATES], self._records[:, _ACCELERATIONS], imu_to_body)
         return imu_steps(samples, self._times)
 
     def poses(self) -> np.ndarray:
-        """[N, 4, 4] from the IMU to east, north and up."""
+        """Return the IMU's poses [N, 4, 4], in metres east, north and up of the first record."""
         return oxts_poses(self._records)
 
     @cached_property
@@ -45,7 +45,11 @@ class Oxts:
 
 
 def move_imu(rates: np.ndarray, accelerations: np.ndarray, imu_to_body: np.ndarray) -> np.ndarray:
-    """[N, 6]: what an IMU at the body's origin would read, but for angular acceleration."""
+    """Return the rates and accelerations [N, 6] that an IMU at the body's origin would read.
+
+    `rates` and `accelerations` are [N, 3] in the IMU's frame, and `imu_to_body` is [4, 4]. The
+    centripetal term is included, but angular acceleration is neglected.
+    """
     rotation, translation = imu_to_body[:3, :3], imu_to_body[:3, 3]
     lever = -rotation.T @ translation
     centripetal = np.cross(rates, np.cross(rates, lever))

@@ -1,5 +1,6 @@
-# A narrow network on coarse frames, for two CPU cores. It has too few steps to learn the units
-# of its inputs and outputs, or to learn through the filter alone, and is helped with both.
+# A narrow network on coarse frames, for two CPU cores. The run is too short to learn the scale of
+# the inputs and outputs (hence `normalise`), or to learn only from gradients that pass through
+# the filter (hence `measurement_weight`).
 model:
   channel_scale: 0.125
   lstm_units: 64

@@ -7,7 +7,7 @@ optimizer:
   schedule: {kind: exponential, epochs: 128, factor: 0.8, end_rate: 1e-4}
   average_decay: 0.999
 input:
-  processes: true  # cutting a region holds the interpreter lock
+  processes: true  # extracting a region holds the GIL
 summaries:
   log_every: 100
   histograms_every: 100

@@ -15,7 +15,7 @@ optimizer:
   schedule: {kind: polynomial, end_rate: 1e-4}
   average_decay: 0.99
 input:
-  workers: 1  # cutting a region holds the interpreter lock, so more threads only get in the way
+  workers: 1  # extracting a region holds the GIL, so more threads only get in the way
 summaries:
   log_every: 50
 validation:

@@ -14,7 +14,7 @@ _PRODUCT = np.array([_SIGN * (k == _ENTRY) for k in range(4)], np.float32)
 
 
 def compose(start: tf.Tensor, motions: tf.Tensor) -> tf.Tensor:
-    """The poses [T, B, 7] after each of the motions [T, B, 6], from the pose `start` [B, 7]."""
+    """Return the poses [T, B, 7] after each of `motions` [T, B, 6], starting at `start` [B, 7]."""
     position, first = tf.split(start, [3, 4], axis=1)
     translations, angles = tf.split(motions, 2, axis=2)
     turns = tf.unstack(_turn_matrices(angles))
@@ -25,7 +25,10 @@ def compose(start: tf.Tensor, motions: tf.Tensor) -> tf.Tensor:
 
 
 def _turn_matrices(angles: tf.Tensor) -> tf.Tensor:
-    """Yaw, pitch and roll [T, B, 3] to the [T, B, 4, 4] that multiply a quaternion by them."""
+    """Convert yaw, pitch and roll [T, B, 3] to matrices M [T, B, 4, 4].
+
+    For a quaternion q as a row vector, q @ M is q followed by that rotation.
+    """
     half = angles[..., None, None] / 2
     about_zyx = tf.cos(half) * _PRODUCT[0] + tf.sin(half) * _PRODUCT[:0:-1]
     yaw, pitch, roll = tf.unstack(about_zyx, axis=2)
@@ -33,6 +36,7 @@ def _turn_matrices(angles: tf.Tensor) -> tf.Tensor:
 
 
 def _rotate(quaternions: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
+    """Rotate vectors [..., 3] by unit quaternions [..., 4], ordered w, x, y, z."""
     real, imaginary = tf.split(quaternions, [1, 3], axis=-1)
     twice = 2 * tf.cross(imaginary, vectors)
     return vectors + real * twice + tf.cross(imaginary, twice)

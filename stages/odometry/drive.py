@@ -14,7 +14,10 @@ from graphkit.stages.odometry.range_image import range_image
 
 
 class Drive(ABC):
-    """N frames from one sensor, perhaps with true poses and an IMU. All is in the body frame."""
+    """A recording of N frames from one sensor, perhaps with true poses and an IMU.
+
+    Scans, poses and IMU samples are in the body frame: x forward, y left, z up.
+    """
 
     name: str
     length: int
@@ -31,47 +34,56 @@ class Drive(ABC):
 
     @abstractmethod
     def scan(self, index: int) -> np.ndarray:
-        """[points, 4], for a LiDAR."""
+        """Return a LiDAR frame's points [points, 4]: x, y, z in metres, and reflectance."""
 
     @abstractmethod
-    def picture(self, index: int, size: tuple[int, int]) -> np.ndarray:
-        """[H, W, 3] uint8 RGB, for a camera."""
+    def image(self, index: int, size: tuple[int, int]) -> np.ndarray:
+        """Return a camera frame as RGB [H, W, 3] uint8, resized to `size` (H, W)."""
 
     @abstractmethod
-    def _load_poses(self) -> np.ndarray: ...
+    def _load_poses(self) -> np.ndarray:
+        """Return the value of `poses`, which caches it."""
 
     @abstractmethod
-    def _load_imu(self) -> np.ndarray: ...
+    def _load_imu(self) -> np.ndarray:
+        """Return the value of `imu`, which caches it."""
 
     @cached_property
     def poses(self) -> np.ndarray:
-        """[N, 4, 4] body to world, if `has_poses`."""
+        """The true poses [N, 4, 4], body to world. Only available if `has_poses`."""
         return self._load_poses()
 
     @cached_property
     def imu(self) -> np.ndarray:
-        """[N - 1, 7] for each step, if `has_imu`: rates, accelerations with gravity, seconds."""
+        """The IMU's values [N - 1, 7] for each step between frames. Only available if `has_imu`.
+
+        The columns are 3 angular rates (rad/s), 3 accelerations with gravity (m/s^2), and the
+        step's duration in seconds.
+        """
         return self._load_imu()
 
     def frame_files(self) -> Sequence[Path]:
-        """Each frame's file. A synthetic drive has none."""
+        """Return each frame's file. A synthetic drive has none."""
         return ()
 
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray | None:
-        """The [3, 3] camera matrix for pictures of `size`, where it is known."""
+        """Return the camera matrix [3, 3] for images of `size` (H, W), or None if it is unknown."""
         return None
 
     def frame(self, index: int) -> np.ndarray:
-        """What the network sees: `options.frame_shape` of `options.frame_dtype`."""
+        """Return the network's input for one frame: a range image or a camera image.
+
+        Its shape is `options.frame_shape`, and its type `options.frame_dtype`.
+        """
         if not self.options.is_camera:
             return range_image(self.scan(index), self.options.size, self.options.fill_rows)
-        picture = self.picture(index, self.options.size)
+        image = self.image(index, self.options.size)
         if self.options.grey:
-            return np.asarray(Image.fromarray(picture).convert("L"))[..., None]
-        return picture
+            return np.asarray(Image.fromarray(image).convert("L"))[..., None]
+        return image
 
 
-class Stretch(Drive):
+class DriveSegment(Drive):
     """The frames from `start` up to `stop` of another drive."""
 
     def __init__(self, whole: Drive, start: int, stop: int) -> None:
@@ -88,8 +100,8 @@ class Stretch(Drive):
     def scan(self, index: int) -> np.ndarray:
         return self.whole.scan(self.start + index)
 
-    def picture(self, index: int, size: tuple[int, int]) -> np.ndarray:
-        return self.whole.picture(self.start + index, size)
+    def image(self, index: int, size: tuple[int, int]) -> np.ndarray:
+        return self.whole.image(self.start + index, size)
 
     def _load_poses(self) -> np.ndarray:
         return self.whole.poses[self.start : self.start + self.length]
@@ -99,5 +111,8 @@ class Stretch(Drive):
 
 
 def imu_steps(samples: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Samples [N, 6] at `times` [N] to `Drive.imu`: each step has the mean of its two ends."""
+    """Convert IMU samples [N, 6] at `times` [N] seconds to the form of `Drive.imu`, [N - 1, 7].
+
+    Each step gets the mean of the samples at its two ends.
+    """
     return np.column_stack([(samples[:-1] + samples[1:]) / 2, np.diff(times)])

@@ -30,32 +30,36 @@ NOISE_SCOPE = "imu_noise_params"
 VELOCITY = slice(3, 6)
 
 _SIZES = (3, 3, 2, 3, 3, 3)
-#: What is known of a vehicle that has not been watched yet: its state is zero, give or take this.
-#: A looser gyro bias would soak up the measurements' own errors, and pass them on as drift.
+#: The prior covariance at a cold start, where the state's mean is zero. With a larger variance,
+#: the gyro bias would absorb the measurements' own errors and pass them on as drift.
 COLD_COVARIANCE = np.diag(np.array([0.01, 100, 0.01, 0.01, 0.01, 1e-6], np.float32).repeat(_SIZES))
 
 _NOISE_NAMES = ("gyro_sqrt", "acc_sqrt", "gyro_bias_sqrt", "acc_bias_sqrt")
-_LEAST_NOISE = 1e-8
+_MIN_NOISE = 1e-8
 _IDENTITY = np.eye(STATE_SIZE, dtype=np.float32)
-_MEASURED = _IDENTITY[[0, 1, 2, 11, 12, 13]]  # H
+_MEASURED = _IDENTITY[[0, 1, 2, 11, 12, 13]]  # the measurement matrix H
 _BIASES = _IDENTITY[:, [14, 15, 16, 8, 9, 10]]
 
 
 class Belief(NamedTuple):
-    """A mean [..., n] and its covariance [..., n, n]."""
+    """A Gaussian estimate: a mean [..., n] and its covariance [..., n, n]."""
 
     mean: tf.Tensor
     covariance: tf.Tensor
 
 
 def noise_variances(starting_deviations: Sequence[float]) -> tf.Tensor:
-    """[12] per step, from variables: gyro, accelerometer, and the random walks of their biases."""
+    """Create the IMU's trainable noise variables, and return their variances per step [12].
+
+    `starting_deviations` has four standard deviations, each used for three axes: of the gyro, the
+    accelerometer, and the random walks of their biases. The result has the same order.
+    """
     with tf.variable_scope(NOISE_SCOPE):
         deviations = [
             tf.get_variable(name, [3], initializer=tf.constant_initializer(value))
             for name, value in zip(_NOISE_NAMES, starting_deviations, strict=True)
         ]
-    return tf.square(tf.concat(deviations, 0)) + _LEAST_NOISE
+    return tf.square(tf.concat(deviations, 0)) + _MIN_NOISE
 
 
 def run_filter(
@@ -66,10 +70,12 @@ def run_filter(
     noise: tf.Tensor,
     portable: bool = False,
 ) -> Belief:
-    """The state after each step, [T, B, 17].
+    """Run the filter over T steps, and return the state after each, [T, B, 17] float32.
 
-    start: [B, 17]. measured: motions [T, B, 6]. imu: [T, B, 6] rates about x, y, z and
-    accelerations with gravity. dt: [T, B] seconds. noise: [12] from `noise_variances`.
+    `start` is the state [B, 17] before the first step, and `measured` the motions [T, B, 6]. `imu`
+    [T, B, 6] has the rates about x, y, z and the accelerations with gravity. `dt` [T, B] is in
+    seconds, and `noise` [12] comes from `noise_variances`. With `portable`, the filter keeps to
+    float32 and to ops that ONNX and TFLite have.
     """
     dtype = tf.float32 if portable else tf.float64
     start, measured, imu, dt, noise = tf.nest.map_structure(
@@ -79,13 +85,13 @@ def run_filter(
     columns = [rates[..., None], imu[..., 3:, None], dt[..., None, None], measured.mean[..., None]]
     state, covariance = start.mean[..., None], start.covariance
     states, covariances = [], []
-    for rate, acceleration, seconds, motion, uncertainty in zip(
+    for rate, acceleration, seconds, motion, motion_covariance in zip(
         *(tf.unstack(tensor) for tensor in [*columns, measured.covariance]), strict=True
     ):
         state, by_state, by_noise = predict(state, rate, acceleration, seconds)
         covariance = _sandwich(by_state, covariance)
         covariance += tf.matmul(by_noise * noise, by_noise, transpose_b=True)
-        state, covariance = _update(state, covariance, motion, uncertainty, portable)
+        state, covariance = _update(state, covariance, motion, motion_covariance, portable)
         states.append(state)
         covariances.append(covariance)
     means = tf.squeeze(tf.stack(states), -1)
@@ -93,7 +99,7 @@ def run_filter(
 
 
 def motion_of(states: Belief) -> Belief:
-    """The last step's motion [..., 6] that states [..., 17] hold."""
+    """Extract the last step's motion [..., 6] and its covariance from filter states [..., 17]."""
     covariance = matmul(matmul(_MEASURED, states.covariance), _MEASURED.T)
     return Belief(matmul(states.mean, _MEASURED.T), covariance)
 
@@ -101,9 +107,11 @@ def motion_of(states: Belief) -> Belief:
 def predict(
     state: tf.Tensor, rate: tf.Tensor, acceleration: tf.Tensor, dt: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Integrate one IMU sample. `rate` is about z, y, x, and `dt` is [B, 1, 1].
+    """Apply the filter's prediction step to `state` [B, 17, 1], with one IMU sample.
 
-    Returns the next state and its Jacobians by the state [B, 17, 17] and the noise [B, 17, 12].
+    `rate` (about z, y, x) and `acceleration` are [B, 3, 1], and `dt` is [B, 1, 1] seconds. Returns
+    the next state, and its Jacobians with respect to the state [B, 17, 17] and to the noise [B, 17,
+    12].
     """
     _, velocity, tilt, accel_bias, _, gyro_bias = tf.split(state, _SIZES, axis=1)
     turn = dt * (rate - gyro_bias)
@@ -136,7 +144,8 @@ def predict(
             (5, 5): one,
         }
     )
-    # Noise in a sample acts like its bias, but does not stay. A bias's own walk only stays.
+    # A sample's noise affects this step as its bias does, but leaves the bias unchanged.
+    # A bias's random walk changes only the bias.
     nothing = np.zeros_like(_BIASES)
     by_noise = by_state @ np.hstack([_BIASES, nothing]) + np.hstack([-_BIASES, _BIASES])
     return predicted, by_state, by_noise
@@ -146,25 +155,34 @@ def _update(
     state: tf.Tensor,
     covariance: tf.Tensor,
     motion: tf.Tensor,
-    uncertainty: tf.Tensor,
+    motion_covariance: tf.Tensor,
     portable: bool,
 ) -> tuple[tf.Tensor, tf.Tensor]:
+    """Apply the Kalman update for a measured `motion` [B, 6, 1] with covariance [B, 6, 6].
+
+    Returns the new state [B, 17, 1] and covariance. `portable` avoids the Cholesky ops.
+    """
     select = tf.constant(_MEASURED, state.dtype)
     rows = select @ covariance
-    surprise = tf.matmul(rows, select, transpose_b=True) + uncertainty
+    innovation_covariance = tf.matmul(rows, select, transpose_b=True) + motion_covariance
     if portable:
-        solution = eliminate(surprise, rows)
+        solution = eliminate(innovation_covariance, rows)
     else:
-        solution = tf.cholesky_solve(tf.cholesky(surprise), rows)
+        solution = tf.cholesky_solve(tf.cholesky(innovation_covariance), rows)
     gain = tf.transpose(solution, [0, 2, 1])
     state += gain @ (motion - select @ state)
-    # Joseph's form stays positive in float32, where the shorter (I - KH) P does not.
-    covariance = _sandwich(_IDENTITY - gain @ select, covariance) + _sandwich(gain, uncertainty)
+    # Joseph's form stays positive definite in float32, where the shorter (I - KH) P does not.
+    covariance = _sandwich(_IDENTITY - gain @ select, covariance) + _sandwich(
+        gain, motion_covariance
+    )
     return state, 0.5 * (covariance + tf.transpose(covariance, [0, 2, 1]))
 
 
 def _inverse_rotation(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The transpose of Rz Ry Rx, and the three axes of rotation as columns in the new frame."""
+    """Return the inverse of Rz Ry Rx for yaw, pitch and roll [B, 3, 1], and its rotation axes.
+
+    Both are [B, 3, 3]. The yaw, pitch and roll axes are columns, expressed in the rotated frame.
+    """
     angles, cross = turn[..., None], CROSS[::-1]
     rodrigues = (1 - tf.cos(angles)) * (cross @ cross) - tf.sin(angles) * cross
     undo_yaw, undo_pitch, undo_roll = tf.unstack(rodrigues + _IDENTITY[:3, :3], axis=1)
@@ -173,7 +191,12 @@ def _inverse_rotation(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _tilt_terms(tilt: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    """The up direction, its Jacobian by the tilt, and the next tilt's by the turn and the tilt."""
+    """Return the terms of the prediction that depend on `tilt` [B, 2, 1], given `turn` [B, 3, 1].
+
+    They are the up direction in the body frame [B, 3, 1], its Jacobian with respect to the tilt
+    [B, 3, 2], and the next tilt's Jacobians with respect to the turn [B, 2, 3] and to the tilt
+    [B, 2, 2].
+    """
     sin_pitch, sin_roll = tf.unstack(tf.sin(tilt), axis=1)
     cos_pitch, cos_roll = tf.unstack(tf.cos(tilt), axis=1)
     yaw = turn[:, 0]
@@ -188,17 +211,21 @@ def _tilt_terms(tilt: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, ...]:
 
 
 def _cross_matrix(vector: tf.Tensor) -> tf.Tensor:
+    """Return the skew-symmetric cross-product matrices [B, 3, 3] of vectors [B, 3, 1]."""
     return tf.reshape(tf.reshape(vector, [-1, 3]) @ CROSS.reshape(3, 9), [-1, 3, 3])
 
 
 def _matrix(rows: Sequence[Sequence[tf.Tensor]]) -> tf.Tensor:
-    """[B, rows, columns] from entries [B, 1]."""
+    """Assemble matrices [B, rows, columns] from a nested list of entries, each [B, 1]."""
     entries = tf.stack([entry for row in rows for entry in row], axis=1)
     return tf.reshape(entries, [-1, len(rows), len(rows[0])])
 
 
 def _block_matrix(blocks: dict[tuple[int, int], tf.Tensor]) -> tf.Tensor:
-    """[B, 17, 17] from its nonzero blocks, keyed by the parts of the state that they join."""
+    """Assemble matrices [B, 17, 17] from their nonzero blocks.
+
+    A key is (block row, block column), counting the six parts of the state in order.
+    """
     like = next(iter(blocks.values()))
     zeros = {(m, n): tf.zeros([like.shape[0], m, n], like.dtype) for m in (2, 3) for n in (2, 3)}
     rows = [
@@ -209,4 +236,5 @@ def _block_matrix(blocks: dict[tuple[int, int], tf.Tensor]) -> tf.Tensor:
 
 
 def _sandwich(outer: tf.Tensor, inner: tf.Tensor) -> tf.Tensor:
+    """Return outer @ inner @ outer^T for batches of matrices."""
     return tf.matmul(outer @ inner, outer, transpose_b=True)

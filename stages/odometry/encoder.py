@@ -20,7 +20,7 @@ class _Layer(NamedTuple):
     size: tuple[int, int] | int
     stride: tuple[int, int] | int
     channels: int
-    keep: float = 1.0
+    keep: float = 1.0  # dropout's keep probability
     activated: bool = True
 
 
@@ -48,9 +48,10 @@ _FLOWNET = (
 def encode(
     context: Context, frames: tf.Tensor, options: ModelOptions
 ) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-    """Frames [T + 1, B, H, W, C] to features [T, B, D], flattened by channel, row and column.
+    """Encode each neighbouring pair of frames [T + 1, B, H, W, C] as features [T, B, D].
 
-    Also returns pictures of channel 0 after the first and the last layer, for the first pair.
+    The features are flattened by channel, row and column. Also returns images for TensorBoard, by
+    layer name: channel 0 after the first and the last layer, for the first pair.
     """
     steps, batch = frames.shape[0] - 1, frames.shape[1]
     layers = _FLOWNET if options.is_camera else _LIDAR
@@ -61,13 +62,16 @@ def encode(
             x = context.recompute(partial(_apply, context, options, block), x)
         with shared_on_purpose():
             first = _apply(context, options, layers[:1], pairs[:1])
-    pictures = {"conv_1": first[..., :1], "conv_6": x[:1, ..., :1]}
+    images = {"conv_1": first[..., :1], "conv_6": x[:1, ..., :1]}
     features = tf.reshape(tf.transpose(x, [0, 3, 1, 2]), [batch, steps, -1])
-    return tf.transpose(features, [1, 0, 2]), pictures
+    return tf.transpose(features, [1, 0, 2]), images
 
 
 def _pairs(frames: tf.Tensor, options: ModelOptions) -> tf.Tensor:
-    """[B x T, H, W, 2 C]. Each lane's pairs lie together, as dropout needs."""
+    """Stack neighbouring frames [T + 1, B, H, W, C] into scaled pairs [B * T, H, W, 2 * C].
+
+    The result is batch-major, since dropout needs each example's rows to be adjacent.
+    """
     _, batch, height, width, channels = frames.shape
     if options.is_camera:
         frames = tf.cast(frames, tf.float32) / 255 - 0.5
@@ -88,6 +92,7 @@ def _pairs(frames: tf.Tensor, options: ModelOptions) -> tf.Tensor:
 def _apply(
     context: Context, options: ModelOptions, layers: Sequence[_Layer], x: tf.Tensor
 ) -> tf.Tensor:
+    """Apply `layers` to x [N, H, W, C], each a convolution with its activation and dropout."""
     for layer in layers:
         channels = max(1, round(layer.channels * options.channel_scale))
         x = conv(context, x, channels, layer.size, layer.name, stride=layer.stride)
@@ -100,6 +105,9 @@ def _apply(
 
 @tf.custom_gradient
 def _leaky_relu(x: tf.Tensor) -> Any:
-    """The gradient reads the output. The stock one reads x, which oneDNN's fusion removes."""
+    """Apply a leaky ReLU whose gradient is computed from the output.
+
+    The built-in gradient reads the input, which oneDNN's fusion removes.
+    """
     y = tf.nn.leaky_relu(x, _LEAK)
     return y, lambda dy: tf.raw_ops.LeakyReluGrad(gradients=dy, features=y, alpha=_LEAK)

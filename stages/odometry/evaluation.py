@@ -7,7 +7,7 @@ import numpy as np
 
 from graphkit import Arrays, Breakdown, Context, Evaluation, Model, Signature, Tensors
 from graphkit.errors import name_some
-from graphkit.stages.odometry.drive import Drive, Stretch
+from graphkit.stages.odometry.drive import Drive, DriveSegment
 from graphkit.stages.odometry.ekf import Belief
 from graphkit.stages.odometry.inference import (
     LostTrackError,
@@ -22,7 +22,7 @@ from graphkit.stages.odometry.options import LossOptions, OdometryConfig
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.poses import change_frame, steps_between, to_motions, to_pose_vectors
 
-_MOST_PICTURES = 3
+_MAX_PLOTS = 3
 _PROTOCOL = (
     "Each drive is run from a cold start to its end, without alignment. t_rel (%) and r_rel "
     "(degrees per 100 m) are KITTI's drift, which needs over 100 m; translation_m and rotation_deg "
@@ -31,11 +31,15 @@ _PROTOCOL = (
 
 
 def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None) -> Evaluation:
-    """Score the drives of `data` from their starts, up to `most` windows in all."""
+    """Score the model and the baseline on the drives of `data`, each from its start.
+
+    `most` limits the total number of windows, and None scores all. If the model gives a motion that
+    is not finite, every metric is None and the protocol says why.
+    """
     tracks, windows, drives = [], [], Breakdown("drive", "ate")
-    pictures: dict[str, np.ndarray] = {}
-    for drive, length in _shares(data, most):
-        part = drive if length == drive.length else Stretch(drive, 0, length)
+    plots: dict[str, np.ndarray] = {}
+    for drive, length in _frames_to_score(data, most):
+        part = drive if length == drive.length else DriveSegment(drive, 0, length)
         read_frame = partial(data.frame, drive)
         try:
             motions, covariances = run_drive(model, part, config.data.window, read_frame)
@@ -46,36 +50,43 @@ def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None
         tracks.append(track)
         windows.append(_cut_windows(part, motions, covariances, data.layout.window))
         drives.add(
-            part.name, {"frames": length, **score([track])}, partial(_path, part.name, track)
+            part.name,
+            {"frames": length, **score([track])},
+            partial(_trajectory_plot, part.name, track),
         )
-        if len(pictures) < _MOST_PICTURES:
-            pictures[part.name] = plot_trajectory(part.name, track.estimate, track.truth)
+        if len(plots) < _MAX_PLOTS:
+            plots[part.name] = plot_trajectory(part.name, track.estimate, track.truth)
     protocol = _PROTOCOL
-    if config.model.filter and (plain := [d.name for d in data.drives if not uses_filter(d)]):
-        protocol += f" Run without the filter, for want of IMU files: {name_some(plain)}."
+    if config.model.filter and (unfiltered := [d.name for d in data.drives if not uses_filter(d)]):
+        protocol += f" Run without the filter, as they have no IMU files: {name_some(unfiltered)}."
     trivial_losses = _losses(model, list(map(_with_mean_motion, windows)), config.loss)
     baseline = score([track.mean_motion_baseline() for track in tracks])
     return Evaluation(
         score(tracks) | _losses(model, windows, config.loss),
         baseline | {"se3_loss": trivial_losses["se3_loss"]},
         protocol,
-        [pictures],
+        [plots],
         drives,
     )
 
 
-def _path(name: str, track: Track) -> Arrays:
+def _trajectory_plot(name: str, track: Track) -> Arrays:
+    """Return a plot of the estimated and the true trajectory, under the key `trajectory`."""
     return {"trajectory": plot_trajectory(name, track.estimate, track.truth)}
 
 
 def _with_mean_motion(windows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return a result of `_cut_windows` with every estimate replaced by the mean true motion."""
     truth = windows["motions"]
     mean = truth.mean(axis=(0, 1)) if truth.size else truth
     return windows | {"mean": np.broadcast_to(mean, truth.shape)}
 
 
-def _shares(data: Lanes, most: int | None) -> list[tuple[Drive, int]]:
-    """The drives to score and how many frames of each: the longest ones share `most` equally."""
+def _frames_to_score(data: Lanes, most: int | None) -> list[tuple[Drive, int]]:
+    """Return the drives to score, each with the number of its first frames to use.
+
+    If `most` is fewer than all windows, the longest drives share that many windows equally.
+    """
     if most is None or most >= len(data):
         return [(drive, drive.length) for drive in data.drives]
     drives = sorted(data.drives, key=lambda drive: -drive.length)[:most]
@@ -86,7 +97,11 @@ def _shares(data: Lanes, most: int | None) -> list[tuple[Drive, int]]:
 def _cut_windows(
     drive: Drive, motions: np.ndarray, covariances: np.ndarray, window: int
 ) -> dict[str, np.ndarray]:
-    """Estimates and labels as a time-major batch of the drive's whole windows."""
+    """Cut a drive's estimates and labels into a time-major batch [window, B, ...].
+
+    `motions` [N - 1, 6] and `covariances` become `mean` and `covariance`. The labels are `motions`,
+    `poses` and `start_pose` [1, B, 7]. An incomplete last window is dropped.
+    """
     steps = np.arange(len(motions) // window * window).reshape(-1, window).T
     poses = to_pose_vectors(drive.poses)
     return {
@@ -101,10 +116,12 @@ def _cut_windows(
 def _losses(
     model: Model, windows: Sequence[dict[str, np.ndarray]], options: LossOptions
 ) -> dict[str, float]:
+    """Return the training losses by name, over the results of `_cut_windows` for all drives."""
+
     def build(tensors: Tensors, context: Context) -> Tensors:
         labels = {**tensors, "start_pose": tensors["start_pose"][0]}
         losses = window_losses(Belief(tensors["mean"], tensors["covariance"]), labels, options)
-        # The first epoch's mix throughout, so that the figure can be compared along a run.
+        # Always use the first epoch's mix, so that the value is comparable throughout a run.
         mix = options.mix[0]
         return losses | {"total_loss": (1 - mix) * losses["se3_loss"] + mix * losses["fc_loss"]}
 

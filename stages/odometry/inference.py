@@ -20,7 +20,10 @@ class LostTrackError(RunError):
 
 
 def window_signature(options: ModelOptions, window: int) -> Signature:
-    """One window of one lane. Each `next_<state>` is that state's input for the next window."""
+    """Return the inference signature for one window of `window` steps, with a batch size of 1.
+
+    Each output `next_<state>` is to be fed as `<state>` for the next window.
+    """
     states = network.state_fields(options)
     fields = network.input_fields(options, window) | states
     inputs = {name: (field.batched(1), field.dtype) for name, field in fields.items()}
@@ -44,11 +47,15 @@ def window_signature(options: ModelOptions, window: int) -> Signature:
 def run_drive(
     model: Model, drive: Drive, window: int, read_frame: FrameReader | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The motions [N - 1, 6] along a drive and their covariances. No IMU means no filter."""
+    """Run the model along a drive, and return its motions [N - 1, 6] and covariances [N - 1, 6, 6].
+
+    A drive without an IMU runs without the filter. `read_frame` replaces `drive.frame`, for example
+    with a cached version. Raises LostTrackError if a motion is not finite.
+    """
     options = drive.options.model_copy(update={"filter": uses_filter(drive)})
     signature = window_signature(options, window)
     read_frame = read_frame or drive.frame
-    state = _no_state(options)
+    state = _zero_state(options)
     motions, covariances = [], []
     for start in range(0, drive.length - 1, window):
         outputs = model.run(signature, _window(drive, start, window, read_frame) | state)
@@ -65,18 +72,22 @@ def run_drive(
 
 
 def uses_filter(drive: Drive) -> bool:
+    """Return whether the model has a filter and the drive has the IMU data that it needs."""
     return drive.options.filter and drive.has_imu
 
 
 def camera_trajectory(drive: Drive, motions: np.ndarray) -> np.ndarray:
-    """The [N, 4, 4] poses of camera 0 that body motions lead to, as a pose file has them."""
+    """Chain body motions [N - 1, 6] into camera 0's poses [N, 4, 4], starting at the identity."""
     return change_frame(chain(from_motions(motions)), drive.to_camera)
 
 
 def _window(
     drive: Drive, start: int, window: int, read_frame: FrameReader
 ) -> dict[str, np.ndarray]:
-    """A window that overhangs the drive's end repeats its last frame."""
+    """Return the signature's inputs, except the states, for the window from frame `start`.
+
+    A window that runs past the drive's end repeats the last frame.
+    """
     numbers = np.arange(start, start + window + 1).clip(max=drive.length - 1)
     inputs = {
         "frames": np.stack([read_frame(int(n)) for n in numbers])[:, None],
@@ -88,11 +99,13 @@ def _window(
     return inputs
 
 
-def _no_state(options: ModelOptions) -> dict[str, np.ndarray]:
+def _zero_state(options: ModelOptions) -> dict[str, np.ndarray]:
+    """Return zeros for each state input, with a batch size of 1."""
     fields = network.state_fields(options)
     return {name: np.zeros(field.batched(1), field.dtype) for name, field in fields.items()}
 
 
 def _sample(options: ModelOptions, window: int, rng: np.random.Generator) -> Arrays:
+    """Return example inputs for `window_signature`, from a random synthetic drive."""
     drive = SyntheticDrive(options, window + 1, int(rng.integers(1000)), held_out=True)
-    return _window(drive, 0, window, drive.frame) | _no_state(options)
+    return _window(drive, 0, window, drive.frame) | _zero_state(options)

@@ -39,12 +39,15 @@ _IMU_CALIBRATION = "calib_imu_to_velo.txt"
 
 
 class FrameFolder(Drive):
-    """Scans or images and nothing else, which is enough to predict from."""
+    """A drive of scans or images without poses or an IMU, which is enough to predict from.
+
+    The files are in `frames`, by default `folder` itself. `part` is as for `FrameFiles`.
+    """
 
     layout = "folder of frames"
     #: The file that says how the LiDAR is mounted, if that was read.
     mounting_source: Path | None = None
-    #: Lines of the pose file beyond those that the frames use.
+    #: The number of poses in the pose file that no frame uses.
     spare_poses = 0
     #: Unlike `has_imu`, this does not depend on whether the model has a filter.
     lacks_imu_files = True
@@ -75,7 +78,7 @@ class FrameFolder(Drive):
             raise InputError(f"{self.files.paths[index]} has no points. Restore the file.")
         return points
 
-    def picture(self, index: int, size: tuple[int, int]) -> np.ndarray:
+    def image(self, index: int, size: tuple[int, int]) -> np.ndarray:
         return read_rgb(self.files.paths[index], size)
 
     def _load_poses(self) -> np.ndarray:
@@ -86,7 +89,7 @@ class FrameFolder(Drive):
 
 
 class _CalibratedDrive(FrameFolder):
-    """What both KITTI layouts share. Each sets `_oxts` and `_imu_to_body` if it has them."""
+    """The base of both KITTI layouts. A subclass calls `_mount_imu` if it has IMU records."""
 
     _oxts: Oxts
     _imu_to_body: np.ndarray
@@ -107,7 +110,7 @@ class _CalibratedDrive(FrameFolder):
         return self._oxts.imu(self._imu_to_body)
 
     def _mount_camera(self, calibration: Calibration, key: str) -> None:
-        """Put the body frame at the camera that took the frames, which is beside camera 0."""
+        """Read the projection matrix `key`, and put the body frame's origin at that camera."""
         self._projection = calibration.matrix(key, 3, 4)
         if min(self._projection[0, 0], self._projection[1, 1]) <= 0:
             raise InputError(f"{calibration.path}: the focal lengths in '{key}' must be positive.")
@@ -115,14 +118,19 @@ class _CalibratedDrive(FrameFolder):
         self.to_camera[0, 3] = -self._projection[0, 3] / self._projection[0, 0]
 
     def _mount_imu(self, oxts: Oxts, lidar_to_camera: np.ndarray, calibration: Path) -> None:
-        imu_to_lidar = _checked(Calibration(calibration).rigid(), calibration, "R")
+        """Attach IMU records. `calibration` is the file with the transform from IMU to LiDAR."""
+        imu_to_lidar = _check_rotation(Calibration(calibration).rigid(), calibration, "R")
         self._oxts = oxts
         self._imu_to_body = np.linalg.inv(self.to_camera) @ lidar_to_camera @ imu_to_lidar
         self.has_imu = self.options.filter
 
 
 class OdometrySequence(_CalibratedDrive):
-    """`sequences/NN`, with its poses in `poses/NN.txt` and its IMU in a raw drive or `oxts`."""
+    """A KITTI odometry sequence, `sequences/NN`.
+
+    Its poses are in `poses/NN.txt`. Its IMU records are in its own `oxts` folder or in the matching
+    raw drive, which is looked for under `raw_root`, or else under the data set's root.
+    """
 
     layout = "KITTI odometry"
 
@@ -137,7 +145,7 @@ class OdometrySequence(_CalibratedDrive):
         if imu_files or not options.is_camera:
             self.mounting_source = calibration.path
             lidar_to_camera = homogeneous(calibration.matrix("Tr", 3, 4))
-            _checked(lidar_to_camera, calibration.path, "Tr")
+            _check_rotation(lidar_to_camera, calibration.path, "Tr")
             if not options.is_camera:
                 self.to_camera = lidar_to_camera
             if imu_files:
@@ -154,6 +162,7 @@ class OdometrySequence(_CalibratedDrive):
         return change_frame(self._camera_poses, np.linalg.inv(self.to_camera))
 
     def _read_poses(self, path: Path) -> None:
+        """Read and keep the true poses. Raise InputError unless there is a KITTI pose per frame."""
         _, poses, times, frames = read_poses(path)
         if times is not None:
             raise InputError(
@@ -169,14 +178,19 @@ class OdometrySequence(_CalibratedDrive):
         self.has_poses = True
 
     def _find_imu_files(self, raw_root: Path | None) -> tuple[Path, int, Path] | None:
-        """The folder of records, the number of frame 0's record, and the calibration file."""
+        """Return the `oxts` folder, the number of frame 0's record, and the IMU's calibration file.
+
+        Returns None if no records are found.
+        """
         assert self.folder
         if (self.folder / "oxts").is_dir():
             return self.folder / "oxts", 0, self.folder / _IMU_CALIBRATION
         if self.name not in RAW_DRIVES:
             return None
         if raw_root and self.options.filter and not raw_root.is_dir():
-            raise InputError(f"data.raw_root: {raw_root} is no folder. Name the raw drives' root.")
+            raise InputError(
+                f"data.raw_root: {raw_root} is not a folder. Give the root of the raw drives."
+            )
         day, number, offset = RAW_DRIVES[self.name]
         root = self.folder.parent.parent
         for place in [raw_root] if raw_root else [root, root / "raw"]:
@@ -187,7 +201,10 @@ class OdometrySequence(_CalibratedDrive):
 
 
 class RawDrive(_CalibratedDrive):
-    """`DAY/DAY_drive_NNNN_sync`, with the day's calibration. Its poses are the OXTS unit's."""
+    """A KITTI raw drive, `DAY/DAY_drive_NNNN_sync`, whose poses come from its OXTS records.
+
+    The calibration is the day's. `part` is as for `FrameFiles`.
+    """
 
     layout = "KITTI raw"
 
@@ -196,10 +213,12 @@ class RawDrive(_CalibratedDrive):
         day = folder.parent
         cameras = Calibration(day / "calib_cam_to_cam.txt")
         self.mounting_source = day / "calib_velo_to_cam.txt"
-        rectify = _checked(
+        rectify = _check_rotation(
             homogeneous(cameras.matrix("R_rect_00", 3, 3)), cameras.path, "R_rect_00"
         )
-        mounting = _checked(Calibration(self.mounting_source).rigid(), self.mounting_source, "R")
+        mounting = _check_rotation(
+            Calibration(self.mounting_source).rigid(), self.mounting_source, "R"
+        )
         if options.is_camera:
             self._mount_camera(cameras, "P_rect_02" if self._is_colour else "P_rect_00")
         else:
@@ -215,7 +234,10 @@ class RawDrive(_CalibratedDrive):
 
 
 def find_drives(path: Path) -> list[Path]:
-    """The drive at `path`, or all the drives below a data set's root or a day's folder."""
+    """Return the folder of the drive at `path`, or those of all drives below it.
+
+    A bare folder of scans or images also counts. Raises InputError if there is no drive.
+    """
     if not path.is_dir():
         state = "is not a folder" if path.exists() else "does not exist"
         raise InputError(f"{path} {state}. Give the folder of a KITTI sequence, drive or data set.")
@@ -235,7 +257,10 @@ def find_drives(path: Path) -> list[Path]:
 
 
 def open_drive(folder: Path, options: ModelOptions, raw_root: Path | None) -> FrameFolder:
-    """Open one of the folders that `find_drives` returned; of a raw drive, up to its first gap."""
+    """Open a folder that `find_drives` returned. A raw drive is read up to its first missing frame.
+
+    `raw_root` is where to look for an odometry sequence's IMU records.
+    """
     if _is_raw(folder):
         return RawDrive(folder, options)
     if _is_drive(folder):
@@ -246,7 +271,11 @@ def open_drive(folder: Path, options: ModelOptions, raw_root: Path | None) -> Fr
 def open_all(
     folders: Sequence[Path], options: ModelOptions, raw_root: Path | None
 ) -> list[FrameFolder]:
-    """Those that have the model's sensor. A raw drive is cut where it lacks frames."""
+    """Open the drives in `folders`, skipping with a warning those that lack the model's sensor.
+
+    If all lack it, raise InputError. A raw drive with missing frames is split into several drives
+    at the gaps. `raw_root` is as for `open_drive`.
+    """
     lacking = [folder for folder in folders if not has_frames(folder, options.is_camera)]
     if 0 < len(lacking) < len(folders):
         warn(
@@ -258,14 +287,12 @@ def open_all(
         folders = [folder for folder in folders if folder not in lacking]
     drives: list[FrameFolder] = []
     for folder in folders:
-        files = _is_raw(folder) and FrameFiles(
-            _frame_folder(folder, options), _suffixes(options), 0
-        )
-        if (
-            files
-            and files.missing
-            and (parts := [n for n, run in enumerate(files.parts) if len(run) > 1])
-        ):
+        parts: list[int] = []
+        if _is_raw(folder):
+            files = FrameFiles(_frame_folder(folder, options), _suffixes(options), 0)
+            if files.missing:
+                parts = [n for n, run in enumerate(files.parts) if len(run) > 1]
+        if parts:
             warn(
                 f"Skipped {files.missing} frames that {files.folder} lacks. "
                 f"The drive is read in {len(parts)} parts."
@@ -277,36 +304,41 @@ def open_all(
 
 
 def has_frames(folder: Path, of_camera: bool) -> bool:
+    """Return whether a drive's folder has camera images (if `of_camera`) or else LiDAR scans."""
     names, suffixes = (_COLOUR + _GREY, IMAGE_SUFFIXES) if of_camera else (_SCANS, (".bin",))
     return bool(list_files(_first_present(folder, names) or folder, suffixes))
 
 
 def pose_file(sequence: Path) -> Path:
-    """Where an odometry sequence's true poses are, or should be."""
+    """Return the path of an odometry sequence's true poses. The file may not exist."""
     own = sequence / "poses.txt"
     return own if own.exists() else sequence.parent.parent / "poses" / f"{sequence.name}.txt"
 
 
 def has_truth(folder: Path) -> bool:
-    """Whether a drive has true poses, without opening it."""
+    """Return whether the drive in `folder` has true poses, without opening it."""
     if _is_raw(folder):
         return (folder / "oxts").is_dir()
     return _is_drive(folder) and pose_file(folder).exists()
 
 
 def _is_drive(folder: Path) -> bool:
+    """Return whether `folder` has a subfolder of frames in either of KITTI's layouts."""
     return _first_present(folder, _SCANS + _COLOUR + _GREY) is not None
 
 
 def _is_raw(folder: Path) -> bool:
+    """Return whether `folder` has a subfolder of frames as KITTI raw names them."""
     return _first_present(folder, [names[1] for names in (_SCANS, _COLOUR, _GREY)]) is not None
 
 
 def _first_present(folder: Path, names: Sequence[str]) -> Path | None:
+    """Return the first of the subfolders `names` that exists in `folder`, or None."""
     return next((folder / name for name in names if (folder / name).is_dir()), None)
 
 
 def _frame_folder(folder: Path, options: ModelOptions) -> Path:
+    """Return the drive's subfolder of frames for the model's sensor, or raise InputError."""
     cameras = _GREY + _COLOUR if options.grey else _COLOUR + _GREY
     if found := _first_present(folder, cameras if options.is_camera else _SCANS):
         return found
@@ -318,10 +350,15 @@ def _frame_folder(folder: Path, options: ModelOptions) -> Path:
 
 
 def _suffixes(options: ModelOptions) -> tuple[str, ...]:
+    """Return the file suffixes of frames from the model's sensor."""
     return IMAGE_SUFFIXES if options.is_camera else (".bin",)
 
 
-def _checked(transform: np.ndarray, source: Path, key: str) -> np.ndarray:
+def _check_rotation(transform: np.ndarray, source: Path, key: str) -> np.ndarray:
+    """Return `transform` [4, 4], or raise InputError if its upper left 3x3 is not a rotation.
+
+    The message names the entry `key` of the file `source`.
+    """
     if not is_rotation(transform[:3, :3]):
         raise InputError(f"{source}: '{key}' holds no rotation. Write the matrix row by row.")
     return transform

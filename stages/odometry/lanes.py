@@ -1,4 +1,8 @@
-"""Cutting drives into windows so that each row of a batch, a lane, walks along one stretch."""
+"""Cutting drives into windows for truncated backpropagation through time.
+
+A lane is one row of the batch. From batch to batch it reads consecutive windows of one segment of a
+drive, so that the recurrent state can be carried along it.
+"""
 
 import math
 import zlib
@@ -22,7 +26,11 @@ _IMU_MIRRORED = np.array([-1, 1, -1, 1, -1, 1, 1])
 
 @dataclass(frozen=True)
 class Layout:
-    """`lanes` windows of `window` steps make a batch. With `two_way`, the later half reverse."""
+    """The arrangement of a drive into batches, each of `lanes` windows of `window` steps.
+
+    A lane's windows start `stride` steps apart. With `two_way`, the second half of the lanes play
+    the drive backwards.
+    """
 
     window: int
     stride: int
@@ -31,19 +39,21 @@ class Layout:
 
     @property
     def forward_lanes(self) -> int:
+        """The number of lanes that play the drive forwards."""
         return math.ceil(self.lanes / 2) if self.two_way else self.lanes
 
     @property
     def fewest_frames(self) -> int:
-        """The shortest drive that fills one batch."""
+        """The number of frames in the shortest drive that fills one batch."""
         return self.stride * (self.forward_lanes - 1) + self.window + 1
 
     def batches(self, frames: int) -> int:
+        """Return how many whole batches a drive of `frames` frames fills."""
         windows = max(0, (frames - 1 - self.window) // self.stride + 1)
         return windows // self.forward_lanes
 
     def frame_numbers(self, frames: int, batch: int, lane: int) -> np.ndarray:
-        """[window + 1]: what a lane shows in one batch of a drive."""
+        """Return the frame indices [window + 1] of one lane in one batch of a drive of `frames`."""
         count = self.batches(frames)
         backward, stretch = divmod(lane, self.forward_lanes)
         numbers = self.stride * (stretch * count + batch) + np.arange(self.window + 1)
@@ -52,25 +62,29 @@ class Layout:
 
 
 class Lanes(Dataset):
-    """Example `batch x lanes + lane` is one window. It stores its state under its own index."""
+    """A data set of windows from drives. The example at `batch * lanes + lane` is one window.
+
+    Each example writes its final state under its own index, and reads that of the window before it.
+    """
 
     def __init__(self, drives: Sequence[Drive], layout: Layout, description: str) -> None:
         self.drives, self.layout, self.description = drives, layout, description
         self._first_batches = np.cumsum([0, *(layout.batches(drive.length) for drive in drives)])
         options = drives[0].options
         frame_bytes = math.prod(options.frame_shape) * np.dtype(options.frame_dtype).itemsize
-        #: `frame(drive, index)`, remembering the latest few.
+        #: `frame(drive, index)` is `Drive.frame` with an LRU cache.
         self.frame = lru_cache(_CACHE_BYTES // frame_bytes)(Drive.frame)
 
     @property
     def batches(self) -> int:
+        """The number of batches in one epoch, over all drives."""
         return int(self._first_batches[-1])
 
     def __len__(self) -> int:
         return self.batches * self.layout.lanes
 
     def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
-        """Whole batches: first in order, so that every state gets written, and later shuffled."""
+        """Return the indices in whole batches, shuffled after epoch 0 has written every state."""
         indices = np.arange(len(self)).reshape(self.batches, -1)
         return (rng.permutation(indices) if epoch else indices).ravel()
 
@@ -81,14 +95,14 @@ class Lanes(Dataset):
         return f"{drive.name}: window from frame {numbers[0]} to {numbers[-1]}"
 
     def content_checksum(self) -> int:
-        """Synthetic drives follow from the settings alone."""
+        """Return a checksum of the frames, poses and IMU of the drives that are not synthetic."""
         recorded = [drive for drive in self.drives if drive.frame_files()]
         checksum = files_checksum([file for drive in recorded for file in drive.frame_files()])
         for drive in recorded:
             numbers = np.append(
                 drive.poses if drive.has_poses else [], drive.imu if drive.has_imu else []
             )
-            # Whole thousandths, since the last bits may differ between machines.
+            # Round to thousandths, since the last bits may differ between machines.
             checksum = zlib.crc32(np.rint(numbers * 1000).astype(np.int64).tobytes(), checksum)
         return checksum
 
@@ -119,13 +133,16 @@ class Lanes(Dataset):
         return example
 
     def _locate(self, index: int) -> tuple[int, int, int]:
-        """The drive's number, the batch within that drive, and the lane."""
+        """Return an example's drive index, its batch within that drive, and its lane."""
         batch, lane = divmod(int(index), self.layout.lanes)
         number = int(np.searchsorted(self._first_batches, batch, side="right")) - 1
         return number, batch - int(self._first_batches[number]), lane
 
     def _predecessor(self, index: int, batch: int, lane: int, batches: int) -> int:
-        """The example whose stride ends where this one starts, or -1."""
+        """Return the index of the example whose state example `index` starts from, or -1 if none.
+
+        `batch` and `lane` come from `_locate`, and `batches` is the number of batches in the drive.
+        """
         if batch:
             return index - self.layout.lanes
         if lane % self.layout.forward_lanes:

@@ -14,7 +14,10 @@ _TO_METRES = np.array([1, 10], np.float32).repeat(3)
 
 
 def window_losses(motion: Belief, labels: Tensors, options: LossOptions) -> dict[str, tf.Tensor]:
-    """Both losses and their parts. `labels` has `motions`, `poses` and `start_pose`."""
+    """Return `se3_loss`, `fc_loss` and their parts by name, for estimated motions [T, B, 6].
+
+    `labels` has `motions` [T, B, 6], `poses` [T, B, 7] and `start_pose` [B, 7].
+    """
     poses = compose(labels["start_pose"], motion.mean)
     return {
         **pose_losses(poses, labels["poses"], options.pose_angle_weight),
@@ -24,7 +27,11 @@ def window_losses(motion: Belief, labels: Tensors, options: LossOptions) -> dict
 
 
 def pose_losses(poses: tf.Tensor, truth: tf.Tensor, angle_weight: float) -> dict[str, tf.Tensor]:
-    """Mean errors of poses [T, B, 7]. The sign of a quaternion does not matter."""
+    """Return `se3_loss` and its position and rotation parts, for poses [T, B, 7].
+
+    The loss is the mean squared distance plus `angle_weight` times the mean of 1 - (q . q_true)^2,
+    so the sign of a quaternion does not matter.
+    """
     distance = tf.reduce_mean(tf.reduce_sum(tf.square(poses[..., :3] - truth[..., :3]), axis=2))
     angle = tf.reduce_mean(1 - tf.square(tf.reduce_sum(poses[..., 3:] * truth[..., 3:], axis=2)))
     return {
@@ -35,7 +42,11 @@ def pose_losses(poses: tf.Tensor, truth: tf.Tensor, angle_weight: float) -> dict
 
 
 def motion_loss(motion: Belief, truth: tf.Tensor, angle_weight: float) -> tf.Tensor:
-    """Twice the mean Gaussian negative log-likelihood, less its constant. It may be negative."""
+    """Return twice the mean Gaussian negative log-likelihood of the true motions [T, B, 6].
+
+    The constant term is left out, so it may be negative. `angle_weight` multiplies the squared
+    angle errors.
+    """
     errors = (motion.mean - truth) * np.array([1, angle_weight**0.5], np.float32).repeat(3)
     # In float64, because the gradients of both solvers are matrix products, which a GPU rounds.
     factor = tf.cholesky(tf.cast(motion.covariance, tf.float64) + _DAMPING)
@@ -47,22 +58,27 @@ def motion_loss(motion: Belief, truth: tf.Tensor, angle_weight: float) -> tf.Ten
 
 
 def measurement_loss(measured: Belief, truth: tf.Tensor) -> tf.Tensor:
-    """The likelihood of independent errors, each weighted by its own deviation in metres.
+    """Return the beta-NLL loss (Seitzer et al., 2022; beta = 0.5) of motions [T, B, 6], a scalar.
 
-    A plain likelihood spends the network on whatever it already predicts best, such as a car's
-    height, and starves the speed. This is beta-NLL (Seitzer et al., 2022) with beta = 0.5.
+    Its value is twice the Gaussian negative log-likelihood of independent errors, less a constant.
+    Each component's gradient is weighted by its standard deviation in metres. Unweighted, the
+    network would favour what it already predicts best, such as a car's height, and neglect speed.
     """
     variances = tf.matrix_diag_part(measured.covariance)
     terms = tf.square(measured.mean - truth) / variances + tf.log(variances)
     weights = tf.stop_gradient(tf.sqrt(variances)) * _TO_METRES
-    # Weighted, the value would fall as the deviations grow. Report the plain one.
+    # The weighted value would fall as the deviations grow, so only the gradient is weighted.
     return tf.reduce_mean(
         tf.reduce_sum(tf.stop_gradient(terms * (1 - weights)) + terms * weights, axis=2)
     )
 
 
 def motion_errors(motions: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
-    """For reporting: squared errors summed over time, and the roots of those of x, y and z."""
+    """Return errors of motions [T, B, 6] for logging, summed over time and averaged over B.
+
+    `fc_xyz_loss` and `fc_ypr_loss` are squared errors. `x_loss`, `y_loss` and `z_loss` are the
+    square roots of those along each axis.
+    """
     sums = tf.reduce_mean(tf.reduce_sum(tf.square(motions - truth), axis=0), axis=0)
     x, y, z = tf.unstack(tf.sqrt(sums[:3]))
     return {

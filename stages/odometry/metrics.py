@@ -18,7 +18,10 @@ _FRAMES_BETWEEN_SEGMENTS = 10
 
 @dataclass(frozen=True)
 class Track:
-    """True poses [N, 4, 4], and estimates [M, 4, 4] for the rising `frames` [M] among them."""
+    """An estimated trajectory with its ground truth.
+
+    `truth` is [N, 4, 4]. `estimate` [M, 4, 4] has the poses of the ascending indices `frames` [M].
+    """
 
     truth: np.ndarray
     estimate: np.ndarray
@@ -28,13 +31,19 @@ class Track:
     def from_common_start(
         cls, truth: np.ndarray, estimate: np.ndarray, frames: np.ndarray | None = None
     ) -> "Track":
-        """Make both relative to the first frame that has an estimate."""
+        """Return a track with both trajectories relative to the first frame that has an estimate.
+
+        `frames` defaults to 0, 1, 2 and so on.
+        """
         frames = np.arange(len(estimate)) if frames is None else frames
         truth = np.linalg.inv(truth[frames[0]]) @ truth
         return cls(truth, np.linalg.inv(estimate[0]) @ estimate, frames)
 
     def aligned(self, with_scale: bool) -> "Track":
-        """Move the estimate to where its positions fit best."""
+        """Return the track with the estimate fitted to the true positions by least squares.
+
+        The fit is a rigid transform, or with `with_scale` a similarity transform.
+        """
         source, target = self.estimate[:, :3, 3], self.truth[self.frames, :3, 3]
         if with_scale and not np.ptp(source, axis=0).any():
             raise InputError("The estimate never moves, so it has no scale. Use --align se3.")
@@ -43,14 +52,18 @@ class Track:
         return Track(self.truth, motion @ scaled, self.frames)
 
     def mean_motion_baseline(self) -> "Track":
-        """The same frames, estimated by repeating the truth's own mean step."""
+        """Return a track of the same frames whose estimate repeats the mean true step."""
         steps = steps_between(self.truth[self.frames[0] : self.frames[-1] + 1])
         turn = Rotation.from_matrix(steps[:, :3, :3]).mean().as_matrix()
         poses = chain(np.broadcast_to(rigid(turn, steps[:, :3, 3].mean(axis=0)), steps.shape))
         return Track(self.truth, poses[self.frames - self.frames[0]], self.frames)
 
     def errors_between(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The errors [K, 4, 4] of the motions between frames, and which pairs were estimated."""
+        """Return the relative pose errors [K, 4, 4] from frames `starts` to frames `ends`.
+
+        Only the K pairs whose frames both have an estimate are included. Also returns the mask of
+        those pairs.
+        """
         known = np.isin(starts, self.frames) & np.isin(ends, self.frames)
         starts, ends = starts[known], ends[known]
         first, last = (self.estimate[np.searchsorted(self.frames, at)] for at in (starts, ends))
@@ -59,11 +72,15 @@ class Track:
 
 
 def score(tracks: Sequence[Track]) -> dict[str, float | None]:
-    """Means over the segments or the frames of all tracks together. None where there are none."""
+    """Return the `METRICS` by name, pooled over the segments or frames of all tracks.
+
+    `t_rel` is in percent, `r_rel` in degrees per 100 m and `ate` in metres. A metric is None if it
+    has nothing to average, as drift has on tracks under 100 m.
+    """
     drift = np.concatenate([segment_drift(track) for track in tracks])
     steps = np.concatenate([t.errors_between(t.frames, t.frames + 1)[0] for t in tracks])
     offsets = np.concatenate([t.estimate[:, :3, 3] - t.truth[t.frames, :3, 3] for t in tracks])
-    # Not the arc cosine of the trace, which turns a file's rounding into hundredths of a degree.
+    # The arc cosine of the trace would turn a file's rounding into hundredths of a degree.
     turns = Rotation.from_matrix(steps[:, :3, :3]).magnitude() if len(steps) else np.empty(0)
     return {
         "t_rel": _mean(100 * drift[:, 0]),
@@ -75,7 +92,10 @@ def score(tracks: Sequence[Track]) -> dict[str, float | None]:
 
 
 def segment_drift(track: Track) -> np.ndarray:
-    """[segments, 2]: errors in metres and in radians, each per metre driven."""
+    """Return KITTI's drift [segments, 2] over the track's segments of 100 to 800 m.
+
+    The columns are the errors in metres and in radians, each per metre driven.
+    """
     strides = np.linalg.norm(np.diff(track.truth[:, :3, 3], axis=0), axis=1)
     travelled = np.append(0, strides.cumsum())
     every_start = np.arange(0, len(travelled), _FRAMES_BETWEEN_SEGMENTS)

@@ -15,9 +15,10 @@ _NUMBERED = re.compile(r"\D*(\d{1,10})")  # longer numbers are time stamps, whic
 
 
 class FrameFiles:
-    """A folder's frames in order. Numbered files must follow one another without a gap.
+    """A folder's frame files in order, as `paths`, numbered from `first` to `last`.
 
-    With `part`, gaps are allowed, and the files are that run of the `parts` between them.
+    A gap in the numbers raises InputError, unless `part` is given. Then the files are split at the
+    gaps into `parts`, `paths` is the part with that index, and `missing` counts the absent frames.
     """
 
     def __init__(self, folder: Path, suffixes: Collection[str], part: int | None = None) -> None:
@@ -25,7 +26,7 @@ class FrameFiles:
         if not paths:
             raise InputError(f"{folder} has no frames ({', '.join(suffixes)}). Check the path.")
         digits = {path: match[1] for path in paths if (match := _NUMBERED.fullmatch(path.stem))}
-        if 2 * len(digits) > len(paths):  # the few without a number are strays
+        if 2 * len(digits) > len(paths):  # most are numbered, so ignore the others
             frames = by_frame(list(digits), digits.__getitem__)
             numbered = sorted((int(number), path) for number, path in frames.items())
         else:
@@ -47,7 +48,10 @@ class FrameFiles:
         self.first, self.last = numbered[0][0], numbered[-1][0]
 
     def rows(self, table: np.ndarray, source: Path, what: str) -> np.ndarray:
-        """The rows for these frames, from a table of just them or of the whole recording."""
+        """Return these frames' rows of `table`, which covers either just them or the whole drive.
+
+        If it is too short, raise InputError naming the file `source` and `what` its rows are.
+        """
         if len(table) == len(self.paths):
             return table
         if len(table) <= self.last:

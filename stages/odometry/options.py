@@ -23,7 +23,9 @@ _SMALL_CAMERA_SIZE = (64, 192)
 
 
 class ModelOptions(Options):
-    sensor: Literal["auto", "lidar", "camera"] = "auto"  # auto: LiDAR, unless only images exist
+    """The sensor, the size of its frames, and the network and filter that read them."""
+
+    sensor: Literal["auto", "lidar", "camera"] = "auto"  # auto: LiDAR if half the drives have it
     grey: bool = False  # camera: one channel in place of three
     fill_rows: bool = False  # LiDAR: interpolate empty cells along their row
     height: Side | None = None  # default: a small size that suits the sensor
@@ -33,9 +35,10 @@ class ModelOptions(Options):
     normalise: bool = False  # bring the network's inputs and outputs to about unit size
     lstm_layers: Annotated[int, Field(gt=0), at_most(32)] = 1
     lstm_units: Annotated[int, Field(gt=0), at_most(16_384)] = 256
-    fixed_covariance: bool = False  # every measurement has a deviation of 0.1
+    fixed_covariance: bool = False  # every measurement has a standard deviation of 0.1
     filter: bool = True
-    #: Starting deviations per step: gyro, accelerometer, gyro bias walk, accelerometer bias walk.
+    #: Initial standard deviations per step: of the gyro, the accelerometer, and the random walks
+    #: of the gyro's bias and the accelerometer's bias.
     imu_noise: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = (
         0.01,
         0.2,
@@ -51,12 +54,13 @@ class ModelOptions(Options):
 
     @property
     def size(self) -> tuple[int, int]:
+        """The height and width of a frame, with the sensor's defaults filled in."""
         height, width = _SMALL_CAMERA_SIZE if self.is_camera else _SMALL_LIDAR_SIZE
         return self.height or height, self.width or width
 
     @property
     def frame_shape(self) -> tuple[int, int, int]:
-        """[H, W, C]: range and reflectance, RGB, or grey."""
+        """The shape [H, W, C] of a frame. Its channels are range and reflectance, RGB, or grey."""
         return (*self.size, (1 if self.grey else 3) if self.is_camera else 2)
 
     @property
@@ -65,6 +69,8 @@ class ModelOptions(Options):
 
 
 class DriveOptions(DataOptions):
+    """Which drives are used, and how they are cut into windows."""
+
     sequences: tuple[str, ...] = ()  # which of a root's sequences or drives train; default: all
     val_sequences: tuple[str, ...] = ("08",)
     raw_root: Path | None = None  # the raw drives that hold the odometry sequences' IMU
@@ -80,7 +86,7 @@ class DriveOptions(DataOptions):
         return tuple(name.zfill(2) if name.isdigit() else name for name in names)
 
     @model_validator(mode="after")
-    def _windows_touch(self) -> Self:
+    def _check_stride(self) -> Self:
         if self.advance > self.window:
             raise ValueError(f"stride ({self.stride}) must not exceed window ({self.window})")
         return self
@@ -92,6 +98,8 @@ class DriveOptions(DataOptions):
 
 
 class LossOptions(Options):
+    """The weights of the loss terms."""
+
     mix: dict[StepsOrZero, Fraction] = {0: 0.25}  # the motion loss's share, from each epoch on
     pose_angle_weight: NonNegativeFloat = 500.0
     motion_angle_weight: PositiveFloat = 50.0
@@ -111,15 +119,19 @@ class OdometryTrainOptions(TrainOptions):
 
 
 class LearningOptions(Options):
+    """Which parts of the model are trained, at what rates, and with what help from the labels."""
+
     mode: Literal["all", "initializer", "noise"] = "all"  # what the optimiser may change
     epoch_rates: dict[Steps, NonNegativeFloat] = {}  # in place of `optimizer.schedule`
     noise_rate_multiplier: NonNegativeFloat = 1.0  # 0 keeps the IMU's noise as it starts
-    initializer_probability: Fraction = 1.0  # that it replaces a state which was carried
+    initializer_probability: Fraction = 1.0  # of the initializer replacing a carried state
     true_measurements: bool = False  # give the filter the labels, to tune it alone
     true_cold_velocity: bool = False  # start a cold lane at its first label's velocity
 
 
 class OdometryConfig(Config):
+    """All settings of the `odometry` stage."""
+
     presets = Path(configs.__file__).parent / "odometry"
     size_keys = ("model.height", "model.width")
     changeable_on_resume = (*Config.changeable_on_resume, "learning.epoch_rates")
@@ -132,7 +144,7 @@ class OdometryConfig(Config):
     train: OdometryTrainOptions = OdometryTrainOptions()
 
     @model_validator(mode="after")
-    def _parts_exist(self) -> Self:
+    def _check_model_parts(self) -> Self:
         model, learning = self.model, self.learning
         if model.initializer_steps > self.data.window:
             raise ValueError(

@@ -1,4 +1,4 @@
-"""Which pose of an estimate goes with which true one: by time, by number, or one for one."""
+"""Pairing estimated poses with true ones: by time, by frame number, or line by line."""
 
 from pathlib import Path
 
@@ -12,8 +12,12 @@ from graphkit.stages.odometry.time_files import read_seconds
 _MAX_OFFSET = 0.01  # seconds, as in evo
 
 
-def paired(estimate_file: Path, truth_file: Path) -> tuple[Track, int]:
-    """The two trajectories, and how many true poses there are."""
+def pair_trajectories(estimate_file: Path, truth_file: Path) -> tuple[Track, int]:
+    """Read two pose files and pair their poses. Return the track and the number of true poses.
+
+    Poses are paired by time or frame number where the files allow it, and otherwise line by line.
+    Raises InputError if they cannot be paired.
+    """
     estimate, truth = read_poses(estimate_file), read_poses(truth_file)
     count = len(truth.poses)
     if truth.frames is not None and truth.frames[-1] != count - 1:
@@ -45,7 +49,10 @@ def paired(estimate_file: Path, truth_file: Path) -> tuple[Track, int]:
 
 
 def _times_beside(truth: PoseFile) -> np.ndarray | None:
-    """KITTI keeps poses/09.txt apart from sequences/09/times.txt."""
+    """Return the times of a KITTI pose file, or None if no `times.txt` of its length is found.
+
+    For poses/09.txt, look in sequences/09 and then beside the file.
+    """
     folder = truth.path.absolute().parent
     files = (folder.parent / "sequences" / truth.path.stem / "times.txt", folder / "times.txt")
     found = (read_seconds(file) for file in files if file.is_file())
@@ -55,7 +62,11 @@ def _times_beside(truth: PoseFile) -> np.ndarray | None:
 def _by_time(
     estimate: PoseFile, ours: np.ndarray, truth: PoseFile, theirs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each pose of the shorter one takes the nearest of the other. Returns the indices of both."""
+    """Pair poses by nearest time, and return the paired indices into `estimate` and into `truth`.
+
+    `ours` and `theirs` are their times in seconds. Each pose of the shorter file takes the nearest
+    of the other, or is skipped with a warning if none is within 0.01 s.
+    """
     is_shorter = len(ours) <= len(theirs)
     short, long = (ours, theirs) if is_shorter else (theirs, ours)
     nearest = nearest_times(long, short, _MAX_OFFSET)

@@ -9,7 +9,10 @@ from graphkit.formats.pictures import render
 def plot_trajectory(
     title: str, estimate: np.ndarray | None, truth: np.ndarray | None
 ) -> np.ndarray:
-    """An RGB picture of camera poses [N, 4, 4], whose x is to the right and z ahead."""
+    """Plot trajectories from above, and return the RGB image [H, W, 3] uint8.
+
+    Each is camera poses [N, 4, 4], with x to the right and z ahead, or None to leave it out.
+    """
     figure = Figure(figsize=(5.6, 5.6), dpi=100, layout="constrained")
     axes = figure.add_subplot()
     for poses, label, style in ((truth, "truth", "k--"), (estimate, "estimate", "C0-")):

@@ -15,7 +15,10 @@ from graphkit.stages.odometry.poses import change_frame, from_first
 def predict(
     model: Model, config: OdometryConfig, inputs: Sequence[Path], output: Path
 ) -> list[Path]:
-    """Write `<drive>.txt` and `<drive>.png` for every drive at or below the inputs."""
+    """Write `<drive>.txt` and `<drive>.png` for each drive under `inputs`, and return the paths.
+
+    The first has the estimated poses in KITTI's format, and the second plots them.
+    """
     folders = dict.fromkeys(folder for path in inputs for folder in find_drives(path))
     drives = open_all(list(folders), config.model, config.data.raw_root)
     outputs = Outputs(truth=[drive.pose_source for drive in drives if drive.pose_source])

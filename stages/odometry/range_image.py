@@ -1,4 +1,4 @@
-"""LiDAR scans as pictures. Ahead is the middle column, and the vehicle's left is on the left."""
+"""LiDAR scans as range images, with ahead in the middle and the vehicle's left on the left."""
 
 import numpy as np
 
@@ -9,9 +9,11 @@ LOWEST, HIGHEST = np.radians(-25.0), np.radians(3.0)
 
 
 def range_image(points: np.ndarray, size: tuple[int, int], fill_rows: bool = False) -> np.ndarray:
-    """Points [N, 4] to [H, W, 2] float32: mean range in metres, and mean reflectance - 0.5.
+    """Project a scan to a range image [H, W, 2] float32, where `size` is (H, W).
 
-    An empty cell is (0, -0.5), unless `fill_rows` interpolates it from its row.
+    `points` [N, 4] are x forward, y left and z up in metres, and reflectance. A cell has its
+    points' mean range in metres, and their mean reflectance minus 0.5. An empty cell is (0, -0.5),
+    unless `fill_rows` interpolates it from its row.
     """
     height, width = size
     x, y, z, reflectance = points.T.astype(np.float64)
@@ -30,7 +32,7 @@ def range_image(points: np.ndarray, size: tuple[int, int], fill_rows: bool = Fal
 
 
 def cell_directions(size: tuple[int, int]) -> np.ndarray:
-    """[H x W, 3] unit vectors through the centres of the cells, row by row."""
+    """Return unit vectors [H * W, 3] through the centres of a range image's cells, row by row."""
     height, width = size
     elevation, azimuth = np.meshgrid(
         np.linspace(HIGHEST, LOWEST, height),
@@ -43,6 +45,10 @@ def cell_directions(size: tuple[int, int]) -> np.ndarray:
 
 
 def _fill_rows(image: np.ndarray, occupied: np.ndarray, farthest: float) -> None:
+    """Fill, in place, the cells of `image` [H, W, 2] that are not `occupied` [H, W].
+
+    They are interpolated along their row. A row with no points gets the range `farthest`.
+    """
     columns = np.arange(image.shape[1])
     for row, known in zip(image, occupied, strict=True):
         if not known.any():

@@ -7,7 +7,7 @@ from pathlib import Path
 from graphkit import InputError, Splits, warn
 from graphkit.data import hold_out
 from graphkit.errors import name_some
-from graphkit.stages.odometry.drive import Drive, Stretch
+from graphkit.stages.odometry.drive import Drive, DriveSegment
 from graphkit.stages.odometry.kitti import (
     FrameFolder,
     find_drives,
@@ -25,13 +25,14 @@ _SYNTHETIC_VALIDATION_DRIVES = 3
 
 @dataclass
 class Drives:
-    """Whole drives by purpose. Their `options` are the model's, with the sensor decided."""
+    """A run's training and validation drives. Their `options` have `sensor=auto` resolved."""
 
     train: list[Drive]
     val: list[Drive]
 
 
 def training_layout(config: OdometryConfig) -> Layout:
+    """Return the layout of training batches, with one lane for each example of an update."""
     data = config.data
     return Layout(data.window, data.advance, config.examples_per_update, data.two_way)
 
@@ -41,7 +42,7 @@ def open_drives(config: OdometryConfig) -> Drives:
     data = config.data
     train, val = _choose_folders(config)
     if data.val_paths:
-        val = [folder for path in data.val_paths for folder in _with_truth(path)]
+        val = [folder for path in data.val_paths for folder in _drives_with_truth(path)]
     model = _with_sensor(config.model, train + val)
     drives = Drives(_open(train, model, config), _open(val, model, config))
     if not data.paths:
@@ -57,7 +58,12 @@ def open_drives(config: OdometryConfig) -> Drives:
 
 
 def training_splits(config: OdometryConfig, drives: Drives) -> Splits[Lanes]:
-    """Lanes over the drives that can be trained on, and the drives or tails that validate."""
+    """Return the training and validation data sets for `drives`.
+
+    Drives that are too short, or lack the IMU that others have, are left out with a warning.
+    Without validation drives, the last fifth of each training drive is held out where possible. If
+    all drives are too short, the training set is empty and its description says why.
+    """
     layout = training_layout(config)
     train, val = drives.train, drives.val
     without_imu = [drive.name for drive in train if not drive.has_imu]
@@ -69,19 +75,19 @@ def training_splits(config: OdometryConfig, drives: Drives) -> Splits[Lanes]:
     elif 0 < len(without_imu) < len(train):
         train = [drive for drive in train if drive.has_imu]
         warn(
-            f"Left out for want of IMU files: {name_some(without_imu)}. "
+            f"Left out the drives that lack IMU files: {name_some(without_imu)}. "
             "To train on all drives, --set model.filter=false."
         )
     short = [drive for drive in train if not layout.batches(drive.length)]
     if len(short) == len(train):
-        # The files are sound, so this is for `train` to refuse, and not for `check-data`.
+        # The files are valid, so `check-data` must pass. `train` refuses the empty data set.
         reason = _too_short(max(train, key=lambda drive: drive.length), layout)
         warn(f"Cannot train on {reason}.")
         return Splits(Lanes(train, layout, reason))
     if short:
         train = [drive for drive in train if drive not in short]
         names = name_some(drive.name for drive in short)
-        warn(f"Left out, with fewer than {layout.fewest_frames} frames: {names}.")
+        warn(f"Left out the drives with fewer than {layout.fewest_frames} frames: {names}.")
     if not val:
         train, val = _hold_out_tails(train, layout)
     if not val:
@@ -91,37 +97,48 @@ def training_splits(config: OdometryConfig, drives: Drives) -> Splits[Lanes]:
 
 
 def evaluation_lane(config: OdometryConfig) -> Lanes:
-    """The validation sequences below `config.data.paths`, or all drives if there are none."""
+    """Return the data set for `evaluate`, with one lane.
+
+    It has the `data.val_sequences` below `data.paths`, or all drives there if none of those is
+    found. Without `data.paths`, it has the run's validation drives.
+    """
     if not config.data.paths:
         return _single_lane(open_drives(config).val, config)
-    folders = [folder for path in config.data.paths for folder in _with_truth(path)]
+    folders = [folder for path in config.data.paths for folder in _drives_with_truth(path)]
     folders = [folder for folder in folders if folder.name in config.data.val_sequences] or folders
     return _single_lane(_open(folders, _with_sensor(config.model, folders), config), config)
 
 
 def describe(drives: Sequence[Drive]) -> str:
-    first = drives[0].whole if isinstance(drives[0], Stretch) else drives[0]
+    """Return one line on the drives' source, sensors and size, for messages."""
+    first = drives[0].whole if isinstance(drives[0], DriveSegment) else drives[0]
     sensor = "camera" if first.options.is_camera else "LiDAR"
     imu = " and IMU" if any(drive.has_imu for drive in drives) else ""
     frames = sum(drive.length for drive in drives)
-    amount = f"{sensor}{imu}, {frames:,} frames in {len(drives)} drive{'s' * (len(drives) > 1)}"
+    noun = "drives" if len(drives) > 1 else "drive"
+    amount = f"{sensor}{imu}, {frames:,} frames in {len(drives)} {noun}"
     if not isinstance(first, FrameFolder):
         return f"synthetic {amount}"
     return f"{first.layout}, {amount} ({name_some((drive.name for drive in drives), 8)})"
 
 
 def _single_lane(drives: Sequence[Drive], config: OdometryConfig) -> Lanes:
+    """Return a data set of the drives' consecutive windows in one forward lane, for evaluation."""
     window = min(config.data.window, max(drive.length for drive in drives) - 1)
     return Lanes(drives, Layout(window, window), describe(drives))
 
 
 def _choose_folders(config: OdometryConfig) -> tuple[list[Path], list[Path]]:
-    """The lists of sequences choose among several below a path. A single one is always taken."""
+    """Return the training and the validation folders below `data.paths`.
+
+    `data.sequences` and `data.val_sequences` choose where a path holds several drives. A path with
+    a single drive is always used for training.
+    """
     data = config.data
     train: list[Path] = []
     val: list[Path] = []
     for path in data.paths:
-        folders = _with_truth(path)
+        folders = _drives_with_truth(path)
         if len(folders) > 1:
             names = [folder.name for folder in folders]
             val += [folder for folder in folders if folder.name in data.val_sequences]
@@ -138,7 +155,11 @@ def _choose_folders(config: OdometryConfig) -> tuple[list[Path], list[Path]]:
     return list(dict.fromkeys(train)), val
 
 
-def _with_truth(path: Path) -> list[Path]:
+def _drives_with_truth(path: Path) -> list[Path]:
+    """Return the folders of the drives below `path` that have true poses, warning of the rest.
+
+    Raises InputError if none has any.
+    """
     folders = find_drives(path)
     if usable := [folder for folder in folders if has_truth(folder)]:
         if bare := [folder.name for folder in folders if folder not in usable]:
@@ -154,6 +175,7 @@ def _with_truth(path: Path) -> list[Path]:
 
 
 def _with_sensor(model: ModelOptions, folders: Sequence[Path]) -> ModelOptions:
+    """Return `model` with `sensor=auto` resolved: LiDAR if at least half the folders have scans."""
     if model.sensor != "auto":
         return model
     with_scans = sum(has_frames(folder, of_camera=False) for folder in folders)
@@ -171,6 +193,7 @@ def _open(folders: Sequence[Path], model: ModelOptions, config: OdometryConfig) 
 
 
 def _too_short(drive: Drive, layout: Layout) -> str:
+    """Return the end of a message that says why `drive` cannot fill a batch, and what would fit."""
     window = min(layout.window, drive.length - 1)
     windows = Layout(window, min(window, layout.stride)).batches(drive.length)
     lanes = min(layout.lanes, windows * (2 if layout.two_way else 1))
@@ -182,6 +205,10 @@ def _too_short(drive: Drive, layout: Layout) -> str:
 
 
 def _hold_out_tails(drives: list[Drive], layout: Layout) -> tuple[list[Drive], list[Drive]]:
+    """Split off each drive's last fifth, and return the training and the validation parts.
+
+    A drive that is too short to split is used whole for training.
+    """
     train: list[Drive] = []
     val: list[Drive] = []
     for drive in drives:
@@ -189,8 +216,8 @@ def _hold_out_tails(drives: list[Drive], layout: Layout) -> tuple[list[Drive], l
             range(drive.length), fewest_kept=layout.fewest_frames, fewest_held=layout.window + 1
         )
         if tail:
-            train.append(Stretch(drive, head.start, head.stop))
-            val.append(Stretch(drive, tail.start, tail.stop))
+            train.append(DriveSegment(drive, head.start, head.stop))
+            val.append(DriveSegment(drive, tail.start, tail.stop))
         else:
             train.append(drive)
     return train, val

@@ -33,7 +33,7 @@ from graphkit.stages.odometry.splits import Drives, evaluation_lane, open_drives
 
 
 class Odometry(Stage[OdometryConfig, Lanes]):
-    """An example is one lane's window. Its state comes from the window before it in the drive."""
+    """The odometry stage. An example is one window, whose state comes from the window before it."""
 
     config_class = OdometryConfig
     best_metric = "se3_loss"
@@ -86,7 +86,7 @@ class Odometry(Stage[OdometryConfig, Lanes]):
         return TowerOutput(
             losses,
             metrics=parts | progress,
-            images=found.pictures,
+            images=found.images,
             state=found.carried,
             outputs={"motions": found.motion.mean, "covariances": found.motion.covariance},
         )
@@ -129,9 +129,11 @@ class Odometry(Stage[OdometryConfig, Lanes]):
         return open_drives(self.config)
 
     def _epoch(self, step: tf.Tensor) -> tf.Tensor:
+        """Return the number of whole epochs completed at `step`."""
         return step // (self.config.train.steps_per_epoch or self.config.train.steps)
 
     def _estimate(self, batch: Tensors, context: Context) -> network.Estimate:
+        """Build the model on a batch, applying the `learning` options that act only in training."""
         model, learning = self.config.model, self.config.learning
         restart = tf.logical_not(context.state_found)
         cold_velocity = true_motions = None

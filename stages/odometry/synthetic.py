@@ -14,7 +14,7 @@ from graphkit.stages.odometry.poses import GRAVITY
 from graphkit.stages.odometry.range_image import cell_directions
 
 SENSOR_HEIGHT = 1.65
-_REACH = 40.0  # metres that either sensor sees
+_MAX_RANGE = 40.0  # metres that either sensor sees
 _RUN_UP = 6.0  # seconds of road before the first frame and after the last, to have a town there
 _CLEARANCE = 2.0  # metres between the route and anything solid
 _SPEEDS = (1.0, 15.0)
@@ -25,7 +25,7 @@ _SKY = (170, 200, 235)
 
 
 class Route:
-    """A smooth random motion over flat ground, as functions of time in seconds."""
+    """A smooth random motion over flat ground. `position` and `angles` are splines over seconds."""
 
     def __init__(self, seconds: float, rng: np.random.Generator) -> None:
         knots = np.arange(-_RUN_UP, seconds + _RUN_UP + 4, 4.0)
@@ -42,10 +42,11 @@ class Route:
         self.angles = CubicSpline(times, np.column_stack([yaw, sway]))
 
     def rotation(self, times: np.ndarray) -> Rotation:
+        """Return the rotations from body to world at `times` [N], in seconds."""
         return Rotation.from_euler("ZYX", self.angles(times))
 
     def ideal_imu(self, times: np.ndarray) -> np.ndarray:
-        """[N, 6] rates and accelerations in the body frame, gravity included."""
+        """Return noise-free rates and accelerations [N, 6] in the body frame, gravity included."""
         instant = 1e-3
         turn = self.rotation(times - instant / 2).inv() * self.rotation(times + instant / 2)
         force = self.position(times, 2) + np.array([0, 0, GRAVITY])
@@ -61,23 +62,26 @@ class Town:
     rotations: np.ndarray  # [K, 3, 3]
     colours: np.ndarray  # [K, 3] in [0, 1]
 
-    def look(self, pose: np.ndarray, directions: np.ndarray) -> tuple[Hits, np.ndarray]:
-        """Cast rays [N, 3] given in the body frame. Also returns the colours [N, 3] they hit."""
+    def cast(self, pose: np.ndarray, directions: np.ndarray) -> tuple[Hits, np.ndarray]:
+        """Cast rays along body-frame `directions` [N, 3] from `pose` [4, 4], body to world.
+
+        Returns the hits, and the colours [N, 3] of the boxes that were hit.
+        """
         origin = pose[:3, 3]
         gaps = np.linalg.norm(self.centres - origin, axis=1)
-        near = np.flatnonzero(gaps - np.linalg.norm(self.half_sizes[:, :2], axis=1) < _REACH)
+        near = np.flatnonzero(gaps - np.linalg.norm(self.half_sizes[:, :2], axis=1) < _MAX_RANGE)
         boxes = self.centres[near], self.half_sizes[near], self.rotations[near]
         hits = cast_rays(origin, directions @ pose[:3, :3].T, *boxes)
         return hits, self.colours[near[hits.box]]
 
 
 def build_town(route: Route, rng: np.random.Generator) -> Town:
-    """Line both sides of the route with houses and parked cars."""
+    """Return a town with random houses and parked cars along both sides of the route."""
     road, heading = route.position(route.times), route.angles(route.times)[:, 0]
     travelled = np.append(0, np.linalg.norm(np.diff(road, axis=0), axis=1).cumsum())
     houses = (7.0, (8, 16), (1.5, 1.5, 1.5), (4, 4, 5))
     cars = (11.0, (3.5, 6), (1.5, 0.7, 0.7), (2.5, 1, 1.1))
-    extent = np.abs(road).max() + 2 * _REACH
+    extent = np.abs(road).max() + 2 * _MAX_RANGE
     centres, halves, yaws = [[0, 0, -SENSOR_HEIGHT - 1]], [np.array([extent, extent, 1])], [0.0]
     for spacing, offsets, smallest, largest in (houses, cars):
         for number, place in enumerate(np.arange(0, travelled[-1] - spacing, spacing)):
@@ -99,7 +103,10 @@ def build_town(route: Route, rng: np.random.Generator) -> Town:
 
 
 class SyntheticDrive(Drive):
-    """A function of `number` and `held_out` alone. Frames are rendered when asked for."""
+    """A synthetic drive of `length` frames, which are rendered on demand.
+
+    `number` and `held_out`, which marks a validation drive, are its only random seeds.
+    """
 
     has_poses = has_imu = True
 
@@ -110,24 +117,24 @@ class SyntheticDrive(Drive):
         self._seed = (number, int(held_out))
 
     def scan(self, index: int) -> np.ndarray:
-        hits, colours = self._town.look(self.poses[index], self._beams)
+        hits, colours = self._town.cast(self.poses[index], self._beams)
         distance = hits.distance + self._rng(4, index).normal(0, _RANGE_NOISE, len(colours))
-        seen = distance < _REACH
+        seen = distance < _MAX_RANGE
         return np.column_stack([self._beams[seen] * distance[seen, None], colours[seen, 0]])
 
-    def picture(self, index: int, size: tuple[int, int]) -> np.ndarray:
+    def image(self, index: int, size: tuple[int, int]) -> np.ndarray:
         rows, columns = np.indices(size).reshape(2, -1)
         pixels = np.column_stack([columns, rows, np.ones_like(rows)])
         rays = pixels @ np.linalg.inv(self.intrinsics(size)).T @ BODY_TO_CAMERA[:3, :3]
-        hits, colours = self._town.look(self.poses[index], rays)
-        seen = hits.distance < _REACH
+        hits, colours = self._town.cast(self.poses[index], rays)
+        seen = hits.distance < _MAX_RANGE
         waves = np.sin(hits.local * 1.3 + np.sin(0.7 * np.roll(hits.local, 1, axis=1)))
         shade = 0.8 + 0.1 * hits.axis + 0.15 * waves.sum(axis=1)
         lit = np.where(seen[:, None], 255 * colours * shade[:, None], _SKY)
         return lit.clip(0, 255).astype(np.uint8).reshape(*size, 3)
 
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
-        """KITTI's field of view, at any size."""
+        """Return a camera matrix [3, 3] with KITTI's field of view, for images of `size` (H, W)."""
         height, width = size
         return np.array(
             [[0.58 * width, 0, (width - 1) / 2], [0, 1.9 * height, (height - 1) / 2], [0, 0, 1]]
@@ -143,6 +150,7 @@ class SyntheticDrive(Drive):
         return imu_steps(self._route.ideal_imu(self._times) + errors, self._times)
 
     def _rng(self, *purpose: int) -> np.random.Generator:
+        """Return a generator seeded by this drive and by `purpose`, which selects a stream."""
         return np.random.default_rng([*self._seed, *purpose])
 
     @cached_property

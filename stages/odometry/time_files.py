@@ -10,19 +10,19 @@ from graphkit.formats.text import Line, read_lines
 
 
 def read_seconds(path: Path) -> np.ndarray:
-    """A `times.txt`: one rising number per line."""
+    """Read a `times.txt`, with one increasing number per line, as seconds [N]."""
     lines = read_lines(path)
-    return _rising(np.array([line.numbers(1)[0] for line in lines]), lines)
+    return _check_increasing(np.array([line.numbers(1)[0] for line in lines]), lines)
 
 
 def read_timestamps(path: Path) -> np.ndarray:
-    """A raw drive's `timestamps.txt`, as seconds since its first line."""
+    """Read a raw drive's `timestamps.txt` as seconds [N] since its first line."""
     lines = read_lines(path)
-    moments = [_moment(line) for line in lines]
-    return _rising(np.array([(m - moments[0]).total_seconds() for m in moments]), lines)
+    moments = [_parse_timestamp(line) for line in lines]
+    return _check_increasing(np.array([(m - moments[0]).total_seconds() for m in moments]), lines)
 
 
-def _moment(line: Line) -> datetime:
+def _parse_timestamp(line: Line) -> datetime:
     try:
         return datetime.fromisoformat(" ".join(line.text.split())).replace(tzinfo=None)
     except ValueError:
@@ -31,7 +31,8 @@ def _moment(line: Line) -> datetime:
         ) from None
 
 
-def _rising(times: np.ndarray, lines: Sequence[Line]) -> np.ndarray:
+def _check_increasing(times: np.ndarray, lines: Sequence[Line]) -> np.ndarray:
+    """Return `times`, or raise InputError at the first of `lines` whose time does not increase."""
     is_later = np.diff(times, prepend=-np.inf) > 0
     if not is_later.all():
         raise lines[int(is_later.argmin())].error(

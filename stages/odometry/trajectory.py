@@ -4,7 +4,7 @@ from pathlib import Path
 
 from graphkit import Evaluation, InputError
 from graphkit.stages.odometry.metrics import score, segment_drift
-from graphkit.stages.odometry.pairing import paired
+from graphkit.stages.odometry.pairing import pair_trajectories
 from graphkit.stages.odometry.plots import plot_trajectory
 
 _ALIGNMENTS = {
@@ -15,10 +15,13 @@ _ALIGNMENTS = {
 
 
 def evaluate_trajectory(estimate: Path, truth: Path, align: str) -> Evaluation:
-    """Compare two pose files, each KITTI's or TUM's."""
+    """Score an estimated pose file against a true one, each in KITTI's or TUM's format.
+
+    `align` is "none", "se3" (fit a rigid transform first) or "sim3" (also fit a scale).
+    """
     if align not in _ALIGNMENTS:
         raise InputError(f"Unknown alignment '{align}'. Choose one of {', '.join(_ALIGNMENTS)}.")
-    track, count = paired(estimate, truth)
+    track, count = pair_trajectories(estimate, truth)
     baseline = track.mean_motion_baseline()
     if align != "none":
         track = track.aligned(with_scale=align == "sim3")

@@ -13,38 +13,43 @@ from graphkit.errors import did_you_mean, name_some
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.readers import TYPES, KittiScans, Layout
 from graphkit.stages.rpn.regions import MIN_POINTS
-from graphkit.stages.rpn.sampling import has_targets, no_targets
+from graphkit.stages.rpn.sampling import has_targets, no_targets_error
 from graphkit.stages.rpn.scans import Cloud, Labels, Scans, ground_height
 from graphkit.stages.rpn.splits import open_splits
 from graphkit.stages.rpn.top_view import draw_top_view
 
-QUICK_SCANS = 6  # of each split
-PREVIEWS = 3  # of each split
-PLAIN_RANGE = 40.0  # metres within which an object in plain view must have points on it
-LABEL_SLACK, SURROUNDINGS = 0.1, 0.6  # metres around a box
-GROUND_CLEARANCE = 0.25
+QUICK_SCANS = 6  # per split
+PREVIEWS = 3  # per split
+CHECKED_RANGE = 40.0  # metres within which a clearly visible object must have points on it
+LABEL_SLACK, SURROUNDINGS = 0.1, 0.6  # margins around a box, in metres
+GROUND_CLEARANCE = 0.25  # points less than this many metres above a box's floor count as ground
 MIN_FIT = 0.5
-MAX_LIFT = 0.6  # metres between a box's floor and the ground
-SURE_BOXES = 4  # boxes that must agree before a misfit is certain
+MAX_FLOOR_HEIGHT = 0.6  # metres between a box's floor and the ground
+MIN_BOXES_TO_BE_SURE = 4  # with fewer, a poor median fit may be a coincidence
 
 
 @dataclass
 class Survey:
-    """What the scans read so far hold."""
+    """Statistics of the scans read so far. `fits` and `floor_heights` come from `box_fit`."""
 
     types: Counter[str] = field(default_factory=Counter)
     targets: int = 0
     usable_points: list[int] = field(default_factory=list)
     box_points: list[int] = field(default_factory=list)
     fits: list[float] = field(default_factory=list)
-    lifts: list[float] = field(default_factory=list)
+    floor_heights: list[float] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)
     suspect: list[str] = field(default_factory=list)  # scans whose boxes miss their points
-    misfit: list[str] = field(default_factory=list)  # the same, with enough boxes to be sure
+    misfit: list[str] = field(default_factory=list)  # scans where several boxes all miss
 
 
 def check_scans(config: RpnConfig, quick: bool) -> DataReport:
+    """Check the training and validation scans, and return the findings.
+
+    With `quick`, read only a few scans of each split, make no previews, and report a wrong
+    calibration as a problem only if it affects most boxes.
+    """
     report = DataReport()
     try:
         splits = open_splits(config)
@@ -59,7 +64,7 @@ def check_scans(config: RpnConfig, quick: bool) -> DataReport:
         if not _all_files_exist(scans, report):
             continue
         contents[split] = _survey(scans, split, config, quick, survey, report)
-        if not survey.unreadable and (problem := _without_targets(scans, config)):
+        if not survey.unreadable and (problem := _missing_targets_problem(scans, config)):
             report.problems.append(problem)
     if not quick:  # `train` may well use part of a download
         _check_orphans([*config.data.paths, *config.data.val_paths], report)
@@ -67,18 +72,19 @@ def check_scans(config: RpnConfig, quick: bool) -> DataReport:
     repeated = _same_files(splits.train, splits.val) or [val[key] for key in val if key in train]
     if repeated:
         report.warnings.append(
-            f"Validation scans that are also trained on flatter the scores: {name_some(repeated)}. "
-            "Remove them from one of the two."
+            f"These validation scans are also in the training data: {name_some(repeated)}. "
+            "The scores will be too high. Remove the scans from one of the two splits."
         )
-    _conclude(survey, config, quick, report)
+    _report_survey(survey, config, quick, report)
     return report
 
 
 def box_fit(points: np.ndarray, labels: Labels, index: int) -> tuple[int, float, float]:
-    """How well one box sits on the points [N, 3].
+    """Measure how well box `index` of `labels` fits a scan's points [N, 3].
 
-    Returns the number of points inside; the fit, which is the box's share of the points that
-    stand in and around it; and the lift of its floor above the ground, in metres.
+    Returns the number of points inside the box; the fit, which is the fraction of the non-ground
+    points near the box that lie in it (0 if there are too few); and the height of the box's floor
+    above the ground, in metres.
     """
     half, yaw = labels.sizes[index] / 2, labels.yaws[index]
     centre, around = labels.centres[index], np.hypot(*half[:2]) + 2 * SURROUNDINGS
@@ -88,13 +94,17 @@ def box_fit(points: np.ndarray, labels: Labels, index: int) -> tuple[int, float,
     outside = np.max(np.abs([cos * x + sin * y, cos * y - sin * x, z]) - half[:, None], axis=0)
     standing = outside[(z > GROUND_CLEARANCE - half[2]) & (outside < SURROUNDINGS)]
     fit = float((standing < LABEL_SLACK).mean()) if len(standing) >= MIN_POINTS else 0.0
-    return int((outside <= 0).sum()), fit, -half[2] - ground_height(z) if len(z) else 0.0
+    floor_height = -half[2] - ground_height(z) if len(z) else 0.0
+    return int((outside <= 0).sum()), fit, floor_height
 
 
 def _survey(
     scans: Scans, split: str, config: RpnConfig, quick: bool, survey: Survey, report: DataReport
 ) -> dict[bytes, str]:
-    """Read scans into `survey`. Returns their names by a digest of their points."""
+    """Add one split's statistics to `survey`, and its previews to `report`.
+
+    Returns the scans' names keyed by a hash of their points, for finding duplicates.
+    """
     contents = {}
     previewed = [] if quick else spread(len(scans), PREVIEWS)
     for index in spread(len(scans), QUICK_SCANS if quick else None):
@@ -120,22 +130,29 @@ def _survey(
 
 
 def _survey_boxes(points: np.ndarray, labels: Labels, source: str, survey: Survey) -> None:
+    """Add the fit of one scan's boxes to `survey`, listing `source` if they miss the points.
+
+    `source` is the name that messages show, usually that of the calibration file.
+    """
     boxes = [box_fit(points, labels, index) for index in range(len(labels.types))]
-    counts, fits, lifts = np.reshape(boxes, (-1, 3)).T
-    plain = labels.moderate & (np.linalg.norm(labels.centres, axis=1) < PLAIN_RANGE)
+    counts, fits, floor_heights = np.reshape(boxes, (-1, 3)).T
+    checked = labels.moderate & (np.linalg.norm(labels.centres, axis=1) < CHECKED_RANGE)
     survey.box_points += counts.astype(int).tolist()
-    survey.fits += fits[plain].tolist()
-    survey.lifts += lifts[plain].tolist()
-    if plain.any() and _misses(fits[plain], lifts[plain]):
-        sure = plain.sum() >= 2 and fits[plain].max() < MIN_FIT
-        (survey.misfit if sure else survey.suspect).append(source)
+    survey.fits += fits[checked].tolist()
+    survey.floor_heights += floor_heights[checked].tolist()
+    if checked.any() and _boxes_miss(fits[checked], floor_heights[checked]):
+        sure = checked.sum() >= 2 and fits[checked].max() < MIN_FIT
+        sources = survey.misfit if sure else survey.suspect
+        sources.append(source)
 
 
-def _misses(fits: np.ndarray, lifts: np.ndarray) -> bool:
-    return bool(np.median(fits) < MIN_FIT or abs(np.median(lifts)) > MAX_LIFT)
+def _boxes_miss(fits: np.ndarray, floor_heights: np.ndarray) -> bool:
+    """Return whether the boxes' median fit or floor height, from `box_fit`, is implausible."""
+    return bool(np.median(fits) < MIN_FIT or abs(np.median(floor_heights)) > MAX_FLOOR_HEIGHT)
 
 
-def _conclude(survey: Survey, config: RpnConfig, quick: bool, report: DataReport) -> None:
+def _report_survey(survey: Survey, config: RpnConfig, quick: bool, report: DataReport) -> None:
+    """Turn the statistics in `survey` into facts, warnings and problems in `report`."""
     report.problems += survey.unreadable[:10]
     if len(survey.unreadable) > 10:
         report.problems.append(f"{len(survey.unreadable) - 10} more scans cannot be read.")
@@ -160,31 +177,35 @@ def _conclude(survey: Survey, config: RpnConfig, quick: bool, report: DataReport
         )
     if survey.empty:
         everywhere = len(survey.empty) == len(survey.usable_points)
-        (report.problems if everywhere else report.warnings).append(
-            f"Hardly a point lies in the crop box and the camera's view: "
+        findings = report.problems if everywhere else report.warnings
+        findings.append(
+            f"Fewer than {MIN_POINTS} points lie in the crop box and the camera's view: "
             f"{name_some(survey.empty, 3)}. Scans must be in metres, with x forward, y left and "
             "z up; check that, the calibration and data.crop."
         )
     if sources := survey.misfit + survey.suspect:
-        most_miss = len(survey.fits) >= SURE_BOXES and _misses(
-            np.array(survey.fits), np.array(survey.lifts)
+        most_miss = len(survey.fits) >= MIN_BOXES_TO_BE_SURE and _boxes_miss(
+            np.array(survey.fits), np.array(survey.floor_heights)
         )
         sure = most_miss or (survey.misfit and not quick)
-        (report.problems if sure else report.warnings).append(
+        findings = report.problems if sure else report.warnings
+        findings.append(
             f"Labelled boxes miss the points with the calibration of {name_some(sources, 3)}. "
             "Tr_velo_to_cam must take the scan to the camera, and labels must be in the camera's "
             "frame. `graphkit check-data --output DIR` draws them."
         )
 
 
-def _without_targets(scans: Scans, config: RpnConfig) -> str | None:
+def _missing_targets_problem(scans: Scans, config: RpnConfig) -> str | None:
+    """Return a message if the scans have no target object or an unreadable label, else None."""
     try:
-        return None if has_targets(scans, config) else str(no_targets(scans, config))
+        return None if has_targets(scans, config) else str(no_targets_error(scans, config))
     except InputError as error:
         return str(error)
 
 
 def _all_files_exist(scans: Scans, report: DataReport) -> bool:
+    """Return whether each scan has its calibration and label file. If not, report a problem."""
     files = scans.files if isinstance(scans, KittiScans) else ()
     missing = [str(p) for each in files for p in (each.calibration, each.labels) if not p.exists()]
     if missing:
@@ -196,6 +217,7 @@ def _all_files_exist(scans: Scans, report: DataReport) -> bool:
 
 
 def _check_orphans(paths: list[Path], report: DataReport) -> None:
+    """Report a problem for labels under `paths` that have a calibration but no scan."""
     for layout in map(Layout.find, paths):
         orphans = [
             str(path)
@@ -210,6 +232,7 @@ def _check_orphans(paths: list[Path], report: DataReport) -> None:
 
 
 def _same_files(train: Scans, val: Scans | None) -> list[str]:
+    """Return the names of the validation scans whose files are also in the training split."""
     if not (isinstance(train, KittiScans) and isinstance(val, KittiScans)):
         return []
     trained = {files.scan.absolute() for files in train.files}

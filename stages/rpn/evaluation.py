@@ -14,12 +14,15 @@ from graphkit.stages.rpn.sampling import Regions
 from graphkit.stages.rpn.scans import Cloud, Labels
 from graphkit.stages.rpn.top_view import draw_top_view
 
-PICTURES = 2
-REGIONS_PER_SCAN = 128  # a limit on the regions allows one whole scan for so many
+PREVIEW_SCANS = 2
+REGIONS_PER_SCAN = 128  # a limited evaluation scores one whole scan per this many regions
 
 
 def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | None) -> Evaluation:
-    """Score at most `most` regions, and whole scans in proportion."""
+    """Score the network and the baseline on single regions and on whole scans.
+
+    `most` limits the regions, and allows one whole scan for every 128 of them. None scores all.
+    """
     indices = data.sample(most)
     metrics, baseline = _score_regions(network, data, indices, config)
     kind, crop = config.object_class, config.data.crop
@@ -37,7 +40,7 @@ def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | Non
         ours.pool(own)
         draw = partial(_top_view, scan.name, scan.cloud, kind, scan.labels, proposals)
         each.add(scan.name, {"objects": own.objects, **own.metrics()}, draw)
-        if len(pictures) < PICTURES:
+        if len(pictures) < PREVIEW_SCANS:
             pictures.append(draw())
     protocol = (
         f"{len(indices)} regions, half of them positive, with errors in metres after one pass. "
@@ -53,12 +56,14 @@ def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | Non
 def _top_view(
     name: str, cloud: Cloud, kind: ObjectClass, labels: Labels, found: Proposals
 ) -> Arrays:
+    """Return a scan's top view with its labels and proposals, keyed by the image's title."""
     return {"proposals and labels": draw_top_view(name, cloud, kind, labels, found)}
 
 
 def _score_regions(
     network: Network, data: Regions, indices: list[int], config: RpnConfig
 ) -> tuple[Metrics, Metrics]:
+    """Return the network's and the baseline's metrics on the regions at `indices`."""
     size = batch_regions(config)
     batches = []
     for start in range(0, len(indices), size):

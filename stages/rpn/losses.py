@@ -14,7 +14,12 @@ QUADRATIC_BELOW = 1 / 9  # where the smooth L1 loss turns from a parabola into a
 def proposal_losses(
     raw: tf.Tensor, batch: Tensors, reaches: Sequence[float], overlap_cutoff: float | None = None
 ) -> dict[str, tf.Tensor]:
-    """The four terms for raw outputs [B, 4]. A cut-off turns the overlap mode on."""
+    """Return the scalar losses `objectness`, `loc_x`, `loc_y` and `loc_z`.
+
+    `raw` is `point_net`'s output [B, 4], and `batch` has the fields of `Rpn.fields`. `reaches`
+    gives the metres along x, y and z that an offset of 1 stands for. With `overlap_cutoff`, the
+    objectness target is `overlap_score` rather than the 0 or 1 label.
+    """
     positive = score = batch["objectness"]
     error = decode(raw)[1] - batch["offsets"]
     if overlap_cutoff is not None:
@@ -27,13 +32,17 @@ def proposal_losses(
 
 
 def smooth_l1(error: tf.Tensor) -> tf.Tensor:
+    """Return the elementwise smooth L1 loss, which is quadratic below `QUADRATIC_BELOW`."""
     size = tf.abs(error)
     quadratic = tf.square(error) / (2 * QUADRATIC_BELOW)
     return tf.where_v2(size < QUADRATIC_BELOW, quadratic, size - QUADRATIC_BELOW / 2)
 
 
 def shifted_overlap(shift: tf.Tensor, size: tf.Tensor, yaw: tf.Tensor) -> tf.Tensor:
-    """The IoU [B] of boxes (length, width, height [B, 3]; yaw [B]) and their shifted copies."""
+    """Return the 3-D IoU [B] of each box with a copy of itself moved by `shift` [B, 3].
+
+    `size` [B, 3] is length, width and height, in the unit of `shift`. `yaw` [B] is in radians.
+    """
     x, y, z = tf.unstack(shift, axis=1)
     cos, sin = tf.cos(yaw), tf.sin(yaw)
     along_box = tf.stack([cos * x + sin * y, cos * y - sin * x, z], axis=1)
@@ -42,5 +51,8 @@ def shifted_overlap(shift: tf.Tensor, size: tf.Tensor, yaw: tf.Tensor) -> tf.Ten
 
 
 def overlap_score(positive: tf.Tensor, overlap: tf.Tensor, cutoff: float) -> tf.Tensor:
-    """The score to learn in overlap mode: a constant, or bad offsets would lower the loss."""
+    """Return the objectness target [B]: min(1, overlap / cutoff) where `positive` is 1, else 0.
+
+    No gradient flows through it, since otherwise worse offsets could lower the loss.
+    """
     return tf.stop_gradient(positive * tf.minimum(1.0, overlap / cutoff))

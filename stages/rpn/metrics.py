@@ -12,7 +12,11 @@ Metrics = dict[str, float | None]
 
 
 def average_precision(scores: np.ndarray, correct: np.ndarray, total: int) -> float | None:
-    """Precision weighted by the rise in recall, with `total` things to find. Ties count as one."""
+    """Return the average precision of detections, or None if there is nothing to find.
+
+    `scores` and `correct` (bools) are [N], and `total` is the number of true objects. Detections
+    with equal scores form one point of the precision-recall curve.
+    """
     if not total:
         return None
     _, level = np.unique(-scores, return_inverse=True)
@@ -22,7 +26,11 @@ def average_precision(scores: np.ndarray, correct: np.ndarray, total: int) -> fl
 
 
 def region_metrics(scores: np.ndarray, positive: np.ndarray, errors: np.ndarray) -> Metrics:
-    """scores, positive: [R]. errors: [R, 3], predicted minus true centre, in metres."""
+    """Return the objectness AP, and the mean and median centre errors over the positives.
+
+    `scores` and `positive` (bools) are [R]. `errors` [R, 3] is the predicted minus the true centre,
+    in metres.
+    """
     metrics = {"objectness_ap": average_precision(scores, positive, int(positive.sum()))}
     for name, axes in (("centre_error", 3), ("horizontal_error", 2)):
         distances = np.linalg.norm(errors[positive, :axes], axis=1)
@@ -32,21 +40,21 @@ def region_metrics(scores: np.ndarray, positive: np.ndarray, errors: np.ndarray)
 
 
 class ScanScores:
-    """Matches each scan's proposals with its objects, and pools the outcome."""
+    """An accumulator that matches each scan's proposals to its objects, for recall and AP."""
 
     def __init__(self, kind: ObjectClass, crop: CropOptions) -> None:
         self._class = kind
         self._crop = crop
-        self.objects = 0  # those that count
+        self.objects = 0  # labelled objects that count towards recall
         self._scores: list[float] = []  # of the proposals that are not ignored
         self._correct: list[bool] = []
-        self._ranks: list[int] = []  # within its scan, of each proposal that claimed an object
+        self._ranks: list[int] = []  # each true positive's rank within its scan
         self._errors: list[float] = []
 
     def add(self, proposals: Proposals, labels: Labels) -> None:
-        """`proposals` must be in order of falling score."""
+        """Match one scan's proposals, which must be sorted by descending score, to its labels."""
         counting = labels.targets(self._class, self._crop) & labels.moderate
-        excusing = labels.resembling(self._class) & ~counting
+        ignored = labels.of_class_or_neighbour(self._class) & ~counting
         unclaimed = counting.copy()
         self.objects += int(counting.sum())
         for rank, centre in enumerate(proposals.centres):
@@ -58,13 +66,13 @@ class ScanScores:
                 unclaimed[claimed] = False
                 self._ranks.append(rank)
                 self._errors.append(float(np.linalg.norm(labels.centres[claimed] - centre)))
-            elif (near & excusing).any() or labels.unlabelled_at(centre):
+            elif (near & ignored).any() or labels.in_dont_care(centre):
                 continue
             self._scores.append(float(proposals.scores[rank]))
             self._correct.append(correct)
 
     def pool(self, other: "ScanScores") -> None:
-        """Take in scans that `other` has matched."""
+        """Add the matches that `other` has accumulated to this one's."""
         self.objects += other.objects
         self._scores += other._scores
         self._correct += other._correct
@@ -72,6 +80,7 @@ class ScanScores:
         self._errors += other._errors
 
     def metrics(self) -> Metrics:
+        """Return `recall_at_<n>`, `proposal_ap` and `proposal_error` (metres) over all scans."""
         ranks, total = np.array(self._ranks), self.objects
         metrics: Metrics = {
             f"recall_at_{n}": int((ranks < n).sum()) / total if total else None for n in RECALL_AT

@@ -1,4 +1,4 @@
-"""The PointNet: the points of a region to an objectness logit and an offset."""
+"""The PointNet, which maps the points of a region to an objectness logit and an offset."""
 
 import tensorflow.compat.v1 as tf
 
@@ -10,14 +10,20 @@ EPSILON = 1e-3
 
 
 def norm_decay(step: tf.Tensor, every: int) -> tf.Tensor:
-    """Batch norm's decay: 0.5 at first, then half way to 1 after `every` steps, up to 0.99."""
+    """Return batch norm's decay: 0.5 at first, with 1 - decay halved every `every` steps.
+
+    The decay is capped at 0.99.
+    """
     return tf.minimum(0.99, 1.0 - schedules.exponential(step, 0.5, 0.5, every))
 
 
 def point_net(
     context: Context, points: tf.Tensor, options: ModelOptions, decay: tf.Tensor | float = 0.99
 ) -> tf.Tensor:
-    """points: [B, N, 3] metres from the region's centre. Returns [B, 4] for `decode`."""
+    """Build the network and return its raw outputs [B, 4], which `decode` interprets.
+
+    `points` [B, N, 3] are in metres from each region's centre. `decay` is batch norm's.
+    """
     *narrow, widest = options.point_widths
 
     def activate(x: tf.Tensor, layer: str) -> tf.Tensor:
@@ -45,11 +51,13 @@ def point_net(
 def pooled_layer(
     context: Context, x: tf.Tensor, width: int, name: str, decay: tf.Tensor | float
 ) -> tf.Tensor:
-    """Linear map, batch norm, ReLU and maximum over the points: [B, 1, N, C] to [B, width].
+    """Apply a linear map, batch norm, ReLU and max over points: [B, 1, N, C] to [B, width].
 
-    Done in that order, each step would pass over the network's largest tensor. But the moments of
-    a linear map's output follow from those of its narrower input, so the norm's gain can go into
-    the weights; and its shift and the ReLU keep order, so they can wait until after the maximum.
+    `name` is the variable scope, and `decay` is batch norm's.
+
+    Done in that order, each step would pass over the network's largest tensor. But the moments of a
+    linear map's output follow from those of its narrower input, so the norm's scale is folded into
+    the weights. Its shift and the ReLU are monotonic, so they are applied after the maximum.
     """
     with tf.variable_scope(name):
         weights = tf.get_variable("weights", [1, 1, x.shape[-1], width])
@@ -66,5 +74,8 @@ def pooled_layer(
 
 
 def decode(raw: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """[B, 4] to the objectness [B] in 0..1 and the offset [B, 3] in -1..1 of the reach."""
+    """Convert raw outputs [B, 4] to the objectness [B] in 0..1 and the offsets [B, 3] in -1..1.
+
+    Multiply the offsets by `RpnConfig.reaches` to get metres.
+    """
     return tf.sigmoid(raw[:, 0]), 2.0 * tf.sigmoid(raw[:, 1:]) - 1.0

@@ -26,22 +26,22 @@ from graphkit.config import (
     at_most,
 )
 
-EPOCH_REGIONS = 100_000  # regions are drawn without end, so an epoch is only a unit
+EPOCH_REGIONS = 100_000  # regions are sampled endlessly, so an epoch is only a unit of time
 MIN_QUANTISATION = 0.001  # finer than any LiDAR, and keeps a region's cell numbers within int64
 
 
 @dataclass(frozen=True)
 class ObjectClass:
-    """What differs between cars, pedestrians and cyclists. Names are KITTI's label types."""
+    """The sizes and thresholds for one class, in metres. Names are KITTI's label types."""
 
     name: str
-    look_alike: str | None  # a type that is neither a target nor background
-    radius: float
-    reach: float
-    half_height: float
-    overlap_cutoff: float
-    suppression_distance: float
-    match_distance: float
+    neighbour_class: str | None  # a similar type that is neither a target nor background
+    radius: float  # of a region's cylinder
+    reach: float  # the largest offset that the network predicts along x and y
+    half_height: float  # the height of a typical object's centre above the ground
+    overlap_cutoff: float  # the IoU that earns a full score, with `loss.overlap`
+    suppression_distance: float  # the smallest horizontal distance between two proposals
+    match_distance: float  # the largest horizontal distance at which a proposal finds an object
 
 
 CLASSES = {
@@ -58,7 +58,7 @@ def _ascending(interval: tuple[float, float]) -> tuple[float, float]:
 
 
 Interval = Annotated[tuple[float, float], AfterValidator(_ascending)]
-Distance = Annotated[float, at_most(10_000)]  # a search lays a grid over the ground
+Distance = Annotated[float, at_most(10_000)]  # bounded, as it sizes the grid of seeds
 Extent = Annotated[tuple[Distance, Distance], AfterValidator(_ascending)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Width = Annotated[int, Field(gt=0), at_most(16_384)]
@@ -69,7 +69,7 @@ ClassName = Annotated[
 
 
 class ModelOptions(Options):
-    """The network and the regions that it looks at. None means the value of the class."""
+    """The network and its input regions. None means the default for `object_class`."""
 
     object_class: ClassName = "Car"
     radius: Annotated[float, Field(gt=0, le=100)] | None = None  # of a region's cylinder
@@ -100,38 +100,44 @@ class CropOptions(Options):
 
 
 class ScanOptions(DataOptions):
+    """Where the scans come from, which of their points are used, and the augmentation."""
+
     crop: CropOptions = CropOptions()
     camera_view: bool = True  # keep to what the camera sees, since KITTI labels nothing else
     rotation_deg: Annotated[float, Field(ge=0, le=180)] = 0.0  # largest turn of a training region
-    #: For training; an eighth as many more for validation.
+    #: The number of synthetic training scans. Validation gets another eighth as many.
     synthetic_scans: Annotated[int, Field(gt=0), at_most(1_000_000)] = 192
 
 
 class LossOptions(Options):
-    overlap: bool = False  # the score learns how well the centre is placed
+    """The choice of target for the objectness score."""
+
+    overlap: bool = False  # train the score towards the IoU, not towards 1
     overlap_cutoff: Share | None = None  # the IoU that earns a full score
 
 
 class ProposalOptions(Options):
-    """How a whole scan is searched."""
+    """The settings for searching a whole scan."""
 
     passes: Iterations = 3
     min_score: Annotated[float, Field(ge=0, le=1)] = 0.05
     suppression_distance: NonNegativeFloat | None = None
-    most: PositiveInt = 100
+    most: PositiveInt = 100  # proposals kept per scan
     seeds: Path | None = None  # a folder of <scan>.txt with centres to start from
 
 
 class EpochSchedule(ScheduleOptions):
+    """A learning rate schedule whose period may be given in epochs of `EPOCH_REGIONS` regions."""
+
     epochs: PositiveFloat | None = None  # the period, unless `every` gives it in steps
 
     def idle_settings(self) -> dict[str, str]:
         unused = super().idle_settings()
         if "every_fraction" in unused:
             return unused | {"epochs": unused["every_fraction"]}
-        return unused | (
-            {"every_fraction": "optimizer.schedule.epochs gives the period"} if self.epochs else {}
-        )
+        if self.epochs:
+            return unused | {"every_fraction": "optimizer.schedule.epochs gives the period"}
+        return unused
 
 
 class RpnOptimizerOptions(OptimizerOptions):
@@ -140,6 +146,8 @@ class RpnOptimizerOptions(OptimizerOptions):
 
 
 class RpnConfig(Config):
+    """All settings of the `rpn` stage."""
+
     presets = Path(configs.__file__).parent / "rpn"
 
     model: ModelOptions = ModelOptions()
@@ -149,7 +157,7 @@ class RpnConfig(Config):
     optimizer: RpnOptimizerOptions = RpnOptimizerOptions()
 
     @model_validator(mode="after")
-    def _batch_suits(self) -> Self:
+    def _check_batch_size(self) -> Self:
         towers = self.devices.tower_count
         if self.batch_size < 2 * towers:
             raise ValueError(
@@ -165,7 +173,7 @@ class RpnConfig(Config):
 
     @property
     def schedule_period(self) -> int:
-        """The rate schedule's period in steps."""
+        """The learning rate schedule's period in steps."""
         schedule = self.optimizer.schedule
         if schedule.every or schedule.epochs is None:
             return schedule.period(self.train.steps)
@@ -173,7 +181,7 @@ class RpnConfig(Config):
 
     @property
     def object_class(self) -> ObjectClass:
-        """The class's own values, except where a setting replaces one."""
+        """The sizes and thresholds of `model.object_class`, with the user's overrides applied."""
         given: dict[str, Any] = {
             "radius": self.model.radius,
             "reach": self.model.reach,
@@ -185,7 +193,7 @@ class RpnConfig(Config):
 
     @property
     def reaches(self) -> tuple[float, float, float]:
-        """The offset, along x, y and z, for which a normalised offset of 1 stands."""
+        """The largest offsets along x, y and z in metres: the units of the network's offsets."""
         reach = self.object_class.reach
         return reach, reach, self.model.vertical_reach
 

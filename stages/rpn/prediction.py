@@ -1,4 +1,4 @@
-"""Proposals for the user's scans, written as a table and as a picture."""
+"""Proposals for the user's scans, written as a table and as an image."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -28,7 +28,10 @@ _RESULTS = ("proposals.txt", "top_view.png")
 def predict(
     network: Network, config: RpnConfig, inputs: Sequence[Path], output: Path, passes: int | None
 ) -> list[Path]:
-    """Write `<scan>_proposals.txt` and `<scan>_top_view.png` for each scan."""
+    """Write `<scan>_proposals.txt` and `<scan>_top_view.png` for each scan, and return the paths.
+
+    `inputs` are as for `find_scans`. `passes` overrides `proposals.passes` unless it is None.
+    """
     scans, outputs = find_scans(inputs), Outputs()
     results = [
         [outputs.plan(output / f"{files.scan.stem}_{kind}", files.scan) for kind in _RESULTS]
@@ -60,7 +63,10 @@ def predict(
 
 
 def find_scans(inputs: Sequence[Path]) -> list[ScanFiles]:
-    """The scans among files, folders, KITTI data sets and their list files."""
+    """Return the scans in `inputs`, each once. Raise InputError if an input has none.
+
+    An input is a .bin file, a folder of them, a KITTI data set, or a .txt list of scans.
+    """
     layout = cache(Layout)
     found: dict[tuple[str, Path], ScanFiles] = {}
     for path in inputs:
@@ -68,14 +74,14 @@ def find_scans(inputs: Sequence[Path]) -> list[ScanFiles]:
             raise InputError(f"{path} does not exist. Check the path.")
         if path.is_dir():
             folder = path if list_files(path, [".bin"]) else scan_folder(path)
-            scans = layout(folder).everything() if folder else []
+            scans = layout(folder).all_files() if folder else []
         elif path.suffix.lower() == ".txt":
             scans = Layout.find(path).listed(path)
         else:
             scans = [layout(path.parent).files(path)] if path.suffix.lower() == ".bin" else []
         if not scans:
             raise InputError(
-                f"{path} is no scan and holds none. Give .bin files with rows of floats "
+                f"{path} is not a scan and contains no scans. Give .bin files with rows of floats "
                 "(x, y, z, reflectance), a folder of them, or a KITTI folder."
             )
         for files in scans:

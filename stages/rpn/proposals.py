@@ -1,4 +1,4 @@
-"""Searching a whole scan: seeds on a grid, recursive refinement, then suppression."""
+"""Searching a whole scan: seeds on a grid, repeated refinement, then non-maximum suppression."""
 
 import zlib
 from collections.abc import Callable
@@ -11,18 +11,20 @@ from scipy.spatial import KDTree
 from graphkit.formats.text import read_lines
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.readers import by_scan, scan_key
-from graphkit.stages.rpn.regions import Cutter
+from graphkit.stages.rpn.regions import RegionExtractor
 from graphkit.stages.rpn.scans import Camera, Cloud, ground_height
 
-BATCH_POINTS = 32_768  # in one run of the network, which bounds its memory
-OBSTACLE_HEIGHT = 0.3  # a seed needs a point that far above the ground
+BATCH_POINTS = 32_768  # the most points in one run of the network, to bound its memory
+OBSTACLE_HEIGHT = 0.3  # a seed needs a point this many metres above the ground
 
-#: Regions [B, N, 3] to their objectness [B] and offsets [B, 3] in metres.
+#: A function from regions [B, N, 3] to their objectness [B] and offsets [B, 3] in metres.
 Network = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Proposals:
+    """Candidate object centres in metres, with their objectness scores."""
+
     centres: np.ndarray  # [P, 3]
     scores: np.ndarray  # [P]
 
@@ -30,26 +32,31 @@ class Proposals:
         return len(self.scores)
 
     def select(self, which: np.ndarray | list[int]) -> "Proposals":
+        """Return the proposals that a boolean mask or a list of indices picks."""
         return Proposals(self.centres[which], self.scores[which])
 
 
 def batch_regions(config: RpnConfig) -> int:
+    """Return how many regions to give the network at once at inference."""
     return max(1, BATCH_POINTS // config.model.points)
 
 
 class Proposer:
-    """The three steps of the search, each usable alone."""
+    """The search of a whole scan, in three separate steps: `seeds`, `refine` and `suppress`."""
 
     def __init__(self, network: Network, config: RpnConfig) -> None:
         self._network = network
         self._config = config
         self._class = config.object_class
-        self._cutter = Cutter(config)
+        self._extractor = RegionExtractor(config)
         folder = config.proposals.seeds
         self._seed_files = by_scan(folder, ".txt") if folder else {}
 
     def seeds(self, name: str, cloud: Cloud) -> np.ndarray:
-        """[S, 3]: where to start. The user's centres for the scan, or else the grid's."""
+        """Return the starting centres [S, 3] for the scan called `name`.
+
+        They are read from the folder `proposals.seeds` if that is set, and otherwise form a grid.
+        """
         folder = self._config.proposals.seeds
         if folder is None:
             return self._grid_seeds(cloud)
@@ -58,7 +65,12 @@ class Proposer:
     def refine(
         self, name: str, cloud: Cloud, seeds: np.ndarray, passes: int | None = None
     ) -> Proposals:
-        """Move each centre by the network's offset, several times. The seeds' order is kept."""
+        """Move each of `seeds` [S, 3] by the network's offset `passes` times, and score it.
+
+        `passes` defaults to `proposals.passes`. Each pass drops the centres whose region is empty
+        or scores below `proposals.min_score`; the rest keep their order. `name`, the scan's, seeds
+        the sampling of points.
+        """
         rng = np.random.default_rng([self._config.seed, zlib.crc32(scan_key(name).encode())])
         found = Proposals(seeds, np.ones(len(seeds)))
         size = batch_regions(self._config)
@@ -72,7 +84,11 @@ class Proposer:
         return found
 
     def suppress(self, found: Proposals, camera: Camera | None) -> Proposals:
-        """The best proposals that are in view and apart from each other, by falling score."""
+        """Apply non-maximum suppression by horizontal distance, and sort by descending score.
+
+        At most `proposals.most` are kept. Given a camera and `data.camera_view`, those outside its
+        view are dropped first.
+        """
         if camera and self._config.data.camera_view:
             found = found.select(camera.sees(found.centres))
         waiting = np.argsort(-found.scores, kind="stable")
@@ -85,7 +101,10 @@ class Proposer:
         return found.select(kept)
 
     def _grid_seeds(self, cloud: Cloud) -> np.ndarray:
-        """Centres of squares one reach wide, on the ground, wherever something stands near."""
+        """Return centres [S, 3] on a grid spaced by the reach, at an object's height above ground.
+
+        Only centres with a point at least `OBSTACLE_HEIGHT` above the ground nearby are kept.
+        """
         if not len(cloud):
             return np.empty((0, 3))
         crop, side, radius = self._config.data.crop, self._class.reach, self._class.radius
@@ -110,9 +129,12 @@ class Proposer:
     def _move(
         self, cloud: Cloud, centres: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The moved centres and the scores of those regions that are not empty."""
+        """Run one pass on centres [S, 3], and return the moved centres and their scores.
+
+        Centres whose region is empty are dropped.
+        """
         radius = self._class.radius
-        cuts = [self._cutter.cut(cloud.cylinder(c[0], c[1], radius), c, rng) for c in centres]
+        cuts = [self._extractor.cut(cloud.cylinder(c[0], c[1], radius), c, rng) for c in centres]
         regions = [region for region in cuts if region is not None]
         if not regions:
             return np.empty((0, 3)), np.empty(0)
@@ -121,7 +143,7 @@ class Proposer:
 
 
 def read_centres(path: Path) -> np.ndarray:
-    """[S, 3] from lines of x y z. A score after them, as `predict` writes, is ignored."""
+    """Read centres [S, 3] from lines of x y z, ignoring a trailing score as `predict` writes."""
     centres = []
     for line in read_lines(path):
         values = line.numbers()

@@ -21,7 +21,7 @@ from graphkit.geometry import homogeneous, is_rotation
 from graphkit.stages.rpn.options import ScanOptions
 from graphkit.stages.rpn.scans import Camera, Labels, Scans, is_moderate
 
-IMAGE_WIDTH = 1242  # assumed where a scan has no picture
+IMAGE_WIDTH = 1242  # assumed where a scan has no image
 SCAN_FOLDERS = ("velodyne", "velodyne_reduced")
 TYPES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 DONT_CARE = "DontCare"
@@ -33,7 +33,7 @@ _FOLDER_OR_SUFFIX = re.compile(r"^.*[/\\]|\.(bin|txt|png)$", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class ScanFiles:
-    """One scan's files. A missing calibration or label file has the path where it belongs."""
+    """One scan's files. The calibration and label paths are set even if those files are missing."""
 
     scan: Path
     calibration: Path
@@ -42,20 +42,22 @@ class ScanFiles:
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Return the files in `folder` with one of `suffixes`, or [] if there is no such folder."""
     return list_files(folder, suffixes) if folder.is_dir() else []
 
 
 def scan_key(stem: str) -> str:
-    """KITTI numbers its scans, with any padding. In other names, only case does not count."""
+    """Return the key that matches a scan's files by stem, ignoring zero padding and case."""
     return frame_key(stem) if stem.isdigit() else stem.lower()
 
 
 def by_scan(folder: Path, suffix: str) -> dict[str, Path]:
+    """Return the files in `folder` with `suffix`, keyed by `scan_key`; {} if it does not exist."""
     return by_frame(files_in(folder, [suffix]), key=scan_key)
 
 
 def scan_folder(path: Path) -> Path | None:
-    """The folder of scans at or below `path`, if that is laid out as KITTI is."""
+    """Return the `velodyne` or `velodyne_reduced` folder at or below `path`, or None."""
     parents = (path, path / "training", path / "object" / "training")
     folders = [parent / name for parent in parents for name in SCAN_FOLDERS]
     if path.name in SCAN_FOLDERS:
@@ -71,13 +73,16 @@ class Layout:
         self.root = folder.parent if folder.name not in ("", "..") else folder.resolve().parent
         self.calibrations = by_scan(self.root / "calib", ".txt")
         self.labels = by_scan(self.root / "label_2", ".txt")
-        # Only the width is read, so a picture may be there in several formats.
+        # Only the width is read, so it is harmless if an image exists in several formats.
         images = files_in(self.root / "image_2", IMAGE_SUFFIXES)
         self._images = {scan_key(image.stem): image for image in reversed(images)}
 
     @classmethod
     def find(cls, path: Path) -> "Layout":
-        """The layout of a data set's folder, or of the data set that a list file belongs to."""
+        """Return the layout of the data set at `path`, or of the one that a list file is part of.
+
+        Raise InputError if it is not laid out as KITTI is, or has no scans.
+        """
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
         for place in path.absolute().parents[:2] if path.is_file() else [path]:
@@ -92,9 +97,11 @@ class Layout:
 
     @cached_property
     def scans(self) -> dict[str, Path]:
+        """The .bin files, keyed by `scan_key`."""
         return by_scan(self.folder, ".bin")
 
     def files(self, scan: Path) -> ScanFiles:
+        """Return the paths of the calibration, labels and image that go with a .bin file."""
         key, text = scan_key(scan.stem), f"{scan.stem}.txt"
         return ScanFiles(
             scan,
@@ -103,11 +110,12 @@ class Layout:
             self._images.get(key),
         )
 
-    def everything(self) -> list[ScanFiles]:
+    def all_files(self) -> list[ScanFiles]:
+        """Return the files of every scan in the folder."""
         return [self.files(scan) for scan in self.scans.values()]
 
     def listed(self, path: Path) -> list[ScanFiles]:
-        """The scans that a list file names, one on each line."""
+        """Return the files of the scans that the text file at `path` names, one on each line."""
         chosen: dict[str, Path] = {}
         for line in read_lines(path):
             key = scan_key(_FOLDER_OR_SUFFIX.sub("", line.text.strip("\"',;")))
@@ -121,7 +129,10 @@ class Layout:
         return [self.files(scan) for scan in chosen.values()]
 
     def split(self) -> tuple[list[ScanFiles], list[ScanFiles]] | None:
-        """Training and validation scans by `ImageSets`. One list leaves the rest to the other."""
+        """Return the training and validation scans that `ImageSets` lists, or None without lists.
+
+        If only one of train.txt and val.txt exists, the other split gets the remaining scans.
+        """
         root = self.root.absolute()
         lists = by_scan(root / "ImageSets", ".txt")
         if not lists and root.name == "training":
@@ -132,16 +143,19 @@ class Layout:
         if not train and not val:
             return None
         named = {*train, *val}
-        rest = [files for files in self.everything() if files not in named]
+        rest = [files for files in self.all_files() if files not in named]
         return train or rest, val or rest
 
 
 class KittiScans(Scans):
+    """Scans read from files in KITTI's object layout."""
+
     def __init__(self, files: Sequence[ScanFiles], options: ScanOptions) -> None:
         super().__init__(options)
         self.files = files
         folders = name_some(map(str, dict.fromkeys(each.scan.parent for each in files)), 2)
-        self.description = f"{len(files)} KITTI scan{'s' * (len(files) != 1)} from {folders}"
+        noun = "scan" if len(files) == 1 else "scans"
+        self.description = f"{len(files)} KITTI {noun} from {folders}"
 
     def __len__(self) -> int:
         return len(self.files)
@@ -164,15 +178,23 @@ class KittiScans(Scans):
 
 
 @dataclass(frozen=True)
-class Division:
-    """The scans of a run. `held_out` says that no list or flag chose the validation scans."""
+class FileSplits:
+    """A run's training and validation files.
+
+    `held_out` is true if validation scans were split off automatically, not chosen by the user.
+    """
 
     train: list[ScanFiles]
     val: list[ScanFiles]
     held_out: bool
 
 
-def divide(options: ScanOptions) -> Division:
+def split_files(options: ScanOptions) -> FileSplits:
+    """Split the scans under `options.paths` into training and validation files.
+
+    Validation uses `options.val_paths`; failing that, the `ImageSets` lists; failing that, the last
+    fifth of each path's scans. Without any paths, both splits are empty.
+    """
     train: list[ScanFiles] = []
     val: list[ScanFiles] = []
     held_out = False
@@ -180,18 +202,22 @@ def divide(options: ScanOptions) -> Division:
         layout = Layout.find(path)
         parts = None if path.is_file() else layout.split()
         if parts is None:
-            files = layout.listed(path) if path.is_file() else layout.everything()
+            files = layout.listed(path) if path.is_file() else layout.all_files()
             parts = (files, []) if options.val_paths else hold_out(files)
             held_out |= bool(parts[1])
         train += parts[0]
         val += parts[1]
     if options.paths and not train:
         raise InputError(f"{options.paths[0]}: val.txt lists every scan. Leave some to train on.")
-    return Division(train, scored_files(options.val_paths) or val, held_out)
+    return FileSplits(train, evaluation_files(options.val_paths) or val, held_out)
 
 
-def scored_files(paths: Sequence[Path]) -> list[ScanFiles]:
-    """Of each path: the scans it lists, its validation split, or everything if it has none."""
+def evaluation_files(paths: Sequence[Path]) -> list[ScanFiles]:
+    """Return the scans to evaluate on.
+
+    A list file gives the scans that it names. A data set gives its validation split, or all its
+    scans if it has none.
+    """
     files: list[ScanFiles] = []
     for path in paths:
         layout = Layout.find(path)
@@ -199,17 +225,20 @@ def scored_files(paths: Sequence[Path]) -> list[ScanFiles]:
             files += layout.listed(path)
         else:
             parts = layout.split()
-            files += parts[1] if parts and parts[1] else layout.everything()
+            files += parts[1] if parts and parts[1] else layout.all_files()
     return files
 
 
 def read_points(path: Path) -> np.ndarray:
-    """[N, 3] float32. The network does not use reflectance."""
+    """Read a .bin scan as x, y, z [N, 3] float32. The network does not use reflectance."""
     return read_scan(path, reflectance=False)[:, :3]
 
 
 def read_camera(files: ScanFiles) -> tuple[Camera, np.ndarray]:
-    """The left colour camera, and the 4x4 transform from the LiDAR to the labels' frame."""
+    """Return a scan's left colour camera, and the 4x4 transform from the LiDAR to the labels.
+
+    The labels are in KITTI's rectified camera frame.
+    """
     calibration = Calibration(files.calibration)
     to_camera = np.eye(4)
     for key, columns in (("R0_rect", 3), ("Tr_velo_to_cam", 4)):
@@ -225,12 +254,17 @@ def read_camera(files: ScanFiles) -> tuple[Camera, np.ndarray]:
 
 
 def read_labels(path: Path, camera: Camera, to_camera: np.ndarray) -> Labels:
-    """Read a `label_2` file and move its boxes into the LiDAR's frame."""
+    """Read a `label_2` file and move its boxes into the LiDAR's frame.
+
+    `camera` and `to_camera` are what `read_camera` returns.
+    """
     rows = [_parse_label(line) for line in read_lines(path)]
     types = np.array([name for name, _ in rows], str)
     table = np.array([values for _, values in rows]).reshape(-1, 14)
     real = types != DONT_CARE
-    cut_off, occlusion, _, _, top, _, bottom, height, width, length, x, y, z, turn = table[real].T
+    truncation, occlusion, _, _, top, _, bottom, height, width, length, x, y, z, turn = table[
+        real
+    ].T
     to_lidar = np.linalg.inv(to_camera)
     # The location is the middle of the bottom face, and the camera's y points down.
     centres = np.stack([x, y - height / 2, z], axis=1) @ to_lidar[:3, :3].T + to_lidar[:3, 3]
@@ -241,12 +275,13 @@ def read_labels(path: Path, camera: Camera, to_camera: np.ndarray) -> Labels:
         centres,
         np.stack([length, width, height], axis=1),
         np.arctan2(heading[1], heading[0]),
-        is_moderate(bottom - top, occlusion, cut_off),
+        is_moderate(bottom - top, occlusion, truncation),
         table[~real, 3:7],
     )
 
 
 def _parse_label(line: Line) -> tuple[str, np.ndarray]:
+    """Return the type and the 14 numbers of one line of a KITTI label file."""
     name, rest = _TYPE_AND_REST.findall(line.text)[0]
     if not name[:1].isalpha():
         raise line.error(

@@ -13,17 +13,17 @@ GROUND_PERCENTILE = 5
 
 @dataclass(frozen=True)
 class Camera:
-    """The camera in whose picture objects were labelled."""
+    """The camera in whose image objects were labelled. `width` is in pixels."""
 
     projection: np.ndarray  # [3, 4], from the LiDAR's frame to pixels times depth
     width: int
 
     def project(self, points: np.ndarray) -> np.ndarray:
-        """[N, 3] to [3, N]: column x depth, row x depth and depth."""
+        """Project points [N, 3] to homogeneous pixels [3, N]: (column, row, 1) times depth."""
         return self.projection[:, :3] @ points.T + self.projection[:, 3:]
 
     def sees(self, points: np.ndarray) -> np.ndarray:
-        """[N] bools: in front of the camera and between the picture's sides, at any height."""
+        """Return a mask [N] of the points [N, 3] within the camera's horizontal field of view."""
         column, _, depth = self.project(points)
         return (depth > 0) & (column >= 0) & (column < self.width * depth)
 
@@ -38,19 +38,19 @@ class Labels:
     sizes: np.ndarray  # [K, 3] along the heading, across it and upward
     yaws: np.ndarray  # [K] the heading, from x towards y, in radians
     moderate: np.ndarray  # [K] bools: of KITTI's moderate difficulty or easier
-    #: [D, 4] left, top, right and bottom of the parts of the picture that nobody labelled.
+    #: [D, 4] left, top, right and bottom in pixels of the DontCare boxes, which are unlabelled.
     dont_care: np.ndarray = field(default_factory=lambda: np.empty((0, 4)))
 
     def targets(self, kind: ObjectClass, crop: CropOptions) -> np.ndarray:
-        """[K] bools: of the class, with the centre in the crop box."""
+        """Return a mask [K] of the objects of class `kind` whose centre is in the crop box."""
         return (self.types == kind.name) & in_crop(self.centres, crop)
 
-    def resembling(self, kind: ObjectClass) -> np.ndarray:
-        """[K] bools: of the class or of its look-alike."""
-        return (self.types == kind.name) | (self.types == (kind.look_alike or kind.name))
+    def of_class_or_neighbour(self, kind: ObjectClass) -> np.ndarray:
+        """Return a mask [K] of the objects of class `kind` or of its neighbouring class."""
+        return (self.types == kind.name) | (self.types == (kind.neighbour_class or kind.name))
 
-    def unlabelled_at(self, point: np.ndarray) -> bool:
-        """Does the point [3] project into a DontCare box?"""
+    def in_dont_care(self, point: np.ndarray) -> bool:
+        """Return whether the point [3] projects into a DontCare box."""
         if not len(self.dont_care):
             return False
         column, row, depth = self.camera.project(point[None]).ravel().tolist()
@@ -60,13 +60,18 @@ class Labels:
         )
 
 
-def is_moderate(pixels_high: np.ndarray, occlusion: np.ndarray, cut_off: np.ndarray) -> np.ndarray:
-    """KITTI's moderate difficulty, from the 2-D height, occlusion level and truncated share."""
-    return (pixels_high >= 25) & (occlusion <= 1) & (cut_off <= 0.3)
+def is_moderate(
+    pixels_high: np.ndarray, occlusion: np.ndarray, truncation: np.ndarray
+) -> np.ndarray:
+    """Return a mask of the objects of KITTI's moderate difficulty or easier.
+
+    The arguments are the 2-D box's height, KITTI's occlusion level, and the truncated fraction.
+    """
+    return (pixels_high >= 25) & (occlusion <= 1) & (truncation <= 0.3)
 
 
 def in_crop(points: np.ndarray, crop: CropOptions) -> np.ndarray:
-    """[N, 3] to [N] bools."""
+    """Return a mask [N] of the points [N, 3] that lie in the crop box."""
     inside = np.ones(len(points), bool)
     for values, (low, high) in zip(points.T, (crop.x, crop.y, crop.z), strict=True):
         inside &= (values >= low) & (values <= high)
@@ -77,7 +82,10 @@ class Cloud:
     """The usable points of a scan, sorted by x so that a cylinder is found in a narrow band."""
 
     def __init__(self, points: np.ndarray, options: ScanOptions, camera: Camera | None) -> None:
-        """Keep those of `points` [N, 3] that are in the crop box and in the camera's view."""
+        """Keep the `points` [N, 3] that are in the crop box.
+
+        Given a camera and `options.camera_view`, they must also be in its view.
+        """
         points = points.compress(in_crop(points, options.crop), axis=0)
         if camera and options.camera_view:
             points = points.compress(camera.sees(points), axis=0)
@@ -90,7 +98,7 @@ class Cloud:
         return self.xyz.shape[1]
 
     def cylinder(self, x: float, y: float, radius: float) -> np.ndarray:
-        """[3, n]: the points within `radius` of the upright line through (x, y)."""
+        """Return the points [3, n] within `radius` of the vertical line through (x, y)."""
         x, y = float(x), float(y)  # NumPy scalars would turn the band into float64
         ends = np.array([x - radius - 1e-3, x + radius + 1e-3], np.float32)
         start, stop = self.xyz[0].searchsorted(ends)
@@ -98,15 +106,18 @@ class Cloud:
         return band.compress((band[0] - x) ** 2 + (band[1] - y) ** 2 <= radius**2, axis=1)
 
     @cached_property
-    def sites(self) -> np.ndarray:
-        """[n, 2]: one point for each square metre of ground that has any."""
+    def occupied_positions(self) -> np.ndarray:
+        """The x and y [n, 2] of one point from each 1 m square of ground that has any points."""
         column, row = np.floor(self.xyz[:2]).astype(np.int64)
         _, first = np.unique((column << 32) + row, return_index=True)
         return self.xyz[:2, first].T.astype(np.float64)
 
 
 def ground_height(heights: np.ndarray) -> float:
-    """A low percentile of a non-empty [n]. Equals `np.percentile`, without its overhead."""
+    """Estimate the ground's z as the 5th percentile of `heights` [n], which must not be empty.
+
+    This equals `np.percentile`, without its overhead.
+    """
     below, share = divmod((len(heights) - 1) * GROUND_PERCENTILE / 100, 1)
     ranked = np.sort(heights)[int(below) : int(below) + 2].tolist()
     return ranked[0] + share * (ranked[-1] - ranked[0])
@@ -114,6 +125,8 @@ def ground_height(heights: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Scan:
+    """One scan's usable points and its labels."""
+
     name: str  # the file's stem
     cloud: Cloud
     labels: Labels
@@ -132,20 +145,22 @@ class Scans(ABC):
 
     @abstractmethod
     def name(self, index: int) -> str:
-        """The scan's own short name."""
+        """Return the scan's short name, such as its file's stem."""
 
     @abstractmethod
-    def labels(self, index: int) -> Labels: ...
+    def labels(self, index: int) -> Labels:
+        """Return the scan's labelled objects."""
 
     @abstractmethod
     def points(self, index: int) -> np.ndarray:
-        """[N, 3] float32, not yet cropped."""
+        """Return the scan's points [N, 3] float32, not yet cropped."""
 
     def checksum(self) -> int:
-        """`Dataset.content_checksum`. Synthetic scans follow from the settings alone."""
+        """Return the value for `Dataset.content_checksum`, which is 0 for synthetic scans."""
         return 0
 
     def scan(self, index: int) -> Scan:
+        """Load a scan with its labels, and crop its points."""
         labels = self.labels(index)
         cloud = Cloud(self.points(index), self.options, labels.camera)
         return Scan(self.name(index), cloud, labels)

@@ -26,7 +26,7 @@ from graphkit.stages.rpn.losses import proposal_losses
 from graphkit.stages.rpn.network import decode, norm_decay, point_net
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.proposals import Network
-from graphkit.stages.rpn.readers import KittiScans, scored_files
+from graphkit.stages.rpn.readers import KittiScans, evaluation_files
 from graphkit.stages.rpn.sampling import Regions
 from graphkit.stages.rpn.splits import open_splits
 
@@ -34,7 +34,7 @@ RMSPROP_EPSILON = 1e-6
 
 
 class Rpn(Stage[RpnConfig, Regions]):
-    """Says whether an object is near the centre of a cylinder of points, and where."""
+    """The stage that predicts whether an object is near the centre of a region, and its offset."""
 
     config_class = RpnConfig
     best_metric = "objectness_ap"
@@ -44,7 +44,7 @@ class Rpn(Stage[RpnConfig, Regions]):
         return {
             "points": Field((self.config.model.points, 3)),
             "objectness": Field(()),
-            "offsets": Field((3,)),  # in reaches
+            "offsets": Field((3,)),  # divided by `config.reaches`
             "size": Field((3,)),
             "yaw": Field(()),
         }
@@ -80,7 +80,7 @@ class Rpn(Stage[RpnConfig, Regions]):
         options = self.config.data
         if not options.paths:
             return super().evaluation_data()
-        scans = KittiScans(scored_files(options.val_paths or options.paths), options)
+        scans = KittiScans(evaluation_files(options.val_paths or options.paths), options)
         return Regions(scans, self.config, training=False)
 
     def evaluate(self, model: Model, data: Regions, most: int | None) -> Evaluation:
@@ -107,6 +107,7 @@ class Rpn(Stage[RpnConfig, Regions]):
         return prediction.predict(self._network(model), self.config, inputs, output, iterations)
 
     def _network(self, model: Model) -> Network:
+        """Wrap `model` as a NumPy function from regions to objectness and offsets in metres."""
         signature = self.signature()
 
         def run(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,11 +16,11 @@ from graphkit.stages.rpn.scans import Camera, Labels, Scans, is_moderate
 SENSOR_HEIGHT = 1.73
 MAX_RANGE = 80.0
 RANGE_NOISE = 0.02
-LOST_RAYS = 0.05
+LOST_RAYS = 0.05  # the fraction of rays that give no return
 MIN_HITS = 5  # an object with fewer is hidden, and has no label
-VALIDATION_SHARE = 8
+VALIDATION_SHARE = 8  # training scans per validation scan
 
-#: About KITTI's camera, at the LiDAR's origin.
+#: A camera much like KITTI's, at the LiDAR's origin.
 CAMERA = Camera(np.array([[621.0, -720, 0, 0], [180, 0, -720, 0], [1, 0, 0, 0]]), 1242)
 
 _AZIMUTHS = np.radians(np.linspace(-42, 42, 420))
@@ -35,14 +35,16 @@ _RAYS = np.stack(  # [azimuth, beam, 3]
 )
 _CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 
-#: A box as shares of the whole: its rear and front, its width, its bottom and top.
+#: One box of a shape, in fractions of the shape's size: rear, front, width, bottom and top.
 Part = tuple[float, float, float, float, float]
 
 
 @dataclass(frozen=True)
 class Shape:
+    """A kind of object in a synthetic street, built from boxes. Lengths are in metres."""
+
     size: tuple[float, float, float]  # typical length, width and height
-    variation: float  # of each of them, as a share
+    variation: float  # the largest relative deviation of each of those
     count: tuple[int, int]  # fewest and most in a street
     parts: tuple[Part, ...] = ((0, 1, 1, 0, 1),)
     roughness: float = 0.0  # metres that a ray may go in, as into leaves
@@ -86,7 +88,9 @@ CLUTTER = {
 
 
 @dataclass(frozen=True)
-class Thing:
+class SceneObject:
+    """One object placed in a street, with its bounding box in the LiDAR's frame."""
+
     type: str
     shape: Shape
     centre: np.ndarray
@@ -95,23 +99,26 @@ class Thing:
 
     @property
     def rotation(self) -> np.ndarray:
+        """The rotation [3, 3] from the object's axes to the LiDAR's."""
         cos, sin = math.cos(self.yaw), math.sin(self.yaw)
         return np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 
     @property
     def corners(self) -> np.ndarray:
+        """The corners [8, 3] of the bounding box."""
         return self.centre + (_CORNERS * self.size) @ self.rotation.T
 
 
 class SyntheticScans(Scans):
-    """Streets that depend on their split and number alone, so every run validates on the same."""
+    """Synthetic streets. Each depends only on its split and index, so all runs see the same."""
 
     def __init__(self, options: ScanOptions, *, training: bool) -> None:
         super().__init__(options)
         count = options.synthetic_scans
         self._count = count if training else math.ceil(count / VALIDATION_SHARE)
         self._split = "train" if training else "val"
-        self.description = f"{self._count} synthetic scan{'s' * (self._count != 1)}"
+        noun = "scan" if self._count == 1 else "scans"
+        self.description = f"{self._count} synthetic {noun}"
         # Labels and points are made together, and a pool asks for all its labels first.
         self._street = lru_cache(POOL_SCANS)(
             lambda index: scan_street(np.random.default_rng([training, index]))
@@ -131,16 +138,16 @@ class SyntheticScans(Scans):
 
 
 def scan_street(rng: np.random.Generator) -> tuple[np.ndarray, Labels]:
-    """A random street's points [N, 3] and labels."""
+    """Generate a random street, and return its scanned points [N, 3] and its labels."""
     slope = rng.uniform(-0.012, 0.012, 2)
-    things = list(_furnish(slope, rng))
+    things = list(_place_objects(slope, rng))
     descent = _RAYS[..., :2] @ slope - _RAYS[..., 2]
     ranges = SENSOR_HEIGHT / np.maximum(descent, 1e-6)
     owners = np.full(ranges.shape, -1)
-    unhindered = np.zeros(len(things))
+    unoccluded_hits = np.zeros(len(things))
     for number, thing in enumerate(things):
         columns, distance = _cast(thing, rng)
-        unhindered[number] = np.isfinite(distance).sum()
+        unoccluded_hits[number] = np.isfinite(distance).sum()
         owners[columns][distance < ranges[columns]] = number
         ranges[columns] = np.minimum(distance, ranges[columns])
     returned = (ranges < MAX_RANGE) & (rng.random(ranges.shape) > LOST_RAYS)
@@ -148,11 +155,14 @@ def scan_street(rng: np.random.Generator) -> tuple[np.ndarray, Labels]:
     points = (_RAYS[returned] * measured[:, None]).astype(np.float32)
     hits = np.bincount(owners[returned] + 1, minlength=len(things) + 1)[1:]
     seen = [n for n, thing in enumerate(things) if thing.type in LABELLED and hits[n] >= MIN_HITS]
-    return points, _label([things[n] for n in seen], hits[seen] / unhindered[seen])
+    return points, _label([things[n] for n in seen], hits[seen] / unoccluded_hits[seen])
 
 
-def _furnish(slope: np.ndarray, rng: np.random.Generator) -> Iterator[Thing]:
-    """Things on a sloping ground, mostly aligned with the road, and none inside another."""
+def _place_objects(slope: np.ndarray, rng: np.random.Generator) -> Iterator[SceneObject]:
+    """Yield random objects that do not overlap, mostly aligned with the road.
+
+    They stand on a ground plane that rises by `slope` [2] per metre along x and y.
+    """
     road = rng.normal(0, 0.15)
     taken = np.array([[0.0, 0.0, 4.0]])  # circles (x, y, radius), first the scanner's own car
     for name, shape in (LABELLED | CLUTTER).items():
@@ -167,11 +177,15 @@ def _furnish(slope: np.ndarray, rng: np.random.Generator) -> Iterator[Thing]:
             if (np.hypot(*(taken[:, :2] - place).T) > taken[:, 2] + radius).all():
                 taken = np.vstack([taken, [*place, radius]])
                 height = place @ slope - SENSOR_HEIGHT + size[2] / 2
-                yield Thing(name, shape, np.array([*place, height]), size, yaw)
+                yield SceneObject(name, shape, np.array([*place, height]), size, yaw)
 
 
-def _cast(thing: Thing, rng: np.random.Generator) -> tuple[slice, np.ndarray]:
-    """The columns of rays that may meet a thing, and the range to it along each (inf: a miss)."""
+def _cast(thing: SceneObject, rng: np.random.Generator) -> tuple[slice, np.ndarray]:
+    """Cast the LiDAR's rays at one object.
+
+    Returns the slice of azimuths that may hit it, and the range [azimuths, beams] along each of
+    those rays, which is inf for a miss.
+    """
     x, y, _ = thing.corners.T
     bearings = np.arctan2(y, x)
     columns = slice(*_AZIMUTHS.searchsorted([bearings.min(), bearings.max()]))
@@ -187,11 +201,11 @@ def _cast(thing: Thing, rng: np.random.Generator) -> tuple[slice, np.ndarray]:
     return columns, distance + thing.shape.roughness * rng.random(distance.shape)
 
 
-def _label(things: list[Thing], visible: np.ndarray) -> Labels:
-    """Labels with KITTI's difficulties. visible: [K], the share of each thing not hidden."""
+def _label(things: list[SceneObject], visible: np.ndarray) -> Labels:
+    """Return labels with KITTI's difficulties, given each object's `visible` fraction [K]."""
     column, row, depth = CAMERA.project(np.reshape([t.corners for t in things], (-1, 3)))
     columns, rows = ((values / depth).reshape(-1, len(_CORNERS)) for values in (column, row))
-    cut_off = 1 - np.ptp(columns.clip(0, CAMERA.width), axis=1) / np.ptp(columns, axis=1)
+    truncation = 1 - np.ptp(columns.clip(0, CAMERA.width), axis=1) / np.ptp(columns, axis=1)
     occlusion = np.digitize(1 - visible, [0.15, 0.5])
     return Labels(
         CAMERA,
@@ -199,5 +213,5 @@ def _label(things: list[Thing], visible: np.ndarray) -> Labels:
         np.reshape([thing.centre for thing in things], (-1, 3)),
         np.reshape([thing.size for thing in things], (-1, 3)),
         np.array([thing.yaw for thing in things]),
-        is_moderate(np.ptp(rows, axis=1), occlusion, cut_off),
+        is_moderate(np.ptp(rows, axis=1), occlusion, truncation),
     )

@@ -21,7 +21,11 @@ def draw_top_view(
     labels: Labels | None = None,
     proposals: Proposals | None = None,
 ) -> np.ndarray:
-    """[H, W, 3] uint8. Points darken with height; proposals redden with their score."""
+    """Draw a scan from above, and return the RGB image [H, W, 3] uint8.
+
+    Higher points are darker. Labels of class `kind` are green and others blue. Proposals are redder
+    the higher their score.
+    """
     figure = Figure(figsize=(9, 8), dpi=100)
     axes = figure.add_axes((0.07, 0.07, 0.82, 0.88))
     axes.set_title(title, parse_math=False)
@@ -47,7 +51,7 @@ def draw_top_view(
 
 
 def _draw_points(axes: Axes, cloud: Cloud) -> None:
-    """In a few layers of one grey each, which draw far faster than a colour for every point."""
+    """Draw the points in four shades by height, which is far faster than a colour for each."""
     x, y, z = cloud.xyz
     layer = np.digitize(z - ground_height(z), [0.3, 0.6, 1.0])
     for number, grey in enumerate(("0.8", "0.6", "0.35", "0.1")):
@@ -55,6 +59,7 @@ def _draw_points(axes: Axes, cloud: Cloud) -> None:
 
 
 def _draw_boxes(axes: Axes, labels: Labels, chosen: np.ndarray, colour: str, name: str) -> None:
+    """Outline the boxes that the mask `chosen` [K] picks, under the legend entry `name`."""
     outlines = []
     for index in np.flatnonzero(chosen):
         cos, sin = np.cos(labels.yaws[index]), np.sin(labels.yaws[index])

@@ -84,7 +84,7 @@ def write_sequence(root, name="00", frames=8, imu=False, images=False, number=1,
     (frame_folder := folder / ("image_2" if images else "velodyne")).mkdir(parents=True)
     for index in range(frames):
         if images:
-            (frame_folder / f"{index:06d}.png").write_bytes(encode_png(drive.picture(index, size)))
+            (frame_folder / f"{index:06d}.png").write_bytes(encode_png(drive.image(index, size)))
         else:
             drive.scan(index).astype("<f4").tofile(frame_folder / f"{index:06d}.bin")
     camera = np.column_stack([drive.intrinsics(size), np.zeros(3)])

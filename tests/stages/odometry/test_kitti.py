@@ -36,7 +36,7 @@ def test_a_sequence_is_read_into_the_body_frame(tmp_path, options):
     np.testing.assert_allclose(drive.imu[:, 6], written.imu[:, 6], atol=2e-6)
     means = (written.imu[:-1, :6] + written.imu[1:, :6]) / 2
     np.testing.assert_allclose(drive.imu[:-1, :6], means, atol=0.01)  # a camera has a lever arm
-    expected = written.picture(3, (8, 64)) if options.is_camera else written.frame(3)
+    expected = written.image(3, (8, 64)) if options.is_camera else written.frame(3)
     np.testing.assert_allclose(drive.frame(3), expected, atol=1e-4)
 
 

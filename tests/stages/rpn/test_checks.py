@@ -120,7 +120,7 @@ def test_a_misspelt_type_is_a_warning(kitti):
 def test_overlap_between_the_splits_is_found_by_name_and_by_content(kitti):
     scans = kitti / "training/velodyne"
     shutil.copy(scans / "000001.bin", scans / "000004.bin")
-    assert "also trained on flatter the scores: 000004." in check(kitti).warnings[0]
+    assert "also in the training data: 000004." in check(kitti).warnings[0]
     write_list(kitti, "train.txt", "0\n2\n3\n")
     write_list(kitti, "val.txt", "3\n4\n")
-    assert "also trained on flatter the scores: 000003." in check(kitti, quick=True).warnings[0]
+    assert "also in the training data: 000003." in check(kitti, quick=True).warnings[0]

@@ -7,7 +7,7 @@ from PIL import Image
 from graphkit.errors import InputError
 from graphkit.stages.rpn.checks import box_fit
 from graphkit.stages.rpn.prediction import find_scans
-from graphkit.stages.rpn.readers import KittiScans, scored_files
+from graphkit.stages.rpn.readers import KittiScans, evaluation_files
 from graphkit.stages.rpn.splits import open_splits
 from support.notices import warned
 from support.rpn import CALIBRATION, car_line, rpn_config, write_kitti, write_list
@@ -25,7 +25,7 @@ def kitti(tmp_path):
 
 
 def first_scan(root):
-    return KittiScans(scored_files([root]), rpn_config().data).scan(0)
+    return KittiScans(evaluation_files([root]), rpn_config().data).scan(0)
 
 
 def numbers(scans):
@@ -61,7 +61,7 @@ def test_labels_arrive_in_the_lidar_frame(kitti, save):
 
 
 def test_a_real_pedestrian_holds_the_known_number_of_points(shared):
-    scans = KittiScans(scored_files([shared / "data/kitti_object"]), rpn_config().data)
+    scans = KittiScans(evaluation_files([shared / "data/kitti_object"]), rpn_config().data)
     labels = scans.labels(0)
     # The count of 376 is for the box upright in the camera's frame, which leans by a degree.
     assert box_fit(scans.points(0), labels, 0)[0] == pytest.approx(376, abs=3)
@@ -124,7 +124,7 @@ def test_without_lists_the_last_fifth_validates_with_a_warning(kitti, inside):
     train, val, warning = split_numbers(kitti / inside)
     assert (train, val) == ([0, 1, 2, 3], [4])
     assert "both sides" in warning
-    assert len(scored_files([kitti / inside])) == 5
+    assert len(evaluation_files([kitti / inside])) == 5
 
 
 def test_lists_choose_the_splits(kitti):
@@ -141,7 +141,7 @@ def test_padding_counts_in_a_name_that_is_no_number(kitti):
     for old, new in (("000000", "scan1"), ("000001", "scan01")):
         for file in list(kitti.glob(f"training/*/{old}.*")):
             file.rename(file.with_stem(new))
-    stems = [(files.scan.stem, files.labels.stem) for files in scored_files([kitti])]
+    stems = [(files.scan.stem, files.labels.stem) for files in evaluation_files([kitti])]
     assert sorted(stems[3:]) == [("scan01", "scan01"), ("scan1", "scan1")]
 
 
@@ -170,5 +170,5 @@ def test_prediction_takes_files_folders_and_lists(kitti, tmp_path):
     assert len(find_scans([kitti])) == len(find_scans([scans, scans / "000001.bin"])) == 5
     assert [f.scan.name for f in find_scans([write_list(kitti, "a.txt", "3")])] == ["000003.bin"]
     assert len(find_scans([kitti, shutil.copytree(scans, tmp_path / "copy")])) == 10
-    with pytest.raises(InputError, match="is no scan and holds none"):
+    with pytest.raises(InputError, match="is not a scan and contains no scans"):
         find_scans([kitti / "training/calib"])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphkit.stages.rpn.regions import Cutter, Labeller, Verdict
+from graphkit.stages.rpn.regions import Labeller, NonPositive, RegionExtractor
 from graphkit.stages.rpn.scans import Cloud, ground_height
 from support.rpn import CAMERA, labels_of, rpn_config
 
@@ -12,7 +12,7 @@ def cut(points, *settings, centre=CENTRE, frame=None):
     config = rpn_config(*settings)
     cloud = Cloud(np.array(points, np.float32), config.data, None)
     cylinder = cloud.cylinder(centre[0], centre[1], config.object_class.radius)
-    return Cutter(config).cut(cylinder, centre, np.random.default_rng(0), frame)
+    return RegionExtractor(config).cut(cylinder, centre, np.random.default_rng(0), frame)
 
 
 def as_set(points):
@@ -58,8 +58,8 @@ def test_a_cloud_keeps_what_is_in_the_crop_box_and_in_view():
 
 def test_sites_thin_a_scan_to_one_point_per_square_metre():
     points = np.array([(5.1, -0.2, 0), (5.9, -0.9, 0), (5.5, 0.2, 0), (6.2, -0.5, 0)], np.float32)
-    sites = Cloud(points, rpn_config().data, None).sites
-    assert sorted(np.floor(sites).tolist()) == [[5, -1], [5, 0], [6, -1]]
+    occupied_positions = Cloud(points, rpn_config().data, None).occupied_positions
+    assert sorted(np.floor(occupied_positions).tolist()) == [[5, -1], [5, 0], [6, -1]]
 
 
 @pytest.mark.parametrize("count", [1, 2, 20, 21, 22, 777])
@@ -74,14 +74,14 @@ def test_the_ground_is_the_fifth_percentile(count):
         (18.5, -1.5, 0),  # the gap is a square's, not a circle's
         (20, 1.2, 0),
         (20, 1.4, 1),  # both cars are in reach
-        (18.4, 0, Verdict.DISCARDED),
-        (18.125, 0, Verdict.DISCARDED),
-        (18.1, 0, Verdict.NEGATIVE),
-        (30, 0, Verdict.DISCARDED),  # on a van
-        (40, 0, Verdict.NEGATIVE),  # on a truck
-        (10, 5, Verdict.DISCARDED),  # at pixel (271, 250)
-        (10, 6, Verdict.NEGATIVE),
-        (-10, -5, Verdict.NEGATIVE),  # behind the camera
+        (18.4, 0, NonPositive.DISCARDED),
+        (18.125, 0, NonPositive.DISCARDED),
+        (18.1, 0, NonPositive.NEGATIVE),
+        (30, 0, NonPositive.DISCARDED),  # on a van
+        (40, 0, NonPositive.NEGATIVE),  # on a truck
+        (10, 5, NonPositive.DISCARDED),  # at pixel (271, 250)
+        (10, 6, NonPositive.NEGATIVE),
+        (-10, -5, NonPositive.NEGATIVE),  # behind the camera
     ],
 )
 def test_labelling(x, y, verdict):

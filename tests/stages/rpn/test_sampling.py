@@ -117,7 +117,7 @@ def test_no_object_of_the_class_is_an_error_at_the_start():
 def test_empty_scans_stop_the_drawing_with_a_message(index, kind):
     config = rpn_config()
     scans = GivenScans(config, [(np.empty((0, 3), np.float32), labels_of(("Car", 20, 0)))])
-    with pytest.raises(InputError, match=f"100 draws in a row gave no {kind} region"):
+    with pytest.raises(InputError, match=f"100 attempts in a row gave no {kind} region"):
         draw(Regions(scans, config, training=True), [index])
 
 

@@ -8,12 +8,15 @@ from graphkit.errors import InputError, RunError
 #: The largest difference that is rounding, as a share of the output's largest value.
 RELATIVE_TOLERANCE = 1e-3
 _ABSOLUTE_TOLERANCE = 1e-6
-#: The share of an output of integers, such as labels, that rounding may tip over a tie.
+#: The share of an integer output, such as labels, that may differ because rounding broke a tie.
 UNEQUAL_SHARE = 0.005
 
 
 def require_finite(expected: Arrays, source: str, sample: str) -> None:
-    """`sample` describes the inputs."""
+    """Raise InputError if any output in `expected` holds NaN or infinity.
+
+    For the message, `source` names the checkpoint and `sample` is the text of `Sample.describe`.
+    """
     for name, value in expected.items():
         if _is_float(value) and not np.isfinite(value).all():
             raise InputError(
@@ -23,7 +26,11 @@ def require_finite(expected: Arrays, source: str, sample: str) -> None:
 
 
 def require_agreement(found: Arrays, expected: Arrays, runtime: str) -> dict[str, float]:
-    """Each output's largest difference; for one of integers, the share of unequal values."""
+    """Raise RunError unless the outputs `found` in `runtime` match `expected` up to rounding.
+
+    Return each output's largest absolute difference, or for integers the fraction of unequal
+    values.
+    """
     differences = {}
     for name, values in expected.items():
         ours, theirs = np.asarray(found[name]), np.asarray(values)

@@ -10,9 +10,11 @@ from graphkit.notices import warn
 
 
 def check_batch_independence(inference: Inference, as_built: bool, is_foreign: bool) -> None:
-    """An example's result must not depend on the rest of its batch.
+    """Warn or raise InputError if an example's outputs depend on the rest of its batch.
 
-    A first axis need not be a batch, so only batch statistics make that a refusal.
+    A first axis need not be a batch, so this raises only if the graph takes batch statistics and
+    `as_built` is false. Without batch statistics, only another program's graph (`is_foreign`) is
+    tested.
     """
     pooling = [op.name for op in batch_statistics(inference.session.graph.get_operations())]
     values = inference.sample.values

@@ -118,7 +118,7 @@ def export_checkpoint(
 
 
 def _as_stage_weights(weights: Weights, stage: Stage[Any, Any]) -> Weights:
-    """The weights in the stage's own names and layout, with a record of its config."""
+    """Return `weights` in the stage's own names and layout, with a record of its config."""
     converted = stage.convert_weights(weights)
     if converted is not weights:
         entries = {}
@@ -135,6 +135,7 @@ def _as_stage_weights(weights: Weights, stage: Stage[Any, Any]) -> Weights:
 def _export_weights(
     weights: Weights, destination: Destination, float16: bool, averaged: bool
 ) -> Exported:
+    """Write and verify a weight file. `averaged` says that `weights` are moving averages."""
     written = to_float16(weights) if float16 else weights
     with destination.staged(sum(entry.bytes for entry in written.entries.values())) as path:
         write_weights(written, destination.format, path)
@@ -163,7 +164,11 @@ def _inference(
     request: Request,
     kind: GraphFormat,
 ) -> AbstractContextManager[Inference]:
-    """`weights` are the model's. A graph may also need others of the `stored` variables."""
+    """Return a context manager for the graph to export: the stage's, or else a stored one.
+
+    `weights` are the model's variables. A stored graph takes any others that it needs from
+    `stored`.
+    """
     if stage:
         if request.inputs or request.graph:
             raise InputError(
@@ -180,10 +185,10 @@ def _inference(
         graph = beside
     else:
         near = [f.name for f in list_files(weights.path.parent, [".pb", ".pbtxt", ".meta"])]
+        examples = f", such as {name_some(near, 3)}" if near else ""
         raise InputError(
-            f"{weights.path} has no graph beside it. Name one with --graph"
-            f"{f', such as {name_some(near, 3)}' * bool(near)}; add --stage and the model's "
-            "settings; or export the weights as h5, npz or ckpt."
+            f"{weights.path} has no graph beside it. Name one with --graph{examples}; add --stage "
+            "and the model's settings; or export the weights as h5, npz or ckpt."
         )
     is_frozen = not any(node.op in VARIABLE_OPS for node in graph.meta.graph_def.node)
     if is_frozen and not weights.kind.startswith(FROZEN_KIND):
@@ -197,6 +202,7 @@ def _inference(
 def _export_graph(
     inference: Inference, source: Path, destination: Destination, averaged: bool
 ) -> Exported:
+    """Write and verify a graph file. `source` and `averaged` are only reported in the result."""
     kind = GRAPH_FILES[destination.format]
     inference.require_self_contained()
     with destination.staged(inference.weight_bytes) as path:

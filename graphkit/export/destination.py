@@ -26,13 +26,13 @@ from graphkit.weights.record import is_record
 
 _STAGED = "export"
 _STAGED_NAME = re.compile(r"export(\.index|\.json|\.data-[0-9]+-of-[0-9]+)?")
-#: In the work folder: the two exports, and a file that says that the old one is wholly aside.
+#: Names in the work folder: the two exports, and a flag that the old one has fully moved there.
 _NEW, _OLD, _ARRIVING = "new", "old", "arriving"
 _OF_SEVERAL_FILES = ("ckpt", "saved-model")
 
 
 def stored_files(path: Path) -> list[Path]:
-    """The files that make up a checkpoint's prefix, a SavedModel's folder or a single file."""
+    """Return the existing files of a checkpoint prefix, a SavedModel folder or a single file."""
     if path.is_dir():
         names = ("saved_model.pb", "saved_model.pbtxt", "fingerprint.pb")
         files = [*(path / name for name in names), *stored_files(path / "variables/variables")]
@@ -43,7 +43,10 @@ def stored_files(path: Path) -> list[Path]:
 
 @dataclass(frozen=True)
 class Destination:
-    """`output` is a file, a SavedModel's folder or a checkpoint's prefix, as `format` says."""
+    """The place of an export. `force` allows an earlier export there to be replaced.
+
+    `output` is a file, a SavedModel's folder or a checkpoint's prefix, depending on `format`.
+    """
 
     output: Path
     format: str
@@ -52,13 +55,16 @@ class Destination:
     inputs: Sequence[Path] = ()
 
     def files(self) -> list[Path]:
-        """What lies at the destination now. A SavedModel counts as one."""
+        """Return the files that are at the destination now. A SavedModel's folder counts as one."""
         if self.format == "ckpt":
             return stored_files(self.output)
         return [self.output] if os.path.lexists(self.output) else []
 
     def require_free(self) -> None:
-        """Refuse a destination that is taken, as far as that shows without reading any file."""
+        """Raise InputError if the destination is taken, judging without opening what is there.
+
+        An interrupted export to the same place is rolled back first.
+        """
         output = self.output
         if output.name and self._work_folder.is_dir():  # an export that runs, or was killed
             with self._held():
@@ -81,7 +87,7 @@ class Destination:
             raise InputError(f"{taken[0]} exists. Add --force to replace an earlier export.")
 
     def require_replaceable(self) -> None:
-        """Refuse, even with `force`, to replace anything but an earlier export."""
+        """Raise InputError, even with `force`, if anything but an earlier export would be lost."""
         self.require_free()
         main = self._main_file()
         is_ours = is_output(main) or (not was_edited(main) and is_export(self.output, self.format))
@@ -97,7 +103,11 @@ class Destination:
 
     @contextmanager
     def staged(self, size: int) -> Iterator[Path]:
-        """A path to write about `size` bytes to. If the block ends well, they move into place."""
+        """Yield a temporary path for an export of about `size` bytes.
+
+        If the block succeeds, what it wrote there moves to the destination. Otherwise it is
+        removed.
+        """
         work = self._work_folder
         with self._held(), tempfile.TemporaryDirectory(prefix="graphkit-") as links:
             self._restore()
@@ -116,29 +126,31 @@ class Destination:
 
     @property
     def _work_folder(self) -> Path:
-        """Holds the new export until it is verified, and the old one while they change places."""
+        """The hidden folder that holds the unverified new export, and the old one during a swap."""
         output = self.output.absolute()
         return output.parent / hidden_name(output.name, "export")
 
     def _held(self) -> AbstractContextManager[None]:
+        """Return a context manager that locks the destination against other commands."""
         output = self.output.absolute()
         return holding_output(output.parent, output.name)
 
     def _main_file(self) -> Path:
-        """The file whose author is taken for that of the whole export."""
+        """Return the file that decides whether the whole export counts as written by graphkit."""
         if self.format == "saved-model":
             return self.output / "saved_model.pb"
         return part(self.output, ".index") if self.format == "ckpt" else self.output
 
     def _replaced(self) -> list[Path]:
-        """Whatever else lies in a SavedModel's folder stays there."""
+        """Return the files that an export would replace, sparing a SavedModel folder's others."""
         return stored_files(self.output) if self.output.is_dir() else self.files()
 
     def _publish(self) -> None:
-        """One file is replaced at once. Of several, the main file leaves first and arrives last.
+        """Move the staged export from the work folder to the destination.
 
-        So there is never an export that loads with files of both, and `_restore` can tell how far
-        this came.
+        A single file is replaced atomically. With several files, the old main file leaves first and
+        the new one arrives last. So a mix of both exports never loads, and `_restore` can tell how
+        far the move got.
         """
         self.require_replaceable()
         main, moves = self._main_file(), self._moves_from(self._work_folder / _NEW)
@@ -171,7 +183,7 @@ class Destination:
                 shutil.move(aside, target)
 
     def _moves_from(self, folder: Path) -> dict[Path, Path]:
-        """Each file of the export that lies in `folder`, and its place at the destination."""
+        """Map each export file in `folder` to its path at the destination."""
         moves = {}
         for file in sorted(path for path in folder.glob("**/*") if path.is_file()):
             first, *rest = file.relative_to(folder).parts

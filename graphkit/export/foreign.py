@@ -34,7 +34,11 @@ _SHAPE = re.compile(r"([0-9]+(x[0-9]+)*)?")
 def foreign_inference(
     stored: StoredGraph, weights: Arrays, request: Request
 ) -> Iterator[Inference]:
-    """The part of a graph that computes the request's outputs, or else its signature's."""
+    """Yield the part of a stored graph that computes the request's outputs, frozen with `weights`.
+
+    If the request names no outputs, the signature's are used. Unless `request.as_built` is set, the
+    graph is taken out of training mode.
+    """
     recipe = Recipe(ModelGraph(inlined(stored.meta), str(stored.path)))
     results, cuts = _outputs(recipe, request.outputs), _inputs(recipe, request)
     inputs = {name: port for name, (port, _) in cuts.items()}
@@ -55,7 +59,7 @@ def foreign_inference(
             for name, (port, shape) in cuts.items()
             if name in program.inputs or not request.by_signature(recipe)
         }
-        # A function takes a variable as it is. Freezing replaces those afterwards.
+        # A graph function needs real variables as arguments. Freezing replaces those afterwards.
         handles = {n: tf.Variable(np.zeros_like(values[n]), name=n) for n in program.handles}
         constants = {n: tf.constant(values[n], name=n) for n in values if n not in handles}
         copy = copy_program(program, given, constants | handles)
@@ -82,6 +86,7 @@ def foreign_inference(
 
 
 def _outputs(recipe: Recipe, names: Sequence[str]) -> dict[str, Port]:
+    """Return the tensors `names` by name, or else the signature's outputs, or raise InputError."""
     if named := {name.removesuffix(":0"): recipe.port(name, "--outputs") for name in names}:
         return named
     if recipe.signature_outputs:
@@ -109,7 +114,7 @@ def _outputs(recipe: Recipe, names: Sequence[str]) -> dict[str, Port]:
 
 
 def _inputs(recipe: Recipe, request: Request) -> dict[str, tuple[Port, Shape | None]]:
-    """By their names in the export: the tensors that get a placeholder, and its shape."""
+    """Return (tensor to replace, placeholder shape) for each input, by its name in the export."""
     view, keys = recipe.graph.view, recipe.signature_inputs if request.by_signature(recipe) else {}
     cuts = {
         key: (port, view.shape(port)) for key, port in keys.items() if port not in recipe.switches
@@ -125,6 +130,10 @@ def _inputs(recipe: Recipe, request: Request) -> dict[str, tuple[Port, Shape | N
 
 
 def _values(program: Program, weights: Arrays) -> Arrays:
+    """Return the value in `weights` of each of the program's variables, in the graph's dtype.
+
+    Raise InputError if one is missing or has the wrong shape.
+    """
     model, names = program.graph, program.variables
     values = stored_values(model, names, weights)
     if missing := [name for name in names if name not in values]:
@@ -135,7 +144,7 @@ def _values(program: Program, weights: Arrays) -> Arrays:
             "or mend names with --rename OLD=NEW."
         )
     for name, value in values.items():
-        # The oldest graphs spell an unknown shape as a scalar's.
+        # The oldest graphs store an unknown shape as a scalar shape.
         if not tf.TensorShape(model.variables[name].shape or None).is_compatible_with(value.shape):
             raise InputError(
                 f"{name} is {list(model.variables[name].shape or ())} in {model.label}, but "
@@ -148,15 +157,20 @@ def _values(program: Program, weights: Arrays) -> Arrays:
 
 
 def _in(graph: tf.Graph, tensors: Tensors) -> Tensors:
+    """Return the tensors of `graph` that have the same names as `tensors`, under the same keys."""
     return {name: graph.get_tensor_by_name(tensor.name) for name, tensor in tensors.items()}
 
 
 def _op_name(port: Port) -> str:
+    """Return a valid op name for a tensor: "split" for split:0, and "split_1" for split:1."""
     return port.node + (f"_{port.output}" if port.output else "")
 
 
 def _named(tensor: tf.Tensor, name: str, port: Port) -> tf.Tensor:
-    """Under the name that was asked for, even if its op has become needless."""
+    """Return `tensor`, the copy of `port`, under the output name `name` that was asked for.
+
+    An Identity is added where necessary, as when the rewrite has removed the original op.
+    """
     if Port.parse(name) != port:  # a signature's key
         return tf.identity(tensor, re.sub(r"[^\w./-]|^[^A-Za-z0-9]", "", name) or "output")
     return tensor if tensor.op.name == port.node else tf.identity(tensor, _op_name(port))
@@ -165,6 +179,7 @@ def _named(tensor: tf.Tensor, name: str, port: Port) -> tf.Tensor:
 def _program(
     mode: InferenceGraph, results: Mapping[str, Port], inputs: Mapping[str, Port]
 ) -> Program:
+    """Rewrite the graph to compute `results` from `inputs`. Raise InputError if it writes state."""
     try:
         program = rewrite(mode.graph, results, inputs, mode.constants, defaults=False)
         for write in (writes[0] for writes in program.writes.values()):
@@ -179,13 +194,16 @@ def _program(
 
 
 def _require_deterministic(program: Program, inference: Inference) -> None:
-    """A dropout that the sample switches off may stay."""
+    """Raise InputError if the program's random ops make its outputs differ between two runs.
+
+    A dropout that the sample's values switch off is therefore allowed.
+    """
     first = inference.expected
-    if not program.draws:
+    if not program.random_ops:
         return
     second = inference.sample.run(inference.session, inference.outputs, inference.inputs)
     if not all(np.array_equal(first[name], second[name]) for name in first):
         raise InputError(
-            f"The outputs change from run to run, because of {name_some(program.draws, 3)}. Feed "
-            "those numbers with --inputs, or choose --outputs that do not need them."
+            f"The outputs change from run to run, because of {name_some(program.random_ops, 3)}. "
+            "Feed those numbers with --inputs, or choose --outputs that do not need them."
         )

@@ -21,7 +21,10 @@ _BY_SUFFIX = {
 
 
 def choose_format(output: Path, given: str | None) -> str:
-    """The format that was given, or else the one that the output's suffix names."""
+    """Return the format `given`, or else the one that the suffix of `output` implies.
+
+    Raise InputError if there is neither, if `given` is unknown, or if the two disagree.
+    """
     implied = _BY_SUFFIX.get(re.sub(r"-[0-9]+$", "", output.suffix.lower()))
     if given is None:
         if implied is None:

@@ -25,18 +25,22 @@ _SIGNATURE = "serving_default"
 
 
 class GraphFormat(NamedTuple):
+    """How to write one graph format, and how to run the written file in its `runtime`."""
+
     write: Callable[[Inference, Path], None]
     #: Loads the file afresh and computes the outputs for the inference's sample.
     run: Callable[[Inference, Path], Arrays]
     runtime: str
-    #: Whether it has fewer ops than TensorFlow, and whether it names tensors by signature.
+    #: Whether the format supports fewer ops than TensorFlow.
     portable: bool
+    #: Whether inputs and outputs are named by signature keys, and not by their ops.
     has_signature: bool
     #: Whether the weights lie in the graph's own buffer, whose size is limited.
     is_one_buffer: bool = True
 
 
 def require_runtime(format: str) -> None:
+    """Raise InputError, with the command to install them, if `format` needs missing packages."""
     if format == "onnx" and not all(map(find_spec, ["tf2onnx", "onnx", "onnxruntime"])):
         raise InputError("ONNX needs the onnx extra: pip install tf2onnx onnx onnxruntime.")
     if format == "tflite" and not find_spec("ai_edge_litert"):
@@ -44,7 +48,7 @@ def require_runtime(format: str) -> None:
 
 
 def node_name(tensor: tf.Tensor) -> str:
-    """What a tensor is called in a format without signatures."""
+    """Return a tensor's name in a format without signatures: its own name without ":0"."""
     return tensor.name.removesuffix(":0")
 
 
@@ -135,6 +139,7 @@ def _write_tflite(inference: Inference, path: Path) -> None:
 
 
 def _with_metadata(content: bytes, notes: str) -> bytes:
+    """Return the TFLite model `content` with `notes` added as the metadata entry `NOTES`."""
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
@@ -157,9 +162,9 @@ def _run_tflite(inference: Inference, path: Path) -> Arrays:
 
 @contextmanager
 def _converting(format: str) -> Iterator[None]:
-    """Silence a converter or its runtime, and turn its failure into a few lines.
+    """Silence a converter or its runtime in the block, and turn a failure into a short InputError.
 
-    They raise errors of many classes, with pages of text, and also log from C++.
+    These libraries raise errors of many classes, with pages of text, and also log from C++.
     """
     sys.stderr.flush()
     stderr, level = os.dup(2), logging.root.manager.disable

@@ -30,8 +30,8 @@ from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.graphs import MAX_BINARY_BYTES
 from graphkit.weights.matching import matching_weights
 
-_MODEL_SCOPE = "model"  # of the ops of a stage's export
-NOTES = "graphkit_notes"  # what each format calls a signature's notes
+_MODEL_SCOPE = "model"  # the name scope of the ops in a stage's export
+NOTES = "graphkit_notes"  # the op name or metadata key that holds a signature's notes
 NOTES_FORMAT = 1
 
 
@@ -46,13 +46,20 @@ class Request:
     as_built: bool = False
 
     def by_signature(self, recipe: Recipe) -> bool:
-        """Whether inputs take their keys as names. TensorFlow 2's ops have none worth keeping."""
+        """Return whether the export's inputs are named by their signature keys, not their ops.
+
+        That is so unless `--outputs` is given, and always for TensorFlow 2, whose op names mean
+        little.
+        """
         return not self.outputs or recipe.graph.meta.HasField("object_graph_def")
 
 
 @dataclass(frozen=True)
 class Inference:
-    """`session` holds the graph and its weights. The checkpoint gives `expected` for `sample`."""
+    """A graph that is ready to export, in a `session` that holds its weights.
+
+    `expected` holds the outputs that the checkpoint gives for `sample`.
+    """
 
     session: tf.Session
     inputs: Tensors
@@ -61,17 +68,21 @@ class Inference:
     expected: Arrays
     #: Ops to keep although no output needs them.
     extras: Sequence[str] = ()
-    #: JSON, for formats that keep no such op.
+    #: The signature's notes as JSON, for formats that store them as metadata.
     notes: str | None = None
 
     @property
     def weight_bytes(self) -> int:
+        """The total size of the graph's variables and constants."""
         graph = self.session.graph
         constants = [op.outputs[0] for op in graph.get_operations() if op.type == "Const"]
         return _bytes_of([*graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES), *constants])
 
     def require_self_contained(self) -> None:
-        """A call into Python would be verified here, and fail in any other process."""
+        """Raise InputError if the outputs need a `py_func`.
+
+        Such an export would pass verification here, and fail in any other process.
+        """
         graph = self.session.graph
         view = GraphView(graph.as_graph_def())
         for name in view.ancestors(tensor.op.name for tensor in self.outputs.values()):
@@ -82,7 +93,7 @@ class Inference:
                 )
 
     def frozen(self) -> tf.GraphDef:
-        """The graph with constants for variables, and with nothing that the outputs do not need."""
+        """Return the GraphDef with constants for variables, and without ops that are not needed."""
         graph_def = self.session.graph.as_graph_def(add_shapes=True)
         ends = [tensor.op.name for tensor in (*self.inputs.values(), *self.outputs.values())]
         return tf.graph_util.convert_variables_to_constants(
@@ -91,7 +102,10 @@ class Inference:
 
 
 def require_one_buffer(variables: Iterable[Any], source: str, instead: str) -> None:
-    """Refuse weights that a frozen graph cannot hold, by their shapes and before any is read."""
+    """Raise InputError if the shapes of `variables` make them too large for a frozen graph.
+
+    For the message, `source` names the checkpoint and `instead` says what to export instead.
+    """
     if (size := _bytes_of(variables)) > MAX_BINARY_BYTES:
         raise InputError(
             f"The outputs of {source} need {size_text(size)} of weights, and a graph that holds "
@@ -100,14 +114,15 @@ def require_one_buffer(variables: Iterable[Any], source: str, instead: str) -> N
 
 
 def _bytes_of(tensors: Iterable[Any]) -> int:
-    """Each has a `shape` and a `dtype`. One of unknown shape counts as empty."""
+    """Return the total bytes of objects with a `shape` and a `dtype`. Unknown shapes count as 0."""
     return sum((tf.TensorShape(t.shape).num_elements() or 0) * t.dtype.size for t in tensors)
 
 
 def cpu_session(graph: tf.Graph) -> AbstractContextManager[tf.Session]:
-    """On the CPU, because a GPU's TensorFloat-32 would blur the comparison.
+    """Return a context manager that gives a CPU-only session on `graph`, and then closes it.
 
-    The graph does not become the default one, under which TFLite's converter drops signatures.
+    A GPU's TensorFloat-32 would blur the comparison. The graph does not become the default one,
+    because TFLite's converter would then drop signatures.
     """
     return closing(tf.Session(graph=graph, config=Placement.on_cpus(1).session_config()))
 
@@ -121,7 +136,11 @@ def stage_inference(
     portable: bool,
     is_one_buffer: bool,
 ) -> Iterator[Inference]:
-    """A fresh graph of the stage's signature, with only the request's outputs if any are named."""
+    """Build the stage's signature in a fresh graph, load `weights`, and yield it for export.
+
+    Only the request's outputs are kept, if it names any. `source` names the weights in messages.
+    `portable` and `is_one_buffer` are those of the target `GraphFormat`.
+    """
     signature, wanted = stage.signature(), request.outputs
     if signature is None:
         raise InputError(
@@ -156,7 +175,8 @@ def stage_inference(
     sample = Sample.of(inputs, request.sample, _own_sample(signature))
     with cpu_session(graph) as session:
         assign(session, variables, values)
-        if sample.made_up or request.sample:  # which might never let the model below finish
+        # Such inputs might make the model below run for ever, so try them with a time limit first.
+        if sample.made_up or request.sample:
             sample.run(session, outputs, inputs)
         with SessionModel(stage, values, source=source) as model:
             expected = model.run(signature, sample.values)
@@ -166,6 +186,7 @@ def stage_inference(
 
 
 def _own_sample(signature: Signature) -> Arrays | None:
+    """Return the signature's own sample inputs in its dtypes, or None if it defines none."""
     if signature.sample is None:
         return None
     made = signature.sample(np.random.default_rng(0))

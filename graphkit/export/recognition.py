@@ -1,4 +1,4 @@
-"""Recognising graphkit's weight exports by the metadata in them, when a copy has lost its mark."""
+"""Recognising graphkit's weight exports by their metadata, when they lack `mark_output`'s mark."""
 
 import zipfile
 from pathlib import Path

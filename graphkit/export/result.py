@@ -9,6 +9,8 @@ from graphkit.graphdef.tensors import Endpoint
 
 @dataclass(frozen=True)
 class Exported:
+    """The files that `export_checkpoint` wrote, and how closely they match their source."""
+
     source: Path
     format: str
     files: Sequence[Path]

@@ -22,12 +22,17 @@ REMEDY = "Give real ones, as in --sample NAME=0.7, --sample NAME=FILE.npy or --s
 
 @dataclass(frozen=True)
 class Sample:
+    """A value for each input of a graph. `made_up` names the inputs whose values are synthetic."""
+
     values: Arrays
     made_up: Sequence[str]
 
     @classmethod
     def of(cls, inputs: Tensors, given: Sequence[str], usual: Arrays | None = None) -> "Sample":
-        """`given` are the words of `--sample`. Other inputs are taken from `usual`, or made up."""
+        """Make a sample for the placeholders `inputs` from the `--sample` arguments `given`.
+
+        Inputs that those leave out are taken from `usual`, or are made up if that is None.
+        """
         own = {name: value for text in given for name, value in _read(text, inputs).items()}
         rng, values = np.random.default_rng(0), {}
         rows = [len(value) for value in own.values() if value.ndim]
@@ -50,7 +55,11 @@ class Sample:
     def run(
         self, session: tf.Session, outputs: Tensors, inputs: Tensors, values: Arrays | None = None
     ) -> Arrays:
-        seconds = TIME_LIMITS[not self.made_up]
+        """Return `outputs`, computed with `inputs` fed from this sample, or from `values` if given.
+
+        Raise InputError if the run fails or exceeds its limit in `TIME_LIMITS`.
+        """
+        seconds = TIME_LIMITS[0] if self.made_up else TIME_LIMITS[1]
         feeds = {inputs[name]: value for name, value in (values or self.values).items()}
         try:
             return session.run(outputs, feeds, tf.RunOptions(timeout_in_ms=int(1000 * seconds)))
@@ -63,19 +72,25 @@ class Sample:
         raise InputError(f"The graph {fault} {self.describe()}")
 
     def describe(self) -> str:
-        """The end of a sentence about what went wrong, and the remedy."""
+        """Return the end of an error message, "on the inputs ...", followed by a remedy."""
         shown = name_some(
             f"{name} {list(value.shape)}" if value.ndim else f"{name} = {value}"[:60]
             for name, value in self.values.items()
             if name in self.made_up or not self.made_up
         )
-        shapes = " A shape alone is given as in --inputs NAME=1x224x224x3." * bool(self.made_up)
         kind = "made-up inputs" if self.made_up else "inputs"
-        return f"on the {kind} {shown}, so an export cannot be verified. {REMEDY}{shapes}"
+        text = f"on the {kind} {shown}, so an export cannot be verified. {REMEDY}"
+        if self.made_up:
+            text += " A shape alone is given as in --inputs NAME=1x224x224x3."
+        return text
 
 
 def made_up_input(shape: Sequence[int | None], dtype: str, rng: np.random.Generator) -> np.ndarray:
-    """Noise of a type's usual range. Scalars get what inference mostly feeds: 1.0, or False."""
+    """Return a synthetic input. An unknown size becomes 2 on the first axis, and 64 on others.
+
+    Float arrays and uint8 get uniform noise, in [0, 1) and 0 to 255. The rest get what inference
+    mostly feeds: 1, False or an empty string.
+    """
     sizes = [
         (_SAMPLE_SIZE if axis else _SAMPLE_BATCH) if size is None else size
         for axis, size in enumerate(shape)
@@ -92,6 +107,10 @@ def made_up_input(shape: Sequence[int | None], dtype: str, rng: np.random.Genera
 
 
 def _read(text: str, inputs: Tensors) -> Mapping[str, np.ndarray]:
+    """Return the arrays, by input name, that one `--sample` argument gives.
+
+    `text` is FILE.npz, NAME=FILE.npy, NAME=VALUE, or NAME=FILE for an input of type string.
+    """
     name, equals, source = text.partition("=")
     try:
         if not equals or Path(text).is_file():
@@ -114,6 +133,7 @@ def _read(text: str, inputs: Tensors) -> Mapping[str, np.ndarray]:
 
 
 def _cast(name: str, value: np.ndarray, inputs: Tensors) -> np.ndarray:
+    """Cast `value` to the dtype of the input `name`, or raise InputError if that does not exist."""
     if name not in inputs:
         raise InputError(
             f"--sample: the graph has no input '{name}'.{did_you_mean(name, inputs)} It has "

@@ -24,11 +24,12 @@ class Selection:
 
     @property
     def is_everything(self) -> bool:
+        """Whether none of the flags is set."""
         return not any(vars(self).values())
 
 
 def select(weights: Weights, selection: Selection) -> Weights:
-    """Filter and rename. The values stay as they are, and unread."""
+    """Return `weights` filtered and renamed as `selection` says, without reading any value."""
     names = list(weights)
     if selection.include:
         names = matching(weights, selection.include, "--include")
@@ -47,7 +48,10 @@ def select(weights: Weights, selection: Selection) -> Weights:
 
 
 def to_float16(weights: Weights) -> Weights:
-    """Optimiser slots keep their type, because squared gradients would underflow."""
+    """Return `weights` with floats cast to float16 when read. An overflow raises InputError then.
+
+    Optimiser slots keep their type, because squared gradients would underflow.
+    """
 
     def halved(entry: Entry) -> Entry:
         halve = entry.dtype in _HALVED and entry.role != "slot"
@@ -72,7 +76,11 @@ def to_float16(weights: Weights) -> Weights:
 
 
 def _renamed(names: Collection[str], rules: Sequence[str]) -> list[str]:
-    """Each rule, in turn, replaces the first place in a name where its parts occur."""
+    """Return `names`, in order, after applying each "OLD=NEW" of `rules` in turn.
+
+    A rule replaces the first occurrence of OLD in a name, and matches only whole parts between
+    slashes.
+    """
     current = list(names)
     for rule in rules:
         old, equals, new = rule.partition("=")
@@ -89,4 +97,5 @@ def _renamed(names: Collection[str], rules: Sequence[str]) -> list[str]:
 
 
 def _slashed(scope: str) -> str:
+    """Return `scope` with one slash at each end, or "/" if it is empty."""
     return f"/{scope.strip('/')}/" if scope.strip("/") else "/"

@@ -18,6 +18,7 @@ from graphkit.weights.reader import open_weights
 
 
 def write_weights(weights: Weights, format: str, path: Path) -> None:
+    """Write `weights`, with their record if any, to `path` in the format "h5", "npz" or "ckpt"."""
     if weights.record:
         roles = {name: entry.role for name, entry in weights.entries.items()}
         record = weights.record.model_copy(update={"roles": roles, "best": None})
@@ -36,9 +37,10 @@ def write_weights(weights: Weights, format: str, path: Path) -> None:
 def verify_weights(
     path: Path, source: Weights, dtypes: Mapping[str, str]
 ) -> tuple[float, list[str]]:
-    """Require that the file at `path` holds `source`, bit for bit once that is cast to `dtypes`.
+    """Raise RunError unless the file at `path` holds `source`, cast to `dtypes`, bit for bit.
 
-    Returns the largest change that the cast made, and the variables with NaN or infinity.
+    Return the largest absolute change that the cast made, and the names of the variables that hold
+    NaN or infinity.
     """
     stored = open_weights(path)
     if stored.keys() != source.keys() or (stored.record is None) != (source.record is None):
@@ -54,7 +56,11 @@ def verify_weights(
 def _difference(
     name: str, stored: np.ndarray, source: np.ndarray, dtype: str
 ) -> tuple[float, bool]:
-    """The largest difference between finite values, and whether all values are finite."""
+    """Raise RunError unless the variable `stored` equals `source`, cast to `dtype`, bit for bit.
+
+    Return the largest change that the cast made to a finite value, and whether all values are
+    finite.
+    """
     different = RunError(f"{name} does not read back as it was written, so nothing was kept.")
     if stored.shape != source.shape:
         raise different
@@ -76,11 +82,12 @@ def _difference(
 
 
 def _is_plain(dtype: str) -> bool:
-    """Whether NumPy has the type by itself, as it has not bfloat16 or TensorFlow's strings."""
+    """Return whether `dtype` is one of NumPy's own numeric types, unlike bfloat16 or a string."""
     return dtype in {np.dtype(code).name for code in "?bhiqBHIQefdFD"}
 
 
 def _write_checkpoint(weights: Weights, prefix: Path) -> None:
+    """Write `weights` as a V2 checkpoint at `prefix`, and any record as `.json` beside it."""
     with tf.Graph().as_default() as graph, cpu_session(graph) as session:
         feeds = {tf.placeholder(e.dtype, e.shape): weights[n] for n, e in weights.entries.items()}
         save = tf.raw_ops.SaveV2(

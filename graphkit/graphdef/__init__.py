@@ -1,1 +1,1 @@
-"""Graphs that other programs built."""
+"""Reading and rewriting GraphDefs, whether graphkit or another program built them."""

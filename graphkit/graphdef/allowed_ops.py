@@ -1,4 +1,4 @@
-"""The check that stands between another program's graph and any session.
+"""The allowlist check that another program's graph must pass before any session runs it.
 
 A saved graph is data, so it may compute and nothing else. `allowed_ops.txt` lists the ops that only
 compute. Any other is refused, so an op that a later TensorFlow adds is refused until it is listed.
@@ -23,7 +23,7 @@ _PRINT_STREAMS = (b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(err
 
 
 class UnfitOpError(InputError):
-    """The results need an op that cannot be carried over. The caller adds the remedy."""
+    """The error for results that need an unsupported or forbidden op. The caller adds a remedy."""
 
     def __init__(self, graph: ModelGraph, name: str, op: str, reason: str) -> None:
         super().__init__(
@@ -34,11 +34,11 @@ class UnfitOpError(InputError):
 
 
 def checked_library(graph: ModelGraph, nodes: Iterable[Node], also: Collection[str] = ()) -> Any:
-    """Refuse `nodes` unless they, and all functions that they can call, hold only allowed ops.
+    """Raise `UnfitOpError` unless `nodes`, and all functions they can call, hold only allowed ops.
 
-    `also` are further op types to allow. Returns the FunctionDefLibrary to import with the nodes.
-    It lacks every function that holds another op, because Grappler may swap a called function for
-    one that nothing calls.
+    `also` lists further op types to allow. Return the FunctionDefLibrary to import with the nodes.
+    Every function that holds a refused op is left out of it, because Grappler may swap a called
+    function for one that nothing calls.
     """
     library = graph.meta.graph_def.library
     names = {function.signature.name for function in library.function}
@@ -83,7 +83,10 @@ def checked_library(graph: ModelGraph, nodes: Iterable[Node], also: Collection[s
 
 
 def _why_refused(proto: tf.NodeDef, from_source: bool) -> str | None:
-    """The end of a sentence about an op that may not run. None if it may."""
+    """Return why an op may not run, as a clause that starts with "which", or None if it may.
+
+    `from_source` says that the graph was traced from the user's code, and not read from a file.
+    """
     definition = op_definition(proto.op)
     if definition is None:
         return "which this TensorFlow does not have"
@@ -99,11 +102,12 @@ def _why_refused(proto: tf.NodeDef, from_source: bool) -> str | None:
 
 
 def _called_by(proto: tf.NodeDef, functions: Collection[str]) -> set[str]:
+    """Return the names among `functions` that an op refers to, by its type or its attributes."""
     return {name for name in (proto.op, *_functions_in(proto.attr.values())) if name in functions}
 
 
 def _functions_in(attributes: Iterable[tf.AttrValue]) -> Iterator[str]:
-    """The names of the functions in these attributes, and in those functions' own attributes."""
+    """Yield the names of the functions in `attributes`, and in those functions' own attributes."""
     for attribute in attributes:
         for function in (attribute.func, *attribute.list.func):
             if function.name:

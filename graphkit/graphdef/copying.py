@@ -29,7 +29,7 @@ from graphkit.graphdef.ordering import (
     sources,
 )
 from graphkit.graphdef.program import Program, input_node
-from graphkit.graphdef.stand_ins import DRAWS, ON_VALUES
+from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS
 from graphkit.tf_private import CondContext, v1_control_flow
 from graphkit.tower.control_flow import use_v1_control_flow
 from graphkit.tower.failures import note_origin
@@ -45,6 +45,8 @@ _PARTIAL_SHAPES_SINCE = 22
 
 @dataclass(frozen=True)
 class Copy:
+    """The tensors that `copy_program` built, with `results` under the program's names for them."""
+
     results: Tensors
     #: The next value of each variable that the program writes.
     updates: Tensors
@@ -58,9 +60,11 @@ def copy_program(
     position: tf.Tensor | int = 0,
     compute_dtype: tf.DType = tf.float32,
 ) -> Copy:
-    """Under the current name scope.
+    """Build `program` in the default graph, under the current name scope.
 
-    Random numbers follow `seed`, `position` and their op's name. Without a seed, they stay random.
+    `inputs` and `variables` are keyed by the program's names for them. Random ops become stateless
+    functions of `seed`, `position` (an integer that differs from batch to batch) and the op's name;
+    if `seed` is None they stay stateful. Convolutions and matrix products run in `compute_dtype`.
     """
     graph = tf.get_default_graph()
     _import_library(program)
@@ -73,7 +77,9 @@ def copy_program(
         ]
     scope = graph.get_name_scope()
     shared = _Shared(program, graph, f"{scope}/" if scope else "", seed, compute_dtype)
-    builder = _Builder(shared, (), built, tf.cast(position, tf.int64) if program.draws else None)
+    builder = _Builder(
+        shared, (), built, tf.cast(position, tf.int64) if program.random_ops else None
+    )
     note_origin(graph, shared.prefix, program.graph.describe)
     with v1_control_flow():
         return Copy(
@@ -83,7 +89,10 @@ def copy_program(
 
 
 def _import_library(program: Program) -> None:
-    """The file's functions; and its version, without which its oldest ops would be refused."""
+    """Import the program's functions into the default graph, if it needs them.
+
+    If it uses deprecated ops, the file's graph version is imported too, or they would be refused.
+    """
     source, view = program.graph.meta.graph_def, program.graph.view
     definitions = filter(
         None, {node.op: op_definition(node.op) for node in program.nodes.values()}.values()
@@ -104,11 +113,13 @@ class _Frame:
     merges: list[Node] = field(default_factory=list)
     switches: list[Node] = field(default_factory=list)
     exits: list[Node] = field(default_factory=list)
-    has_draws: bool = False
+    has_random_ops: bool = False
 
 
 @dataclass(frozen=True)
 class _Shared:
+    """What all the `_Builder`s of one `copy_program` call have in common."""
+
     program: Program
     graph: tf.Graph
     prefix: str
@@ -117,6 +128,7 @@ class _Shared:
 
     @cached_property
     def frames(self) -> Mapping[Any, _Frame]:
+        """The control-flow ops of each while loop, keyed by its `Loop`."""
         nodes, nestings = self.program.nodes, self.program.nestings
         frames: dict[Any, _Frame] = defaultdict(_Frame)
         for name, node in nodes.items():
@@ -128,13 +140,13 @@ class _Shared:
                 frames[nestings[name][-1]].switches.append(node)
             elif node.op in EXITS:
                 frames[nestings[node.inputs[0].node][-1]].exits.append(node)
-            for level in nestings[name] if node.op in DRAWS else ():
-                frames[level].has_draws = True
+            for level in nestings[name] if node.op in RANDOM_OPS else ():
+                frames[level].has_random_ops = True
         return frames
 
 
 class _Builder:
-    """Builds the nodes of one loop's condition or body, or else of the top level, on demand."""
+    """A builder of nodes on demand, for the top level or for one loop's condition or body."""
 
     def __init__(
         self,
@@ -152,10 +164,12 @@ class _Builder:
         self.contexts = {nesting: tf_private.control_flow_context(shared.graph)}
 
     def tensor(self, port: Port) -> tf.Tensor:
+        """Return the copy of the tensor `port`, building it and its dependencies if necessary."""
         self._build(port.node)
         return self.built[port.node][port.output]
 
     def _build(self, root: str) -> None:
+        """Build the node called `root`, after any of its dependencies that are not yet built."""
         pending = [root]
         with self.shared.graph.name_scope(self.shared.prefix):
             while pending:
@@ -170,14 +184,17 @@ class _Builder:
                     self._build_node(node)
 
     def _needs(self, node: Node) -> list[str]:
+        """Return the names of the nodes that must be built before `node`."""
         branches = [b for b in self.nestings[node.name] if isinstance(b, Branch)]
         own = self._frame(node).enters if node.op in EXITS else [node]
         return [*(name for n in own for name in sources(n)), *(b.predicate.node for b in branches)]
 
     def _frame(self, exit: Node) -> _Frame:
+        """Return the loop to which an Exit op belongs."""
         return self.shared.frames[self.nestings[exit.inputs[0].node][-1]]
 
     def _build_node(self, node: Node) -> None:
+        """Build `node` in its control-flow context. For an Exit, build its whole loop."""
         try:
             with self._inside(self.nestings[node.name]):
                 if node.op in EXITS:
@@ -199,10 +216,11 @@ class _Builder:
             ) from error
 
     def _make(self, node: Node) -> Any:
+        """Build a node whose inputs are built. Return its outputs, or the op if it has none."""
         inputs = [self.built[port.node][port.output] for port in node.inputs]
-        if node.op in SWITCHES:  # a branch switches whatever it takes from outside by itself
+        if node.op in SWITCHES:  # a branch's context adds its own Switch to outside tensors
             return [inputs[0], inputs[0]]
-        if node.op in ENTERS:  # and a loop lets it in
+        if node.op in ENTERS:  # a loop's context likewise adds its own Enter
             return inputs
         if node.op in MERGES:
             for index, port in enumerate(node.inputs):
@@ -216,12 +234,13 @@ class _Builder:
             return self._make_op(node, inputs)
 
     def _make_op(self, node: Node, inputs: list[tf.Tensor]) -> Any:
+        """Build a node that is not control flow on `inputs`. Return its outputs, or else its op."""
         shared = self.shared
         on_handle = bool(inputs) and inputs[0].dtype == tf.resource
-        if node.op in DRAWS and shared.seed is not None:
+        if node.op in RANDOM_OPS and shared.seed is not None:
             key = tf.constant(shared.seed << 32 | zlib.crc32(node.name.encode()), tf.int64)
             with tf.name_scope(node.name):
-                return [DRAWS[node.op](node, tf.stack([key, self.position]), *inputs)]
+                return [RANDOM_OPS[node.op](node, tf.stack([key, self.position]), *inputs)]
         if node.op in ON_VALUES and not on_handle:
             with tf.name_scope(f"{node.name}/on_value"):
                 value = ON_VALUES[node.op](node, *inputs)
@@ -249,7 +268,7 @@ class _Builder:
             self._override_gradient(made, node)
         if is_reduced:
             return [tf.cast(made.outputs[0], tf.float32)]
-        # Code may have called `set_shape`. A file's shapes can be stale.
+        # Traced code may have called `set_shape`. A file's shapes may be stale, so are not set.
         if shared.program.graph.code:
             for index, output in enumerate(made.outputs):
                 if not output.shape.is_fully_defined():
@@ -257,6 +276,7 @@ class _Builder:
         return made.outputs or made
 
     def _override_gradient(self, made: tf.Operation, node: Node) -> None:
+        """Give the new op `made` the gradient override that the original `node` had."""
         code, override = self.shared.program.graph.code, node.proto.attr[_OVERRIDE]
         if code and node.name in code.custom_gradients:
             replay = partial(self._replay, code.custom_gradients[node.name])
@@ -267,7 +287,10 @@ class _Builder:
             tf_private.set_attribute(made, _OVERRIDE, override)
 
     def _replay(self, gradient: CustomGradient, op: tf.Operation, *given: Any) -> list[Any]:
-        """Copy a `tf.custom_gradient`'s ops, on this copy of the tensors that they captured."""
+        """Return the gradient for each input of `op`, from the gradients `given` for its outputs.
+
+        The ops of the `tf.custom_gradient` are copied, and read this copy of the forward pass.
+        """
         model = self.shared.program.graph
         arrived = {
             name: [tf.zeros_like(output) if value is None else tf.convert_to_tensor(value)]
@@ -293,6 +316,7 @@ class _Builder:
         return [port and built[port.node][port.output] for port in gradient.results]
 
     def _build_loop(self, frame: _Frame) -> None:
+        """Rebuild a loop with `tf.while_loop`, and record its results under its Exits' names."""
         nodes, model = self.nodes, self.shared.program.graph
         nesting = self.nestings[frame.merges[0].name]
         places = {merge.name: index for index, merge in enumerate(frame.merges)}
@@ -301,7 +325,7 @@ class _Builder:
         ]
         starts = [self.tensor(nodes[enter.node].inputs[0]) for enter, _ in ends]
         shapes = [self._invariant(m, start) for m, start in zip(frame.merges, starts, strict=True)]
-        if frame.has_draws:  # or every iteration would get the same numbers
+        if frame.has_random_ops:  # without a counter, each iteration would repeat its numbers
             assert self.position is not None
             starts, shapes = (
                 [*starts, self.position * _ITERATIONS_APART],
@@ -313,7 +337,7 @@ class _Builder:
             built |= {s.name: [values[places[s.inputs[0].node]]] * 2 for s in frame.switches}
             return _Builder(self.shared, nesting, built, values[-1], self)
 
-        def goes_on(*values: tf.Tensor) -> tf.Tensor:
+        def condition(*values: tf.Tensor) -> tf.Tensor:
             return builder(*values).tensor(nodes[frame.switches[0].inputs[1].node].inputs[0])
 
         def iterate(*values: tf.Tensor) -> list[tf.Tensor]:
@@ -325,7 +349,7 @@ class _Builder:
 
         name = nesting[-1][0]
         finals = tf.while_loop(
-            goes_on,
+            condition,
             iterate,
             starts,
             shapes,
@@ -339,7 +363,10 @@ class _Builder:
             self.own[exit.name] = [tf.identity(finals[places[merge]], exit.name)]
 
     def _invariant(self, merge: Node, start: tf.Tensor) -> tf.TensorShape:
-        """The shape that a loop variable keeps. Where the file does not say, only its rank."""
+        """Return the shape invariant of the loop variable `merge`, whose first value is `start`.
+
+        If the file records no shape, only the rank is fixed.
+        """
         if "_output_shapes" in merge.proto.attr:
             recorded = tf.TensorShape(self.shared.program.graph.view.shape(Port(merge.name)))
             return recorded.most_specific_compatible_shape(start.shape)
@@ -347,6 +374,7 @@ class _Builder:
 
     @contextmanager
     def _inside(self, nesting: Nesting) -> Iterator[None]:
+        """Make the control-flow context of `nesting` the graph's current one for the block."""
         graph = self.shared.graph
         before = tf_private.control_flow_context(graph)
         tf_private.set_control_flow_context(graph, self._context(nesting))
@@ -356,6 +384,7 @@ class _Builder:
             tf_private.set_control_flow_context(graph, before)
 
     def _context(self, nesting: Nesting) -> Any:
+        """Return the control-flow context of `nesting`, making a branch's on first use."""
         if nesting not in self.contexts:
             *around, branch = nesting
             assert isinstance(branch, Branch)

@@ -1,4 +1,4 @@
-"""Where a foreign graph is likely fed, and what it is likely asked for."""
+"""Guessing the inputs and outputs of another program's graph."""
 
 import re
 
@@ -12,16 +12,17 @@ _HOUSEKEEPING_OPS = re.compile(
 )
 _HOUSEKEEPING_SCOPES = re.compile(r"(^|/)(gradients|save|report_uninitialized_\w+?)(_[0-9]+)?/")
 _LEFTOVERS = frozenset(["Switch", "RefSwitch", "Merge", "Exit", "NextIteration", "Shape"])
-_TELLING_NAME = re.compile(r"output|pred|logit|prob|softmax|score", re.IGNORECASE)
+_OUTPUT_NAME = re.compile(r"output|pred|logit|prob|softmax|score", re.IGNORECASE)
 
 
 def endpoint(view: GraphView, node: Node) -> Endpoint:
+    """Return the name, shape and dtype of a node's first output."""
     dtype = view.dtype(Port(node.name))
     return Endpoint(node.name, view.shape(Port(node.name)), dtype.name if dtype else None)
 
 
 def likely_inputs(view: GraphView) -> list[Node]:
-    """Placeholders, and what comes out of queues and iterators."""
+    """Return the ops that bring data in: placeholders, dequeues and iterators' outputs."""
     return [
         node
         for node in view.nodes.values()
@@ -29,16 +30,17 @@ def likely_inputs(view: GraphView) -> list[Node]:
     ]
 
 
-def is_telling(node: Node) -> bool:
-    """Whether an op is named like a model's result."""
+def is_named_like_output(node: Node) -> bool:
+    """Return whether an op is named like a model's output, such as `logits` or `prediction`."""
     last = node.name.rpartition("/")[2]
-    return _TELLING_NAME.search(last) is not None and not last.startswith("pred_id")
+    return _OUTPUT_NAME.search(last) is not None and not last.startswith("pred_id")
 
 
 def likely_outputs(view: GraphView) -> list[Node]:
-    """Results that only training and saving use, those with a telling name first.
+    """Return the ops that may be the model's outputs, with those named like one first.
 
-    In a training graph the prediction feeds the loss, so a telling name is also enough.
+    They are the ops that only training, saving and summaries consume. In a training graph the
+    prediction also feeds the loss, so there a name such as `logits` is enough.
     """
     inputs = [node.name for node in likely_inputs(view)]
     fed = view.descendants(inputs) if inputs else view.nodes.keys()
@@ -56,6 +58,6 @@ def likely_outputs(view: GraphView) -> list[Node]:
         if name not in fed or node.op in _LEFTOVERS or not is_model(name):
             continue
         is_end = not any(map(is_model, view.consumers.get(name, ())))
-        if (trained and is_telling(node)) or (is_end and name not in trained):
+        if (trained and is_named_like_output(node)) or (is_end and name not in trained):
             found.append(node)
-    return sorted(found, key=lambda node: not is_telling(node))
+    return sorted(found, key=lambda node: not is_named_like_output(node))

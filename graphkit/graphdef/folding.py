@@ -1,4 +1,4 @@
-"""Settling what constants decide: which branch runs, and whether a dropout drops anything."""
+"""Constant folding of scalars, to decide which branches run and whether a dropout is active."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -33,7 +33,10 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 
 
 class Folded:
-    """`nodes` without the branches that never run. Both are in running order."""
+    """The nodes `given` after constant folding: `nodes` lacks the branches that never run.
+
+    Both `given` and `nodes` are in topological order.
+    """
 
     def __init__(self, given: Nodes) -> None:
         self.nodes: Nodes = {}
@@ -46,23 +49,25 @@ class Folded:
                 self.nodes[name] = folded
                 if (value := self._value(folded)) is not None:
                     self.values[name] = value
-        # The masks `uniform >= 0` and `floor(1 + uniform)` are all ones, as they are for zeros.
         self.dropouts = list(_dropouts(self.nodes, self.values))
-        self.unused_draws = [
-            draw
-            for draw, level, keeps_all in self.dropouts
+        # The masks `uniform >= 0` and `floor(1 + uniform)` are all ones whatever the random
+        # numbers are, so zeros can replace those numbers.
+        self.unused_random_ops = [
+            random_op
+            for random_op, level, keeps_all in self.dropouts
             if self.values.get(level.node) == keeps_all
         ]
-        for name in self.unused_draws:
+        for name in self.unused_random_ops:
             self.nodes[name] = replace(self.nodes[name], op=ZEROS)
 
     def port(self, port: Port) -> Port | None:
-        """What has become of a tensor. None if it lies in a branch that never runs."""
+        """Return the tensor that stands for `port` after folding, or None in a dead branch."""
         if port.node in self._taken:
             return Port(port.node) if port.output == self._taken[port.node] else None
         return port if port.node in self.nodes else None
 
     def _fold(self, node: Node) -> Node | None:
+        """Return `node` simplified by the constants known so far, or None if it never runs."""
         inputs = [self.port(port) for port in node.inputs]
         live = tuple(port for port in inputs if port)
         if is_loop_merge(self._given, node):
@@ -83,6 +88,7 @@ class Folded:
         return node if live == node.inputs else replace(node, inputs=live)
 
     def _value(self, node: Node) -> Any:
+        """Return the value of `node` if it is a constant scalar, and otherwise None."""
         if node.op == "Const":
             tensor = node.proto.attr["value"].tensor
             is_number = dtype_of(tensor.dtype) in (tf.bool, tf.int32, tf.int64, tf.float32)
@@ -102,23 +108,30 @@ class Folded:
 
 
 def _dropouts(nodes: Nodes, values: Mapping[str, Any]) -> Iterator[tuple[str, Port, float]]:
-    """Each mask's RandomUniform, the tensor that sets its level, and the level that keeps all."""
+    """Yield (RandomUniform's name, level tensor, level that drops nothing) for each dropout mask.
+
+    The level is a drop rate (0 drops nothing) or a keep probability (1 drops nothing). `values`
+    holds the known constant scalars.
+    """
     readers = Counter(port.node for node in nodes.values() for port in node.inputs)
 
-    def draw_behind(port: Port) -> str | None:
-        """Through `random_uniform`'s times 1 plus 0. The numbers must serve nothing else."""
+    def random_op_behind(port: Port) -> str | None:
+        """Return the RandomUniform that `port` comes from, or None if anything else reads it.
+
+        The search passes through the "times 1 plus 0" that `random_uniform` adds.
+        """
         node = nodes[port.node]
         if readers[node.name] > 1:
             return None
         neutral = 1 if node.op == "Mul" else 0 if node.op in _ADDS else None
         if neutral is not None and values.get(node.inputs[1].node) == neutral:
-            return draw_behind(node.inputs[0])
+            return random_op_behind(node.inputs[0])
         return node.name if node.op == "RandomUniform" else None
 
     for node in nodes.values():
-        if node.op == "GreaterEqual" and (draw := draw_behind(node.inputs[0])):
-            yield draw, node.inputs[1], 0.0
+        if node.op == "GreaterEqual" and (random_op := random_op_behind(node.inputs[0])):
+            yield random_op, node.inputs[1], 0.0
         elif node.op == "Floor" and (total := nodes[node.inputs[0].node]).op in _ADDS:
             for level, noise in (total.inputs, total.inputs[::-1]):
-                if readers[total.name] == 1 and (draw := draw_behind(noise)):
-                    yield draw, level, 1.0
+                if readers[total.name] == 1 and (random_op := random_op_behind(noise)):
+                    yield random_op, level, 1.0

@@ -13,10 +13,10 @@ from graphkit.errors import name_some
 from graphkit.graphdef.folding import Folded
 from graphkit.graphdef.model_graph import APPLIES, ModelGraph
 from graphkit.graphdef.nodes import Node, Port
-from graphkit.graphdef.ordering import MERGES, SWITCHES, Nodes, in_running_order, needed_for
+from graphkit.graphdef.ordering import MERGES, SWITCHES, Nodes, needed_for, topologically_sorted
 from graphkit.graphdef.program import cut
 from graphkit.graphdef.recipe import Recipe
-from graphkit.graphdef.stand_ins import DRAWS
+from graphkit.graphdef.stand_ins import RANDOM_OPS
 from graphkit.graphdef.training_mode import (
     count_training_ops,
     is_training_batch_norm,
@@ -25,11 +25,12 @@ from graphkit.graphdef.training_mode import (
 )
 from graphkit.notices import Notice, notify, warn
 
-#: What a moving average is made with, on all of the inputs or on the first.
+#: Ops that may lie between a statistic and its moving average's update. A search follows all
+#: inputs of the first set, and only the first input of the second.
 _ARITHMETIC = frozenset(
     ["Add", "AddV2", "Sub", "Mul", "RealDiv", "Div", "Select", "SelectV2", *MERGES]
 )
-_HANDING_ON = frozenset(
+_PASS_THROUGH = frozenset(
     ["Identity", "IdentityN", "Cast", "Squeeze", "Reshape", "StopGradient", *SWITCHES]
 )
 _SCALINGS = {"Mul": lambda keep: 1 / keep, "RealDiv": lambda keep: keep, "Div": lambda keep: keep}
@@ -42,6 +43,8 @@ _MOST_SWITCHES = 32
 
 @dataclass(frozen=True)
 class InferenceGraph:
+    """A graph in inference mode, with a record of what `for_inference` changed."""
+
     graph: ModelGraph
     #: The value of each switch in inference.
     constants: Mapping[Port, Any]
@@ -78,16 +81,16 @@ def for_inference(
     inputs: Mapping[str, Port],
     given: Mapping[Port, Any] | None = None,
 ) -> InferenceGraph:
-    """Set the switches for inference, use moving statistics, and remove dropout.
+    """Set a graph's switches for inference, use moving statistics, and remove dropout.
 
-    Only what `results` need is changed. `inputs` stay inputs even if they are switches, and the
-    switches in `given` keep the values that the user gave them.
+    Only the ops that `results` need are changed, in a copy. `inputs` stay inputs even if they are
+    switches, and the switches in `given` keep the values that the user gave them.
     """
     ends = [port.node for port in results]
 
     def needed(constants: Mapping[Port, Any]) -> Folded:
         nodes, _ = cut(graph, inputs, constants, defaults=False)
-        folded = Folded(in_running_order(needed_for(nodes, ends)))
+        folded = Folded(topologically_sorted(needed_for(nodes, ends)))
         folded.nodes = needed_for(
             folded.nodes, [n for n in ends if n in folded.nodes], controls=False
         )
@@ -113,12 +116,13 @@ def for_inference(
 
 
 def _dtype(graph: ModelGraph, port: Port) -> tf.DType:
+    """Return the dtype of a variable or a tensor, or `tf.string` if it is unknown."""
     variable = graph.variables.get(port.node)
     return variable.dtype if variable else graph.view.dtype(port) or tf.string
 
 
 def _scalars(graph: ModelGraph, nodes: Nodes) -> list[Port]:
-    """What could be a switch: a placeholder, or a variable that is not trained."""
+    """Return the scalar placeholders and variables that could be mode switches, booleans first."""
     found = [
         Port(name)
         for name, node in nodes.items()
@@ -132,7 +136,7 @@ def _scalars(graph: ModelGraph, nodes: Nodes) -> list[Port]:
 
 
 class _Editor:
-    """Changes a copy of a graph. `folded` is what the results need of it."""
+    """An editor of `meta`, a copy of `graph`. `folded` holds the ops that the results need."""
 
     def __init__(self, graph: ModelGraph, folded: Folded) -> None:
         self.meta = tf.MetaGraphDef()
@@ -141,9 +145,10 @@ class _Editor:
         self._protos = {node.name: node for node in self.meta.graph_def.node}
 
     def use_moving_statistics(self) -> list[str]:
+        """Replace batch statistics by their moving averages, and return those variables' names."""
         followers: dict[Port, str] = {}
         for variable, port in self._averages():
-            # A statistic without bias is computed from a helper that is named after it.
+            # A zero-debiased average is computed from a helper variable named NAME/biased.
             whole = [
                 name for name in self._graph.variables if f"/{variable}".endswith(f"/{name}/biased")
             ]
@@ -152,7 +157,8 @@ class _Editor:
         for name, node in self._folded.nodes.items():
             if is_training_batch_norm(self._folded.nodes, node):
                 pair = [
-                    followers.get(Port(name, n)) or self._named_beside(node, n - 1) for n in (1, 2)
+                    followers.get(Port(name, n)) or self._statistic_by_name(node, n - 1)
+                    for n in (1, 2)
                 ]
                 if pair[0] and pair[1]:
                     self._protos[name].attr["is_training"].b = False
@@ -167,14 +173,21 @@ class _Editor:
         return list(dict.fromkeys(used))
 
     def remove_dropouts(self) -> list[str]:
-        """Those that scale what they keep, so that without one a layer hands on its input."""
+        """Replace each dropout by its input, and return the names of the replaced ops.
+
+        Only inverted dropout is removed, which scales the values that it keeps.
+        """
         nodes, values, removed = self._folded.nodes, self._folded.values, []
-        for draw, level, keeps_all in self._folded.dropouts:
-            if draw not in nodes or nodes[draw].op not in DRAWS or values.get(level.node) is None:
+        for random_op, level, keeps_all in self._folded.dropouts:
+            if (
+                random_op not in nodes
+                or nodes[random_op].op not in RANDOM_OPS
+                or values.get(level.node) is None
+            ):
                 continue
             keep = float(values[level.node]) if keeps_all else 1 - float(values[level.node])
-            masks = [draw]
-            for _ in range(7):  # the ops from a draw to the product with its mask
+            masks = [random_op]
+            for _ in range(7):  # the most ops between the random op and the masked product
                 masks = [
                     n for mask in masks for n in self._view.consumers.get(mask, ()) if n in nodes
                 ]
@@ -185,6 +198,7 @@ class _Editor:
         return removed
 
     def _unscaled(self, product: Node, keep: float) -> Iterator[Port]:
+        """Yield the dropout's input, if `product` masks a tensor that was scaled by 1 / `keep`."""
         nodes, values = self._folded.nodes, self._folded.values
         for port in product.inputs if product.op in ("Mul", "Select", "SelectV2") and keep else ():
             if (scaling := nodes[port.node]).op in _SCALINGS:
@@ -193,7 +207,7 @@ class _Editor:
                     yield self._view.nodes[scaling.name].inputs[0]
 
     def _averages(self) -> Iterator[tuple[str, Port]]:
-        """Each variable that some op moves towards a statistic of the batch, and that statistic."""
+        """Yield (variable name, tensor) for each moving average and the statistic it follows."""
         view, needed = self._view, self._folded.nodes
         over_batch = [n for n, node in needed.items() if reduces_batch_axis(needed, node)]
         pooled = view.descendants(over_batch)
@@ -201,7 +215,7 @@ class _Editor:
         def is_statistic(port: Port, node: Node) -> bool:
             if is_training_batch_norm(needed, needed[port.node]):
                 return True
-            return port.node in pooled and node.op not in SWITCHES and self._is_pooled_only(port)
+            return port.node in pooled and node.op not in SWITCHES and self._is_batch_reduced(port)
 
         for name, write in view.nodes.items():
             is_update = write.op.startswith("Assign") and not APPLIES.fullmatch(write.op)
@@ -216,13 +230,13 @@ class _Editor:
                         yield variable, port
                     elif node.op == "IdentityN":
                         pending.append(node.inputs[port.output])
-                    elif node.op in _HANDING_ON:
+                    elif node.op in _PASS_THROUGH:
                         pending += node.inputs[:1]
                     elif node.op in _ARITHMETIC or node.op.startswith("Assign"):
                         pending += node.inputs
 
-    def _is_pooled_only(self, port: Port) -> bool:
-        """Whether a tensor varies with the batch only through means over it."""
+    def _is_batch_reduced(self, port: Port) -> bool:
+        """Return whether a tensor depends on the batch only through means or sums over it."""
         nodes, pending, seen = self._folded.nodes, [port.node], set()
         while pending:
             node = nodes[pending.pop()]
@@ -238,8 +252,12 @@ class _Editor:
             pending += [source.node for source in node.inputs]
         return True
 
-    def _named_beside(self, fused: Node, which: int) -> str | None:
-        """A graph without the updates may still have the statistics, beside the layer's offset."""
+    def _statistic_by_name(self, fused: Node, which: int) -> str | None:
+        """Return a fused batch norm's moving mean (`which` = 0) or variance (1), or None.
+
+        The variable is found by its name, in the scope of the layer's offset. That works in a graph
+        that lacks the update ops.
+        """
         read = self._view.nodes[fused.inputs[2].node]
         offset = self._view.variable_behind(
             read.inputs[0] if read.op == "ReadVariableOp" else fused.inputs[2]
@@ -251,6 +269,7 @@ class _Editor:
         )
 
     def _shape_like(self, node: Node, variable: str) -> list[int]:
+        """Return the shape, with -1 for unknown sizes, in which `variable` can replace `node`."""
         recorded, own = (
             self._view.shape(Port(node.name)),
             self._graph.variables[variable].shape or (),
@@ -267,6 +286,7 @@ class _Editor:
         return sizes
 
     def _read(self, variable: str, shape: list[int]) -> str:
+        """Add ops that read `variable` and reshape it to `shape`, and return the result's name."""
         dtype, value = self._graph.variables[variable].dtype.as_datatype_enum, variable
         name = f"{variable}/in_inference_{len(self.meta.graph_def.node)}"
         add = self.meta.graph_def.node.add
@@ -280,6 +300,7 @@ class _Editor:
         return name
 
     def _replace(self, name: str, value: str) -> None:
+        """Turn the op `name` into an Identity of the tensor called `value`."""
         node, dtype = self._protos[name], self._view.dtype(Port(name)) or tf.float32
         node.op, node.input[:] = "Identity", [value]
         node.ClearField("attr")

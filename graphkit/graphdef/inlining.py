@@ -1,6 +1,6 @@
-"""Putting functions' bodies in the place of their calls, which is how TensorFlow 2 saves a model.
+"""Inlining function calls, of which a model saved by TensorFlow 2 mostly consists.
 
-A condition becomes Switches and Merges, so that a constant can decide it. Loops stay functions.
+An If becomes Switches and Merges, so that constant folding can decide it. Loops stay functions.
 """
 
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
-from graphkit.graphdef.nodes import respelling
+from graphkit.graphdef.nodes import input_name_converter
 from graphkit.weights.graphs import MAX_NODES
 
 _CALLS, _CONDITIONS = ("PartitionedCall", "StatefulPartitionedCall"), ("If", "StatelessIf")
@@ -17,7 +17,11 @@ _DEEPEST = 100  # calls within calls
 
 
 def inlined(meta: tf.MetaGraphDef) -> tf.MetaGraphDef:
-    """A call becomes an IdentityN of its name, and the ops of its body lie under that name."""
+    """Return a copy of `meta` with its calls and Ifs inlined, or `meta` itself if it has none.
+
+    Each call becomes an IdentityN of the same name, with the ops of its body scoped under that
+    name.
+    """
     if not any(node.op in (*_CALLS, *_CONDITIONS) for node in meta.graph_def.node):
         return meta
     result = tf.MetaGraphDef()
@@ -25,7 +29,7 @@ def inlined(meta: tf.MetaGraphDef) -> tf.MetaGraphDef:
     functions = {f.signature.name: f for f in meta.graph_def.library.function}
     graph = result.graph_def
     depth: dict[str, int] = {}
-    for node in graph.node:  # which grows meanwhile
+    for node in graph.node:  # the list grows during the loop, so nested calls are inlined too
         if node.op not in (*_CALLS, *_CONDITIONS):
             continue
         before = len(graph.node)
@@ -42,6 +46,7 @@ def inlined(meta: tf.MetaGraphDef) -> tf.MetaGraphDef:
 
 
 def _expand(graph: tf.GraphDef, call: tf.NodeDef, functions: dict[str, Any]) -> None:
+    """Add the body of the call or If `call` to `graph`, and make `call` forward its results."""
     given = [text for text in call.input if not text.startswith("^")]
     waits = [text for text in call.input if text.startswith("^")]
     types, kind = list(call.attr["Tout"].list.type), call.op
@@ -82,14 +87,18 @@ def _expand(graph: tf.GraphDef, call: tf.NodeDef, functions: dict[str, Any]) -> 
 def _copy(
     graph: tf.GraphDef, function: Any, scope: str, given: Sequence[str], start: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """Returns the results, and what to wait for. Ops without inputs wait for `start`."""
+    """Copy the FunctionDef's ops into `graph` under `scope`, with the tensors `given` as arguments.
+
+    Ops without inputs get the control inputs `start`. Return the names of the results, and control
+    inputs ("^name") for the function's side effects.
+    """
     arguments = dict(zip((a.name for a in function.signature.input_arg), given, strict=True))
-    respell = respelling(function.node_def)
+    convert_name = input_name_converter(function.node_def)
 
     def outside(text: str) -> str:
         if text.startswith("^"):
             return f"^{outside(text[1:]).partition(':')[0]}"
-        return arguments.get(text) or f"{scope}/{respell(text)}"
+        return arguments.get(text) or f"{scope}/{convert_name(text)}"
 
     for node in function.node_def:
         new = graph.node.add()

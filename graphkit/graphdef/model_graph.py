@@ -25,13 +25,19 @@ _KEYS = tf.GraphKeys
 
 @dataclass(frozen=True)
 class VariableSpec:
+    """A variable's shape (None if its rank is unknown), dtype, and whether it is trained."""
+
     shape: Shape | None
     dtype: tf.DType
     trainable: bool
 
 
 class CustomGradient(NamedTuple):
-    """Ops from the placeholders `arguments`, one for each output, to each input's gradient."""
+    """The backward pass of a `tf.custom_gradient`, as a subgraph.
+
+    `arguments` names a placeholder for each output's incoming gradient. `results` holds each
+    input's gradient, or None where it has none.
+    """
 
     arguments: list[str]
     results: list[Port | None]
@@ -39,18 +45,21 @@ class CustomGradient(NamedTuple):
 
 @dataclass(frozen=True)
 class Code:
-    """What only a graph that was built in this process has. It keeps that graph's Python alive."""
+    """What is known about a graph only if it was traced from Python source in this process.
 
-    #: "FILE, line N" of the user's own code that made an op, or "".
+    Holding a `Code` keeps the traced graph and the user's modules alive.
+    """
+
+    #: Given an op's name, returns "FILE, line N" of the user's code that made it, or "".
     place: Callable[[str], str]
-    #: All of the user's lines in that op's stack.
+    #: Given an op's name, returns (file, line) for each of the user's frames in its traceback.
     callers: Callable[[str], tuple[tuple[str, int], ...]]
     #: Gradient functions that the code registered, by their names.
     gradients: Mapping[str, Callable[..., Any]]
-    #: Those of `tf.custom_gradient`, by the op that has them.
+    #: The backward pass of each `tf.custom_gradient`, by the name of its op.
     custom_gradients: Mapping[str, CustomGradient]
-    #: What only the model's own training loop would heed: variables with a `constraint`, and the
-    #: weights and losses of Keras layers.
+    #: What only the model's own training loop would apply: variables with a `constraint`, the
+    #: weights of frozen Keras layers, and the losses of Keras layers.
     constrained: Sequence[str] = ()
     frozen_in_keras: Sequence[str] = ()
     losses_in_keras: Sequence[str] = ()
@@ -58,7 +67,10 @@ class Code:
 
 @dataclass(frozen=True, eq=False)
 class ModelGraph:
-    """`label` is what messages call it."""
+    """A MetaGraph, with lookups of its variables, optimisers and collections.
+
+    `label` names the model in messages. `code` is None for a graph that was read from a file.
+    """
 
     meta: tf.MetaGraphDef
     label: str
@@ -69,21 +81,25 @@ class ModelGraph:
         return GraphView(self.meta.graph_def)
 
     def describe(self, name: str) -> str:
-        """An op or a variable, with the line that made it if that is known."""
+        """Return an op's or a variable's name, followed by its source line if that is known."""
         place = self.code.place(name) if self.code else ""
         return f"{name} ({place})" if place else name
 
     def describe_some(self, names: list[str], most: int = 3) -> str:
+        """Return a list for messages that describes the first `most` names and counts the rest."""
         rest = f" and {len(names) - most} more" if len(names) > most else ""
         return ", ".join(map(self.describe, names[:most])) + rest
 
     def digest(self) -> str:
-        """A checksum of the ops and their edges."""
+        """Return a 12-digit hex checksum of the ops' names, types and edges."""
         ops = sorted((n.name, n.op, *n.input) for n in self.meta.graph_def.node)
         return hashlib.sha256(repr(ops).encode()).hexdigest()[:12]
 
     def port(self, name: str, key: str) -> Port:
-        """The tensor that the flag or the setting `key` names."""
+        """Return the tensor called `name`, or raise InputError if the graph has no such op.
+
+        `key` is the flag or setting that gave the name, and is quoted in the error.
+        """
         port = Port.parse(name)
         if port.node not in self.view.nodes:
             raise InputError(
@@ -94,24 +110,26 @@ class ModelGraph:
         return port
 
     def ports(self, key: str) -> list[Port]:
-        """A collection of tensors, ops or variables."""
+        """Return the tensors, ops or variables in collection `key`; empty if it is absent."""
         if key not in self.meta.collection_def:
             return []
         names = [definition.variable_name for definition in self._parsed(key, VariableDef)]
         return [Port.parse(n) for n in (*self.meta.collection_def[key].node_list.value, *names)]
 
     def collection(self, key: str) -> list[str]:
+        """Return the op names of the members of collection `key`."""
         return [port.node for port in self.ports(key)]
 
     @cached_property
     def variable_definitions(self) -> dict[str, Any]:
-        """The VariableDef of each variable that is in a collection."""
+        """The VariableDef of each global, local or trainable variable, by op name."""
         keys = (_KEYS.TRAINABLE_VARIABLES, _KEYS.LOCAL_VARIABLES, _KEYS.GLOBAL_VARIABLES)
         found = (definition for key in keys for definition in self._parsed(key, VariableDef))
         return {Port.parse(definition.variable_name).node: definition for definition in found}
 
     @cached_property
     def variables(self) -> dict[str, VariableSpec]:
+        """The spec of every variable, by op name. Only float variables count as trainable."""
         nodes = self.view.variables
         # Files from before TensorFlow 1.9 have only the collection, and a bare GraphDef neither.
         trainable = (
@@ -132,7 +150,7 @@ class ModelGraph:
 
     @cached_property
     def optimizers(self) -> dict[str, list[str]]:
-        """The graph's own optimisers by name, each with the ops that change a weight."""
+        """A map from the name of each optimiser in the graph to its weight-update ops."""
         found = defaultdict(list)
         for name, node in self.view.nodes.items():
             scope = _UPDATE_SCOPE.match(name)
@@ -142,7 +160,7 @@ class ModelGraph:
 
     @cached_property
     def steps(self) -> set[str]:
-        """The variables that count updates, whatever they are called."""
+        """The names of the global-step variables, including any that an optimiser increments."""
         view = self.view
         counted = {
             variable
@@ -158,7 +176,7 @@ class ModelGraph:
 
     @cached_property
     def loops_without_gradient(self) -> set[str]:
-        """The frames of loops built with `back_prop=False`, which the ops do not show."""
+        """The frame names of loops built with `back_prop=False`, which only collections record."""
         loops = list(self._parsed(_KEYS.WHILE_CONTEXT, WhileContextDef))
         pending, found = [*loops, *self._parsed(_KEYS.COND_CONTEXT, CondContextDef)], set()
         while pending:
@@ -171,6 +189,7 @@ class ModelGraph:
         return found
 
     def _parsed(self, key: str, message: Any) -> Iterator[Any]:
+        """Yield the entries of collection `key` as protos of class `message`, until one fails."""
         stored = self.meta.collection_def
         try:
             yield from map(

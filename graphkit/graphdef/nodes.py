@@ -1,6 +1,7 @@
-"""A GraphDef as plain Python: who feeds whom, in what shape, on which device.
+"""A GraphDef as plain Python: its ops, edges, shapes and devices.
 
-It is read, never imported, so ops that this TensorFlow lacks are no obstacle and none can run.
+The graph is only parsed, never imported. So it may hold ops that this TensorFlow lacks, and none of
+its ops can run.
 """
 
 import functools
@@ -25,13 +26,14 @@ _ARGUMENT = "_Arg"
 
 
 class Port(NamedTuple):
-    """One output of an op."""
+    """A tensor, given by its op's name and its index among that op's outputs."""
 
     node: str
     output: int = 0
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse a tensor name such as "conv/Relu:1". A name without an index means output 0."""
         node, colon, index = text.rpartition(":")
         return cls(node, int(index)) if colon and index.isdecimal() else cls(text)
 
@@ -41,6 +43,8 @@ class Port(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """One op of a graph. `inputs` are its data inputs, and `controls` name its control inputs."""
+
     name: str
     op: str
     inputs: tuple[Port, ...]
@@ -48,7 +52,7 @@ class Node:
     proto: Any  # the NodeDef
 
     def attribute(self, name: str) -> Any:
-        """The AttrValue, or the op's default where the file has left it out, or None."""
+        """Return the AttrValue called `name`, else the op's default for it, else None."""
         if name in self.proto.attr:
             return self.proto.attr[name]
         definition = op_definition(self.op)
@@ -61,12 +65,16 @@ class Node:
 
 @functools.cache
 def op_definition(op: str) -> Any:
-    """The OpDef, or None if this TensorFlow lacks the op."""
+    """Return the OpDef of an op type, or None if this TensorFlow lacks the op."""
     return tf_private.op_definition(op)
 
 
 class GraphView:
-    """The top level of a graph, or the body of one of its `functions`."""
+    """A read-only index of a GraphDef's top level, or of the body of one of its functions.
+
+    `nodes` holds the ops by name, `functions` a view of each library function by name, and
+    `arguments` the names of a function body's arguments in order.
+    """
 
     def __init__(
         self, graph_def: tf.GraphDef, functions: Mapping[str, "GraphView"] | None = None
@@ -84,7 +92,7 @@ class GraphView:
     # Edges
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
-        """What running these ops runs, themselves included."""
+        """Return `names` and all the ops that they depend on, through data or control edges."""
 
         def sources(name: str) -> list[str]:
             node = self.nodes[name]
@@ -93,12 +101,12 @@ class GraphView:
         return self._closure(names, sources)
 
     def descendants(self, names: Iterable[str]) -> set[str]:
-        """The ops that need any of these, themselves included."""
+        """Return `names` and all the ops that depend on them, through data or control edges."""
         return self._closure(names, lambda name: self.consumers.get(name, ()))
 
     @functools.cached_property
     def consumers(self) -> dict[str, list[str]]:
-        """For each op that has any, the ops that take its outputs or wait for it."""
+        """A map from each op to the ops that have it as a data or control input, if any do."""
         consumers = defaultdict(list)
         for node in self.nodes.values():
             for source in (*(port.node for port in node.inputs), *node.controls):
@@ -106,6 +114,10 @@ class GraphView:
         return dict(consumers)
 
     def _closure(self, names: Iterable[str], near: Callable[[str], Iterable[str]]) -> set[str]:
+        """Return `names` and every op reached from them by repeatedly applying `near`.
+
+        `near` gives an op's neighbours. Names that the graph lacks are skipped.
+        """
         found: set[str] = set()
         pending = list(names)
         while pending:
@@ -118,7 +130,7 @@ class GraphView:
     # Tensors
 
     def shape(self, port: Port) -> Shape | None:
-        """None unless the file records it."""
+        """Return a tensor's static shape, or None if the file does not record its rank."""
         node = self.nodes.get(port.node)
         if node is None:
             return None
@@ -129,11 +141,12 @@ class GraphView:
         if node.op == "Const":
             return shape_of(attributes["value"].tensor.tensor_shape)
         if node.op.startswith("Placeholder") and "shape" in attributes:
-            # Old graphs spell an unknown shape as a scalar's.
+            # Old graphs store an unknown shape as a scalar shape.
             return shape_of(attributes["shape"].shape) or None
         return None
 
     def dtype(self, port: Port) -> tf.DType | None:
+        """Return a tensor's dtype, or None if the op, its type or that output is unknown."""
         node = self.nodes.get(port.node)
         definition = op_definition(node.op) if node else None
         if node is None or definition is None:
@@ -147,7 +160,7 @@ class GraphView:
         return None
 
     def bytes(self, port: Port) -> int | None:
-        """A tensor's size. A first axis of any size counts as one example."""
+        """Return a tensor's size in bytes, or None if unknown. An open first axis counts as 1."""
         count, dtype = element_count(self.shape(port)), self.dtype(port)
         return None if count is None or dtype is None else count * element_bytes(dtype)
 
@@ -155,10 +168,14 @@ class GraphView:
 
     @functools.cached_property
     def variables(self) -> dict[str, Node]:
+        """The variable ops, by name."""
         return {name: node for name, node in self.nodes.items() if node.op in VARIABLE_OPS}
 
     def variable_behind(self, port: Port) -> str | None:
-        """The variable, or the function's argument, whose handle or reference a tensor is."""
+        """Return the name of the variable or function argument that a tensor is, or None.
+
+        The tensor is traced back through ops that only pass a handle on, such as Identity.
+        """
         node, passed = self.nodes.get(port.node), set()
         while node and node.op in FORWARDS and node.inputs and node.name not in passed:
             passed.add(node.name)
@@ -166,12 +183,12 @@ class GraphView:
         return node.name if node and (node.op in VARIABLE_OPS or node.op == _ARGUMENT) else None
 
     def written_by(self, name: str) -> list[str]:
-        """The variables that an op changes, by itself or in a function that it calls."""
+        """Return the variables that op `name` changes, itself or in a function that it calls."""
         if name not in self._written and (node := self.nodes.get(name)):
             self._written[name] = []  # a function may call itself
             ports = list(node.inputs[:1]) if writes_first_input(node.op) else []
             for body in self.called_directly_by(node):
-                # A condition comes before the arguments, so they line up from the end.
+                # An If's predicate precedes the arguments, so they are matched from the end.
                 given = dict(zip(reversed(body.arguments), reversed(node.inputs), strict=False))
                 inside = {variable for inner in body.nodes for variable in body.written_by(inner)}
                 ports += [port for argument, port in given.items() if argument in inside]
@@ -181,6 +198,7 @@ class GraphView:
     # Functions
 
     def called_directly_by(self, node: Node) -> list["GraphView"]:
+        """Return the bodies of the library functions that `node` itself calls."""
         if not self.functions:
             return []
         names = [node.op]
@@ -190,7 +208,7 @@ class GraphView:
         return [self.functions[name] for name in names if name in self.functions]
 
     def called_by(self, node: Node) -> list["GraphView"]:
-        """Each function that an op calls at any depth, once."""
+        """Return the body of each function that `node` calls at any depth, once each."""
         found = dict.fromkeys(self.called_directly_by(node))
         pending = list(found)
         while pending:
@@ -204,12 +222,20 @@ class GraphView:
 
     @functools.cached_property
     def devices(self) -> dict[str, str]:
-        """Where each op will run. One that uses a variable runs beside it, whatever it asks for."""
+        """The device on which each op will run, by op name, or `UNPLACED` if it has none.
+
+        An op that takes a variable's handle runs on that variable's device, whatever it requests.
+        """
         return {
-            name: _canonical(self._leader(node).proto.device) for name, node in self.nodes.items()
+            name: _canonical(self._device_source(node).proto.device)
+            for name, node in self.nodes.items()
         }
 
-    def _leader(self, node: Node) -> Node:
+    def _device_source(self, node: Node) -> Node:
+        """Return the op whose requested device decides where `node` runs.
+
+        That is the variable that it uses, an op that it is colocated with, or else `node` itself.
+        """
         if node.op in VARIABLE_OPS and node.proto.device:
             return node
         uses_variable = node.inputs and _takes_handle(node.op)
@@ -224,10 +250,12 @@ class GraphView:
 
 
 def shape_of(proto: Any) -> Shape | None:
+    """Convert a TensorShapeProto to a tuple with None for unknown sizes; None for unknown rank."""
     return None if proto.unknown_rank else tuple(None if d.size < 0 else d.size for d in proto.dim)
 
 
 def dtype_of(number: int) -> tf.DType | None:
+    """Return the base dtype for a DataType enum value, or None if the value is not a valid one."""
     try:
         return tf.as_dtype(number).base_dtype
     except TypeError:
@@ -235,13 +263,17 @@ def dtype_of(number: int) -> tf.DType | None:
 
 
 def element_count(shape: Shape | None) -> int | None:
-    """A first axis of any size counts as one example. Any other unknown gives None."""
+    """Return the number of elements in `shape`, or None if that is unknown.
+
+    A first axis of unknown size counts as 1, so the result is then per example.
+    """
     if shape is None or None in shape[1:]:
         return None
     return math.prod(size for size in shape if size is not None)
 
 
 def element_bytes(dtype: tf.DType) -> int:
+    """Return the size of one element in bytes, or 0 for strings, resources and variants."""
     return 0 if dtype in (tf.string, tf.resource, tf.variant) else dtype.size
 
 
@@ -252,7 +284,7 @@ def _node(proto: tf.NodeDef) -> Node:
 
 
 def _as_graph(function: Any) -> tf.GraphDef:
-    """A function's body, with an op for each argument and with inputs spelled as in a graph."""
+    """Convert a FunctionDef's body to a GraphDef, with an `_Arg` op for each argument."""
     graph_def = tf.GraphDef()
     shapes = function.attr["_input_shapes"].list.shape
     for index, argument in enumerate(function.signature.input_arg):
@@ -260,17 +292,20 @@ def _as_graph(function: Any) -> tf.GraphDef:
         node.attr["T"].type = argument.type
         node.attr["_output_shapes"].list.shape.extend(shapes[index : index + 1])
     graph_def.node.extend(function.node_def)
-    respelled = respelling(function.node_def)
+    convert_name = input_name_converter(function.node_def)
     for node in graph_def.node:
-        node.input[:] = [respelled(text) for text in node.input]
+        node.input[:] = [convert_name(text) for text in node.input]
     return graph_def
 
 
-def respelling(body: Iterable[tf.NodeDef]) -> Callable[[str], str]:
-    """From how a function's ops name their inputs, OP:RESULT:INDEX, to how a graph's do."""
+def input_name_converter(body: Iterable[tf.NodeDef]) -> Callable[[str], str]:
+    """Return a function that converts input names in a function `body` to a graph's form.
+
+    "OP:RESULT:INDEX" becomes "OP:INDEX", counted over all of OP's outputs. Other names are kept.
+    """
     protos = {proto.name: proto for proto in body}
 
-    def respelled(text: str) -> str:
+    def convert_name(text: str) -> str:
         if not (match := re.fullmatch(r"([^:]+):(\w+):([0-9]+)", text)):
             return text
         proto, first = protos.get(match[1]), 0
@@ -281,11 +316,11 @@ def respelling(body: Iterable[tf.NodeDef]) -> Callable[[str], str]:
             first += len(_argument_types(_node(proto), output))
         return f"{match[1]}:{first + int(match[3])}"
 
-    return respelled
+    return convert_name
 
 
 def _argument_types(node: Node, argument: Any) -> Sequence[int]:
-    """The type of each tensor of one of an op's declared outputs."""
+    """Return the DataType enum of each tensor in the output ArgDef `argument` of `node`."""
     if argument.type_list_attr:
         listed = node.attribute(argument.type_list_attr)
         return listed.list.type if listed else ()
@@ -296,24 +331,30 @@ def _argument_types(node: Node, argument: Any) -> Sequence[int]:
 
 @functools.cache
 def writes_first_input(op: str) -> bool:
+    """Return whether ops of type `op` change the variable that is their first input."""
     return _WRITES.fullmatch(op) is not None or op == "ResourceStridedSliceAssign"
 
 
 @functools.cache
 def _takes_handle(op: str) -> bool:
+    """Return whether the first input of op type `op` is a variable reference or resource handle."""
     inputs = list(definition.input_arg) if (definition := op_definition(op)) else []
     return bool(inputs) and (inputs[0].is_ref or inputs[0].type == tf.resource.as_datatype_enum)
 
 
 @functools.cache
 def _function_attributes(op: str) -> list[str]:
+    """Return the names of the attributes of op type `op` that hold functions."""
     definition = op_definition(op)
     return [a.name for a in definition.attr if "func" in a.type] if definition else []
 
 
 @functools.cache
 def _canonical(device: str) -> str:
-    """`/gpu:0` is `/device:GPU:0`."""
+    """Return a device name in its full form, such as `/device:GPU:0` for `/gpu:0`.
+
+    An empty name gives `UNPLACED`, and an invalid one is returned unchanged.
+    """
     try:
         return tf.DeviceSpec.from_string(device).to_string() or UNPLACED
     except ValueError:

@@ -16,24 +16,32 @@ _BACK_EDGES = frozenset(["NextIteration", "RefNextIteration"])
 
 
 class Loop(NamedTuple):
+    """One while loop, identified by its frame's name."""
+
     frame: str
 
 
 class Branch(NamedTuple):
+    """One side of a conditional."""
+
     predicate: Port
     taken: int  # the output of Switch: 1 where the predicate is true
 
 
-#: Outermost first.
+#: The loops and branches around a node, outermost first.
 Nesting = tuple[Loop | Branch, ...]
 
 
 def sources(node: Node) -> list[str]:
+    """Return the names of the ops that are a node's data and control inputs."""
     return [*(port.node for port in node.inputs), *node.controls]
 
 
 def needed_for(nodes: Mapping[str, Node], roots: Iterable[str], controls: bool = True) -> Nodes:
-    """What `roots` need, in the order of `nodes`. Without `controls`, only for their values."""
+    """Return the nodes named in `roots` and all that they depend on, in the order of `nodes`.
+
+    If `controls` is false, control dependencies are not followed.
+    """
     found: set[str] = set()
     pending = list(roots)
     while pending:
@@ -45,8 +53,11 @@ def needed_for(nodes: Mapping[str, Node], roots: Iterable[str], controls: bool =
     return {name: node for name, node in nodes.items() if name in found}
 
 
-def in_running_order(nodes: Nodes) -> Nodes:
-    """Each node after its sources, but for a loop's way back. Otherwise the order is kept."""
+def topologically_sorted(nodes: Nodes) -> Nodes:
+    """Return `nodes` sorted topologically, ignoring loops' back edges.
+
+    Nodes that are already in order stay so. Raise InputError for any other cycle.
+    """
     ordered: Nodes = {}
     begun: set[str] = set()
     pending = [(name, False) for name in reversed(nodes)]
@@ -64,15 +75,20 @@ def in_running_order(nodes: Nodes) -> Nodes:
 
 
 def is_loop_merge(nodes: Mapping[str, Node], node: Node) -> bool:
+    """Return whether `node` is the Merge of a loop variable, as opposed to a conditional's."""
     return node.op in MERGES and any(nodes[port.node].op in _BACK_EDGES for port in node.inputs)
 
 
 def frame_of(enter: Node) -> str:
+    """Return the frame name of the loop that an Enter op leads into."""
     return enter.proto.attr["frame_name"].s.decode(errors="replace")
 
 
 class Nestings(dict[str, Nesting]):
-    """Where each node's results lie. `nodes` are in running order."""
+    """A map from each node's name to the loops and branches around it, outermost first.
+
+    `nodes` must be in topological order.
+    """
 
     def __init__(self, nodes: Nodes) -> None:
         self._predicates: dict[str, Port] = {}
@@ -91,7 +107,10 @@ class Nestings(dict[str, Nesting]):
             self[name] = nesting
 
     def of(self, port: Port) -> Nesting:
-        """A condition's Switch lies outside the branches, and its outputs inside."""
+        """Return the loops and branches around a tensor.
+
+        A conditional's Switch lies outside the branches, but each of its outputs lies inside one.
+        """
         if port.node in self._predicates:
             return (*self[port.node], Branch(self._predicates[port.node], port.output))
         return self[port.node]

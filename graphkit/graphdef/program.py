@@ -1,6 +1,7 @@
-"""The one rewriter: from a graph with queues, switches and state to a pure function.
+"""Rewriting a graph that has queues, mode switches and state into a pure function.
 
-The result depends only on its inputs, the variables' values and a seed. `copying` builds it.
+The resulting `Program` depends only on its inputs, the variables' values and a seed.
+`copying.copy_program` builds its ops.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,17 +19,19 @@ from graphkit.graphdef.endpoints import likely_inputs
 from graphkit.graphdef.folding import Folded
 from graphkit.graphdef.model_graph import APPLIES, ModelGraph
 from graphkit.graphdef.nodes import Node, Port, writes_first_input
-from graphkit.graphdef.ordering import Nestings, Nodes, in_running_order, needed_for
-from graphkit.graphdef.stand_ins import DRAWS, ON_VALUES
+from graphkit.graphdef.ordering import Nestings, Nodes, needed_for, topologically_sorted
+from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS
 from graphkit.graphdef.writes import resolve_writes, variables_behind, without_waits_for_writes
 from graphkit.weights.frozen import VARIABLE_OPS
 
-INPUT = "_Input"  # the op of a node that stands for an input, whose name is `input_node`'s
-_REPLACED = frozenset([INPUT, *ON_VALUES, *DRAWS])
+INPUT = "_Input"  # the op type of a node that stands for an input; `input_node` gives its name
+_REPLACED = frozenset([INPUT, *ON_VALUES, *RANDOM_OPS])
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
+    """The ops of `graph` that compute `results`, with writes to variables turned into values."""
+
     graph: ModelGraph
     nodes: Nodes
     nestings: Nestings
@@ -37,29 +40,33 @@ class Program:
     writes: Mapping[str, list[str]]
     #: The variables whose writes have no fixed order.
     raced: list[str]
-    #: Outside training: those whose writes are left out.
+    #: In inference, the variables whose writes were dropped.
     unwritten: list[str]
     #: The FunctionDefLibrary that may be imported with the nodes.
     library: Any
 
     def of_type(self, ops: Collection[str]) -> list[str]:
+        """Return the names of the nodes whose op type is among `ops`."""
         return [name for name, node in self.nodes.items() if node.op in ops]
 
     @cached_property
     def inputs(self) -> list[str]:
+        """The names of the inputs that the program uses."""
         return [name[1:-1] for name in self.of_type([INPUT])]
 
     @cached_property
     def variables(self) -> list[str]:
+        """The names of the variables that the program reads or writes."""
         return self.of_type(VARIABLE_OPS)
 
     @cached_property
-    def draws(self) -> list[str]:
-        return self.of_type(DRAWS)
+    def random_ops(self) -> list[str]:
+        """The names of the program's random ops."""
+        return self.of_type(RANDOM_OPS)
 
     @cached_property
     def handles(self) -> set[str]:
-        """The variables that a function reads, and that it therefore needs as they are."""
+        """The variables that are passed to a function, and so must be given as variables."""
         view = self.graph.view
         calls = [node for node in self.nodes.values() if view.called_directly_by(node)]
         behind = {view.variable_behind(port) for node in calls for port in node.inputs}
@@ -67,15 +74,17 @@ class Program:
 
 
 def input_node(name: str) -> str:
+    """Return the name of the node that stands for the input called `name`."""
     return f"<{name}>"  # no op can be called that
 
 
 def cut(
     graph: ModelGraph, inputs: Mapping[str, Port], constants: Mapping[Port, Any], defaults: bool
 ) -> tuple[Nodes, dict[Port, Port]]:
-    """All nodes, with stand-ins for the tensors that are given; and the stand-in of each.
+    """Replace some of a graph's tensors by named inputs and by constant values.
 
-    With `defaults`, a placeholder that has a default is just that.
+    Return all nodes, rewired, and a map from each replaced tensor to its replacement. If `defaults`
+    is true, each PlaceholderWithDefault becomes its default value and can no longer be fed.
     """
     nodes: Nodes = {}
     moved = {port: Port(input_node(name)) for name, port in inputs.items()}
@@ -107,15 +116,17 @@ def rewrite(
     updates: Iterable[str] | None = None,
     defaults: bool = True,
 ) -> Program:
-    """The part of `graph` that computes `results` from `inputs`.
+    """Return the part of `graph` that computes `results` from `inputs`, as a pure function.
 
-    `updates` are ops to run as well, as in a training step. With None, nothing is to be stored, so
-    nothing waits for a write.
+    `constants` fixes the values of some tensors, such as mode switches. `updates` names ops to run
+    as well, as in a training step; None means inference, where control dependencies on variable
+    writes are dropped. `defaults` is as for `cut`. Raise `UnfitOpError` if an unsupported op is
+    needed.
     """
     nodes, moved = cut(graph, inputs, constants or {}, defaults)
     ports = {name: moved.get(port, port) for name, port in results.items()}
     wanted = [*(port.node for port in ports.values()), *(updates or ())]
-    folded = Folded(in_running_order(needed_for(nodes, wanted)))
+    folded = Folded(topologically_sorted(needed_for(nodes, wanted)))
     for name, port in ports.items():
         if (live := folded.port(port)) is None:
             raise InputError(
@@ -137,7 +148,8 @@ def rewrite(
     writes = {v: names for v, names in resolved.of.items() if v not in graph.steps}
     ends = [*(port.node for port in ports.values()), *(names[-1] for names in writes.values())]
     nodes = needed_for(resolved.nodes, ends)
-    # `copying` builds stand-ins for the rest. Last first, to name a dequeue and not its queue.
+    # `copying` builds stand-ins for the other ops. The order is reversed so that an error names
+    # a dequeue rather than its queue.
     copied = [n for n in reversed(nodes.values()) if n.op not in _REPLACED]
     for node in copied:
         if graph.view.written_by(node.name):
@@ -150,19 +162,23 @@ def rewrite(
 def runnable(
     graph: ModelGraph, names: Sequence[str], inputs: Mapping[str, Port], constants: Iterable[Port]
 ) -> list[str]:
-    """Those of `names` that need nothing to be fed or dequeued but what is given."""
+    """Return the ops among `names` that can run given only `inputs` and `constants`.
+
+    An op that needs any other placeholder, queue or iterator is left out.
+    """
     view, given = graph.view, {*inputs.values(), *constants}
     cut_off = {port.node for port in given}
     pending = [n.name for n in likely_inputs(view) if n.op != "PlaceholderWithDefault"]
-    starved: set[str] = set()
+    unfed: set[str] = set()
     while pending:
-        if (name := pending.pop()) not in starved and name not in cut_off:
-            starved.add(name)
+        if (name := pending.pop()) not in unfed and name not in cut_off:
+            unfed.add(name)
             pending += view.consumers.get(name, ())
-    return [name for name in names if name in view.nodes and name not in starved]
+    return [name for name in names if name in view.nodes and name not in unfed]
 
 
 def _constant(graph: ModelGraph, port: Port, value: Any) -> Node:
+    """Return a Const node that holds `value` in the dtype and shape of the tensor `port`."""
     variable = graph.variables.get(port.node)
     dtype = variable.dtype if variable else graph.view.dtype(port)
     if dtype is None or not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
@@ -177,6 +193,11 @@ def _constant(graph: ModelGraph, port: Port, value: Any) -> Node:
 
 
 def _require_plain_write(graph: ModelGraph, node: Node, has_variable: bool, nested: bool) -> None:
+    """Raise `UnfitOpError` unless the variable write `node` can be turned into a value.
+
+    `has_variable` says whether its target is a known variable, and `nested` whether it lies in a
+    loop or a conditional branch.
+    """
     if APPLIES.fullmatch(node.op):
         reason = "which is a step of the model's own optimiser"
     elif nested:

@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import field_name
-from graphkit.graphdef.endpoints import is_telling, likely_outputs
+from graphkit.graphdef.endpoints import is_named_like_output, likely_outputs
 from graphkit.graphdef.folding import Folded
 from graphkit.graphdef.model_graph import ModelGraph
 from graphkit.graphdef.nodes import Port
-from graphkit.graphdef.ordering import SWITCHES, in_running_order, needed_for
+from graphkit.graphdef.ordering import SWITCHES, needed_for, topologically_sorted
 from graphkit.graphdef.program import cut
 from graphkit.graphdef.training_mode import count_training_ops
 
@@ -29,15 +29,21 @@ Constants = Mapping[Port, Any]
 
 
 def tensor_name(port: Port) -> str:
+    """Return TensorFlow's full name for a tensor, such as "logits:0"."""
     return f"{port.node}:{port.output}"
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
+    """The inputs, outputs, loss and mode switches of a saved graph, inferred from its ops."""
+
     graph: ModelGraph
 
     def port(self, name: str, key: str) -> Port:
-        """A tensor by its name, or by its key in the signature. `key` is what named it."""
+        """Return the tensor with the signature key or tensor name `name`, or raise InputError.
+
+        `key` is the flag or setting that gave the name, and is quoted in the error.
+        """
         return (self.signature_outputs | self.signature_inputs).get(name) or self.graph.port(
             name, key
         )
@@ -52,15 +58,19 @@ class Recipe:
 
     @cached_property
     def losses(self) -> list[Port]:
-        """What the graph's own optimisers minimise; or else what is named like a loss."""
+        """The tensors that the graph's optimisers minimise, or else scalars named like a loss."""
         view = self.graph.view
         named = (n for n in view.nodes if _LOSS_NAME.fullmatch(n.rpartition("/")[2]))
         scalars = [n for n in named if not view.shape(Port(n)) and n in self._fed]
-        return self.minimised or [self._under_its_name(name) for name in scalars]
+        return self.minimised or [self._named_loss(name) for name in scalars]
 
     @cached_property
     def minimised(self) -> list[Port]:
-        """Gradients also serve saliency maps, and penalties inside a loss. Those are left out."""
+        """The tensors that the graph's own optimisers minimise.
+
+        Tensors that are differentiated only for a saliency map, or for a gradient penalty inside a
+        loss, are left out.
+        """
         view, found = self.graph.view, dict[str, str]()
         applied = view.ancestors(op for ops in self.graph.optimizers.values() for op in ops)
         for name in view.nodes:
@@ -69,18 +79,18 @@ class Recipe:
                 ends = {consumer.rpartition("_grad/")[0] for consumer in first} & view.nodes.keys()
                 found |= dict.fromkeys(ends if len(ends) == 1 else (), name)
         inner = view.ancestors(found)
-        return [self._under_its_name(self._unscaled(n)) for n in found if found[n] not in inner]
+        return [self._named_loss(self._unscaled(n)) for n in found if found[n] not in inner]
 
     @cached_property
     def scalars(self) -> list[Port]:
-        """Where the loss is not known: the last means and sums of what is fed."""
+        """Candidates for an unknown loss: scalar means and sums of fed data, latest first."""
         view = self.graph.view
         ends = [n for n in view.nodes if view.nodes[n].op in ("Mean", "Sum") and n in self._fed]
         return [Port(n) for n in reversed(ends) if "gradients" not in n and not view.shape(Port(n))]
 
     @cached_property
     def outputs(self) -> dict[str, Port]:
-        """The signature's; or else the likely ones that need the fewest inputs."""
+        """The signature's outputs by key, or else the likely outputs that need fewest inputs."""
         if self.signature_outputs:
             return self.signature_outputs
         view = self.graph.view
@@ -94,14 +104,22 @@ class Recipe:
             and not any(view.nodes[port.node].op in SWITCHES for port in node.inputs)
         ]
         scores = [n.inputs[0] for n in view.nodes.values() if n.op.endswith("EntropyWithLogits")]
-        named = [Port(n.name) for n in ends if is_telling(n) and "EntropyWithLogits" not in n.op]
+        named = [
+            Port(n.name)
+            for n in ends
+            if is_named_like_output(n) and "EntropyWithLogits" not in n.op
+        ]
         unnamed = [Port(node.name) for node in ends if Port(node.name) not in self.losses]
         candidates = (named or scores or unnamed)[:_MOST_TRIED]
         needs = {port: len(self.inputs_of([port])) for port in candidates}
         return {str(port): port for port in needs if needs[port] == min(needs.values())}
 
     def inputs_of(self, ends: Iterable[Port], given: Iterable[Port] = ()) -> list[Port]:
-        """The tensors that must be fed for `ends`, apart from switches."""
+        """Return the tensors that must be fed to compute `ends`, apart from mode switches.
+
+        The search stops at the signature's inputs and at the tensors in `given`, which count as
+        fed.
+        """
         nodes, stops = self.graph.view.nodes, {*given, *self.signature_inputs.values()}
         found, seen, pending = set(), set(), list(ends)
         while pending:
@@ -121,14 +139,16 @@ class Recipe:
         return sorted(found - self.switches.keys(), key=lambda p: (order[p.node], p.output))
 
     def suggested_field(self, port: Port) -> str:
+        """Return a data field name for an input, from its signature key or else its op's name."""
         keys = [key for key, known in self.signature_inputs.items() if known == port]
         return field_name(keys[0] if keys else str(port).rpartition("/")[2])
 
     @cached_property
     def switches(self) -> dict[Port, tuple[Any, Any]]:
-        """Each placeholder or variable that sets the mode, and its training and inference value.
+        """A map from each mode-setting placeholder or variable to its (training, inference) values.
 
-        A dropout's level is the one that drops nothing in both: the graph lacks the other.
+        For a dropout rate or keep probability, both values are the one that drops nothing, because
+        the graph does not record the value that training used.
         """
         view = self.graph.view
         scalars = [
@@ -142,27 +162,28 @@ class Recipe:
         for port in flags[:_MOST_TRIED]:
             if (training := self._training_value(port)) is not None:
                 found[port] = (training, not training)
-        has_draws = any(node.op == "RandomUniform" for node in view.nodes.values())
-        masks = self._folded({}).dropouts if has_draws and scalars else []
+        has_random_ops = any(node.op == "RandomUniform" for node in view.nodes.values())
+        masks = self._folded({}).dropouts if has_random_ops and scalars else []
         setting = view.ancestors(level.node for _, level, _ in masks)
         levels = [p for p in scalars if p.node in setting and view.dtype(p) == tf.float32]
         for port in levels[:_MOST_TRIED]:
             unused = {
-                level: len(self._folded({port: level}).unused_draws) for level in (0.5, 1.0, 0.0)
+                level: len(self._folded({port: level}).unused_random_ops)
+                for level in (0.5, 1.0, 0.0)
             }
             if (level := max(unused, key=unused.__getitem__)) != 0.5:
                 found[port] = (level, level)
         return found
 
     def as_config(self) -> dict[str, Any]:
-        """The section `model`, as far as it can be worked out."""
+        """Return `{"model": ...}`, with those settings of that section that can be inferred."""
         ends = [*self.outputs.values(), *self.losses[:1]]
         inputs = {self.suggested_field(port): tensor_name(port) for port in self.inputs_of(ends)}
         section = {
             "inputs": inputs,
             "outputs": [tensor_name(port) for port in self.outputs.values()],
             "loss": tensor_name(self.losses[0]) if self.losses else None,
-            # Not a dropout's level: once pasted, that would switch dropout off without a warning.
+            # Dropout levels are left out, because in a config they would silently disable dropout.
             "training": {
                 tensor_name(port): value
                 for port, (value, _) in self.switches.items()
@@ -174,25 +195,33 @@ class Recipe:
 
     @cached_property
     def _signature(self) -> Any:
+        """The serving SignatureDef, or else the graph's only one, or else an empty one."""
         known = {k: s for k, s in self.graph.meta.signature_def.items() if not k.startswith("__")}
         chosen = [known[_SERVING]] if _SERVING in known else list(known.values())
         return chosen[0] if len(chosen) == 1 else tf.MetaGraphDef().signature_def[_SERVING]
 
     @cached_property
     def _fed(self) -> set[str]:
+        """The names of the ops that depend on a placeholder, queue, iterator or parsed example."""
         view = self.graph.view
         return view.descendants(
             name for name, node in view.nodes.items() if _FED.fullmatch(node.op)
         )
 
-    def _under_its_name(self, name: str) -> Port:
-        """Gradients pass an Identity without a trace, and that is how a loss gets its name."""
+    def _named_loss(self, name: str) -> Port:
+        """Return an Identity of op `name` that is named like a loss, or else that op's output.
+
+        Scripts name a loss with an Identity, which leaves no op in the gradients.
+        """
         view = self.graph.view
         names = (n for n in view.consumers.get(name, ()) if view.nodes[n].op == "Identity")
         return Port(next((n for n in names if _LOSS_NAME.fullmatch(n.rpartition("/")[2])), name))
 
     def _unscaled(self, name: str) -> str:
-        """Training in float16 multiplies the loss by a constant, and divides the gradients."""
+        """Return the name of the loss before loss scaling, or `name` if that op is not scaled.
+
+        Training in float16 multiplies the loss by a constant, and divides the gradients by it.
+        """
         nodes = self.graph.view.nodes
         values = self._folded({}).values if nodes[name].op == "Mul" else {}
         for loss, factor in permutations(nodes[name].inputs) if values else ():
@@ -202,7 +231,7 @@ class Recipe:
         return name
 
     def _undoes(self, scale: float) -> bool:
-        """Whether an optimiser takes gradients that have been divided by `scale`."""
+        """Return whether an optimiser takes gradients that have been divided by `scale`."""
         nodes = self.graph.view.nodes
         applies = [nodes[op] for ops in self.graph.optimizers.values() for op in ops]
         given = [nodes[port.node] for node in applies for port in node.inputs[1:]]
@@ -216,12 +245,17 @@ class Recipe:
         )
 
     def _folded(self, constants: Constants) -> Folded:
+        """Return the forward pass, constant-folded with the tensors in `constants` fixed."""
         nodes, _ = cut(self.graph, {}, constants, defaults=False)
         forward = [name for name in nodes if "gradients" not in name]
-        return Folded(in_running_order(needed_for(nodes, forward)))
+        return Folded(topologically_sorted(needed_for(nodes, forward)))
 
     def _training_value(self, port: Port) -> bool | None:
-        """The value under which more batch statistics, dropout and updates run; or by its name."""
+        """Return the value of the boolean `port` that selects training, or None if neither does.
+
+        That is the value under which more batch statistics, dropout and updates run. On a tie, it
+        is True if the op is named like a training flag.
+        """
         difference = count_training_ops(self._folded({port: True}).nodes)
         difference -= count_training_ops(self._folded({port: False}).nodes)
         if difference:

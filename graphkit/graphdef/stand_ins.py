@@ -1,4 +1,4 @@
-"""What is built in the place of an op that has state: the same arithmetic, on values."""
+"""Stateless replacements for stateful ops: variable reads and writes, and random ops."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +12,13 @@ StandIn = Callable[..., tf.Tensor]
 
 
 def _type(node: Node, attribute: str = "dtype") -> tf.DType:
+    """Return the dtype in one of a node's attributes."""
     return tf.as_dtype(node.attribute(attribute).type)
 
 
 def _by_rows(scatter: StandIn) -> StandIn:
+    """Adapt a `tensor_scatter_nd_*` function to replace a scatter op that indexes only rows."""
+
     def stand_in(node: Node, old: tf.Tensor, rows: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
         shape = tf.concat([tf.shape(rows), tf.shape(old)[1:]], 0)
         return scatter(old, rows[..., None], tf.broadcast_to(new, shape))
@@ -31,7 +34,7 @@ _SCATTERS = {
     "Max": tf.tensor_scatter_nd_max,
 }
 
-#: Ops whose first input was a variable. Each takes the node and then its inputs.
+#: Replacements for ops on a variable. Each takes the node, the variable's value and other inputs.
 ON_VALUES: dict[str, StandIn] = {
     **{f"Assign{end}": lambda _, old, new: tf.identity(new) for end in ("", "VariableOp")},
     **{f"AssignAdd{end}": lambda _, old, step: old + step for end in ("", "VariableOp")},
@@ -58,20 +61,23 @@ ON_VALUES: dict[str, StandIn] = {
 
 
 def _shuffled(node: Node, seed: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+    """Return `value` shuffled along its first axis, in an order that `seed` decides."""
     keys = tf.raw_ops.StatelessRandomUniform(shape=tf.shape(value)[:1], seed=seed)
     return tf.gather(value, tf.argsort(keys))
 
 
 def _of_shape(op: Any) -> StandIn:
+    """Return a replacement that calls the stateless random `op` with a shape, seed and dtype."""
     return lambda node, seed, shape: op(shape=shape, seed=seed, dtype=_type(node))
 
 
 def _each(shape: tf.Tensor, parameter: tf.Tensor) -> tf.Tensor:
+    """Return the shape of `shape` samples for each element of a distribution's `parameter`."""
     return tf.concat([shape, tf.shape(parameter, out_type=shape.dtype)], 0)
 
 
-#: Random ops. Each takes the node, a seed of two int64, and then the node's inputs.
-DRAWS: dict[str, StandIn] = {
+#: Replacements for random ops. Each takes the node, an int64 seed of shape [2], and the inputs.
+RANDOM_OPS: dict[str, StandIn] = {
     "RandomUniform": _of_shape(tf.raw_ops.StatelessRandomUniform),
     "RandomStandardNormal": _of_shape(tf.raw_ops.StatelessRandomNormal),
     "TruncatedNormal": _of_shape(tf.raw_ops.StatelessTruncatedNormal),
@@ -89,7 +95,7 @@ DRAWS: dict[str, StandIn] = {
     ),
     "RandomShuffle": _shuffled,
 }
-#: The ops that those build.
+#: The stateless op types that those replacements build.
 STATELESS_DRAWS = frozenset(
-    [*(f"Stateless{op}" for op in DRAWS), "StatelessRandomGammaV2", "StatelessRandomPoisson"]
+    [*(f"Stateless{op}" for op in RANDOM_OPS), "StatelessRandomGammaV2", "StatelessRandomPoisson"]
 )

@@ -14,6 +14,8 @@ _RESTORES = ("RestoreV2", "RestoreSlice", "Restore")
 
 
 class _Place(NamedTuple):
+    """Where a checkpoint stores a variable: a key, and for a partitioned variable a slice spec."""
+
     key: str
     part: str  # such as "4 2 0,2:-": the whole's shape, then each axis's start and length
 
@@ -26,7 +28,10 @@ class _Place(NamedTuple):
 def stored_values(
     graph: ModelGraph, names: Collection[str], weights: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """Those of the variables `names` that `weights` have, under a Saver's key or their own name."""
+    """Return the values in `weights` of the variables `names`, omitting any that are missing.
+
+    Each is looked up under the key that the graph's Saver uses, and then under its own name.
+    """
     places = _places(graph)
     own = with_parts(weights, {name: graph.variables[name].shape for name in names})
     values = {}
@@ -39,12 +44,16 @@ def stored_values(
 
 
 def saver_keys(graph: ModelGraph, names: Collection[str]) -> list[str]:
+    """Return the checkpoint key of each variable in `names`: its Saver's, or else its own name."""
     places = _places(graph)
     return [places[name][0].key if places[name] else name for name in names]
 
 
 def _places(graph: ModelGraph) -> dict[str, list[_Place]]:
-    """The Saver that wrote the graph comes first. Another may only have loaded starting values."""
+    """Map each variable to the checkpoint entries from which the graph's Savers restore it.
+
+    The Saver that wrote the graph comes first, since another may only have loaded starting values.
+    """
     view, places = graph.view, defaultdict[str, list[_Place]](list)
     main = view.ancestors([Port.parse(graph.meta.saver_def.restore_op_name).node])
     for name in sorted(view.nodes, key=lambda name: name not in main):
@@ -60,6 +69,9 @@ def _places(graph: ModelGraph) -> dict[str, list[_Place]]:
 
 
 def _string(view: GraphView, constant: Port, index: int) -> str:
-    """A constant's last value stands for all later ones."""
+    """Return element `index` of a string Const, or "" if it holds no values.
+
+    As in any TensorProto, the last stored value stands for all later ones.
+    """
     values = view.nodes[constant.node].proto.attr["value"].tensor.string_val
     return values[min(index, len(values) - 1)].decode(errors="replace") if values else ""

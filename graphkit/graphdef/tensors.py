@@ -9,7 +9,10 @@ UNPLACED = "unplaced"  # stands for the device of an op that asks for none
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An input or an output. A stage's input is cut along `batch_axis` into `per_tower`."""
+    """The name, shape and dtype of a graph's input or output. None means unknown.
+
+    A stage's input is split among the towers along `batch_axis`, into pieces of shape `per_tower`.
+    """
 
     name: str
     shape: Shape | None

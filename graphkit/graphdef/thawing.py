@@ -17,7 +17,10 @@ _ADDS = ("Add", "AddV2")
 
 
 def with_variables(stored: StoredGraph, weights: Weights) -> ModelGraph:
-    """`weights` has the values."""
+    """Return a copy of a stored graph in which each of `weights` is a variable with a shape.
+
+    A frozen graph's constants become variables again, and a TensorFlow 2 model's calls are inlined.
+    """
     meta, is_frozen = tf.MetaGraphDef(), weights.kind.startswith(FROZEN_KIND)
     meta.CopyFrom(inlined(stored.meta) if stored.meta.HasField("object_graph_def") else stored.meta)
     for node in meta.graph_def.node:
@@ -35,7 +38,10 @@ def with_variables(stored: StoredGraph, weights: Weights) -> ModelGraph:
 
 
 def _weights_among(graph: ModelGraph, weights: Weights) -> list[str]:
-    """Freezing loses which variables were trainable. Statistics show by name or by use."""
+    """Return the names in a frozen graph's `weights` that were probably trainable.
+
+    Freezing loses that flag, so moving statistics are told apart by their names or by their use.
+    """
     view, statistics = graph.view, set[str]()
     for name, node in view.nodes.items():
         statistics.update(view.written_by(name))
@@ -55,14 +61,14 @@ def _weights_among(graph: ModelGraph, weights: Weights) -> list[str]:
 
 
 def _means_beside(view: GraphView, deviation: str) -> list[Port]:
-    """The `mean` of each `(x - mean) / deviation`."""
+    """Return the `mean` tensor of each `(x - mean) / deviation`, given the op `deviation`."""
     users = [view.nodes[name] for name in view.consumers.get(deviation, ())]
     others = [view.nodes[p.node] for n in users if n.op in ("RealDiv", "Mul") for p in n.inputs]
     return [node.inputs[1] for node in others if node.op == "Sub"]
 
 
 def _variables_in(view: GraphView, ports: Sequence[Port]) -> set[str]:
-    """The variables whose values these tensors are, in any branch."""
+    """Return the variables that `ports` read, looking through reshapes, casts and branches."""
     seen, pending = set(), [port.node for port in ports]
     while pending:
         if (name := pending.pop()) not in seen and (node := view.nodes.get(name)):

@@ -1,4 +1,4 @@
-"""Whether a stored graph is in training mode: which ops take batch statistics or draw numbers.
+"""Whether a stored graph is in training mode: which ops take batch statistics or are random.
 
 `graph/training_mode.py` answers the same question for the ops of a live `tf.Graph`.
 """
@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.graphdef.nodes import Node, Port, shape_of, writes_first_input
 from graphkit.graphdef.ordering import SWITCHES, Nodes
-from graphkit.graphdef.stand_ins import DRAWS
+from graphkit.graphdef.stand_ins import RANDOM_OPS
 
 _REDUCTIONS = ("Mean", "Sum")
 _SQUARES = frozenset(["Square", "SquaredDifference", "Pow"])
@@ -19,11 +19,11 @@ _TOWARDS_MOMENTS = _SQUARES | {"Sub", "Identity", "StopGradient", "Cast", *SWITC
 
 
 def count_training_ops(nodes: Nodes) -> int:
-    """Count the batch statistics, random draws and variable writes among `nodes`.
+    """Count the batch statistics, random ops and variable writes among `nodes`.
 
     A switch's training value is the one under which this count is higher.
     """
-    others = sum(node.op in DRAWS or writes_first_input(node.op) for node in nodes.values())
+    others = sum(node.op in RANDOM_OPS or writes_first_input(node.op) for node in nodes.values())
     return len(batch_statistics(nodes)) + others
 
 
@@ -40,6 +40,7 @@ def batch_statistics(nodes: Nodes, averaged: Collection[str] = ()) -> list[str]:
     for name, node in nodes.items():
         if is_training_batch_norm(nodes, node) or (name in averaged and node.op in _REDUCTIONS):
             found.append(name)
+        # Scalars are skipped, or a squared error and a mean prediction would pass for moments.
         elif reduces_batch_axis(nodes, node) and not _is_scalar(node):
             source, is_squared = _source_of_moment(nodes, node)
             key = source, frozenset(reduced_axes(nodes, node))
@@ -89,6 +90,6 @@ def _source_of_moment(nodes: Nodes, reduction: Node) -> tuple[Port, bool]:
 
 
 def _is_scalar(node: Node) -> bool:
-    """A squared error beside the prediction's mean would otherwise pass for a pair of moments."""
+    """Return whether the file records a scalar shape for the node's first output."""
     recorded = node.attribute("_output_shapes")
     return bool(recorded and recorded.list.shape) and shape_of(recorded.list.shape[0]) == ()

@@ -1,8 +1,9 @@
-"""Variables as values. A write becomes the value that it would store, which later reads take.
+"""Turning each write to a variable into the value that it would store, for later reads to use.
 
-TensorFlow 1 orders ops only by their edges. A read that waits for a write sees it; one that does
-not sees the step's first value. Writes to one variable take effect in the order in which they were
-built, each on the result of the one before, which is one of the outcomes of their race.
+TensorFlow 1 orders ops only by their edges. A read that depends on a write sees it; one that does
+not sees the value at the start of the step. Writes to one variable take effect in the order in
+which they were built, each on the result of the one before, which is one possible outcome of their
+race.
 """
 
 from collections import defaultdict
@@ -16,7 +17,9 @@ from graphkit.weights.frozen import VARIABLE_OPS
 
 @dataclass(frozen=True)
 class Writes:
-    #: No longer in running order, and without waits for writes.
+    """The result of `resolve_writes`."""
+
+    #: The rewired nodes, without control dependencies on writes. They are no longer sorted.
     nodes: Nodes
     #: The writes to each variable, in order. The last gives its next value.
     of: Mapping[str, list[str]]
@@ -25,7 +28,10 @@ class Writes:
 
 
 def variables_behind(nodes: Nodes) -> dict[str, str]:
-    """The variable that a node is, hands on or writes. `nodes` are in running order."""
+    """Map each node that is a variable, forwards one or writes one to that variable's name.
+
+    `nodes` must be in topological order.
+    """
     behind: dict[str, str] = {}
     for name, node in nodes.items():
         if node.op in VARIABLE_OPS:
@@ -36,15 +42,20 @@ def variables_behind(nodes: Nodes) -> dict[str, str]:
 
 
 def without_waits_for_writes(nodes: Nodes) -> Nodes:
-    def unhindered(node: Node) -> Node:
+    """Return `nodes` without their control dependencies on ops that write a variable."""
+
+    def without_waits(node: Node) -> Node:
         kept = tuple(name for name in node.controls if not writes_first_input(nodes[name].op))
         return node if kept == node.controls else replace(node, controls=kept)
 
-    return {name: unhindered(node) for name, node in nodes.items()}
+    return {name: without_waits(node) for name, node in nodes.items()}
 
 
 def resolve_writes(nodes: Nodes) -> Writes:
-    """`nodes` are in running order."""
+    """Rewire each read or write of a variable to take the result of the write that precedes it.
+
+    `nodes` must be in topological order.
+    """
     behind = variables_behind(nodes)
     writes = [name for name in behind if writes_first_input(nodes[name].op)]
     # Sets of writes are the bits of an integer, so that two passes serve them all.
@@ -65,6 +76,7 @@ def resolve_writes(nodes: Nodes) -> Writes:
     raced: dict[str, None] = {}
 
     def as_read_by(name: str, port: Port) -> Port:
+        """Return the latest write that node `name` sees in its input `port`, or else `port`."""
         variable = behind.get(port.node)
         if variable not in done or port.node in bits:
             return port

@@ -30,6 +30,8 @@ _COLLECTION = "graphkit"
 
 @dataclass(frozen=True, eq=False)
 class Blueprint:
+    """A model's graph in training or inference mode, with the role of each tensor that is used."""
+
     graph: ModelGraph
     inputs: Mapping[str, Port]
     constants: Mapping[Port, Any]
@@ -37,7 +39,7 @@ class Blueprint:
     loss: Port | str | None
     metrics: Mapping[str, Port]
     outputs: Mapping[str, Port]
-    #: The only number of examples that it takes, if any; and whether the model itself chose that.
+    #: The fixed batch size, or None for any; and whether the model, not graphkit, fixed it.
     batch: int | None = None
     batch_is_built_in: bool = False
     #: The fields that a function is called with, whether or not it uses them.
@@ -50,15 +52,17 @@ class Blueprint:
     likely_losses: tuple[str, ...] = ()
 
     def shape(self, field: str) -> Shape | None:
-        """One example's, as far as the graph knows it."""
+        """Return the shape of the input `field` without its batch axis, or None if unknown."""
         whole = self.graph.view.shape(self.inputs[field]) if field in self.inputs else None
         return whole[1:] if whole else None
 
     def dtype(self, field: str) -> tf.DType | None:
+        """Return the dtype of the input `field`, or None if it is unknown or not an input."""
         return self.graph.view.dtype(self.inputs[field]) if field in self.inputs else None
 
     @cached_property
     def predicting(self) -> Program:
+        """The program that computes the outputs."""
         if not self.outputs:
             raise InputError(
                 f"{self.graph.label} has no outputs. A function returns them beside its loss; for "
@@ -68,12 +72,14 @@ class Blueprint:
 
     @cached_property
     def scoring(self) -> Program:
+        """The program that computes the loss and the metrics, without running update ops."""
         return self.training(None)
 
     def training(self, updates: Iterable[str] | None) -> Program:
-        """Computes `LOSS` (or the scores for a named one), and each `PENALTY` and `METRIC`.
+        """Return the program that computes the loss, and also runs the ops in `updates`, if any.
 
-        Where the scores are logits from behind an output, `SCORED` is that output.
+        Its results are `LOSS` (for a named loss, the scores), and names that start with `PENALTY`
+        or `METRIC`. If the scores are the logits behind an output, `SCORED` is that output.
         """
         results = {LOSS: self._loss_tensor()}
         if isinstance(self.loss, str) and self._scored != results[LOSS]:
@@ -84,14 +90,14 @@ class Blueprint:
 
     @property
     def programs(self) -> list[Program]:
-        """Those that it has of `scoring` and `predicting`."""
+        """`scoring` if there is a loss, followed by `predicting` if there are outputs."""
         return [
             *([self.scoring] if self.loss else []),
             *([self.predicting] if self.outputs else []),
         ]
 
     def fields_of(self, program: Program) -> list[str]:
-        """What a program that computes the loss needs of the data."""
+        """Return the data fields that `program` needs, plus the label for a named loss."""
         return list(
             dict.fromkeys([*program.inputs, *([LABEL] if isinstance(self.loss, str) else [])])
         )
@@ -110,6 +116,7 @@ class Blueprint:
 
     @cached_property
     def unused_penalties(self) -> list[Port]:
+        """The tensors in REGULARIZATION_LOSSES that the model's own loss does not include."""
         listed = self.graph.ports(tf.GraphKeys.REGULARIZATION_LOSSES)
         counted = penalised(self.in_loss)
         return [
@@ -118,15 +125,15 @@ class Blueprint:
 
     @cached_property
     def loss_kind(self) -> str | None:
-        """A named loss. Behind a sigmoid, cross-entropy is `BINARY`."""
+        """The named loss, or None if there is none. Cross-entropy on a sigmoid is `BINARY`."""
         if self.loss != "cross_entropy":
             return self.loss if isinstance(self.loss, str) else None
-        _, squash = logits_behind(self.graph, self._scored)
-        return BINARY if squash == "Sigmoid" else "cross_entropy"
+        _, activation = logits_behind(self.graph, self._scored)
+        return BINARY if activation == "Sigmoid" else "cross_entropy"
 
     @cached_property
     def _scored(self) -> Port:
-        """The first output that has a gradient: a signature's first is often `classes`."""
+        """The output that a named loss scores: the first of floats, as `classes` often leads."""
         ports = [self.outputs[name] for name in self.predicting.results]
         floats = (p for p in ports if (dtype := self.graph.view.dtype(p)) and dtype.is_floating)
         if (found := next(floats, None)) is None:
@@ -137,6 +144,7 @@ class Blueprint:
         return found
 
     def _loss_tensor(self) -> Port:
+        """Return the loss tensor, or the scores for a named loss. Raise InputError if neither."""
         if self.loss is None:
             likely = f" It might be {name_some(self.likely_losses)}." if self.likely_losses else ""
             raise InputError(
@@ -151,6 +159,11 @@ class Blueprint:
         return logits_behind(self.graph, self._scored)[0] if is_entropy else self._scored
 
     def _rewrite(self, results: Mapping[str, Port], updates: Iterable[str] | None) -> Program:
+        """Call `rewrite` with this blueprint's inputs and constants, and return the program.
+
+        Raise InputError if it needs an unsupported op, an unfed placeholder or a `tf.metrics`
+        total.
+        """
         graph = self.graph
         fed = "Return a placeholder in 'inputs'" if graph.code else "Name it in model.inputs"
         try:
@@ -178,7 +191,11 @@ class Blueprint:
         return program
 
     def serialized(self, settings: Mapping[str, Any]) -> bytes | None:
-        """A MetaGraph of just what is needed, with its `settings`. None if it calls Python."""
+        """Return a serialised MetaGraph of the needed ops, this blueprint and `settings`.
+
+        `read_blueprint` reads it back. Return None if the graph calls Python, which no file can
+        hold.
+        """
         nodes, moved = cut(self.graph, self.inputs, self.constants, defaults=False)
         ends = [*self.metrics.values(), *self.outputs.values()]
         ends += [self._loss_tensor(), *self.penalties] if self.loss else []
@@ -207,7 +224,7 @@ class Blueprint:
 
 
 def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
-    """What `Blueprint.serialized` wrote, and its settings."""
+    """Read a file that holds `Blueprint.serialized` bytes, and return (blueprint, settings)."""
 
     def ports(named: Mapping[str, Any]) -> dict[str, Port]:
         return {name: Port(*port) for name, port in named.items()}
@@ -238,7 +255,10 @@ def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
 
 
 def changed_files(stored: Collection[str], now: Iterable[str]) -> list[str]:
-    """The names among the sources `now` whose code is not as `stored`. A new name is no change."""
+    """Return the names of the source files in `now` whose code differs from that in `stored`.
+
+    Entries of both are "NAME CHECKSUM". A file that was only renamed does not count as changed.
+    """
     names, digests = ({entry.rpartition(" ")[part] for entry in stored} for part in (0, 2))
     new = (entry.rpartition(" ") for entry in now if entry not in stored)
     return [name for name, _, digest in new if name in names or digest not in digests]

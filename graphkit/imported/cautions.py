@@ -1,4 +1,4 @@
-"""What a user's model would have done in its own script, and does not do here."""
+"""Warnings about what a user's model would do in its own script, but does not do in graphkit."""
 
 import re
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from graphkit.errors import name_some
 from graphkit.graphdef.folding import Folded
 from graphkit.graphdef.model_graph import Code, ModelGraph
 from graphkit.graphdef.nodes import Port
-from graphkit.graphdef.ordering import in_running_order, needed_for
+from graphkit.graphdef.ordering import needed_for, topologically_sorted
 from graphkit.graphdef.program import Program
 from graphkit.graphdef.recipe import Recipe
 from graphkit.graphdef.training_mode import batch_statistics
@@ -22,6 +22,10 @@ _PENALTY = re.compile(r"([^/]+/[^/]+)/Regularizer")  # of LAYER/WEIGHT
 
 
 def warn_about_training(step: Step, frozen: Collection[str]) -> None:
+    """Warn wherever graphkit's training step may differ from the model's own training loop.
+
+    `frozen` names the variables that `optimizer.freeze` matches, which are meant to stay unchanged.
+    """
     program, graph = step.program, step.program.graph
     writers = data_writers(graph)
     stuck = [
@@ -44,7 +48,7 @@ def warn_about_training(step: Step, frozen: Collection[str]) -> None:
             f"{places}. The writes are applied one after another, in the order in which they were "
             "built."
         )
-    _tell_of_optimizers(step, frozen)
+    _report_optimizers(step, frozen)
     _warn_of_constraints(step, frozen)
     if graph.code:
         _warn_of_keras(step, graph.code, frozen)
@@ -61,6 +65,7 @@ def warn_about_training(step: Step, frozen: Collection[str]) -> None:
 
 
 def warn_about_inference(program: Program) -> None:
+    """Warn of batch statistics, writes, random ops and step reads in an inference program."""
     graph = program.graph
     remedy = "Pass is_training on to it." if graph.code else "Set its switch in model.inference."
     if batch_norms := batch_statistics(program.nodes):
@@ -73,9 +78,9 @@ def warn_about_inference(program: Program) -> None:
             f"In inference the model writes {graph.describe_some(written)}, which is not stored. "
             f"{remedy}"
         )
-    if program.draws:
+    if program.random_ops:
         warn(
-            f"In inference, {graph.describe_some(program.draws)} draws random numbers, so the "
+            f"In inference, {graph.describe_some(program.random_ops)} draws random numbers, so the "
             f"results are one sample. If it is a dropout: {remedy[0].lower()}{remedy[1:]}"
         )
     if steps := [name for name in program.variables if name in graph.steps]:
@@ -86,17 +91,23 @@ def warn_about_inference(program: Program) -> None:
 
 
 def _constant(graph: ModelGraph, port: Port) -> Any:
-    """A scalar's value, or None if it can vary."""
-    return Folded(in_running_order(needed_for(graph.view.nodes, [port.node]))).values.get(port.node)
+    """Return the value of a scalar tensor, or None if it is not a constant."""
+    return Folded(topologically_sorted(needed_for(graph.view.nodes, [port.node]))).values.get(
+        port.node
+    )
 
 
 def _is_times_zero(graph: ModelGraph, name: str) -> bool:
+    """Return whether op `name` multiplies by a constant zero, as a disabled weight decay does."""
     node = graph.view.nodes[name]
     return node.op == "Mul" and any(_constant(graph, port) == 0 for port in node.inputs)
 
 
 def _warn_of_constraints(step: Step, frozen: Collection[str]) -> None:
-    """Such as a WGAN's clipping: an op that gives a weight a new value made from its old one."""
+    """Warn of weight constraints, which graphkit does not apply, except on `frozen` weights.
+
+    An op that assigns a weight a function of its old value, such as a WGAN's clipping, counts too.
+    """
     graph = step.program.graph
     view, found = graph.view, dict.fromkeys(graph.code.constrained if graph.code else ())
     for name, node in view.nodes.items():
@@ -112,6 +123,7 @@ def _warn_of_constraints(step: Step, frozen: Collection[str]) -> None:
 
 
 def _warn_of_keras(step: Step, code: Code, frozen: Collection[str]) -> None:
+    """Warn of frozen Keras layers and Keras penalties, which only Keras's `fit` would apply."""
     graph, in_loss = step.program.graph, step.blueprint.in_loss
     moved = {n for n in in_loss & graph.variables.keys() if graph.variables[n].trainable}
     if thawed := [name for name in code.frozen_in_keras if name in moved and name not in frozen]:
@@ -135,7 +147,10 @@ def _warn_of_keras(step: Step, code: Code, frozen: Collection[str]) -> None:
 
 
 def _warn_of_switches(blueprint: Blueprint) -> None:
-    """A script feeds them in training. Here they would keep the value that they start with."""
+    """Warn of mode switches that would keep their inference value during training.
+
+    The user's own script would feed them, but here they keep their default or initial value.
+    """
     graph = blueprint.graph
     nodes = graph.view.nodes
     for port, (wanted, _) in Recipe(graph).switches.items():
@@ -153,7 +168,11 @@ def _warn_of_switches(blueprint: Blueprint) -> None:
                 )
 
 
-def _tell_of_optimizers(step: Step, frozen: Collection[str]) -> None:
+def _report_optimizers(step: Step, frozen: Collection[str]) -> None:
+    """Tell the user that the graph's own optimisers are not run.
+
+    This is a warning if there are several, or if one skips weights that are not in `frozen`.
+    """
     graph = step.program.graph
     if not graph.optimizers:
         return

@@ -30,6 +30,8 @@ _recent: deque[tuple[Any, Trace]] = deque(maxlen=4)
 
 
 class FunctionModel:
+    """The model that the function at `config.stage` builds, as a blueprint for each mode."""
+
     def __init__(self, config: ImportedConfig) -> None:
         file, _, self._name = config.stage.removesuffix(FUNCTION_MARK).rpartition(":")
         self._file, self._config = Path(file), config
@@ -39,12 +41,13 @@ class FunctionModel:
         self._needs_a_size = bool(config.model.batch_size)
 
     def training(self, fields: Mapping[str, Field]) -> Blueprint:
+        """Return the blueprint of the function traced in training mode on the data's `fields`."""
         return self._blueprint(self._training_trace(fields), True)
 
     def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
-        """For any number of examples if the code allows that, and otherwise for `size`.
+        """Return the inference blueprint: for any batch size if the code allows, else for `size`.
 
-        With `partial`, parameters that `fields` lack get placeholders that nothing will feed.
+        If `partial`, parameters that `fields` lacks get placeholders that nothing will feed.
         """
         if not self._needs_a_size:
             with suppress(InputError):
@@ -57,6 +60,7 @@ class FunctionModel:
         return self._blueprint(self._inference_trace(fields, size, partial), False)
 
     def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
+        """Run the initialisers of the variables `names`, in either mode, and return the values."""
         model = self._training_trace(fields).graph
         others = self.inference(fields, self._config.tower_batch_size).graph
         values: dict[str, np.ndarray] = {}
@@ -72,6 +76,7 @@ class FunctionModel:
     def _inference_trace(
         self, fields: Mapping[str, Field], size: int | None, partial: bool
     ) -> Trace:
+        """Trace inference for batches of `size` (None for any). `partial` is as for `inference`."""
         specs = self._specs(fields, size)
         try:
             return self._trace(specs, False)
@@ -81,6 +86,7 @@ class FunctionModel:
             return self._trace_without(missing, specs)
 
     def _trace_without(self, missing: MissingFields, specs: Mapping[str, Spec]) -> Trace:
+        """Trace inference with guessed dtypes for the `missing` fields, or raise `missing`."""
         for guesses in itertools.product(_ABSENT, repeat=len(missing.names)):
             with suppress(InputError):
                 return self._trace(
@@ -89,20 +95,26 @@ class FunctionModel:
         raise missing
 
     def _specs(self, fields: Mapping[str, Field], size: int | None) -> dict[str, Spec]:
+        """Return a placeholder spec for each field, for batches of `size` (None for any)."""
         chosen = self._config.model.dtypes
         return {
-            name: Spec((size, *field.shape), chosen.get(name) or _as_fed(name, field), field.dtype)
+            name: Spec(
+                (size, *field.shape),
+                chosen.get(name) or _placeholder_dtype(name, field),
+                field.dtype,
+            )
             for name, field in fields.items()
         }
 
     def _trace(self, specs: Mapping[str, Spec], training: bool) -> Trace:
+        """Return a trace of the function in one mode, reusing an earlier one if it fits `specs`."""
         call = (self._file, self._name, self._root)
         key = (*call, training, self._config.seed)
 
         def fits(known: Any, traced: Trace) -> bool:
             return known == key and all(specs.get(n) == spec for n, spec in traced.given.items())
 
-        # This model keeps its own whatever happens to the files: people edit them during a run.
+        # This model's own traces stay valid if the files change, as people edit them during a run.
         if own := [traced for known, traced in self._traces if fits(known, traced)]:
             return own[0]
         if not self._file.is_file():
@@ -118,6 +130,7 @@ class FunctionModel:
         return traced
 
     def _blueprint(self, traced: Trace, training: bool) -> Blueprint:
+        """Return the cached blueprint of a trace that was made in the mode `training`."""
         if traced not in self._blueprints:
             self._blueprints[traced] = _describe(traced, training, self._config)
         return self._blueprints[traced]
@@ -125,6 +138,7 @@ class FunctionModel:
 
 @contextmanager
 def _hinting_at_types(specs: Mapping[str, Spec]) -> Iterator[None]:
+    """Add the placeholders' dtypes, and how to change them, to a dtype error from the block."""
     try:
         yield
     except InputError as error:
@@ -134,14 +148,18 @@ def _hinting_at_types(specs: Mapping[str, Spec]) -> Iterator[None]:
         raise InputError(f"{error}\nIt gets {given}. Choose others in model.dtypes.") from error
 
 
-def _as_fed(name: str, field: Field) -> str:
-    """The type of the placeholder that a script would have fed the field to."""
+def _placeholder_dtype(name: str, field: Field) -> str:
+    """Return the dtype of the placeholder that a typical script would feed this field to.
+
+    Integers of 8 or 16 bits become int32 if they look like labels, and otherwise float32.
+    """
     if field.dtype not in ("uint8", "int8", "uint16", "int16"):
         return field.dtype
     return "int32" if not field.shape or _NAMED_LIKE_LABELS.search(name) else "float32"
 
 
 def _describe(traced: Trace, training: bool, config: ImportedConfig) -> Blueprint:
+    """Make a blueprint from a trace, sorting its results into loss, scalar metrics and outputs."""
     graph, view = traced.graph, traced.graph.view
     if places := list(dict.fromkeys(filter(None, traced.session_runs))):
         warn(

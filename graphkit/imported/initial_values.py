@@ -12,19 +12,22 @@ from graphkit.graphdef.allowed_ops import UnfitOpError, checked_library
 from graphkit.graphdef.model_graph import ModelGraph
 from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import needed_for
-from graphkit.graphdef.stand_ins import DRAWS
+from graphkit.graphdef.stand_ins import RANDOM_OPS
 
 #: What initialisers do beyond computing. None of these reaches outside the scratch session.
 _INITIALISING_OPS = frozenset(
     [
         *("Assign", "AssignVariableOp", "IsVariableInitialized", "VarIsInitializedOp"),
-        *("ParameterizedTruncatedNormal", *DRAWS),
+        *("ParameterizedTruncatedNormal", *RANDOM_OPS),
     ]
 )
 
 
 def initial_values(model: ModelGraph, names: list[str], seed: int) -> dict[str, np.ndarray]:
-    """Numbers for which the model fixes no seed are a function of `seed` and their op's name."""
+    """Run the initialisers of the variables `names` on the CPU, and return the values by name.
+
+    Random ops that have no seed of their own are seeded from `seed` and the op's name.
+    """
     definitions = model.variable_definitions
     if unlisted := [name for name in names if name not in definitions]:
         raise InputError(
@@ -61,7 +64,10 @@ def initial_values(model: ModelGraph, names: list[str], seed: int) -> dict[str, 
 
 
 def _library(model: ModelGraph, nodes: Iterable[Node]) -> Any:
-    """The functions to import with `nodes`. A saved graph's initialisers are checked first."""
+    """Return the FunctionDefLibrary to import with the initialiser ops `nodes`.
+
+    Raise InputError if the model is a saved graph and they include an op that is not allowed.
+    """
     if model.code:  # the user's own code may read its starting values from wherever it likes
         return model.meta.graph_def.library
     try:

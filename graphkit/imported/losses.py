@@ -10,14 +10,17 @@ from graphkit.imported.options import LABEL
 from graphkit.tower.failures import PROBABILITIES
 from graphkit.tower.output import Tensors
 
-#: Cross-entropy in which each score is a yes or a no of its own.
+#: Sigmoid cross-entropy, in which each score is an independent binary label.
 BINARY = "binary_cross_entropy"
 _KEEPS_ORDER = ("Identity", "Reshape", "Squeeze", "ExpandDims", "Cast")
-_ROUNDING = 1e-2  # of probabilities that were stored with few digits
+_ROUNDING = 1e-2  # the tolerance for a sum of probabilities that were stored with few digits
 
 
 def logits_behind(graph: ModelGraph, output: Port) -> tuple[Port, str | None]:
-    """What a final "Softmax" or "Sigmoid" takes, and which it is; or else `output` and None."""
+    """Return the logits behind `output`, and its final activation: "Softmax" or "Sigmoid".
+
+    Return `(output, None)` if it ends in neither.
+    """
     nodes, passed = graph.view.nodes, set()
     node = nodes[output.node]
     while node.op in (*_KEEPS_ORDER, "Transpose"):
@@ -25,7 +28,7 @@ def logits_behind(graph: ModelGraph, output: Port) -> tuple[Port, str | None]:
         node = nodes[node.inputs[0].node]
     kind = node.op
     if kind == "RealDiv" and [nodes[port.node].op for port in node.inputs] == ["Exp", "Sum"]:
-        kind, node = "Softmax", nodes[node.inputs[0].node]  # as Keras does it for pictures
+        kind, node = "Softmax", nodes[node.inputs[0].node]  # as Keras builds it for images
     if kind not in ("Softmax", "Sigmoid"):
         return output, None
     last = [(graph.view.shape(port) or [None])[-1] for port in (output, node.inputs[0])]
@@ -38,10 +41,11 @@ def logits_behind(graph: ModelGraph, output: Port) -> tuple[Port, str | None]:
 
 
 def named_loss(kind: str, scores: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
-    """The mean over all values, and the metrics that go with it.
+    """Return the mean loss of type `kind`, and its metrics (accuracy, for a cross-entropy).
 
-    For `cross_entropy`, `scores` are logits. `label` holds class numbers, or has the scores' shape
-    and holds probabilities. A single score stands for two classes.
+    `kind` is one of `NAMED_LOSSES`, or `BINARY`. For cross-entropy, `scores` are logits, and
+    `label` either holds class indices or holds probabilities in the shape of `scores`. A single
+    score for each example stands for two classes.
     """
     scores, label = tf.cast(scores, tf.float32), tf.cast(label, tf.float32)
     if kind.endswith("_error"):
@@ -64,8 +68,12 @@ def named_loss(kind: str, scores: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tenso
     return tf.reduce_mean(each), _accuracy(best, truth)
 
 
-def trivial_scores(kind: str | None, labels: np.ndarray) -> tuple[dict[str, float], str]:
-    """Those of the best constant answer for `labels` [N, ...], and what that answer is."""
+def baseline_scores(kind: str | None, labels: np.ndarray) -> tuple[dict[str, float], str]:
+    """Return the metrics of the best constant prediction of `labels` [N, ...], and its description.
+
+    `kind` is a named loss, or None for accuracy alone. Return `({}, "")` if classes are expected
+    and the labels are not classes.
+    """
     if kind == "squared_error":
         return {"loss": float(labels.var(0, dtype=np.float64).mean())}, "the mean label"
     if kind == "absolute_error":
@@ -85,13 +93,20 @@ def trivial_scores(kind: str | None, labels: np.ndarray) -> tuple[dict[str, floa
 
 
 def _checked(label: tf.Tensor, valid: tf.Tensor, rule: str) -> tf.Tensor:
+    """Return `label`, with a run-time assertion that all of `valid` is true.
+
+    `rule` ends the error message "the values of 'label' must ...".
+    """
     text = f"For cross_entropy with this output, the values of '{LABEL}' must {rule}"
     with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(valid), data=[text])]):
         return tf.identity(label)
 
 
 def _like(model: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-    """`label` in the shape of `model`. Broadcasting [B] against [B, 1] would be silently wrong."""
+    """Reshape `label` to the shape of the tensor `model`, or raise InputError if sizes differ.
+
+    Broadcasting [B] against [B, 1] instead would be silently wrong.
+    """
     counts = [t.shape[1:].num_elements() if t.shape.rank else None for t in (model, label)]
     if None not in counts and counts[0] != counts[1] and model.shape[0] == label.shape[0]:
         raise InputError(
@@ -102,4 +117,5 @@ def _like(model: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
 
 
 def _accuracy(found: tf.Tensor, truth: tf.Tensor) -> Tensors:
+    """Return {"accuracy": the fraction of elements in which `found` equals `truth`}."""
     return {"accuracy": tf.reduce_mean(tf.cast(tf.equal(found, truth), tf.float32))}

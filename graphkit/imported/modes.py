@@ -12,13 +12,17 @@ from graphkit.graphdef.program import Program
 from graphkit.notices import warn
 
 _NUMBER = re.compile(r"_[0-9]+(?=/|$)")
-_LEAST_VALUES = 9  # fewer may well be typed in, and chosen by the mode
+_LEAST_VALUES = 9  # a smaller array may well be a literal that depends on the mode
 
 
 def require_same_variables(
     training: ModelGraph, inference: ModelGraph, used: Mapping[str, VariableSpec]
 ) -> None:
-    """Unnamed layers are numbered as they come, so one more in a mode renames later ones."""
+    """Raise InputError if a name in `used` means different variables in the two modes.
+
+    `used` holds the variables that inference reads. Unnamed layers are numbered in the order of
+    their creation, so an extra layer in one mode renames all later ones.
+    """
     odd = {_NUMBER.sub("", n) for n in training.variables.keys() ^ inference.variables.keys()}
     for name, spec in used.items():
         if (other := training.variables.get(name)) is None:
@@ -28,13 +32,16 @@ def require_same_variables(
         ):
             raise InputError(
                 f"The variable {training.describe(name)} of shape {list(other.shape or ())} in "
-                f"training is another in inference: {inference.describe(name)} of shape "
-                f"{list(spec.shape or ())}. Give each variable or layer a name of its own."
+                f"training is a different variable in inference: {inference.describe(name)} of "
+                f"shape {list(spec.shape or ())}. Give each variable or layer a name of its own."
             )
 
 
 def warn_of_other_constants(training: Program, inference: Program) -> None:
-    """NumPy's numbers become constants, and each call of the function draws its own."""
+    """Warn of constant arrays that the same source line fills differently in the two modes.
+
+    Random numbers from NumPy become constants, and each call of the model function gets new ones.
+    """
     first, second = _arrays(training), _arrays(inference)
     differing = [
         name
@@ -51,7 +58,7 @@ def warn_of_other_constants(training: Program, inference: Program) -> None:
 
 
 def _is_renumbered(name: str, training: ModelGraph, inference: ModelGraph) -> bool:
-    """Whether the lines that make `name` for inference make another variable for training."""
+    """Return whether the lines that make `name` in inference make another variable in training."""
     if not (training.code and inference.code):
         return False
     lines, plain = inference.code.callers(name), _NUMBER.sub("", name)
@@ -67,7 +74,7 @@ def _is_renumbered(name: str, training: ModelGraph, inference: ModelGraph) -> bo
 
 
 def _arrays(program: Program) -> dict[object, dict[bytes, str]]:
-    """Constants of floats by their line and shape, and then by their content."""
+    """Map (source line, shape) to {bytes: op name} for a traced program's constant float arrays."""
     graph, found = program.graph, defaultdict[object, dict[bytes, str]](dict)
     for name in program.of_type(["Const"]) if graph.code else ():
         shape, dtype = graph.view.shape(Port(name)), graph.view.dtype(Port(name))

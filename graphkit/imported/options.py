@@ -9,7 +9,7 @@ from graphkit.config import Config, DataOptions, Options, at_most
 from graphkit.config.limits import Batch
 
 NAMED_LOSSES = ("cross_entropy", "squared_error", "absolute_error")
-LABEL = "label"  # the field with which those compare the first output
+LABEL = "label"  # the field with which a named loss compares the first output
 DEFAULT_BATCH = 32
 
 Type = Literal[
@@ -26,7 +26,7 @@ def _one_or_three(count: int) -> int:
 
 
 class FieldOptions(Options):
-    """One example's array. What is left out is taken from the data."""
+    """The shape and dtype of one example's field. What is left out is taken from the data."""
 
     shape: tuple[PositiveInt, ...] | None = None
     dtype: Type | None = None
@@ -34,8 +34,8 @@ class FieldOptions(Options):
 
 class ImportedDataOptions(DataOptions):
     fields: dict[str, FieldOptions] = {}
-    rename: dict[str, str] = {}  # a field, and what the files call it
-    height: Side | None = None  # to which pictures are resized
+    rename: dict[str, str] = {}  # from a field's name to its name in the files
+    height: Side | None = None  # images are resized to this height and width
     width: Side | None = None
     channels: Annotated[int, AfterValidator(_one_or_three)] = 3
     classes: tuple[str, ...] = ()  # the class folders, in the order of their labels
@@ -48,7 +48,7 @@ class GroupOptions(Options):
 
 class ModelOptions(Options):
     root: Place | None = None  # default: the folder of the function's file
-    dtypes: dict[str, Type] = {}  # in which a function gets its fields
+    dtypes: dict[str, Type] = {}  # the dtype in which a function gets each field
     inputs: dict[str, str] = {}
     outputs: tuple[str, ...] = ()
     loss: str | None = None
@@ -56,10 +56,10 @@ class ModelOptions(Options):
     inference: dict[str, float | bool] = {}
     #: For a saved graph: keep its dropout and batch statistics in inference. Null means false.
     as_built: bool | None = None
-    batch_size: Batch | None = None  # the only one that the model accepts
+    batch_size: Batch | None = None  # set if the model accepts only this batch size
     groups: dict[str, GroupOptions] = {}
     sources: tuple[str, ...] = ()  # each file's name and checksum; a run fills this in
-    accept_changes: bool = False  # go on although they differ
+    accept_changes: bool = False  # go on even if the source files have changed
 
 
 class ImportedConfig(Config):
@@ -73,9 +73,10 @@ class ImportedConfig(Config):
     @model_validator(mode="before")
     @classmethod
     def _upgrade(cls, given: Any) -> Any:
-        """A run from before `model.as_built` existed was validated as built, and stays so.
+        """Set `model.as_built` in the stored config of a saved graph's run that lacks the key.
 
-        Its checkpoints may lack the moving statistics, and its scores could not be compared.
+        Such a run was validated with the graph as built. Its checkpoints may lack the moving
+        statistics, and its earlier scores could not be compared with scores in inference mode.
         """
         model = given.get("model") if isinstance(given, dict) else None
         is_old_run = isinstance(model, dict) and model.get("sources") and "as_built" not in model
@@ -96,5 +97,5 @@ class ImportedConfig(Config):
             why = "a function returns its inputs, outputs and loss itself"
             unused["model.as_built"] = "a function is called again for inference"
             return unused | dict.fromkeys(["model.inputs", "model.outputs", "model.loss"], why)
-        unused.pop("init.exclude", None)  # the graph's own weights are a start too
+        unused.pop("init.exclude", None)  # it also applies to the graph's stored weights
         return unused | dict.fromkeys(["model.root", "model.dtypes"], "the model is a saved graph")

@@ -20,11 +20,15 @@ from graphkit.stage.base import Model, Signature
 
 #: The input of a signature that draws random numbers.
 NOISE_SEED = "noise_seed"
-_SAME = 1e-2  # of an output's largest value: far above rounding, far below another example's result
+#: As a fraction of an output's largest value: far above rounding, far below a change of example.
+_RELATIVE_TOLERANCE = 1e-2
 
 
 class Batches:
-    """Runs `signature` on examples. `size` is the model's only batch size if `is_fixed`."""
+    """A runner of `signature` over `data`, in batches of `size`.
+
+    If `is_fixed`, the model accepts no other batch size, so a short last batch is padded.
+    """
 
     def __init__(
         self,
@@ -40,16 +44,19 @@ class Batches:
         self._size, self._is_fixed = size, is_fixed
 
     def scalars(self, indices: Sequence[int]) -> Iterator[tuple[list[int], dict[str, float]]]:
-        """Each batch's examples, and their means."""
+        """Yield (example indices, each scalar's mean over them) for each batch of `indices`."""
         for chunk, padding in self._chunks(indices):
             means = {name: float(value) for name, value in self._run(chunk + padding).items()}
-            if padding:  # a batch of nothing but padding tells how much of the mean that is
+            if padding:  # a batch of padding alone gives the padding's share, to remove it
                 for name, value in self._run(padding[:1] * self._size).items():
                     means[name] += (means[name] - float(value)) * len(padding) / len(chunk)
             yield chunk, means
 
     def outputs(self) -> Iterator[Arrays]:
-        """Each batch's rows of each output. An example may have several, such as time steps."""
+        """Yield the outputs of each batch of the data by name, without any padding.
+
+        An example may have several consecutive rows in an output, such as one for each time step.
+        """
         for chunk, padding in self._chunks(range(len(self._data))):
             rows = self._rows(chunk + padding)
             if (
@@ -62,16 +69,19 @@ class Batches:
             yield {n: r[: len(chunk)].reshape(-1, *r.shape[2:]) for n, r in rows.items()}
 
     def _chunks(self, indices: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
+        """Yield (a batch's indices, the repeats of its last index that pad it to a fixed size)."""
         for start in range(0, len(indices), self._size):
             chunk = list(indices[start : start + self._size])
-            yield chunk, chunk[-1:] * (self._size - len(chunk)) * self._is_fixed
+            missing = self._size - len(chunk) if self._is_fixed else 0
+            yield chunk, [chunk[-1]] * missing
 
     def _run(self, indices: list[int]) -> Arrays:
+        """Run the signature on the examples at `indices` as one batch, and return its results."""
         batch = load_batch(self._data, self._fields, indices)
         return self._model.run(self._signature, batch | {NOISE_SEED: np.asarray(indices[0])})
 
     def _rows(self, indices: list[int]) -> Arrays:
-        """[examples, rows of each, ...]"""
+        """Run one batch, and return each output in shape [examples, rows per example, ...]."""
         count, rows = len(indices), {}
         for name, result in self._run(indices).items():
             value = np.atleast_1d(result)
@@ -81,6 +91,7 @@ class Batches:
         return rows
 
     def _require_example_order(self, indices: list[int], rows: Arrays) -> None:
+        """Raise InputError unless rotating the batch `indices` rotates its outputs `rows` too."""
         for name, turned in self._rows([*indices[1:], indices[0]]).items():
             expected = np.roll(rows[name], -1, 0)
             if _differs(turned, expected):
@@ -88,6 +99,7 @@ class Batches:
                 raise self._not_by_example(name, shape, len(indices))
 
     def _warn_of_batch_dependence(self, indices: list[int], rows: Arrays) -> None:
+        """Warn if the first example's outputs in `rows` depend on the rest of its batch."""
         alone = self._rows(indices[:1] * len(indices))
         if names := [name for name in rows if _differs(alone[name][0], rows[name][0])]:
             warn(
@@ -97,6 +109,7 @@ class Batches:
 
     @staticmethod
     def _not_by_example(name: str, shape: tuple[int, ...], count: int) -> InputError:
+        """Return the error for an output whose first axis is not the batch of `count` examples."""
         return InputError(
             f"For {count} examples the output '{name}' has shape {list(shape)}, and its first axis "
             "does not follow the examples. Make that the first axis, leave the output out, or set "
@@ -105,16 +118,23 @@ class Batches:
 
 
 def _differs(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Whole numbers are not compared, since rounding can flip an argmax."""
+    """Return whether two float arrays differ in shape, or in value by more than rounding.
+
+    The result is always False for integers, since rounding can flip an argmax.
+    """
     if expected.dtype.kind != "f":
         return False
-    limit = _SAME * np.abs(expected).max(initial=0) + 1e-5
+    limit = _RELATIVE_TOLERANCE * np.abs(expected).max(initial=0) + 1e-5
     return found.shape != expected.shape or bool((np.abs(found - expected) > limit).any())
 
 
 def load_batch(
     data: Dataset, fields: Mapping[str, Field], indices: Sequence[int]
 ) -> dict[str, np.ndarray]:
+    """Return the `fields` of the examples at `indices`, each stacked as [len(indices), ...].
+
+    Each example's random generator is seeded with its index, so the result is repeatable.
+    """
     if (whole := data.whole_batch(indices)) is not None:
         return fit_batch(fields, whole, data, indices)
     examples = [data.example(index, np.random.default_rng(index)) for index in indices]
@@ -122,7 +142,10 @@ def load_batch(
 
 
 def write_outputs(batches: Iterator[Arrays], path: Path) -> None:
-    """As `numpy.savez` would write the joined batches, but holding only one at a time."""
+    """Write `batches`, joined along their first axis, to the `.npz` file `path`.
+
+    Only one batch is held in memory at a time.
+    """
     with ExitStack() as stack:
         spools: dict[str, IO[bytes]] = {}
         firsts: dict[str, np.ndarray] = {}

@@ -27,6 +27,8 @@ from graphkit.weights.reader import open_weights
 
 
 class SavedModel:
+    """The model in the saved graph at `config.stage`, as a blueprint for each mode."""
+
     def __init__(self, config: ImportedConfig) -> None:
         self._config, self._options = config, config.model
         self._blueprints: dict[Any, Blueprint] = {}
@@ -51,20 +53,26 @@ class SavedModel:
         return Recipe(with_variables(stored, weights))
 
     def training(self, fields: Mapping[str, Field]) -> Blueprint:
-        stilled = [
+        """Return the training blueprint, with the graph's inputs matched to the data's `fields`."""
+        unset_levels = [
             tensor_name(port)
             for port, (level, _) in self._recipe.switches.items()
             if not isinstance(level, bool) and port not in self._given(True)
         ]
-        if stilled:
+        if unset_levels:
             warn(
-                f"The graph does not hold the dropout level {name_some(stilled)}, so it trains "
-                f"without dropout. Give it as in --set 'model.training={{{stilled[0]}: 0.5}}'."
+                f"The graph does not hold the dropout level {name_some(unset_levels)}, so it "
+                "trains without dropout. Give it as in "
+                f"--set 'model.training={{{unset_levels[0]}: 0.5}}'."
             )
         return self._blueprint(fields, True, False)
 
     def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
-        """With `partial`, only what the outputs need has to be among `fields`."""
+        """Return the inference blueprint, with the graph's inputs matched to the data's `fields`.
+
+        If `partial`, the loss is left out, so `fields` need only hold what the outputs need. `size`
+        is ignored, because a saved graph's batch size cannot be changed.
+        """
         return self._blueprint(fields, False, partial)
 
     def warn_of_fresh_statistics(self, partial: bool) -> None:
@@ -74,8 +82,13 @@ class SavedModel:
         mode.warn_of_fresh_statistics(values, "--set model.as_built=true")
 
     def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
+        """Return the stored values of the variables `names`, by name.
+
+        Variables that `init.exclude` matches get fresh values from the graph's initialisers
+        instead.
+        """
         graph, weights = self._recipe.graph, self._weights
-        # With --init-from, they keep the graph's own values instead.
+        # With --init-from, excluded variables keep the graph's stored values instead.
         patterns = (
             () if self._config.init.source not in (None, "none") else self._config.init.exclude
         )
@@ -91,7 +104,7 @@ class SavedModel:
         return values | (initial_values(graph, fresh, self._config.seed) if fresh else {})
 
     def renamed(self, weights: Arrays) -> Arrays:
-        """Under the variables' names, where the graph's Saver stores them under others."""
+        """Return `weights` under the variables' names, where the graph's Saver uses other keys."""
         graph = self._recipe.graph
         keys = dict(zip(graph.variables, saver_keys(graph, graph.variables), strict=True))
         # A run's own checkpoint has the variables' names, some of which may be others' keys.
@@ -102,6 +115,7 @@ class SavedModel:
         return stay | stored_values(graph, moved, weights)
 
     def _blueprint(self, fields: Mapping[str, Field], training: bool, partial: bool) -> Blueprint:
+        """Return the cached blueprint for one mode. If `partial`, it has no loss."""
         key = (tuple(fields.items()), training, partial)
         if key not in self._blueprints:
             outputs, constants = self._outputs(), self._constants(training)
@@ -109,7 +123,7 @@ class SavedModel:
             ends = [*outputs.values(), *([loss] if isinstance(loss, Port) else [])]
             if not ends:
                 raise InputError(
-                    f"No output shows in the graph of {self._weights.path}. Name one in "
+                    f"No output was found in the graph of {self._weights.path}. Name one in "
                     "model.outputs: inspect-graph --html writes a page of its ops. Add --stage if "
                     "the model's graph is elsewhere."
                 )
@@ -153,6 +167,7 @@ class SavedModel:
         return self._modes[partial]
 
     def _outputs(self) -> dict[str, Port]:
+        """Return the tensors that `model.outputs` names, or else the inferred ones, by name."""
         named = {
             n.removesuffix(":0"): self._recipe.port(n, "model.outputs")
             for n in self._options.outputs
@@ -160,6 +175,7 @@ class SavedModel:
         return named or self._recipe.outputs
 
     def _loss(self) -> Port | str | None:
+        """Return the loss tensor, one of `NAMED_LOSSES`, or None if no loss is set or found."""
         given, found = self._options.loss, self._recipe.losses
         if given:
             return given if given in NAMED_LOSSES else self._recipe.port(given, "model.loss")
@@ -172,12 +188,17 @@ class SavedModel:
         return found[0] if found else None
 
     def _given(self, training: bool) -> dict[Port, Any]:
+        """Return the constants that the user set in `model.training` or `model.inference`."""
         key = "training" if training else "inference"
         given = getattr(self._options, key)
         return {self._recipe.port(name, f"model.{key}"): value for name, value in given.items()}
 
     def _constants(self, training: bool) -> dict[Port, Any]:
-        found = {port: values[not training] for port, values in self._recipe.switches.items()}
+        """Return the value of each switch in one mode. The user's settings take precedence."""
+        found = {
+            port: in_training if training else in_inference
+            for port, (in_training, in_inference) in self._recipe.switches.items()
+        }
         return found | self._given(training)
 
     def _inputs(
@@ -187,7 +208,12 @@ class SavedModel:
         fields: Mapping[str, Field],
         needs_label: bool,
     ) -> dict[str, Port]:
-        """Those that the user names; then by name; then where only one field fits."""
+        """Return a map from data field to the input tensor that it feeds, for computing `ends`.
+
+        Pairs come first from `model.inputs`, then from equal names, then from being the only fit in
+        shape and dtype. `needs_label` keeps the label out of that last step, for a named loss.
+        Raise InputError if an input is left unpaired.
+        """
         recipe = self._recipe
         inputs = {f: recipe.port(name, "model.inputs") for f, name in self._options.inputs.items()}
         given = [*inputs.values(), *constants]
@@ -212,6 +238,7 @@ class SavedModel:
         return inputs
 
     def _fits(self, port: Port, field: Field) -> bool:
+        """Return whether the shape and dtype of `field` allow it to feed the tensor `port`."""
         view = self._recipe.graph.view
         shape, dtype = view.shape(port), view.dtype(port)
         if (
@@ -220,10 +247,11 @@ class SavedModel:
             or (dtype.is_integer and field.dtype.startswith("float"))
         ):
             return False
-        is_picture = len(field.shape) == 3 and shape is not None and len(shape) == 4
-        return is_picture or not shape or tf.TensorShape(shape[1:]).is_compatible_with(field.shape)
+        is_image = len(field.shape) == 3 and shape is not None and len(shape) == 4
+        return is_image or not shape or tf.TensorShape(shape[1:]).is_compatible_with(field.shape)
 
     def _unmatched(self, ports: list[Port], fields: Mapping[str, Field]) -> InputError:
+        """Return the error for input tensors that could not be paired with any of `fields`."""
         view = self._recipe.graph.view
 
         def shown(port: Port) -> str:
@@ -240,6 +268,7 @@ class SavedModel:
         )
 
     def _report(self, made: Blueprint, training: bool) -> None:
+        """Tell the user which of the blueprint's settings were inferred and not given."""
         options, given = self._options, self._given(training)
         found = {
             "inputs": [

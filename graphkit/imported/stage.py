@@ -20,7 +20,7 @@ from graphkit.imported.cautions import warn_about_inference, warn_about_training
 from graphkit.imported.data.examples import Examples, Sources
 from graphkit.imported.fields import declared_fields, fitted_fields
 from graphkit.imported.function import FunctionModel
-from graphkit.imported.losses import trivial_scores
+from graphkit.imported.losses import baseline_scores
 from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
 from graphkit.imported.running import NOISE_SEED, Batches, load_batch, write_outputs
 from graphkit.imported.saved import SavedModel
@@ -37,10 +37,12 @@ from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.weights.base import Weights
 
 Fields = Mapping[str, Field]
-_BASELINE_VALUES = 2**22  # of the labels, evenly spread
+_BASELINE_VALUES = 2**22  # the most label values to read for a baseline, evenly spaced
 
 
 class ImportedStage(Stage[ImportedConfig, Examples]):
+    """The stage that trains and runs a user's own model function or saved graph."""
+
     config_class = ImportedConfig
 
     def __init__(self, config: ImportedConfig) -> None:
@@ -54,8 +56,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def settings_from_data(self) -> Mapping[str, Any]:
         config, sources = self.config, self._sources
         step = self._plan(sources.fields)
-        fields = fitted_fields(step.fields, step.blueprint, sources.fields, sources.pictures)
-        sources.whole(fields)  # which refuses a file's false sizes before they become settings
+        fields = fitted_fields(step.fields, step.blueprint, sources.fields, sources.image_fields)
+        sources.whole(fields)  # this refuses implausible array sizes before they become settings
         settings: dict[str, Any] = {
             "data.fields": {
                 n: {"shape": f.shape, "dtype": sources.fields[n].dtype} for n, f in fields.items()
@@ -125,7 +127,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             return self._model.renamed(weights)
         return weights
 
-    # Outliving the model's source
+    # Running without the model's source
 
     def model_file(self) -> bytes | None:
         blueprint = self._inference(self.fields())
@@ -133,7 +135,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def use_model_file(self, path: Path) -> None:
         blueprint, settings = read_blueprint(path)
-        if isinstance(self._model, SavedModel):  # files of 0.1.0 lack the key
+        if isinstance(self._model, SavedModel):  # model files from graphkit 0.1.0 lack the key
             settings = {"as_built": True, **settings}
         now = self._graph_settings()
         has_settings = all(now.get(key) == value for key, value in settings.items())
@@ -213,7 +215,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         with files.writing(path) as temporary:
             batches = self._batches(model, blueprint, program, data, build)
             write_outputs(batches.outputs(), temporary)
-            if is_output(listed):  # an earlier command's would pass for the names of these rows
+            if is_output(listed):  # a stale list would pass for the names of these rows
                 listed.unlink()
         if data.files:
             files.write(listed, b"".join(bytes(file) + b"\n" for file in data.files))
@@ -224,6 +226,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         return Sources(self.config.data.paths, self.config.data.val_paths, self.config)
 
     def _plan(self, fields: Fields) -> Step:
+        """Return the cached plan of a training step on data with these `fields`."""
         training = self._model.training(fields)
         if training not in self._steps:
             self._steps[training] = plan_step(training, self._inference(fields))
@@ -232,7 +235,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def _inference(
         self, fields: Fields, most: int | None = None, partial: bool = False
     ) -> Blueprint:
-        """`most` is the number of examples, where that may be less than a batch."""
+        """Return the inference blueprint, from the run's stored model file if that fits `fields`.
+
+        `most` is the number of examples, where that may be less than a batch. If `partial`,
+        `fields` need only hold what the outputs need.
+        """
         kept = self._kept
         if kept and all(
             tf.TensorShape(kept.shape(name)).is_compatible_with(field.shape)
@@ -243,9 +250,12 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         return self._model.inference(fields, min(size, most or size), partial)
 
     def _trained(self, fields: Fields, most: int | None = None, partial: bool = False) -> Blueprint:
-        """`_inference`, for weights that may come from other code than the present."""
+        """Return `_inference`'s blueprint, after checking that the weights were trained with it.
+
+        A changed source raises InputError, or only warns if `model.accept_changes` is set.
+        """
         blueprint, stored = self._inference(fields, most, partial), self.config.model.sources
-        if not stored and isinstance(self._model, SavedModel):  # so the weights are its own
+        if not stored and isinstance(self._model, SavedModel):  # the weights are the graph's
             self._model.warn_of_fresh_statistics(partial)
         if stored and (changed := changed_files(stored, blueprint.sources)):
             text = f"{name_some(changed)} has changed since these weights were trained"
@@ -258,27 +268,30 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         return blueprint
 
     def _available(self, data: Examples) -> Fields:
-        """The run's fields, as far as the data's fit them; and the data's others."""
+        """Return the fields of the run and of `data`, in the run's shapes where the data fits."""
         return data.as_declared(declared_fields(self.config))
 
     def _fitted(self, names: Sequence[str], blueprint: Blueprint, data: Examples) -> Fields:
+        """Return the shape and dtype in which to load each of the fields `names` from `data`."""
         available = {n: f for n, f in self._available(data).items() if n in data.stored}
-        return fitted_fields(names, blueprint, available, data.pictures)
+        return fitted_fields(names, blueprint, available, data.image_fields)
 
     def _batches(
         self, model: Model, blueprint: Blueprint, program: Program, data: Examples, build: Any
     ) -> Batches:
+        """Return a runner of `program` over `data`. `build(batch, context)` builds its results."""
         signature = _signature(blueprint, program, data.fields, build)
         size = blueprint.batch or self.config.tower_batch_size
         return Batches(model, signature, data, data.fields, size, blueprint.batch is not None)
 
     def _graph_settings(self) -> dict[str, Any]:
-        """Those under which the model's graph would be another."""
+        """Return those `model.*` settings that affect the model's graph, as JSON values."""
         return self.config.model.model_dump(
             mode="json", exclude={"groups", "root", "sources", "accept_changes"}
         )
 
     def _require_batch(self, blueprint: Blueprint) -> None:
+        """Raise InputError if the model has a fixed batch size that is not one tower's."""
         config = self.config
         size, towers = blueprint.batch, config.devices.tower_count
         if size not in (None, config.tower_batch_size):
@@ -291,6 +304,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def _baseline(
         self, blueprint: Blueprint, data: Examples, indices: list[int], metrics: Mapping[str, float]
     ) -> tuple[dict[str, float], str]:
+        """Return a constant predictor's scores on `indices`, and a description of the protocol.
+
+        The scores are empty without labels, or if there is no named loss and `metrics` has no
+        accuracy.
+        """
         protocol = f"Means over {len(indices)} examples."
         kind = blueprint.loss_kind
         if LABEL not in data.fields or not (kind or "accuracy" in metrics):
@@ -298,14 +316,18 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         field = {LABEL: data.fields[LABEL]}
         chosen = spread(len(indices), max(1, _BASELINE_VALUES // int(np.prod(field[LABEL].shape))))
         labels = load_batch(data.with_fields(field), field, [indices[i] for i in chosen])[LABEL]
-        scores, answer = trivial_scores(kind, labels)
+        scores, answer = baseline_scores(kind, labels)
         return scores, f"{protocol} The baseline predicts {answer}." if scores else protocol
 
 
 def _signature(blueprint: Blueprint, program: Program, fields: Fields, build: Any) -> Signature:
+    """Return a signature that takes `fields`, and builds `program` by `build(batch, context)`.
+
+    A program with random ops gets the further input `NOISE_SEED`.
+    """
     warn_about_inference(program)
     inputs = {name: ((blueprint.batch, *f.shape), f.dtype) for name, f in fields.items()}
-    if program.draws:
+    if program.random_ops:
         inputs[NOISE_SEED] = ((), "int64")
 
     def seeded(batch: Tensors, context: Context) -> Tensors:

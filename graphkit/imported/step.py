@@ -22,15 +22,23 @@ _MOVING_AVERAGE = re.compile(r"AssignMovingAvg|AssignNewValue")
 
 @dataclass(frozen=True)
 class Step:
+    """The plan of one training step: its program, its variables and the data fields it needs."""
+
     blueprint: Blueprint
     program: Program
-    #: What a checkpoint holds: all that either mode uses, or that the model's Saver would want.
+    #: The variables to checkpoint: all that either mode uses, or that the model's Saver expects.
     variables: Mapping[str, VariableSpec]
     fields: list[str]
     used_in_inference: Collection[str] = ()
 
 
 def plan_step(training: Blueprint, inference: Blueprint) -> Step:
+    """Return the training step of a model, given its blueprints for both modes.
+
+    The step runs UPDATE_OPS, and also moving-average updates that are missing from that collection.
+    Raise InputError if the modes disagree about a variable, or if the model writes a trained
+    weight.
+    """
     graph = training.graph
     later = inference.programs
     used_later = {name: inference.graph.variables[name] for p in later for name in p.variables}
@@ -63,10 +71,11 @@ def plan_step(training: Blueprint, inference: Blueprint) -> Step:
 
 
 def _model_variables(graph: ModelGraph) -> set[str]:
-    """The global variables, without the optimisers' own and without averages of weights."""
+    """Return the global variables' names, without optimiser slots and averages of weights."""
     view, names = graph.view, graph.collection(tf.GraphKeys.GLOBAL_VARIABLES)
     applies = [view.nodes[name] for ops in graph.optimizers.values() for name in ops]
-    slots = {p.node for node in applies for p in node.inputs[1:]}  # a rate is read, not handed over
+    # Slots are direct inputs of these ops. A learning-rate variable arrives through a read op.
+    slots = {p.node for node in applies for p in node.inputs[1:]}
     return {
         name
         for name in names
@@ -77,21 +86,28 @@ def _model_variables(graph: ModelGraph) -> set[str]:
 
 
 def _runnable(blueprint: Blueprint, names: list[str]) -> list[str]:
-    return names and runnable(blueprint.graph, names, blueprint.inputs, blueprint.constants)
+    """Return the ops among `names` that can run on the blueprint's inputs and constants alone."""
+    if not names:
+        return []
+    return runnable(blueprint.graph, names, blueprint.inputs, blueprint.constants)
 
 
 def never_updated_variables(program: Program, variables: Mapping[str, VariableSpec]) -> list[str]:
-    """The variables that neither gradients nor writes change."""
+    """Return the names among `variables` that neither gradients nor the program's writes change."""
     changed = {*program.writes, *program.graph.steps}
     return [name for name, spec in variables.items() if not spec.trainable and name not in changed]
 
 
 def fed_ops(graph: ModelGraph) -> set[str]:
+    """Return the names of the ops that depend on a placeholder, a queue or an iterator."""
     return graph.view.descendants(node.name for node in likely_inputs(graph.view))
 
 
 def data_writers(graph: ModelGraph) -> dict[str, list[str]]:
-    """The ops that give each variable a value which depends on the data."""
+    """Map each variable to the ops that write a data-dependent value to it.
+
+    Ops that only load a value from a placeholder or a checkpoint are left out.
+    """
     found: dict[str, list[str]] = {}
     fed, view = fed_ops(graph), graph.view
     for name in filter(fed.__contains__, view.nodes):
@@ -105,7 +121,11 @@ def data_writers(graph: ModelGraph) -> dict[str, list[str]]:
 
 
 def _stray_updates(graph: ModelGraph, variables: list[str]) -> list[str]:
-    """Moving averages in no collection, as `tf.keras` leaves them; and a train op's writes."""
+    """Return the ops that update `variables` and should run although UPDATE_OPS lacks them.
+
+    Those are moving averages, which `tf.keras` puts in no collection, and the train op's own
+    writes.
+    """
     if not variables:
         return []
     writers, trained = (
@@ -117,6 +137,7 @@ def _stray_updates(graph: ModelGraph, variables: list[str]) -> list[str]:
 
 
 def _require_no_written_weight(program: Program) -> None:
+    """Raise InputError if the program writes a trainable variable on which the loss depends."""
     graph = program.graph
     in_loss = needed_for(program.nodes, [program.results[LOSS].node], controls=False)
     for name, writes in program.writes.items():

@@ -25,7 +25,11 @@ def run_program(
     context: Context,
     also: Mapping[str, VariableSpec] | None = None,
 ) -> Tensors:
-    """The program's results. `also` are further variables that must exist."""
+    """Build `program` on `batch` in the current graph, and return its results by name.
+
+    Its variables are created or reused, as are the further ones in `also`. In training, its writes
+    to variables are registered with `context`.
+    """
     graph = program.graph
     specs = {**(also or {}), **{name: graph.variables[name] for name in program.variables}}
     with shared_on_purpose():
@@ -46,7 +50,10 @@ def run_program(
 
 
 def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput:
-    """From the results of `Blueprint.training`."""
+    """Return the losses and metrics, given the `results` of a `Blueprint.training` program.
+
+    A named loss, such as cross-entropy, is computed here against the label in `batch`.
+    """
     metrics = {n.removeprefix(METRIC): t for n, t in results.items() if n.startswith(METRIC)}
     loss = results[LOSS]
     if blueprint.loss_kind:
@@ -62,16 +69,21 @@ def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput
     ]
     if not penalties:
         return TowerOutput({"loss": loss}, metrics)
-    data_loss, penalty = (name + "_" * (name in metrics) for name in ("data_loss", TERM))
+    # An underscore keeps these names apart from the model's own metrics.
+    data_loss, penalty = (f"{name}_" if name in metrics else name for name in ("data_loss", TERM))
     return TowerOutput({data_loss: loss, penalty: tf.add_n(penalties)}, metrics)
 
 
 def _shaped_like(logits: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
+    """Reshape `logits` to the shape of `output`, the probabilities that were made from them."""
     return tf.ensure_shape(tf.reshape(logits, tf.shape(output)), output.shape)
 
 
 def _variable(name: str, spec: VariableSpec) -> tf.Variable:
-    """Its value comes from `starting_values` or a checkpoint, and so stays out of the graph."""
+    """Create or reuse the variable `name`, with a zero initialiser.
+
+    Its real value comes from `starting_values` or a checkpoint, and so stays out of the graph.
+    """
     if spec.shape is None or None in spec.shape:
         raise InputError(f"The variable {name} has no fixed shape. Give it one.")
     zeros = tf.zeros_initializer()

@@ -18,8 +18,8 @@ from graphkit.errors import InputError, did_you_mean, name_some
 from graphkit.graphdef.model_graph import Code, CustomGradient, ModelGraph
 from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.tensors import Shape
-from graphkit.imported.fields import lacking
-from graphkit.tf1_shim.behaviour import contained, own_gradients, tensorflow_1
+from graphkit.imported.fields import missing_fields_message
+from graphkit.tf1_shim.behaviour import capture_user_gradients, isolated_process_state, tensorflow_1
 from graphkit.tf1_shim.importer import Importer
 from graphkit.tf1_shim.old_tensorflow import BYTES, has_extra
 from graphkit.tf1_shim.overlay import replaced
@@ -36,7 +36,7 @@ _COLLECTIONS = [
 
 
 class Spec(NamedTuple):
-    """A placeholder's whole shape and its type, and the type that the data has."""
+    """A placeholder's shape (batch axis included) and dtype, and the dtype stored in the data."""
 
     shape: Shape | None
     dtype: str
@@ -44,39 +44,49 @@ class Spec(NamedTuple):
 
 
 class MissingFields(InputError):
+    """The error for required parameters, `names`, that match no field of the data."""
+
     def __init__(self, label: str, names: list[str], known: Mapping[str, Any]) -> None:
-        super().__init__(lacking(label, names, known))
+        super().__init__(missing_fields_message(label, names, known))
         self.names = names
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
+    """The graph that one call of a user's model function built, with its inputs and results."""
+
     graph: ModelGraph
     importer: Importer
     #: What each of the function's parameters was given; None where it kept its default.
     given: Mapping[str, Spec | None]
-    #: Those placeholders, and then the function's own.
+    #: The placeholders passed to the function, and then those that it returned under "inputs".
     inputs: Mapping[str, Port]
     #: Every tensor that it returned, by name.
     results: Mapping[str, Port]
-    #: Where the code ran a Session.
+    #: The source line of each call to `Session.run` that the code made.
     session_runs: list[str]
 
 
 def trace(
     file: Path, name: str, root: Path, specs: Mapping[str, Spec], training: bool, seed: int
 ) -> Trace:
+    """Import `file`, call its function `name` on placeholders, and return the graph that it builds.
+
+    `root` is the folder from which the file's own imports are found. `specs` describes a
+    placeholder for each data field, and is matched to the parameters by name. `training` is passed
+    as `is_training` or `training`. `seed` seeds Python's and NumPy's generators during the call.
+    """
     label, importer = f"{file}:{name}", Importer(file, name, root)
     runs: list[str] = []
     with (
         tensorflow_1(),
-        contained(seed),
-        own_gradients(importer.files.__contains__) as gradients,
+        isolated_process_state(seed),
+        capture_user_gradients(importer.files.__contains__) as gradients,
         _noting_runs(lambda: runs.append(importer.here())),
         tf.Graph().as_default(),
         determinism(False),  # or random ops would need seeds, which their copies get later
         importer.active(),
-        importer.blamed(),
+        importer.user_errors(),
     ):
         function = _function(importer, name)
         parameters = _parameters(function, specs, label)
@@ -85,13 +95,13 @@ def trace(
         returned = function(**fed, **{key: training for key in parameters if key in MODE_NAMES})
         inputs, results = _tensors(returned, fed, label)
         scratch = next(iter(results.values())).graph
-        if strangers := [key for key, t in (results | inputs).items() if t.graph is not scratch]:
+        if misplaced := [key for key, t in (results | inputs).items() if t.graph is not scratch]:
             raise InputError(
-                f"{label}: {name_some(strangers)} lies in another tf.Graph than the rest."
+                f"{label}: {name_some(misplaced)} is in a different tf.Graph from the rest."
             )
         with scratch.as_default():
             custom = _custom_gradients(scratch) if training else {}
-            unheeded = _for_its_own_loop(scratch) if training else ()
+            unapplied = _unapplied_settings(scratch) if training else ()
             meta = tf.train.export_meta_graph(graph=scratch, collection_list=_COLLECTIONS)
 
     def stack(op: str) -> Any:
@@ -110,15 +120,16 @@ def trace(
         return {key: Port.parse(tensor.name) for key, tensor in tensors.items()}
 
     def as_traced(gradient: Callable[..., Any], *arguments: Any) -> Any:
-        with tensorflow_1(), importer.blamed():
+        with tensorflow_1(), importer.user_errors():
             return gradient(*arguments)
 
     own = {key: partial(as_traced, gradient) for key, gradient in gradients.items()}
-    graph = ModelGraph(meta, label, Code(place, callers, own, custom, *unheeded))
+    graph = ModelGraph(meta, label, Code(place, callers, own, custom, *unapplied))
     return Trace(graph, importer, given, ports(inputs), ports(results), runs)
 
 
 def _placeholder(field: str, spec: Spec) -> tf.Tensor:
+    """Make a field's placeholder, and add it to the collection `BYTES` if the data is uint8."""
     placeholder = tf.placeholder(spec.dtype, spec.shape, f"graphkit/{field}")
     if spec.stored_as == "uint8":
         tf.add_to_collection(BYTES, placeholder)
@@ -126,6 +137,7 @@ def _placeholder(field: str, spec: Spec) -> tf.Tensor:
 
 
 def _function(importer: Importer, name: str) -> Callable[..., Any]:
+    """Import the user's file and return its function `name`, or raise InputError."""
     module = importer.load()
     function = getattr(module, name, None)
     if not callable(function):
@@ -135,6 +147,10 @@ def _function(importer: Importer, name: str) -> Callable[..., Any]:
 
 
 def _parameters(function: Callable[..., Any], specs: Mapping[str, Spec], label: str) -> list[str]:
+    """Return the names of the function's parameters that can be passed by keyword.
+
+    Raise `MissingFields` if a required one is neither in `specs` nor the training flag.
+    """
     declared = inspect.signature(function).parameters.values()
     named = [p for p in declared if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     required = [p.name for p in named if p.default is p.empty and p.name not in MODE_NAMES]
@@ -146,7 +162,10 @@ def _parameters(function: Callable[..., Any], specs: Mapping[str, Spec], label: 
 def _tensors(
     returned: Any, fed: Mapping[str, tf.Tensor], label: str
 ) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
-    """The inputs and the results."""
+    """Check what the user's function `returned`, and return (inputs, results), each by name.
+
+    The inputs are the placeholders in `fed`, and those that it returned under "inputs".
+    """
     example = 'Return a dictionary, such as {"loss": loss, "logits": logits}.'
     if not isinstance(returned, Mapping) or not returned.keys() - {"inputs"}:
         raise InputError(
@@ -168,7 +187,10 @@ def _tensors(
 
 
 def _custom_gradients(scratch: tf.Graph) -> dict[str, CustomGradient]:
-    """Their functions hold on to tensors of the scratch graph, so they have to run there."""
+    """Build each `tf.custom_gradient`'s backward pass in `scratch`, and return them by op name.
+
+    The gradient functions capture tensors of the scratch graph, so they have to run there.
+    """
     found = {}
     for op in scratch.get_operations():
         if op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr:
@@ -181,8 +203,12 @@ def _custom_gradients(scratch: tf.Graph) -> dict[str, CustomGradient]:
     return found
 
 
-def _for_its_own_loop(scratch: tf.Graph) -> tuple[list[str], ...]:
-    """The last fields of `Code`."""
+def _unapplied_settings(scratch: tf.Graph) -> tuple[list[str], ...]:
+    """Find the constraints and Keras settings that only the user's own training loop would apply.
+
+    Return the names for `Code`'s `constrained`, `frozen_in_keras` and `losses_in_keras`, or only
+    the first list if the extra `tf1` is not installed.
+    """
     constrained = [weight.op.name for weight in tf.trainable_variables() if weight.constraint]
     if not has_extra():
         return (constrained,)
@@ -192,6 +218,7 @@ def _for_its_own_loop(scratch: tf.Graph) -> tuple[list[str], ...]:
 
 
 def _noting_runs(note: Callable[[], None]) -> AbstractContextManager[None]:
+    """Return a context manager within which every `Session.run` first calls `note`."""
     run = BaseSession.run
 
     def noted(*arguments: Any, **options: Any) -> Any:

@@ -46,13 +46,17 @@ _SWITCHES = [
     (resource_variables_toggle, {"_DEFAULT_USE_RESOURCE": False}),
     (tf.Dimension, {"__truediv__": tf.Dimension.__floordiv__}),  # as in Python 2
     (tf.Tensor, {"_USE_EQUALITY": False}),
-    # What they come to anyway, but fast: every new weight of a layer is compared with all others.
+    # These give the same results, but faster: a layer compares each new weight with all others.
     (variables.Variable, {"__hash__": object.__hash__, "__eq__": object.__eq__}),
 ]
 
 
 @contextmanager
 def tensorflow_1() -> Iterator[None]:
+    """Make TensorFlow behave as version 1 within the block, and restore it afterwards.
+
+    That covers shapes, reference variables, control flow, tensor equality and Keras layers' names.
+    """
     with ExitStack() as stack:
         if has_extra():
             from graphkit.tf1_shim.keras_layers import keras_1
@@ -71,8 +75,12 @@ def tensorflow_1() -> Iterator[None]:
 
 
 @contextmanager
-def contained(seed: int) -> Iterator[None]:
-    """Undo what scripts do to their process. What they print is no result, so it goes to stderr."""
+def isolated_process_state(seed: int) -> Iterator[None]:
+    """Seed Python's and NumPy's generators, and undo the block's changes to the process afterwards.
+
+    The generators, working folder, environment, logging and warning filters are restored. The block
+    sees no command-line arguments, and what it prints goes to stderr because it is not a result.
+    """
     loggers = [logging.root, tf.get_logger()]
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
@@ -92,8 +100,14 @@ def contained(seed: int) -> Iterator[None]:
 
 
 @contextmanager
-def own_gradients(is_users: Callable[[str], bool]) -> Iterator[dict[str, Callable[..., Any]]]:
-    """The gradients that users' files register meanwhile. A name can be registered only once."""
+def capture_user_gradients(
+    is_users: Callable[[str], bool],
+) -> Iterator[dict[str, Callable[..., Any]]]:
+    """Yield a dict that, once the block ends, holds the gradients that the user's code registered.
+
+    `is_users` says whether a file name is the user's. The gradients are also removed from
+    TensorFlow's registry, because a name can be registered only once.
+    """
     registry, found = ops._gradient_registry._registry, dict[str, Callable[..., Any]]()
     before = set(registry)
     try:

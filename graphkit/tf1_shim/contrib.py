@@ -29,6 +29,8 @@ CELLS = keras.__internal__.legacy.rnn_cell
 
 
 class HParams(SimpleNamespace):
+    """A minimal stand-in for `tf.contrib.training.HParams`."""
+
     def values(self) -> dict[str, Any]:
         return dict(vars(self))
 
@@ -43,11 +45,12 @@ class HParams(SimpleNamespace):
 
 
 def _module(path: str, /, *bases: Any, **names: Any) -> Overlay:
+    """Return the module `tf.contrib{path}`, which holds `names` and the attributes of `bases`."""
     return Overlay(f"tf.contrib{path}", *bases, lacking=_GONE, **names)
 
 
 def contrib() -> Overlay:
-    """With the inner paths, such as `layers.python.layers.utils`, that code often reaches for."""
+    """Return the stand-in for `tf.contrib`, with common inner paths such as `layers.python`."""
     nets = _module(
         ".slim.nets",
         **{net: importlib.import_module(f"tf_slim.nets.{net}") for net in _NETS},

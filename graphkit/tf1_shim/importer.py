@@ -35,9 +35,11 @@ _lock = threading.RLock()
 
 
 class Importer:
-    """One import of `entry` and of what it imports from `root` or from folders that it adds.
+    """One isolated import of the file `entry`, and of the user's other modules that it imports.
 
-    The user must have named `entry:name`, and `root` too unless that is the file's own folder.
+    Those are found in `root`, beside `entry`, or in folders that the code adds to `sys.path`. The
+    user must have named `entry:name` as trusted code, and `root` too unless that is the file's own
+    folder.
     """
 
     def __init__(self, entry: Path, name: str, root: Path) -> None:
@@ -49,11 +51,12 @@ class Importer:
         self._host_path = list(sys.path)
         self._path = [*dict.fromkeys([str(root), str(entry.parent)]), *sys.path]
         self._modules: dict[str, ModuleType] = {}
-        self._hidden: dict[str, ModuleType] | None = None  # the process's own, while ours are in
+        self._hidden: dict[str, ModuleType] | None = None  # the host's modules, while active
         self._stand_ins = old_modules() | tensorflow_modules()
         self.builtins = vars(builtins) | BUILTINS | {"__import__": self._import}
 
     def load(self) -> ModuleType:
+        """Run the entry file and return its module."""
         with self.active():
             if self.root in self.entry.parents[1:] and self.entry.with_name("__init__.py").exists():
                 name = ".".join(self.entry.relative_to(self.root).with_suffix("").parts)
@@ -66,10 +69,11 @@ class Importer:
             return module
 
     def is_current(self) -> bool:
+        """Return whether every file that was imported still has the same bytes on disk."""
         return all(Path(f).is_file() and read_bytes(Path(f)) == b for f, b in self.files.items())
 
     def digests(self) -> list[str]:
-        """A checksum and a name for each file. Comments and layout do not count."""
+        """Return a sorted "NAME CHECKSUM" for each imported file, ignoring comments and layout."""
 
         def digest(content: bytes) -> str:
             return hashlib.sha256(ast.unparse(ast.parse(content)).encode()).hexdigest()[:12]
@@ -77,16 +81,17 @@ class Importer:
         return sorted(f"{Path(file).name} {digest(code)}" for file, code in self.files.items())
 
     def place(self, frames: Iterable[Any]) -> str:
-        """The innermost of the user's own lines in a stack."""
+        """Return "FILE, line N" for the innermost of the user's own `frames`, or "" if none is."""
         own = [frame for frame in frames if frame.filename in self.files]
         return f"{own[-1].filename}, line {own[-1].lineno}" if own else ""
 
     def here(self) -> str:
+        """Return "FILE, line N" for the user's line that is running now, or "" if none is."""
         return self.place(traceback.extract_stack())
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Around the user's code: what it raises becomes an error that gives their line."""
+    def user_errors(self) -> Iterator[None]:
+        """Turn an exception from the user's code into an InputError that gives their line."""
         try:
             yield
         except (InputError, MemoryError):
@@ -100,6 +105,7 @@ class Importer:
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Put the user's modules and `sys.path` in place for the block. Blocks may be nested."""
         with _lock:
             if self._hidden is not None:
                 yield
@@ -123,6 +129,7 @@ class Importer:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Find one of the user's modules for `sys.meta_path`, or return None for any other."""
         spec = PathFinder.find_spec(name, path)
         if spec is None or not self._claims(spec):
             return None
@@ -132,7 +139,7 @@ class Importer:
         return spec
 
     def _claims(self, spec: ModuleSpec) -> bool:
-        """By folder, leaving out a virtual environment that lies inside one."""
+        """Return whether a module lies in the user's folders, outside any installed packages."""
         places = [spec.origin] if spec.has_location else spec.submodule_search_locations or []
         folders = [self.root, self.entry.parent, *set(sys.path).difference(self._host_path)]
         for place in (Path(str(place)).resolve() for place in places):
@@ -146,6 +153,7 @@ class Importer:
         return False
 
     def _is_own(self, module: ModuleType) -> bool:
+        """Return whether a loaded module is one of the user's, from this importer."""
         spec = getattr(module, "__spec__", None)
         if spec is None or spec.has_location:
             return getattr(getattr(spec, "loader", None), "importer", None) is self
@@ -159,12 +167,13 @@ class Importer:
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> Any:
+        """Act as `__import__` for the user's files, with TensorFlow 1 and Python 2 stand-ins."""
         first, *rest = name.split(".")
         is_private = first == "tensorflow" and rest[:1] in (["python"], ["core"], ["tools"])
         with self.active():
             if level:
                 return __import__(name, globals, locals, fromlist, level)
-            if first in self._stand_ins and not self._own_spec(first, with_folders=False):
+            if first in self._stand_ins and not self._has_user_module(first, with_folders=False):
                 if is_private or (rest and first in ("numpy", "collections")):
                     found = __import__(name, fromlist=fromlist)
                 else:
@@ -182,22 +191,27 @@ class Importer:
                     raise
                 return __import__(name, globals, locals, fromlist, 1)
 
-    def _own_spec(self, name: str, with_folders: bool = True) -> bool:
+    def _has_user_module(self, name: str, with_folders: bool = True) -> bool:
+        """Return whether the user has a top-level module called `name`.
+
+        A folder without `__init__.py` counts only if `with_folders` is true.
+        """
         spec = PathFinder.find_spec(name)
         return bool(spec and (with_folders or spec.has_location) and self._claims(spec))
 
     def _unshadow(self, name: str) -> None:
-        """Hide the process's module of that name, if the user has one of their own."""
+        """Hide the process's loaded module `name`, if the user has a module of the same name."""
         assert self._hidden is not None
         loaded = sys.modules.get(name)
         origin = getattr(getattr(loaded, "__spec__", None), "origin", None)
         if not loaded or origin in ("built-in", "frozen") or self._is_own(loaded):
             return
-        if self._own_spec(name):
+        if self._has_user_module(name):
             inside = [key for key in sys.modules if key.partition(".")[0] == name]
             self._hidden |= {key: sys.modules.pop(key) for key in inside}
 
     def _remedy(self, error: BaseException) -> str:
+        """Return a line of advice to append to the message for `error`, or "" if there is none."""
         if isinstance(error, SystemExit):
             return "\nThat ends the program. Put it under: if __name__ == '__main__'."
         if isinstance(error, ModuleNotFoundError):
@@ -210,7 +224,7 @@ class Importer:
 
 
 class _Loader(SourceFileLoader):
-    """Neither reads nor writes `__pycache__`."""
+    """A source loader that records each file's bytes in `importer`, and bypasses `__pycache__`."""
 
     def __init__(self, name: str, path: str, importer: Importer) -> None:
         super().__init__(name, path)

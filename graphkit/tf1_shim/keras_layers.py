@@ -1,4 +1,7 @@
-"""`tf.keras` layers as 1.15 named them, and what they ask of `fit`. It needs the extra `tf1`."""
+"""`tf.keras` layers with 1.15's names, and the settings that only `fit` applies.
+
+This module needs the extra `tf1`.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -17,6 +20,7 @@ _LAYERS = "graphkit_keras_layers"
 
 @contextmanager
 def keras_1() -> Iterator[None]:
+    """Within the block, name RNN cells' variables as 1.15 did, and record each layer called."""
     build = Layer._maybe_build
 
     def noted(layer: Any, inputs: Any) -> None:
@@ -34,16 +38,20 @@ def keras_1() -> Iterator[None]:
 
 
 def frozen_weights(graph: tf.Graph) -> list[str]:
-    """Those of layers that were given `trainable = False` after they had made them."""
+    """Return the names of the weights of the graph's Keras layers that have `trainable = False`.
+
+    A layer that is frozen after it was built leaves its weights in the trainable collection.
+    """
     frozen = (layer for layer in _layers(graph) if not layer.trainable)
     return list(dict.fromkeys(weight.op.name for layer in frozen for weight in layer.weights))
 
 
 def layer_losses(graph: tf.Graph) -> list[str]:
-    """The ops of regularisers and of `add_loss`, which are in no collection."""
+    """Return the op names of Keras's regulariser and `add_loss` terms, which no collection has."""
     losses = (loss for layer in _layers(graph) for loss in layer.losses)
     return list(dict.fromkeys(loss.op.name for loss in losses if loss.graph is graph))
 
 
 def _layers(graph: tf.Graph) -> list[Any]:
+    """Return each Keras layer that `keras_1` recorded in `graph`, once."""
     return list({id(layer): layer for layer in graph.get_collection(_LAYERS)}.values())

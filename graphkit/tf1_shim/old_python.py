@@ -43,6 +43,7 @@ _NUMPY = {
 
 
 def old_modules() -> dict[str, Any]:
+    """Return, by import name, stand-ins for modules that were renamed or have lost attributes."""
     return {
         "numpy": Overlay("numpy", np, **_NUMPY),
         "collections": Overlay("collections", collections, collections.abc),

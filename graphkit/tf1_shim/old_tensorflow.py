@@ -21,7 +21,7 @@ _NEEDS_EXTRA = (
 BYTES = "graphkit_bytes"
 _KEEPS_VALUES = ("Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "StridedSlice")
 _VERSION = "1.15.5"
-#: They would change the whole process, or the graph that is being traced.
+#: These become no-ops, as they would change the whole process or the graph that is being traced.
 _SWITCHES = (
     *("disable_v2_behavior", "disable_eager_execution", "disable_control_flow_v2"),
     *("disable_resource_variables", "disable_v2_tensorshape", "reset_default_graph"),
@@ -29,11 +29,15 @@ _SWITCHES = (
 
 
 def has_extra() -> bool:
+    """Return whether the extra `tf1` (tf-keras and tf-slim) is installed."""
     return all(map(find_spec, ["tf_keras", "tf_slim"]))
 
 
 def tensorflow_modules() -> dict[str, Any]:
-    """By top-level name. Each call has flags of its own, which are at their defaults."""
+    """Return the stand-ins for `tensorflow`, `keras` and `absl`, by import name.
+
+    Each call gets its own set of command-line flags, which keep their default values.
+    """
     values = absl.flags.FlagValues()
     values.mark_as_parsed()
     flags = _flags(tf.flags, values)
@@ -65,6 +69,10 @@ def tensorflow_modules() -> dict[str, Any]:
 
 
 def _packages() -> dict[str, Any]:
+    """Return `tf.contrib`, `tf.layers`, `tf.nn.rnn_cell` and `tf.keras`, by name without "tf.".
+
+    Without the extra `tf1`, they are stubs whose errors say how to install it.
+    """
     names = ("contrib", "layers", "nn.rnn_cell", "keras")
     if not has_extra():
         return {name: Overlay(f"tf.{name}", lacking=_NEEDS_EXTRA) for name in names}
@@ -75,7 +83,10 @@ def _packages() -> dict[str, Any]:
 
 
 def _convert_image_dtype(image: Any, dtype: tf.DType, *rest: Any, **options: Any) -> tf.Tensor:
-    """It scales by the type, so it has to see bytes as bytes."""
+    """Call `tf.image.convert_image_dtype`, treating an input that was stored as uint8 as uint8.
+
+    That function scales by dtype, and graphkit may feed such an input as floats from 0 to 255.
+    """
     source = image = tf.convert_to_tensor(image)
     while source.op.type in _KEEPS_VALUES:
         source = source.op.inputs[0]
@@ -85,6 +96,7 @@ def _convert_image_dtype(image: Any, dtype: tf.DType, *rest: Any, **options: Any
 
 
 def _flags(module: Any, values: absl.flags.FlagValues) -> Overlay:
+    """Return a view of the flags `module` that defines and reads flags in `values` alone."""
     bound = {
         name: partial(getattr(module, name), flag_values=values)
         for name in dir(module)

@@ -1,4 +1,4 @@
-"""Showing a module with some names added or replaced: to some code, or for some time."""
+"""Adding or replacing a module's attributes, either in a view of it or for a `with` block."""
 
 import importlib
 from collections.abc import Iterator
@@ -10,7 +10,11 @@ from graphkit.errors import RunError
 
 
 class Overlay(ModuleType):
-    """`names` come first, then each of `bases`. The name `lacking` says why others fail."""
+    """A module called `title` that looks up attributes in `names`, and then in each of `bases`.
+
+    The keyword `lacking` is not an attribute: it ends the error message for a name that is not
+    found.
+    """
 
     def __init__(self, title: str, /, *bases: Any, **names: Any) -> None:
         super().__init__(title)
@@ -29,7 +33,10 @@ class Overlay(ModuleType):
 
 
 def descend(module: Any, parts: list[str]) -> Any:
-    """What `import module.a.b` reaches. Below an overlay, attributes stand for submodules."""
+    """Return what `import module.a.b` reaches for `parts` = ["a", "b"], or raise ImportError.
+
+    Attributes are tried first, since they stand for submodules below an `Overlay`.
+    """
     for part in parts:
         if isinstance(module, Overlay) and part in vars(module):
             module = vars(module)[part]

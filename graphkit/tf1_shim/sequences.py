@@ -18,7 +18,10 @@ def rnn_decoder(
     loop_function: Callable[[tf.Tensor, int], tf.Tensor] | None = None,
     scope: Any = None,
 ) -> tuple[list[tf.Tensor], Any]:
-    """`loop_function` makes each input after the first from the output before it."""
+    """Run `cell` over a list of [B, size] inputs, and return (each step's output, final state).
+
+    If given, `loop_function(previous output, step)` makes each input after the first.
+    """
     outputs: list[tf.Tensor] = []
     state = initial_state
     with tf.variable_scope(scope or "rnn_decoder") as shared:
@@ -41,7 +44,11 @@ def sequence_loss_by_example(
     softmax_loss_function: Callable[..., tf.Tensor] | None = None,
     name: str | None = None,
 ) -> tf.Tensor:
-    """[B], from one [B, classes], [B] and [B] for each time step."""
+    """Return each sequence's weighted cross-entropy, of shape [B].
+
+    The lists hold one tensor per time step: `logits` [B, classes], `targets` [B] and `weights` [B].
+    `average_across_timesteps` divides each sequence's sum by its total weight.
+    """
 
     def step_loss(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         if softmax_loss_function:
@@ -64,6 +71,7 @@ def legacy_sequence_loss(
     softmax_loss_function: Callable[..., tf.Tensor] | None = None,
     name: str | None = None,
 ) -> tf.Tensor:
+    """Return the mean of `sequence_loss_by_example` over the batch, or else its sum."""
     with tf.name_scope(name or "sequence_loss"):
         each = sequence_loss_by_example(
             logits, targets, weights, average_across_timesteps, softmax_loss_function
@@ -79,8 +87,15 @@ def sequence_loss(
     average_across_batch: bool = True,
     name: str | None = None,
 ) -> tf.Tensor:
-    """Of [B, T, classes], [B, T] and [B, T]. An axis that is not averaged stays."""
-    axes = [0] * average_across_batch + [1] * average_across_timesteps
+    """Return the weighted cross-entropy of `logits` [B, T, classes] against `targets` [B, T].
+
+    `weights` is [B, T]. An axis that is not averaged stays in the result.
+    """
+    axes = []
+    if average_across_batch:
+        axes.append(0)
+    if average_across_timesteps:
+        axes.append(1)
     with tf.name_scope(name or "sequence_loss"):
         each = (
             tf.nn.sparse_softmax_cross_entropy_with_logits(labels=targets, logits=logits) * weights
@@ -99,7 +114,11 @@ def stack_bidirectional_dynamic_rnn(
     scope: Any = None,
     **options: Any,
 ) -> tuple[tf.Tensor, tuple[Any, ...], tuple[Any, ...]]:
-    """Each layer reads both directions of the one below. `options` are `dynamic_rnn`'s."""
+    """Run a stack of bidirectional RNN layers, each on both directions of the one below.
+
+    Return the top layer's outputs [B, T, forward + backward size], each layer's final forward
+    state, and each layer's final backward state. `options` go to `tf.nn.bidirectional_dynamic_rnn`.
+    """
     states = []
     with tf.variable_scope(scope or "stack_bidirectional_rnn"):
         for layer, cells in enumerate(zip(cells_fw, cells_bw, strict=True)):

@@ -49,19 +49,19 @@ REFUSED = {
     ),
     "a variable in one mode": (
         "if is_training: loss += tf.Variable(1.0)\nloss += tf.Variable(2.0)",
-        "is another in inference",
+        "is a different variable in inference",
         7,
     ),
     "a layer in one mode": (
         "if is_training: loss += tf.reduce_mean(tf.layers.dense(x, 1))\n"
         "loss += tf.reduce_mean(tf.layers.dense(x, 1))",
-        "is another in inference",
+        "is a different variable in inference",
         7,
     ),
     "a layer in one mode, made by a helper": (
         "def head(): return tf.reduce_mean(tf.contrib.slim.fully_connected(x, 1))\n"
         "if is_training: loss += head()\nloss += head()",
-        "is another in inference",
+        "is a different variable in inference",
         7,
     ),
     "a field of another type": ("tf.one_hot(y, 3)", "y as float32. Choose others in model.dt", 7),
@@ -235,7 +235,7 @@ def test_an_output_whose_first_axis_is_not_the_example_is_refused(tmp_path):
     assert not (tmp_path / "out/outputs.npz").exists()
 
 
-def test_predict_notices_any_dependence_on_batch_mates(tmp_path):
+def test_predict_notices_any_dependence_on_the_rest_of_the_batch(tmp_path):
     body = "return {'z': x - tf.reduce_mean(x, 0), 'own': x * tf.Variable(1.0, name='w')}"
     given = [arrays(tmp_path / "w.npz", w=np.float32(1)), arrays(tmp_path / "x.npz", x=X)]
     given += ["--stage", function(tmp_path, body, "x"), "--output", tmp_path / "out"]

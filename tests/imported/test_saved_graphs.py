@@ -212,8 +212,8 @@ def test_cross_entropy_finds_the_logits_of_any_softmax(tmp_path, end):
 
 
 def test_behind_a_sigmoid_each_score_is_a_question_of_its_own(tmp_path):
-    def entropy(chance):
-        return -np.log(np.where(TAGS, chance, 1 - chance)).mean()
+    def entropy(probability):
+        return -np.log(np.where(TAGS, probability, 1 - probability)).mean()
 
     scores = json.loads(scored(tmp_path, tf.sigmoid, TAGS).stdout)
     assert scores["metrics"]["loss"] == pytest.approx(entropy(1 / (1 + np.exp(-LOGITS))), rel=1e-5)

@@ -1,1 +1,1 @@
-"""Users' data as it is: arrays, pictures, TFRecords, or a `Dataset` of their own."""
+"""Readers of users' data as it is: arrays, images, TFRecords, or a `Dataset` of their own."""

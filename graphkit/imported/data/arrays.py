@@ -16,7 +16,7 @@ from graphkit.data.dataset import Arrays, Example, field_name, spread
 from graphkit.errors import InputError, name_some
 from graphkit.formats.sizes import require_plausible
 from graphkit.imported.data.columns import Column, open_columns, row_bytes
-from graphkit.imported.data.table import VALIDATION, Fields, Found, Table, field_like
+from graphkit.imported.data.table import VALIDATION, Fields, Table, TableSplits, field_like
 
 MAX_ROWS = 500_000_000  # each epoch's order takes 8 bytes a row
 
@@ -27,17 +27,22 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, KeyErr
 
 
 class ArrayTable(Table):
+    """A table with one field for each array in `columns`, which come from the file `path`."""
+
     kind = "arrays"
 
     def __init__(self, path: Path, columns: Mapping[str, Column]) -> None:
         self._path, self._columns = path, columns
         self.fields = {name: field_like(c.shape[1:], c.dtype) for name, c in columns.items()}
-        # That of most arrays, or else of the largest.
+        # The table's length is the most common one. On a tie, the largest array decides.
         by_size = sorted(columns.values(), key=lambda column: -math.prod(column.shape))
         self._length = mode(column.shape[0] for column in by_size)
 
     def require(self, wanted: Fields) -> None:
-        """Others, such as a list of class names, may have any length."""
+        """Raise InputError if the `wanted` arrays differ in length or are implausibly large.
+
+        Other arrays, such as a list of class names, may have any length.
+        """
         read = {name: column for name, column in self._columns.items() if name in wanted}
         sizes = {name: (c.shape, c.shape[0] * row_bytes(c)) for name, c in read.items()}
         require_plausible(self._path, sizes)
@@ -69,7 +74,10 @@ class ArrayTable(Table):
             }
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
-        """Each array is read in blocks of a megabyte. Of a large one, 256 are evenly spread."""
+        """Return a CRC-32 of the `wanted` arrays at `rows`.
+
+        Arrays are read in blocks of a megabyte. A large one is sampled at 256 evenly spaced blocks.
+        """
         if not isinstance(rows, range):
             return super().checksum(rows, wanted)
         checksum = len(rows) % 2**32
@@ -85,8 +93,11 @@ class ArrayTable(Table):
         return checksum
 
 
-def open_arrays(path: Path, only: str) -> Found:
-    """`only` names the array of an `.npy`. Names such as `x_train` and `x_test` make two splits."""
+def open_arrays(path: Path, only: str) -> TableSplits:
+    """Open the numeric arrays of a file. Names such as `x_train` and `x_test` make two splits.
+
+    `only` is the field name to give the single array of an `.npy`.
+    """
     try:
         columns = {
             field_name(n): c
@@ -106,8 +117,8 @@ def open_arrays(path: Path, only: str) -> Found:
             splits.setdefault(match[1] or match[4], {})[match[2] or match[3]] = column
     val = next((splits[s] for s in VALIDATION if s in splits), None)
     if "train" in splits and val and val.keys() == splits["train"].keys():
-        return Found(ArrayTable(path, splits["train"]), ArrayTable(path, val))
-    return Found(ArrayTable(path, columns))
+        return TableSplits(ArrayTable(path, splits["train"]), ArrayTable(path, val))
+    return TableSplits(ArrayTable(path, columns))
 
 
 def _damaged(path: Path) -> InputError:
@@ -116,6 +127,7 @@ def _damaged(path: Path) -> InputError:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
+    """Turn the block's errors from a damaged file at `path` into an InputError."""
     try:
         yield
     except _DAMAGE as error:

@@ -28,17 +28,22 @@ _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of a zip member
 
 
 class Column(Protocol):
+    """An array on disk whose rows can be read without loading all of it."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
 
     def rows(self, indices: np.ndarray) -> np.ndarray: ...
 
     def span(self, start: int, stop: int) -> np.ndarray:
-        """The rows from `start` up to `stop`, in one read."""
+        """Return the rows from `start` up to but excluding `stop`, in one read."""
 
 
 class _NpyColumn:
-    """Reads rows at their offsets. A memory map would count the whole file as resident."""
+    """A column in an `.npy` file, or in the `member` of an `.npz` file.
+
+    Rows are read at their offsets, because a memory map would count the whole file as resident.
+    """
 
     def __init__(self, path: Path, member: zipfile.ZipInfo | None) -> None:
         self._path, self._member, self._lock = path, member, threading.Lock()
@@ -70,12 +75,14 @@ class _NpyColumn:
         return np.frombuffer(content, self.dtype).reshape(stop - start, *self.shape[1:])
 
     def _stream(self) -> IO[bytes]:
+        """Open the array's `.npy` bytes, header included, for reading from the start."""
         if self._member is None:
             return self._path.open("rb")
         with zipfile.ZipFile(self._path) as archive:
             return archive.open(self._member)
 
     def _opened(self) -> IO[bytes]:
+        """Return the file to read rows from, opening it on first use."""
         with self._lock:
             if self._file is None:
                 self._file = self._open()
@@ -83,6 +90,7 @@ class _NpyColumn:
             return self._file
 
     def _open(self) -> IO[bytes]:
+        """Open a seekable file that holds the array, and set `_start` to its data's offset."""
         member = self._member
         if member and member.compress_type != zipfile.ZIP_STORED:
             return self._unpacked(member)
@@ -95,7 +103,7 @@ class _NpyColumn:
         return file
 
     def _unpacked(self, member: zipfile.ZipInfo) -> IO[bytes]:
-        """A compressed stream has no offsets, so it is unpacked once, to disk."""
+        """Decompress `member` to a temporary file, so that it has offsets, and return that file."""
         folder, size = temporary_folder(), member.file_size
         what = f"{member.filename} of {self._path}"
         if size > MAX_UNPACKED_BYTES:
@@ -133,7 +141,10 @@ class _H5Column:
 
 
 def open_columns(path: Path, only: str) -> dict[str, Column]:
-    """A file's arrays by name. `only` names the array of an `.npy`."""
+    """Return the arrays of an `.npz`, `.npy` or HDF5 file by name, without reading their data.
+
+    `only` is the name to give the single array of an `.npy`.
+    """
     if h5py.is_hdf5(path):
         datasets = datasets_in(h5py.File(path, "r", locking=False), path)
         return {name: _H5Column(dataset) for name, dataset in datasets.items()}

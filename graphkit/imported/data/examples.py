@@ -24,7 +24,7 @@ from graphkit.data.dataset import (
 from graphkit.errors import InputError, did_you_mean, name_some
 from graphkit.imported.data.layouts import open_data
 from graphkit.imported.data.pictures import MASK
-from graphkit.imported.data.table import Fields, Found, Table
+from graphkit.imported.data.table import Fields, Table, TableSplits
 from graphkit.imported.fields import can_reshape
 from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
 from graphkit.imported.running import load_batch
@@ -32,12 +32,15 @@ from graphkit.notices import warn
 from graphkit.stage.names import is_saved_graph
 
 Part = tuple[Table, Sequence[int]]
-_LABELS_SEEN = 512  # of each split, when looking for classes that only one has
+_LABELS_SEEN = 512  # labels read from each split, to look for classes that only one has
 
 
 @dataclass(frozen=True, eq=False)
 class Examples(Dataset):
-    """Some rows of some tables, as `fields`."""
+    """A data set of rows from one or more tables, loaded in the shapes of `fields`.
+
+    Each of `parts` is a table and the rows to take from it. `note` is appended to the description.
+    """
 
     parts: Sequence[Part]
     options: ImportedDataOptions
@@ -46,7 +49,7 @@ class Examples(Dataset):
 
     @cached_property
     def _keys(self) -> dict[str, str]:
-        """What the tables call each field."""
+        """A map from each field's name to its name in the tables, following `data.rename`."""
         known = self.parts[0][0].fields
         renamed = {name: field_name(key) for name, key in self.options.rename.items()}
         return {name: name for name in known} | {
@@ -55,12 +58,14 @@ class Examples(Dataset):
 
     @cached_property
     def _wanted(self) -> Fields:
+        """The fields to read, under the names that the tables use."""
         return {
             self._keys[name]: field for name, field in self.fields.items() if name in self._keys
         }
 
     @cached_property
     def _starts(self) -> list[int]:
+        """The index of each part's first example, followed by the total count."""
         return [0, *accumulate(len(rows) for _, rows in self.parts)]
 
     @property
@@ -70,30 +75,36 @@ class Examples(Dataset):
 
     @cached_property
     def stored(self) -> Fields:
+        """Every available field, in the shape and dtype that the first table gives it."""
         return {name: self.parts[0][0].fields[key] for name, key in self._keys.items()}
 
     @cached_property
-    def pictures(self) -> set[str]:
-        return {name for name, key in self._keys.items() if key in self.parts[0][0].pictures}
+    def image_fields(self) -> set[str]:
+        """The names of the fields that are images or masks, and so can be resized."""
+        return {name for name, key in self._keys.items() if key in self.parts[0][0].image_fields}
 
     @property
     def files(self) -> list[Path]:
-        """The picture that each example is. Empty unless all are."""
+        """The image file of each example, or an empty list unless every example has one."""
         whole = all(table.files for table, _ in self.parts)
         return [table.files[row] for table, rows in self.parts for row in rows] if whole else []
 
     def with_fields(self, fields: Fields) -> "Examples":
+        """Return a copy that loads `fields`, after checking that the tables can supply them."""
         made = replace(self, fields=fields)
         for table, _ in self.parts:
             table.require(made._wanted)
         return made
 
     def as_declared(self, complete: Fields) -> dict[str, Field]:
-        """The data's fields, as in `data.fields` where that fits; and the rest of `complete`."""
+        """Return the data's fields, adjusted to `data.fields` where the data fits that.
+
+        Fields of `complete` that the data lacks are included unchanged.
+        """
         fields = {**complete, **self.stored}
         for name, given in self.options.fields.items():
             if stored := self.stored.get(name):
-                keeps_its_size = name in self.pictures and not self.options.height
+                keeps_its_size = name in self.image_fields and not self.options.height
                 fits = given.shape is not None and (
                     keeps_its_size or can_reshape(stored.shape, given.shape)
                 )
@@ -134,11 +145,16 @@ class Examples(Dataset):
         return self.with_fields({name: f for name, f in self.fields.items() if name in fields})
 
     def _locate(self, index: int) -> tuple[Table, int]:
+        """Return the table that holds example `index`, and its row there."""
         number = bisect_right(self._starts, index) - 1
         table, rows = self.parts[number]
         return table, rows[index - self._starts[number]]
 
     def _shaped(self, values: Example, batch: tuple[int, ...]) -> dict[str, Any]:
+        """Give a table's `values` the names of `fields`, and their shapes where possible.
+
+        `batch` is the leading shape: () for one example, or (N,) for a batch.
+        """
         shaped = {}
         for name, field in self.fields.items():
             if (key := self._keys.get(name, "")) in values:
@@ -149,19 +165,18 @@ class Examples(Dataset):
 
 
 class Sources:
-    """The data at `paths`, and the validation data at `val_paths`."""
+    """The opened data at `paths`, and the validation data at `val_paths`."""
 
     def __init__(
         self, paths: Sequence[Path], val_paths: Sequence[Path], config: ImportedConfig
     ) -> None:
         if not paths:
-            other = " Add --stage if it holds a built-in stage's weights."
-            raise InputError(
-                "A model of your own has no synthetic data. Give yours with --data."
-                + other * is_saved_graph(config.stage)
-            )
+            message = "A model of your own has no synthetic data. Give yours with --data."
+            if is_saved_graph(config.stage):
+                message += " Add --stage if it holds a built-in stage's weights."
+            raise InputError(message)
         self._options = config.data
-        self._found: list[Found] = []
+        self._found: list[TableSplits] = []
         for path in (*paths, *val_paths):
             self._found.append(found := open_data(path, config, self._options))
             self._options = self._options.model_copy(
@@ -169,14 +184,20 @@ class Sources:
             )
         self._found, self._given = self._found[: len(paths)], self._found[len(paths) :]
         self._all = self._examples([found.train for found in self._found])
-        self.classes, self.pictures = self._options.classes, self._all.pictures
+        self.classes, self.image_fields = self._options.classes, self._all.image_fields
         self.fields = self._all.as_declared({})
 
     def whole(self, fields: Fields) -> Examples:
+        """Return all training examples, loaded as `fields`, with none held out."""
         self._require_renamed()
         return self._all.with_fields(fields)
 
     def splits(self, fields: Fields) -> Splits[Examples]:
+        """Return the training and validation examples, loaded as `fields`.
+
+        Validation uses `val_paths`, or else the data's own validation split, or else a held-out
+        tail.
+        """
         train = self.whole(fields)
         own = [found.val for found in self._found if found.val is not None]
         if (
@@ -194,22 +215,25 @@ class Sources:
         return Splits(head, replace(train, parts=held, note=", held out"))
 
     def for_evaluation(self) -> Examples:
+        """Return each path's validation split, or all of its examples if it has none."""
         return self._examples(
             [found.train if found.val is None else found.val for found in self._found]
         )
 
     def for_prediction(self) -> Examples:
+        """Return the examples of `for_evaluation`, and warn if that skips a training split."""
         if any(found.val is not None for found in self._found):
             warn("The input has a validation split, and only that is predicted.")
         return self.for_evaluation()
 
     def check(self, fields: Fields, quick: bool) -> DataReport:
+        """Report the data's fields and likely mistakes. Unless `quick`, load every example too."""
         splits, report = self.splits(fields), DataReport()
         report.facts = {name: f"{f.dtype} {list(f.shape)}" for name, f in fields.items()}
         report.facts |= {"classes": list(self.classes)} if self.classes else {}
         if splits.val is not None and splits.val.note and LABEL in fields and not self.classes:
             report.warnings += _unseen_classes(splits.train, splits.val, fields[LABEL])
-        if MASK in self.pictures and (names := [n for n in (LABEL, MASK) if n in fields]):
+        if MASK in self.image_fields and (names := [n for n in (LABEL, MASK) if n in fields]):
             values = load_batch(
                 splits.train, {names[0]: fields[names[0]]}, spread(len(splits.train), 8)
             )
@@ -232,11 +256,13 @@ class Sources:
         return report
 
     def _examples(self, tables: Sequence[Table]) -> Examples:
+        """Return all rows of `tables` as one data set, with no fields chosen yet."""
         if not sum(map(len, tables)):
             raise InputError(f"There is no example in the {tables[0].kind}. Check the path.")
         return Examples([(table, range(len(table))) for table in tables], self._options, {})
 
     def _require_renamed(self) -> None:
+        """Raise InputError if `data.rename` refers to a field that the data lacks."""
         known = self._found[0].train.fields
         for name, key in self._options.rename.items():
             if field_name(key) not in known:
@@ -247,6 +273,7 @@ class Sources:
 
 
 def _unseen_classes(train: Examples, val: Examples, label: Field) -> list[str]:
+    """Return a warning if the examples are sorted by class label, and otherwise an empty list."""
     if label.shape or not label.dtype.startswith(("int", "uint")):
         return []
     field = {LABEL: label}

@@ -1,4 +1,4 @@
-"""Telling which kind of data lies at a path."""
+"""Detecting which kind of data a path holds, and opening it."""
 
 import re
 from pathlib import Path
@@ -8,9 +8,9 @@ from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.imported.data.arrays import open_arrays
 from graphkit.imported.data.own import open_own
-from graphkit.imported.data.pictures import MASK_FOLDERS, ClassFolders, Masked, Pictures
+from graphkit.imported.data.pictures import MASK_FOLDERS, ClassFolders, ImageFiles, ImagesWithMasks
 from graphkit.imported.data.records import Records
-from graphkit.imported.data.table import VALIDATION, Found, Table
+from graphkit.imported.data.table import VALIDATION, Table, TableSplits
 from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
 from graphkit.trusted import data_exists
 
@@ -22,7 +22,12 @@ _KINDS = (
 )
 
 
-def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions) -> Found:
+def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions) -> TableSplits:
+    """Open the data at `path`: an array file, an image, TFRecords, a folder or `FILE.py:NAME`.
+
+    `options` is used in place of `config.data`, so that it can carry classes found at earlier
+    paths.
+    """
     if not data_exists(path):
         raise InputError(f"{path} does not exist. Check the path given as data.")
     if not path.exists():
@@ -35,13 +40,14 @@ def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions) 
         known = [field for field in (*options.fields, *config.model.inputs) if field != LABEL]
         return open_arrays(path, known[0] if known and path.stem not in known else path.stem)
     if path.suffix.lower() in IMAGE_SUFFIXES:
-        return Found(Pictures([path], options))
+        return TableSplits(ImageFiles([path], options))
     if _RECORDS.search(path.name) or not path.suffix:
-        return Found(Records([path], options))
+        return TableSplits(Records([path], options))
     raise InputError(f"{path} is no kind of data that a model of your own can read. {_KINDS}")
 
 
-def _open_folder(folder: Path, options: ImportedDataOptions) -> Found:
+def _open_folder(folder: Path, options: ImportedDataOptions) -> TableSplits:
+    """Open a folder of data, with its validation split if subfolder or file names show one."""
     val = next((name for name in VALIDATION if (folder / name).is_dir()), None)
     if (
         (folder / "train").is_dir()
@@ -50,39 +56,44 @@ def _open_folder(folder: Path, options: ImportedDataOptions) -> Found:
     ):
         train = _table(folder / "train", options)
         known = options.model_copy(update={"classes": train.classes})
-        return Found(train, _table(folder / val, known) if val else None)
+        return TableSplits(train, _table(folder / val, known) if val else None)
     if (masks := _masks_in(folder)) and (folder / "images/train").is_dir():
         splits = [
             "train",
             *[name for name in VALIDATION if (folder / "images" / name).is_dir()][:1],
         ]
-        return Found(*(Masked(folder / "images" / s, masks / s, options) for s in splits))
+        return TableSplits(
+            *(ImagesWithMasks(folder / "images" / s, masks / s, options) for s in splits)
+        )
     records = {file: file.name.lower() for file in _records_in(folder)}
     for_training = [file for file, name in records.items() if re.search("train(?!_?val)", name)]
     for word in ("val", "(?<![a-z])dev(?![a-z])", "test") if for_training else ():
         if held := [f for f, n in records.items() if re.search(word, n) and "train" not in n]:
-            return Found(Records(for_training, options), Records(held, options))
-    return Found(_table(folder, options))
+            return TableSplits(Records(for_training, options), Records(held, options))
+    return TableSplits(_table(folder, options))
 
 
 def _table(folder: Path, options: ImportedDataOptions) -> Table:
+    """Open a folder as one split: images with masks, TFRecords, class folders or plain images."""
     if masks := _masks_in(folder):
-        return Masked(folder / "images", masks, options)
+        return ImagesWithMasks(folder / "images", masks, options)
     if records := _records_in(folder):
         return Records(records, options)
     if any(list_files(inner, IMAGE_SUFFIXES) for inner in list_folders(folder)):
         return ClassFolders(folder, options)
     if images := list_files(folder, IMAGE_SUFFIXES):
-        return Pictures(images, options)
+        return ImageFiles(images, options)
     raise InputError(f"{folder} holds no data that a model of your own can read. {_KINDS}")
 
 
 def _masks_in(folder: Path) -> Path | None:
+    """Return the folder of masks that lies beside `folder`/images, or None."""
     found = (folder / name for name in MASK_FOLDERS if (folder / name).is_dir())
     return next(found, None) if (folder / "images").is_dir() else None
 
 
 def _records_in(folder: Path) -> list[Path]:
+    """Return the files in `folder` that are named like TFRecords."""
     return [
         file for file in list_files(folder, [""]) if _RECORDS.search(file.name) and file.is_file()
     ]

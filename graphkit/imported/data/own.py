@@ -7,12 +7,14 @@ import numpy as np
 
 from graphkit.data.dataset import Dataset, Example, Splits
 from graphkit.errors import InputError, did_you_mean
-from graphkit.imported.data.table import Fields, Found, Table, field_like
-from graphkit.tf1_shim.behaviour import contained
+from graphkit.imported.data.table import Fields, Table, TableSplits, field_like
+from graphkit.tf1_shim.behaviour import isolated_process_state
 from graphkit.tf1_shim.importer import Importer
 
 
-class Own(Table):
+class UserDataset(Table):
+    """A table that wraps a user's own `Dataset`, which `importer` loaded."""
+
     def __init__(self, data: Dataset, importer: Importer) -> None:
         self._data, self._importer, self.kind = data, importer, data.description
         first = self.example(0, np.random.default_rng(0), {}) if len(data) else {}
@@ -29,22 +31,27 @@ class Own(Table):
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
         if type(self._data).content_checksum is Dataset.content_checksum:
-            return super().checksum(rows, wanted)  # which can tell the held-out rows from the rest
-        with self._importer.blamed():
+            return super().checksum(rows, wanted)  # unlike the default, this covers only `rows`
+        with self._importer.user_errors():
             return self._data.content_checksum()
 
     def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
         return np.asarray(self._data.order(epoch, rng))
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
-        with self._importer.blamed():
+        with self._importer.user_errors():
             return self._data.example(index, rng)
 
 
-def open_own(file: Path, name: str, root: Path | None, seed: int) -> Found:
-    """`name` is a `Dataset`, a `Splits`, or a class or function that makes one from no argument."""
+def open_own(file: Path, name: str, root: Path | None, seed: int) -> TableSplits:
+    """Import `file` and open its attribute `name` as data.
+
+    That is a `Dataset`, a `Splits`, or a callable without arguments that returns one. `root` is the
+    folder for the file's own imports (None for its own folder), and `seed` seeds Python's and
+    NumPy's generators while it loads.
+    """
     importer = Importer(file.resolve(), name, root or file.resolve().parent)
-    with contained(seed), importer.active(), importer.blamed():
+    with isolated_process_state(seed), importer.active(), importer.user_errors():
         module = importer.load()
         if not hasattr(module, name):
             raise InputError(
@@ -64,6 +71,7 @@ def open_own(file: Path, name: str, root: Path | None, seed: int) -> Found:
             "Subclass that, with __len__ and example(index, rng): an exact resume needs examples "
             "by number."
         )
-    return Found(
-        Own(splits.train, importer), None if splits.val is None else Own(splits.val, importer)
+    return TableSplits(
+        UserDataset(splits.train, importer),
+        None if splits.val is None else UserDataset(splits.val, importer),
     )

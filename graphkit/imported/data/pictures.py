@@ -1,4 +1,4 @@
-"""Pictures: in class folders, with masks, or alone."""
+"""Tables of image files: in class folders, with masks, or unlabelled."""
 
 import zlib
 from collections.abc import Sequence
@@ -23,29 +23,30 @@ IMAGE, MASK = "image", "mask"
 MASK_FOLDERS = ("masks", "labels", "annotations")
 
 
-def as_wanted(rgb: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """uint8 [H, W, 3] as [height, width, 1 or 3]."""
-    picture = Image.fromarray(rgb)
-    if picture.size != (shape[1], shape[0]):
-        picture = picture.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
-    return np.atleast_3d(np.asarray(picture.convert("L") if shape[2] == 1 else picture))
+def resize_image(rgb: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Resize uint8 RGB [H, W, 3] bilinearly to `shape`: (height, width, 1 for grey or 3)."""
+    image = Image.fromarray(rgb)
+    if image.size != (shape[1], shape[0]):
+        image = image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
+    return np.atleast_3d(np.asarray(image.convert("L") if shape[2] == 1 else image))
 
 
-def picture_field(rgb: np.ndarray, options: ImportedDataOptions) -> Field:
+def image_field(rgb: np.ndarray, options: ImportedDataOptions) -> Field:
+    """Return the uint8 field for images, sized as `options` say, or else like the sample `rgb`."""
     return Field(
         (options.height or rgb.shape[0], options.width or rgb.shape[1], options.channels), "uint8"
     )
 
 
-class Pictures(Table):
-    """Turned as their EXIF tag says, as a viewer shows them."""
+class ImageFiles(Table):
+    """A table of image files as the field `image`, each rotated upright by its EXIF tag."""
 
     kind = "images"
 
     def __init__(self, files: Sequence[Path], options: ImportedDataOptions) -> None:
-        self.files, self.pictures = files, frozenset([IMAGE])
+        self.files, self.image_fields = files, frozenset([IMAGE])
         first = read_rgb(files[0], upright=True)
-        self.fields = {IMAGE: picture_field(first, options)}
+        self.fields = {IMAGE: image_field(first, options)}
 
     def __len__(self) -> int:
         return len(self.files)
@@ -56,13 +57,15 @@ class Pictures(Table):
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         if IMAGE not in wanted:
             return {}
-        return {IMAGE: as_wanted(read_rgb(self.files[index], upright=True), wanted[IMAGE].shape)}
+        return {IMAGE: resize_image(read_rgb(self.files[index], upright=True), wanted[IMAGE].shape)}
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
         return files_checksum([self.files[row] for row in rows])
 
 
-class ClassFolders(Pictures):
+class ClassFolders(ImageFiles):
+    """A table of the images in one subfolder per class. `label` is the index in `classes`."""
+
     def __init__(self, folder: Path, options: ImportedDataOptions) -> None:
         found = {inner.name: list_files(inner, IMAGE_SUFFIXES) for inner in list_folders(folder)}
         if empty := [name for name, files in found.items() if not files]:
@@ -92,15 +95,15 @@ class ClassFolders(Pictures):
         return zlib.crc32(labels.tobytes(), super().checksum(rows, wanted))
 
     def split(self) -> tuple[Sequence[int], Sequence[int]]:
-        """The tail of each class."""
+        """Return (training rows, held-out rows), holding out the last examples of each class."""
         parts = [
             hold_out(list(run)) for _, run in groupby(range(len(self)), self._labels.__getitem__)
         ]
         return [i for head, _ in parts for i in head], [i for _, tail in parts for i in tail]
 
 
-class Masked(Pictures):
-    """The mask's stored numbers are both `label` and `mask`."""
+class ImagesWithMasks(ImageFiles):
+    """A table of images with masks. A mask's stored values are both `label` and `mask`."""
 
     kind = "images with masks"
 
@@ -110,7 +113,7 @@ class Masked(Pictures):
         self._masks = [mask for _, mask in pairs]
         mask = Field(self.fields[IMAGE].shape[:2], "int32")
         self.fields = {**self.fields, LABEL: mask, MASK: mask}
-        self.pictures = frozenset(self.fields)
+        self.image_fields = frozenset(self.fields)
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
         return files_checksum([self._masks[row] for row in rows], super().checksum(rows, wanted))
@@ -123,7 +126,7 @@ class Masked(Pictures):
                 f"and {self._masks[index]} is {mask.shape[0]}x{mask.shape[1]}. Save both alike."
             )
         return {
-            name: as_wanted(image, field.shape)
+            name: resize_image(image, field.shape)
             if name == IMAGE
             else resize_nearest(mask, field.shape[:2])
             for name, field in wanted.items()

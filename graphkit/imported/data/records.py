@@ -17,7 +17,7 @@ from graphkit.errors import InputError
 from graphkit.formats.images import IMAGE_FORMATS, rgb_of
 from graphkit.formats.tfrecord import MOST_CHECKED, RecordFile, records_checksum
 from graphkit.geometry.resizing import resize_nearest
-from graphkit.imported.data.pictures import IMAGE, as_wanted, picture_field
+from graphkit.imported.data.pictures import IMAGE, image_field, resize_image
 from graphkit.imported.data.table import Fields, Table, field_like
 from graphkit.imported.options import LABEL, ImportedDataOptions
 
@@ -28,13 +28,14 @@ _USUAL = {
     "image/segmentation/class/encoded": LABEL,
 }
 _NAMED_LIKE_A_MAP = re.compile("label|mask|seg|annot|depth|disp", re.IGNORECASE)
-_PICTURE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+_IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 
 class Records(Table):
-    """A list of one number is a scalar. JPEG and PNG are decoded; other bytes are a raw array.
+    """A table of the `tf.train.Example`s in TFRecord files, with a field for each feature.
 
-    A picture that is named like a mask or a depth map keeps its stored numbers.
+    A list of one number is a scalar. JPEG and PNG are decoded, and other bytes are a raw array. An
+    image that is named like a mask or a depth map keeps its stored values.
     """
 
     kind = "TFRecords"
@@ -48,8 +49,8 @@ class Records(Table):
         self._keys = {field_name(key): key for key in sorted(first)}
         self._keys = {name: key for key, name in _USUAL.items() if key in first} | self._keys
         values = {name: _values(first[key]) for name, key in self._keys.items()}
-        self.pictures = frozenset(
-            n for n, v in values.items() if isinstance(v, bytes) and v.startswith(_PICTURE_STARTS)
+        self.image_fields = frozenset(
+            n for n, v in values.items() if isinstance(v, bytes) and v.startswith(_IMAGE_SIGNATURES)
         )
         self.fields = {name: self._field(name, value, options) for name, value in values.items()}
 
@@ -72,19 +73,22 @@ class Records(Table):
         return records_checksum([self._locate(rows[at]) for at in spread(len(rows), MOST_CHECKED)])
 
     def _locate(self, index: int) -> tuple[RecordFile, int]:
+        """Return the file that holds example `index`, and the record's index in that file."""
         number = bisect_right(self._starts, index) - 1
         return self._files[number], index - self._starts[number]
 
     def _features(self, index: int) -> Any:
+        """Return the map from key to `tf.train.Feature` of example `index`."""
         file, place = self._locate(index)
         return file.example(place).features.feature
 
     def _field(self, name: str, value: np.ndarray | bytes, options: ImportedDataOptions) -> Field:
+        """Return the shape and dtype of the field `name`, from its `value` in the first record."""
         if not isinstance(value, bytes):
             return field_like(() if value.size == 1 else value.shape, value.dtype)
-        if name in self.pictures:
+        if name in self.image_fields:
             decoded = self._decoded(value, name, 0)
-            field = picture_field(decoded, options)
+            field = image_field(decoded, options)
             is_map = _NAMED_LIKE_A_MAP.search(name)
             return Field((*field.shape[:2], *decoded.shape[2:]), "int32") if is_map else field
         given = next(
@@ -94,9 +98,13 @@ class Records(Table):
         return Field((len(value) // dtype.itemsize,), dtype.name)
 
     def _fitted(self, value: np.ndarray | bytes, name: str, field: Field, index: int) -> np.ndarray:
+        """Return a feature's `value` as an array. An image is decoded and resized to `field`.
+
+        `name` is the field's name, and `index` identifies the example in errors.
+        """
         if not isinstance(value, bytes):
             return value
-        if name not in self.pictures:
+        if name not in self.image_fields:
             dtype = np.dtype(self.fields[name].dtype)
             if len(value) != math.prod(field.shape) * dtype.itemsize:
                 raise InputError(
@@ -109,20 +117,23 @@ class Records(Table):
         if _NAMED_LIKE_A_MAP.search(name):
             planes = np.moveaxis(np.atleast_3d(decoded), 2, 0)
             return np.dstack([resize_nearest(plane, field.shape[:2]) for plane in planes])
-        return as_wanted(decoded, field.shape)
+        return resize_image(decoded, field.shape)
 
     def _decoded(self, content: bytes, name: str, index: int) -> np.ndarray:
+        """Decode an image of field `name` to uint8 RGB, or a mask or depth map to int32.
+
+        `index` identifies the example in errors.
+        """
         try:
             with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
                 is_map = _NAMED_LIKE_A_MAP.search(name)
                 return np.asarray(image, np.int32) if is_map else np.asarray(rgb_of(image))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise InputError(
-                f"{self.name(index)} has a damaged picture. Write it again."
-            ) from error
+            raise InputError(f"{self.name(index)} has a damaged image. Write it again.") from error
 
 
 def _values(feature: Any) -> np.ndarray | bytes:
+    """Return a `tf.train.Feature` as joined bytes, or as a 1-D array of float32 or int64."""
     if feature.HasField("bytes_list"):
         return b"".join(feature.bytes_list.value)
     if feature.HasField("float_list"):

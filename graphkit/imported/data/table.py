@@ -17,18 +17,20 @@ _AS_TRAINED = {"float64": "float32", "float16": "float32", "uint32": "int64", "u
 
 
 def field_like(shape: Sequence[int], dtype: np.dtype) -> Field:
+    """Return the field for a stored array: floats become float32, and uint32 or uint64 int64."""
     return Field(tuple(shape), _AS_TRAINED.get(dtype.name, dtype.name))
 
 
 class Table(ABC):
-    """Numbered examples. Only the fields that are `wanted` are read."""
+    """A source of examples by index. Its methods read only the fields in their `wanted`."""
 
+    #: What the data is, for messages, such as "TFRecords".
     kind: str
     #: The fields as the first example has them.
     fields: Fields
-    #: Those that are pictures, and so come in the size that is wanted.
-    pictures: frozenset[str] = frozenset()
-    #: The picture that each example is, if it is one.
+    #: The fields that are images or masks, which are resized to the wanted shape.
+    image_fields: frozenset[str] = frozenset()
+    #: Each example's image file, if the examples are image files.
     files: Sequence[Path] = ()
     classes: tuple[str, ...] = ()
 
@@ -42,27 +44,28 @@ class Table(ABC):
     def name(self, index: int) -> str: ...
 
     def require(self, wanted: Fields) -> None:  # noqa: B027
-        """Refuse fields that do not belong together."""
+        """Raise InputError if the `wanted` fields cannot be read together."""
 
     def batch(self, indices: np.ndarray, wanted: Fields) -> Arrays | None:
-        """Several examples at once, where that is faster."""
+        """Return the examples at `indices` stacked, or None if they are best read one by one."""
         return None
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
-        """`Dataset.content_checksum` of some rows."""
+        """Return a checksum of the `wanted` fields at `rows`, for `Dataset.content_checksum`."""
         return examples_checksum(len(rows), lambda at, rng: self.example(rows[at], rng, wanted))
 
     def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the permutation of all rows in which `epoch` visits them."""
         return rng.permutation(len(self))
 
     def split(self) -> tuple[Sequence[int], Sequence[int]]:
-        """Examples to train on, and examples to hold out."""
+        """Return the rows to train on, and the rows to hold out for validation."""
         return hold_out(range(len(self)))
 
 
 @dataclass(frozen=True)
-class Found:
-    """What lies at one path. `val` is the data's own validation split."""
+class TableSplits:
+    """The tables at one data path. `val` is the data's own validation split, if it has one."""
 
     train: Table
     val: Table | None = None

@@ -1,4 +1,4 @@
-"""A complete stage: find the centre of a bright blob in a noisy picture.
+"""A complete stage: find the centre of a bright blob in a noisy image.
 
 graphkit train --stage examples/blobs.py:Blobs --towers 2
 """
@@ -35,7 +35,7 @@ class Blobs(graphkit.Stage):
         return {"image": graphkit.Field((16, 16, 1)), "centre": graphkit.Field((2,))}
 
     def training_data(self):
-        # Every example is drawn afresh, and validation has generators of its own.
+        # Examples are generated from `rng`, which has different seeds in training and validation.
         return graphkit.Splits(train=Pictures(), val=Pictures())
 
     def network(self, inputs, context):

@@ -1,4 +1,4 @@
-"""Synthetic data for the example: a disc, a square or a cross somewhere in a noisy picture."""
+"""Synthetic data for the example: a disc, a square or a cross somewhere in a noisy image."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ class Shapes(graphkit.Dataset):
         return 2000
 
     def example(self, index, rng):
-        own = np.random.default_rng(index)  # `rng` would make it another picture in every pass
+        own = np.random.default_rng(index)  # `rng` would give another image in every epoch
         label, radius = own.integers(3), own.uniform(4, 7)
         dy, dx = np.abs(np.mgrid[:24, :24] - own.uniform(8, 16, (2, 1, 1)))
         inside = [

@@ -1,4 +1,4 @@
-"""Recognising a set of files by their content, wherever they lie, in a time that has a bound."""
+"""Checksums that identify a set of files by content, reading a bounded number of bytes."""
 
 import zlib
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ MOST_BYTES = 2**27
 
 
 def files_checksum(paths: Sequence[Path], start: int = 0) -> int:
-    """A CRC-32 of the files in their order, going on from `start`. Names do not count.
+    """Return a CRC-32 of the files' contents in order, continuing from the checksum `start`.
 
-    Of more than `MOST_FILES`, so many are read, evenly spread. They share `MOST_BYTES`, and a file
-    that exceeds its share counts with its size and its middle.
+    Names do not count. At most `MOST_FILES` evenly spaced files are read, and they share a budget
+    of `MOST_BYTES`. A file that exceeds its share contributes only its size and its middle part.
     """
     count = min(len(paths), MOST_FILES)
     checksum = zlib.crc32(b"%d files" % len(paths), start)
@@ -27,6 +27,11 @@ def files_checksum(paths: Sequence[Path], start: int = 0) -> int:
 
 
 def _sample(path: Path, most: int) -> bytes:
+    """Return the bytes that stand for a file in a checksum.
+
+    These are its content with LF line endings or, if it is larger than `most` bytes, its size and
+    its middle `most` bytes. An unreadable file gives a fixed marker.
+    """
     try:
         size = path.stat().st_size
         with path.open("rb") as file:
@@ -34,5 +39,5 @@ def _sample(path: Path, most: int) -> bytes:
                 return with_line_feeds(file.read(size))
             file.seek((size - most) // 2)
             return b"%d bytes" % size + file.read(most)
-    except OSError:  # whoever loads the example reports that
+    except OSError:  # the error is reported when the example is loaded
         return b"unreadable"

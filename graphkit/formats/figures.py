@@ -6,11 +6,12 @@ from typing import Any
 
 
 def figure_text(value: float | None) -> str:
+    """Format a number to four significant digits, or as "n/a" if it is None or not finite."""
     return "n/a" if value is None or not math.isfinite(value) else f"{value:.4g}"
 
 
 def json_ready(value: Any) -> Any:
-    """Nested values with NumPy's made plain, and None where JSON has no number."""
+    """Return nested `value` with NumPy values as Python ones, and NaN and infinity as None."""
     if isinstance(value, Mapping):
         return {str(key): json_ready(item) for key, item in value.items()}
     value = value.tolist() if hasattr(value, "tolist") else value

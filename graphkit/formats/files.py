@@ -1,4 +1,4 @@
-"""Listing and reading users' files, and writing ours whole or not at all."""
+"""Listing and reading users' files, and writing graphkit's own atomically."""
 
 import os
 import re
@@ -13,23 +13,28 @@ __all__ = ["list_files", "list_folders", "natural_key"]
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts frame2 before frame10."""
+    """Return a sort key that compares digits as numbers, so frame2 comes before frame10."""
     parts = re.split(r"([0-9]+)", name.lower())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """The files whose names end in one of the lower-case `suffixes`, in natural order."""
+    """List the entries of `folder` that end in one of the lower-case `suffixes`, in any case.
+
+    They come in `natural_key` order, without hidden files. A subfolder with such a name is listed
+    too.
+    """
     endings = tuple(suffixes)
     return [folder / e.name for e in _entries(folder) if e.name.lower().endswith(endings)]
 
 
 def list_folders(folder: Path) -> list[Path]:
-    """The folders directly inside, in natural order."""
+    """List the folders directly inside `folder` in `natural_key` order, without hidden ones."""
     return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
 
 
 def read_bytes(path: Path, max_bytes: int | None = None) -> bytes:
+    """Read a whole file. Raise InputError if it is unreadable or larger than `max_bytes`."""
     try:
         with path.open("rb") as file:
             content = file.read(-1 if max_bytes is None else max_bytes + 1)
@@ -41,9 +46,10 @@ def read_bytes(path: Path, max_bytes: int | None = None) -> bytes:
 
 
 def starts_with(path: Path, opening: bytes, *, or_part: bool = False) -> bool:
-    """Whether a file starts with `opening`, even if git has since changed its line endings.
+    """Return whether a file starts with `opening`, reading its CRLF line endings as LF.
 
-    With `or_part`, so does a file that a kill has cut short within the opening.
+    With `or_part`, a file that holds only the first part of `opening` also counts, since a killed
+    process can leave one.
     """
     if not path.is_file():
         return False
@@ -53,24 +59,25 @@ def starts_with(path: Path, opening: bytes, *, or_part: bool = False) -> bool:
 
 
 def with_line_feeds(content: bytes) -> bytes:
-    """Undo git's `autocrlf`."""
+    """Replace CRLF with LF, which undoes git's `autocrlf`."""
     return content.replace(b"\r\n", b"\n")
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
+    """Return the InputError to raise when reading `path` has failed with `error`."""
     if isinstance(error, FileNotFoundError):
         return InputError(f"{path} does not exist. Check the path, or restore the file.")
     return InputError(f"Cannot read {path}: {error.strerror or error}.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Leave either the old file or the whole new one, even if the process is killed."""
+    """Write `content` so that even a killed process leaves the old file or the whole new one."""
     with replacing(path) as temporary:
         write_synced(temporary, content)
 
 
 def write_synced(path: Path, content: bytes) -> None:
-    """Return only once the content is on the disk."""
+    """Write `content` to `path`, and return only once it is on the disk (fsync)."""
     with path.open("wb") as file:
         file.write(content)
         file.flush()
@@ -79,9 +86,9 @@ def write_synced(path: Path, content: bytes) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A hidden neighbour to write to. It becomes `path` if the block ends well."""
+    """Yield a temporary path beside `path`, and rename it to `path` unless the block raises."""
     temporary = path.with_name(f".{path.name}.partial")
-    temporary.unlink(missing_ok=True)  # a link by that name would lead the writing elsewhere
+    temporary.unlink(missing_ok=True)  # a symlink by that name would redirect the write
     try:
         with writing_in(path.parent):
             yield temporary
@@ -91,7 +98,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    """Without what systems leave behind: .DS_Store, ._ forks, __MACOSX."""
+    """List a folder in natural order, without __MACOSX and hidden entries such as .DS_Store."""
     try:
         with os.scandir(folder) as entries:
             kept = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]

@@ -8,11 +8,11 @@ from graphkit.errors import InputError
 
 __all__ = ["by_frame", "frame_key"]
 
-_PADDING = re.compile(r"(?<![0-9.])0+(?=[0-9])")  # not after a point, as in a time stamp
+_PADDING = re.compile(r"(?<![0-9.])0+(?=[0-9])")  # zeros after a decimal point stay
 
 
 def frame_key(name: str) -> str:
-    """What the names of one frame's files have in common: case and zero padding do not count."""
+    """Return `name` in lower case and without zero padding, so that Img_007 matches img_7."""
     return _PADDING.sub("", name.lower())
 
 
@@ -22,10 +22,10 @@ def by_frame(
     *,
     key: Callable[[str], str] = frame_key,
 ) -> dict[str, Path]:
-    """`files`, in their order, by the `key` of each one's `name`. Pair two such tables by key.
+    """Return `{key(name(file)): file}` in the order of `files`, for pairing files by frame.
 
-    Two files for one frame are an error. Where names do not count frames, a1 and a01 may well be
-    two, and `key=str` keeps them apart.
+    Raise InputError if two files have the same key. Where names are not frame numbers, a1 and a01
+    may be different examples; `key=str` keeps them apart.
     """
     table: dict[str, Path] = {}
     for file in files:

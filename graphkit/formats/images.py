@@ -1,4 +1,4 @@
-"""Reading and writing pictures, depth maps and index images."""
+"""Reading and writing colour images, depth maps and index images."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from graphkit.formats.files import unreadable
 __all__ = ["IMAGE_SUFFIXES", "exif_turn", "image_mode", "image_size", "read_indices", "read_rgb"]
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
-#: Pillow goes by a file's content, and would hand PostScript, which is a program, to Ghostscript.
+#: Pillow picks a decoder by content. Without this list, it would run PostScript in Ghostscript.
 IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000", "TGA")
 MAX_PIXELS = 64_000_000
 _ORIENTATION = 0x0112
@@ -22,7 +22,11 @@ _ORIENTATION = 0x0112
 
 @contextmanager
 def open_image(path: Path) -> Iterator[Image.Image]:
-    """Open lazily. A failure to decode inside the block is reported with the file's name."""
+    """Open an image with Pillow, which decodes it only when the block uses its pixels.
+
+    Raise an InputError that names the file if it is unreadable, larger than `MAX_PIXELS`, or fails
+    to decode inside the block.
+    """
     too_large = InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down.")
     try:
         with Image.open(path, formats=IMAGE_FORMATS) as image:
@@ -40,19 +44,22 @@ def open_image(path: Path) -> Iterator[Image.Image]:
 
 
 def image_size(path: Path) -> tuple[int, int]:
-    """(height, width) as stored, from the header alone."""
+    """Return (height, width) from the file's header, ignoring any EXIF orientation."""
     with open_image(path) as image:
         return image.height, image.width
 
 
 def image_mode(path: Path) -> str:
-    """Pillow's name for how pixels are stored, such as L, P or RGB."""
+    """Return Pillow's name for how the file's pixels are stored, such as L, P or RGB."""
     with open_image(path) as image:
         return image.mode
 
 
 def exif_turn(path: Path) -> Callable[[np.ndarray], np.ndarray] | None:
-    """What makes an array [H, W, ...] in the file's stored orientation upright. None if it is."""
+    """Return a function that applies the file's EXIF orientation to an array [H, W, ...].
+
+    Return None if the image is stored upright.
+    """
     with open_image(path) as image:
         # Pillow would decode a whole PNG to look for a late tag.
         tag = (
@@ -62,21 +69,26 @@ def exif_turn(path: Path) -> Callable[[np.ndarray], np.ndarray] | None:
         )
     if tag not in range(2, 9):
         return None
-    rows, columns = (-1 if tag in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return lambda values: (values.swapaxes(0, 1) if tag in range(5, 9) else values)[
-        ::rows, ::columns
-    ]
+    row_step = -1 if tag in (3, 4, 7, 8) else 1
+    column_step = -1 if tag in (2, 3, 6, 7) else 1
+
+    def turn(values: np.ndarray) -> np.ndarray:
+        if tag in range(5, 9):
+            values = values.swapaxes(0, 1)
+        return values[::row_step, ::column_step]
+
+    return turn
 
 
 def read_rgb(path: Path, size: tuple[int, int] | None = None, upright: bool = False) -> np.ndarray:
-    """[H, W, 3] uint8 from a colour, grey, palette, 16-bit or RGBA file.
+    """Read a colour, grey, palette, 16-bit or RGBA file as uint8 RGB [H, W, 3].
 
-    `size` (height, width) resizes with antialiasing, pixel centres at half-integers. `upright`
-    obeys the EXIF orientation, as a viewer would; labels and calibration usually do not.
+    `size` (height, width) resizes with antialiasing, with pixel centres at half-integers. `upright`
+    applies the EXIF orientation, as a viewer would; labels and calibration usually ignore it.
     """
     with open_image(path) as image:
         if size and not upright:
-            image.draft("RGB", (size[1], size[0]))  # JPEG decodes several times faster reduced
+            image.draft("RGB", (size[1], size[0]))  # a reduced JPEG decodes much faster
         picture = rgb_of(ImageOps.exif_transpose(image) if upright else image)
         if size and picture.size != (size[1], size[0]):
             picture = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
@@ -84,16 +96,20 @@ def read_rgb(path: Path, size: tuple[int, int] | None = None, upright: bool = Fa
 
 
 def rgb_of(picture: Image.Image) -> Image.Image:
+    """Convert a Pillow image of any mode to 8-bit RGB. A 16-bit image keeps its high byte."""
     if picture.mode.startswith("I"):
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
     if picture.mode == "RGB":
-        picture.load()  # as `convert` would, which would also copy it
+        picture.load()  # `convert` would also decode it, but would make a copy
         return picture
     return (picture.convert("RGBA") if picture.mode == "P" else picture).convert("RGB")
 
 
 def read_indices(path: Path, upright: bool = False) -> np.ndarray:
-    """[H, W] stored integers of a one-channel file: palette indices, ids or raw depth."""
+    """Read the integers [H, W] stored in a one-channel file: palette indices, ids or raw depth.
+
+    `upright` applies the EXIF orientation. Raise InputError if the file has several channels.
+    """
     with open_image(path) as image:
         if len(image.getbands()) != 1:
             raise InputError(
@@ -105,7 +121,7 @@ def read_indices(path: Path, upright: bool = False) -> np.ndarray:
 
 
 def encode_png(picture: np.ndarray) -> bytes:
-    """uint8 [H, W] or [H, W, 3], or uint16 [H, W]."""
+    """Return the PNG file for a uint8 [H, W] or [H, W, 3] array, or a uint16 [H, W] one."""
     buffer = io.BytesIO()
     Image.fromarray(picture).save(buffer, "PNG")
     return buffer.getvalue()

@@ -18,7 +18,7 @@ _EARTH_RADIUS = 6378137.0
 
 
 class Calibration:
-    """A file of `key: numbers` lines."""
+    """A KITTI calibration file of `key: numbers` lines, read when the object is created."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -33,7 +33,7 @@ class Calibration:
         return key in self._lines
 
     def matrix(self, key: str, rows: int, columns: int) -> np.ndarray:
-        """The row-major float64 matrix stored under `key`."""
+        """Return the numbers under `key` as a row-major float64 matrix, or raise InputError."""
         if key not in self._lines:
             raise InputError(
                 f"{self.path} has no line '{key}:' (it has {', '.join(self._lines) or 'none'}). "
@@ -42,12 +42,16 @@ class Calibration:
         return self._lines[key].numbers(rows * columns).reshape(rows, columns)
 
     def rigid(self) -> np.ndarray:
-        """The 4x4 transform of a raw-data file with the lines R and T."""
+        """Return the 4x4 transform given by the lines R and T, as in KITTI's raw data."""
         return homogeneous(np.hstack([self.matrix("R", 3, 3), self.matrix("T", 3, 1)]))
 
 
 def read_oxts(path: Path) -> np.ndarray:
-    """[30]: latitude and longitude in degrees, altitude, roll, pitch, yaw, and the IMU's values."""
+    """Read one OXTS (GPS and IMU) record as float64 [30].
+
+    It starts with latitude and longitude in degrees, altitude in metres, and roll, pitch and yaw in
+    radians. The IMU's other values follow.
+    """
     record = read_numbers(path)
     if len(record) != _OXTS_NUMBERS:
         raise InputError(
@@ -55,14 +59,15 @@ def read_oxts(path: Path) -> np.ndarray:
             "Restore the file."
         )
     if abs(record[0]) >= 90:
-        raise InputError(f"{path} starts with {record[0]:g}, which is no latitude in degrees.")
+        raise InputError(f"{path} starts with {record[0]:g}, which is not a latitude in degrees.")
     return record
 
 
 def oxts_poses(records: np.ndarray) -> np.ndarray:
-    """[N, 30] to [N, 4, 4] from the IMU to east, north and up, in metres from the first record.
+    """Convert OXTS records [N, 30] to IMU-to-world poses [N, 4, 4].
 
-    The projection is Mercator's, true to scale at that record.
+    The world's axes are east, north and up, in metres from the first record. The projection is
+    Mercator's, true to scale at that record.
     """
     latitude, longitude = np.radians(records[:, :2].T)
     radius = _EARTH_RADIUS * np.cos(latitude[0])
@@ -73,7 +78,7 @@ def oxts_poses(records: np.ndarray) -> np.ndarray:
 
 
 def pose_text(poses: np.ndarray) -> bytes:
-    """[N, 4, 4] as a file of one row-major 3x4 matrix per line."""
+    """Return poses [N, 4, 4] as the content of a KITTI file: one row-major 3x4 matrix per line."""
     buffer = io.BytesIO()
     np.savetxt(buffer, poses[:, :3].reshape(-1, 12), fmt="%.9e")
     return buffer.getvalue()

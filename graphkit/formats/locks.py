@@ -32,15 +32,16 @@ _held_outputs: set[tuple[int, str]] = set()  # by thread and real path
 
 
 def this_process() -> str:
+    """Return "process PID on HOST", as a lock file names its holder."""
     return f"process {os.getpid()} on {os.uname().nodename}"
 
 
 @contextmanager
 def holding(lock: Path, subject: str, flag: str, *, keep: bool = True) -> Iterator[None]:
-    """Hold the file `lock`, or refuse. Unless it is to `keep`, the file is removed afterwards.
+    """Hold the lock file `lock` for the block, or raise InputError if another process has it.
 
-    `subject` starts the refusal, as in "runs/a is in use by another run", and `flag` is what the
-    user should change.
+    `subject` starts that error's message, as in "runs/a is in use by another run", and `flag` is
+    the option that the user should change. Unless `keep`, the file is removed afterwards.
     """
     with ExitStack() as stack:
         try:
@@ -60,9 +61,11 @@ def holding(lock: Path, subject: str, flag: str, *, keep: bool = True) -> Iterat
 
 @contextmanager
 def holding_output(folder: Path, name: str | None = None) -> Iterator[None]:
-    """Hold an output folder, or only the result called `name` in it. A thread may nest this.
+    """Lock an output folder for the block, or only the result called `name` in it.
 
-    Nothing is left behind, not even the folder if it was made for this and is still empty.
+    Raise InputError if another command has the lock; one thread may nest these blocks. Afterwards
+    the lock file is removed, and so is the folder if it was created for the lock and is still
+    empty.
     """
     lock = folder / (OUTPUT_LOCK if name is None else hidden_name(name, "lock"))
     key = threading.get_ident(), os.path.realpath(lock)
@@ -88,12 +91,12 @@ def holding_output(folder: Path, name: str | None = None) -> Iterator[None]:
 
 
 def hidden_name(name: str, purpose: str) -> str:
-    """For a file that goes with `name`, and that file systems accept however long that is."""
+    """Return `.graphkit-<purpose>-<name>`, with `name` shortened to suit any file system."""
     return f".graphkit-{purpose}-{os.fsdecode(os.fsencode(name)[-200:])}"
 
 
 def is_held(lock: Path) -> bool:
-    """Nothing is written, and nobody is kept waiting."""
+    """Return whether a live process holds the lock file, without writing or waiting."""
     try:
         with lock.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -102,13 +105,13 @@ def is_held(lock: Path) -> bool:
             return isinstance(error, BlockingIOError)
         if (renewed := _renewed_at(lock)) is None:
             return False
-        is_alive = _holder_lives_here(lock)
+        is_alive = _holder_is_alive(lock)
         return time.time() - renewed < LEASE_SECONDS if is_alive is None else is_alive
     return False
 
 
 def has_locks(folder: Path) -> bool:
-    """Whether its file system has both kinds of lock. SQLite takes the second kind."""
+    """Return whether `folder`'s file system has both `flock` and `lockf`, which SQLite uses."""
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -120,7 +123,7 @@ def has_locks(folder: Path) -> bool:
 
 
 def _acquire(lock: Path, stack: ExitStack) -> IO[bytes] | None:
-    """The open file, which is held until `stack` closes. None if another process holds it."""
+    """Lock the file until `stack` closes and return it open, or None if another process has it."""
     for _ in range(_TRIES):
         # A holder that has just finished may remove the file, or its folder, at any moment.
         with suppress(BlockingIOError, FileNotFoundError):
@@ -137,16 +140,20 @@ def _acquire(lock: Path, stack: ExitStack) -> IO[bytes] | None:
             if os.path.samestat(os.fstat(file.fileno()), lock.stat()):
                 return file
         time.sleep(_PAUSE_SECONDS)  # `is_held` takes the lock for an instant
-    lock.parent.mkdir(parents=True, exist_ok=True)  # which raises, if that was what failed
+    lock.parent.mkdir(parents=True, exist_ok=True)  # if this is what failed, raise its error
     return None
 
 
 def _take_lease(lock: Path, stack: ExitStack) -> bool:
+    """Take the lease that stands in for `flock` until `stack` closes; return whether it was free.
+
+    If another machine holds the lease, wait until it is either renewed or expires.
+    """
     from filelock import SoftFileLease, Timeout  # slow to import, and seldom needed
 
     if (renewed := _renewed_at(lock)) is not None:
-        is_alive = _holder_lives_here(lock)
-        if is_alive:  # even if it is suspended, and so renews nothing
+        is_alive = _holder_is_alive(lock)
+        if is_alive:  # a suspended holder renews nothing, but keeps its lease
             return False
         if is_alive is None:
             text = f"Waiting up to {LEASE_SECONDS:g} s to see whether {_holder(lock)} still runs."
@@ -172,7 +179,7 @@ def _lease_file(lock: Path) -> Path:
 
 
 def _renewed_at(lock: Path) -> float | None:
-    """In seconds since 1970. None if there is no lease."""
+    """Return when the lock's lease was last renewed, in Unix seconds, or None if it has none."""
     try:
         return _lease_file(lock).lstat().st_mtime
     except FileNotFoundError:
@@ -180,13 +187,14 @@ def _renewed_at(lock: Path) -> float | None:
 
 
 def _holder(lock: Path) -> str:
+    """Return the "process PID on HOST" in a lock file, or a stand-in phrase if it is unreadable."""
     with suppress(OSError), lock.open(errors="replace") as file:
         return file.read(300).strip()
-    return "which has just ended"
+    return "a process that has just ended"
 
 
-def _holder_lives_here(lock: Path) -> bool | None:
-    """Whether the process that `lock` names still runs. None if it is another machine's."""
+def _holder_is_alive(lock: Path) -> bool | None:
+    """Return whether the process that `lock` names still runs, or None if on another host."""
     import psutil
 
     named = _HOLDER.fullmatch(_holder(lock))
@@ -194,7 +202,7 @@ def _holder_lives_here(lock: Path) -> bool | None:
         return None
     try:
         process = psutil.Process(int(named[1]))
-        # A process that began after the lock was taken only has the holder's number.
+        # A process that started after the lock was taken has merely reused the holder's PID.
         is_holder = process.create_time() < lock.stat().st_mtime + 2
         return is_holder and process.status() != psutil.STATUS_ZOMBIE
     except (psutil.Error, OSError):

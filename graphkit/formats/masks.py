@@ -68,4 +68,5 @@ def separate_masks(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
 
 
 def _without_affix(stem: str) -> str:
+    """Return a mask's file stem without its affix, so that `a_mask` and `gt_a` give `a`."""
     return _AFFIX.sub("", stem, count=1)

@@ -1,8 +1,9 @@
-"""The one planner of output files: every command asks it before it replaces anything.
+"""Writing output files without replacing the user's own. Every command writes through here.
 
-Results such as `poses.txt` look just like the user's own files, so each gets a mark with its name
-and checksum. A file that was edited since is the user's. The mark is an extended attribute, which
-scripts that list the folder do not meet; a file system without those gets a hidden ledger.
+Results such as `poses.txt` look just like the user's own files, so each gets a mark: a note of its
+name and checksum. A file that was edited since no longer matches its mark, and counts as the
+user's. The mark is an extended attribute, so it adds no file to the folder. On a file system
+without those, it goes into a hidden ledger file instead.
 """
 
 import hashlib
@@ -28,11 +29,12 @@ _NO_ATTRIBUTES = (OSError, AttributeError)  # the functions exist only on Linux
 
 
 class Outputs:
-    """One command's files. `plan` them all first, so that a refusal comes before any work.
+    """The writer of one command's files, which refuses to replace a file that is not graphkit's.
 
-    `inputs` are never replaced, and nothing is written where `truth` belongs, even while it is
-    absent. `recognise` tells graphkit's files by their content, where that is possible; those
-    need no mark. `flag` is what the user should change after a refusal.
+    Call `plan` on every path first, so that a refusal comes before any work. `inputs` are never
+    replaced. `truth` are paths of ground truth, which are never written, even if they do not exist.
+    `recognise(path)` says whether a file's content shows it to be graphkit's; such files need no
+    mark. `flag` is the option that a refusal tells the user to change.
     """
 
     def __init__(
@@ -52,10 +54,10 @@ class Outputs:
         self._marks = _Marks()
 
     def plan(self, path: Path, source: Path | None = None) -> Path:
-        """Return `path`, unless writing it would destroy something.
+        """Return `path`, or raise InputError if writing it would destroy something.
 
-        `source` is the input that it is made from. Two sources cannot have one output, even in
-        another letter case, which many file systems ignore.
+        `source` is the input that the file is made from. Two sources cannot share an output, even
+        if its names differ in letter case, which many file systems ignore.
         """
         real = os.path.realpath(path)
         other = source and self._sources.setdefault(real.casefold(), source)
@@ -77,13 +79,16 @@ class Outputs:
         return path
 
     def write(self, path: Path, content: bytes) -> None:
-        """Write a file whole, making its folder if needed. It is checked again first."""
+        """Check `path` as `plan` does, then write and mark it atomically, creating its folder."""
         with self.writing(path) as temporary:
             write_synced(temporary, content)
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[Path]:
-        """For a file too large to hold: write to the path yielded, which then takes its place."""
+        """Yield a temporary path that becomes `path` when the block succeeds.
+
+        Use this instead of `write` for a file that is too large to hold in memory.
+        """
         self.plan(path).parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as temporary:
             yield temporary
@@ -93,41 +98,42 @@ class Outputs:
         self.written.append(path)
 
     def write_png(self, path: Path, picture: np.ndarray) -> None:
-        from graphkit.formats.images import encode_png  # Pillow would slow `status` down
+        """Write a uint8 [H, W] or [H, W, 3] array, or a uint16 [H, W] one, as a PNG."""
+        from graphkit.formats.images import encode_png  # a top-level import slows `status`
 
         self.write(path, encode_png(picture))
 
     def write_array(self, path: Path, values: np.ndarray) -> None:
-        """As `numpy.save` would."""
+        """Write an array as an `.npy` file, as `numpy.save` would."""
         buffer = io.BytesIO()
         np.save(buffer, values)
         self.write(path, buffer.getvalue())
 
     def write_table(self, path: Path, rows: np.ndarray, format: str) -> None:
-        """As `numpy.savetxt` would."""
+        """Write `rows` as text, as `numpy.savetxt` would with a `format` such as "%.3f"."""
         buffer = io.BytesIO()
         np.savetxt(buffer, rows, format)
         self.write(path, buffer.getvalue())
 
     def record(self, path: Path) -> None:
-        """Note a planned file that other code wrote, so that a later command may replace it."""
+        """Mark a planned file that other code wrote, so that a later command may replace it."""
         if not self._recognise(path):
             self._marks.add(path, path)
         self.written.append(path)
 
 
 def is_output(path: Path) -> bool:
-    """Whether graphkit marked this file, as it is now."""
+    """Return whether graphkit marked this file as its output, and the file is unchanged since."""
     return _Marks().has(path)
 
 
 def mark_output(staged: Path, target: Path) -> None:
-    """Mark a file that is about to be renamed to `target`, whose folder must exist."""
+    """Mark `staged` as graphkit's before it is renamed to `target`, whose folder must exist."""
     _Marks().add(staged, target)
 
 
 def was_edited(path: Path) -> bool:
-    """Whether a file was marked, but with other content."""
+    """Return whether graphkit marked this file, and its content has changed since."""
     own = _attribute(path)
     named = (
         [own]
@@ -138,19 +144,23 @@ def was_edited(path: Path) -> bool:
 
 
 class _Marks:
-    """A mark is a line of JSON. The ledger is only appended to, so commands can share a folder."""
+    """Reads and writes marks, each a line of JSON in an extended attribute or a folder's ledger.
+
+    A ledger is only appended to, so several commands can share a folder.
+    """
 
     def __init__(self) -> None:
         self._ledgers: dict[Path, set[bytes]] = {}
 
     def has(self, path: Path) -> bool:
+        """Return whether `path` has a mark that matches its present name and content."""
         own, listed = _attribute(path), self.ledger(path.parent)
         if not ((own or listed) and path.is_file()):
             return False
         return (mark := _mark(path, path.name)) == own or mark in listed
 
     def add(self, file: Path, target: Path) -> None:
-        """Mark `file`'s content as ours under the name `target`."""
+        """Mark `file`'s content as graphkit's under the name `target`, which it has or will get."""
         mark = _mark(file, target.name)
         try:
             os.setxattr(file, _ATTRIBUTE, mark)
@@ -158,11 +168,13 @@ class _Marks:
             if mark not in (listed := self.ledger(target.parent)):
                 listed.add(mark)
                 if (ledger := target.parent / LEDGER).is_symlink():
-                    ledger.unlink()  # it would lead the writing elsewhere
+                    ledger.unlink()  # a symlink would redirect the write
                 with writing_in(target.parent), ledger.open("ab") as opened:
-                    opened.write(b"\n" + mark)  # so that a line torn by a kill spoils no later one
+                    # The newline comes first, in case a killed process left a partial line.
+                    opened.write(b"\n" + mark)
 
     def ledger(self, folder: Path) -> set[bytes]:
+        """Return the marks in a folder's ledger file, which is read once and then cached."""
         if folder not in self._ledgers:
             file = folder / LEDGER
             self._ledgers[folder] = set(read_bytes(file).splitlines() if file.is_file() else ())
@@ -170,6 +182,7 @@ class _Marks:
 
 
 def _attribute(path: Path) -> bytes | None:
+    """Return the mark in a file's extended attribute, or None if there is none."""
     try:
         return os.getxattr(path, _ATTRIBUTE)
     except _NO_ATTRIBUTES:
@@ -177,11 +190,13 @@ def _attribute(path: Path) -> bytes | None:
 
 
 def _mark(file: Path, name: str) -> bytes:
+    """Return the mark, a line of JSON, for `file`'s content under the file name `name`."""
     mark = {"format": MARK_FORMAT, "file": name, "sha256": _checksum(file)}
     return json.dumps(mark).encode()
 
 
 def _checksum(path: Path) -> str:
+    """Return a file's SHA-256 in hexadecimal."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

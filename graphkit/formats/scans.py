@@ -9,15 +9,16 @@ from graphkit.formats.files import read_bytes
 from graphkit.notices import warn
 
 _WIDTHS = (3, 4, 5, 6, 7, 8)
-_BLOCK, _BLOCKS = 840, 8  # values that make whole rows of every width, and how many are looked at
+#: A block of 840 values holds whole rows of every width. Up to 8 blocks are sampled.
+_BLOCK, _BLOCKS = 840, 8
 _FURTHEST = 1e6  # beyond any coordinate, in any unit
 
 
 def read_scan(path: Path, reflectance: bool = True) -> np.ndarray:
-    """[N, 4] float32: x forward, y left, z up in metres, and reflectance from 0 to 1.
+    """Read a LiDAR scan as float32 [N, 4]: x forward, y left, z up in metres, and reflectance.
 
-    Rows of 3 to 8 float32 or float64 are read, and points that are not finite are dropped.
-    Without `reflectance`, the fourth column is in whatever range the file has.
+    The file may have rows of 3 to 8 float32 or float64. Points that are not finite are dropped.
+    Reflectance is scaled to run from 0 to 1; with `reflectance=False`, it keeps the file's range.
     """
     rows = _rows(path, read_bytes(path))
     if rows.shape[1] != 4 or rows.dtype != np.float32:
@@ -27,7 +28,7 @@ def read_scan(path: Path, reflectance: bool = True) -> np.ndarray:
         )
         # The Point Cloud Library pads x, y and z with a constant.
         is_padded = rows.shape[1] == 8 and not np.ptp(rows[:, 3])
-        fourth = 0 * rows[:, 0] if rows.shape[1] == 3 else rows[:, 3 + is_padded]
+        fourth = 0 * rows[:, 0] if rows.shape[1] == 3 else rows[:, 4 if is_padded else 3]
         if reflectance and rows.shape[1] == 3:
             warn(f"The scans in {path.parent} have no reflectance, so the model is given zeros.")
         rows = np.column_stack([rows[:, :3], fourth]).astype(np.float32)
@@ -46,6 +47,11 @@ def read_scan(path: Path, reflectance: bool = True) -> np.ndarray:
 
 
 def _rows(path: Path, content: bytes) -> np.ndarray:
+    """Parse a scan's bytes as [N, width], guessing the width and whether it is float32 or float64.
+
+    Raise an InputError that names `path` if the last row is cut short or the values are
+    implausible.
+    """
     for dtype in map(np.dtype, ("<f4", "<f8")):
         values = np.frombuffer(content, dtype, len(content) // dtype.itemsize)
         width = _width(values)
@@ -58,20 +64,21 @@ def _rows(path: Path, content: bytes) -> np.ndarray:
         if rows.nbytes < len(content):
             raise InputError(
                 f"{path} has {len(content)} bytes, "
-                f"which is no multiple of {width * dtype.itemsize}. "
+                f"which is not a multiple of {width * dtype.itemsize}. "
                 f"It seems to be rows of {width} {dtype.name} that are cut short. Copy it again."
             )
         return rows
     raise InputError(
-        f"{path} has {len(content)} bytes that are no scan of bare floats. "
+        f"{path} has {len(content)} bytes, which do not look like a scan of raw floats. "
         "Save rows of four float32: x, y, z and reflectance."
     )
 
 
 def _width(values: np.ndarray) -> int:
-    """The shortest row whose columns differ about as much as any row's do; 4 if none stands out.
+    """Guess the row length, from 3 to 8, of a scan's flat `values`; return 4 if none stands out.
 
-    At a wrong width, each column is a mix of the true ones, and so all are alike.
+    At a wrong width each column is a mix of the true ones, so all columns look alike. The guess is
+    the shortest width at which the columns' statistics differ about as much as at any other.
     """
     blocks = len(values) // _BLOCK
     some = (
@@ -83,11 +90,11 @@ def _width(values: np.ndarray) -> int:
         return 4
     with np.errstate(invalid="ignore"):
         some = np.nan_to_num(some).clip(-_FURTHEST, _FURTHEST).astype(np.float32)
-    traits = np.array(
+    features = np.array(
         [some < 0, np.abs(some) <= 1, some == np.rint(some), np.log(np.abs(some) + 0.01) / 4]
     )
     contrast = {
-        width: traits[:, : len(some) // width * width].reshape(4, -1, width).mean(1).var(1).sum()
+        width: features[:, : len(some) // width * width].reshape(4, -1, width).mean(1).var(1).sum()
         for width in _WIDTHS
     }
     most = max(contrast.values())

@@ -1,4 +1,4 @@
-"""Telling a file whose header claims more than the file can hold, before memory goes to that."""
+"""Detecting a header that claims more data than its file can hold, before memory is allocated."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,12 +11,12 @@ _ALWAYS_PLAUSIBLE = 2**26
 
 
 def is_plausible(claimed: int, stored: int) -> bool:
-    """Whether `stored` bytes can unpack to `claimed` bytes."""
+    """Return whether `stored` bytes could decompress to `claimed` bytes."""
     return claimed <= _ALWAYS_PLAUSIBLE + _MOST_COMPRESSION * stored
 
 
 def require_plausible(path: Path, arrays: Mapping[str, tuple[tuple[int, ...], int]]) -> None:
-    """Refuse a file that cannot hold these arrays, each given by its shape and its bytes."""
+    """Raise InputError if the file is too small for `arrays`, given as {name: (shape, bytes)}."""
     claimed = sum(size for _, size in arrays.values())
     if not is_plausible(claimed, stored := path.stat().st_size):
         largest = max(arrays, key=lambda name: arrays[name][1])

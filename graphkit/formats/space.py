@@ -16,7 +16,7 @@ _OTHER_CAUSES = "If the disk has room, a quota, a limit on files or the memory r
 
 
 def size_text(count: float) -> str:
-    """A number of bytes, in the decimal unit that suits it."""
+    """Format a number of bytes in a suitable decimal unit, such as "1.5 GB"."""
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
         if count >= size:
             return f"{count / size:,.1f} {unit}"
@@ -28,7 +28,10 @@ def temporary_folder() -> Path:
 
 
 def require_space(folder: Path, needed: int, purpose: str) -> None:
-    """Refuse unless `folder` has room for `needed` bytes. `purpose` starts the sentence."""
+    """Raise RunError unless `folder` has `needed` bytes free.
+
+    `purpose` is the subject of the message: "<purpose> takes 2.0 GB, and ...".
+    """
     if needed > (free := shutil.disk_usage(folder).free):
         raise RunError(
             f"{purpose} takes {size_text(needed)}, and {folder} has {size_text(free)} free. "
@@ -37,12 +40,16 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
 
 
 def is_full_disk(error: OSError) -> bool:
+    """Return whether `error` means a full disk, an exceeded quota or a limit on file size."""
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
-    """Add the folder to an error about a full disk. A failed `write` names no file by itself."""
+    """Set `folder` as the `filename` of a full-disk OSError that the block raises without one.
+
+    A failed `write` names no file by itself, so the user would not learn which disk is full.
+    """
     try:
         yield
     except OSError as error:
@@ -52,7 +59,10 @@ def writing_in(folder: Path) -> Iterator[None]:
 
 
 def full_disk_error(error: OSError) -> RunError:
-    """For an error that `is_full_disk`. Only standard output is written outside `writing_in`."""
+    """Return the RunError that explains an `is_full_disk` error and names the full folder.
+
+    An error without a file name comes from standard output, as all other writes use `writing_in`.
+    """
     if error.filename is None:
         return RunError(f"No space left for this command's output. {_OTHER_CAUSES}")
     path = Path(os.fsdecode(error.filename)).absolute()
@@ -61,6 +71,7 @@ def full_disk_error(error: OSError) -> RunError:
 
 
 def _remedy(folder: Path) -> str:
+    """Return a sentence that tells the user what to do when `folder` is full."""
     if folder == temporary_folder():
         return "Free some space, or set TMPDIR to a folder on a larger disk."
     return "Free some space, or write to another disk."

@@ -11,7 +11,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class Table(NamedTuple):
-    """A cell is text, a number, or None for a value that is undefined."""
+    """A titled table. Each cell is text, a number, or None for an undefined value."""
 
     title: str
     heading: Sequence[str]
@@ -19,7 +19,10 @@ class Table(NamedTuple):
 
 
 def csv_bytes(table: Table) -> bytes:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Return a table as UTF-8 CSV, without its title.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe before it.
+    """
 
     def safe(cell: Any) -> Any:
         is_formula = isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)

@@ -15,7 +15,7 @@ from graphkit.formats.files import read_bytes
 __all__ = ["Line", "read_lines", "read_numbers", "read_text"]
 
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
-#: One number with its thousands marked, which commas would otherwise cut into several.
+#: A number with thousands separators, which would otherwise be split at its commas.
 #: Four groups are left out, because that is how intrinsics look: 585,585,320,240.
 _THOUSANDS = re.compile(
     r"[-+\u2212]?[1-9]\d{0,2}((,\d{3}){1,2}\.\d*|(,\d{3}){2}|(\.\d{3})+,\d+)([eE][-+]?\d+)?"
@@ -25,17 +25,22 @@ _COMMENT = re.compile(r"(^|\s)#[^\r\n]*")
 
 @dataclass(frozen=True)
 class Line:
-    """A line with content, stripped of blanks and of any comment. `number` counts from 1."""
+    """A non-empty line of a file, without outer blanks or comment. `number` counts from 1."""
 
     path: Path
     number: int
     text: str
 
     def error(self, problem: str) -> InputError:
+        """Return an InputError that gives this line's file and number, followed by `problem`."""
         return InputError(f"{self.path}, line {self.number}: {problem}")
 
     def numbers(self, count: int | None = None, words: Sequence[str] | None = None) -> np.ndarray:
-        """The line, or some `words` of it, as float64. Blanks, commas or semicolons separate."""
+        """Parse the line as a float64 vector. Blanks, commas or semicolons separate the numbers.
+
+        If `words` are given, parse those instead. Raise InputError if a word is not a finite
+        number, or if `count` is given and there are more or fewer.
+        """
         if words is None:
             words = self.text.replace(";", " ").split()
             if len(words) == 1 and _is_comma_separated(words[0], count):
@@ -48,6 +53,7 @@ class Line:
         return np.array(values)
 
     def _number(self, word: str) -> float:
+        """Parse one word as a finite float, or raise an InputError that names this line."""
         if _THOUSANDS.fullmatch(word):
             raise self.error(
                 f"'{word}' may be one number or several. Leave out the thousands marks and use a "
@@ -67,13 +73,20 @@ class Line:
 
 
 def _is_comma_separated(word: str, count: int | None) -> bool:
+    """Return whether the commas in `word` separate numbers, rather than being part of one.
+
+    `count` is how many numbers are expected, if known. It settles cases such as 1,234,567.
+    """
     if _THOUSANDS.fullmatch(word.rstrip(",")):
         return count == len(word.rstrip(",").split(",")) == 3
     return word.count(",") > 1 or "." in word
 
 
 def read_text(path: Path, max_bytes: int | None = None) -> str:
-    """Read UTF-8, or UTF-16 with a BOM. Nothing is guessed, so any other encoding is refused."""
+    """Read a file in UTF-8, or in UTF-16 with a BOM.
+
+    Raise InputError if it has any other encoding, which is never guessed, or exceeds `max_bytes`.
+    """
     try:
         text, _ = webencodings.decode(read_bytes(path, max_bytes), "utf-8", "strict")
     except UnicodeDecodeError as error:
@@ -85,22 +98,23 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
 
 
 def _not_text(path: Path, cause: str) -> InputError:
+    """Return the error for a file that cannot be decoded. `cause` is a clause that says why."""
     return InputError(
         f"{path} is not a text file in UTF-8 or UTF-16: {cause}. Save it as UTF-8 text."
     )
 
 
 def read_lines(path: Path) -> list[Line]:
-    """The lines that hold something. A # at the start of a word begins a comment."""
+    """Read a file's non-empty lines, without comments. A # at the start of a word begins one."""
     stripped = (_COMMENT.sub("", line).strip() for line in read_text(path).splitlines())
     return [Line(path, number, text) for number, text in enumerate(stripped, 1) if text]
 
 
 def read_table(path: Path, columns: int) -> np.ndarray:
-    """[lines, columns] float64."""
+    """Read a file with `columns` numbers on each line as float64 [lines, columns]."""
     return np.array([line.numbers(columns) for line in read_lines(path)]).reshape(-1, columns)
 
 
 def read_numbers(path: Path) -> np.ndarray:
-    """Every number in the file, however they are spread over lines."""
+    """Read every number in a file as one float64 vector, however they are divided into lines."""
     return np.concatenate([np.empty(0), *(line.numbers() for line in read_lines(path))])

@@ -15,14 +15,17 @@ from graphkit.formats.files import unreadable
 
 __all__ = ["RecordFile", "records_checksum"]
 
-MOST_CHECKED = 2**15  # records, by `records_checksum`
+MOST_CHECKED = 2**15  # the most records that `records_checksum` reads
 
 _HEADER = struct.Struct("<QI")  # the payload's length, and that length's checksum
 _FOOTER = struct.Struct("<I")  # the payload's checksum
 
 
 class RecordFile:
-    """Opening reads only the headers. `read` may be called from several threads at once."""
+    """A TFRecord file whose records are read by index, from any number of threads.
+
+    Opening it reads only the records' headers. A damaged record raises InputError.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -43,7 +46,7 @@ class RecordFile:
         return len(self._spans)
 
     def read(self, index: int) -> bytes:
-        """A record's payload, if its checksum holds."""
+        """Return the payload of record `index`, or raise InputError if it fails its checksum."""
         start, length = self._spans[index]
         try:
             with self.path.open("rb") as file:
@@ -58,7 +61,7 @@ class RecordFile:
         return payload
 
     def stored_checksum(self, index: int) -> bytes:
-        """The four bytes that follow a record's payload."""
+        """Return the four checksum bytes stored after a record, without reading its payload."""
         try:
             with self.path.open("rb", buffering=0) as file:
                 file.seek(sum(self._spans[index]))
@@ -67,18 +70,20 @@ class RecordFile:
             raise unreadable(self.path, error) from None
 
     def example(self, index: int) -> Example:
+        """Read record `index` and parse it as a `tf.train.Example`."""
         try:
             return Example.FromString(self.read(index))
         except DecodeError:
             raise self._damaged(index, "is not a tf.train.Example") from None
 
     def features(self, index: int) -> dict[str, bytes]:
-        """The first byte string of each of an Example's `bytes_list` features, by name."""
+        """Return the first value of each `bytes_list` feature of record `index`, by name."""
         features = self.example(index).features.feature
         lists = {name: feature.bytes_list.value for name, feature in features.items()}
         return {name: values[0] for name, values in lists.items() if values}
 
     def _length(self, header: bytes) -> int:
+        """Return the payload's length from the next record's header, or raise InputError."""
         if len(header) < _HEADER.size:
             raise self._damaged(len(self), "is cut short")
         length, checksum = _HEADER.unpack(header)
@@ -89,16 +94,20 @@ class RecordFile:
         raise InputError(f"{self.path} is not a TFRecord file. If it is compressed, unpack it.")
 
     def _damaged(self, index: int, fault: str) -> InputError:
+        """Return the error for record `index`. `fault` is a phrase such as "is cut short"."""
         return InputError(f"{self.path}: record {index} {fault}. Copy or write the file again.")
 
 
 def records_checksum(records: Sequence[tuple[RecordFile, int]]) -> int:
-    """Recognises records, each a file and an index, by the checksums that are stored with them."""
+    """Return a CRC-32 that identifies `records`, each a (file, index), by their stored checksums.
+
+    At most `MOST_CHECKED` evenly spaced records count.
+    """
     chosen = records[:: math.ceil(len(records) / MOST_CHECKED) or 1]
     return zlib.crc32(b"".join(file.stored_checksum(index) for file, index in chosen))
 
 
 def _checksum(data: bytes) -> int:
-    """CRC32C, masked as the format has it."""
+    """Return the CRC32C of `data`, masked as the TFRecord format requires."""
     value = google_crc32c.value(data)
     return ((value >> 15 | value << 17) + 0xA282EAD8) & 0xFFFFFFFF

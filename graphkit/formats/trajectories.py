@@ -88,14 +88,15 @@ def _rigid_motions(table: np.ndarray, lines: Sequence[Line]) -> np.ndarray:
 
 
 def _require(is_good: np.ndarray, lines: Sequence[Line], problem: str) -> None:
+    """Raise InputError with `problem` for the first of `lines` for which `is_good` is false."""
     if not is_good.all():
         raise lines[int(is_good.argmin())].error(problem)
 
 
 def read_tum(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of 't tx ty tz qx qy qz qw' as rising times [n] and poses [n, 4, 4].
+    """Read rows of 't tx ty tz qx qy qz qw', and return (times [N], poses [N, 4, 4]) by time.
 
-    As in the benchmark's tools, a row with NaN or a quaternion of zeros is skipped.
+    As in the TUM benchmark's tools, a row with NaN or a quaternion of zeros is skipped.
     """
     rows, lines = [], read_lines(path)
     for line in lines:
@@ -113,7 +114,10 @@ def read_tum(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def nearest_times(times: np.ndarray, wanted: np.ndarray, seconds: float) -> np.ndarray:
-    """For each wanted time, the index of the nearest of the sorted `times`; -1 if it is further."""
+    """Return, for each `wanted` time, the index of the nearest of the sorted `times`.
+
+    The index is -1 where the nearest is more than `seconds` away.
+    """
     if not len(times):
         return np.full(len(wanted), -1)
     nearest = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)

@@ -1,4 +1,4 @@
-"""What in a tower makes its update depend on how the batch is divided."""
+"""Finding the ops in a tower that make its update depend on how the batch is divided."""
 
 from graphkit.graph.build import TrainGraph
 from graphkit.graphdef.nodes import GraphView, Node, op_definition
@@ -8,13 +8,16 @@ from graphkit.graphdef.training_mode import batch_statistics
 BATCH_STATISTICS = "batch statistics"
 UNEQUAL_COUNTS = "unequal valid counts"
 STATEFUL_RANDOMNESS = "stateful random ops"
-DRAWS_BY_SHARE = "random ops seeded by the share"
+STATELESS_RANDOMNESS = "random ops seeded by the share"
 
 _DIVISIONS = frozenset(["RealDiv", "Div", "DivNoNan", "Reciprocal"])
 
 
 def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]]:
-    """Each cause with the loss terms that it touches. `graph` has one tower of several examples."""
+    """Return {cause: the loss terms it affects} for ops that depend on how the batch is divided.
+
+    The causes are this module's constants. `graph` has one tower, with `batch_size` > 1 examples.
+    """
     view, tower = GraphView(graph.graph.as_graph_def(add_shapes=True)), graph.towers[0]
     from_data = view.descendants(tensor.op.name for tensor in graph.feed.input.batch.values())
     moving = view.ancestors(value.op.name for value in tower.statistics.values())
@@ -24,14 +27,14 @@ def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]
         if node.name in statistics:
             return BATCH_STATISTICS
         if node.op in _DIVISIONS and node.inputs[-1].node in from_data:
-            # A divisor without an axis for the examples was counted over all of them.
+            # A divisor without a batch axis was computed over the whole batch.
             sizes = view.shape(node.inputs[-1]) or ()
             return None if any(n and n % batch_size == 0 for n in sizes) else UNEQUAL_COUNTS
         if node.op == "Mean" and node.name in from_data:
             shape = view.shape(node.inputs[0])
             return UNEQUAL_COUNTS if shape and shape[0] is None else None  # after a boolean mask
         if node.op in STATELESS_DRAWS:
-            return DRAWS_BY_SHARE
+            return STATELESS_RANDOMNESS
         is_random = "Random" in node.op or node.op in ("TruncatedNormal", "Multinomial")
         return STATEFUL_RANDOMNESS if is_random and op_definition(node.op).is_stateful else None
 

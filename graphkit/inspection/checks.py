@@ -1,4 +1,4 @@
-"""Faults that the structure of a graph shows, and the words in which each is reported."""
+"""Checks of a graph's structure. Each returns a list of findings, which is empty if all is well."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -12,6 +12,7 @@ from graphkit.inspection.wording import scaled
 
 
 def no_gradient(names: Sequence[str]) -> list[Finding]:
+    """Return a fault for the trainable variables `names` that no gradient reaches, if any."""
     return _fault(
         "no_gradient",
         names,
@@ -21,6 +22,7 @@ def no_gradient(names: Sequence[str]) -> list[Finding]:
 
 
 def duplicated(names: Sequence[str]) -> list[Finding]:
+    """Return a fault for the variables `names` that towers copy instead of sharing, if any."""
     return _fault(
         "duplicated_variable",
         names,
@@ -30,7 +32,11 @@ def duplicated(names: Sequence[str]) -> list[Finding]:
 
 
 def unrun_updates(view: GraphView, updates: Iterable[str], step: Collection[str]) -> list[Finding]:
-    """`step` is what the train op runs. Of several towers' updates of a variable, one is enough."""
+    """Return a fault for the ops named in `updates` that are not in `step`, if there are any.
+
+    `step` names the ops that the train op runs. If several towers update the same variable, running
+    one of those updates is enough.
+    """
     updated = {variable for name in step for variable in view.written_by(name)}
 
     def is_covered(name: str) -> bool:
@@ -46,7 +52,7 @@ def unrun_updates(view: GraphView, updates: Iterable[str], step: Collection[str]
 
 
 def frozen_written(view: GraphView, frozen: Collection[str], ops: Collection[str]) -> list[Finding]:
-    """The `frozen` variables that any of `ops` writes."""
+    """Return a fault if any of the ops named in `ops` writes one of the `frozen` variables."""
     writers = {v: name for name in view.nodes if name in ops for v in view.written_by(name)}
     names = [variable for variable in writers if variable in frozen]
     return _fault(
@@ -58,6 +64,10 @@ def frozen_written(view: GraphView, frozen: Collection[str], ops: Collection[str
 
 
 def gpu_kernels(view: GraphView, ops: Collection[str]) -> list[Finding]:
+    """Return faults for the named `ops` that lack a GPU kernel, and notes for host-side ones.
+
+    Only ops placed on a GPU count. A TensorFlow without CUDA gives a note that nothing was checked.
+    """
     if not any("GPU" in device for device in view.devices.values()):
         return []
     if not tf.test.is_built_with_cuda():
@@ -89,6 +99,7 @@ def gpu_kernels(view: GraphView, ops: Collection[str]) -> list[Finding]:
 
 
 def not_finite(variables: Sequence[Variable]) -> list[Finding]:
+    """Return a fault if the statistics of any of `variables` show NaN or infinity."""
     return _fault(
         "not_finite",
         [v.name for v in variables if v.statistics and v.statistics.not_finite],
@@ -97,6 +108,7 @@ def not_finite(variables: Sequence[Variable]) -> list[Finding]:
 
 
 def unknown_ops(view: GraphView) -> list[Finding]:
+    """Return a note if the graph has op types that this TensorFlow lacks."""
     ops = {node.op for graph in (view, *view.functions.values()) for node in graph.nodes.values()}
     unknown = sorted(op for op in ops if op not in view.functions and not op_definition(op))
     message = f"This TensorFlow lacks the op {name_some(unknown)}, so it cannot run the graph."
@@ -104,6 +116,7 @@ def unknown_ops(view: GraphView) -> list[Finding]:
 
 
 def missing_inputs(view: GraphView) -> list[Finding]:
+    """Return a fault if ops take inputs from nodes that are not in the graph."""
     missing = [name for name in view.consumers if name not in view.nodes]
     return _fault(
         "missing_input", missing, "Ops need {}, which the graph lacks. The file may be cut short."
@@ -111,4 +124,8 @@ def missing_inputs(view: GraphView) -> list[Finding]:
 
 
 def _fault(kind: str, names: Sequence[str], text: str, shown: Sequence[str] = ()) -> list[Finding]:
+    """Return a list of one fault of `kind` about `names`, or an empty list if there are no names.
+
+    The message is `text`, with its `{}` filled by the first few of `shown`, or else of `names`.
+    """
     return [Finding(kind, "fault", text.format(name_some(shown or names)), names)] if names else []

@@ -1,7 +1,7 @@
-"""Does dividing the batch change the update? One update is run each way, on CPU devices.
+"""Checking that dividing the batch leaves the update the same, by running both ways on CPUs.
 
-Gradients decide, not weights: Adam's first step is the gradient's sign, which makes rounding in a
-gradient near zero look like a whole step.
+The verdict rests on the gradients, not the weights: Adam's first step is the gradient's sign, which
+makes rounding in a gradient near zero look like a whole step.
 """
 
 import math
@@ -21,8 +21,8 @@ from graphkit.graph.build import TrainGraph, build_graph
 from graphkit.graph.runner import StepResult, trial_runner
 from graphkit.inspection.causes import (
     BATCH_STATISTICS,
-    DRAWS_BY_SHARE,
     STATEFUL_RANDOMNESS,
+    STATELESS_RANDOMNESS,
     UNEQUAL_COUNTS,
     structural_causes,
 )
@@ -34,10 +34,10 @@ from graphkit.tower.failures import ModelFailure, describe_failure
 TOLERANCE = 1e-3
 
 _EXPLANATIONS = {
-    BATCH_STATISTICS: "batch statistics, which each share takes from its own examples",
-    UNEQUAL_COUNTS: "unequal counts of valid pixels or points, by which each share divides {}",
-    STATEFUL_RANDOMNESS: "random ops with state, which context.uniform would make repeatable",
-    DRAWS_BY_SHARE: "dropout or other random ops, whose masks change with the tower count",
+    BATCH_STATISTICS: "batch statistics, which each slice of the batch takes from its own examples",
+    UNEQUAL_COUNTS: "unequal counts of valid pixels or points, by which each slice divides {}",
+    STATEFUL_RANDOMNESS: "stateful random ops, which context.uniform would make repeatable",
+    STATELESS_RANDOMNESS: "dropout or other random ops, whose masks change with the tower count",
 }
 
 
@@ -47,7 +47,7 @@ class _UpdateFailed(Exception):
 
 class _Unoptimised(Placement):
     def session_config(self) -> tf.ConfigProto:
-        """Optimising a graph of many towers takes far longer than running it once."""
+        """Return the config with Grappler off: optimising many towers takes longer than one run."""
         config = super().session_config()
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         return config
@@ -55,13 +55,19 @@ class _Unoptimised(Placement):
 
 @dataclass(frozen=True)
 class _Outcome:
+    """One update's graph and result, and the trained weights after it."""
+
     graph: TrainGraph
     step: StepResult  # `also` has the gradients
     weights: Arrays
 
 
 def compare_updates(stage: Stage[Any, Any]) -> tuple[Comparison | None, list[Finding]]:
-    """One tower with all of an update's examples, against the stage's towers and micro-batches."""
+    """Run one update on a single tower, and again on the stage's towers and micro-batches.
+
+    Return (how the two differ, findings). The first is None if an update failed, or if the stage
+    does not divide its batch.
+    """
     data = stage.training_data().train
     if not len(data):
         raise InputError(f"There is no training example in {data.description}.")
@@ -72,9 +78,10 @@ def compare_updates(stage: Stage[Any, Any]) -> tuple[Comparison | None, list[Fin
 
 
 def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, list[Finding]]:
+    """Do the work of `compare_updates` on the training `data`; may raise `_UpdateFailed`."""
     config = stage.config
     towers, accumulate = config.devices.tower_count, config.train.accumulate
-    # A model with a batch size built in cannot take all examples at once, only in turn.
+    # A model with a batch size built in must take the examples as micro-batches.
     turns = towers * accumulate if config.fixed_tower_batch() else 1
     whole = _one_update(stage, data, 1, turns)
     if towers * accumulate == 1:
@@ -90,7 +97,8 @@ def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, 
     sequential = None
     pooled = split.graph.placement.synchronised
     if causes and towers > 1 and not pooled and STATEFUL_RANDOMNESS not in causes:
-        # The causes would hide any other difference, but not from a run that has them as well.
+        # The known causes would mask any other difference. One tower that runs the same slices
+        # in sequence has those causes too, so it must agree with the towers.
         in_turn = _one_update(stage, data, 1, towers * accumulate)
         sequential = _relative_difference(in_turn.step.also, split.step.also)
     largest, variable = _largest_difference(whole.step.also, split.step.also)
@@ -107,13 +115,17 @@ def _compare(stage: Stage[Any, Any], data: Dataset) -> tuple[Comparison | None, 
     )
     findings = _judge(comparison, causes, summed, pooled)
     if turns > 1:
-        message = "The model's batch size is fixed, so the single tower took the shares in turn."
+        message = "The model's batch size is fixed, so the single tower ran micro-batches."
         findings.append(Finding("not_checked", "note", message))
     return comparison, findings
 
 
 def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: int) -> _Outcome:
-    """In float32 and without XLA, so that rounding stays far below the tolerance."""
+    """Run the stage's first update on `towers` CPU towers with `accumulate` micro-batches.
+
+    The number of examples stays the stage's. The update runs in float32 and without XLA, so that
+    rounding stays far below the tolerance. Raise `_UpdateFailed` if it fails.
+    """
     given = stage.config.devices
     devices = DeviceOptions(
         towers=towers,
@@ -139,19 +151,26 @@ def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: 
 
 
 def _relative_difference(first: Arrays, second: Arrays) -> float:
-    def length(arrays: Iterable[np.ndarray]) -> float:
+    """Return |first - second| / |first|, in the L2 norm of all arrays; 1 if only `first` is 0."""
+
+    def norm(arrays: Iterable[np.ndarray]) -> float:
         return math.sqrt(sum(np.square(array, dtype=np.float64).sum() for array in arrays))
 
-    gap = length(first[name] - second[name] for name in first)
-    return gap / (length(first.values()) or gap) if gap else 0.0
+    gap = norm(first[name] - second[name] for name in first)
+    return gap / (norm(first.values()) or gap) if gap else 0.0
 
 
 def _largest_difference(first: Arrays, second: Arrays) -> tuple[float, str]:
+    """Return the largest absolute difference of any element, and the name of its array."""
     return max((float(np.abs(first[n] - second[n]).max(initial=0)), n) for n in first)
 
 
 def _summed_terms(whole: _Outcome, split: _Outcome, shares: int, counted: list[str]) -> list[str]:
-    """The loss terms that grow with the batch. The mean of their shares is `shares` times less."""
+    """Return the loss terms that are sums over the batch instead of means.
+
+    Such a term is about `shares` (towers times micro-batches) times larger in `whole` than in
+    `split`. Terms in `counted`, which divide by a count of valid values, are left out.
+    """
     return [
         term
         for term in whole.graph.towers[0].output.losses
@@ -162,6 +181,7 @@ def _summed_terms(whole: _Outcome, split: _Outcome, shares: int, counted: list[s
 
 
 def _statistics_advice(comparison: Comparison, pooled: bool) -> str:
+    """Return a sentence on what `--sync-batch-norm` can do. `pooled` says whether it is on."""
     if comparison.accumulate > 1:
         return "--sync-batch-norm takes the statistics over all towers, but not over micro-batches."
     if not pooled:
@@ -175,6 +195,11 @@ def _statistics_advice(comparison: Comparison, pooled: bool) -> str:
 def _judge(
     comparison: Comparison, causes: dict[str, list[str]], summed: list[str], pooled: bool
 ) -> list[Finding]:
+    """Return the verdict on a comparison: a fault, a note that explains the difference, or nothing.
+
+    `causes` comes from `structural_causes` and `summed` from `_summed_terms`. `pooled` says whether
+    batch norm is synchronised across towers.
+    """
     difference = f"Dividing the batch changes the gradient by {comparison.relative_difference:.1%}"
     sequential = comparison.sequential_difference or 0.0
     if summed:
@@ -185,8 +210,9 @@ def _judge(
         return [Finding("update_differs", "fault", message, summed)]
     if sequential > TOLERANCE:
         message = (
-            f"Towers give a gradient {sequential:.1%} away from one tower that takes their shares "
-            "in turn. Look for what differs from one call of tower() to the next."
+            f"The towers' gradient differs by {sequential:.1%} from that of one tower that runs "
+            "their slices of the batch in sequence. Look for what differs from one call of tower() "
+            "to the next."
         )
         return [Finding("update_differs", "fault", message)]
     if causes:

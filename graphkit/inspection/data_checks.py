@@ -1,4 +1,4 @@
-"""`check-data`: a stage's own checks, and for every stage a pass over its examples."""
+"""`check-data`: a stage's own checks of its data, and loading a sample of its examples."""
 
 from typing import Any
 
@@ -20,7 +20,10 @@ _EXAMPLES_TRIED = 16
 
 
 def check_data(stage: StageName, settings: Settings | None = None) -> DataReport:
-    """Check the data that `settings` name. An unreadable file is a problem in the report."""
+    """Check the data that `settings` name for `stage`, and return the report.
+
+    An unreadable file is listed among the report's `problems` instead of raising.
+    """
     config = (settings or Settings()).resolve(stage)
     require_within_limits(config)
     require_data(config)
@@ -32,6 +35,7 @@ def check_data(stage: StageName, settings: Settings | None = None) -> DataReport
 
 
 def _check(config: Config) -> DataReport:
+    """Run the stage's own data checks, then load a few examples and check them and the labels."""
     report = DataReport()
     try:
         stage = fit_to_data(config)
@@ -47,7 +51,7 @@ def _check(config: Config) -> DataReport:
             for name, array in stack_examples(fields, [example], data, [index]).items():
                 if not np.isfinite(array).all():
                     report.problems.append(f"{data.name(index)}: '{name}' holds NaN or infinity.")
-        if config.stage not in BUILT_IN:  # which check their labels themselves
+        if config.stage not in BUILT_IN:  # built-in stages check their own labels
             _check_labels(stage, splits, report)
     except InputError as error:
         report.problems.append(str(error))
@@ -55,6 +59,7 @@ def _check(config: Config) -> DataReport:
 
 
 def _check_labels(stage: Stage[Any, Any], splits: Splits[Dataset], report: DataReport) -> None:
+    """Add to `report` any labels outside the model's range, or a warning if it cannot build."""
     try:
         graph = build_graph(stage)
     except Exception as error:  # the data of a model that is not finished can still be checked

@@ -1,9 +1,13 @@
-"""A graph as `pages/graph.js` draws it: a tree of levels, each small enough to take in.
+"""The data from which `pages/graph.js` draws a graph, one scope at a time.
 
-`members` are [name, parent, kind, detail, shares, bytes that cross between devices inside], the
-root first. Text is given by its place in `texts`, and `shares` lists [device, share of the ops].
-A level has the `drawn` members, the `loose` ones, `edges` as [source, target, label, bytes], and
-one of the `layouts`, which routes the first of the edges.
+The graph is a tree of members: ops, scopes, and groups of neighbours in a crowded scope. A member's
+number is its index in `members`, where the root comes first. Each is [name, parent, kind, detail,
+shares, bytes sent between devices inside it]. Strings are indices into `texts`, and shares are
+indices into `shares`, whose entries list [device, fraction of the ops].
+
+`levels` has the view of each scope or group: its `drawn` members, its `loose` ones (which have no
+arrow), its `edges` as [source, target, label, bytes], and the index of its `layout` in `layouts`.
+The layout has routes for only the first edges; the others are not drawn.
 """
 
 import heapq
@@ -34,6 +38,8 @@ class _Kind(IntEnum):
 
 @dataclass(eq=False, slots=True)
 class _Member:
+    """A node of the diagram's tree: an op, a scope or a group. `devices` counts its ops."""
+
     name: str
     kind: _Kind
     detail: str = ""
@@ -44,7 +50,7 @@ class _Member:
 
 
 class _Numbered(dict[Any, int]):
-    """Gives each new key the next number."""
+    """A dict that gives each new key the next integer, from 0, when it is first looked up."""
 
     def __missing__(self, key: Hashable) -> int:
         self[key] = len(self)
@@ -52,6 +58,10 @@ class _Numbered(dict[Any, int]):
 
 
 def diagram(inspection: Inspection) -> dict[str, Any]:
+    """Return the JSON-ready data that `pages/graph.js` draws; the module docstring has its format.
+
+    An inspection without a graph is drawn as the tree of its variables.
+    """
     ops = inspection.ops or {
         v.name: Op(shape_text(v.shape), UNPLACED) for v in inspection.variables
     }
@@ -94,7 +104,10 @@ def diagram(inspection: Inspection) -> dict[str, Any]:
 
 
 def _tree(inspection: Inspection, ops: Ops) -> tuple[dict[str, _Member], _Member]:
-    """The ops by name, and the root. Members stand in the order in which they were built."""
+    """Build the tree of scopes and return (its leaves by op name, its root).
+
+    Members are in the order in which their ops were built.
+    """
     totals = dict(_scopes(inspection.scopes, ()))
     scopes: dict[tuple[str, ...], _Member] = {}
 
@@ -115,17 +128,19 @@ def _tree(inspection: Inspection, ops: Ops) -> tuple[dict[str, _Member], _Member
         scope(path).members.append(leaves[name])
     for one in scopes.values():
         while len(one.members) > _MOST_MEMBERS:
-            one.members = list(_gathered(one.members))
+            one.members = list(_condensed(one.members))
     return leaves, root
 
 
 def _scopes(scope: Scope, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Scope]]:
+    """Yield (path, scope) for `scope`, which lies at `path`, and for every scope inside it."""
     yield path, scope
     for child in scope.children:
         yield from _scopes(child, (*path, child.name))
 
 
 def _totals_text(scope: Scope) -> str:
+    """Return a scope's non-zero totals as text, such as "12 ops, 1.5 k params"."""
     totals = {"ops": scope.ops, "params": scope.parameters, "FLOPs": scope.flops}
     return ", ".join(
         f"{scaled(value)} {unit.removesuffix('s') if value == 1 else unit}"
@@ -134,8 +149,8 @@ def _totals_text(scope: Scope) -> str:
     )
 
 
-def _gathered(members: Sequence[_Member]) -> Iterator[_Member]:
-    """Fewer members: the few that stand out by their size, and groups of those between them."""
+def _condensed(members: Sequence[_Member]) -> Iterator[_Member]:
+    """Yield fewer members: the few with many ops as they are, and groups of those between them."""
     sizes = {member: member.devices.total() for member in members}
     least = max(3 * median(sizes.values()), sum(sizes.values()) / 100, _LEAST_PROMINENT_OPS)
     largest = heapq.nlargest(_MOST_PROMINENT, members, key=sizes.__getitem__)
@@ -146,6 +161,7 @@ def _gathered(members: Sequence[_Member]) -> Iterator[_Member]:
 
 
 def _groups(members: Sequence[_Member]) -> Iterator[_Member]:
+    """Yield `members` as consecutive groups of near-equal size, at most `_MOST_MEMBERS` each."""
     count = -(-len(members) // _MOST_MEMBERS)
     for number in range(count):
         own = list(members[number * len(members) // count : (number + 1) * len(members) // count])
@@ -155,7 +171,7 @@ def _groups(members: Sequence[_Member]) -> Iterator[_Member]:
 
 
 def _numbered(root: _Member) -> Iterator[_Member]:
-    """Each member before those inside it, with its `chain` set."""
+    """Yield the tree's members depth first, parents first, numbering them and setting `chain`."""
     pending, number = [(root, root.chain)], 0
     while pending:
         member, outer = pending.pop()
@@ -170,9 +186,11 @@ _Links = dict[tuple[int, int], list[Edge]]
 def _links(
     inspection: Inspection, leaves: dict[str, _Member]
 ) -> tuple[dict[int, _Links], dict[int, list[Edge]]]:
-    """For each level: the edges by source and target, and those inside that cross between devices.
+    """Return (links, crossing), each keyed by the number of a scope or group.
 
-    An end outside the level stands for the largest scope around it that does not hold the level.
+    `links` has its edges by (source member, target member), and `crossing` the edges inside it that
+    go between devices. An end outside the scope is represented by the largest scope that contains
+    that end but not this scope. `leaves` are the members for ops, by name.
     """
     crossing = defaultdict(list)
     links: dict[int, _Links] = defaultdict(lambda: defaultdict(list))
@@ -181,8 +199,9 @@ def _links(
         if source == target:
             continue
         fork = next(i for i, (a, b) in enumerate(zip(source, target, strict=False)) if a != b)
-        for around in source[:fork] if edge.times_sent else ():
-            crossing[around].append(edge)
+        if edge.times_sent:
+            for around in source[:fork]:
+                crossing[around].append(edge)
         for depth in range(fork, len(source)):
             links[source[depth - 1]][source[depth], target[fork]].append(edge)
         for depth in range(fork + 1, len(target)):
@@ -193,8 +212,12 @@ def _links(
 def _level(
     scope: _Member, links: _Links, ops: Ops, texts: _Numbered, layouts: _Numbered
 ) -> dict[str, Any]:
+    """Return the entry of `levels` for `scope`, choosing its heaviest `links` to draw as arrows.
+
+    The labels and the layout that it needs are added to `texts` and `layouts`.
+    """
     inside = {member.chain[-1] for member in scope.members}
-    carried = {ends: _carried(edges, ops) for ends, edges in links.items()}
+    carried = {ends: _describe_arrow(edges, ops) for ends, edges in links.items()}
     by_weight = sorted(carried, key=lambda ends: carried[ends][0], reverse=True)
     arrows = {
         *[ends for ends in by_weight if inside.issuperset(ends)][:_MOST_ARROWS],
@@ -215,12 +238,19 @@ def _level(
 
 
 def _boxes(ends: tuple[int, int], inside: set[int]) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return the (side, member number) of the boxes at an arrow's (source, target) `ends`.
+
+    The side is 0 for a member in `inside`, -1 for an outside source and 1 for an outside target.
+    """
     source, target = ends
     return (0 if source in inside else -1, source), (0 if target in inside else 1, target)
 
 
-def _carried(edges: Sequence[Edge], ops: Ops) -> tuple[tuple[int, int], str, str]:
-    """An arrow's weight, its label, and the bytes that it takes between devices in a step."""
+def _describe_arrow(edges: Sequence[Edge], ops: Ops) -> tuple[tuple[int, int], str, str]:
+    """Return (sort key, label, text of bytes sent between devices) for the arrow of `edges`.
+
+    The sort key is (bytes sent between devices per step, bytes of all its tensors).
+    """
     tensors = list({(edge.source, edge.output): edge for edge in edges}.values())
     largest = max(tensors, key=lambda edge: math.prod(size or 1 for size in edge.shape or ()))
     label = ""
@@ -233,12 +263,16 @@ def _carried(edges: Sequence[Edge], ops: Ops) -> tuple[tuple[int, int], str, str
 
 
 def _sent_bytes(edges: Sequence[Edge], ops: Ops) -> int:
-    """A tensor goes to a device once, however many ops there use it."""
+    """Return the bytes that `edges` send between devices per step.
+
+    A tensor goes to a device once, however many ops there use it.
+    """
     sent = {(e.source, e.output, ops[e.target].device): e for e in edges if e.times_sent}
     return sum((edge.bytes or 0) * edge.times_sent for edge in sent.values())
 
 
 def _sent_text(edges: Sequence[Edge], ops: Ops) -> str:
+    """Return `_sent_bytes` as text such as "4 kB", or "" if no edge goes between devices."""
     if not any(edge.times_sent for edge in edges):
         return ""
     return scaled(moved, "B") if (moved := _sent_bytes(edges, ops)) else "size unknown"

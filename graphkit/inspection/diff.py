@@ -19,7 +19,7 @@ from graphkit.weights.base import pieces
 class _Distance(NamedTuple):
     largest: float
     squared_change: float
-    squared_length: float  # of the old values
+    squared_norm: float  # of the old values
 
 
 def diff_weights(
@@ -30,7 +30,11 @@ def diff_weights(
     other: str,
     depth: int,
 ) -> Diff:
-    """From the first set to the other, with totals by the first `depth` scopes of each name."""
+    """Return how the other set of weights differs from the first, by variable and by scope.
+
+    `shapes` and `values` describe the first set; if `values` is None, only names and shapes are
+    compared. `other` is the other set's label. Totals group names by their first `depth` scopes.
+    """
     states = {name: "added" for name in other_shapes if name not in shapes}
     distances = {}
     for name, shape in shapes.items():
@@ -64,21 +68,25 @@ def diff_weights(
             )
         )
 
-    def those(state: str) -> list[str]:
+    def names_that_are(state: str) -> list[str]:
         return [name for name in states if states[name] == state]
 
     return Diff(
         other,
-        those("added"),
-        those("removed"),
-        {name: (shapes[name], other_shapes[name]) for name in those("reshaped")},
-        [_movement(name, [distances[name]]) for name in those("moved")],
+        names_that_are("added"),
+        names_that_are("removed"),
+        {name: (shapes[name], other_shapes[name]) for name in names_that_are("reshaped")},
+        [_movement(name, [distances[name]]) for name in names_that_are("moved")],
         scopes,
     )
 
 
 def _distance(old: np.ndarray, new: np.ndarray) -> _Distance:
-    """A value that is NaN in both has not moved; one that is NaN in one has moved by NaN."""
+    """Return the largest change, the squared norm of the change, and the squared norm of `old`.
+
+    An element that is NaN in both arrays has not changed; one that is NaN in one has changed by
+    NaN.
+    """
     if not (is_real(old) and is_real(new)):
         return _Distance(0.0 if np.array_equal(old, new) else math.nan, 0.0, 0.0)
     largest, change, length = 0.0, 0.0, 0.0
@@ -93,6 +101,7 @@ def _distance(old: np.ndarray, new: np.ndarray) -> _Distance:
 
 
 def _movement(name: str, distances: list[_Distance]) -> Movement:
+    """Combine the `distances` of one or more variables. With none, both figures are None."""
     if not distances:
         return Movement(name, None, None)
     largest, changes, lengths = np.array(distances).T

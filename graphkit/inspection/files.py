@@ -36,8 +36,9 @@ def inspect_file(
 ) -> Inspection:
     """Describe a run folder, a checkpoint, a graph, a SavedModel, or weights in h5 or npz.
 
-    `check` looks for faults in the graph. `diff` names weights to compare with, by scopes down to
-    `depth`; with `ema`, averages stand in for the weights on both sides.
+    `check` looks for faults in the graph. `best` takes a run's best checkpoint instead of its
+    newest. `diff` names weights to compare with, totalled by scopes down to `depth`; with `ema`,
+    moving averages stand in for the weights on both sides.
     """
     found, weights = open_located(Path(path), best, lambda found: (found, stored_variables(found)))
     if weights is None:
@@ -80,13 +81,14 @@ def inspect_file(
 
 
 def _likely_config(graph: StoredGraph, weights: Weights) -> dict[str, Any] | None:
-    """For using the file as `--stage`. None if it is too damaged to tell."""
+    """Guess the config under which a saved graph works as `--stage`; None if it is too damaged."""
     with suppress(InputError, IndexError, KeyError, ValueError):
         return Recipe(with_variables(graph, weights)).as_config()
     return None
 
 
 def _facts(weights: Weights | None, graph: StoredGraph | None) -> dict[str, str]:
+    """Return `Inspection.facts` for a file: its stage, step, writer and so on, where known."""
     facts = {}
     if weights is not None and (record := weights.record):
         facts["stage"] = f"{record.config.get('stage')}, preset {record.config.get('preset')}"
@@ -108,7 +110,7 @@ def _facts(weights: Weights | None, graph: StoredGraph | None) -> dict[str, str]
 
 
 def _with_declared(stored: list[Variable], graph: ForeignGraph) -> list[Variable]:
-    """The stored variables with the devices that the graph gives them; or else the graph's own."""
+    """Return the `stored` variables with their devices in `graph`, or if none, the graph's own."""
     declared = {v.name: v for v in graph_variables(graph.view, graph.roles())}
     if not stored:
         return list(declared.values())
@@ -116,6 +118,10 @@ def _with_declared(stored: list[Variable], graph: ForeignGraph) -> list[Variable
 
 
 def _with_foreign(inspection: Inspection, graph: ForeignGraph, check: bool) -> Inspection:
+    """Return `inspection` with a stored graph's counts, inputs, outputs and findings added.
+
+    Missing inputs and unknown ops are always reported; other faults only with `check`.
+    """
     view = graph.view
     findings = [*checks.missing_inputs(view), *checks.unknown_ops(view)]
     return replace(

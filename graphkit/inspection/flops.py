@@ -14,13 +14,18 @@ _PRODUCT = re.compile(r"MatMul|BatchMatMul(V[23])?")
 
 
 def op_flops(view: GraphView, node: Node) -> int | None:
-    """None where the shapes are not known. A function's body counts once, also in a loop."""
+    """Return the FLOPs of one run of `node`, or None if the shapes that decide them are unknown.
+
+    Only convolutions and matrix products count. Functions that the op calls count once, even as the
+    body of a loop.
+    """
     counts = [_own_flops(view, node)]
     counts += [_own_flops(body, n) for body in view.called_by(node) for n in body.nodes.values()]
     return None if None in counts else sum(count or 0 for count in counts)
 
 
 def _own_flops(view: GraphView, node: Node) -> int | None:
+    """Return an op's FLOPs without the functions that it calls, or None if shapes are unknown."""
     convolution = _CONVOLUTION.fullmatch(node.op)
     if not (convolution or _PRODUCT.fullmatch(node.op) or node.op == "Einsum"):
         return 0
@@ -41,7 +46,10 @@ def _own_flops(view: GraphView, node: Node) -> int | None:
 
 
 def _product(outputs: Shape | None, summed: Shape | None) -> int | None:
-    """Each of the `outputs` is a sum over axes of the sizes `summed`."""
+    """Return the FLOPs of a result of shape `outputs`, or None if a size is unknown.
+
+    Each element of the result is a sum of products over axes with the sizes `summed`.
+    """
     count = element_count(outputs)
     if count is None or not summed or None in summed:
         return None
@@ -49,6 +57,7 @@ def _product(outputs: Shape | None, summed: Shape | None) -> int | None:
 
 
 def _einsum(node: Node, inputs: list[Shape | None]) -> int | None:
+    """Return the FLOPs of an Einsum of two `inputs`; 0 for any other, None for unknown shapes."""
     equation = node.attribute("equation")
     terms = equation.s.decode(errors="replace").partition("->")[0].split(",") if equation else []
     if len(terms) != 2:

@@ -6,12 +6,16 @@ from graphkit.graphdef.nodes import GraphView, Port, shape_of
 from graphkit.inspection.report import Edge
 from graphkit.inspection.traffic import Runs, crossings, nccl_links, values_used
 
-_NCCL = -1  # in the place of an output
+_NCCL = -1  # stands in for the output index of an NCCL link
 _SMALL_CONSTANT_BYTES = 64  # axes, strides and the like, which would hide everything else
 
 
 def edges(view: GraphView, runs: Runs) -> Iterator[Edge]:
-    """Those from a step's ops to others, such as a saver's, are left out for the same reason."""
+    """Yield an `Edge` for each tensor that an op reads, and for each link of an NCCL ring.
+
+    Small constants are left out, and so are edges from a step's ops to ops outside `runs`, such as
+    a saver's. Both would clutter the diagram.
+    """
     step = {name for run, _ in runs for name in run}
     sent: dict[tuple[object, str], int] = {}
     for run, count in runs:
@@ -30,6 +34,6 @@ def edges(view: GraphView, runs: Runs) -> Iterator[Edge]:
             is_sent = name in step and (port, device) in sent and port in values_used(node)
             times = sent[port, device] if is_sent else 0
             shape = view.shape(port)
-            if source.op == "VarHandleOp":  # a scalar, which stands for the variable
+            if source.op == "VarHandleOp":  # the handle is a scalar; show the variable's shape
                 shape = shape_of(source.proto.attr["shape"].shape)
             yield Edge(port.node, port.output, name, shape, size, times)

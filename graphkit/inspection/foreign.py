@@ -1,4 +1,4 @@
-"""What a stored graph's collections and names tell: its train op, its roles, its faults."""
+"""Inferring a stored graph's train op, variable roles and faults from its collections and names."""
 
 import re
 from collections import defaultdict
@@ -21,14 +21,16 @@ _OWN_TRAIN_OP = "update/train"
 
 
 class ForeignGraph(ModelGraph):
+    """A stored graph under inspection, which any program may have written."""
+
     @cached_property
     def applies(self) -> set[str]:
-        """The optimiser's own ops."""
+        """The names of the optimiser's update ops, such as ApplyAdam."""
         return {name for name, node in self.view.nodes.items() if APPLIES.fullmatch(node.op)}
 
     @cached_property
     def step(self) -> set[str]:
-        """What training runs; empty for an inference graph.
+        """The names of the ops that a training step runs; empty for an inference graph.
 
         A script may wrap its train op in a group, so everything that waits for it counts too.
         """
@@ -36,6 +38,7 @@ class ForeignGraph(ModelGraph):
         return self.view.ancestors(self.view.descendants(train))
 
     def roles(self) -> dict[str, Role]:
+        """Return each variable's role, guessed from its name and the graph's collections."""
         names = self.view.variables
         roles = {name: guess_role(name, names) for name in names}
         for name in names.keys() & self.collection(tf.GraphKeys.LOCAL_VARIABLES):
@@ -45,6 +48,8 @@ class ForeignGraph(ModelGraph):
         return roles | {name: "accumulator" for name in names if name.endswith("/Accumulator")}
 
     def signatures(self) -> dict[str, SignatureInfo]:
+        """Return the inputs and outputs of each signature, by its key."""
+
         def endpoints(infos: Mapping[str, tf.TensorInfo]) -> list[Endpoint]:
             described = []
             for key, info in sorted(infos.items()):
@@ -63,6 +68,7 @@ class ForeignGraph(ModelGraph):
         }
 
     def summaries(self) -> dict[str, list[str]]:
+        """Return the names of the summary ops by kind, such as "scalars" or "images"."""
         by_kind = defaultdict(list)
         for name, node in self.view.nodes.items():
             if match := _SUMMARY.fullmatch(node.op):
@@ -70,6 +76,7 @@ class ForeignGraph(ModelGraph):
         return dict(by_kind)
 
     def faults(self) -> list[Finding]:
+        """Run the structural checks of `--check`, and return their findings, notes included."""
         view, step = self.view, self.step
         found = checks.duplicated(self._tower_copies())
         found += checks.gpu_kernels(view, step or view.nodes)
@@ -86,7 +93,7 @@ class ForeignGraph(ModelGraph):
         return found
 
     def _tower_copies(self) -> list[str]:
-        """Weights whose names differ only in a leading `tower_1/` or the like."""
+        """Return the weights whose names differ only in a leading `tower_1/` or the like."""
         copies = defaultdict(list)
         for name, role in self.roles().items():
             if role == "weight" and (scope := _TOWER_SCOPE.match(name)):

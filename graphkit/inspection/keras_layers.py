@@ -12,7 +12,10 @@ _WIDTH_KEYS = ("units", "filters", "output_dim", "nb_filter")
 
 
 def with_keras_layers(inspection: Inspection, text: str) -> Inspection:
-    """Unchanged where the description has a form that is not known here."""
+    """Return `inspection` with the inputs, outputs and layer count in a Keras model's JSON `text`.
+
+    If the JSON has an unknown form, return `inspection` unchanged.
+    """
     try:
         model = json.loads(text)["config"]
         listed = model if isinstance(model, list) else model["layers"]
@@ -32,11 +35,16 @@ def with_keras_layers(inspection: Inspection, text: str) -> Inspection:
 
 
 def _input_shape(config: dict[str, Any]) -> list[int | None] | None:
+    """Return the input shape in a layer's `config`, batch axis included, or None if it has none."""
     return config.get("batch_input_shape") or config.get("batch_shape")
 
 
 def _output_shape(layers: dict[str, Any], name: str) -> Shape | None:
-    """Known for the usual heads: a dense layer, or channels that are pooled globally."""
+    """Return the output shape (None, width) of the layer `name`, or None if it is unknown.
+
+    `layers` has each layer's JSON by name. Only the usual heads are understood: a dense layer, or
+    channels that are pooled globally.
+    """
     order, is_flat = list(layers), False
     for _ in order:
         layer = layers[name]

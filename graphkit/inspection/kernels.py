@@ -15,7 +15,10 @@ _NO_WORK = frozenset(
 
 
 def ops_without_gpu_kernel(view: GraphView, names: Collection[str]) -> dict[str, list[str]]:
-    """Those of `names` that are on a GPU but cannot run there, by op and types: `Svd (float16)`."""
+    """Return the ops among `names` that are placed on a GPU but have no kernel for it.
+
+    They are grouped by op type and dtypes, as in `{"Svd (float16)": [name, ...]}`.
+    """
     found: dict[str, list[str]] = {}
     for name, node in view.nodes.items():
         if name not in names or "GPU" not in view.devices[name]:
@@ -32,10 +35,10 @@ def ops_without_gpu_kernel(view: GraphView, names: Collection[str]) -> dict[str,
 
 
 def ops_on_host(view: GraphView, names: Collection[str]) -> dict[str, dict[str, int]]:
-    """Those of `names` that are on a GPU, but whose kernel keeps all its results in host memory.
+    """Return the ops among `names` that are on a GPU but keep all their results in host memory.
 
-    By op and types, each with the bytes that it reads and writes there. Arithmetic on shapes is
-    meant to run so, and is too small to be listed.
+    The result is `{"AddV2 (int32)": {name: bytes read and written}}`. Ops under 16 kB are left out,
+    since arithmetic on shapes is meant to run on the host.
     """
     found: dict[str, dict[str, int]] = {}
     for name, node in view.nodes.items():
@@ -52,12 +55,12 @@ def ops_on_host(view: GraphView, names: Collection[str]) -> dict[str, dict[str, 
 
 
 def _lacks_kernel(node: Node) -> bool:
-    """False for an op that this TensorFlow does not know: nothing can be said of it."""
+    """Return whether an op has no GPU kernel; False if this TensorFlow does not know the op."""
     return op_definition(node.op) is not None and _kernel(node) is None
 
 
 def _kernel(node: Node) -> Any:
-    """The KernelDef that a GPU would use, or None."""
+    """Return the KernelDef that a GPU would use for `node`, or None if there is none."""
     for kernel, constraints in _gpu_kernels(node.op):
         if all(set(_types(node, name)) <= allowed for name, allowed in constraints.items()):
             return kernel
@@ -66,7 +69,10 @@ def _kernel(node: Node) -> Any:
 
 @functools.cache
 def _gpu_kernels(op: str) -> list[tuple[Any, dict[str, set[int]]]]:
-    """Each kernel, with the types that it allows for each attribute. A GPU's own come first."""
+    """Return (KernelDef, allowed DataType numbers by attribute) for each GPU kernel of type `op`.
+
+    Kernels written for GPUs come before the DEFAULT ones, which suit any device.
+    """
     registered = tf_private.registered_kernels(op).kernel
     return [
         (kernel, {limit.name: set(limit.allowed_values.list.type) for limit in kernel.constraint})
@@ -77,11 +83,15 @@ def _gpu_kernels(op: str) -> list[tuple[Any, dict[str, set[int]]]]:
 
 
 def _types(node: Node, attribute: str) -> Any:
+    """Return the DataType numbers in a node's `attribute`, which holds one type or a list."""
     value = node.attribute(attribute)
-    return () if value is None else [value.type] if value.type else value.list.type
+    if value is None:
+        return ()
+    return [value.type] if value.type else value.list.type
 
 
 def _label(node: Node) -> str:
+    """Return an op's type with its dtypes, such as "Svd (float16)"."""
     attributes = [a.name for a in op_definition(node.op).attr if a.type == "type"]
     dtypes = [dtype_of(number) for name in attributes for number in _types(node, name)]
     names = ", ".join(dict.fromkeys(dtype.name for dtype in dtypes if dtype))

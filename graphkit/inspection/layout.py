@@ -19,7 +19,11 @@ _POINTS_PER_INCH = 72
 
 
 def lay_out_all(levels: Collection[tuple[int, Edges]]) -> list[dict[str, Any]]:
-    """Give the most important first: past a budget, arrows are straight, which is far quicker."""
+    """Return a Graphviz layout (see `_lay_out`) for each (box count, edges) in `levels`.
+
+    Give the most important levels first. After 8000 arrows in all, the rest are drawn straight,
+    which is far quicker.
+    """
     spent = accumulate(len(edges) for _, edges in levels)
     return [
         _lay_out(count, edges, is_quick=total > _CURVED_ARROWS)
@@ -28,10 +32,11 @@ def lay_out_all(levels: Collection[tuple[int, Edges]]) -> list[dict[str, Any]]:
 
 
 def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
-    """The `size`, the centres of `count` `nodes`, and for each of the `edges` its Bezier `curve`,
-    the `tip` of its arrow and the `place` of its label. y runs downwards.
+    """Lay out `count` boxes and the `edges` between their indices; `is_quick` makes them straight.
 
-    All boxes and all labels have one size, so that repeated blocks share a layout.
+    Return the drawing's `size`, the boxes' centres as `nodes`, and `edges`, each with its Bezier
+    `curve`, the `tip` of its arrow and the `place` of its label. Units are pixels, and y runs
+    downwards. All boxes and all labels have one size, so that repeated blocks share a layout.
     """
     if not count:
         return {"size": [1, 1], "nodes": [], "edges": []}
@@ -68,6 +73,6 @@ def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
 
 
 def require_graphviz() -> None:
-    """Refuse to draw a graph's page where the extra that lays it out is missing."""
+    """Raise InputError, with the pip command, if pygraphviz (the `html` extra) is missing."""
     if not find_spec("pygraphviz"):
         raise InputError("The graph's page needs the html extra: pip install pygraphviz.")

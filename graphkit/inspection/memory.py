@@ -1,7 +1,7 @@
-"""An estimate of each device's memory: the tensors alive at once, in the order they were built.
+"""Estimating each device's peak memory, assuming that ops run in the order they were built.
 
-On a CPU it adds the largest kernel's workspace. It leaves out cuDNN's, fragmentation and the CUDA
-context.
+On a CPU the estimate adds the largest workspace of any kernel. It leaves out cuDNN's workspace,
+fragmentation and the CUDA context.
 """
 
 from collections import Counter, defaultdict
@@ -26,7 +26,10 @@ Buffer = tuple[Port, str]  # the tensor that first filled it, and the device tha
 def estimate_memory(
     view: GraphView, runs: Runs, variables: Sequence[Variable], waiting: Mapping[str, int]
 ) -> dict[str, MemoryEstimate]:
-    """`waiting` has the bytes of the batches that each device holds ready."""
+    """Return each device's estimated bytes for `variables` and for the tensors of a step's `runs`.
+
+    `waiting` gives, by device, the bytes of the batches that are prefetched there.
+    """
     held: Counter[str] = Counter()
     for variable in variables:
         held[variable.device or ""] += variable.bytes
@@ -40,7 +43,10 @@ def estimate_memory(
 
 
 def _largest_workspaces(view: GraphView, names: Collection[str]) -> Counter[str]:
-    """They come from outside the tensors' pool, which stays at its peak, so the two add up."""
+    """Return, by CPU device, the bytes of the largest workspace among the ops `names`.
+
+    Workspaces are allocated outside the tensors' pool, which stays at its peak, so the two add up.
+    """
     largest: Counter[str] = Counter()
     for name in names:
         if "CPU" in (device := view.devices[name]):
@@ -49,20 +55,22 @@ def _largest_workspaces(view: GraphView, names: Collection[str]) -> Counter[str]
 
 
 def _workspace(view: GraphView, node: Node) -> int:
+    """Return the bytes of scratch memory that an op's CPU kernel takes, or 0 if not modelled."""
     if node.op.startswith(("Conv2D", "Conv3D")):
         result = Port(node.name, 0)
         kernel = view.shape(result if "BackpropFilter" in node.op else node.inputs[1])
-        if kernel and set(kernel[:-2]) != {1}:  # oneDNN copies all into a layout of its own
+        if kernel and set(kernel[:-2]) != {1}:  # oneDNN copies them to its own layout
             return sum(view.bytes(port) or 0 for port in (*values_used(node), result))
-    if node.op == "Unique":  # a hash table with two places for each element's key and number
+    if node.op == "Unique":  # a hash table with two slots for each element's key and index
         return 2 * sum(view.bytes(port) or 0 for port in (node.inputs[0], Port(node.name, 1)))
     return 0
 
 
 def _peaks(view: GraphView, run: Collection[str]) -> Counter[str]:
+    """Return, by device, the peak bytes of live tensors when the ops `run` go in build order."""
     order = [node for name, node in view.nodes.items() if name in run]
     made = {node.name: time for time, node in enumerate(order)}
-    # A copy on another device is sent as soon as the tensor exists, so it is as old as that.
+    # A copy on another device is sent as soon as the tensor exists, so it lives from then on.
     last_use: dict[Buffer, int] = {}
     aliases: dict[Port, Buffer] = {}
 

@@ -11,7 +11,11 @@ from graphkit.pages.rendering import TEMPLATES, render_page
 
 
 def write_page(inspection: Inspection, path: str | Path) -> None:
-    """Write the findings, a drawing of the flow between scopes, and the tables."""
+    """Write `inspection` to `path` as an HTML page of its findings, graph diagram and tables.
+
+    Raise InputError if the `html` extra is missing, or if `path` holds a file that is not
+    graphkit's.
+    """
     require_graphviz()
     page = render_page(
         TEMPLATES / "graph.html",

@@ -1,4 +1,4 @@
-"""The result of an inspection. Its fields are the keys of `--json`; None is what a file lacks."""
+"""The result of an inspection. The fields of `Inspection` are the keys of `--json`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -18,7 +18,10 @@ Ops = Mapping[str, Op]
 
 
 class Edge(NamedTuple):
-    """One output of an op, on its way to another. A step sends it between devices `times_sent`."""
+    """A tensor that flows from output number `output` of the op `source` to the op `target`.
+
+    `times_sent` is how often a step sends it between devices, and 0 if it stays on one.
+    """
 
     source: str
     output: int
@@ -29,13 +32,13 @@ class Edge(NamedTuple):
 
 
 def task_of(device: str) -> str:
-    """The process that a device belongs to; empty on a single machine."""
+    """Return the job and task that start a device's name, or "" on a single machine."""
     return device.partition("/device:")[0]
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Of the finite values; None if there are none."""
+    """A variable's count of NaN and infinities, and statistics of the rest (None if none)."""
 
     not_finite: int
     mean: float | None = None
@@ -47,6 +50,8 @@ class Statistics:
 
 @dataclass(frozen=True)
 class Variable:
+    """One variable. `size` counts its elements, and `group` names its optimiser group, if any."""
+
     name: str
     shape: Shape | None
     dtype: str
@@ -60,7 +65,7 @@ class Variable:
 
 @dataclass
 class Scope:
-    """Totals of a name scope, those inside it included. `devices` counts ops."""
+    """A name scope's totals, inner scopes included. `devices` counts its ops by device."""
 
     name: str
     ops: int = 0
@@ -78,7 +83,7 @@ class SignatureInfo:
 
 @dataclass(frozen=True)
 class Transfer:
-    """Bytes per step from one device to another. `network`: they belong to different tasks."""
+    """The bytes per step from one device to another. `network` is true if their tasks differ."""
 
     source: str
     target: str
@@ -88,19 +93,19 @@ class Transfer:
 
 @dataclass(frozen=True)
 class ScalingRow:
-    """The bytes are those that the busiest link carries one after another, per step."""
+    """The estimate for one GPU count. Bytes are per step on the busiest link, sent serially."""
 
     gpus: int
     machines: int
     gpu_link_bytes: int
     network_bytes: int
-    #: Examples per second over one GPU's, by the network's Gbit/s.
+    #: Throughput relative to one GPU, keyed by the network's speed in Gbit/s.
     speed_up: Mapping[int, float]
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """An estimate, and the rates that it assumes."""
+    """An estimate of the speed-up on more GPUs, and the hardware rates that it assumes."""
 
     flops_per_second: float
     gpu_link_bytes_per_second: float
@@ -109,7 +114,7 @@ class Scaling:
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """Bytes on one device: its variables, and the most that tensors and later batches take."""
+    """One device's bytes of variables, and its peak bytes of tensors and prefetched batches."""
 
     variables: int
     activations: int
@@ -121,38 +126,41 @@ class MemoryEstimate:
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault fails `--check`; a note does not. `names` are the variables or ops concerned."""
+    """One result of a check. A fault fails `--check`, and a note does not.
+
+    `names` are the variables or ops concerned.
+    """
 
     kind: str
     severity: Literal["fault", "note"]
     message: str
     names: Sequence[str] = ()
-    bytes: int | None = None  # that those ops read and write, where that is the point
+    bytes: int | None = None  # what those ops read and write; only for `runs_on_host`
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """One update on a single tower, against the same update as the run would split it."""
+    """How an update on a single tower differs from the same update on towers and micro-batches."""
 
     towers: int
     accumulate: int
     examples: int
-    #: The length of the difference of the two gradients, over the length of the first.
+    #: The L2 norm of the difference of the two gradients, divided by the single tower's norm.
     relative_difference: float
     #: The largest difference of one value of the gradient, and the variable that has it.
     largest_difference: float
     variable: str
     #: The same for the weights after the update.
     weight_difference: float
-    #: What in the graph makes the two differ rightly. Empty if they agree.
+    #: Features of the graph that explain a difference. Empty if they agree.
     causes: Sequence[str] = ()
-    #: If they differ: the relative difference from one tower that runs the same shares in turn.
+    #: If they differ: the relative difference from one tower running the same slices in sequence.
     sequential_difference: float | None = None
 
 
 @dataclass(frozen=True)
 class Movement:
-    """How far values moved: the largest change, and the change's length over the old length."""
+    """The change in a variable or scope: the largest of any element, and |change| / |old| in L2."""
 
     name: str
     largest: float | None
@@ -161,6 +169,8 @@ class Movement:
 
 @dataclass(frozen=True)
 class ScopeChange:
+    """A scope's counts of variables by kind of change, and its figures as in `Movement`."""
+
     name: str
     added: int
     removed: int
@@ -173,7 +183,10 @@ class ScopeChange:
 
 @dataclass(frozen=True)
 class Diff:
-    """From the inspected weights to `other`'s. A stage has no values, so nothing has `moved`."""
+    """The changes from the inspected weights to those at the path `other`.
+
+    A stage has no values, so its `moved` is empty.
+    """
 
     other: str
     added: Sequence[str]
@@ -185,11 +198,13 @@ class Diff:
 
 @dataclass(frozen=True)
 class Inspection:
+    """Everything that `inspect-graph` found. A field is None where the source cannot tell it."""
+
     source: str
     kind: str
     #: Short statements for a reader, such as the batch arithmetic or the writer's version.
     facts: Mapping[str, str]
-    #: Values in weights and statistics.
+    #: The number of values in weights and statistics.
     parameters: int
     variables: Sequence[Variable]
     scopes: Scope
@@ -216,16 +231,18 @@ class Inspection:
     config: Mapping[str, Any] | None = None
     #: The top-level ops by name. Left out of the JSON.
     ops: Ops = field(default_factory=dict, repr=False)
-    #: For a stage on GPUs or on a cluster.
+    #: Set only for a stage on GPUs or on a cluster.
     scaling_estimate: Scaling | None = None
-    #: Worked out only for the page. Left out of the JSON.
+    #: Yields the graph's edges, which only the page needs. Left out of the JSON.
     edges: Callable[[], Iterable[Edge]] = field(default=tuple, repr=False, compare=False)
 
     @property
     def faults(self) -> list[Finding]:
+        """The findings that fail `--check`."""
         return [finding for finding in self.findings if finding.severity == "fault"]
 
     def as_json(self) -> dict[str, Any]:
+        """Return the fields as plain JSON values, without `ops` and `edges`."""
         content = asdict(replace(self, ops={}, edges=tuple))
         del content["ops"], content["edges"]
         return json_ready(content)

@@ -7,7 +7,7 @@ link runs at its full rate both ways, and latency is left out.
 from graphkit.config import Config
 from graphkit.inspection.report import Scaling, ScalingRow
 
-#: About what one H200 reached on stage2 `nyu` under XLA; and PCIe 4 with 16 lanes.
+#: The rates are about those of one H200 on stage2 `nyu` under XLA, and of PCIe 4 with 16 lanes.
 FLOPS_PER_SECOND, GPU_LINK_BYTES_PER_SECOND = 40e12, 20e9
 NETWORKS_GBIT = (10, 100)
 _COUNTS = (1, 2, 4, 8, 16, 32, 64)
@@ -15,7 +15,7 @@ _USUAL_MACHINE = 8  # GPUs
 
 
 def estimate_scaling(config: Config, flops: int, weights: int, examples: int) -> Scaling:
-    """With the same batch on each GPU.
+    """Estimate the speed-up for a range of GPU counts, keeping the batch per GPU the same.
 
     `flops` are one tower's per step. `weights` and `examples` are the bytes of the trained weights
     and of one tower's examples per step.
@@ -29,7 +29,7 @@ def estimate_scaling(config: Config, flops: int, weights: int, examples: int) ->
     for gpus in sorted(n for n in {*counts, largest} if 0 < n <= max(largest, options.tower_count)):
         local, machines = min(gpus, each), -(-gpus // each)
         if is_shared:  # the weights go out and then the gradients come in, so the times add up
-            inside = 2.0 * weights * micro_batches * (gpus > 1)
+            inside = 2.0 * weights * micro_batches if gpus > 1 else 0.0
             between = inside * (machines - 1) / min(options.parameter_tasks, machines)
         else:
             inside, between = (2 * weights * (n - 1) / n for n in (local, machines))

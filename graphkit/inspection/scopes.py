@@ -9,18 +9,24 @@ MAX_DEPTH = 16  # deeper scopes are counted in the one at this depth
 
 
 def scope_path(name: str) -> tuple[str, ...]:
-    """The scopes around an op or a variable, outermost first."""
+    """Return the scopes around an op or a variable, outermost first: `a/b/w` gives (a, b)."""
     return tuple(name.split("/", MAX_DEPTH)[:-1])
 
 
 def op_scope_path(name: str, ops: Ops) -> tuple[str, ...]:
-    """The constant `slice/begin` belongs with the op `slice`, and makes no scope of its own."""
+    """Return `scope_path` of an op in `ops`, but put a constant beside the op it is named after.
+
+    The constant `slice/begin` belongs with the op `slice`, and so makes no scope of its own.
+    """
     owner = name.rpartition("/")[0]
     return scope_path(owner if owner in ops and ops[name].type == "Const" else name)
 
 
 def scope_tree(variables: Sequence[Variable], ops: Ops, flops: Mapping[str, int]) -> Scope:
-    """The nameless outermost scope. `flops` has the ops with any."""
+    """Return the nameless root of the tree of scopes, each with its ops, parameters and FLOPs.
+
+    `flops` gives the FLOPs by op name, and may leave out ops that have none.
+    """
     root = Scope("")
     chains: dict[tuple[str, ...], list[Scope]] = {(): [root]}
 

@@ -1,4 +1,4 @@
-"""`inspect_stage`: the very graph that `train` would run, without its data or its devices."""
+"""`inspect_stage`: the graph that `train` would run, described without its data or devices."""
 
 import math
 import os
@@ -54,7 +54,7 @@ def inspect_stage(
     require_data(config)
     loaded = fit_to_data(config) if config.data.paths else make_stage(config)
     try:
-        with collected() as said:
+        with collected() as build_notices:
             graph, duplicated = build_graph(loaded, _placement(config)), []
     except UnsharedVariablesError as error:
         if not check:
@@ -62,7 +62,7 @@ def inspect_stage(
         loaded, duplicated = _with_one_tower(loaded), checks.duplicated(error.names)
         graph = build_graph(loaded, Placement(loaded.config.devices))
 
-    for notice in said:
+    for notice in build_notices:
         if not (check and notice.fault):
             notify(notice)
     graph_def = graph.graph.as_graph_def(add_shapes=True)
@@ -76,28 +76,30 @@ def inspect_stage(
     if not check:
         return inspection
     findings = [*duplicated, *_structural_faults(graph, view, runs)]
-    findings += [Finding("model_fault", "fault", notice.text) for notice in said if notice.fault]
+    findings += [
+        Finding("model_fault", "fault", notice.text) for notice in build_notices if notice.fault
+    ]
     comparison = None
     if not duplicated:
         too_large = _too_large_to_run(inspection, loaded.config.train.accumulate)
         with collected() as again:  # the graph is built several times more
             comparison, found = (None, too_large) if too_large else compare_updates(loaded)
         for notice in again:
-            if notice not in said:
+            if notice not in build_notices:
                 notify(notice)
         findings += found
     return replace(inspection, findings=findings, comparison=comparison, checked=True)
 
 
 def _placement(config: Config) -> Placement:
-    """Devices that were asked for need not exist. Otherwise they are those `train` would take."""
+    """Return the placement to inspect: the GPUs requested, even if absent, or else `train`'s."""
     options = config.devices
     placement = Placement(options) if options.gpus else Placement.on_this_machine(options)
     return replace(placement, workers_read=config.input.on_workers and options.task_count > 1)
 
 
 def _with_one_tower(stage: Stage[Any, Any]) -> Stage[Any, Any]:
-    """The largest graph that a stage with unshared variables can build."""
+    """Return `stage` on one tower, which builds even if its towers would not share variables."""
     config = stage.config
     settings = {
         "devices.gpus" if config.devices.gpus else "devices.towers": 1,
@@ -109,7 +111,11 @@ def _with_one_tower(stage: Stage[Any, Any]) -> Stage[Any, Any]:
 
 
 def _runs(graph: TrainGraph, view: GraphView, accumulate: int) -> Runs:
-    """What `Runner.advance` fetches, traced back through the graph."""
+    """Return the ops of each `Session.run` in one update, and how many times each is run.
+
+    The run that applies the update comes first, then that of the `accumulate - 1` earlier
+    micro-batches.
+    """
 
     def run(fetches: list[Any]) -> set[str]:
         return view.ancestors(getattr(end, "op", end).name for end in tf.nest.flatten(fetches))
@@ -119,7 +125,10 @@ def _runs(graph: TrainGraph, view: GraphView, accumulate: int) -> Runs:
 
 
 def _meta_graph(graph: TrainGraph, graph_def: tf.GraphDef) -> bytes:
-    """Its collection `train_op` names what the run that applies an update fetches."""
+    """Return a serialised MetaGraphDef of `graph`, whose GraphDef with shapes is `graph_def`.
+
+    Its collection `train_op` names the fetches of the `Session.run` that applies an update.
+    """
     meta = tf.train.export_meta_graph(
         graph_def=graph_def,
         graph=graph.graph,
@@ -131,6 +140,7 @@ def _meta_graph(graph: TrainGraph, graph_def: tf.GraphDef) -> bytes:
 
 
 def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: Runs) -> Inspection:
+    """Return the `Inspection` of a stage's built graph, without findings or a diff."""
     config = stage.config
     groups = {name: entry.group.name for entry in graph.model.groups for name in entry.variables}
     # A variable in no collection is unknown to the engine; no checkpoint would hold it.
@@ -167,6 +177,7 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
 
 
 def _scaling(stage: Stage[Any, Any], graph: TrainGraph, inspection: Inspection) -> Scaling | None:
+    """Return the stage's scaling estimate, or None without FLOPs, or without GPUs or a cluster."""
     config, towers = stage.config, stage.config.devices.tower_count
     if not (inspection.flops and (graph.placement.on_gpu or config.devices.workers)):
         return None
@@ -180,6 +191,7 @@ def _scaling(stage: Stage[Any, Any], graph: TrainGraph, inspection: Inspection) 
 
 
 def _diff(inspection: Inspection, stage: Stage[Any, Any], path: Path, depth: int) -> Diff:
+    """Compare the names and shapes of the stage's variables with the weights at `path`."""
     weights = open_weights(path)
     other = stage.convert_weights(weights.model())
     shapes = {v.name: v.shape for v in inspection.variables if v.role in MODEL_ROLES}
@@ -188,6 +200,7 @@ def _diff(inspection: Inspection, stage: Stage[Any, Any], path: Path, depth: int
 
 
 def _structural_faults(graph: TrainGraph, view: GraphView, runs: Runs) -> list[Finding]:
+    """Return the findings of the checks that need only the graph, not a trial update."""
     step = {name for run, _ in runs for name in run}
     updates = [getattr(update, "op", update).name for update in graph.towers[0].stray_updates]
     return [
@@ -200,7 +213,10 @@ def _structural_faults(graph: TrainGraph, view: GraphView, runs: Runs) -> list[F
 
 
 def _too_large_to_run(inspection: Inspection, accumulate: int) -> list[Finding]:
-    """The single tower takes a whole update's examples at once."""
+    """Return a note if the trial update would need over half of this machine's memory, else [].
+
+    The trial's single tower takes the examples of all `accumulate` micro-batches at once.
+    """
     estimates = (inspection.memory_estimate or {}).values()
     needed = sum(e.variables + e.activations * accumulate for e in estimates)
     present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -16,7 +16,7 @@ from graphkit.weights.record import MODEL_ROLES, Role
 
 
 def graph_variables(view: GraphView, roles: Mapping[str, Role]) -> list[Variable]:
-    """The variables that a graph declares, without values."""
+    """Return the variables that a graph declares, without values. `roles` must name them all."""
     variables = []
     for name, node in view.variables.items():
         shape = shape_of(node.proto.attr["shape"].shape)
@@ -32,12 +32,17 @@ def graph_variables(view: GraphView, roles: Mapping[str, Role]) -> list[Variable
 def describe_variables(
     source: str, kind: str, facts: Mapping[str, str], variables: Sequence[Variable]
 ) -> Inspection:
+    """Return an `Inspection` of `variables` alone, to which `with_graph` can add a graph.
+
+    `source` is the stage's name or the file's path, `kind` is "stage" or the file's format, and
+    `facts` are labelled lines for the overview.
+    """
     parameters = sum(variable.size for variable in variables if variable.role in MODEL_ROLES)
     return Inspection(source, kind, facts, parameters, variables, scope_tree(variables, {}, {}))
 
 
 def with_graph(inspection: Inspection, view: GraphView, runs: Runs) -> Inspection:
-    """Add the counts of ops, FLOPs and bytes."""
+    """Return `inspection` with the graph's op counts, and the FLOPs and transfers of `runs`."""
     flops: Counter[str] = Counter()
     uncounted = set()
     for run, count in runs:

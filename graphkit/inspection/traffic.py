@@ -16,12 +16,18 @@ _SHAPE_ONLY = frozenset(["Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLi
 
 
 def values_used(node: Node) -> Sequence[Port]:
-    """The inputs whose values an op needs. TensorFlow folds those that only give a shape."""
+    """Return the inputs whose values an op needs: none if it uses only their shapes.
+
+    TensorFlow folds such ops into constants, so nothing is sent to them.
+    """
     return () if node.op in _SHAPE_ONLY else node.inputs
 
 
 def crossings(view: GraphView, run: Collection[str]) -> Iterator[tuple[Port, str]]:
-    """Each tensor that another device needs, with that device. It is sent there only once."""
+    """Yield (tensor, receiving device) once for each tensor that the ops `run` take from elsewhere.
+
+    Constants, and ops that have no device, are left out.
+    """
     devices, seen = view.devices, set()
     for name in run:
         target = devices[name]
@@ -34,7 +40,10 @@ def crossings(view: GraphView, run: Collection[str]) -> Iterator[tuple[Port, str
 
 
 def nccl_links(view: GraphView, run: Collection[str]) -> Iterator[tuple[str, str, int]]:
-    """Two ops and the bytes between them, which are no edge. Each GPU sends only to the next."""
+    """Yield (sending op, receiving op, bytes) for each link of the NCCL all-reduces in `run`.
+
+    These transfers are not edges of the graph. They form a ring, each GPU sending only to the next.
+    """
     rings = defaultdict(list)
     for node in (view.nodes[name] for name in run):
         if node.op == "NcclAllReduce":
@@ -46,6 +55,7 @@ def nccl_links(view: GraphView, run: Collection[str]) -> Iterator[tuple[str, str
 
 
 def transfers(view: GraphView, runs: Runs) -> list[Transfer]:
+    """Return the bytes that a step's `runs` send from each device to each other device."""
     totals: Counter[tuple[str, str]] = Counter()
     for run, count in runs:
         for port, target in crossings(view, run):

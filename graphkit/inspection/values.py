@@ -11,6 +11,7 @@ from graphkit.weights.base import Weights, pieces
 
 
 def stored_variable_list(weights: Weights) -> list[Variable]:
+    """Read each stored variable in turn, and return their descriptions with statistics."""
     return [
         Variable(
             name,
@@ -26,30 +27,36 @@ def stored_variable_list(weights: Weights) -> list[Variable]:
 
 
 def is_real(array: np.ndarray) -> bool:
+    """Return whether an array holds bools, integers or floats, bfloat16 included."""
     return array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"
 
 
 def statistics(array: np.ndarray) -> Statistics | None:
-    """None unless the values are real numbers."""
+    """Return the statistics of an array's values, or None unless they are real numbers."""
     if not is_real(array):
         return None
-    count, mean, spread, absolute_sum, low, high = 0, 0.0, 0.0, 0.0, math.inf, -math.inf
+    count, mean, squared_deviations, absolute_sum, low, high = 0, 0.0, 0.0, 0.0, math.inf, -math.inf
     for piece in pieces(array):
         values = piece[np.isfinite(piece)].astype(np.float64)
         if not values.size:
             continue
-        # Means and squared deviations are merged, as a sum of squares would cancel.
+        # Means and squared deviations are merged, since a plain sum of squares loses precision.
         total, shift = count + values.size, float(values.mean()) - mean
-        spread += float(values.var()) * values.size + shift * shift * count * values.size / total
+        squared_deviations += (
+            float(values.var()) * values.size + shift * shift * count * values.size / total
+        )
         count, mean = total, mean + shift * values.size / total
         absolute_sum += float(np.abs(values).sum())
         low, high = min(low, float(values.min())), max(high, float(values.max()))
     if not count:
         return Statistics(array.size)
-    return Statistics(array.size - count, mean, math.sqrt(spread / count), low, high, absolute_sum)
+    return Statistics(
+        array.size - count, mean, math.sqrt(squared_deviations / count), low, high, absolute_sum
+    )
 
 
 def _width(dtype: str) -> int:
+    """Return the bytes per element of the TensorFlow or NumPy type named `dtype`."""
     try:
         return element_bytes(tf.as_dtype(dtype))
     except TypeError:

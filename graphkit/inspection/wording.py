@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import get_args
 
-from graphkit.errors import name_some
+from graphkit.errors import counted, name_some
 from graphkit.formats.figures import figure_text
 from graphkit.formats.tables import Table
 from graphkit.graphdef.tensors import Endpoint, Shape
@@ -13,7 +13,7 @@ from graphkit.weights.record import Role
 
 
 def scaled(value: float, unit: str = "") -> str:
-    """Three digits with a decimal prefix: 1.23 M, or 45.6 kB."""
+    """Format `value` to three digits with a decimal prefix and `unit`: "1.23 M" or "45.6 kB"."""
     for prefix in ("", "k", "M", "G", "T", "P"):
         if value < 999.5 or prefix == "P":
             break
@@ -22,23 +22,25 @@ def scaled(value: float, unit: str = "") -> str:
 
 
 def shape_text(shape: Shape | None) -> str:
+    """Format a shape as "[?, 224, 3]", or as "any shape" if its rank is unknown."""
     if shape is None:
         return "any shape"
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def device_text(device: str | None) -> str:
-    """`/job:worker/task:1/device:GPU:0` is `worker/task:1/GPU:0`."""
+    """Shorten a device's name: `/job:worker/task:1/device:GPU:0` gives `worker/task:1/GPU:0`."""
     return (device or "").replace("/device:", "/").removeprefix("/").removeprefix("job:")
 
 
 def overview(inspection: Inspection) -> list[tuple[str, str]]:
+    """Return the (label, text) rows that sum up an inspection: facts, parameters, FLOPs, etc."""
     rows = [*inspection.facts.items(), ("parameters", f"{inspection.parameters:,}")]
     if inspection.nodes is not None:
-        inner = inspection.function_nodes
-        rows.append(
-            ("ops", f"{inspection.nodes:,}" + f", and {inner:,} in functions" * bool(inner))
-        )
+        ops = f"{inspection.nodes:,}"
+        if inspection.function_nodes:
+            ops += f", and {inspection.function_nodes:,} in functions"
+        rows.append(("ops", ops))
     if inspection.flops:
         rows.append(("FLOPs per step", scaled(inspection.flops)))
     if inspection.transfers:
@@ -53,6 +55,7 @@ def overview(inspection: Inspection) -> list[tuple[str, str]]:
 
 
 def variable_table(variables: Sequence[Variable]) -> Table:
+    """Return a table with one row for each variable, without its empty columns."""
     heading = ["name", "shape", "type", "role", "group", "device", "mean", "std", "min", "max", ""]
     rows = []
     for v in variables:
@@ -66,13 +69,14 @@ def variable_table(variables: Sequence[Variable]) -> Table:
 
 
 def tables(inspection: Inspection) -> list[Table]:
-    """Everything tabular but the scopes and the list of variables."""
+    """Return the non-empty tables of inputs and outputs, roles, devices, transfers and scaling."""
     made = [*_endpoints(inspection), _roles(inspection), _devices(inspection)]
     made += [_network(inspection), _links(inspection), _scaling(inspection)]
     return [filled(table) for table in made if table.rows]
 
 
 def diff_tables(inspection: Inspection) -> list[Table]:
+    """Return the tables of `--diff`, by scope and by changed variable; none without a diff."""
     if (diff := inspection.diff) is None:
         return []
     scopes = [
@@ -98,26 +102,29 @@ def diff_tables(inspection: Inspection) -> list[Table]:
 
 
 def comparison_rows(inspection: Inspection) -> list[tuple[str, str]]:
+    """Return (label, text) rows for the updates that `--check` compared; none if it did not."""
     if (c := inspection.comparison) is None:
         return []
-    towers = f"{c.towers} tower{'s' * (c.towers > 1)}"
-    batches = f"{c.accumulate} micro-batch{'es' * (c.accumulate > 1)}"
+    towers = counted(c.towers, "tower")
+    batches = f"{c.accumulate} micro-batches" if c.accumulate > 1 else "1 micro-batch"
     rows = [
         ("one update", f"{c.examples} examples on 1 tower, against {towers} x {batches}"),
         (
             "gradients differ",
-            f"by {c.relative_difference:.2g} of their length, "
+            f"by {c.relative_difference:.2g} of their norm, "
             f"at most {c.largest_difference:.2g} (in {c.variable})",
         ),
         ("weights differ", f"by at most {c.weight_difference:.2g}"),
     ]
     if c.sequential_difference is not None:
-        text = f"the same shares on 1 tower in turn differ by {c.sequential_difference:.2g}"
+        text = f"the same slices, in sequence on 1 tower, differ by {c.sequential_difference:.2g}"
         rows.append(("control", text))
     return rows
 
 
 def _endpoints(inspection: Inspection) -> list[Table]:
+    """Return a table of inputs and outputs for each signature, or one table if there is none."""
+
     def row(side: str, e: Endpoint) -> list[str]:
         split = "" if e.batch_axis is None else f"axis {e.batch_axis}: {shape_text(e.per_tower)}"
         return [e.name, side, shape_text(e.shape), e.dtype or "", split]
@@ -135,6 +142,7 @@ def _endpoints(inspection: Inspection) -> list[Table]:
 
 
 def _roles(inspection: Inspection) -> Table:
+    """Return a table of variable totals by role, group and device."""
     alike = defaultdict(list)
     for v in inspection.variables:
         alike[v.role, v.group or "", device_text(v.device)].append(v)
@@ -151,6 +159,8 @@ def _roles(inspection: Inspection) -> Table:
 
 
 def _devices(inspection: Inspection) -> Table:
+    """Return a table of each device's ops, bytes sent and received, and estimated memory."""
+
     def amount(size: int) -> str:
         return scaled(size, "B") if size else ""
 
@@ -166,6 +176,7 @@ def _devices(inspection: Inspection) -> Table:
 
 
 def _network(inspection: Inspection) -> Table:
+    """Return a table of the bytes per step between each pair of tasks."""
     between: dict[tuple[str, ...], int] = defaultdict(int)
     for t in inspection.transfers or ():
         if t.network:
@@ -175,6 +186,7 @@ def _network(inspection: Inspection) -> Table:
 
 
 def _links(inspection: Inspection) -> Table:
+    """Return a table of the bytes per step between devices of the same task."""
     rows = [
         [device_text(t.source), device_text(t.target), scaled(t.bytes, "B")]
         for t in inspection.transfers or ()
@@ -184,6 +196,7 @@ def _links(inspection: Inspection) -> Table:
 
 
 def _scaling(inspection: Inspection) -> Table:
+    """Return the scaling estimate as a table, which is empty if there is no estimate."""
     if (scaling := inspection.scaling_estimate) is None:
         return Table("", (), ())
     title = (
@@ -207,7 +220,7 @@ def _scaling(inspection: Inspection) -> Table:
 
 
 def filled(table: Table) -> Table:
-    """The table without its empty columns."""
+    """Return the table without its empty columns."""
     kept = [index for index in range(len(table.heading)) if any(row[index] for row in table.rows)]
     rows = [[row[index] for index in kept] for row in table.rows]
     return Table(table.title, [table.heading[index] for index in kept], rows)

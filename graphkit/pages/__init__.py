@@ -1,4 +1,4 @@
-"""Pages: single files that load nothing, made from Jinja templates, in one style."""
+"""Self-contained HTML pages, rendered from Jinja templates with one shared style sheet."""
 
 from graphkit.pages.rendering import render_page
 

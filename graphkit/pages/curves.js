@@ -10,7 +10,7 @@ function tickText(value) {
   return size && (size < 1e-3 || size >= 1e5) ? short.toExponential() : String(short);
 }
 
-// An exponential moving average that does not start from zero.
+// Return the bias-corrected exponential moving average. Null values stay null.
 function smoothed(values, weight) {
   let sum = 0, total = 0;
   return values.map(value => {
@@ -66,7 +66,7 @@ function addChart(parent, chart) {
     const all = one => [...one.values, ...one.lows, ...one.highs, one.baseline];
     axis = verticalAxis(series.flatMap(all).filter(value => value !== null));
     caption.textContent = chart.name;
-    if (logarithmic.checked && !axis.isLog) add(caption, "small", {}, " linear: not above zero");
+    if (logarithmic.checked && !axis.isLog) add(caption, "small", {}, " linear, as not all values are positive");
     for (const tick of axis.ticks) {
       const y = axis.y(tick);
       add(svg, "line", { x1: LEFT, x2: RIGHT, y1: y, y2: y });
@@ -118,7 +118,7 @@ function addChart(parent, chart) {
       const name = shown.length > 1 ? `${data.curves.runs[one.run]}, ` : "";
       const notes = [
         one.lows.length && value !== null &&
-          `a mean; ${figureText(one.lows[i])} to ${figureText(one.highs[i])}`,
+          `mean of a range from ${figureText(one.lows[i])} to ${figureText(one.highs[i])}`,
         one.smooth && `smoothed ${figureText(one.smooth[i])}`,
         one.baseline !== null && `baseline ${figureText(one.baseline)}`,
       ].filter(Boolean).join("; ");

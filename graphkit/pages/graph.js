@@ -10,7 +10,7 @@ const shares = id => data.graph.shares[members[id][SHARES]];
 const mainColour = id => deviceColour(shares(id)[0]?.[0] ?? -1);
 let level = 0, zoom = 1;
 
-// A parent comes before its members. A group is no part of their names.
+// Parents come before their members. A group's name is left out of its members' full names.
 const fullNames = [], prefixes = [""];
 members.forEach((member, id) => {
   const prefix = id ? prefixes[member[PARENT]] : "";
@@ -49,7 +49,7 @@ function drawMember(svg, id, [x, y], isOutside) {
   const sent = !isOutside && texts[members[id][SENT]], top = sent ? 15 : 23;
   add(group, "text", { x: width / 2, y: top }, shortened(name, 20));
   add(group, "text", { x: width / 2, y: top + 15, class: "detail" }, shortened(note, 28));
-  if (sent) add(group, "text", { x: width / 2, y: top + 29, class: "bytes" }, `${sent} cross inside`);
+  if (sent) add(group, "text", { x: width / 2, y: top + 29, class: "bytes" }, `${sent} between devices`);
   let start = 0;
   if (!isOp && !isOutside) for (const [device, share] of shares(id)) {
     const place = { x: start * width, y: height - 4, width: share * width, height: 4 };
@@ -104,7 +104,7 @@ function showLevel(scope) {
   }
   const undrawn = edges.length - placed.edges.length;
   byId("aside").textContent =
-    (undrawn ? `${undrawn} lighter arrows are not drawn; choosing an op lists its own. ` : "") +
+    (undrawn ? `${undrawn} arrows with fewer bytes are not drawn; select an op to list all of its own. ` : "") +
     (drawn.length && loose.length ? "Also here, with no arrow drawn:" : "");
   for (const id of loose) chip(byId("loose"), id, own(id), () => enter(id));
 }
@@ -125,7 +125,7 @@ function describe(id) {
   }
 }
 
-// The place is kept in the address, so the browser's Back works, and a link can name an op.
+// The open scope and selected op are kept in the URL, so Back works and a link can name an op.
 function follow(event) {
   const asked = new URLSearchParams(location.hash.slice(1));
   const scope = Number(asked.get("scope")), chosen = Number(asked.get("at"));
@@ -186,7 +186,7 @@ addEventListener("hashchange", follow);
 follow();
 if (byId("search")) {
   byId("search").oninput = filterVariables;
-  // An address that names no scope is a search of the variables.
+  // A URL fragment that names no scope is used to search the variables.
   if (!location.hash.startsWith("#scope="))
     byId("search").value = new URLSearchParams(`words=${location.hash.slice(1)}`).get("words");
   filterVariables();

@@ -1,4 +1,4 @@
-"""From a template to a page. Templates escape every value, so users' text stays text."""
+"""Rendering Jinja templates as pages. Templates escape every value, so users' text stays text."""
 
 import functools
 from collections.abc import Sequence
@@ -14,9 +14,11 @@ TEMPLATES = Path(__file__).parent
 
 
 def render_page(template: Path, title: str, scripts: Sequence[Path] = (), **values: Any) -> bytes:
-    """`template` is the page's body. A `.css` and a `.js` of its name are included, if they exist.
+    """Return a whole HTML page whose body is the Jinja `template`, given `title` and `values`.
 
-    It may import `parts.html`. Its script reads what `parts.data(value)` embeds.
+    The `.css` and `.js` files named like the template are included if they exist, the latter after
+    `scripts`. The template may import `parts.html`, whose `parts.data(value)` embeds JSON for the
+    script to read.
     """
     style = _joined([TEMPLATES / "style.css", template.with_suffix(".css")])
     script = _joined([*scripts, template.with_suffix(".js")])
@@ -25,15 +27,18 @@ def render_page(template: Path, title: str, scripts: Sequence[Path] = (), **valu
 
 
 def render_part(template: Path, **values: Any) -> str:
+    """Render the Jinja `template` with `values`, as an HTML fragment."""
     return _environment(template.parent).get_template(template.name).render(values)
 
 
 def _joined(files: Sequence[Path]) -> str:
+    """Return the concatenated text of those `files` that exist."""
     return "\n".join(file.read_text(encoding="utf-8") for file in files if file.is_file())
 
 
 @functools.cache
 def _environment(folder: Path) -> jinja2.Environment:
+    """Return the Jinja environment that finds templates in `folder`, and then in this package."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([folder, TEMPLATES]),
         autoescape=True,

@@ -1,4 +1,4 @@
-// While the run goes on, the file is rewritten and the page loads it again.
+// While the run goes on, the file is rewritten and the page reloads it.
 const RELOAD_SECONDS = 20, SUSPICIOUS_MINUTES = 10;
 const folds = [...document.querySelectorAll("details")];
 const kept = new URLSearchParams(location.hash.slice(1));
@@ -25,8 +25,8 @@ let lastUsed = 0;
 if (data.running) {
   const minutes = Math.floor((Date.now() / 1000 - data.written) / 60);
   byId("age").textContent = minutes < SUSPICIOUS_MINUTES
-    ? "This page renews itself."
-    : `That was ${minutes.toLocaleString("en")} minutes ago. It may have been killed: ask graphkit status.`;
+    ? "This page reloads itself."
+    : `That was ${minutes.toLocaleString("en")} minutes ago. The run may have been killed: check with graphkit status.`;
   for (const kind of ["pointermove", "keydown", "wheel"])
     addEventListener(kind, () => lastUsed = Date.now(), { passive: true });
   setInterval(reloadUnlessInUse, 1000 * RELOAD_SECONDS);

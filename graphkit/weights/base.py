@@ -15,6 +15,8 @@ _PIECE = 1 << 20
 
 
 class Entry(NamedTuple):
+    """A stored variable's shape, type and role, which are known without reading its values."""
+
     shape: tuple[int, ...]
     dtype: str
     role: Role
@@ -25,14 +27,18 @@ class Entry(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        """By the bits in the type's name. A bool or a string counts as one byte."""
+        """The size in bytes, from the bits in the type's name. A bool or a string counts as one."""
         bits = re.search(r"[0-9]+", self.dtype)
         return self.size * (max(int(bits[0]) // 8, 1) if bits else 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Weights(Mapping[str, np.ndarray]):
-    """`record` is there if graphkit wrote the file. `kind` names the file's format for users."""
+    """A file's variables, as a mapping from names to arrays that are read on demand.
+
+    `entries` describes each variable, and `read(name)` loads one. `record` is None unless graphkit
+    wrote the file. `kind` names the file's format for users.
+    """
 
     path: Path
     entries: Mapping[str, Entry]
@@ -56,10 +62,14 @@ class Weights(Mapping[str, np.ndarray]):
 
     @property
     def has_averages(self) -> bool:
+        """Whether the file holds exponential moving averages of its weights."""
         return any(entry.role == "average" for entry in self.entries.values())
 
     def model(self, ema: bool = True) -> Self:
-        """Weights and statistics alone. With `ema`, a weight's average stands in for it."""
+        """Return only the weights and statistics, without optimiser state or the step.
+
+        With `ema`, a weight that has a moving average reads as that average.
+        """
 
         def read(name: str) -> np.ndarray:
             averaged = name + AVERAGE_SUFFIX
@@ -70,6 +80,6 @@ class Weights(Mapping[str, np.ndarray]):
 
 
 def pieces(array: np.ndarray) -> Iterator[np.ndarray]:
-    """An array's values in flat views, small enough that arithmetic on them costs no memory."""
+    """Yield an array's values as flat chunks, so that arithmetic on them takes little memory."""
     flat = array.reshape(-1)
     return (flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE))

@@ -13,9 +13,10 @@ _FLOATS = {t.as_datatype_enum: t for t in (tf.float16, tf.bfloat16, tf.float32, 
 
 
 def frozen_weights(graph: StoredGraph) -> Weights | None:
-    """None if the graph still has variables, or has no constant that looks like a weight.
+    """Return the constants of a frozen graph that used to be variables.
 
-    Freezing leaves each variable's read op in place. Where a later tool has removed those, every
+    Return None if the graph still has variables, or has no such constant. They are recognised by
+    the read op that freezing leaves in place. Where a later tool has removed those ops, every
     floating-point constant with several values counts.
     """
     nodes = graph.meta.graph_def.node
@@ -52,5 +53,6 @@ def frozen_weights(graph: StoredGraph) -> Weights | None:
 
 
 def _is_read(node: tf.NodeDef) -> bool:
+    """Return whether `node` is the Identity that read a variable before the graph was frozen."""
     last = node.name.rpartition("/")[2]
     return node.op == "Identity" and bool(node.input) and last.startswith(("read", "ReadVariable"))

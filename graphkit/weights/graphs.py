@@ -18,18 +18,21 @@ from graphkit.weights.record import DamagedError
 MAX_BINARY_BYTES = 2**31 - 1  # protocol buffers' own limit
 MAX_TEXT_BYTES = 2**28
 MAX_NODES = 2_000_000  # function bodies included
-FROZEN_KIND = "frozen"  # starts the `kind` of weights that are a graph's constants
+FROZEN_KIND = "frozen"  # the start of `Weights.kind` when they are a graph's constants
 
 _KINDS = {tf.GraphDef: "GraphDef", tf.MetaGraphDef: "MetaGraph", SavedModel: "SavedModel"}
 _TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*+[a-z_]+\s*[:{<]")
-_ESTIMATORS = "graph.pbtxt"  # what an Estimator or a Supervisor keeps beside its checkpoints
+_ESTIMATOR_GRAPH = "graph.pbtxt"  # what an Estimator or a Supervisor keeps beside its checkpoints
 _EVENTS = "tfevents"
 _EVENTS_BEFORE_GRAPH = 10
 
 
 @dataclass(frozen=True)
 class StoredGraph:
-    """A plain GraphDef is held as a `meta` without collections or signatures."""
+    """A parsed graph file. `kind` names its format for users, such as "text GraphDef".
+
+    A plain GraphDef is held as a `meta` without collections or signatures.
+    """
 
     path: Path
     kind: str
@@ -37,7 +40,10 @@ class StoredGraph:
 
 
 def graph_beside(weights: Weights) -> StoredGraph | None:
-    """The graph that stored variables belong to, if it was kept."""
+    """Read the graph that `weights` belong to, or return None if none was saved with them.
+
+    It comes from their SavedModel, frozen graph, `.meta` or `graph.pbtxt`, or a run's event file.
+    """
     path = weights.path
     if path.is_dir() and (file := saved_model_file(path)):
         return read_graph(file)
@@ -49,9 +55,9 @@ def graph_beside(weights: Weights) -> StoredGraph | None:
     if (
         weights.kind.endswith("checkpoint")
         and not weights.record
-        and (folder / _ESTIMATORS).is_file()
+        and (folder / _ESTIMATOR_GRAPH).is_file()
     ):
-        return read_graph(folder / _ESTIMATORS)
+        return read_graph(folder / _ESTIMATOR_GRAPH)
     if weights.record and folder.name == CHECKPOINT_FOLDER:
         events = [file for file in list_files(folder.parent, [""]) if _EVENTS in file.name]
         return next(filter(None, map(_graph_in_events, reversed(events))), None)
@@ -59,7 +65,10 @@ def graph_beside(weights: Weights) -> StoredGraph | None:
 
 
 def read_graph(path: Path) -> StoredGraph:
-    """A GraphDef, a MetaGraph or a SavedModel, as binary or as text, or an event file's graph."""
+    """Read a binary or text GraphDef, MetaGraph or SavedModel file, or an event file's graph.
+
+    Raise DamagedError if the file is none of those.
+    """
     graph = _graph_in_events(path) if _EVENTS in path.name else _parse_file(path)
     if graph is None:
         raise DamagedError(
@@ -70,6 +79,7 @@ def read_graph(path: Path) -> StoredGraph:
 
 
 def _parse_file(path: Path) -> StoredGraph | None:
+    """Parse a binary or text GraphDef, MetaGraph or SavedModel; return None for any other file."""
     with path.open("rb") as file:
         is_text = _TEXT_START.match(file.read(1 << 16)) is not None
     limit = MAX_TEXT_BYTES if is_text else MAX_BINARY_BYTES
@@ -92,16 +102,22 @@ def _parse_file(path: Path) -> StoredGraph | None:
 
 
 def _from_binary(content: bytes, empty: Any) -> Any:
+    """Parse binary `content` into the protobuf message `empty`, and return that."""
     empty.ParseFromString(content)
     return empty
 
 
 def _from_text(content: bytes, empty: Any) -> Any:
+    """Parse text-format `content` into the protobuf message `empty`, and return that."""
     return text_format.Merge(content.decode("utf-8-sig"), empty)
 
 
 def _checked(path: Path, kind: str, parsed: Any) -> StoredGraph | None:
-    """None unless it is a graph: many other files parse as a message with no known field."""
+    """Wrap a `parsed` GraphDef, MetaGraphDef or SavedModel, or return None if it holds no graph.
+
+    Many other files also parse, as a message with no known field. Raise InputError if the graph has
+    more than `MAX_NODES` nodes.
+    """
     if isinstance(parsed, SavedModel):
         serving = [meta for meta in parsed.meta_graphs if "serve" in meta.meta_info_def.tags]
         meta = next(iter(serving or parsed.meta_graphs), tf.MetaGraphDef())
@@ -119,7 +135,7 @@ def _checked(path: Path, kind: str, parsed: Any) -> StoredGraph | None:
 
 
 def _graph_in_events(path: Path) -> StoredGraph | None:
-    """None if there is none, as when the run was killed while writing it."""
+    """Return an event file's graph, or None if it has none, as when the run was killed early."""
     try:
         records = tf.io.tf_record_iterator(str(path.absolute()))
         for _, record in zip(range(_EVENTS_BEFORE_GRAPH), records, strict=False):

@@ -17,12 +17,15 @@ from graphkit.weights.record import DamagedError
 
 KERAS_KIND = "Keras h5"
 ROLE_ATTRIBUTE = "graphkit_role"
-_RECORD, _NAME = "graphkit", "graphkit_name"  # attributes
+_RECORD, _NAME = "graphkit", "graphkit_name"  # names of HDF5 attributes
 _H5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError)
 
 
 def open_h5(path: Path) -> Weights:
-    """Keras' weights are named `<layer>/<weight>`, and come in the order that Keras loads them."""
+    """Open an HDF5 file of arrays as `Weights`, or raise InputError.
+
+    Keras' weights are named `<layer>/<weight>`, and come in the order that Keras loads them.
+    """
     try:
         file = h5py.File(path, "r", locking=False)
         datasets = datasets_in(file, path)
@@ -53,13 +56,13 @@ def open_h5(path: Path) -> Weights:
 
 
 def keras_config(path: Path) -> str | None:
-    """The JSON text that describes a whole Keras model's layers."""
+    """Return the JSON that describes a Keras model's layers, or None if the file has none."""
     with h5py.File(path, "r", locking=False) as file:
         return _text(file.attrs["model_config"]) if "model_config" in file.attrs else None
 
 
 def write_h5(weights: Weights, path: Path) -> None:
-    """Holds one variable in memory at a time."""
+    """Write `weights` with their roles and record as HDF5, one variable in memory at a time."""
     with _ErrorKeepingFile(path, "w+") as opened, h5py.File(opened, "w") as file:
         if weights.record:
             file.attrs[_RECORD] = record_text(weights.record)
@@ -76,7 +79,10 @@ def write_h5(weights: Weights, path: Path) -> None:
 
 
 class _ErrorKeepingFile(io.FileIO):
-    """Keeps the error of a write for later, because HDF5 crashes when a disk fills up under it."""
+    """A file that keeps its first write error in `error` instead of raising it.
+
+    HDF5 crashes if a write fails, as on a full disk, so the caller raises the error afterwards.
+    """
 
     error: OSError | None = None
 
@@ -98,7 +104,10 @@ class _ErrorKeepingFile(io.FileIO):
 
 
 def _dataset_key(name: str, names: Collection[str]) -> str:
-    """A dataset cannot also be a group, so beside `w`, `w/Adam` is stored as `w%2FAdam`."""
+    """Return the HDF5 path for the variable `name`, given the `names` of all variables.
+
+    A dataset cannot also be a group, so beside `w`, `w/Adam` is stored as `w%2FAdam`.
+    """
     parts = name.split("/")
     if "" in parts or "." in parts:
         return "%2F".join(["", *parts])
@@ -109,7 +118,11 @@ def _dataset_key(name: str, names: Collection[str]) -> str:
 
 
 def datasets_in(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
-    """The arrays of numbers. The visit follows no link, so it stays inside this file."""
+    """Return the numeric datasets of an open HDF5 file, by their paths in it.
+
+    No link is followed, and a dataset that is stored in another file raises an InputError that
+    names `path`.
+    """
     found = {}
 
     def visit(key: str | bytes, item: Any) -> None:
@@ -125,7 +138,10 @@ def datasets_in(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
 
 
 def _keras_names(file: h5py.File, datasets: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
-    """Empty unless Keras 1 or 2 wrote the file."""
+    """Return `datasets` keyed by `<layer>/<weight>`, in Keras' order.
+
+    The result is empty unless Keras 1 or 2 wrote the file.
+    """
     root = "model_weights/" if any(key.startswith("model_weights/") for key in datasets) else ""
     holders = {key.removeprefix(root).partition("/")[0] for key in datasets}
     named = {}
@@ -143,10 +159,14 @@ def _keras_names(file: h5py.File, datasets: dict[str, h5py.Dataset]) -> dict[str
 
 
 def _name_list(group: h5py.Group, attribute: str) -> list[str]:
-    """Keras cuts a long list into `<attribute>0`, `<attribute>1` and so on."""
+    """Return the names that Keras lists in a group's `attribute`.
+
+    Keras splits a long list into `<attribute>0`, `<attribute>1` and so on.
+    """
     keys = [attribute, *(f"{attribute}{number}" for number in range(len(group.attrs)))]
     return [_text(name) for key in keys for name in group.attrs.get(key, ())]
 
 
 def _text(value: object) -> str:
+    """Return an HDF5 name or attribute as a string, decoding it if it is bytes."""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -14,7 +14,10 @@ _PICKLE_SUFFIXES = (".pkl", ".pickle")
 
 
 def file_kind(path: Path) -> FileKind:
-    """A pickle is refused here, whatever it is called. "other" may be a graph."""
+    """Return a file's format: "h5", "npz", "v1" (a V1 checkpoint) or "other", such as a graph.
+
+    Raise InputError for an empty file, a Git LFS pointer, or a pickle under any name.
+    """
     try:
         with path.open("rb") as file:
             head = file.read(128)
@@ -40,6 +43,7 @@ def file_kind(path: Path) -> FileKind:
 
 
 def pickle_refusal(path: Path) -> InputError:
+    """Return the error that explains why the pickle at `path` is not loaded."""
     return InputError(
         f"{path} holds a pickle, and loading one runs whatever code is in it. If you trust it, "
         "load it yourself and save its arrays by name with numpy.savez."

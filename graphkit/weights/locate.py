@@ -1,4 +1,4 @@
-"""From any spelling of a checkpoint's path to its prefix. Nothing here imports TensorFlow."""
+"""Resolving any path that a user gives for a checkpoint. Nothing here imports TensorFlow."""
 
 import re
 import time
@@ -13,8 +13,8 @@ from graphkit.formats.files import list_files, list_folders
 from graphkit.weights.record import Record, is_record
 
 CHECKPOINT_FOLDER = "checkpoints"
-#: `Stage.model_file`, beside a run's checkpoints. One that was saved with other content has that
-#: under its own prefix and `MODEL_SUFFIX`, where an empty file means that it had none.
+#: `Stage.model_file` is saved once, as `MODEL_FILE` beside a run's checkpoints. If it changes, each
+#: earlier checkpoint keeps its version under its prefix plus `MODEL_SUFFIX` (empty if it had none).
 MODEL_SUFFIX = ".graphkit"
 MODEL_FILE = f"model{MODEL_SUFFIX}"
 _OWN_RECORD = re.compile(r"model\.ckpt-(0|[1-9][0-9]*)\.json")
@@ -26,45 +26,54 @@ _SINGLE_FILES = (".h5", ".hdf5", ".npz", ".pb", ".pbtxt")
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _REMEDY = "Give a run folder, a checkpoint's file or a file of weights."
 _MOST_REPEATS = 20
-_PRUNING_SECONDS = 0.05  # ample for removing one checkpoint's files, of which the record goes last
+_PRUNING_SECONDS = 0.05  # long enough for a run to delete a checkpoint, whose record goes last
 
 T = TypeVar("T")
 
 
 def checkpoint_prefix(folder: Path, step: int) -> Path:
+    """Return the prefix of the checkpoint at `step`, where `folder` is a run's `checkpoints`."""
     return folder / f"model.ckpt-{step}"
 
 
 def part(prefix: Path, suffix: str) -> Path:
-    """One file of a checkpoint. `with_suffix` would cut off the step."""
+    """Return the path of one file of a checkpoint: `prefix` with `suffix` appended.
+
+    `Path.with_suffix` would cut the step off `model.ckpt-100`.
+    """
     return prefix.with_name(prefix.name + suffix)
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """The steps of the finished graphkit checkpoints in a folder, oldest first."""
+    """Return the steps of the complete graphkit checkpoints directly in `folder`, oldest first."""
     records = list_files(folder, [".json"]) if folder.is_dir() else []
     return sorted(int(match[1]) for file in records if (match := _OWN_RECORD.fullmatch(file.name)))
 
 
 def is_own_record(file: Path) -> bool:
+    """Return whether `file` is named like the record of a run's checkpoint, `model.ckpt-N.json`."""
     return _OWN_RECORD.fullmatch(file.name) is not None
 
 
 def record_beside(prefix: Path) -> Record | None:
-    """The record of a checkpoint, if graphkit wrote it."""
+    """Read a checkpoint's record, or return None if graphkit did not write the checkpoint."""
     path = part(prefix, ".json")
     is_ours = path.is_file() and (is_own_record(path) or is_record(path))
     return Record.read(path) if is_ours else None
 
 
 def model_file_of(prefix: Path, record: Record) -> Path | None:
-    """The `Stage.model_file` that belongs to one of a run's checkpoints, if any was kept."""
+    """Return the saved `Stage.model_file` of the run's checkpoint `prefix`, or None if it has none.
+
+    `record` is that checkpoint's record.
+    """
     own, common = part(prefix, MODEL_SUFFIX), prefix.parent / MODEL_FILE
     if own.is_file():
         return own if own.stat().st_size else None
     if not (common.is_file() and is_own_record(part(prefix, ".json"))):
         return None
-    # In a run of 0.1.0, the common file is the newest checkpoint's, whatever the others had.
+    # In runs written by 0.1.0, the common file belongs to the newest checkpoint. It fits an
+    # earlier one only if their sources are the same.
     for step in reversed(saved_steps(prefix.parent)):
         with suppress(InputError):
             newest = Record.read(part(checkpoint_prefix(prefix.parent, step), ".json"))
@@ -73,28 +82,32 @@ def model_file_of(prefix: Path, record: Record) -> Path | None:
 
 
 def _sources(record: Record) -> object:
+    """Return a record's `model.sources`, the checksums of the user's model files, or None."""
     model = record.config.get("model")
     return model.get("sources") if isinstance(model, dict) else None
 
 
 def shards(prefix: Path, stem: str = "") -> list[Path]:
-    """The files `<prefix><stem>-00000-of-00002` and so on. V2 checkpoints have the stem `.data`."""
+    """List the files `<prefix><stem>-00000-of-00002` and so on. V2 checkpoints use stem `.data`."""
     pattern = re.compile(re.escape(prefix.name + stem) + _SHARD)
     files = prefix.parent.iterdir() if prefix.parent.is_dir() else ()
     return sorted(file for file in files if pattern.fullmatch(file.name))
 
 
 def saved_model_file(folder: Path) -> Path | None:
+    """Return the `saved_model.pb` or `saved_model.pbtxt` in `folder`, or None if it has neither."""
     return next((folder / name for name in _SAVED_MODEL_FILES if (folder / name).is_file()), None)
 
 
 def locate(path: Path, best: bool = False) -> Path:
-    """What any spelling of a path means: a prefix, a single file or a SavedModel's folder.
+    """Resolve a user's `path` to a checkpoint prefix, a single file or a SavedModel's folder.
 
-    The name of weights that ship with graphkit means those, unless the user has some by that name.
+    A run folder gives its newest checkpoint, or with `best` its best one. The name of weights that
+    ship with graphkit gives their file, unless the user has weights at that path. Raise InputError
+    if nothing is found.
     """
     try:
-        return _locate_own(path, best)
+        return _locate_on_disk(path, best)
     except InputError:
         if best or str(path) not in shipped_weights():
             raise
@@ -102,7 +115,7 @@ def locate(path: Path, best: bool = False) -> Path:
 
 
 def open_located(path: Path, best: bool, open_found: Callable[[Path], T]) -> T:
-    """`open_found(locate(path, best))`, repeated if a live run prunes that checkpoint meanwhile."""
+    """Return `open_found(locate(path, best))`, retrying if a live run prunes that checkpoint."""
 
     def steps() -> list[list[int]]:
         return [saved_steps(folder) for folder in (path / CHECKPOINT_FOLDER, path, path.parent)]
@@ -112,14 +125,18 @@ def open_located(path: Path, best: bool, open_found: Callable[[Path], T]) -> T:
         try:
             return open_found(locate(path, best))
         except (InputError, FileNotFoundError):
-            time.sleep(_PRUNING_SECONDS * any(before))
+            if any(before):
+                time.sleep(_PRUNING_SECONDS)
             if steps() == before:
                 raise
     raise InputError(f"{path} is pruned faster than it can be opened. Raise checkpoints.keep.")
 
 
 def pruned_error(prefix: Path) -> InputError | None:
-    """For a run's checkpoint that cannot be read, if that is because the run has removed it."""
+    """Return an error saying that its run has pruned the unreadable checkpoint `prefix`.
+
+    Return None if pruning is not the reason why it cannot be read.
+    """
     record = part(prefix, ".json")
     if not (name := _OWN_RECORD.fullmatch(record.name)) or record.exists():
         return None
@@ -133,17 +150,18 @@ def pruned_error(prefix: Path) -> InputError | None:
 
 
 def shipped_weights() -> dict[str, Path]:
-    """They lie beside the presets that trained them, and share their names."""
+    """Return the `.npz` files that ship with graphkit, by the name of each one's preset."""
     return {file.stem: file for file in Path(graphkit.configs.__file__).parent.glob("*/*.npz")}
 
 
-def _locate_own(path: Path, best: bool) -> Path:
+def _locate_on_disk(path: Path, best: bool) -> Path:
+    """Resolve `path` as `locate` does, but without falling back on the shipped weights."""
     for folder in (path / CHECKPOINT_FOLDER, path):
         if steps := saved_steps(folder):
             newest = checkpoint_prefix(folder, steps[-1])
             return _best_of(newest) if best else newest
     if best:
-        raise InputError(f"--best needs a run folder, and {path} is none.")
+        raise InputError(f"--best needs a run folder, and {path} is not one.")
     if path.is_dir():
         found = path if saved_model_file(path) else _newest_in(path)
     elif path.name in _SAVED_MODEL_FILES and path.is_file():
@@ -158,7 +176,11 @@ def _locate_own(path: Path, best: bool) -> Path:
 
 
 def _prefix_of(path: Path) -> Path:
-    # The path itself comes first, because a prefix may end as one of its files would.
+    """Return the prefix of the checkpoint that `path` is a prefix or a file of.
+
+    Any other existing file is returned as it is. Raise InputError if there is nothing at `path`.
+    """
+    # The path itself comes first, because a prefix may itself end in `.meta` or the like.
     for prefix in (path, path.parent / _PART.sub("", path.name)):
         if part(prefix, ".index").is_file():
             return prefix
@@ -173,11 +195,15 @@ def _prefix_of(path: Path) -> Path:
 
 
 def _is_checkpoint(prefix: Path) -> bool:
+    """Return whether `prefix` names a V2 checkpoint, a sharded V1 checkpoint or any single file."""
     return part(prefix, ".index").is_file() or prefix.is_file() or bool(shards(prefix))
 
 
 def _newest_in(folder: Path) -> Path:
-    """The checkpoint of a folder that another program wrote, or its only model file."""
+    """Return the newest checkpoint or SavedModel in a foreign folder, or its only model file.
+
+    Raise InputError if it has none, or several model files.
+    """
     if named := _named_by_state(folder):
         return named
     files = [file for file in list_files(folder, [""]) if file.is_file()]
@@ -196,7 +222,11 @@ def _newest_in(folder: Path) -> Path:
 
 
 def _named_by_state(folder: Path) -> Path | None:
-    """Goes by the name alone: the stored path often leads to where the folder was copied from."""
+    """Return the prefix that TensorFlow's `checkpoint` file in `folder` names, or None.
+
+    Only the last part of the stored path is used, because the rest often leads to where the folder
+    was copied from.
+    """
     state = folder / "checkpoint"
     if not state.is_file():
         return None
@@ -207,6 +237,7 @@ def _named_by_state(folder: Path) -> Path | None:
 
 
 def _best_of(newest: Path) -> Path:
+    """Return the prefix of a run's best checkpoint, given the prefix of its `newest`."""
     best = Record.read(part(newest, ".json")).best
     if best is None:
         raise InputError(f"{newest.parent} has no best checkpoint: the run was never validated.")

@@ -1,4 +1,4 @@
-"""Stored weights for a model's variables."""
+"""Matching stored weights to a model's variables by name and shape."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,9 +15,10 @@ def matching_weights(
     source: str,
     remedy: str = "Give the --stage, --preset and --size that it was trained with.",
 ) -> dict[str, np.ndarray]:
-    """The value of every variable, or an error that says how the weights and the model differ.
+    """Return the stored value of each of `variables`, which need only have a `shape`, by name.
 
-    Of a variable, only the `shape` is used.
+    Raise InputError if one is missing from `weights` or has another shape. The message names the
+    weights as `source` and ends with `remedy`.
     """
     weights = with_parts(weights, {name: variable.shape for name, variable in variables.items()})
     if missing := [name for name in variables if name not in weights]:

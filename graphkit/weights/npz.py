@@ -28,7 +28,10 @@ _MAX_COMMENT = 0xFFFF
 
 
 def open_npz(path: Path) -> Weights:
-    """A trailing `:0`, as in tensorpack's files, is no part of a name."""
+    """Open an `.npz` file as `Weights`, or raise InputError.
+
+    A trailing `:0`, as in tensorpack's files, is removed from each name.
+    """
     try:
         archive = zipfile.ZipFile(path)
         if any(name.endswith(".pkl") for name in archive.namelist()):
@@ -69,6 +72,7 @@ def open_npz(path: Path) -> Weights:
 
 
 def write_npz(weights: Weights, path: Path) -> None:
+    """Write `weights` with their roles and record as `.npz`, one variable in memory at a time."""
     comment = record_text(weights.record).encode() if weights.record else b""
     if len(comment) > _MAX_COMMENT:
         raise InputError(f"The config of {weights.path} is too long for npz. Use --format h5.")
@@ -82,9 +86,10 @@ def write_npz(weights: Weights, path: Path) -> None:
 
 
 def _header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[tuple[int, ...], np.dtype]:
+    """Return the (shape, dtype) of an `.npy` member of `archive`, without reading its values."""
     with archive.open(member) as file:
-        is_first = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(
-            file
-        )
+        if npy.read_magic(file) == (1, 0):
+            shape, _, dtype = npy.read_array_header_1_0(file)
+        else:
+            shape, _, dtype = npy.read_array_header_2_0(file)
     return shape, dtype

@@ -13,7 +13,10 @@ PART = re.compile(r"(.+)/part_([0-9]+)")
 def with_parts(
     weights: Mapping[str, np.ndarray], shapes: Mapping[str, Any]
 ) -> Mapping[str, np.ndarray]:
-    """`weights`, and the parts among `shapes` that make up a whole that it has."""
+    """Return `weights` plus the `NAME/part_N` slices that a graph needs of each stored `NAME`.
+
+    `shapes` maps the names of the graph's variables to their shapes.
+    """
     wholes: dict[str, dict[int, str]] = defaultdict(dict)
     for name in shapes:
         if name not in weights and (part := PART.fullmatch(name)) and part[1] in weights:

@@ -34,13 +34,14 @@ _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # TensorFlow 2's bookkeeping, no
 def open_weights(path: Path, best: bool = False) -> Weights:
     """Open a run folder (its newest checkpoint, or its `best`), or any other stored variables.
 
-    Those are V1 and V2 checkpoints by prefix or by any of their files, SavedModels, `.h5` and
-    `.npz` files, and the constants of frozen graphs.
+    `path` may also be a V1 or V2 checkpoint's prefix or any of its files, a SavedModel, an `.h5` or
+    `.npz` file, or a frozen graph, whose constants are read.
     """
     return open_located(path, best, _open_found)
 
 
 def _open_found(found: Path) -> Weights:
+    """Open the variables or frozen constants at a path from `locate`, or raise InputError."""
     weights = stored_variables(found)
     if weights is None:
         weights = frozen_weights(read_graph(saved_model_file(found) or found))
@@ -50,7 +51,7 @@ def _open_found(found: Path) -> Weights:
 
 
 def stored_variables(found: Path) -> Weights | None:
-    """The variables at a path that `locate` returned, or None where only a graph can be."""
+    """Open the variables at a path that `locate` returned; return None if it holds only a graph."""
     if found.is_dir():
         prefix = found / "variables" / "variables"
         if not (part(prefix, ".index").is_file() or shards(prefix, ".data")):
@@ -73,7 +74,7 @@ def stored_variables(found: Path) -> Weights | None:
 
 
 def open_checkpoint(prefix: Path) -> Weights:
-    """A V2 checkpoint, with its record if graphkit wrote it."""
+    """Open the V2 checkpoint at `prefix`, with its record if graphkit wrote it."""
     index, data = part(prefix, ".index"), shards(prefix, ".data")
     record = record_beside(prefix)
     _require_all(data, part(prefix, ".data-00000-of-00001"))
@@ -86,12 +87,17 @@ def open_checkpoint(prefix: Path) -> Weights:
 
 
 def _open_v1(prefix: Path, files: list[Path]) -> Weights:
+    """Open a V1 checkpoint. `files` are its shards, or `[prefix]` if it is a single file."""
     if files != [prefix]:
         _require_all(files, prefix)
     return replace(_open(prefix, "*", files, files, {}), kind="V1 checkpoint")
 
 
 def _require_all(files: list[Path], expected: Path) -> None:
+    """Raise DamagedError unless `files` are all the shards that their `-of-NNNNN` names promise.
+
+    `expected` is the path to report as missing if there are none.
+    """
     if not files:
         raise DamagedError(f"{expected} is missing, so its checkpoint is damaged.")
     count = int(files[0].name[-5:])
@@ -104,6 +110,12 @@ def _require_all(files: list[Path], expected: Path) -> None:
 def _open(
     prefix: Path, wildcard: str, index: list[Path], data: list[Path], roles: Mapping[str, Role]
 ) -> Weights:
+    """Open a V1 or V2 checkpoint with TensorFlow's reader.
+
+    `index` are the files that list the variables and `data` those with the values; in V1 they are
+    the same. `wildcard` is "*" for V1 and "" for V2. A variable that is not in `roles` gets a role
+    guessed from its name.
+    """
     # TensorFlow treats [ ] * ? and \ in a path as a pattern, so it sees only links to the files.
     links = tempfile.TemporaryDirectory(prefix="graphkit-")
     for file in {*index, *data}:
@@ -130,7 +142,7 @@ def _open(
         if not is_plausible(entries[name].bytes, stored_bytes):
             raise damaged(data, f"'{name}'")
         try:
-            # As objects, or NumPy would cut the trailing zero bytes off a string.
+            # Strings are read as objects, or NumPy would cut off their trailing zero bytes.
             return np.asarray(
                 reader.get_tensor(name), object if dtypes[name] == tf.string else None
             )

@@ -1,4 +1,4 @@
-"""What a graphkit checkpoint says about itself, in the `.json` file beside its tensors."""
+"""A checkpoint's record: the metadata in the `.json` file beside its tensors."""
 
 import json
 from pathlib import Path
@@ -11,9 +11,10 @@ from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
 
 CHECKPOINT_FORMAT = 1
-#: Rises when readers are corrected, so that a resume can tell that its data may have changed.
+#: The version of the data readers. It rises when one is corrected, so that a resume can tell that
+#: its data may have changed.
 READING = 2
-_MAX_DEPTH = 40  # of its JSON; a config may have 32 levels
+_MAX_DEPTH = 40  # levels of nesting in a record's JSON; a config may have 32
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 
 Role = Literal["weight", "statistic", "slot", "average", "accumulator", "step", "replica"]
@@ -21,11 +22,11 @@ MODEL_ROLES: tuple[Role, ...] = ("weight", "statistic")
 
 
 class DamagedError(InputError):
-    """A checkpoint's files are there, but cannot be read whole."""
+    """A checkpoint's files exist, but are incomplete or corrupt."""
 
 
 class Best(BaseModel):
-    """The best validation so far, and how many have failed to beat it since."""
+    """The best validation score so far and its step. `stale` counts the validations since."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -35,11 +36,12 @@ class Best(BaseModel):
 
 
 def out_of_patience(best: Best | None, patience: int | None) -> bool:
+    """Return whether `patience` validations have failed to beat `best`; False if either is None."""
     return best is not None and patience is not None and best.stale >= patience
 
 
 class Digest(BaseModel):
-    """How many things there were, and a checksum of them."""
+    """The number of items in a collection, such as validation examples, and their checksum."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -59,6 +61,8 @@ class Change(BaseModel):
 
 
 class Record(BaseModel):
+    """A checkpoint's metadata: its step, config and variable roles, and what a resume needs."""
+
     model_config = ConfigDict(frozen=True)
 
     format: int = CHECKPOINT_FORMAT
@@ -71,10 +75,10 @@ class Record(BaseModel):
     #: The name of the metric that `best` is a value of, and which way is better.
     metric: str | None = None
     higher_is_better: bool | None = None
-    #: The examples that `best` was scored on, and the steps that were best on earlier ones.
+    #: A digest of the examples that `best` was scored on, and the best steps on earlier such sets.
     validation: Digest | None = None
     former_bests: tuple[int, ...] = ()
-    #: The rows of `state.sqlite` that a resume from this step reads.
+    #: A digest of the rows of `state.sqlite` that a resume from this step reads.
     state: Digest | None = None
     #: Where the run's first weights came from.
     parent: str | None = None
@@ -90,20 +94,28 @@ class Record(BaseModel):
     #: `READING` when the checkpoint was written.
     reading: int = 1
     changes: tuple[Change, ...] = ()
-    #: The checkpoint of another run that this one went on from.
+    #: The checkpoint of another run that this one continued from.
     forked_from: str | None = None
 
     def without_best(self) -> Self:
-        """For a run whose validation has changed. The former best is still spared from pruning."""
+        """Return a copy without a best score, for a run whose validation has changed.
+
+        The former best step moves to `former_bests`, so that its checkpoint is still not pruned.
+        """
         former = (*self.former_bests, *([self.best.step] if self.best else []))
         return self.model_copy(update={"best": None, "validation": None, "former_bests": former})
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a record's `.json` file, with the errors of `parse`."""
         return cls.parse(read_bytes(path), path)
 
     @classmethod
     def parse(cls, text: str | bytes, source: Path) -> Self:
+        """Parse a record from the JSON `text` of the file `source`.
+
+        Raise DamagedError if it is not a record, and InputError if its format is too new.
+        """
         try:
             content = json.loads(text)
             if content["format"] > CHECKPOINT_FORMAT:
@@ -116,15 +128,19 @@ class Record(BaseModel):
                 raise ValueError("the config is not one of graphkit's")
             return record
         except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
-            raise DamagedError(f"{source} is damaged: it is no checkpoint record.") from None
+            raise DamagedError(f"{source} is damaged: it is not a checkpoint record.") from None
 
 
 def _depth(value: Any) -> int:
+    """Return how deeply the lists and dicts of a JSON value are nested; 0 for a scalar."""
     if not isinstance(value, dict | list):
         return 0
     return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def is_record(path: Path) -> bool:
-    """Other programs also keep a `.json` beside a checkpoint, such as Keras' architecture."""
+    """Return whether `path` is a `.json` file that looks like a graphkit record.
+
+    Other programs also keep a `.json` beside a checkpoint, such as Keras' architecture.
+    """
     return path.suffix == ".json" and path.is_file() and b'"graphkit":' in read_bytes(path)

@@ -1,4 +1,4 @@
-"""Telling a foreign variable's role from its name."""
+"""Guessing from its name what a variable in another program's checkpoint is for."""
 
 import re
 from collections.abc import Collection
@@ -16,7 +16,10 @@ _STATISTIC = re.compile(
 
 
 def guess_role(name: str, names: Collection[str]) -> Role:
-    """The role of `name`, which is one of a file's `names`."""
+    """Guess the role of the variable `name`, given the `names` of all variables in its file.
+
+    The result is "weight", "statistic", "slot", "average" or "step".
+    """
     if name.endswith(AVERAGE_SUFFIX):
         # Early batch normalisation kept its statistics as averages of tensors, not of variables.
         return "average" if name.removesuffix(AVERAGE_SUFFIX) in names else "statistic"

@@ -18,7 +18,9 @@ def test_a_table_survives_any_way_of_saving_it(tmp_path, seed):
     separator = rng.choice([" ", "\t", ",", ", ", ";", "   ", "\u00a0"])
     ending = rng.choice(["\n", "\r\n", "\r", " \n\n", " # note\n"])
     text = "# heading\n" + "".join(separator.join(map(str, row)) + ending for row in table)
-    encodings = ["utf-8", "utf-8-sig", "utf-16", *["cp1252"] * text.isascii()]
+    encodings = ["utf-8", "utf-8-sig", "utf-16"]
+    if text.isascii():
+        encodings.append("cp1252")
     (tmp_path / "t").write_bytes(text.encode(rng.choice(encodings)))
     np.testing.assert_array_equal(read_table(tmp_path / "t", 4), table)
 
@@ -138,7 +140,7 @@ def test_kitti_files_name_what_is_wrong(tmp_path):
     with pytest.raises(InputError, match="no line 'Tr:'"):
         calibration.matrix("Tr", 3, 4)
     (tmp_path / "scan.bin").write_bytes(bytes(20))
-    with pytest.raises(InputError, match="20 bytes, which is no multiple of 16"):
+    with pytest.raises(InputError, match="20 bytes, which is not a multiple of 16"):
         kitti.read_scan(tmp_path / "scan.bin")
 
 

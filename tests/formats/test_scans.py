@@ -65,5 +65,5 @@ def test_what_cannot_be_told_is_refused(tmp_path):
     with pytest.raises(InputError, match="rows of 5 float32 that are cut short"):
         read_scan(path)
     path.write_bytes(np.random.default_rng(0).bytes(16_000))
-    with pytest.raises(InputError, match="no scan of bare floats"):
+    with pytest.raises(InputError, match="do not look like a scan of raw floats"):
         read_scan(path)

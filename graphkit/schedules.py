@@ -12,7 +12,7 @@ __all__ = ["exponential", "piecewise", "polynomial"]
 def exponential(
     step: tf.Tensor, start: float, factor: float, every: int, staircase: bool = True
 ) -> tf.Tensor:
-    """start x factor^(step / every); with `staircase`, whole periods only."""
+    """Return start x factor^(step / every). With `staircase`, the exponent is rounded down."""
     periods = tf.cast(step // every if staircase else step / every, tf.float32)
     return start * tf.pow(float(factor), periods)
 
@@ -20,13 +20,16 @@ def exponential(
 def polynomial(
     step: tf.Tensor, start: float, end: float, steps: int, power: float = 1.0
 ) -> tf.Tensor:
-    """From `start` at step 0 to `end` at `steps`, where it stays. Power 1 is a straight ramp."""
+    """Return a value that goes from `start` at step 0 to `end` at `steps`, and stays there.
+
+    It is end + (start - end) x (1 - step / steps)^power, so power 1 is a straight ramp.
+    """
     remaining = tf.cast(tf.maximum(steps - step, 0) / steps, tf.float32)
     return end + (start - end) * tf.pow(remaining, float(power))
 
 
 def piecewise(step: tf.Tensor, values: Mapping[int, float]) -> tf.Tensor:
-    """The value with the largest key not above `step`. Key 0 is required."""
+    """Return the entry of `values` with the largest key not above `step`. Key 0 is required."""
     value = tf.constant(values[0], tf.float32)
     for start in sorted(values)[1:]:
         value = tf.where_v2(step >= start, tf.constant(values[start], tf.float32), value)
@@ -34,7 +37,11 @@ def piecewise(step: tf.Tensor, values: Mapping[int, float]) -> tf.Tensor:
 
 
 def learning_rate(options: OptimizerOptions, step: tf.Tensor, period: int) -> tf.Tensor:
-    """The configured rate. `period` is in steps: `Config.schedule_period`."""
+    """Return the learning rate that `options` gives at `step`, warm-up included.
+
+    `period` is the steps between exponential decays, or the length of a polynomial decay. It is
+    usually `Config.schedule_period`.
+    """
     start, schedule = options.learning_rate, options.schedule
     if schedule.kind == "exponential":
         rate = exponential(step, start, schedule.factor, period)

@@ -13,7 +13,10 @@ from graphkit.errors import InputError
 def stack_examples(
     fields: Mapping[str, Field], examples: Sequence[Example], data: Dataset, indices: Sequence[int]
 ) -> dict[str, np.ndarray]:
-    """Join examples along each field's batch axis, checking them against the declaration."""
+    """Stack `examples` along each field's batch axis, and return the batch by field name.
+
+    Raises InputError if one does not match `fields`. `data` and `indices` serve to name it.
+    """
     batch = {}
     for name, field in fields.items():
         values = [example.get(name) for example in examples]
@@ -27,7 +30,7 @@ def stack_examples(
                 )
         try:
             rows = cast_exactly(values, field.dtype, f"Field '{name}'")
-        except InputError:  # now it is worth looking at each example, for its name
+        except InputError:  # find the example at fault, so that the error can name it
             for index, value in zip(indices, values, strict=True):
                 cast_exactly(value, field.dtype, f"{data.name(index)}: field '{name}'")
             raise
@@ -38,7 +41,10 @@ def stack_examples(
 def fit_batch(
     fields: Mapping[str, Field], whole: Arrays, data: Dataset, indices: Sequence[int]
 ) -> dict[str, np.ndarray]:
-    """`stack_examples` for what `Dataset.whole_batch` returns."""
+    """Return `whole`, the result of `data.whole_batch(indices)`, as a batch that matches `fields`.
+
+    It is checked, cast and laid out as `stack_examples` would.
+    """
     if all(
         name in whole
         and (whole[name].shape, whole[name].dtype) == (field.batched(len(indices)), field.dtype)
@@ -51,9 +57,10 @@ def fit_batch(
 
 
 def cast_exactly(values: Any, dtype: DTypeLike, owner: str) -> np.ndarray:
-    """`values` as `dtype`. Floats may be rounded, but no value may be cut, wrapped or lost.
+    """Return `values` as an array of `dtype`, or raise InputError if the cast would change one.
 
-    `owner` is what the error calls the values.
+    Floats may be rounded, but no value may be truncated, wrapped or lost. `owner` is what the error
+    calls the values.
     """
     wanted = np.dtype(dtype)
     if wanted.kind not in "biuf":

@@ -1,4 +1,4 @@
-"""Examples as the engine sees them: random access, and a function of an index and a generator."""
+"""The dataset interface: each example is a function of its index and a random generator."""
 
 import re
 import zlib
@@ -26,28 +26,32 @@ _CHECKED_BYTES, _CHECKED_EXAMPLES = 2**24, (16, 1024)
 
 @dataclass(frozen=True)
 class Field:
-    """One example's `shape`, and the position at which the batch axis is inserted into it."""
+    """One input's `shape` per example, its type, and where the batch axis is inserted."""
 
     shape: tuple[int, ...]
     dtype: str = "float32"
     batch_axis: int = 0
-    #: A narrower integer type in which it travels to a GPU, rounded and clipped to fit. The tower
-    #: gets `dtype` all the same.
+    #: A narrower integer type in which the field is sent to a GPU, rounded and clipped to fit. The
+    #: tower still gets `dtype`.
     sent_as: str | None = None
 
     def batched(self, size: int) -> tuple[int, ...]:
+        """Return the shape of a batch of `size` examples."""
         return (*self.shape[: self.batch_axis], size, *self.shape[self.batch_axis :])
 
 
 def field_name(text: str) -> str:
-    """A name from a file, as one that a function's parameter can have."""
+    """Return `text`, a name from a file, with each run of punctuation or spaces as one underscore.
+
+    Underscores at either end are dropped. The result is meant to serve as a parameter's name.
+    """
     return re.sub(r"\W+", "_", text).strip("_")
 
 
 class Dataset(ABC):
-    """Examples by number. `example` is called from several threads at once."""
+    """Examples with random access by index. `example` is called from several threads at once."""
 
-    #: What was found, for the user: "7-Scenes, 112 clips from 1 sequence".
+    #: A description for the user, such as "7-Scenes, 112 clips from 1 sequence".
     description: str = "examples"
 
     @abstractmethod
@@ -58,27 +62,30 @@ class Dataset(ABC):
         """Load or make an example. All randomness must come from `rng`, or a resume differs."""
 
     def whole_batch(self, indices: Sequence[int]) -> Arrays | None:
-        """These examples at once, along a first axis, if that is faster and needs no `rng`."""
+        """Return these examples at once, by field and along a first axis, or None to use `example`.
+
+        Override it if that is faster and needs no `rng`.
+        """
         return None
 
     def order(self, epoch: int, rng: np.random.Generator) -> Sequence[int] | np.ndarray:
-        """The `len(self)` indices of one pass of training, in the order to show them."""
+        """Return the `len(self)` indices of one training epoch, in order. The default shuffles."""
         return rng.permutation(len(self))
 
     def name(self, index: int) -> str:
-        """What to call an example in a message; best the file that it comes from."""
+        """Return what to call an example in a message, ideally the file that it comes from."""
         return f"example {index}"
 
     def content_checksum(self) -> int:
-        """A number by which a resume knows these examples, wherever their files lie.
+        """Return a checksum by which a resume recognises these examples, wherever their files are.
 
-        By default it is taken from evenly spread examples. Override it where the files are cheaper
+        By default it is taken from evenly spaced examples. Override it where the files are cheaper
         to read than the examples are to make.
         """
         return examples_checksum(len(self), self.example)
 
     def with_only(self, fields: Collection[str]) -> "Dataset":
-        """The same examples, which may lack all other fields if they load faster that way."""
+        """Return a dataset of the same examples that may omit all but `fields`, to load faster."""
         return self
 
 
@@ -104,14 +111,14 @@ class DataReport:
 
 
 def spread(length: int, most: int | None) -> list[int]:
-    """All indices below `length`, or `most` of them evenly spaced."""
+    """Return at most `most` evenly spaced indices below `length`, or all if `most` is None."""
     if most is None or most >= length:
         return list(range(length))
     return [index * length // most for index in range(most)]
 
 
 def example_bytes(load: Loader, index: int) -> bytes:
-    """An example's numbers, for a checksum. Empty if it cannot be loaded."""
+    """Return the bytes of example `index`'s arrays, for a checksum, or b"" if `load` fails."""
     try:
         example = load(index, np.random.default_rng(index))
         arrays = [np.asarray(example[name]) for name in sorted(example)]
@@ -121,12 +128,15 @@ def example_bytes(load: Loader, index: int) -> bytes:
 
 
 def examples_checksum(length: int, load: Loader) -> int:
-    """A CRC-32 of 16 to 1,024 evenly spread examples, as many as fit in 17 MB."""
+    """Return a CRC-32 of a sample of the `length` examples that `load(index, rng)` gives.
+
+    The sample is 16 to 1,024 evenly spaced examples, as many as fit in 17 MB.
+    """
     size = len(example_bytes(load, 0)) if length else 0
     fewest, most = _CHECKED_EXAMPLES
     count = min(max(_CHECKED_BYTES // (size or _CHECKED_BYTES), fewest), most, length)
     checksum = length % 2**32
-    # One from each stretch, at a place that varies, so that no pattern in the data is missed whole.
+    # The offset within each interval varies, so that the sample cannot alias with periodic data.
     for start, stop in pairwise([*spread(length, count), length]):
         index = start + zlib.crc32(b"%d" % start) % (stop - start)
         checksum = zlib.crc32(example_bytes(load, index), checksum)

@@ -14,11 +14,11 @@ def hold_out(
     fewest_kept: int = 1,
     fewest_held: int = 1,
 ) -> tuple[S, S]:
-    """`items` cut into a head to train on and a tail to validate on.
+    """Split `items`, and return the head to train on and the tail to validate on.
 
-    It is a tail because neighbours resemble each other. Its length is `share` of the whole, rounded
-    down; or with `nearest`, rounded to the nearest but at least 1. If either part would be shorter
-    than its `fewest`, the tail is empty.
+    A tail is held out because neighbours resemble each other. Its length is `share` of the whole,
+    rounded down; or with `nearest`, rounded to the nearest but at least 1. If the head would be
+    shorter than `fewest_kept` or the tail than `fewest_held`, the tail is empty.
     """
     held = max(round(share * len(items)), 1) if nearest else int(share * len(items))
     kept = len(items) - held

@@ -30,24 +30,25 @@ _NO_CHECKSUM = -1
 
 
 class StateError(InputError):
-    """The file is damaged, locked or out of reach. The message has the remedy."""
+    """The state file is damaged, locked or not writable. The message has the remedy."""
 
 
 class StateStore(AbstractContextManager["StateStore"]):
-    """Rows by integer key, in an SQLite file, or in a temporary one without a `path`.
+    """The carried state's `fields` by integer key, in an SQLite file (temporary without a `path`).
 
-    A file that has rows must be rewound before anything else.
+    If the file already has rows, call `rewind` before anything else.
     """
 
     def __init__(self, fields: Mapping[str, Field], path: Path | None = None) -> None:
         self.fields, self.path = dict(fields), path
-        #: What went wrong. When `read` fails inside a step, TensorFlow only learns that it did.
+        #: The last failure, if any. When `read` fails inside a step, TensorFlow only learns that it
+        #: did.
         self.error: Exception | None = None
         self._checksums: dict[int, int] = {}
         with self._reporting():
             # TensorFlow reads from its own thread, but only while the owner waits for the step.
             self._db = sqlite3.connect(
-                _address(path) if path and fields else "",
+                _sqlite_uri(path) if path and fields else "",
                 _LOCK_WAIT_SECONDS,
                 check_same_thread=False,
                 uri=True,
@@ -60,7 +61,10 @@ class StateStore(AbstractContextManager["StateStore"]):
                 raise
 
     def read(self, keys: np.ndarray) -> list[np.ndarray]:
-        """[B] bools that say which keys were found, then each field's batch (zeros if not)."""
+        """Return [B] bools that say which of `keys` [B] were found, then a batch for each field.
+
+        A batch holds each key's newest value, or zeros if the key was not found.
+        """
         found = np.array([key in self._checksums for key in keys.tolist()], bool)
         batches = [np.zeros(f.batched(len(keys)), f.dtype) for f in self.fields.values()]
         with self._reporting():
@@ -77,7 +81,10 @@ class StateStore(AbstractContextManager["StateStore"]):
         return [found, *batches]
 
     def write(self, step: int, keys: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
-        """Store each example's values under its key, unless that is negative or they hold NaN."""
+        """Store each example of the batches in `values` under its entry of `keys` [B], at `step`.
+
+        An example is skipped if its key is negative or any of its values is not finite.
+        """
         for row, key in enumerate(keys.tolist()):
             arrays = [values[name].take(row, f.batch_axis) for name, f in self.fields.items()]
             if key < 0 or not all(np.isfinite(array).all() for array in arrays):
@@ -91,12 +98,15 @@ class StateStore(AbstractContextManager["StateStore"]):
             self._checksums[key] = _checksum(key, value)
 
     def digest(self) -> Digest:
-        """Of every key's newest value. After a failure, it is one that no file matches."""
+        """Return the number of keys and a checksum of their newest values.
+
+        After a failure, the checksum is one that no file matches.
+        """
         checksum = _NO_CHECKSUM if self.error else sum(self._checksums.values()) % 2**32
         return Digest(count=len(self._checksums), checksum=checksum)
 
     def commit(self, history_from: int) -> None:
-        """Make the writes durable, keeping what a rewind to `history_from` or later needs."""
+        """Make the writes durable, keeping what a rewind to step `history_from` or later needs."""
         with self._reporting():
             self._db.execute(
                 "DELETE FROM state WHERE step < (SELECT MAX(step) FROM state AS newer"
@@ -106,7 +116,7 @@ class StateStore(AbstractContextManager["StateStore"]):
             self._db.commit()
 
     def rewind(self, step: int) -> bool:
-        """Forget what was written after `step`, and read all the rest. True if there was any.
+        """Drop what was written after `step`, verify the rest, and return whether any was dropped.
 
         The file changes only with the next `commit`.
         """
@@ -122,6 +132,7 @@ class StateStore(AbstractContextManager["StateStore"]):
         return dropped > 0
 
     def damaged(self, cause: str) -> StateError:
+        """Return the error that says the file is damaged, with `cause` and the remedy."""
         return StateError(
             f"{self.path} is damaged ({cause}). Restore it from a copy made with the newest "
             "checkpoint, or remove it to go on with empty carried state."
@@ -131,7 +142,8 @@ class StateStore(AbstractContextManager["StateStore"]):
         self._db.close()
 
     def _prepare(self) -> bool:
-        # Holding the lock throughout, the run cannot find the file locked when it has to save.
+        """Lock the file, check its format, and create its table; return whether it was new."""
+        # The run holds the lock throughout, so it cannot find the file locked when it has to save.
         self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         self._db.execute("BEGIN EXCLUSIVE")
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -149,6 +161,7 @@ class StateStore(AbstractContextManager["StateStore"]):
         return version < 1
 
     def _arrays(self, key: int, value: bytes) -> list[np.ndarray]:
+        """Decode the stored `value` of `key` into one array per field, or raise StateError."""
         try:
             buffer = io.BytesIO(value)
             arrays = [
@@ -164,6 +177,7 @@ class StateStore(AbstractContextManager["StateStore"]):
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
+        """Turn SQLite's errors in the block into ones for the user, and keep them in `error`."""
         try:
             yield
         except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter for a garbled schema
@@ -174,6 +188,7 @@ class StateStore(AbstractContextManager["StateStore"]):
             raise
 
     def _explain(self, error: Exception) -> Exception:
+        """Return the exception to raise for an SQLite `error`, with its cause and remedy."""
         match getattr(error, "sqlite_errorcode", 0) & 0xFF:
             case sqlite3.SQLITE_FULL:
                 return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
@@ -195,8 +210,11 @@ class StateStore(AbstractContextManager["StateStore"]):
         return self.damaged(str(error))
 
 
-def _address(path: Path) -> str:
-    """Where SQLite cannot lock the file, the run folder's lease keeps other runs out of it."""
+def _sqlite_uri(path: Path) -> str:
+    """Return the SQLite URI of `path`, with locking off if its file system has no locks.
+
+    The run folder's lease then keeps other runs out of the file.
+    """
     return path.absolute().as_uri() + ("" if has_locks(path.parent) else "?nolock=1")
 
 

@@ -16,12 +16,15 @@ from graphkit.data.batches import fit_batch, stack_examples
 from graphkit.data.dataset import Dataset, Field
 from graphkit.data.pool import Loaders
 
-#: A field that the stream fills itself, if asked for: each example's place in it.
+#: A field that the stream fills itself, if asked for: each example's position in the stream.
 POSITION = "stream_position"
 
 
-class _Place(ISeedSequence):
-    """Seeds one example's generator, in a fifth of the time that NumPy's `SeedSequence` takes."""
+class _ExampleSeed(ISeedSequence):
+    """The seed for the example at stream position `place`.
+
+    It seeds a generator in a fifth of the time that NumPy's `SeedSequence` takes.
+    """
 
     def __init__(self, seed: int, place: int) -> None:
         self._text = b"%d %d" % (seed, place)
@@ -31,16 +34,16 @@ class _Place(ISeedSequence):
 
 
 def micro_batch_order(accumulate: int) -> range:
-    """An update's micro-batches run last to first.
+    """Return the indices of an update's `accumulate` micro-batches in running order: last to first.
 
-    The final run applies the update and gives the moving statistics. This way it sees the
-    update's first examples, whether the rest went to other towers or to other runs.
+    The final run applies the update and gives the moving statistics. This way it sees the update's
+    first examples, whether the rest went to other towers or to other runs.
     """
     return range(accumulate - 1, -1, -1)
 
 
 class ExampleStream:
-    """Loads micro-batches ahead and hands them out in order, from `step` on.
+    """The training micro-batches in order from `step` on, loaded ahead of their use.
 
     With a `part` (i, n), it loads only the i-th of n equal parts of each.
     """
@@ -53,11 +56,12 @@ class ExampleStream:
         step: int,
         part: tuple[int, int] = (0, 1),
     ) -> None:
-        #: What went wrong in a loader. TensorFlow only learns that the input has ended.
+        #: The exception that a loader raised, if any. TensorFlow only learns that the input has
+        #: ended.
         self.error: BaseException | None = None
         self._data, self._config = data, config
         self._fields = {name: field for name, field in fields.items() if name != POSITION}
-        self._tells_position = POSITION in fields
+        self._adds_position = POSITION in fields
         self._size = config.batch_size // part[1]
         self._offset = part[0] * self._size
         self._orders: dict[int, Sequence[int] | np.ndarray] = {}
@@ -68,7 +72,10 @@ class ExampleStream:
         self._pending: deque[tuple[int, Callable[[], list[np.ndarray]]]] = deque()
 
     def next_batch(self) -> list[np.ndarray]:
-        """The next micro-batch, in the order of the fields. Raises StopIteration on failure."""
+        """Return the next micro-batch as one array per field, in the order of the fields.
+
+        If loading fails, this raises StopIteration and keeps the cause in `error`.
+        """
         try:
             while len(self._pending) <= self._loaders.count:
                 position = next(self._positions)
@@ -82,12 +89,12 @@ class ExampleStream:
         if self.error:
             raise StopIteration
         self._ready_times.append(time.perf_counter())
-        if self._tells_position:
+        if self._adds_position:
             batch.append(np.arange(self._size, dtype=np.int64) + (position + self._offset))
         return batch
 
     def batch_at(self, position: int) -> list[np.ndarray]:
-        """`next_batch`, going on from the micro-batch that starts at `position`."""
+        """Seek to the micro-batch that starts at stream `position`, then return `next_batch()`."""
         if not self._pending or self._pending[0][0] != position:
             later = self._first_positions(position // self._config.examples_per_update)
             self._positions = itertools.dropwhile(position.__ne__, later)
@@ -96,11 +103,14 @@ class ExampleStream:
         return self.next_batch()
 
     def waited_since(self, start: float) -> float:
-        """Seconds that the run begun at `start` waited for its batch. Call once per run."""
+        """Return the seconds that a `Session.run` waited for its batch. Call it once per run.
+
+        `start` is the `time.perf_counter()` at which that run began.
+        """
         return max(0.0, self._ready_times.popleft() - start)
 
     def indices(self, step: int) -> list[int]:
-        """The examples of the update that starts at `step`."""
+        """Return the dataset indices of the examples in the update made after `step` updates."""
         size = self._config.examples_per_update
         return self._indices(step * size, size)
 
@@ -108,12 +118,14 @@ class ExampleStream:
         self._loaders.close()
 
     def _first_positions(self, first_step: int) -> Iterator[int]:
+        """Yield the stream position at which each micro-batch starts, from `first_step` on."""
         config = self._config
         for step in itertools.count(first_step):
             for micro_batch in micro_batch_order(config.train.accumulate):
                 yield step * config.examples_per_update + micro_batch * config.batch_size
 
     def _indices(self, position: int, count: int) -> list[int]:
+        """Return the dataset indices of the `count` examples from stream `position` on."""
         length = len(self._data)
         epochs = range(position // length, (position + count - 1) // length + 1)
         with self._lock:
@@ -131,11 +143,12 @@ class ExampleStream:
         return self._data.order(epoch, np.random.default_rng([self._config.seed, epoch]))
 
     def _load(self, position: int, indices: list[int]) -> list[np.ndarray]:
+        """Load the examples `indices`, which start at stream `position`, as one array per field."""
         if (whole := self._data.whole_batch(indices)) is not None:
             return list(fit_batch(self._fields, whole, self._data, indices).values())
         examples = []
         for place, index in enumerate(indices, position):
-            seed: Any = _Place(self._config.seed, place)
+            seed: Any = _ExampleSeed(self._config.seed, place)
             rng = np.random.Generator(np.random.PCG64(seed))
             try:
                 examples.append(self._data.example(index, rng))

@@ -13,16 +13,17 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.tower.sums import tree_sum
 
-#: Each machine's towers, as devices.
+#: The towers' device names: machines x towers.
 Machines = Sequence[Sequence[str]]
 T = TypeVar("T")
 
 
 def all_reduce(buffers: Sequence[tf.Tensor], machines: Machines, nccl: bool) -> list[tf.Tensor]:
-    """The sum of each tower's [n], on each tower.
+    """Sum one vector [n] per tower, and return a copy of the sum on each tower's device.
 
-    Tower j of a machine sums slice j, first over that machine and then with the other machines'
-    towers j. So each of M machines sends 2 (M - 1) / M times the buffer, and receives as much.
+    With `nccl`, NCCL does the sums within a machine. Tower j of a machine sums slice j, first over
+    that machine and then with the other machines' towers j. So each of M machines sends 2 (M - 1) /
+    M times the buffer, and receives as much.
     """
     local = by_machine(buffers, machines)
     if nccl and len(machines) == 1:
@@ -39,7 +40,7 @@ def all_reduce(buffers: Sequence[tf.Tensor], machines: Machines, nccl: bool) -> 
 
 
 def machine_sums(values: Sequence[tf.Tensor], machines: Machines) -> list[tf.Tensor]:
-    """The sum of each machine's towers' values, on its first tower."""
+    """Sum one value per tower within each machine, and return each sum on its first tower."""
     sums = []
     for own, devices in zip(by_machine(values, machines), machines, strict=True):
         with tf.device(devices[0]):
@@ -48,7 +49,7 @@ def machine_sums(values: Sequence[tf.Tensor], machines: Machines) -> list[tf.Ten
 
 
 def by_machine(values: Sequence[T], machines: Machines) -> list[list[T]]:
-    """One value for each tower, as a list for each machine."""
+    """Group `values`, one per tower in tower order, into a list for each machine."""
     rest = iter(values)
     return [list(islice(rest, len(devices))) for devices in machines]
 
@@ -56,7 +57,7 @@ def by_machine(values: Sequence[T], machines: Machines) -> list[list[T]]:
 def _scatter_sum(
     buffers: Sequence[tf.Tensor], devices: Sequence[str], nccl: bool
 ) -> list[tf.Tensor]:
-    """Slice j of the sum, on device j."""
+    """Reduce-scatter one vector per device: return slice j of their sum on device j, for each j."""
     count, length = len(devices), buffers[0].shape[0]
     if count == 1:
         return list(buffers)
@@ -75,6 +76,7 @@ def _scatter_sum(
 
 
 def _gather(slices: Sequence[tf.Tensor], devices: Sequence[str]) -> list[tf.Tensor]:
+    """All-gather: return the concatenation of `slices` on each of `devices`."""
     if len(devices) == 1:
         return list(slices)
     joined = []
@@ -85,6 +87,7 @@ def _gather(slices: Sequence[tf.Tensor], devices: Sequence[str]) -> list[tf.Tens
 
 
 def _nccl_sum(buffers: Sequence[tf.Tensor], devices: Sequence[str]) -> list[tf.Tensor]:
+    """Sum one buffer per GPU of a machine with NCCL, and return the sum on each GPU."""
     if len(devices) == 1:
         return list(buffers)
     key, sums = tf.get_default_graph().unique_name("nccl"), []

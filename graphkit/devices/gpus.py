@@ -13,23 +13,28 @@ _INSTALL = "Add the cuda extra with: pip install 'tensorflow[and-cuda]>=2.22,<2.
 
 
 def gpu_count() -> int:
-    """Asking opens none."""
+    """Return how many GPUs TensorFlow finds, without initialising any."""
     return len(tf.config.list_physical_devices("GPU"))
 
 
 def gpu_names() -> list[str]:
+    """Return the model name of each GPU that TensorFlow finds."""
     details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
     return [own.get("device_name", "GPU") for own in details]
 
 
 def use_gpus(config: tf.ConfigProto, count: int) -> None:
-    """Have a session or a server open the first `count` GPUs alone, and take memory as needed."""
+    """Edit `config` so that a session or server opens only the first `count` GPUs.
+
+    Their memory is allocated as needed, not all at once.
+    """
     config.device_count["GPU"] = count
     config.gpu_options.visible_device_list = ",".join(map(str, range(count)))
     config.gpu_options.allow_growth = True
 
 
 def require_gpus(count: int) -> None:
+    """Raise InputError, with the likely cause, if TensorFlow finds fewer than `count` GPUs."""
     if count > (found := gpu_count()):
         raise InputError(
             f"--num-gpus {count}, but TensorFlow finds {found} GPUs. {missing_gpu_cause()} "
@@ -38,11 +43,11 @@ def require_gpus(count: int) -> None:
 
 
 def missing_gpu_cause() -> str:
-    """Why there are no more GPUs than `gpu_count`, and the remedy."""
+    """Return sentences that say why TensorFlow finds no more GPUs than it does, and what to do."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     setting = "" if visible is None else f"CUDA_VISIBLE_DEVICES is {visible!r}. "
     if gpu_count() or _are_hidden():
-        return f"{setting}nvidia-smi lists the machine's own."
+        return f"{setting}Run nvidia-smi to list this machine's GPUs."
     if not _has_driver():
         return "There is no NVIDIA driver."
     if not tf.test.is_built_with_cuda():
@@ -61,7 +66,10 @@ def missing_gpu_cause() -> str:
 
 
 def unused_gpu_cause() -> str | None:
-    """With no GPU found: the cause, if the machine seems to have one that the user did not hide."""
+    """Return why TensorFlow finds no GPU; call it only when `gpu_count` is 0.
+
+    Returns None if there is no NVIDIA driver, or if the user hid the GPUs on purpose.
+    """
     return missing_gpu_cause() if _has_driver() and not _are_hidden() else None
 
 

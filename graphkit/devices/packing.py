@@ -1,4 +1,4 @@
-"""Many tensors as a few flat buffers. Each copy between devices has a cost besides its bytes."""
+"""Packing many tensors into a few flat buffers, since each copy between devices has an overhead."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ _BUFFER_BYTES = 64 * 2**20
 
 
 class Packing:
-    """For tensors of the shapes and types of the variables in `like`, under the same names.
+    """A layout of flat buffers for tensors with the names, shapes and types of those in `like`.
 
     A buffer holds one type. Ops are built on the current device.
     """
@@ -28,7 +28,7 @@ class Packing:
             filling[variable.dtype] = names, used + self._size(name) * variable.dtype.size
 
     def pack(self, tensors: Tensors) -> list[tf.Tensor]:
-        """A tensor that is absent counts as zeros."""
+        """Return `tensors` flattened and joined into buffers. A missing one counts as zeros."""
 
         def row(name: str) -> tf.Tensor:
             shape = [self._size(name)]
@@ -40,6 +40,7 @@ class Packing:
         return [tf.concat([row(name) for name in names], 0, "pack") for names in self._buffers]
 
     def unpack(self, buffers: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Return the tensors in `buffers` by name and in their original shapes, undoing `pack`."""
         rows: dict[str, tf.Tensor] = {}
         for names, buffer in zip(self._buffers, buffers, strict=True):
             parts = tf.split(buffer, [self._size(name) for name in names], name="unpack")

@@ -21,7 +21,7 @@ DeviceFunction = Callable[[tf.Operation], str]
 
 @dataclass(frozen=True)
 class Placement:
-    """Towers on GPUs or logical CPUs, on one machine or on each task of a cluster."""
+    """The devices of a run's towers: GPUs or logical CPUs, on one machine or across a cluster."""
 
     options: DeviceOptions
     #: On a CPU: give up a little speed for a much lower peak of memory.
@@ -31,11 +31,15 @@ class Placement:
 
     @classmethod
     def on_cpus(cls, towers: int) -> Self:
+        """Return a placement of `towers` towers on this machine's logical CPU devices."""
         return cls(DeviceOptions(towers=towers))
 
     @classmethod
     def on_this_machine(cls, options: DeviceOptions) -> Self:
-        """Check that the GPUs asked for exist; with no count given, use one if there is one."""
+        """Return the placement for `options`, raising InputError if its devices do not exist.
+
+        If `options` gives no count of GPUs or towers, one GPU is used if there is one.
+        """
         if options.gpus:
             require_gpus(options.gpus)
         if options.workers and (options.towers or 1) > WORKER_CPU_DEVICES:
@@ -49,21 +53,25 @@ class Placement:
         return cls(options)
 
     def for_model(self, parameters: int) -> Self:
-        """Frugal if the towers are on CPUs and the model is large, or `--recompute` asks for it."""
+        """Return a copy with `frugal` set to suit a model with this many `parameters`.
+
+        It is set on CPUs only, if the model is large or `--recompute` is on.
+        """
         wanted = self.options.recompute or parameters > _LARGE_MODEL
         return replace(self, frugal=wanted and not self.on_gpu)
 
     def turns(self) -> list[range]:
-        """The towers that run at the same time: all, or if frugal, one of each task's at a time.
+        """Return the tower indices in groups that run at the same time, one group after another.
 
-        A task's CPU towers share cores that one large op fills, so waiting costs them little.
-        Towers that exchange batch statistics need each other throughout.
+        All towers form one group unless `frugal`, when a group has one tower of each task. A task's
+        CPU towers share cores that one large op fills, so waiting costs them little. Towers that
+        exchange batch statistics need each other throughout, and always run together.
         """
         count = self.towers_per_task if self.frugal and not self.synchronised else 1
         return [range(turn, self.options.tower_count, count) for turn in range(count)]
 
     def local(self) -> Self:
-        """The same kind of device, in this process alone."""
+        """Return this placement without its cluster: the same kind of device, in this process."""
         options = self.options.model_copy(update={"workers": ()})
         return replace(self, options=options, workers_read=False)
 
@@ -73,11 +81,15 @@ class Placement:
 
     @property
     def synchronised(self) -> bool:
+        """Whether batch statistics are pooled over several towers."""
         return self.options.sync_batch_norm and self.options.tower_count > 1
 
     @property
     def nccl(self) -> bool:
-        """NCCL chooses its order of adding by the hardware that it finds."""
+        """Whether to sum with NCCL: on GPUs, unless the run is deterministic.
+
+        NCCL's order of adding depends on the hardware that it finds.
+        """
         return self.on_gpu and not self.options.deterministic
 
     @property
@@ -86,12 +98,12 @@ class Placement:
 
     @property
     def readers(self) -> int:
-        """How many tasks load examples."""
+        """The number of tasks that load examples."""
         return self.options.task_count if self.workers_read else 1
 
     @property
     def machines(self) -> list[list[str]]:
-        """Each task's towers."""
+        """The towers' device names, as a list for each task."""
         kind = "GPU" if self.on_gpu else "CPU"
         return [
             [self._device(task, kind, index) for index in range(self.towers_per_task)]
@@ -100,15 +112,16 @@ class Placement:
 
     @property
     def tower_devices(self) -> list[str]:
-        """Task by task."""
+        """The device name of every tower, task by task."""
         return [device for devices in self.machines for device in devices]
 
     @property
     def host_device(self) -> str:
-        """Where Python is called and files are written: input, state, summaries, the step."""
+        """The first task's CPU, which runs input, carried state, summaries, saving and the step."""
         return self.host_of(0)
 
     def host_of(self, task: int) -> str:
+        """Return the name of a task's first CPU device."""
         return self._device(task, "CPU", 0)
 
     @property
@@ -117,16 +130,19 @@ class Placement:
 
     @property
     def update_devices(self) -> list[str]:
-        """One for each copy of the variables. The first also judges whether to update at all."""
+        """The devices that apply updates, one for each copy of the variables.
+
+        The first also decides whether to skip an update.
+        """
         if self.options.replicated or self.options.tower_count == 1:
             return self.tower_devices
         return [self.host_device]
 
     def device_setter(self, tower: int) -> DeviceFunction:
-        """A `replica_device_setter`: ops on the tower, and variables where all towers find them.
+        """Return a `replica_device_setter` that puts ops on the device of tower number `tower`.
 
-        Shared ones are in host memory, spread by size over the parameter tasks. Otherwise the first
-        tower has them, and `graph/replicas.py` gives the others their copies.
+        Variables that several towers share go to host memory, balanced by size over the parameter
+        tasks. Otherwise the first tower has them, and `graph/replicas.py` gives the others copies.
         """
         setter = tf.train.replica_device_setter(
             ps_tasks=self.options.parameter_tasks,
@@ -137,7 +153,7 @@ class Placement:
         known: dict[str, str] = {}
 
         def place(op: tf.Operation) -> str:
-            """The setter serialises each op that it is asked about, which slows the building."""
+            """Return `setter(op)`, cached because the setter slowly serialises each op it sees."""
             if op.type in STANDARD_PS_OPS:
                 return setter(op)
             if (asked := op.device) not in known:
@@ -147,15 +163,20 @@ class Placement:
         return place
 
     def describe(self) -> str:
+        """Return a phrase for the user, such as "2 towers, one per GPU, shared variables"."""
         count, tasks = self.options.tower_count, self.options.task_count
         if count == 1:
             return f"1 tower on the {'GPU' if self.on_gpu else 'CPU'}"
         parts = [f"{count} towers, one per {'GPU' if self.on_gpu else 'logical CPU device'}"]
-        parts += [f"over {tasks} tasks"] * (tasks > 1)
-        parts += [f"{'replicated' if self.options.replicated else 'shared'} variables"]
-        return ", ".join(parts + ["synchronised batch norm"] * self.synchronised)
+        if tasks > 1:
+            parts.append(f"over {tasks} tasks")
+        parts.append(f"{'replicated' if self.options.replicated else 'shared'} variables")
+        if self.synchronised:
+            parts.append("synchronised batch norm")
+        return ", ".join(parts)
 
     def session_config(self) -> tf.ConfigProto:
+        """Return the session's options for these devices: counts, threads and Grappler passes."""
         config = tf.ConfigProto(
             device_count={"CPU": 1 if self.on_gpu else self.towers_per_task},
             # Placement is strict on CPUs. On GPUs, which are known to exist by now, an op that
@@ -168,7 +189,7 @@ class Placement:
         # Grappler has done the work of this older pass, which would keep every initial value.
         config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
         passes = config.graph_options.rewrite_options
-        if self.options.deterministic:  # it would join the pairs of `tower/sums.py` again
+        if self.options.deterministic:  # this pass would merge the ordered sums of `tower/sums.py`
             passes.arithmetic_optimization = passes.OFF
         if not self.on_gpu:
             # On a CPU these passes, and a second round of the rest, only delay the first step.
@@ -189,6 +210,7 @@ class Placement:
 
 
 def _least_loaded_task(tasks: int) -> Callable[[tf.Operation], int]:
+    """Return a `ps_strategy` that puts each variable on the task with the fewest elements."""
     loads = [0] * tasks
 
     def choose(op: tf.Operation) -> int:

@@ -11,14 +11,15 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import tf_private
 
-#: What a worker offers. The number changes when a call's arguments or results do.
+#: The tokens of the functions that a worker offers. The number changes when a call's arguments or
+#: results do.
 JOIN, LOAD, LOAD_ERROR = (f"graphkit/1/{name}" for name in ("join", "load", "load_error"))
 
 _offered: dict[str, Callable[..., Any]] = {}
 
 
 def offer(token: str, function: Callable[..., Any]) -> None:
-    """Answer `call(token, ...)` in this process."""
+    """Register `function` in this process, to be run by ops that `call` builds with `token`."""
     _offered[token] = function  # TensorFlow's reference is weak
     tf_private.register_py_func(token, function)
 
@@ -26,6 +27,10 @@ def offer(token: str, function: Callable[..., Any]) -> None:
 def call(
     device: str, token: str, arguments: Sequence[Any], dtypes: Sequence[Any]
 ) -> list[tf.Tensor]:
+    """Build an op that runs the function offered as `token` in the process that owns `device`.
+
+    Returns the function's results, one tensor for each of `dtypes`.
+    """
     with tf.device(device):
         return tf.raw_ops.PyFunc(
             input=arguments, token=token, Tout=dtypes, name=token.rpartition("/")[2]

@@ -22,7 +22,11 @@ _PROBE_SECONDS = 3.0
 def start_server(
     workers: tuple[str, ...], index: int, *, trusted_network: bool, gpus: int, threads: int | None
 ) -> tf.train.Server:
-    """Serve task `index` of the cluster in this process, until the process ends."""
+    """Serve task `index` of the cluster in this process, until the process ends.
+
+    `workers` has each task's "host:port". The server opens the first `gpus` GPUs and uses `threads`
+    threads per op (None: TensorFlow's default). It refuses to start unless `trusted_network`.
+    """
     require_trust(trusted_network)
     port = int(workers[index].rpartition(":")[2])
     try:
@@ -40,13 +44,14 @@ def start_server(
 
 
 def silent_tasks(workers: Sequence[str]) -> list[str]:
-    """The tasks after the first that do not answer, as "task 1 (host:port)"."""
+    """Return the tasks after the first that do not answer a probe, as "task 1 (host:port)"."""
     with ThreadPoolExecutor(len(workers)) as pool:
         answers = list(pool.map(_answers, workers[1:]))
     return [f"task {i} ({workers[i]})" for i, answer in enumerate(answers, 1) if not answer]
 
 
 def _answers(address: str) -> bool:
+    """Return whether a gRPC server at "host:port" completes a handshake within a few seconds."""
     # A frozen process still accepts connections, but cannot finish gRPC's handshake.
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
     with grpc.insecure_channel(address, options) as channel:

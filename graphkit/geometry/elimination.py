@@ -7,7 +7,10 @@ __all__ = ["eliminate"]
 
 
 def eliminate(matrix: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-    """Solve [..., n, n] x = [..., n, m] by Gauss-Jordan. Positive definite needs no pivoting."""
+    """Return x [..., n, m] such that `matrix` [..., n, n] times x is `right` [..., n, m].
+
+    This is Gauss-Jordan elimination without pivoting, so `matrix` should be positive definite.
+    """
     size = matrix.shape[-1]
     system = tf.reshape(tf.concat([matrix, right], -1), [-1, size, size + right.shape[-1]])
     for k, unit in enumerate(np.eye(size, dtype=np.float32)[..., None]):

@@ -1,8 +1,8 @@
-"""Matrix products that keep their digits on every device.
+"""Matrix products that keep full float32 precision on every device.
 
-From Ampere on, a GPU rounds the inputs of a float32 product to 10 bits (TF32). Networks bear that,
-and gain much speed from it, but poses, normal equations and covariances do not. The switch is one
-for the whole process, so those go around float32 products instead.
+From Ampere on, a GPU rounds the inputs of a float32 product to 10 bits (TF32). Networks tolerate
+that, and gain much speed from it, but poses, normal equations and covariances do not. TF32 can only
+be switched off for the whole process, so those are multiplied in float64 instead.
 """
 
 from weakref import WeakSet
@@ -21,7 +21,7 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> tf.Tensor:
-    """`tf.matmul`, as float32, computed in float64 along with its gradient."""
+    """Return `tf.matmul(a, b)` as float32, computed in float64 along with its gradient."""
     dtype = tf.float32 if tf.get_default_graph() in _portable else tf.float64
     a, b = (
         tf.constant(x, dtype) if isinstance(x, np.ndarray) else tf.cast(x, dtype) for x in (a, b)
@@ -30,5 +30,5 @@ def matmul(
 
 
 def keep_to_float32(graph: tf.Graph) -> None:
-    """For an export to a runtime that has no float64."""
+    """Make `matmul` compute in float32 in `graph`, for export to a runtime that has no float64."""
     _portable.add(graph)

@@ -1,4 +1,4 @@
-"""Rays against boxes, in NumPy: the common ground of the synthetic data sets."""
+"""Casting rays at boxes in NumPy, which the synthetic data sets use for rendering."""
 
 from dataclasses import dataclass
 
@@ -22,9 +22,10 @@ def cast_rays(
     half_sizes: np.ndarray,
     rotations: np.ndarray,
 ) -> Hits:
-    """Cast rays [N, 3] from `origin` [3] at K >= 1 boxes. A box around the origin is a room.
+    """Return the first hit of each ray in `directions` [N, 3] from `origin` [3] on K >= 1 boxes.
 
-    centres, half_sizes: [K, 3]. rotations: [K, 3, 3], box to world.
+    A box around the origin is hit from inside, like a room. centres, half_sizes: [K, 3]. rotations:
+    [K, 3, 3], box to world.
     """
     rays = np.ascontiguousarray(directions.T, np.float32)
     starts = np.einsum("kji,kj->ki", rotations, origin - centres).astype(np.float32)

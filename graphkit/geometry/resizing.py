@@ -6,13 +6,16 @@ import numpy as np
 
 
 def resize_nearest(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    """[H, W] to `size`, by the pixel under each new centre: labels and holes do not blend."""
+    """Resize `values` [H, W] to `size` (height, width), taking the pixel under each new centre.
+
+    Labels and missing values therefore do not blend.
+    """
     for axis, (old, new) in enumerate(zip(values.shape, size, strict=True)):
         values = values.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
     return values
 
 
 def resize_intrinsics(intrinsics: np.ndarray, old: Sequence[int], new: Sequence[int]) -> np.ndarray:
-    """fx, fy, cx, cy after resizing an image from `old` to `new` (height, width)."""
+    """Return `intrinsics` (fx, fy, cx, cy) after resizing from `old` to `new` (height, width)."""
     scale = np.array([new[1] / old[1], new[0] / old[0]])
     return np.concatenate([intrinsics[:2] * scale, (intrinsics[2:] + 0.5) * scale - 0.5])

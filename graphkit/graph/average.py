@@ -1,4 +1,4 @@
-"""The moving average of the weights."""
+"""The exponential moving average of the weights."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from graphkit.weights.record import AVERAGE_SUFFIX
 
 
 class Shadow(NamedTuple):
+    """One weight, the variable that holds its moving average, and that average's decay."""
+
     average: tf.Variable
     weight: tf.Variable
     decay: float
@@ -18,13 +20,19 @@ class Shadow(NamedTuple):
 
 @dataclass(frozen=True)
 class WeightAverage:
-    #: By the names that `tf.train.ExponentialMovingAverage` would give them.
+    """The moving averages of all the weights that have one."""
+
+    #: Keyed by the names that `tf.train.ExponentialMovingAverage` would give them.
     shadows: Mapping[str, Shadow]
-    #: Sets the averages to the weights; run it once those have their starting values.
+    #: Sets the averages to the weights. Run it once the weights have their starting values.
     reset: tf.Operation
 
     def update(self, steps_done: tf.Tensor) -> tf.Operation:
-        """Move the averages towards the weights, faster while few steps have been done."""
+        """Return an op that moves each average towards its weight.
+
+        `steps_done` counts this update too. The decay is capped at (1 + steps) / (10 + steps), so
+        the averages move faster early in a run.
+        """
         done = tf.cast(steps_done, tf.float32)
         decays = sorted({shadow.decay for shadow in self.shadows.values()})
         shares = {decay: 1 - tf.minimum(decay, (1 + done) / (10 + done)) for decay in decays}
@@ -40,7 +48,10 @@ class WeightAverage:
 def build_average(
     groups: Sequence[ParameterGroup], trained: Collection[str]
 ) -> WeightAverage | None:
-    """Of the `trained` weights whose group has an `average_decay`. None if there are none."""
+    """Create a moving average for each weight whose group has an `average_decay`.
+
+    Only the weights named in `trained` get one. Returns None if no weight does.
+    """
     shadows, resets = {}, []
     for entry in groups:
         if (decay := entry.options.average_decay) is None:

@@ -1,4 +1,4 @@
-"""From a stage to its training graph. `build_graph` reads in the order in which a step runs."""
+"""Building a stage's training graph. `build_graph` follows the order in which a step runs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -22,7 +22,7 @@ from graphkit.graph.replicas import (
     read_once_per_machine,
     replicate,
 )
-from graphkit.graph.summaries import Summaries, build_summaries, pictures_when_due
+from graphkit.graph.summaries import Summaries, build_summaries, image_summary_when_due
 from graphkit.graph.synchronising import connect
 from graphkit.graph.update import Update, build_update, reached_weights
 from graphkit.runtime import collector_paused
@@ -37,7 +37,7 @@ from graphkit.weights.record import Role
 
 @dataclass(frozen=True)
 class Save:
-    """`op` writes every variable but the accumulators, at the `prefix` that is fed."""
+    """An `op` that checkpoints the variables, except accumulators, at the path fed to `prefix`."""
 
     op: tf.Operation
     prefix: tf.Tensor
@@ -60,19 +60,22 @@ class TrainGraph:
     #: Every variable by name, accumulators included and replicas not, and the role of each.
     variables: Mapping[str, tf.Variable]
     roles: Mapping[str, Role]
-    #: Each later tower's own copies, by the stored names; and the op that sets them.
+    #: The variable copies of each tower after the first, by stored name, and the op that sets them.
     replicas: Sequence[Variables]
     fill_replicas: tf.Operation
     save: Save
 
     @property
     def gradients(self) -> Tensors:
-        """For each weight that the loss reaches, in the order of `update.squared_norms`."""
+        """The mean gradients by weight name, unclipped, in the order of `update.squared_norms`.
+
+        A weight on which the loss does not depend has no entry.
+        """
         return self.update.means
 
     @property
     def train_fetches(self) -> list[Any]:
-        """What the run that applies an update fetches."""
+        """The fetches of the `Session.run` that applies an update."""
         update, summaries = self.update, self.summaries
         return [
             [update.train, update.applied, update.squared_norms, summaries.values],
@@ -82,21 +85,25 @@ class TrainGraph:
 
     @property
     def accumulate_fetches(self) -> list[Any]:
-        """What each of the runs before it fetches, with accumulation."""
+        """The fetches of each earlier `Session.run` of an update, which only accumulates."""
         sends = [self.feed.sends.next] if self.feed.sends else []
         return [[self.update.accumulate, *sends], self.next_state]
 
     @property
     def unreached(self) -> list[str]:
-        """The weights that should train, but on which the loss does not depend."""
+        """The names of the weights that should train, but on which the loss does not depend."""
         return [name for name in self.model.trainable if name not in self.gradients]
 
     def with_role(self, *roles: Role) -> dict[str, tf.Variable]:
+        """Return the variables that have any of `roles`, by name."""
         return {name: v for name, v in self.variables.items() if self.roles[name] in roles}
 
 
 def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> TrainGraph:
-    """Build what `train` runs, in a graph of its own. Needs neither data nor the devices."""
+    """Build the stage's training graph in a new `tf.Graph`.
+
+    `placement` defaults to the config's devices. Neither the data nor those devices need exist.
+    """
     config = stage.config
     placement = placement or Placement(config.devices)
     host = placement.host_device
@@ -110,7 +117,7 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
         with tf.device(host):
             feed = build_feed(stage, placement)
 
-        # One scope for both passes, because XLA compiles nothing across two.
+        # Both passes share one scope, because XLA compiles nothing across two.
         with tf.xla.experimental.jit_scope() if config.devices.xla else nullcontext():
             first = forward(stage, feed, placement, 0)
             moving = {*by_name(tf.get_collection(STATISTICS)), *first.statistics}
@@ -128,7 +135,9 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
         with tf.device(host), tf.name_scope("summaries/"):
             results = [first.statistics, first.output.outputs, next_state, *gradients]
             needed = [scalars, *(tensor for named in results for tensor in named.values())]
-            pictures = pictures_when_due(config, feed.step_value, first.output.images, needed)
+            image_summary = image_summary_when_due(
+                config, feed.step_value, first.output.images, needed
+            )
         with tf.device(host), tf.name_scope("update/"):
             update = build_update(
                 placement,
@@ -138,13 +147,17 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
                 scalars=scalars,
                 model=model,
                 copies=[first.made, *replicas],
-                # The first tower's alone: several writing to one variable would race.
+                # Only the first tower updates statistics, because several writers would race.
                 statistics={n: v for n, v in first.statistics.items() if n not in model.frozen},
                 average=average,
                 rates=rates,
                 step=feed.step,
                 step_value=feed.step_value,
-                after=[*next_state.values(), pictures, *([feed.sends.next] if feed.sends else [])],
+                after=[
+                    *next_state.values(),
+                    image_summary,
+                    *([feed.sends.next] if feed.sends else []),
+                ],
             )
 
         with tf.device(host), tf.name_scope("summaries/"):
@@ -153,7 +166,7 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
                 raise InputError(f"The engine reports '{name}' itself. Choose another name.")
             logged |= logged_rates | {"gradient_norm": update.gradient_norm}
             trained = [model.weights[name] for name in update.means]
-            summaries = build_summaries(config, logged, pictures, trained)
+            summaries = build_summaries(config, logged, image_summary, trained)
 
         replicas = [{**a, **b} for a, b in zip(replicas, update.replica_slots, strict=True)]
         copied = by_name(copy for copies in replicas for copy in copies.values())
@@ -184,11 +197,16 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
 def _all_towers(
     stage: Stage[Any, Any], feed: Feed, placement: Placement, first: Tower, model: ModelVariables
 ) -> tuple[list[Tower], list[Tensors]]:
-    """Each tower and its gradients. Of towers that run together, all forward passes come first."""
+    """Build the towers after `first` and all backward passes; return the towers and gradients.
+
+    Both lists are in tower order. Among towers that run together, all forward passes come first.
+    """
     towers, gradients = {0: first}, dict[int, Tensors]()
     for turn in placement.turns():
-        for index in filter(None, turn):
-            # Only where towers take turns does the one before have its gradients by now.
+        for index in turn:
+            if index == 0:
+                continue
+            # The previous tower has gradients by now only if towers run one after another.
             after = list(gradients.get(index - 1, {}).values())
             towers[index] = forward(stage, feed, placement, index, after)
         for index in turn:
@@ -197,7 +215,10 @@ def _all_towers(
 
 
 def _wire_towers(towers: Sequence[Tower], placement: Placement) -> list[Variables]:
-    """Join the towers, and bring the variables near them. Returns the later towers' replicas."""
+    """Connect the towers' batch statistics, and point each tower at nearby copies of variables.
+
+    Returns the replicas of each tower after the first, or an empty list if variables are shared.
+    """
     variables, options = towers[0].made, placement.options
     if exchanges := [tower.exchanges for tower in towers if tower.exchanges]:
         with tf.name_scope("over_towers"):
@@ -212,7 +233,11 @@ def _wire_towers(towers: Sequence[Tower], placement: Placement) -> list[Variable
 
 
 def _mean_scalars(towers: Sequence[Tower], placement: Placement, micro_batches: int) -> tf.Tensor:
-    """Over the towers. Failures are scaled so that their mean over micro-batches is their total."""
+    """Return the mean over towers of each of their `scalars`, stacked in order as one vector.
+
+    Failure counts are instead summed and multiplied by `micro_batches`, so that the later mean over
+    micro-batches gives their total.
+    """
     names, failures, stacks = list(towers[0].scalars), towers[0].output.failures, []
     for tower, device in zip(towers, placement.tower_devices, strict=True):
         with tf.device(device):
@@ -227,6 +252,11 @@ def _mean_scalars(towers: Sequence[Tower], placement: Placement, micro_batches: 
 def _next_state(
     stage: Stage[Any, Any], feed: Feed, towers: Sequence[Tower]
 ) -> dict[str, tf.Tensor]:
+    """Return `WRITE_KEY` and the towers' next state, joined into one micro-batch.
+
+    The result is empty for a stage without state. Raises InputError if the towers return other
+    fields than the stage declares.
+    """
     fields = stage.state_fields()
     if set(towers[0].output.state) != set(fields):
         raise InputError(
@@ -242,7 +272,10 @@ def _next_state(
 def _learning_rates(
     stage: Stage[Any, Any], model: ModelVariables, step: tf.Tensor
 ) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
-    """Each group's rate before its multiplier; and the distinct ones, by their names in the log."""
+    """Return each group's learning rate before its multiplier, and the rates to log, by name.
+
+    The logged ones are the stage's rate and that of each group that has its own.
+    """
     common = tf.cast(stage.learning_rate(step), tf.float32)
     rates, logged = [], {"learning_rate": common}
     for entry in model.groups:
@@ -254,6 +287,7 @@ def _learning_rates(
 
 
 def _save(variables: Mapping[str, tf.Variable]) -> Save:
+    """Build the op that writes `variables` to a checkpoint under the given names."""
     prefix = tf.placeholder(tf.string, [], "prefix")
     op = tf.raw_ops.SaveV2(
         prefix=prefix,
@@ -267,7 +301,10 @@ def _save(variables: Mapping[str, tf.Variable]) -> Save:
 def _roles(
     saved: Iterable[str], sums: Iterable[str], model: ModelVariables, average: WeightAverage | None
 ) -> dict[str, Role]:
-    """Whatever else is `saved` belongs to an optimiser."""
+    """Return each variable's role by name, given the `saved` names and the accumulators' (`sums`).
+
+    A saved variable with no other role is an optimiser's slot.
+    """
     names: dict[Role, Iterable[str]] = {
         "slot": saved,
         "weight": model.weights,

@@ -1,4 +1,4 @@
-"""From each tower's gradients to an update's mean, beside each copy of the variables."""
+"""Averaging the towers' gradients over towers and micro-batches, for each copy of the variables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from graphkit.tower.sums import tree_sum
 
 @dataclass(frozen=True)
 class Combined:
+    """An update's mean gradients, and the ops that accumulate them (none for one micro-batch)."""
+
     #: For each copy of the variables: the mean over towers and micro-batches.
     means: Sequence[Tensors]
     accumulations: Sequence[Accumulation]
@@ -24,9 +26,11 @@ class Combined:
 def combine_gradients(
     towers: Sequence[Tensors], copies: Sequence[Variables], placement: Placement, count: int
 ) -> Combined:
-    """Over `count` micro-batches. `copies` are of the weights that some tower's loss reaches.
+    """Average each tower's gradients, by weight name, over the towers and `count` micro-batches.
 
-    Replicas add up their own micro-batches, so that they need each other only once per update.
+    `copies` holds the weights that have a gradient in some tower: one mapping if they are shared,
+    or one per tower if they are replicated. Replicas accumulate their own micro-batches, so that
+    they communicate only once per update.
     """
     if len(copies) == 1:
         with tf.name_scope("average_gradients"):
@@ -50,6 +54,7 @@ def combine_gradients(
 def _mean_on_every_tower(
     towers: Sequence[Tensors], weights: Variables, placement: Placement
 ) -> list[Tensors]:
+    """All-reduce the towers' gradients of `weights`, and return the mean on each tower."""
     packing, devices = Packing(weights), placement.tower_devices
     packed = _pack_each(packing, towers, devices)
     sums = [all_reduce(b, placement.machines, placement.nccl) for b in zip(*packed, strict=True)]
@@ -63,6 +68,7 @@ def _mean_on_every_tower(
 def _mean_beside_variables(
     towers: Sequence[Tensors], weights: Variables, placement: Placement
 ) -> Mapping[str, tf.Tensor]:
+    """Return the mean of the towers' gradients by name, on the devices of the shared `weights`."""
     if len(towers) == 1:
         return towers[0]
     if placement.options.task_count == 1:
@@ -72,7 +78,7 @@ def _mean_beside_variables(
     for device, held in by_device(weights).items():
         packing = Packing(held)
         packed = _pack_each(packing, towers, placement.tower_devices)
-        # Within each machine first, so that one gradient per machine crosses the network.
+        # Summing within each machine first sends only one gradient per machine over the network.
         sums = [machine_sums(b, placement.machines) for b in zip(*packed, strict=True)]
         with tf.device(device):
             means |= packing.unpack([tree_sum(parts) / len(towers) for parts in sums])
@@ -82,6 +88,7 @@ def _mean_beside_variables(
 def _pack_each(
     packing: Packing, towers: Sequence[Tensors], devices: Sequence[str]
 ) -> list[list[tf.Tensor]]:
+    """Pack each tower's gradients on its device. The result is towers x buffers."""
     packed = []
     for gradients, device in zip(towers, devices, strict=True):
         with tf.device(device):

@@ -14,6 +14,7 @@ from graphkit.data.pool import loader_count
 from graphkit.data.stream import POSITION
 from graphkit.devices.placement import Placement
 from graphkit.devices.remote_calls import LOAD, LOAD_ERROR, call
+from graphkit.errors import counted
 from graphkit.graph.staging import Staging
 from graphkit.stage.base import Stage, example_fields
 from graphkit.tower.output import Tensors
@@ -24,7 +25,7 @@ _FOUND = "state_found"
 
 @dataclass
 class Callbacks:
-    """The Python calls of a running graph. They are looked up at run time, and only then."""
+    """The Python functions that a running graph calls. Set them any time before the first run."""
 
     #: The next micro-batch, in the order of `Feed.fields`.
     next_batch: Callable[[], Sequence[np.ndarray]] | None = None
@@ -34,7 +35,10 @@ class Callbacks:
 
 @dataclass(frozen=True)
 class Input:
-    """One micro-batch per run, once `initializer` has run and the `runners` are started."""
+    """The input pipeline. `batch` is a new micro-batch in each `Session.run`.
+
+    Run `initializer` and start the queue `runners` first.
+    """
 
     batch: Tensors
     initializer: tf.Operation
@@ -47,12 +51,13 @@ class Share:
 
     batch: Tensors
     state: Tensors
+    #: [B] bools: whether each example had stored state. None for a stage without state.
     state_found: tf.Tensor | None
 
 
 @dataclass(frozen=True)
 class Sends:
-    """What sends GPUs their examples ahead: before the first micro-batch, and with each one."""
+    """Ops that prefetch to GPUs. Run `first` once, and then `next` with each micro-batch."""
 
     first: tf.Operation
     next: tf.Operation
@@ -60,9 +65,9 @@ class Sends:
 
 @dataclass(frozen=True)
 class Feed:
-    """Everything that enters a run: the examples, and their place in the stream."""
+    """The inputs of a training graph: the examples, their carried state and the step."""
 
-    #: Updates done so far, and its value as read once before the update.
+    #: The count of updates done so far, and its value as read once before the update.
     step: tf.Variable
     step_value: tf.Tensor
     #: Fed with `Update.accumulate`: which micro-batch of the update this is.
@@ -74,12 +79,17 @@ class Feed:
     shares: Sequence[Share]
     #: `READ_KEY` and `WRITE_KEY` of the whole micro-batch. Empty without state.
     keys: Tensors
+    #: None unless the towers are on GPUs.
     sends: Sends | None
-    #: For each worker that reads: why its loader has failed, or nothing.
+    #: For each worker that reads: its loader's error message, or an empty string.
     worker_errors: Sequence[tf.Tensor]
 
 
 def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
+    """Build the global step and the input pipeline, and split each micro-batch among the towers.
+
+    The caller sets the result's `callbacks` before running the graph.
+    """
     config, fields, state_fields = stage.config, example_fields(stage), stage.state_fields()
     readers = placement.readers
     size, towers = config.batch_size // readers, config.devices.tower_count
@@ -107,7 +117,7 @@ def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
             for index, device in enumerate(placement.tower_devices):
                 host = hosts[index * readers // towers]
                 batches[index] = staging.ahead(batches[index], host, device)
-            # The state is read when its batch's turn comes, so that it is never stale.
+            # Only the keys are prefetched. State is read when its batch runs, so is never stale.
             keys = staging.ahead(keys, hosts[0], hosts[0])
             sends = Sends(staging.first_send(), staging.next_send())
         states = _read_state(stage, keys, lambda key: calls.read_state(key))
@@ -122,16 +132,25 @@ def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
 def _read_state(
     stage: Stage[Any, Any], keys: Tensors, read: Callable[[np.ndarray], Sequence[np.ndarray]]
 ) -> list[dict[str, tf.Tensor]]:
-    """Each tower's share."""
+    """Build the op that calls `read` on `keys[READ_KEY]`, and return each tower's share of state.
+
+    A part has the state fields and the `_FOUND` flags. All parts are empty if `keys` is.
+    """
     config, fields = stage.config, {_FOUND: Field((), "bool"), **stage.state_fields()}
-    stored = keys and _call_python(read, [keys[READ_KEY]], fields, config.batch_size, "state")
+    stored: Tensors = {}
+    if keys:
+        stored = _call_python(read, [keys[READ_KEY]], fields, config.batch_size, "state")
     return split_batch(stored, config.devices.tower_count, batch_axes(fields))
 
 
 def _load_on_worker(
     host: str, position: tf.Tensor, fields: Mapping[str, Field], size: int
 ) -> dict[str, tf.Tensor]:
-    """That task's part of the micro-batch which starts at `position`, so it cannot fall behind."""
+    """Have the worker at `host` load its `size` examples of a micro-batch; return them by field.
+
+    `position` is where the micro-batch starts in the example stream. It is sent with every call, so
+    that the worker cannot fall behind.
+    """
     dtypes = [field.dtype for field in fields.values()]
     with tf.device(host):
         return _named(call(host, LOAD, [position], dtypes), fields, size)
@@ -140,7 +159,10 @@ def _load_on_worker(
 def _input(
     source: Callable[[], Sequence[np.ndarray]], fields: Mapping[str, Field], size: int, mode: str
 ) -> Input:
-    """`source` returns the next batch of `size` examples, in the order of `fields`."""
+    """Build a prefetching pipeline: `tf.data` if `mode` is "tf.data", and otherwise a queue runner.
+
+    `source` returns the next batch of `size` examples, in the order of `fields`.
+    """
     if mode == "tf.data":
         options = tf.data.Options()
         options.autotune.enabled = False  # loading is parallel already
@@ -155,7 +177,7 @@ def _input(
     queue = tf.FIFOQueue(
         _PREFETCH, [t.dtype for t in loaded.values()], [t.shape for t in loaded.values()], [*loaded]
     )
-    # One enqueuing thread, because two would reorder the batches.
+    # There is one enqueuing thread, because two would reorder the batches.
     runner = tf.train.QueueRunner(queue, [queue.enqueue(loaded)])
     return Input(queue.dequeue(), tf.no_op("initialize"), [runner])
 
@@ -167,7 +189,10 @@ def _call_python(
     size: int,
     name: str,
 ) -> dict[str, tf.Tensor]:
-    """The batches that `function` returns, as named tensors of static shape."""
+    """Call `function(*arguments)` in a `tf.py_func`, and return its results by field name.
+
+    `function` returns a batch of `size` examples for each of `fields`, in their order.
+    """
     tensors = tf.py_func(function, arguments, [field.dtype for field in fields.values()], name=name)
     return _named(tensors, fields, size)
 
@@ -175,7 +200,10 @@ def _call_python(
 def _named(
     tensors: Sequence[tf.Tensor], fields: Mapping[str, Field], size: int
 ) -> dict[str, tf.Tensor]:
-    """With shapes that Grappler knows too, which `set_shape` would not give."""
+    """Return `tensors` by the names of `fields`, each with the static shape of a batch of `size`.
+
+    `ensure_shape` makes the shapes known to Grappler too, which `set_shape` would not.
+    """
     return {
         name: tf.ensure_shape(tensor, field.batched(size))
         for tensor, (name, field) in zip(tensors, fields.items(), strict=True)
@@ -185,7 +213,10 @@ def _named(
 def split_batch(
     batch: Tensors, towers: int, axes: Mapping[str, int] | None = None
 ) -> list[dict[str, tf.Tensor]]:
-    """Cut each tensor evenly along its batch axis (0 unless `axes` says otherwise)."""
+    """Split a batch evenly among `towers`, and return each tower's tensors by name.
+
+    `axes` gives the batch axis of any tensor for which that is not 0.
+    """
     if towers == 1:
         return [dict(batch)]
     parts = {n: tf.split(t, towers, (axes or {}).get(n, 0), name="split") for n, t in batch.items()}
@@ -193,18 +224,19 @@ def split_batch(
 
 
 def join_batch(shares: Sequence[Tensors], axes: Mapping[str, int]) -> dict[str, tf.Tensor]:
-    """The inverse of `split_batch`."""
+    """Concatenate the towers' `shares` along each name's batch axis, undoing `split_batch`."""
     return {name: tf.concat([share[name] for share in shares], axes[name]) for name in shares[0]}
 
 
 def batch_axes(fields: Mapping[str, Field]) -> dict[str, int]:
+    """Return each field's batch axis by name."""
     return {name: field.batch_axis for name, field in fields.items()}
 
 
 def waiting_bytes(feed: Feed, config: Config, placement: Placement) -> dict[str, int]:
-    """What each host that reads holds of later batches: those ready, and those being loaded.
+    """Return the bytes of prefetched and loading batches on each host that reads, by its device.
 
-    A loader has its examples twice while it stacks them, and one more batch waits for a loader.
+    A loader holds its examples twice while it stacks them, and one more batch waits for a loader.
     """
     size = config.batch_size // placement.readers
     batch = sum(
@@ -215,9 +247,11 @@ def waiting_bytes(feed: Feed, config: Config, placement: Placement) -> dict[str,
 
 
 def batch_arithmetic(config: Config) -> str:
+    """Return a line such as "4 per tower x 2 towers x 1 micro-batch = 8 per update"."""
     towers, accumulate = config.devices.tower_count, config.train.accumulate
+    micro_batches = "micro-batches" if accumulate > 1 else "micro-batch"
     return (
-        f"{config.tower_batch_size} per tower x {towers} tower{'s' * (towers > 1)} x "
-        f"{accumulate} micro-batch{'es' * (accumulate > 1)} = "
+        f"{config.tower_batch_size} per tower x {counted(towers, 'tower')} x "
+        f"{accumulate} {micro_batches} = "
         f"{config.examples_per_update} per update"
     )

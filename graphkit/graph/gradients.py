@@ -11,17 +11,19 @@ from graphkit.tower.sums import ordered_sum
 from graphkit.tower.variables import stored_name
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
-#: As `Optimizer.compute_gradients` returns them and `apply_gradients` takes them.
+#: (gradient, variable) pairs, as `Optimizer.compute_gradients` returns them and `apply_gradients`
+#: takes them.
 GradientPairs = Sequence[tuple[Gradient, tf.Variable]]
 
 
 def average_gradients(
     towers: Sequence[GradientPairs], device: str | None = None
 ) -> list[tuple[Gradient, tf.Variable]]:
-    """The mean over towers of each variable's gradient, on `device` or else on the variable's.
+    """Return (mean gradient, variable) pairs from each tower's (gradient, variable) pairs.
 
-    Gradients are paired by variable, not by position. One that is None or absent counts as zero,
-    and the mean is None only if every tower's is. Sparse gradients stay sparse if all are.
+    Each mean is computed on `device`, or else on its variable's. Gradients are paired by variable,
+    not by position. One that is None or absent counts as zero, and the mean is None only if every
+    tower's is. Sparse gradients stay sparse if all are.
     """
     by_variable: dict[object, tuple[list[Gradient], tf.Variable]] = {}
     for pairs in towers:
@@ -52,7 +54,10 @@ class Accumulation:
 
 
 def accumulate_gradients(pairs: GradientPairs, count: int) -> Accumulation:
-    """Keep a running sum of each gradient beside its variable."""
+    """Build the ops that average (gradient, variable) `pairs` over `count` micro-batches.
+
+    Each running sum is on its variable's device. A gradient of None stays None.
+    """
     sums: list[tf.Variable] = []
     additions: list[tf.Operation] = []
     means: list[tuple[Gradient, tf.Variable]] = []
@@ -72,7 +77,11 @@ def accumulate_gradients(pairs: GradientPairs, count: int) -> Accumulation:
 def running_mean(
     value: tf.Tensor | tf.IndexedSlices, count: int, name: str
 ) -> tuple[tf.Variable, tf.Operation, tf.Tensor]:
-    """A sum, the op that adds `value` to it, and the sum after that addition over `count`."""
+    """Create a local variable called `name` that accumulates `value` over `count` runs.
+
+    Returns the variable, the op that adds `value` to it, and a tensor that runs that op and then
+    gives the sum divided by `count`.
+    """
     value = tf.convert_to_tensor(value)
     with tf.name_scope(None):
         total = tf.Variable(
@@ -87,7 +96,7 @@ def running_mean(
 
 
 def zero_op(sums: Sequence[tf.Variable]) -> tf.Operation:
-    """A new op that clears the sums, under whatever control dependencies are in force."""
+    """Return a new op that zeroes `sums`, under whatever control dependencies are in force."""
     clearings = []
     for total in sums:
         with tf.device(total.device):
@@ -96,7 +105,10 @@ def zero_op(sums: Sequence[tf.Variable]) -> tf.Operation:
 
 
 def squared_norms(pairs: GradientPairs) -> tf.Tensor:
-    """[len(pairs)] float32, of dense gradients. An entry is not finite if its gradient is not."""
+    """Return the squared L2 norm of each dense gradient, as [len(pairs)] float32.
+
+    An entry is not finite if its gradient is not.
+    """
     halves = []
     for gradient, variable in pairs:
         with tf.device(variable.device):
@@ -107,7 +119,11 @@ def squared_norms(pairs: GradientPairs) -> tf.Tensor:
 def clip_gradients(
     pairs: GradientPairs, norm: tf.Tensor, max_norm: float | None, max_value: float | None
 ) -> list[tf.Tensor]:
-    """Scale dense gradients of global `norm` down to `max_norm`, then clip each element."""
+    """Return the dense gradients of `pairs`, clipped first by global norm and then by value.
+
+    `norm` is their global norm, which is scaled down to at most `max_norm`. Each element is then
+    limited to +-`max_value`. A limit of None is not applied.
+    """
     scale = None if max_norm is None else max_norm / tf.maximum(norm, max_norm)
     limits = None if max_value is None else [tf.constant(sign * max_value) for sign in (-1.0, 1.0)]
     clipped = []
@@ -122,7 +138,7 @@ def clip_gradients(
 
 
 def dense_gradient(gradient: tf.Tensor | tf.IndexedSlices, variable: tf.Variable) -> tf.Tensor:
-    """A plain tensor of the variable's static shape."""
+    """Return `gradient` as a dense tensor with the variable's static shape."""
     if isinstance(gradient, tf.IndexedSlices):
         gradient = tf.unsorted_segment_sum(gradient.values, gradient.indices, variable.shape[0])
     gradient.set_shape(variable.shape)
@@ -132,6 +148,7 @@ def dense_gradient(gradient: tf.Tensor | tf.IndexedSlices, variable: tf.Variable
 def _mean(
     gradients: list[tf.Tensor | tf.IndexedSlices], count: int, variable: tf.Variable
 ) -> Gradient:
+    """Return the sum of one variable's `gradients` divided by `count`, or None if empty."""
     if not gradients:
         return None
     if count == 1:

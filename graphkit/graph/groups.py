@@ -14,33 +14,34 @@ from graphkit.stage.base import Group
 from graphkit.tower.output import Tensors
 
 FROZEN = Group("frozen", frozen=True)
-#: What a group's optimiser takes from the run's, unless it sets another value.
+#: The options that a group's optimiser takes from the run's, unless it sets another value.
 _INHERITED = ("learning_rate", "schedule", "clip_norm", "clip_value", "average_decay")
 
 
 @dataclass(frozen=True)
 class ParameterGroup:
-    """A stage's `Group` with the variables that fell to it, and the settings in force for them."""
+    """A stage's `Group` with the variables assigned to it, and their optimiser options."""
 
     group: Group
     variables: Mapping[str, tf.Variable]
     options: OptimizerOptions
-    own: Collection[str]  # those of `_INHERITED` that are not the run's
+    own: Collection[str]  # the `_INHERITED` options that the group overrides
 
     @property
     def parameters(self) -> int:
+        """The number of elements in the group's variables."""
         return sum(variable.shape.num_elements() for variable in self.variables.values())
 
     def on(self, copy: Mapping[str, tf.Variable]) -> Self:
-        """The same group, of another copy of the variables."""
+        """Return this group with its variables replaced by those of the same names in `copy`."""
         return replace(self, variables={name: copy[name] for name in self.variables})
 
     def pairs(self, gradients: Tensors) -> dict[str, tuple[tf.Tensor, tf.Variable]]:
-        """The group's own among `gradients`, each with its variable."""
+        """Return (gradient, variable) by name, for the group's variables in `gradients`."""
         return {n: (gradients[n], v) for n, v in self.variables.items() if n in gradients}
 
     def own_rate(self, config: Config, step: tf.Tensor) -> tf.Tensor | None:
-        """The rate before the group's multiplier, or None if it is the stage's."""
+        """Return the group's learning rate before its multiplier, or None to use the stage's."""
         if "schedule" in self.own:
             period = self.options.schedule.period(config.train.steps)
             return learning_rate(self.options, step, period)
@@ -51,7 +52,7 @@ class ParameterGroup:
 
 @dataclass(frozen=True)
 class ModelVariables:
-    """Weights follow gradients, and statistics follow the data."""
+    """A model's variables: weights, which gradients train, and the names of moving statistics."""
 
     weights: Mapping[str, tf.Variable]
     statistics: Collection[str]
@@ -61,12 +62,13 @@ class ModelVariables:
 
     @property
     def trainable(self) -> dict[str, tf.Variable]:
-        """Group by group."""
+        """The weights that are not frozen, by name and in the order of the groups."""
         live = [entry for entry in self.groups if not entry.group.frozen]
         return {name: variable for entry in live for name, variable in entry.variables.items()}
 
     @property
     def parameters(self) -> int:
+        """The number of elements in all weights, frozen ones included."""
         return sum(entry.parameters for entry in self.groups)
 
 
@@ -76,9 +78,10 @@ def classify_variables(
     groups: Sequence[Group],
     options: OptimizerOptions,
 ) -> ModelVariables:
-    """Those named in `moving` are statistics. Each of the others goes into exactly one group.
+    """Sort `variables` into moving statistics, which `moving` names, and groups of weights.
 
-    Weights that are not trainable or that a `freeze` names go to `FROZEN`, whatever they match.
+    Each weight goes into exactly one group, or InputError is raised. Weights that are not trainable
+    or that a `freeze` option names go to `FROZEN`, whatever else they match.
     """
     weights = {name: variable for name, variable in variables.items() if name not in moving}
     statistics = [name for name in variables if name in moving]
@@ -92,17 +95,19 @@ def classify_variables(
     left = [name for name in weights if name not in owners]
     if rest := _group_for_the_rest(groups):
         owners |= dict.fromkeys(left, rest)
-        # A statistic that no pattern names keeps moving if weights in its own scope train.
+        # A statistic that no pattern names is still updated if weights in its own scope train.
         training = {name.rpartition("/")[0] for name in weights if not owners[name].frozen}
-        idle = [name for name in statistics if name.rpartition("/")[0] not in training]
-        owners = dict.fromkeys(idle, rest) | owners
+        untrained = [name for name in statistics if name.rpartition("/")[0] not in training]
+        owners = dict.fromkeys(untrained, rest) | owners
     elif left:
         raise InputError(
             f"No group takes {name_some(left)}. Add a group without patterns for the rest."
         )
     frozen.update(name for name, group in owners.items() if group.frozen)
     filled = [
-        _settle(group, {name: v for name, v in weights.items() if owners[name] is group}, options)
+        _with_options(
+            group, {name: v for name, v in weights.items() if owners[name] is group}, options
+        )
         for group in (*groups, FROZEN)
     ]
     return ModelVariables(weights, statistics, [e for e in filled if e.variables], frozen)
@@ -111,6 +116,10 @@ def classify_variables(
 def _owners_by_pattern(
     names: Collection[str], weights: Collection[str], groups: Sequence[Group]
 ) -> dict[str, Group]:
+    """Return the group whose patterns match each of `names`, leaving out unmatched names.
+
+    Raises InputError if two groups match one of `weights`.
+    """
     owners: dict[str, Group] = {}
     for group in groups:
         for name in matching(names, group.patterns, f"Group '{group.name}'"):
@@ -124,6 +133,7 @@ def _owners_by_pattern(
 
 
 def _group_for_the_rest(groups: Sequence[Group]) -> Group | None:
+    """Return the one group without patterns, which takes all unmatched weights, or None."""
     rest = [group for group in groups if not group.patterns]
     if len(rest) > 1:
         raise InputError(
@@ -133,9 +143,10 @@ def _group_for_the_rest(groups: Sequence[Group]) -> Group | None:
     return rest[0] if rest else None
 
 
-def _settle(
+def _with_options(
     group: Group, variables: Mapping[str, tf.Variable], run: OptimizerOptions
 ) -> ParameterGroup:
+    """Return `group` with its variables and options, taking unset options from `run`."""
     given = group.optimizer or run
     own = [
         k

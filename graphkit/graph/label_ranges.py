@@ -1,4 +1,4 @@
-"""Checking labels against the model: the values that each field may hold, as its graph tells.
+"""Checking labels against the range of values that the model's graph accepts for each field.
 
 A field that reaches a cross-entropy or a lookup unchanged must lie within that op's classes or
 rows. Otherwise a CPU fails on it in the middle of a run, and a GPU computes NaN or zeros.
@@ -35,29 +35,34 @@ _MOST_REPORTED = 1000
 
 @dataclass(frozen=True)
 class LabelRange:
-    """The values of `field` must lie from 0 to `highest`, for the sake of the op named `user`."""
+    """The values, 0 to `highest` inclusive, that the op named `consumer` accepts for `field`."""
 
     field: str
     highest: int
-    user: str
+    consumer: str
     #: Whether the op fails on other values. `one_hot` makes them all zeros, which may be meant.
     is_strict: bool = True
-    #: Whether it takes whole numbers, so that a float is truncated on its way there.
-    is_whole: bool = True
+    #: Whether the op takes integers, so that a float is truncated on its way there.
+    takes_integers: bool = True
 
-    def complaint(self, example: str, value: float) -> str:
+    def message(self, example: str, value: float) -> str:
+        """Return the message for an out-of-range `value` in the example named `example`."""
         start = (
-            f"{example}: '{self.field}' holds {value:g}, but {self.user} takes 0 to {self.highest}"
+            f"{example}: '{self.field}' holds {value:g}, "
+            f"but {self.consumer} takes 0 to {self.highest}"
         )
         if self.is_strict:
-            return f"{start}. Mend or remove that example, or give the model more classes."
-        return f"{start}, and turns other values into zeros. Check that this is meant."
+            return f"{start}. Correct or remove that example, or give the model more classes."
+        return f"{start}, and turns other values into zeros. Check that this is intended."
 
 
 def check_labels(
     stage: Stage[Any, Any], graph: TrainGraph, splits: Splits[Dataset], quick: bool
 ) -> DataReport:
-    """A `quick` check reads as many training and validation examples as it can in a few seconds."""
+    """Report the training and validation examples whose labels are outside the model's range.
+
+    A `quick` check reads only as many examples as it can in `QUICK_SECONDS`.
+    """
     report = DataReport()
     if not (trained := label_ranges(graph.feed.shares[0].batch, graph.towers[0].scalars)):
         return report
@@ -77,7 +82,7 @@ def check_labels(
             for limit in ranges:
                 for row, value in _outliers(values[limit.field], limit):
                     split = "" if data is splits.train else "In the validation data, "
-                    text = split + limit.complaint(data.name(indices[row]), value)
+                    text = split + limit.message(data.name(indices[row]), value)
                     if limit.is_strict:
                         report.problems.append(text)
                     elif limit not in warned:
@@ -89,7 +94,10 @@ def check_labels(
 
 
 def label_ranges(batch: Tensors, results: Tensors) -> list[LabelRange]:
-    """For each field of a tower's `batch`: its narrowest strict range, or else any narrowest."""
+    """Return the range of each field of a tower's `batch` that an op behind `results` limits.
+
+    A field gets its narrowest strict range, or its narrowest range if none is strict.
+    """
     needed = ancestors(*results.values(), controls=True)
     ranges = []
     for field, tensor in batch.items():
@@ -99,19 +107,20 @@ def label_ranges(batch: Tensors, results: Tensors) -> list[LabelRange]:
                 highest,
                 describe_op(op.graph, op.name),
                 is_strict=op.type != "OneHot",
-                is_whole=op.inputs[place].dtype.is_integer,
+                takes_integers=op.inputs[place].dtype.is_integer,
             )
-            for op, place in _users(tensor)
+            for op, place in _consumers(tensor)
             if op in needed and (highest := _highest(op, place)) is not None
         ]
-        ranges += sorted(found, key=lambda limit: (not limit.is_strict, limit.highest))[:1]
+        if found:
+            ranges.append(min(found, key=lambda limit: (not limit.is_strict, limit.highest)))
     return ranges
 
 
 def _validation_ranges(stage: Stage[Any, Any]) -> list[LabelRange]:
-    """The label ranges of the inference tower, which may lack a head that only trains.
+    """Return the label ranges of the inference tower, which may lack a training-only head.
 
-    None are known if the stage validates in a way of its own.
+    The list is empty if the stage has its own `evaluate`, or if that tower does not build.
     """
     if type(stage).evaluate is not Stage.evaluate and not is_imported(stage.config.stage):
         return []
@@ -128,8 +137,11 @@ def _validation_ranges(stage: Stage[Any, Any]) -> list[LabelRange]:
     return []  # validation reports what is wrong with the model
 
 
-def _users(tensor: tf.Tensor) -> Iterator[tuple[tf.Operation, int]]:
-    """The ops that always get the tensor's values as they are, each with the input's position."""
+def _consumers(tensor: tf.Tensor) -> Iterator[tuple[tf.Operation, int]]:
+    """Yield (op, input index) for each op that reads `tensor`'s values unchanged in every step.
+
+    The search goes on through reshapes, identities and casts to wide types.
+    """
     for op in dict.fromkeys(tensor.consumers()):
         for place, given in enumerate(op.inputs):
             if given is not tensor or is_conditional(op):
@@ -137,11 +149,11 @@ def _users(tensor: tf.Tensor) -> Iterator[tuple[tf.Operation, int]]:
             yield op, place
             is_widened = op.type == "Cast" and op.outputs[0].dtype in _WIDE_TYPES
             if place == 0 and (op.type in _KEEP_VALUES or is_widened):
-                yield from _users(op.outputs[0])
+                yield from _consumers(op.outputs[0])
 
 
 def _highest(op: tf.Operation, place: int) -> int | None:
-    """The highest value that an op takes at this input, if it has one and that is known."""
+    """Return the highest value that `op` accepts at input `place`, or None if no limit is known."""
     match op.type, place:
         case "SparseSoftmaxCrossEntropyWithLogits", 1:
             count = _size(op.inputs[0].shape, -1)
@@ -165,9 +177,10 @@ def _size(shape: tf.TensorShape, axis: int) -> int | None:
 def _read(
     data: Dataset, fields: Sequence[str], chunk: int, deadline: float
 ) -> Iterator[tuple[Sequence[int], Mapping[str, np.ndarray]]]:
-    """Some indices, and the fields of those examples along a first axis.
+    """Yield (indices, fields of those examples along a first axis), at most `chunk` at a time.
 
-    An example that cannot be loaded is passed over, since other checks report that.
+    Stops once `time.monotonic()` passes `deadline`. An example that cannot be loaded is skipped,
+    since other checks report that.
     """
     for start in range(0, len(data), chunk):
         indices = range(start, min(start + chunk, len(data)))
@@ -192,9 +205,9 @@ def _read(
 
 
 def _outliers(values: np.ndarray, limit: LabelRange) -> Iterator[tuple[int, float]]:
-    """Each row of `values` [N, ...] that has a value out of range, and its first such value."""
+    """Yield (row index, first value outside `limit`) for each row of `values` [N, ...] with one."""
     rows = values.reshape(len(values), -1)
-    taken = np.trunc(rows) if limit.is_whole and rows.dtype.kind == "f" else rows
+    taken = np.trunc(rows) if limit.takes_integers and rows.dtype.kind == "f" else rows
     outside = (taken < 0) | (taken > limit.highest)
     for row in np.flatnonzero(outside.any(1)):
         yield int(row), float(rows[row][outside[row]][0])

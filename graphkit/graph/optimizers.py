@@ -11,6 +11,8 @@ from graphkit.tower.output import Tensors
 
 
 def make_optimizer(options: OptimizerOptions, rate: tf.Tensor) -> tf.train.Optimizer:
+    """Return the TensorFlow 1 optimiser that `options` describes, with the learning rate `rate`."""
+
     def setting(value: float | None, default: float) -> float:
         return default if value is None else value
 
@@ -40,9 +42,10 @@ def make_optimizer(options: OptimizerOptions, rate: tf.Tensor) -> tf.train.Optim
 def group_norms(
     names: Sequence[str], squared_norms: tf.Tensor, groups: Sequence[ParameterGroup]
 ) -> list[tf.Tensor]:
-    """The norm by which each group is clipped. Those with the run's `clip_norm` share one.
+    """Return, for each group, the global gradient norm by which it is clipped.
 
-    `squared_norms` is in the order of `names`.
+    `squared_norms` has one entry for each weight in `names`. Groups that inherit the run's
+    `clip_norm` share one norm over all their weights.
     """
     place = {name: index for index, name in enumerate(names)}
 
@@ -59,7 +62,7 @@ def group_norms(
 def clip_groups(
     gradients: Tensors, norms: Sequence[tf.Tensor], groups: Sequence[ParameterGroup]
 ) -> dict[str, tf.Tensor]:
-    """Clip by each group's limits, given the `group_norms`."""
+    """Return `gradients` by name, clipped by their groups' limits, given the `group_norms`."""
     clipped: dict[str, tf.Tensor] = {}
     for entry, norm in zip(groups, norms, strict=True):
         if pairs := entry.pairs(gradients):
@@ -71,9 +74,10 @@ def clip_groups(
 def apply_groups(
     gradients: Tensors, groups: Sequence[ParameterGroup], rates: Sequence[tf.Tensor], prefix: str
 ) -> tf.Operation:
-    """Apply each group's gradients with its own optimiser, at its rate times its multiplier.
+    """Return an op that applies each group's gradients with that group's own optimiser.
 
-    `prefix` is that of the variables' names, if they are a replica's.
+    A group's learning rate is its entry in `rates` times its multiplier. `prefix` is the variables'
+    `replica_prefix`, which is empty for the first copy.
     """
     applied = []
     for entry, rate in zip(groups, rates, strict=True):

@@ -30,16 +30,16 @@ class Tower:
     device: DeviceFunction
     output: TowerOutput
     scalars: Tensors  # the loss, its terms, the metrics
-    #: The variables that it made, and the next value that it gives each moving statistic.
+    #: The variables that the tower created, and the next value of each moving statistic.
     made: Mapping[str, tf.Variable]
     statistics: Tensors
-    #: `tf.GraphKeys.UPDATE_OPS` that it made instead of calling `Context.update`.
+    #: Ops that the tower added to `tf.GraphKeys.UPDATE_OPS` instead of calling `Context.update`.
     stray_updates: Sequence[tf.Operation]
-    #: Of layers or random draws that have one name, and so are tied.
+    #: Warnings about layers or random ops with the same name, which share weights or numbers.
     warnings: Sequence[str]
-    #: With `--sync-batch-norm`, where it needs the other towers.
+    #: With `--sync-batch-norm`, the ops at which the tower needs means over all towers.
     exchanges: Exchanges | None
-    #: The places of its ops among the graph's. `backward` adds its own.
+    #: The slices of `graph.get_operations()` that are the tower's. `backward` appends one.
     spans: list[slice]
 
 
@@ -50,7 +50,10 @@ def forward(
     index: int,
     after: Sequence[tf.Tensor] = (),
 ) -> Tower:
-    """Build the stage's tower on its share of the batch. It waits for the tensors in `after`."""
+    """Build the forward pass of tower `index` on its share of the batch.
+
+    At run time the tower starts only once the tensors in `after` are computed.
+    """
     device, graph = placement.device_setter(index), tf.get_default_graph()
     start = graph.num_operations()
     with (
@@ -89,10 +92,10 @@ def forward(
 
 
 def backward(tower: Tower, variables: Mapping[str, tf.Variable], seed: int) -> Tensors:
-    """The gradient of the tower's loss, for each of `variables` that it reaches.
+    """Return the gradient of the tower's loss by name, for each of `variables` that has one.
 
     All are dense, because optimisers treat untouched rows of a sparse gradient differently, and
-    accumulation would then change the result.
+    accumulation would then change the result. `seed` is the run's, for `model_scope`.
     """
     loss = tower.scalars["loss"]
     start = loss.graph.num_operations()
@@ -114,15 +117,17 @@ def backward(tower: Tower, variables: Mapping[str, tf.Variable], seed: int) -> T
 
 
 def ops_of(towers: Sequence[Tower]) -> list[set[tf.Operation]]:
+    """Return the set of each tower's ops in the default graph, forward and backward."""
     ops = tf.get_default_graph().get_operations()
     return [{op for span in tower.spans for op in ops[span]} for tower in towers]
 
 
 def _scope(index: int) -> str:
-    return f"tower_{index}/"  # with the slash, both passes enter the same one
+    return f"tower_{index}/"  # the slash makes both passes enter the same name scope
 
 
 def _context(config: Config, feed: Feed, index: int, placement: Placement) -> Context:
+    """Return the training `Context` of tower `index`."""
     size = config.tower_batch_size
     first_example = feed.micro_batch * config.batch_size + index * size
     context = Context(

@@ -23,17 +23,20 @@ _WRITES = re.compile("Assign|Resource(Scatter|Apply|SparseApply)")
 
 
 def replica_prefix(tower: int) -> str:
-    """Of the names of a tower's copies. The first tower has the variables themselves."""
+    """Return the name prefix of a tower's copies: empty for tower 0, which has the originals."""
     return f"replica_{tower}/" if tower else ""
 
 
 def replicate(variables: Variables, tower: int, device: str, ops: set[tf.Operation]) -> Variables:
-    """Copy the variables to a later tower's device, and have its `ops` use the copies.
+    """Copy `variables` to `device`, and redirect the `ops` of tower number `tower` to the copies.
 
-    The exception is a variable that the tower itself ties to the first copy, which stays shared.
+    Returns the copies by the originals' names; `fill_replicas` gives them their values. The tower
+    goes on using an original that it writes, or that a loop or branch body is colocated with.
     """
     with tf.device(device), tf.name_scope(None):
-        copies = {name: _blank(v, replica_prefix(tower) + name) for name, v in variables.items()}
+        copies = {
+            name: _zeros_variable(v, replica_prefix(tower) + name) for name, v in variables.items()
+        }
     free = {name: v for name, v in variables.items() if not _is_tied(v.handle, ops)}
     for name, variable in free.items():
         reroute(variable.handle, copies[name].handle, ops)
@@ -48,7 +51,10 @@ def replicate(variables: Variables, tower: int, device: str, ops: set[tf.Operati
 
 
 def fill_replicas(variables: Variables, replicas: Sequence[Variables]) -> tf.Operation:
-    """Give each copy its variable's value. Run it whenever those have been set from outside."""
+    """Return an op that assigns each variable's value to its copies in `replicas`.
+
+    Run it whenever the variables have been initialised or restored.
+    """
     fills = []
     for copies in replicas:
         for name, copy in copies.items():
@@ -60,7 +66,10 @@ def fill_replicas(variables: Variables, replicas: Sequence[Variables]) -> tf.Ope
 def read_once_per_machine(
     variables: Variables, placement: Placement, tower_ops: Sequence[set[tf.Operation]]
 ) -> None:
-    """Have each machine fetch other tasks' shared variables once for all its towers, packed."""
+    """Rewire the towers so that each machine fetches remote shared variables once per run, packed.
+
+    `tower_ops` holds each tower's ops, as `ops_of` returns them.
+    """
     task_ops = [set().union(*own) for own in by_machine(tower_ops, placement.machines)]
     for device, held in by_device(variables).items():
         packing = Packing(held)
@@ -77,6 +86,7 @@ def read_once_per_machine(
 
 
 def by_device(variables: Variables) -> dict[str, dict[str, tf.Variable]]:
+    """Group `variables` by the device that holds them."""
     held: dict[str, dict[str, tf.Variable]] = defaultdict(dict)
     for name, variable in variables.items():
         held[variable.device][name] = variable
@@ -84,11 +94,12 @@ def by_device(variables: Variables) -> dict[str, dict[str, tf.Variable]]:
 
 
 def current_value(variable: tf.Variable) -> tf.Tensor:
-    """The read op that each variable comes with, which spares building thousands more."""
+    """Return the output of the variable's built-in read op, which saves building another."""
     return variable.graph.as_graph_element(variable)
 
 
-def _blank(like: tf.Variable, name: str) -> tf.Variable:
+def _zeros_variable(like: tf.Variable, name: str) -> tf.Variable:
+    """Create a zero-filled variable like `like`, neither trainable nor in GLOBAL_VARIABLES."""
     return tf.Variable(
         lambda: tf.zeros(like.shape, like.dtype),
         trainable=False,
@@ -99,24 +110,27 @@ def _blank(like: tf.Variable, name: str) -> tf.Variable:
 
 
 def _is_tied(handle: tf.Tensor, ops: set[tf.Operation]) -> bool:
-    """Whether one of `ops` writes the variable, or has a body that is colocated with it.
+    """Return whether one of `ops` writes the variable of `handle`, or has a body colocated with it.
 
-    Copies that each tower wrote for itself would drift apart, and a body cannot be changed.
+    Such a variable must stay shared: copies that each tower wrote would drift apart, and the body
+    of a loop or branch cannot be changed.
     """
     pending, seen = [handle], set[tf.Operation]()
     while pending:
         for op in ops.intersection(pending.pop().consumers()) - seen:
             seen.add(op)
-            if _WRITES.search(op.type) or any(map(_ties, called_by(op))):
+            if _WRITES.search(op.type) or any(map(_ties_variable, called_by(op))):
                 return True
             pending += [tensor for tensor in op.outputs if tensor.dtype == tf.resource]
     return False
 
 
-def _ties(inner: tf.Operation) -> bool:
+def _ties_variable(inner: tf.Operation) -> bool:
+    """Return whether an op in a function body writes a variable or is a colocated lookup."""
     is_lookup = inner.type == "ResourceGather" and "_class" in inner.node_def.attr
     return is_lookup or bool(_WRITES.search(inner.type))
 
 
 def _is_plain_read(op: tf.Operation) -> bool:
+    """Return whether `op` reads a variable unconditionally and without control dependencies."""
     return op.type == "ReadVariableOp" and not op.control_inputs and not is_conditional(op)

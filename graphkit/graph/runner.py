@@ -33,17 +33,20 @@ _UPDATE_SCOPES = ("update/", "optimizer/")
 
 @dataclass(frozen=True)
 class StepResult:
+    """The results of one update. `seconds` is its wall time, including `input_wait` seconds."""
+
     scalars: dict[str, float]
     seconds: float
     input_wait: float
     image_summary: bytes
     #: Why the update was skipped, or None if it was applied.
     skipped: str | None
+    #: The values of the tensors that `Runner` was given as `also`.
     also: Arrays
 
 
 class Runner(AbstractContextManager["Runner"]):
-    """Runs a stage's training graph. Call `initialize` or `restore`, then `advance` per update.
+    """A session on a training graph. Call `initialize` or `restore`, then `advance` per update.
 
     `target` is the session's address, and empty for this process alone. `also` names further
     tensors to fetch with each update.
@@ -86,7 +89,7 @@ class Runner(AbstractContextManager["Runner"]):
         self._start()
 
     def restore(self, checkpoint: Weights) -> None:
-        """Go on from one of this run's checkpoints."""
+        """Resume from a checkpoint of this run: set the variables and `step`, and start input."""
         sums = self._graph.with_role("accumulator")
         saved = {name: v for name, v in self._graph.variables.items() if name not in sums}
         # Version 0.1.0 kept no average for a group that asked for its own.
@@ -110,21 +113,23 @@ class Runner(AbstractContextManager["Runner"]):
             waited += wait
             states.insert(0, fetched[-1])
         if not self._is_warm:
-            tune_allocator(self._config.devices.recompute)  # again, to shed what starting up left
+            tune_allocator(self._config.devices.recompute)  # frees what start-up left behind
             self._is_warm = True
         also, (_, applied, squared_norms, values), images, _ = fetched
         scalars = dict(zip(graph.summaries.names, values.tolist(), strict=True))
-        skipped = None if applied else self._blame(scalars, squared_norms)
-        for state in states if applied and graph.next_state else ():
-            self._store.write(self.step + 1, state[WRITE_KEY], state)
+        skipped = None if applied else self._skipped_message(scalars, squared_norms)
+        if applied and graph.next_state:
+            for state in states:
+                self._store.write(self.step + 1, state[WRITE_KEY], state)
         self.step += 1
         return StepResult(scalars, time.perf_counter() - start, waited, images, skipped, also)
 
     def settle(self, error: BaseException) -> bool:
-        """After `advance` has raised: whether the variables are those of a whole `step`.
+        """After `advance` raised `error`, return whether the variables are consistent, to be saved.
 
-        No variable changes before all of a step's gradients are computed. So they are, unless the
-        update itself failed, or was applied and its carried state was not stored.
+        No variable changes before all of a step's gradients are computed. So they are consistent
+        unless the update itself failed, or was applied without its carried state being stored. This
+        may advance `step`, if the update was completed.
         """
         if self.input_failed:
             return True
@@ -133,7 +138,7 @@ class Runner(AbstractContextManager["Runner"]):
             if failed is None or (failed.startswith(_UPDATE_SCOPES) and "tower_" not in failed):
                 return False
         done = int(self._session.run(self._graph.variables[tf.GraphKeys.GLOBAL_STEP]))
-        # A store that has failed says so in the checkpoint.
+        # Saving is safe after the store has failed, because the checkpoint records the failure.
         if not self._graph.next_state or self._store.error:
             self.step = done
         return done == self.step
@@ -144,20 +149,22 @@ class Runner(AbstractContextManager["Runner"]):
         return bool(self._stream and self._stream.error) or self._worker_failed
 
     def examples_of(self, step: int) -> list[int]:
-        """The indices of the examples from which the update that ends at `step` is made."""
+        """Return the dataset indices of the examples in update number `step`, counting from 1."""
         assert self._stream
         return self._stream.indices(step - 1)
 
     def model_weights(self) -> dict[str, np.ndarray]:
-        """Weights and statistics as they stand, with averages in place of the weights."""
+        """Return the current weights and statistics by name, preferring moving averages."""
         variables = self._graph.variables
         names = self._graph.with_role(*MODEL_ROLES)
         return self._session.run({n: variables.get(n + AVERAGE_SUFFIX, names[n]) for n in names})
 
     def histograms(self) -> bytes:
+        """Return a serialised summary with a histogram of each trained weight."""
         return self._session.run(self._graph.summaries.histograms)
 
     def save(self, prefix: Path) -> None:
+        """Write the variables to a TensorFlow checkpoint whose files start with `prefix`."""
         with tensorflow_writing(prefix):
             self._session.run(self._graph.save.op, {self._graph.save.prefix: bytes(prefix)})
 
@@ -180,7 +187,7 @@ class Runner(AbstractContextManager["Runner"]):
         closing.join(_GRACE_SECONDS)
 
     def _start(self) -> None:
-        """Once the variables have their values."""
+        """Fill the replicas and start the input pipeline. Call it once the variables are set."""
         feed = self._graph.feed
         if self._graph.replicas:
             self._session.run(self._graph.fill_replicas)
@@ -193,14 +200,18 @@ class Runner(AbstractContextManager["Runner"]):
         for runner in feed.input.runners:
             runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
         if feed.sends:
-            with self._explaining():
+            with self._explaining_errors():
                 self._session.run(feed.sends.first)
             self._stream.waited_since(0.0)
 
     def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:
+        """Run one micro-batch, and return its fetched values and the seconds it waited for input.
+
+        Micro-batch 0 runs last: it applies the update, and fills `trace` if that is given.
+        """
         assert self._stream
         start = time.perf_counter()
-        with self._explaining():
+        with self._explaining_errors():
             if micro_batch:
                 fetched = self._session.run(
                     self._accumulate, {self._graph.feed.micro_batch: micro_batch}
@@ -213,12 +224,13 @@ class Runner(AbstractContextManager["Runner"]):
         return fetched, self._stream.waited_since(start)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
+        """Turn TensorFlow's errors in the block into their cause: memory, input, state or model."""
         assert self._stream
         try:
             yield
         except tf.errors.ResourceExhaustedError as error:
-            raise RunError(self._out_of_memory()) from error
+            raise RunError(self._out_of_memory_message()) from error
         except tf.errors.OpError as error:
             if cause := self._stream.error or self._store.error:
                 raise cause from None
@@ -229,7 +241,8 @@ class Runner(AbstractContextManager["Runner"]):
             with blaming_the_model(self._graph.graph, always=True):
                 raise
 
-    def _blame(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
+    def _skipped_message(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
+        """Return the message for a skipped update, naming its non-finite values and examples."""
         names = map(self._data.name, self.examples_of(self.step + 1))
         terms = [n for n in self._graph.towers[0].output.losses if not np.isfinite(scalars[n])]
         variables = list(compress(self._graph.gradients, ~np.isfinite(squared_norms)))
@@ -241,7 +254,8 @@ class Runner(AbstractContextManager["Runner"]):
             f"Its examples: {name_some(names, 8)}."
         )
 
-    def _out_of_memory(self) -> str:
+    def _out_of_memory_message(self) -> str:
+        """Return the message for running out of memory, with the flags that could help."""
         config = self._config
         halved, towers = config.batch_size // 2, config.devices.tower_count
         remedies = [] if config.devices.recompute else ["--recompute"]

@@ -1,4 +1,4 @@
-"""Bringing each GPU its share of the next batch while it works on this one."""
+"""Prefetching each GPU's share of the next batch while it works on this one."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,11 @@ from graphkit.tower.output import Tensors
 
 
 class Staging:
-    """Run `first_send` once, and then `next_send` with each micro-batch."""
+    """StagingAreas that prefetch one micro-batch of `fields` to the towers' devices.
+
+    Build each transfer with `ahead`. Then run `first_send` once, and `next_send` with each
+    micro-batch.
+    """
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
         self._fields = fields
@@ -18,10 +22,10 @@ class Staging:
         self._gets: list[tf.Operation] = []
 
     def ahead(self, batch: Tensors, host: str, device: str) -> Tensors:
-        """The `batch` of a run ago, which `host` has sent to `device` meanwhile."""
+        """Stage `batch` from `host` to `device`, and return what the previous run staged."""
         with tf.device(host):
             sent = {name: _narrowed(t, self._fields[name].sent_as) for name, t in batch.items()}
-        # A GPU has int32 and text in host memory anyway.
+        # TensorFlow keeps a GPU's int32 and string tensors in host memory anyway.
         stays = {name: t for name, t in sent.items() if t.dtype in (tf.int32, tf.string)}
         goes = {name: t for name, t in sent.items() if name not in stays}
         arrived = self._through_area(stays, host) | self._through_area(goes, device)
@@ -29,13 +33,18 @@ class Staging:
             return {name: tf.cast(arrived[name], tensor.dtype) for name, tensor in batch.items()}
 
     def first_send(self) -> tf.Operation:
+        """Return an op that puts the first micro-batch into every StagingArea."""
         return tf.group(self._puts, name="first_send")
 
     def next_send(self) -> tf.Operation:
-        """It also takes from each area, or one that a run does not need would fall behind."""
+        """Return an op that puts the next micro-batch into every StagingArea.
+
+        It also dequeues from every area, so that fields that a run does not use stay in step.
+        """
         return tf.group(self._puts, self._gets, name="next_send")
 
     def _through_area(self, tensors: Tensors, device: str) -> dict[str, tf.Tensor]:
+        """Add a StagingArea for `tensors` on `device`, and return the tensors dequeued from it."""
         if not (values := list(tensors.values())):
             return {}
         with tf.device(device):
@@ -43,11 +52,12 @@ class Staging:
             self._puts.append(area.put(values))
             taken = tf.nest.flatten(area.get())
             self._gets.append(taken[0].op)
-            # Reshaped, so that Grappler knows the shapes.
+            # The reshape makes the static shapes known to Grappler.
             return {n: tf.reshape(t, t.shape) for n, t in zip(tensors, taken, strict=True)}
 
 
 def _narrowed(tensor: tf.Tensor, dtype: str | None) -> tf.Tensor:
+    """Return `tensor` rounded and clipped to the integer `dtype`, or unchanged if that is None."""
     if dtype is None:
         return tensor
     return tf.saturate_cast(tf.round(tensor) if tensor.dtype.is_floating else tensor, dtype)

@@ -14,7 +14,10 @@ from graphkit.tower.variables import by_name
 
 @dataclass(frozen=True)
 class Summaries:
-    """All but the `histograms` are fetched with `Update.train`."""
+    """A step's logged scalars and serialised summaries.
+
+    All but the `histograms`, which are None if switched off, are fetched with `Update.train`.
+    """
 
     names: Sequence[str]
     values: tf.Tensor  # [len(names)] float32
@@ -23,53 +26,59 @@ class Summaries:
 
 
 def build_summaries(
-    config: Config, scalars: Tensors, pictures: tf.Tensor, trained: Iterable[tf.Variable]
+    config: Config, scalars: Tensors, image_summary: tf.Tensor, trained: Iterable[tf.Variable]
 ) -> Summaries:
+    """Gather the `scalars` to log, the image summary, and histograms of the `trained` weights."""
     return Summaries(
         list(scalars),
         tf.stack(list(scalars.values())),
-        pictures,
+        image_summary,
         histogram_summaries(trained) if config.summaries.histograms_every else None,
     )
 
 
-def pictures_when_due(
+def image_summary_when_due(
     config: Config, step: tf.Tensor, images: Tensors, needed: Iterable[tf.Tensor]
 ) -> tf.Tensor:
-    """The `images` as a summary in the steps that are due for them and in the last; else empty.
+    """Return a serialised summary of `images`, or an empty string in steps when none is due.
 
-    In other steps, the ops that nothing in `needed` uses are switched off. Another set of fetches
-    would do that too, but cost another optimisation of the whole graph.
+    One is due every `summaries.images_every` steps and in the last; `step` counts the updates done
+    before this one. In other steps, the ops that only the images use, and no tensor in `needed`,
+    are switched off. Another set of fetches would do that too, but cost another optimisation of the
+    whole graph.
     """
     if not (images and (every := config.summaries.images_every)):
         return tf.constant(b"")
     done = step + 1
     due = tf.equal(done % every, 0) | (done >= config.train.steps)
-    idle, drawing = map(tf.identity, tf.raw_ops.Switch(data=due, pred=due))
-    images = {name: tf.convert_to_tensor(pictures) for name, pictures in images.items()}
+    if_not_due, if_due = map(tf.identity, tf.raw_ops.Switch(data=due, pred=due))
+    images = {name: tf.convert_to_tensor(batch) for name, batch in images.items()}
     own = ancestors(*images.values()) - ancestors(step, *needed, controls=True)
     for op in own:
         if not is_conditional(op) and any(tensor.op not in own for tensor in op.inputs):
-            tf_private.add_control_input(op, drawing.op)
-    with tf.control_dependencies([idle]):
+            tf_private.add_control_input(op, if_due.op)
+    with tf.control_dependencies([if_not_due]):
         nothing = tf.constant(b"")
-    drawn = image_summaries(images, tf.cast(drawing, tf.int32))
-    return tf.raw_ops.Merge(inputs=[nothing, drawn]).output
+    summary = image_summaries(images, tf.cast(if_due, tf.int32))
+    return tf.raw_ops.Merge(inputs=[nothing, summary]).output
 
 
 def scalar_summaries(scalars: Tensors, prefix: str = "") -> tf.Tensor:
-    """One serialised summary with each scalar under exactly `prefix` + its name."""
+    """Return one serialised summary with each scalar under exactly `prefix` + its name."""
     with tf.device("/device:CPU:0"):
         tags = [prefix + name for name in scalars]
         return tf.raw_ops.ScalarSummary(tags=tags, values=tf.stack(list(scalars.values())))
 
 
 def image_summaries(images: Tensors, count: int | tf.Tensor = 1, prefix: str = "") -> tf.Tensor:
-    """The first `count` (0 or 1) pictures of each [n, H, W, C] tensor."""
+    """Return one serialised summary of the first `count` (0 or 1) images of each [n, H, W, C].
+
+    Each is tagged with `prefix` + its name.
+    """
     summaries = []
-    for name, pictures in images.items():
-        with tf.device(pictures.device):
-            chosen = pictures[:count]
+    for name, batch in images.items():
+        with tf.device(batch.device):
+            chosen = batch[:count]
         with tf.device("/device:CPU:0"):
             summaries.append(
                 tf.raw_ops.ImageSummary(tag=prefix + name, tensor=chosen, max_images=1)
@@ -78,7 +87,7 @@ def image_summaries(images: Tensors, count: int | tf.Tensor = 1, prefix: str = "
 
 
 def histogram_summaries(variables: Iterable[tf.Variable]) -> tf.Tensor:
-    """A histogram of each variable, under its name."""
+    """Return one serialised summary with a histogram of each variable, under its name."""
     with tf.device("/device:CPU:0"):
         named = by_name(variables).items()
         return _merged([tf.raw_ops.HistogramSummary(tag=name, values=v) for name, v in named])

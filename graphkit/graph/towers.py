@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 
 class UnsharedVariablesError(InputError):
+    """A tower after the first created the variables in `names` instead of sharing the first's."""
+
     def __init__(self, tower: int, names: list[str]) -> None:
         super().__init__(
             f"Tower {tower} made variables of its own: {name_some(names)}. "
@@ -28,10 +30,11 @@ class UnsharedVariablesError(InputError):
 def build_towers(
     build: Callable[[int], T], devices: Sequence[str | DeviceFunction], seed: int = 0
 ) -> list[T]:
-    """Call `build(index)` under each device, in the name scope `tower_<index>`.
+    """Call `build(index)` under each device in the name scope `tower_<index>`; return the results.
 
-    A device given as text gets a `replica_device_setter` that keeps variables on the first CPU.
-    Take gradients inside `build`, so that they are computed on the tower too.
+    The towers share the variables of `get_variable`, whose initial values depend on `seed`. A
+    device given as text gets a `replica_device_setter` that keeps variables on the first CPU. Take
+    gradients inside `build`, so that they are computed on the tower too.
     """
     results = []
     for index, device in enumerate(devices):
@@ -48,7 +51,11 @@ def build_towers(
 def on_tower(
     index: int, device: DeviceFunction, seed: int, scope: str
 ) -> Iterator[list[tf.Variable]]:
-    """Build part of a tower. The list receives the variables made, which only the first may do."""
+    """Build the block's ops as part of tower `index`, on `device` and in the name scope `scope`.
+
+    Yields a list that holds the block's new variables once it has ended. Only tower 0 may create
+    any; another raises UnsharedVariablesError. `seed` is passed to `model_scope`.
+    """
     with (
         tf.device(device),
         model_scope(seed),

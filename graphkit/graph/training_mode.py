@@ -10,11 +10,11 @@ import tensorflow.compat.v1 as tf
 
 _FUSED = frozenset(["FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"])
 _SQUARES = frozenset(["Square", "SquaredDifference", "Pow"])
-#: What may lie between a tensor and a mean that is one of its moments, on the first input.
+#: Ops that may lie between a tensor and a mean that is one of its moments, via their first input.
 _TOWARDS_MOMENTS = _SQUARES | {"Sub", "Identity", "StopGradient", "Cast"}
-#: Ops that may fold other axes into the examples', or out again.
+#: Ops that may fold other axes into the batch axis, or out again.
 _FOLDING = frozenset(["Reshape", "SpaceToBatchND", "BatchToSpaceND", "ConcatV2"])
-#: Ops whose first axis may be another than their input's, even where it is as long.
+#: Ops whose first axis may differ from their input's, even if it has the same length.
 _REARRANGING = ("Pack", "Unpack", "Gather", "TensorArray", "TensorList", "Einsum")
 _REDUCTIONS = frozenset(["Mean", "Sum", "Max", "Min", "Prod"])
 
@@ -41,9 +41,10 @@ def is_training_batch_norm(op: tf.Operation) -> bool:
 
 
 def find_moments(ops: Iterable[tf.Operation]) -> list[list[tf.Operation]]:
-    """The means of each tensor that has both a plain and a squared one, over the same axes.
+    """Find the mean-and-variance computations among `ops`, and return the Mean ops of each.
 
-    TensorFlow's versions, and people, write a variance in several ways.
+    One is any tensor with both a plain and a squared mean over the same axes, because TensorFlow's
+    versions, and people, write a variance in several ways.
     """
     found: dict[object, list[tuple[tf.Operation, bool]]] = defaultdict(list)
     for op in ops:
@@ -57,14 +58,17 @@ def find_moments(ops: Iterable[tf.Operation]) -> list[list[tf.Operation]]:
 
 
 def reduced_axes(op: tf.Operation) -> frozenset[int]:
-    """Those of a reduction. Unknown ones count as the first."""
+    """Return the axes that a reduction op reduces, or {0} if they are not known statically."""
     given, rank = tf.get_static_value(op.inputs[1]), op.inputs[0].shape.rank
     axes = [0] if given is None else given.reshape(-1).tolist()
     return frozenset(axis % rank if rank else axis for axis in axes)
 
 
-def means_behind(statistics: Iterable[tf.Tensor]) -> set[tf.Operation]:
-    """The means that moving statistics follow. Those describe the data, and not one example."""
+def means_feeding(statistics: Iterable[tf.Tensor]) -> set[tf.Operation]:
+    """Return the Mean ops from which `statistics`, the next values of moving statistics, come.
+
+    Such means describe the data, and not one example.
+    """
     means = set()
     for statistic in statistics:
         pending, seen = [statistic], set()
@@ -72,17 +76,23 @@ def means_behind(statistics: Iterable[tf.Tensor]) -> set[tf.Operation]:
             tensor = pending.pop()
             if tensor.op not in seen and _size(tensor) in (None, _size(statistic)):
                 seen.add(tensor.op)
-                pending += () if tensor.op.type in _REDUCTIONS else tensor.op.inputs
+                if tensor.op.type not in _REDUCTIONS:
+                    pending += tensor.op.inputs
         means |= {op for op in seen if op.type == "Mean"}
     return means
 
 
 def batch_major(ops: Sequence[tf.Operation], inputs: Iterable[tf.Tensor], size: int) -> set[str]:
-    """Names of the tensors whose first axis plainly runs over the `size` examples of `inputs`."""
+    """Return the names of the tensors whose first axis is known to run over the batch's examples.
+
+    Starts from `inputs`, which have `size` examples, and follows `ops` in the order of building.
+    """
     found = {tensor.name for tensor in inputs}
     for op in ops:
         lengths = {_length(tensor) for tensor in op.inputs if tensor.name in found}
-        for tensor in op.outputs if lengths and _keeps_first_axis(op) else ():
+        if not (lengths and _keeps_first_axis(op)):
+            continue
+        for tensor in op.outputs:
             length = _length(tensor)
             is_folded = op.type in _FOLDING and (length or size) % size == 0
             if tensor.shape.rank != 0 and (is_folded or length in {*lengths, None, size}):
@@ -95,6 +105,7 @@ def _is_square(op: tf.Operation) -> bool:
 
 
 def _keeps_first_axis(op: tf.Operation) -> bool:
+    """Return whether the first axis of `op`'s outputs can be taken to be that of its inputs."""
     if op.type in _REDUCTIONS:
         return 0 not in reduced_axes(op)
     if op.type == "StridedSlice":
@@ -108,6 +119,7 @@ def _keeps_first_axis(op: tf.Operation) -> bool:
 
 
 def _length(tensor: tf.Tensor) -> int | None:
+    """Return the static length of the first axis, or None if it is unknown or there is none."""
     return tensor.shape[0] if tensor.shape.rank else None
 
 

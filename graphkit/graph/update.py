@@ -21,18 +21,19 @@ from graphkit.tower.variables import added_to, by_name
 
 @dataclass(frozen=True)
 class Update:
-    """For K micro-batches, run `accumulate` K - 1 times and then `train`."""
+    """The ops of one update. For K micro-batches, run `accumulate` K - 1 times and then `train`."""
 
     accumulate: tf.Operation | None
     train: tf.Operation
-    #: The rest are fetched with `train`. False if a non-finite value made it skip the update.
+    #: False if a non-finite value made `train` skip the update. Fetch this and the tensors below
+    #: together with `train`.
     applied: tf.Tensor
     scalars: tf.Tensor  # means over the micro-batches
-    means: Tensors  # of the gradients, over towers and micro-batches
-    squared_norms: tf.Tensor  # of each of those
+    means: Tensors  # the gradients by weight name, averaged over towers and micro-batches
+    squared_norms: tf.Tensor  # one entry for each of `means`
     gradient_norm: tf.Tensor
-    gradients: Tensors  # as the optimisers get them
-    #: For each later copy of the variables, its optimisers' slots under the first's names.
+    gradients: Tensors  # after clipping, as the optimisers get them
+    #: The optimiser slots of each copy of the variables after the first, by the first's names.
     replica_slots: Sequence[Variables]
 
 
@@ -52,12 +53,13 @@ def build_update(
     step_value: tf.Tensor,
     after: Sequence[tf.Tensor | tf.Operation],
 ) -> Update:
-    """Build the ops around one of `count` micro-batches, from its towers' dense gradients.
+    """Build the ops that accumulate gradients over `count` micro-batches and apply them.
 
-    `reached` are their `reached_weights`, and `scalars` has the loss first. `copies` are the
-    model's variables on each of the placement's `update_devices`. `statistics` are next values, and
-    `rates` has one for each group. No variable changes until the gradients and all in `after` are
-    computed, so none of those sees a new value.
+    `towers` has each tower's dense gradients, and `reached` their `reached_weights`. `scalars` is
+    the vector to log, with the loss first. `copies` are the model's variables on each of the
+    placement's `update_devices`. `statistics` are the next values of moving statistics, and `rates`
+    has one learning rate per group. No variable changes until the gradients and everything in
+    `after` are computed, so none of those sees a new value.
     """
     devices = placement.update_devices
     weights = [{name: copy[name] for name in reached} for copy in copies]
@@ -69,7 +71,8 @@ def build_update(
             total, addition, scalars = running_mean(scalars, count, "scalars/Accumulator")
             additions = [accumulation.accumulate for accumulation in combined.accumulations]
             sums, accumulate = [*sums, total], tf.group(*additions, addition, name="accumulate")
-        # Judged once, so that all copies decide alike; and on the device, so that one flag leaves.
+        # Finiteness is checked once, so that all copies decide alike, and on the device, so that
+        # only one flag has to leave it.
         squares = squared_norms([(means[name], weight) for name, weight in weights[0].items()])
         norm = tf.sqrt(tf.reduce_sum(squares))
         checked = [tf.stack([scalars[0], norm]), *map(_flat, statistics.values())]
@@ -99,13 +102,16 @@ def build_update(
     with tf.control_dependencies(settled):
         cleared = [zero_op(sums)] if sums else []
         with tf.control_dependencies(cleared):
-            # A skipped step counts too, so that the step always fixes the place in the data.
+            # A skipped step counts too, so that the step always fixes the position in the data.
             train = tf.group(step.assign_add(1, read_value=False), name="train")
     return Update(accumulate, train, finite, scalars, means, squares, norm, clipped[0], slots[1:])
 
 
 def reached_weights(model: ModelVariables, towers: Sequence[Tensors]) -> list[str]:
-    """Those that should train, and for which any tower has a gradient."""
+    """Return the names of the trainable weights that have a gradient in any of `towers`.
+
+    Raises InputError if there are none.
+    """
     reached = [name for name in model.trainable if any(name in tower for tower in towers)]
     if not reached:
         raise InputError(
@@ -115,7 +121,10 @@ def reached_weights(model: ModelVariables, towers: Sequence[Tensors]) -> list[st
 
 
 def _on_each_device(values: Tensors, like: Variables, devices: Sequence[str]) -> list[Tensors]:
-    """`values`, which are near the first device, and a copy of them for each of the others."""
+    """Return `values` for the first device, followed by a copy of them on each other device.
+
+    `like` has a variable of the same name, shape and type for each value.
+    """
     copies = [values]
     if len(devices) > 1:
         packing = Packing({name: like[name] for name in values})
@@ -133,9 +142,10 @@ def _flat(value: tf.Tensor) -> tf.Tensor:
 
 
 def _only_if(condition: tf.Tensor, build: Callable[[], tf.Operation]) -> tf.Tensor:
-    """Run the ops that `build` makes only when `condition` holds. Ready in either case.
+    """Build ops with `build` that run only when `condition` holds, and return a tensor to wait on.
 
-    `tf.cond` would hide them in a function and route every variable through its own switch.
+    That tensor is ready once they have run or been skipped. `tf.cond` would hide the ops in a
+    function and route every variable through its own switch.
     """
     skipped, taken = tf.raw_ops.Switch(data=condition, pred=condition)
     with tf.control_dependencies([tf.identity(taken)]):

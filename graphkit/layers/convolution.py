@@ -34,9 +34,10 @@ def conv(
     bias: bool = True,
     initializer: Any = None,
 ) -> tf.Tensor:
-    """Convolve x: [B, H, W, C] or [B, D, H, W, C]. No activation follows.
+    """Convolve x, [B, H, W, C] or [B, D, H, W, C], with `channels` filters of the given `size`.
 
-    Variables: `weights` [*size, C, channels], Glorot-uniform by default, and `biases`, zero.
+    No activation follows. Variables: `weights` [*size, C, channels], Glorot-uniform by default, and
+    `biases`, zero.
     """
     size = _per_axis(size, x)
     with tf.variable_scope(name):
@@ -55,9 +56,10 @@ def conv_transpose(
     stride: int = 2,
     initializer: Any = None,
 ) -> tf.Tensor:
-    """[B, H, W, C] of static shape to [B, H x stride, W x stride, channels], with SAME padding.
+    """Upsample x [B, H, W, C], of static shape, by a transposed convolution with SAME padding.
 
-    Variables: `weights` [size, size, channels, C] and `biases`.
+    Returns [B, H x stride, W x stride, channels]. Variables: `weights` [size, size, channels, C]
+    and `biases`.
     """
     batch, height, width, depth = x.shape
     with tf.variable_scope(name):
@@ -89,7 +91,10 @@ def convolve(
     dilation: int = 1,
     padding: str = "SAME",
 ) -> tf.Tensor:
-    """Convolve with a given kernel [*size, in, out], in the form that suits the tower's device."""
+    """Convolve x, [B, H, W, in] or [B, D, H, W, in], with a given kernel [*size, in, out].
+
+    This creates no variables, and chooses the ops that suit the tower's device.
+    """
     kernel, dtype = tf.convert_to_tensor(kernel), x.dtype
     if context.compute_dtype != tf.float32:
         x, kernel = tf.cast(x, context.compute_dtype), tf.cast(kernel, context.compute_dtype)
@@ -104,7 +109,7 @@ def convolve(
     as_written = context.on_gpu or context.compiled or context.portable
     undilated = _native if as_written else partial(_on_cpu, training=context.training)
     is_static_volume = x.shape.rank == 5 and x.shape.is_fully_defined()
-    # On a CPU dilation goes through space-to-batch: with `dilations=` the filter gradient crawls.
+    # On a CPU dilation goes through space-to-batch: with `dilations=` the filter gradient is slow.
     if dilation == 1 and is_static_volume and is_plain(kernel, steps, padding) and context.portable:
         y = _volume_as_maps(x, kernel)
     elif dilation == 1:
@@ -117,7 +122,7 @@ def convolve(
     elif x.shape.rank == 4 and is_plain(kernel, steps, padding) and context.on_gpu:
         y = tf.nn.conv2d(x, kernel, 1, padding, dilations=dilation)
     elif x.shape.rank == 4 and is_plain(kernel, steps, padding):
-        # Leaving the border to the convolution, rather than padding it in first, saves a fifth.
+        # Letting the convolution pad the border, rather than padding first, saves 20% of the time.
         rates = [dilation] * 2
         extra = [[0, -(x.shape[axis] or tf.shape(x)[axis]) % dilation] for axis in (1, 2)]
         tiles = undilated(tf.space_to_batch_nd(x, rates, extra), kernel, steps, padding)
@@ -128,18 +133,20 @@ def convolve(
 
 
 def _per_axis(value: int | Sequence[int], x: tf.Tensor) -> list[int]:
+    """Return `value` as a list with one entry for each spatial axis of x."""
     return [value] * (x.shape.rank - 2) if isinstance(value, int) else list(value)
 
 
 def _native(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> tf.Tensor:
+    """Convolve with TensorFlow's own 2-D or 3-D op. `steps` are the spatial strides."""
     op = tf.nn.conv2d if x.shape.rank == 4 else tf.nn.conv3d
     return op(x, kernel, [1, *steps, 1], padding)
 
 
 def _volume_as_maps(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """A plain 3-D convolution as a 2-D one, for which runtimes have far better kernels.
+    """Compute a stride-1 SAME 3-D convolution as a 2-D one, which runtimes run far faster.
 
-    Each slice along the first axis gets its neighbours as further channels.
+    Each depth slice of x [B, D, H, W, C] gets its neighbours as further channels.
     """
     (batch, depth), size = x.shape[:2], kernel.shape[0]
     rows = tf.pad(tf.reshape(x, [batch, depth, -1]), [[0, 0], [size // 2] * 2, [0, 0]])
@@ -151,7 +158,7 @@ def _volume_as_maps(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 def _on_cpu(
     x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str, training: bool
 ) -> tf.Tensor:
-    """The same sums, steered around the cases in which oneDNN falls back to its reference code."""
+    """Convolve as `_native` does, avoiding the cases where oneDNN uses slow reference code."""
     static = x.shape.is_fully_defined()
     if static and set(steps) == set(kernel.shape[:-2]) == {1}:
         return _pointwise(x, kernel, training)
@@ -172,7 +179,10 @@ def _on_cpu(
 
 
 def _kernel_outweighs(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> bool:
-    """Whether it is larger than all patches, so that oneDNN's time would go to reordering it."""
+    """Return whether the 2-D kernel is large, and larger than all of x's patches together.
+
+    oneDNN would then spend its time reordering the kernel, so `_by_patches` is faster.
+    """
     return (
         padding in ("SAME", "VALID")
         and x.dtype == tf.float32
@@ -182,7 +192,7 @@ def _kernel_outweighs(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding
 
 
 def _by_patches(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> tf.Tensor:
-    """Each output pixel's patch as a row, times the kernel as a matrix."""
+    """Compute a 2-D convolution by im2col: one row per patch, times the kernel as a matrix."""
     count, size = x.shape[:-1].num_elements(), kernel.shape[:2].as_list()
     numbers = np.arange(count).reshape(x.shape[:-1])
     if padding == "SAME":
@@ -197,7 +207,10 @@ def _by_patches(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str)
 
 
 def _pointwise(x: tf.Tensor, kernel: tf.Tensor, training: bool) -> tf.Tensor:
-    """A kernel of size 1 as a matrix product. With AVX2, a small one's gradient is not one."""
+    """Compute a stride-1 convolution with a kernel of size 1 as a matrix product.
+
+    In training with AVX2, a small kernel's gradient uses the convolution op instead.
+    """
     inputs, outputs = kernel.shape[-2:]
 
     @tf.custom_gradient

@@ -11,7 +11,10 @@ from graphkit.tower.context import Context
 def dense(
     context: Context, x: tf.Tensor, units: int, name: str, *, initializer: Any = None
 ) -> tf.Tensor:
-    """[..., C] to [..., units]. Variables: `weights` [C, units], Glorot-uniform, and `biases`."""
+    """Apply a fully connected layer without activation, from x [..., C] to [..., units].
+
+    Variables: `weights` [C, units], Glorot-uniform by default, and `biases`.
+    """
     with tf.variable_scope(name):
         weights = tf.get_variable("weights", [x.shape[-1], units], initializer=initializer)
         x, weights = tf.cast(x, context.compute_dtype), tf.cast(weights, context.compute_dtype)
@@ -27,5 +30,5 @@ def dropout(context: Context, x: tf.Tensor, keep: float, name: str) -> tf.Tensor
     """
     if not context.training or keep >= 1:
         return x
-    draws = context.uniform([x.shape.num_elements() // context.batch_size], name)
-    return x * tf.reshape(tf.cast(draws < keep, x.dtype) / keep, x.shape)
+    noise = context.uniform([x.shape.num_elements() // context.batch_size], name)
+    return x * tf.reshape(tf.cast(noise < keep, x.dtype) / keep, x.shape)

@@ -1,4 +1,4 @@
-"""The moments of a batch. Every normalising layer takes them from here."""
+"""The mean and variance of a batch. Every normalising layer takes them from here."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ POOLED = "pooled_moments"
 
 
 class Scaling(NamedTuple):
-    """How a layer normalises: (x - mean) / sqrt(variance + epsilon) x gain + offset."""
+    """A normalisation's parameters: (x - mean) / sqrt(variance + epsilon) x gain + offset."""
 
     gain: tf.Tensor
     offset: tf.Tensor
@@ -22,8 +22,9 @@ class Scaling(NamedTuple):
 class BatchMoments:
     """Each channel's `mean` and biased `variance` over x [..., C], and x normalised by them.
 
-    They are over this tower's x, or with `--sync-batch-norm` over all towers'. They have no use in
-    a loss. One tower's come with x after the `usual` scaling, from the same op.
+    The moments are over this tower's x, or with `--sync-batch-norm` over all towers'. Do not use
+    them in a loss: the fused op gives them no gradient. `usual` is the default scaling of
+    `normalised`, which on one tower comes from the same op as the moments.
     """
 
     def __init__(self, context: Context, x: tf.Tensor, usual: Scaling) -> None:
@@ -51,7 +52,10 @@ class BatchMoments:
     def normalised(
         self, gain: tf.Tensor | None = None, offset: tf.Tensor | None = None
     ) -> tf.Tensor:
-        """After the usual scaling, or with another gain and offset."""
+        """Return x normalised by the moments, times `gain` [C], plus `offset` [C].
+
+        Give both or neither. The default is the `usual` scaling.
+        """
         context, usual = self._context, self._usual
         scaling = usual if gain is None else Scaling(gain, offset, usual.epsilon)
         if context._exchanges:
@@ -62,22 +66,27 @@ class BatchMoments:
             y = tf.reshape(scaling.offset, self._maps.shape)
         elif context.on_gpu:
             y = self._rescaled(scaling.gain, scaling.offset)
-        else:  # a second fused pass takes half the time of a scaling with its own gradient
+        else:  # on a CPU, a second fused pass takes half the time of a separate scaling
             y = self._fused(scaling).y
         return y if self._maps is self._x else tf.reshape(y, self._x.shape)
 
     @cached_property
     def _first(self) -> Any:
+        """The outputs of the fused op with the `usual` scaling, including this tower's moments."""
         return self._fused(self._usual)
 
     @cached_property
     def _own_variance(self) -> tf.Tensor:
+        """This tower's biased variance, [C]."""
         if self._count == 1:  # cuDNN divides by n - 1
             return tf.zeros(self._x.shape[-1:])
         return self._first.batch_variance * self._context._constant(_bias(self._count))
 
     def _fused(self, scaling: Scaling, *given: tf.Tensor) -> Any:
-        """By this tower's moments, or by a `given` mean and variance."""
+        """Build a fused batch norm of x, and return all the op's outputs.
+
+        It normalises by this tower's moments, or by a `given` mean and variance.
+        """
         mean, variance = given or [self._context._constant(())] * 2
         return tf.raw_ops.FusedBatchNormV3(
             x=self._maps,
@@ -92,7 +101,7 @@ class BatchMoments:
         )
 
     def _rescaled(self, gain: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
-        """What a second pass would give, from the moments that the first has found."""
+        """Return x normalised with another gain and offset, reusing the first op's moments."""
         first, epsilon = self._first, self._usual.epsilon
 
         @tf.custom_gradient
@@ -108,7 +117,7 @@ class BatchMoments:
                     epsilon=epsilon,
                     data_format=self._format,
                 )
-                return *found[:3], None, None  # the first includes the moments' share
+                return *found[:3], None, None  # x's gradient includes the moments' part
 
             return self._fused(Scaling(gain, offset, epsilon), *given).y, gradient
 
@@ -134,10 +143,11 @@ class BatchMoments:
 
     @cached_property
     def _pooled(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """The mean and biased variance over all towers."""
         return pooled(self._context, *self._own)
 
     def _as_own(self, scaling: Scaling) -> Scaling:
-        """The scaling by this tower's moments that equals `scaling` by the pooled ones."""
+        """Convert a `scaling` by the pooled moments into an equal one by this tower's moments."""
         (own_mean, own_variance), (mean, variance) = self._own, self._pooled
         gain = scaling.gain * tf.rsqrt(variance + scaling.epsilon)
         own_gain = gain * tf.sqrt(own_variance + scaling.epsilon)
@@ -147,7 +157,10 @@ class BatchMoments:
 def moments_of_product(
     context: Context, x: tf.Tensor, matrix: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The mean and biased variance [D] of x [..., C] times `matrix` [C, D], which is not formed."""
+    """Return the mean and biased variance [D] of x [..., C] times `matrix` [C, D].
+
+    The product itself is never computed. With `--sync-batch-norm` they are over all towers.
+    """
     rows = tf.reshape(x, [-1, x.shape[-1]])
     mean = tf.reduce_mean(rows, axis=0)
     # Scaled before the product, whose sum would overflow in half precision.
@@ -159,9 +172,10 @@ def moments_of_product(
 
 
 def pooled(context: Context, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The moments of all towers' values, from those of equally many values in each.
+    """Return the mean and biased variance over all towers, given this tower's.
 
-    In float64, the mean square loses no digit of the variance, so one exchange is enough.
+    Every tower must have equally many values. In float64, the mean square loses no digit of the
+    variance, so one exchange is enough.
     """
     dtype = mean.dtype
     mean, variance = tf.unstack(tf.cast(tf.stack([mean, variance]), tf.float64))
@@ -170,4 +184,5 @@ def pooled(context: Context, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.T
 
 
 def _bias(count: int) -> float:
+    """Return the factor that turns the unbiased variance of `count` values into the biased one."""
     return max(count - 1, 1) / count

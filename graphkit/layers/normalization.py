@@ -1,4 +1,4 @@
-"""Batch normalisation, over all axes but the last. `moments` says over which examples."""
+"""Batch normalisation over all axes but the last, with the batch statistics of `moments.py`."""
 
 import tensorflow.compat.v1 as tf
 
@@ -30,8 +30,10 @@ def batch_norm(
         if frozen or not context.training:
             return normalise(x, mean, variance, scaling)
         batch = BatchMoments(context, x, scaling)
-        follow(context, mean, batch.mean, decay)
-        follow(context, variance, batch.unbiased_variance if unbiased else batch.variance, decay)
+        update_moving_average(context, mean, batch.mean, decay)
+        update_moving_average(
+            context, variance, batch.unbiased_variance if unbiased else batch.variance, decay
+        )
         return batch.normalised()
 
 
@@ -46,10 +48,11 @@ def fold_batch_norm(
     epsilon: float = 1e-3,
     frozen: bool = False,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The kernel and biases of one convolution that equals the given one and its `batch_norm`.
+    """Fold a `batch_norm` into the preceding convolution, and return the new kernel and biases.
 
-    The variables are `batch_norm`'s. x [B, H, W, C] is read only where that would take the batch's
-    statistics, and the kernel must then be [1, 1, C, channels].
+    `x` [B, H, W, C], `kernel` and `biases` are the convolution's, and the variables are
+    `batch_norm`'s. x is read only for the batch's statistics, in training unless `frozen`, and the
+    kernel must then be [1, 1, C, channels].
     """
     with tf.variable_scope(name, auxiliary_name_scope=False):
         gamma, beta, mean, variance = batch_norm_variables(kernel.shape[-1], frozen=frozen)
@@ -58,15 +61,15 @@ def fold_batch_norm(
             raise ValueError(f"Batch statistics fold only into a 1x1 kernel, not {kernel.shape}.")
         batch_mean, batch_variance = moments_of_product(context, x, kernel[0, 0])
         batch_mean = batch_mean if biases is None else batch_mean + biases
-        follow(context, mean, batch_mean, decay)
-        follow(context, variance, batch_variance, decay)
+        update_moving_average(context, mean, batch_mean, decay)
+        update_moving_average(context, variance, batch_variance, decay)
         mean, variance = batch_mean, batch_variance
     gain = gamma * tf.rsqrt(variance + epsilon)
     return kernel * gain, beta - mean * gain if biases is None else (biases - mean) * gain + beta
 
 
 def normalise(x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, scaling: Scaling) -> tf.Tensor:
-    """By given statistics, as inference does."""
+    """Return x [..., C] normalised by a given `mean` and `variance` [C], as inference does."""
     gain = scaling.gain * tf.rsqrt(variance + scaling.epsilon)
     return tf.nn.bias_add(x * gain, scaling.offset - mean * gain)
 
@@ -74,7 +77,10 @@ def normalise(x: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor, scaling: Scali
 def batch_norm_variables(
     channels: int, *, scale: bool = True, frozen: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Variable, tf.Variable]:
-    """The current scope's gamma (ones without `scale`), beta, moving mean and moving variance."""
+    """Get or create the current scope's gamma, beta, moving mean and moving variance.
+
+    Each is [channels]. Without `scale`, gamma is constant ones. `frozen` makes none trainable.
+    """
 
     def weight(name: str, initializer: tf.initializers.constant) -> tf.Variable:
         return tf.get_variable(name, [channels], initializer=initializer, trainable=not frozen)
@@ -85,16 +91,17 @@ def batch_norm_variables(
     return gamma, beta, mean, statistic("moving_variance", (channels,), 1.0)
 
 
-def follow(
+def update_moving_average(
     context: Context,
     average: tf.Variable,
     value: tf.Tensor,
     decay: float | tf.Tensor,
     read: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """Have a moving average move towards `value` with the update. Returns what it will be.
+    """Have the update move the moving `average` towards `value`, and return its next value.
 
-    `read` is its present value, if the caller has that already.
+    That is `decay` x old + (1 - `decay`) x `value`. `read` is the old value, if the caller has read
+    it already.
     """
     old = tf.convert_to_tensor(average) if read is None else read
     share = context._constant(1.0 - decay) if isinstance(decay, float) else 1.0 - decay

@@ -23,13 +23,13 @@ def lstm(
         kernel = tf.get_variable("kernel", [depth + units, 4 * units])
         bias = tf.get_variable("bias", [4 * units], initializer=tf.zeros_initializer())
         input_kernel, hidden_kernel = tf.split(kernel, [depth, units])
-        # One product for all steps: with wide inputs this is nearly all of the work.
+        # One product serves all steps: with wide inputs this is nearly all of the work.
         from_inputs = tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, depth]), input_kernel), bias)
         hiddens, cells = [], []
         for from_input in tf.split(from_inputs, steps):
             gates = from_input + tf.matmul(hidden, hidden_kernel)
-            admit, candidate, forget, output = tf.split(gates, 4, axis=1)
-            cell = tf.sigmoid(forget) * cell + tf.sigmoid(admit) * tf.tanh(candidate)
+            input_gate, candidate, forget, output = tf.split(gates, 4, axis=1)
+            cell = tf.sigmoid(forget) * cell + tf.sigmoid(input_gate) * tf.tanh(candidate)
             hidden = tf.sigmoid(output) * tf.tanh(cell)
             hiddens.append(hidden)
             cells.append(cell)

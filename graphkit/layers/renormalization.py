@@ -7,7 +7,7 @@ from functools import cached_property
 import tensorflow.compat.v1 as tf
 
 from graphkit.layers.moments import BatchMoments, Scaling
-from graphkit.layers.normalization import batch_norm_variables, follow, normalise
+from graphkit.layers.normalization import batch_norm_variables, normalise, update_moving_average
 from graphkit.layers.ops import clip
 from graphkit.tower.context import Context
 from graphkit.tower.variables import statistic, stored_name
@@ -15,7 +15,10 @@ from graphkit.tower.variables import statistic, stored_name
 
 @dataclass(frozen=True)
 class RenormLimits:
-    """How far a batch may be corrected towards the running statistics. (1, 0) is batch norm."""
+    """The limits of batch renormalisation's correction: `scale` is r_max and `shift` is d_max.
+
+    (1, 0) allows no correction, and so gives plain batch norm.
+    """
 
     scale: float | tf.Tensor
     shift: float | tf.Tensor
@@ -39,10 +42,12 @@ def batch_renorm(
     renorm_decay: float = 0.99,
     epsilon: float = 1e-3,
 ) -> tf.Tensor:
-    """Batch norm whose training output is corrected, without gradient, to running statistics.
+    """Apply batch renormalisation to x [..., C], over all axes but the last.
 
-    Variables: those of `batch_norm`, which are all that inference reads, and in training also
-    `moving_stddev` (following at `decay`), `renorm_mean` and `renorm_stddev` (at `renorm_decay`).
+    In training, batch norm's output is corrected to the running statistics, without gradient and
+    within `limits` (None: unlimited). Variables: those of `batch_norm`, which are all that
+    inference reads, and in training also `moving_stddev` (a moving average with `decay`),
+    `renorm_mean` and `renorm_stddev` (with `renorm_decay`).
     """
     channels = x.shape[-1]
     with tf.variable_scope(name):
@@ -66,10 +71,11 @@ def batch_renorm(
             scale, shift = clip(scale, *limits.scale_range), clip(shift, *limits.shift_range)
         gain, offset = gamma * tf.stop_gradient(scale), gamma * tf.stop_gradient(shift) + beta
 
-        if stored_name(moving_mean) not in context.updates:  # it is, when a block is recomputed
-            follow(context, renorm_mean, mean, renorm_decay, running_mean)
-            follow(context, renorm_stddev, stddev, renorm_decay, old_stddev)
-            follow(context, moving_mean, mean, decay)
-            moved = follow(context, moving_stddev, stddev, decay)
+        # A recomputed block has already requested these updates in the forward pass.
+        if stored_name(moving_mean) not in context.updates:
+            update_moving_average(context, renorm_mean, mean, renorm_decay, running_mean)
+            update_moving_average(context, renorm_stddev, stddev, renorm_decay, old_stddev)
+            update_moving_average(context, moving_mean, mean, decay)
+            moved = update_moving_average(context, moving_stddev, stddev, decay)
             context.update(moving_variance, tf.nn.relu(tf.square(moved) - constant(epsilon)))
         return batch.normalised(gain, offset)

@@ -11,7 +11,7 @@ from graphkit.tower.regularization import with_regularization
 from graphkit.tower.variables import added_to, watch_requests
 
 _SHARING_REMEDY = (
-    "Give each its own name; or if that is meant, build them inside "
+    "Give each its own name; or if the sharing is intended, build them inside "
     "tf.compat.v1.variable_scope(..., reuse=tf.compat.v1.AUTO_REUSE)."
 )
 
@@ -24,7 +24,11 @@ RESERVED_NAMES = frozenset(
 def call_tower(
     tower: Callable[[Tensors, Context], TowerOutput], batch: Tensors, context: Context
 ) -> tuple[TowerOutput, list[str]]:
-    """The tower's output with its regularisation, and warnings of names that it uses twice."""
+    """Call `tower(batch, context)`, and return its output and a list of warnings.
+
+    The output's losses include the regularisation. The warnings are about layers or random ops that
+    have the same name.
+    """
     with watch_requests() as requests, added_to(tf.GraphKeys.REGULARIZATION_LOSSES) as collected:
         output = tower(batch, context)
     if not isinstance(output, TowerOutput) or not output.losses:
@@ -32,18 +36,23 @@ def call_tower(
     warnings = [tied_warning(requests.tied)] if requests.tied else []
     if repeated := context.repeated_draws:
         warnings.append(
-            f"Two dropouts or other random draws are both named {name_some(repeated)}, so they "
+            f"Two dropouts or other random ops are both named {name_some(repeated)}, so they "
             f"share their numbers: the same mask. {_SHARING_REMEDY}"
         )
     return with_regularization(output, requests, collected), warnings
 
 
 def tied_warning(names: Sequence[str]) -> str:
+    """Return the warning that two layers share the variables in `names`, perhaps by accident."""
     return f"Two layers have the same name, so they share {name_some(names)}. {_SHARING_REMEDY}"
 
 
 def tower_scalars(output: TowerOutput) -> dict[str, tf.Tensor]:
-    """`loss`, the sum of the terms; then each term, metric and failure count, all as float32."""
+    """Return the float32 scalars to log: `loss`, then each loss term, metric and failure count.
+
+    `loss` is the sum of the terms. Raises InputError for a non-scalar, or a name that is reserved
+    or used twice.
+    """
     if twice := set(output.metrics) & set(output.failures):
         raise InputError(f"tower() returns {name_some(twice)} as both a metric and a failure.")
     metrics = {**output.metrics, **output.failures}

@@ -24,7 +24,7 @@ class Context:
     training: bool = False
     #: Updates done so far: an int64 scalar, read once before the update.
     step: tf.Tensor = field(default_factory=lambda: tf.constant(0, tf.int64))
-    #: Examples in this tower, and the place of its first in the run's stream of examples.
+    #: The number of examples in this tower, and its first one's position in the run's stream.
     batch_size: int = 1
     position: tf.Tensor | int = 0
     seed: int = 0
@@ -32,26 +32,27 @@ class Context:
     on_gpu: bool = False
     #: True for an export, which should keep to ops that ONNX and TFLite have.
     portable: bool = False
+    #: True with `--recompute`.
     save_memory: bool = False
     #: True with `--xla`, which has its own kernels and needs no workarounds either.
     compiled: bool = False
-    #: What convolutions and dense layers multiply in. Their results are float32 regardless.
+    #: The type in which convolutions and dense layers multiply. Their results stay float32.
     compute_dtype: tf.DType = tf.float32
-    #: The stored value of each state field (zeros if none), and [B] bools: was there one?
+    #: The stored value of each state field (zeros if none), and [B] bools for which were found.
     state: Mapping[str, tf.Tensor] = field(default_factory=dict)
     state_found: tf.Tensor | None = None
     #: Filled by `update`: variable name to the variable and its next value.
     updates: dict[str, tuple[tf.Variable, tf.Tensor]] = field(default_factory=dict)
     #: True with `--deterministic`, under which a few of a GPU's kernels refuse to run.
     deterministic: bool = False
-    #: Names under which numbers were drawn twice with no `reuse` in force. For the engine.
+    #: Names given twice to `uniform` or `normal` without `reuse`, for the engine's warning.
     repeated_draws: list[str] = field(default_factory=list, init=False, repr=False)
     _exchanges: Exchanges | None = field(default=None, init=False, repr=False)
-    _draws: set[str] = field(default_factory=set, init=False, repr=False)
+    _random_names: set[str] = field(default_factory=set, init=False, repr=False)
     _constants: dict[object, tf.Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def _constant(self, value: float | tuple[float, ...]) -> tf.Tensor:
-        """A float32 constant that the tower builds only once: each op costs start-up time."""
+        """Return a float32 constant, built once per tower because each op slows start-up."""
         key = tf.get_default_graph(), value  # the body of a `cond` or a loop is a graph of its own
         if key not in self._constants:
             with tf.control_dependencies(None):
@@ -61,28 +62,32 @@ class Context:
     def update(self, variable: tf.Variable, value: tf.Tensor) -> None:
         """Ask for a moving statistic to become `value` when the update is applied.
 
-        The first tower's first request for a variable counts, and none in a skipped step.
+        Only the first tower's first request for a variable counts. A skipped step applies none.
         """
         self.updates.setdefault(stored_name(variable), (variable, value))
 
     def over_towers(self, x: tf.Tensor) -> tf.Tensor:
-        """With `--sync-batch-norm`, the mean of every tower's x, with its gradient. Otherwise x.
+        """Return the differentiable mean of x over all towers with `--sync-batch-norm`, and else x.
 
-        It is for other statistics of the batch, such as a count of valid pixels. Every tower must
-        make the same calls, outside loops and branches.
+        Use it for your own statistics of the batch, such as a count of valid pixels. Every tower
+        must make the same calls, outside loops and branches.
         """
         return self._exchanges.mean(x) if self._exchanges else x
 
     def uniform(self, shape: Sequence[int], name: str) -> tf.Tensor:
-        """[B, *shape] in [0, 1): a function of the seed, `name` and each example's position."""
+        """Return float32 [B, *shape] uniform random numbers in [0, 1).
+
+        They depend only on the seed, `name` within the variable scope, and each example's position
+        in the run's stream of examples.
+        """
         return self._random(tf.raw_ops.StatelessRandomUniformV2, shape, name)
 
     def normal(self, shape: Sequence[int], name: str) -> tf.Tensor:
-        """Like `uniform`, from the standard normal distribution."""
+        """Return float32 [B, *shape] standard normal random numbers, seeded as in `uniform`."""
         return self._random(tf.raw_ops.StatelessRandomNormalV2, shape, name)
 
     def recompute(self, block: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
-        """`block(x)`. With `--recompute`, the backward pass runs it again to save memory.
+        """Return `block(x)`. With `--recompute`, the backward pass runs it again to save memory.
 
         So `block` must ask for the same variable names on every call, and `x` must be the only
         tensor from outside that needs a gradient.
@@ -90,18 +95,21 @@ class Context:
         return recomputed(block, x) if self.training and self.save_memory else block(x)
 
     def _random(self, op: Callable[..., tf.Tensor], shape: Sequence[int], name: str) -> tf.Tensor:
-        # Philox counts, so starting at this tower's first example gives each example the same
-        # numbers however the batch is divided among towers and micro-batches.
+        """Return [B, *shape] from the stateless random `op`, seeded as `uniform` describes."""
+        # Philox is counter-based, so starting at this tower's first example gives each example the
+        # same numbers however the batch is divided among towers and micro-batches.
         size = math.prod(shape)
         counts = -(-size // _VALUES_PER_COUNT)
         scope = tf.get_variable_scope()
         scoped = f"{scope.name}/{name}"
-        if scoped in self._draws and not scope.reuse:
-            self.repeated_draws[:] = dict.fromkeys([*self.repeated_draws, scoped.lstrip("/")])
-        self._draws.add(scoped)
+        if scoped in self._random_names and not scope.reuse:
+            shown = scoped.lstrip("/")
+            if shown not in self.repeated_draws:
+                self.repeated_draws.append(shown)
+        self._random_names.add(scoped)
         key = np.array([self.seed << 32 | zlib.crc32(scoped.encode())], np.uint64)
         start = tf.cast(self.position, tf.int64) * tf.constant([counts, 0], tf.int64)
-        # XLA's version of the op draws other numbers, so it is left uncompiled.
+        # XLA's version of the op gives different numbers, so it is left uncompiled.
         with tf.xla.experimental.jit_scope(False) if self.compiled else nullcontext():
             values = op(
                 shape=[self.batch_size, counts * _VALUES_PER_COUNT],

@@ -7,13 +7,13 @@ from graphkit.tf_private import is_deterministic, set_deterministic
 
 
 def deterministic_if(wanted: bool) -> AbstractContextManager[None]:
-    """A switch that the program around us has turned on stays on."""
+    """Return a context with op determinism on if `wanted`, or if the process already has it on."""
     return determinism(wanted or is_deterministic())
 
 
 @contextmanager
 def determinism(on: bool) -> Iterator[None]:
-    """It bears on both building a graph and running it."""
+    """Turn op determinism on or off within the block. It affects building and running graphs."""
     before = is_deterministic()
     set_deterministic(on)
     try:

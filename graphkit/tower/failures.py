@@ -1,4 +1,4 @@
-"""From TensorFlow's pages on an op that failed to a line that names the op and its maker."""
+"""Turning TensorFlow's long op errors into a line that names the op and the code that made it."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,16 +16,19 @@ _origins: WeakKeyDictionary[tf.Graph, dict[str, Callable[[str], str]]] = WeakKey
 
 
 class ModelFailure(InputError):
-    """An op of a user's graph has refused its inputs."""
+    """An op of a user's graph rejected its inputs."""
 
 
 def note_origin(graph: tf.Graph, prefix: str, describe: Callable[[str], str]) -> None:
-    """The ops under `prefix` are copies of a user's, which `describe` knows by their own names."""
+    """Record that the ops of `graph` whose names start with `prefix` are copies of a user's.
+
+    `describe` turns an op's original name, without the prefix, into the text for messages.
+    """
     _origins.setdefault(graph, {})[prefix] = describe
 
 
 def describe_op(graph: tf.Graph, name: str) -> str:
-    """An op or a variable, with the user's line that made its original if it has one."""
+    """Return an op's or variable's name for a message, with the user's source line if known."""
     origins = _origins.get(graph, {})
     prefix = max(
         (p for p in origins if name.startswith(p)), key=len, default=next(iter(origins), None)
@@ -34,12 +37,16 @@ def describe_op(graph: tf.Graph, name: str) -> str:
 
 
 def failed_op(error: tf.errors.OpError) -> str | None:
+    """Return the name of the op that raised `error`, or None if the message names none."""
     node = re.search(r"\[\[\{*node ([^\s}\]]+)", error.message)
     return node[1] if node else None
 
 
 def describe_failure(graph: tf.Graph, error: tf.errors.OpError) -> str:
-    """What follows "X fails". TensorFlow's message starts with the stack that built the op."""
+    """Return " at OP: CAUSE", or ": CAUSE" if the op is unknown, to append to "The model fails".
+
+    This leaves out the stack trace with which TensorFlow's message starts.
+    """
     node = failed_op(error)
     place = f" at {describe_op(graph, node)}" if node else ""
     cause = re.split(r"^Node: '.*'$", error.message, flags=re.MULTILINE)[-1]
@@ -48,9 +55,10 @@ def describe_failure(graph: tf.Graph, error: tf.errors.OpError) -> str:
 
 @contextmanager
 def blaming_the_model(graph: tf.Graph, always: bool = False) -> Iterator[None]:
-    """An op that refuses its inputs is a mistake in the model or the data.
+    """Raise ModelFailure if an op rejects its inputs in the block: a fault of the model or data.
 
-    Unless `always`, that is said only of a user's imported graph.
+    Unless `always`, this applies only if `graph` holds a user's imported model, and TensorFlow's
+    error passes through otherwise.
     """
     try:
         yield
@@ -70,6 +78,7 @@ def blaming_the_model(graph: tf.Graph, always: bool = False) -> Iterator[None]:
 
 @contextmanager
 def blaming_a_missing_gradient(graph: tf.Graph) -> Iterator[None]:
+    """Turn TensorFlow's "No gradient defined" in the block into an InputError that names the op."""
     try:
         yield
     except LookupError as error:

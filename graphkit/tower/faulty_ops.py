@@ -12,20 +12,22 @@ from graphkit.tower.sums import order_matters, ordered_sum
 
 
 def replacing_faulty_ops() -> AbstractContextManager[None]:
-    """Whoever builds such an op in this thread meanwhile gets a stand-in's result.
+    """Return a context in which each faulty op built in this thread gives a safe op's result.
 
-    The op stays in the graph, but nothing reads it, so no step runs it. A `gradient_override_map`
-    would not reach into the bodies of `cond` and `while_loop`.
+    The faulty ops are those of `onednn.py` and `sums.py`. Each stays in the graph, but nothing
+    reads it, so no step runs it. A `gradient_override_map` would not reach into the bodies of
+    `cond` and `while_loop`.
     """
-    return op_callback(_stand_in)
+    return op_callback(_safe_outputs)
 
 
-def _stand_in(
+def _safe_outputs(
     kind: str, inputs: Sequence[Any], attributes: Any, outputs: Sequence[Any], **names: Any
 ) -> list[tf.Tensor] | None:
-    """None leaves an op alone. Returning `outputs` would turn a list of them into a tuple.
+    """Return safe outputs for a new op of type `kind`, or None to leave it alone (an op callback).
 
-    One callback serves all faults, because a second would be given that None as its `outputs`.
+    Returning `outputs` instead of None would turn a list of them into a tuple. One callback serves
+    all faults, because a second would be given that None as its `outputs`.
     """
     if names["graph"] is None:
         return None

@@ -16,12 +16,15 @@ _ATTRIBUTES = ("strides", "padding", "explicit_paddings", "data_format", "dilati
 
 
 def subsample(x: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
-    """Every n-th element along each leading axis of x, from the first on."""
+    """Return every `strides[i]`-th element along each leading axis i of x, from the first on."""
     return x[tuple(slice(None, None, stride) for stride in strides)]
 
 
 def overruns_heap(kind: str, outputs: Sequence[tf.Tensor]) -> bool:
-    """Whether an op is a filter gradient that may reach the faulty kernel, on any CPU."""
+    """Return whether an op of type `kind` is a filter gradient that may reach the faulty kernel.
+
+    The answer is the same on every CPU.
+    """
     return (
         kind in _FILTER_GRADIENTS
         and outputs[0].shape[:2].is_compatible_with([1, 1])
@@ -32,9 +35,10 @@ def overruns_heap(kind: str, outputs: Sequence[tf.Tensor]) -> bool:
 def safe_filter_gradient(
     faulty: tf.Tensor, x: tf.Tensor, sizes: tf.Tensor, dy: tf.Tensor
 ) -> tf.Tensor:
-    """What the op of `faulty` should give for its three inputs.
+    """Return the filter gradient that the tensor `faulty` should hold, without the faulty kernel.
 
-    `layers.convolve` needs no help; this is for `tf.nn.conv2d` and its kin in a user's tower.
+    `x`, `sizes` and `dy` are its op's input, filter shape and output gradient. `layers.convolve`
+    needs no help; this is for `tf.nn.conv2d` and the like in a user's tower.
     """
     op = faulty.op
     given = {name: op.get_attr(name) for name in _ATTRIBUTES}

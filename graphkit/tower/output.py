@@ -18,12 +18,12 @@ class TowerOutput:
     losses: Tensors
     #: Other scalars to report, such as an accuracy or a scheduled value.
     metrics: Tensors = field(default_factory=dict)
-    #: Pictures for TensorBoard: [n, H, W, 1 or 3], uint8 or float (rescaled). The first is shown.
+    #: Images for TensorBoard: [n, H, W, 1 or 3], uint8 or float (rescaled). The first is shown.
     images: Tensors = field(default_factory=dict)
     #: The next value of each of the stage's `state_fields`.
     state: Tensors = field(default_factory=dict)
     #: Anything else. Computed only for code that asks for it, such as `Model.run_tower`.
     outputs: Tensors = field(default_factory=dict)
-    #: Counts of what went wrong and left the loss finite, such as `failed_solves`. Each is logged
+    #: Counts of failures that left the loss finite, such as `failed_solves`. Each is logged
     #: as an update's total, and the user is warned when it is not zero.
     failures: Tensors = field(default_factory=dict)

@@ -15,7 +15,7 @@ TERM = "regularization"
 def with_regularization(
     output: TowerOutput, requests: Requests, collected: Sequence[tf.Tensor]
 ) -> TowerOutput:
-    """Add the penalties that the tower's own losses do not already depend on.
+    """Return `output` with one more loss term: the penalties that its losses do not yet include.
 
     `collected` is what the tower added to `REGULARIZATION_LOSSES`. A variable's penalty gets there
     only in the tower that makes the variable, so those are taken from the `requests` instead.
@@ -39,13 +39,13 @@ def with_regularization(
     def unused(name: str) -> str:
         return unused(f"{name}_") if name in output.losses or name in output.metrics else name
 
-    # "loss" is the name of the whole, which the stage's only term no longer is.
+    # "loss" is reserved for the total, so a term of that name is renamed now that there are two.
     terms = {unused("data_loss") if n == "loss" else n: t for n, t in output.losses.items()}
     return replace(output, losses={**terms, unused(TERM): total})
 
 
 def penalised(ops: Iterable[str]) -> set[str]:
-    """The variables of whose penalties these ops are part.
+    """Return the names of the variables whose regularisers include any of the ops named in `ops`.
 
     `get_variable` builds its penalty anew for each use, so only the names show that it is the same.
     """

@@ -12,32 +12,38 @@ from graphkit import tf_private
 
 
 def reroute(old: tf.Tensor, new: tf.Tensor, readers: Container[tf.Operation]) -> None:
-    """Those of `readers` that take `old` take `new` instead."""
+    """Make each op in `readers` that has the input `old` read `new` instead."""
     for op in old.consumers():
-        for index, tensor in enumerate(list(op.inputs) if op in readers else ()):
+        if op not in readers:
+            continue
+        for index, tensor in enumerate(list(op.inputs)):
             if tensor is old:
                 tf_private.replace_input(op, index, new)
 
 
 def ancestors(*ends: tf.Tensor | tf.Operation, controls: bool = False) -> set[tf.Operation]:
-    """The ops that these are computed from, themselves included; and those that they wait for."""
+    """Return the ops that `ends` are computed from, including their own.
+
+    With `controls`, control dependencies are followed too.
+    """
     found: set[tf.Operation] = set()
     pending = [getattr(end, "op", end) for end in ends]
     while pending:
         if (op := pending.pop()) not in found:
             found.add(op)
             pending += [tensor.op for tensor in op.inputs]
-            pending += op.control_inputs if controls else ()
+            if controls:
+                pending += op.control_inputs
     return found
 
 
 def is_conditional(op: tf.Operation) -> bool:
-    """Whether an op is in a branch or a loop, and so does not run exactly once per step."""
+    """Return whether an op is in a branch or a loop, and so does not run exactly once per step."""
     return op.graph.building_function or tf_private.control_flow_context(op) is not None
 
 
 def called_by(op: tf.Operation) -> Iterator[tf.Operation]:
-    """The ops in the bodies of a TensorFlow 2 loop, branch or call, at any depth."""
+    """Yield the ops in the bodies of a TensorFlow 2 loop, branch or call `op`, at any depth."""
     if op.type.endswith(("If", "While", "Case", "PartitionedCall")):
         for attribute in op.node_def.attr.values():
             for name in filter(None, [attribute.func.name, *(f.name for f in attribute.list.func)]):

@@ -12,12 +12,12 @@ import tensorflow.compat.v1 as tf
 
 
 def ordered_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
-    """`tf.add_n`, from left to right."""
+    """Return the sum of `terms`, added from left to right."""
     return reduce(lambda total, term: tf.add_n([total, term]), terms)
 
 
 def tree_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
-    """`tf.add_n`, of neighbours first and then of their sums.
+    """Return the sum of `terms`, adding neighbouring pairs first and then pairs of their sums.
 
     Summing each machine's 2, 4 or 8 towers first gives the same bits as one machine with all.
     """
@@ -27,7 +27,7 @@ def tree_sum(terms: Sequence[tf.Tensor]) -> tf.Tensor:
 
 
 def order_matters(kind: str, terms: Sequence[tf.Tensor]) -> bool:
-    """Whether an op of this type, on these inputs, may round differently from run to run."""
+    """Return whether an op of type `kind` on the inputs `terms` may round differently each run."""
     if kind != "AddN" or len(terms) < 3:
         return False
     return terms[0].dtype.is_floating or terms[0].dtype.is_complex

@@ -16,17 +16,18 @@ STATISTICS = "graphkit_statistics"  # the collection of moving statistics
 
 
 def stored_name(variable: tf.Variable) -> str:
-    """What checkpoints and patterns call a variable. The engine knows it by this name alone."""
+    """Return a variable's name without ":0", as checkpoints, patterns and the engine use it."""
     return variable.name.rpartition(":")[0]
 
 
 def by_name(variables: Iterable[tf.Variable]) -> dict[str, tf.Variable]:
+    """Return `variables` keyed by their `stored_name`."""
     return {stored_name(variable): variable for variable in variables}
 
 
 @contextmanager
 def added_to(collection: str) -> Iterator[list[Any]]:
-    """A list that holds, once the block has ended, what it added to one of the graph's."""
+    """Yield a list that holds, once the block has ended, what it added to a graph `collection`."""
     added: list[Any] = []
     known = len(tf.get_collection(collection))
     yield added
@@ -34,7 +35,10 @@ def added_to(collection: str) -> Iterator[list[Any]]:
 
 
 def statistic(name: str, shape: tuple[int, ...], initial: float) -> tf.Variable:
-    """A float32 variable that follows the data through `Context.update`, not through gradients."""
+    """Get or create a float32 moving statistic, filled with `initial`, in the current scope.
+
+    It is updated through `Context.update`, not through gradients.
+    """
     return tf.get_variable(
         name,
         shape,
@@ -47,7 +51,7 @@ def statistic(name: str, shape: tuple[int, ...], initial: float) -> tf.Variable:
 
 @contextmanager
 def model_scope(seed: int) -> Iterator[None]:
-    """Share variables by name, and start each from a function of `seed` and that name alone.
+    """In the block, share variables by name, and seed each initialiser from `seed` and the name.
 
     TensorFlow would seed an initialiser by the number of ops built before it, so the starting
     weights would change with the tower count.
@@ -60,7 +64,7 @@ def model_scope(seed: int) -> Iterator[None]:
         if getattr(initializer, "seed", 0) is None:
             initializer = copy.copy(initializer)
             initializer.seed = zlib.crc32(name.encode(), seed) % (2**31 - 1)
-        # Sharing is switched on here, not in the scope, so that a stage's own `reuse` shows.
+        # Sharing is switched on here, not in the scope, so a stage's own `reuse` can be seen.
         reuse = kwargs.get("reuse") or tf.AUTO_REUSE
         return getter(name, **{**kwargs, "initializer": initializer, "reuse": reuse})
 
@@ -71,7 +75,10 @@ def model_scope(seed: int) -> Iterator[None]:
 
 
 def shared_on_purpose() -> AbstractContextManager[tf.VariableScope]:
-    """The current scope, for layers that are built several times with the same variables."""
+    """Re-enter the current variable scope with reuse on, for layers meant to share variables.
+
+    Building a layer several times inside it gives no warning about repeated names.
+    """
     return tf.variable_scope(
         tf.get_variable_scope(), reuse=tf.AUTO_REUSE, auxiliary_name_scope=False
     )
@@ -83,11 +90,13 @@ class Requests:
 
     #: Variables asked for a second time with no `reuse` in force, which TensorFlow 1 refused.
     tied: list[str] = field(default_factory=list)
+    #: Each regularised variable with its regulariser, by name.
     regularizers: dict[str, tuple[tf.Variable, Callable[..., Any]]] = field(default_factory=dict)
 
 
 @contextmanager
 def watch_requests() -> Iterator[Requests]:
+    """Yield a `Requests` that records the block's calls of `get_variable`."""
     requests, seen = Requests(), set()
 
     def watched(getter: Callable[..., Any], name: str, **kwargs: Any) -> tf.Variable:
@@ -109,7 +118,10 @@ def watch_requests() -> Iterator[Requests]:
 def assign(
     session: tf.Session, variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray]
 ) -> None:
-    """Set variables by name. Feeding their initialisers adds no op to the graph."""
+    """Set each of `variables` to the array of the same name in `values`.
+
+    This feeds their initialisers, so it adds no op to the graph.
+    """
     initializers = {name: variable.initializer for name, variable in variables.items()}
     feeds = {op.inputs[1]: values[name] for name, op in initializers.items()}
     if feeds:

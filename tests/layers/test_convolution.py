@@ -77,7 +77,9 @@ def test_patches_give_the_plain_values_and_gradients(monkeypatch, seed):
     monkeypatch.setattr(convolution, "_kernel_outweighs", lambda *_: True)
     rng, padding = np.random.default_rng(seed), ("SAME", "SAME", "VALID")[seed % 3]
     size, steps = rng.integers(2, 6, 2), rng.integers(1, 4, 2).tolist()
-    sides = rng.integers(1, 7, 2) + (size - 1) * (padding == "VALID")
+    sides = rng.integers(1, 7, 2)
+    if padding == "VALID":
+        sides += size - 1
     ours, plain = values_and_gradients(
         (1 + seed % 2, *sides, 3),
         size,
@@ -108,8 +110,8 @@ def avx2(monkeypatch):
 @pytest.mark.parametrize(
     ("limits", "rank", "op", "count"),
     [
-        ({"_WORTH_IT": 0, "_NARROW": 1, "_LONG_ROW": 1}, 2, "MatMul", 9),
-        ({"_WORTH_IT": 0, "_WIDE": 1}, 2, "MatMul", 1),
+        ({"_MIN_MULTIPLICATIONS": 0, "_NARROW": 1, "_LONG_ROW": 1}, 2, "MatMul", 9),
+        ({"_MIN_MULTIPLICATIONS": 0, "_WIDE": 1}, 2, "MatMul", 1),
         ({"_LARGE_VOLUME": 0}, 3, "StridedSlice", 0),
     ],
     ids=["tap by tap", "as one product", "one example at a time"],
@@ -131,7 +133,7 @@ def test_forms_for_large_maps_follow_the_definition(monkeypatch, limits, rank, o
 @pytest.mark.usefixtures("avx2")
 @pytest.mark.parametrize("shape", [(3, 4, 5, 2), (3, 4, 5, 6, 2)])
 def test_the_gradient_of_chosen_examples_may_be_sparse(monkeypatch, shape):
-    for name in ("_WORTH_IT", "_WIDE"):
+    for name in ("_MIN_MULTIPLICATIONS", "_WIDE"):
         monkeypatch.setattr(convolution_gradients, name, 0)
     ours, plain = values_and_gradients(
         shape,

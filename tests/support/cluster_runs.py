@@ -36,8 +36,16 @@ def main(runs):
     from graphkit.training import train, workers
 
     advance, counts, joined = Runner.advance, [], []
-    Runner.advance = lambda *given: (counts.append(loopback_bytes()), advance(*given))[1]
-    train.join_workers = lambda *given: (joined.append(given), workers.join_workers(*given))[1]
+
+    def counting_advance(*given):
+        counts.append(loopback_bytes())
+        return advance(*given)
+
+    def recording_join(*given):
+        joined.append(given)
+        return workers.join_workers(*given)
+
+    Runner.advance, train.join_workers = counting_advance, recording_join
     results = {}
     for name, flags in runs.items():
         counts.clear()

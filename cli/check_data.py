@@ -26,7 +26,7 @@ _MOST_SHOWN = 20
 @options.stage_option(required=True)
 @options.model_options
 @options.data_options
-@click.option("--output", type=options.FOLDER, help="A folder for preview pictures.")
+@click.option("--output", type=options.FOLDER, help="A folder for preview images.")
 @options.json_option
 def command(
     paths: tuple[Path, ...], stage: str, settings: Settings, output: Path | None, as_json: bool
@@ -46,7 +46,7 @@ def command(
     previews: list[Path] = []
     try:
         previews = _write_previews(report.previews, output) if output else []
-    finally:  # a refused file should not cost the check, which may have taken hours
+    finally:  # print the report, which may have taken hours, even if a preview fails
         _print_report(report, previews, as_json)
     if report.problems:
         raise click.exceptions.Exit(InputError.exit_status)
@@ -64,11 +64,13 @@ def _print_report(report: DataReport, previews: list[Path], as_json: bool) -> No
     for problem in report.problems[:_MOST_SHOWN]:
         print_error(problem)
     verdict = f"{len(report.problems)} problems, {len(report.warnings)} warnings."
-    cut = max(len(report.problems), len(report.warnings)) > _MOST_SHOWN
-    console().print(plain(verdict + " --json lists them all." * cut, "bold"))
+    if max(len(report.problems), len(report.warnings)) > _MOST_SHOWN:
+        verdict += " --json lists them all."
+    console().print(plain(verdict, "bold"))
 
 
 def _write_previews(pictures: Arrays, folder: Path) -> list[Path]:
+    """Write each image as `<key>.png` in `folder`, and return the paths."""
     outputs = Outputs()
     planned = {outputs.plan(folder / f"{stem}.png"): picture for stem, picture in pictures.items()}
     for path, picture in planned.items():
@@ -77,6 +79,7 @@ def _write_previews(pictures: Arrays, folder: Path) -> list[Path]:
 
 
 def _fact(value: object) -> str:
+    """Return a value of `DataReport.facts` as one line of text."""
     value = json_ready(value)
     if isinstance(value, dict):
         return ", ".join(f"{name}: {_fact(item)}" for name, item in value.items())

@@ -22,7 +22,7 @@ _SECONDS_PER_LINE = 5.0
 
 
 def console(stderr: bool = False) -> Console:
-    """A console that interprets neither markup nor emoji codes."""
+    """Return a console on stdout or `stderr` that interprets neither markup nor emoji codes."""
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal:
         made.width = _WIDTH_OFF_TERMINAL
@@ -30,12 +30,15 @@ def console(stderr: bool = False) -> Console:
 
 
 def plain(value: object, style: str = "") -> Text:
-    """Text in which a name from a file cannot move the cursor or set a colour."""
+    """Return `value` as rich text in `style`, with control characters escaped.
+
+    A name from a file then cannot move the cursor or set a colour.
+    """
     return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value)), style)
 
 
 def table(rows: Iterable[Sequence[object]], heading: Sequence[str] = ()) -> Table:
-    """A borderless table, with its first column in bold."""
+    """Return a borderless table of `rows`, with its first column in bold."""
     made = Table(box=None, show_header=bool(heading), pad_edge=False, header_style="dim")
     for name in heading:
         made.add_column(plain(name))
@@ -51,12 +54,13 @@ def print_error(message: str) -> None:
 
 
 def print_warning(message: str, to: Console | None = None) -> None:
+    """Print a warning on the console `to`, or by default on stderr."""
     text = plain("Warning: ", "bold yellow") + plain(message)
     (to or console(stderr=True)).print(text, soft_wrap=True)
 
 
 def with_bar(items: Iterable[Any], description: str, total: int | None) -> Iterator[Any]:
-    """A bar on a terminal. Off one, a line now and then."""
+    """Yield `items`, showing progress on stderr: a bar on a terminal, or else periodic lines."""
     out, last = console(stderr=True), time.monotonic()
     if out.is_terminal:
         columns = [*Progress.get_default_columns(), MofNCompleteColumn()]
@@ -65,7 +69,8 @@ def with_bar(items: Iterable[Any], description: str, total: int | None) -> Itera
         return
     for done, item in enumerate(items):
         if time.monotonic() - last > _SECONDS_PER_LINE:
-            out.print(plain(f"{description}: {done}" + f" of {total}" * bool(total)))
+            count = f"{done} of {total}" if total else str(done)
+            out.print(plain(f"{description}: {count}"))
             last = time.monotonic()
         yield item
 
@@ -75,11 +80,12 @@ def print_json(content: Mapping[str, Any] | Sequence[Any]) -> None:
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
+    """Print a table of the metrics and their baselines, then the quartiles and the protocol."""
     columns = [evaluation.metrics, *([evaluation.baseline] if evaluation.baseline else [])]
     rows = [[name, *(figure_text(c.get(name)) for c in columns)] for name in evaluation.metrics]
     out = console()
     out.print(table(rows, ["metric", "model", "baseline"][: len(columns) + 1]))
-    if spread := evaluation.spread:
-        out.print(plain(spread.text()))
+    if quartiles := evaluation.spread:
+        out.print(plain(quartiles.text()))
     if evaluation.protocol:
         out.print(plain(evaluation.protocol, "dim"))

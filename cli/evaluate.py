@@ -21,8 +21,8 @@ from graphkit.stage.stored_settings import check_settings
 @options.stage_option(required=False)
 @options.model_options
 @click.option("--data", type=PATH, multiple=True, help="Default: the run's validation data.")
-@click.option("--examples", type=COUNT, help="Score at most this many, evenly spread.")
-@click.option("--sequence", is_flag=True, help="stage2: score whole recordings, and their path.")
+@click.option("--examples", type=COUNT, help="Score at most this many, evenly spaced.")
+@click.option("--sequence", is_flag=True, help="stage2: score whole recordings and trajectories.")
 @options.checkpoint_options
 @click.option("--trajectory", type=PATH, help="Score this pose file against --data.")
 @click.option(
@@ -31,7 +31,7 @@ from graphkit.stage.stored_settings import check_settings
     default="none",
     help="How to align --trajectory with the truth.",
 )
-@click.option("--output", type=PATH, help="A folder for scores, tables, pictures and a page.")
+@click.option("--output", type=PATH, help="A folder for scores, tables, images and a page.")
 @options.json_option
 def command(
     checkpoint: Path | None,
@@ -57,13 +57,13 @@ def command(
             Outputs().plan(output / name)
         click.get_current_context().with_resource(holding_output(output))
     if trajectory:
-        able = registry.trajectory_stages()
-        if checkpoint or len(data) != 1 or stage not in (None, *able):
-            usage = f"evaluate --stage {'|'.join(able)} --trajectory FILE --data POSES"
+        supported = registry.trajectory_stages()
+        if checkpoint or len(data) != 1 or stage not in (None, *supported):
+            usage = f"evaluate --stage {'|'.join(supported)} --trajectory FILE --data POSES"
             raise click.UsageError(f"Use: {usage}")
         if settings != Settings() or examples or sequence or best or not ema:
             print_warning("--trajectory scores a whole file, so only --align has an effect on it.")
-        evaluation = registry.trajectory_scorer(stage or able[0])(trajectory, data[0], align)
+        evaluation = registry.trajectory_scorer(stage or supported[0])(trajectory, data[0], align)
         headline = "ate", False
     elif checkpoint is None:
         raise click.UsageError("Give a checkpoint: a run folder such as runs/stage2.")
@@ -80,7 +80,7 @@ def command(
     try:
         if output:
             write_results(evaluation, output, str(trajectory or checkpoint), *headline)
-    finally:  # neither a refused file nor a closed pipe should cost the other kind of result
+    finally:  # files come first in case the pipe is closed, and scores print even if those fail
         if as_json:
             print_json(evaluation_json(evaluation))
         else:

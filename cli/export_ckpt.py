@@ -19,6 +19,7 @@ from graphkit.weights.locate import open_located
 
 
 def _names(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    """Split a repeatable, comma-separated option into a list of names. It is a click callback."""
     return [name.strip() for text in texts for name in text.split(",") if name.strip()]
 
 
@@ -55,7 +56,9 @@ def _names(context: click.Context, option: click.Parameter, texts: tuple[str, ..
     multiple=True,
     help="Real inputs to verify a graph on: numbers, a .npy, or an .npz of several.",
 )
-@click.option("--as-built", is_flag=True, help="Keep a graph's switches and batch statistics.")
+@click.option(
+    "--as-built", is_flag=True, help="Keep a graph's training-mode switches and batch statistics."
+)
 @click.option("--force", is_flag=True, help="Replace an earlier export.")
 @options.json_option
 def command(
@@ -82,7 +85,8 @@ def command(
 
 
 def _rows(exported: Exported) -> list[tuple[str, str]]:
-    rows = [("from", f"{exported.source}{' (averaged weights)' * exported.averaged}")]
+    averaged = " (averaged weights)" if exported.averaged else ""
+    rows = [("from", f"{exported.source}{averaged}")]
     rows += [("wrote", f"{file} ({exported.format})") for file in exported.files]
     if exported.variables is not None:
         rows.append(("variables", f"{exported.variables:,}, with {exported.values:,} values"))

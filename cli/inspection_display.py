@@ -7,6 +7,7 @@ import yaml
 from rich.console import Console
 
 from graphkit.cli.console import console, plain, table
+from graphkit.errors import counted
 from graphkit.formats.tables import Table
 from graphkit.inspection import wording
 from graphkit.inspection.report import Inspection, Scope
@@ -19,6 +20,7 @@ _LATER_TOWER = re.compile(r"tower_[1-9][0-9]*")
 
 
 def print_inspection(inspection: Inspection, depth: int, everything: bool) -> None:
+    """Print an inspection with `depth` levels of scopes. `everything` leaves long lists uncut."""
     out = console()
     out.print(plain(inspection.source, "bold") + plain(f" ({inspection.kind})"), soft_wrap=True)
     out.print(table(wording.overview(inspection)))
@@ -43,11 +45,12 @@ def print_inspection(inspection: Inspection, depth: int, everything: bool) -> No
 
 
 def _contents(inspection: Inspection, depth: int, everything: bool) -> list[Table]:
+    """Return the tables that are not empty: the scopes, the inspection's own, and the variables."""
     scopes = list(_scope_rows(inspection.scopes, depth, everything))
     sections = [wording.filled(Table("Scopes", ["scope", "ops", "parameters", "FLOPs"], scopes))]
     sections += wording.tables(inspection)
     if everything or inspection.kind != "stage":
-        # Those with NaN first and the optimiser's last, in case the list is cut.
+        # Variables with NaN come first and the optimiser's last, in case the list is cut.
         ordered = sorted(
             inspection.variables,
             key=lambda v: (
@@ -62,6 +65,7 @@ def _contents(inspection: Inspection, depth: int, everything: bool) -> list[Tabl
 def _scope_rows(
     scope: Scope, depth: int, everything: bool, indent: str = ""
 ) -> Iterator[list[str]]:
+    """Yield an indented row of name, ops, parameters and FLOPs for `depth` levels below `scope`."""
     shown = scope.children if everything else _notable(scope, is_top=not indent)
     for child in shown:
         figures = [f"{child.ops:,}", f"{child.parameters:,}", scaled(child.flops)]
@@ -74,7 +78,10 @@ def _scope_rows(
 
 
 def _notable(scope: Scope, is_top: bool) -> list[Scope]:
-    """The largest scopes inside. Below the top level, only those with parameters or FLOPs."""
+    """Return the largest children of `scope`, in their original order.
+
+    Unless it `is_top`, only those with parameters or FLOPs count.
+    """
 
     def size(child: Scope) -> tuple[float, int]:
         shares = child.flops / (scope.flops or 1), child.parameters / (scope.parameters or 1)
@@ -102,6 +109,6 @@ def _print_findings(out: Console, inspection: Inspection) -> None:
         label = plain("Fault: ", "bold red") if is_fault else plain("Note: ", "bold yellow")
         out.print(label + plain(finding.message), soft_wrap=True)
     if inspection.checked and (count := len(inspection.faults)):
-        out.print(plain(f"The check failed: {count} fault{'s' * (count > 1)}.", "bold red"))
+        out.print(plain(f"The check failed: {counted(count, 'fault')}.", "bold red"))
     elif inspection.checked:
         out.print(plain("The check passed.", "bold green"))

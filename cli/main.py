@@ -24,7 +24,7 @@ _NAMES = (
 
 
 class _LazyCommands(Mapping[str, click.Command]):
-    """A command waits only for its own imports."""
+    """The subcommands by name, each imported on first use so that start-up stays quick."""
 
     def __getitem__(self, name: str) -> click.Command:
         if name not in _NAMES:
@@ -46,7 +46,7 @@ def _show(notice: Notice) -> None:
 
 
 class _Commands(click.Group):
-    """Turns expected errors into a few lines and an exit status."""
+    """The command group, which turns expected errors into a few lines and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
         own_process()
@@ -72,6 +72,7 @@ class _Commands(click.Group):
 
 
 def _expected(error: Exception) -> GraphkitError | None:
+    """Return the error to print in place of a traceback, or None if `error` is unexpected."""
     if isinstance(error, GraphkitError):
         return error
     if isinstance(error, OSError) and is_full_disk(error):

@@ -23,16 +23,27 @@ _DOT = "__"  # stands for the dot of a config key in a parameter's name
 
 
 def combine(*decorators: Decorator) -> Decorator:
-    """One decorator that adds these, in the order in which the help should list them."""
-    return lambda command: functools.reduce(lambda f, add: add(f), reversed(decorators), command)
+    """Return one decorator that applies all `decorators`. The help lists them in this order."""
+
+    def apply_all(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply_all
 
 
 def setting(flag: str, key: str, **details: Any) -> Decorator:
-    """A flag that sets a config key. `model_options` gathers these into `settings.values`."""
+    """Return a click option `flag` that sets the dotted config `key`.
+
+    `details` go to `click.option`. `model_options` gathers the values into `settings.values`.
+    """
     return click.option(flag, _DOT + key.replace(".", _DOT), **details)
 
 
 def stage_option(required: bool) -> Decorator:
+    """Return the `--stage` option, with shell completion."""
+
     def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
         names = [*BUILT_IN, *installed_stages()]
         return [name for name in names if name.startswith(start)]
@@ -84,10 +95,12 @@ def model_options(command: Command) -> Command:
 
 
 def split_addresses(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    """Split a comma-separated option into a list of addresses. It is a click callback."""
     return text and [address.strip() for address in text.split(",") if address.strip()]
 
 
 def _size(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    """Parse `--size HxW` into (height, width), or None if it is absent. It is a click callback."""
     if text is None:
         return None
     if not (match := re.fullmatch(r"\s*([0-9]+)\s*[xX\u00d7]\s*([0-9]+)\s*", text)):
@@ -96,17 +109,21 @@ def _size(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 
 def batch_option(may_be_auto: bool) -> Decorator:
+    """Return the `--batch-size` option, which also accepts "auto" if it `may_be_auto`."""
+
     def count_or_auto(context: click.Context, option: click.Parameter, text: Any) -> Any:
         is_word = text is None or (may_be_auto and text == "auto")
         return text if is_word else COUNT.convert(text, option, context)
 
+    help_text = "Examples over all towers."
+    if may_be_auto:
+        help_text += " auto: the most that fit, accumulating to keep the total."
     return setting(
         "--batch-size",
         "train.batch_size",
         metavar="B|auto" if may_be_auto else "B",
         callback=count_or_auto,
-        help="Examples over all towers."
-        + " auto: the most that fit, accumulating to keep the total." * may_be_auto,
+        help=help_text,
     )
 
 
@@ -134,7 +151,12 @@ graph_options = combine(
     ),
     setting("--accumulate", "train.accumulate", type=COUNT, help="Micro-batches per update."),
     setting("--input", "input.mode", type=click.Choice(["tf.data", "queue"]), help="Input mode."),
-    setting("--recompute", "devices.recompute", is_flag=True, help="Trade time for memory."),
+    setting(
+        "--recompute",
+        "devices.recompute",
+        is_flag=True,
+        help="Recompute activations, to save memory.",
+    ),
     setting("--xla", "devices.xla", is_flag=True, help="Compile the towers with XLA."),
     setting(
         "--precision",

@@ -52,7 +52,7 @@ def command(
     if output.exists() and not output.is_dir():
         raise click.BadParameter(f"{output} is a file. Give a folder.", param_hint="--output")
     check_settings(checkpoint, best, stage, settings)
-    # Already now, so that a second command is refused at once.
+    # Lock the folder before TensorFlow loads, so that a second command is refused at once.
     click.get_current_context().with_resource(holding_output(output))
     load_tensorflow()
     from graphkit.inference.checkpoint import load_model, predict

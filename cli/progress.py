@@ -19,12 +19,14 @@ from graphkit.runs.status import resume_command
 from graphkit.stage.names import short_name
 from graphkit.training.events import Event, Finished, Profiled, Started, Stepped, Validated
 
-_WINDOW = 20  # steps over which the figures shown are averaged
+_WINDOW = 20  # steps over which the values shown are averaged
 _PLAIN_LINE_SECONDS = 5.0
 _LONGEST_WAIT = timedelta(days=99_999)  # shown for --steps that stand for "until I stop it"
 
 
 class Display(AbstractContextManager["Display"]):
+    """The terminal display of `train`'s events. Leaving its context stops the live progress bar."""
+
     def __init__(self) -> None:
         self._console = console(stderr=True)
         self._recent: deque[Stepped] = deque(maxlen=_WINDOW)
@@ -33,7 +35,7 @@ class Display(AbstractContextManager["Display"]):
         self._has_failed = False
 
     def show(self, event: Event) -> None:
-        """A display that fails says so once, and never stops the run."""
+        """Show one event. If that fails, warn once and let the run continue."""
         try:
             self._show(event)
         except Exception as error:
@@ -52,7 +54,8 @@ class Display(AbstractContextManager["Display"]):
             case Notice():
                 self._console.print(plain(event.text), soft_wrap=True)
             case Validated():
-                self._console.print(plain(_validation_line(event), "green" * event.is_best))
+                style = "green" if event.is_best else ""
+                self._console.print(plain(_validation_line(event), style))
             case Profiled():
                 total = sum(seconds for _, seconds in event.scopes) or 1.0
                 rows = [(n, f"{s * 1e3:.1f}", f"{s / total:.0%}") for n, s in event.scopes]
@@ -63,6 +66,7 @@ class Display(AbstractContextManager["Display"]):
                 _print_outcome(event)
 
     def print_facts(self, event: Started) -> None:
+        """Print a run's title line and its table of facts."""
         config = event.config
         title = f"{short_name(config.stage)}, preset {config.preset}: {config.train.steps} steps"
         self._console.print(plain(f"{title} in {event.run_dir}", "bold cyan"))
@@ -114,6 +118,7 @@ class Display(AbstractContextManager["Display"]):
         return Group(line, plain(values, "cyan"))
 
     def _describe(self, recent: list[Stepped]) -> tuple[str, str, str]:
+        """Return three texts about the `recent` steps: progress, speed and mean scalars."""
         config, last = self._started.config, recent[-1]
         seconds = sum(event.seconds for event in recent)
         remaining = (config.train.steps - last.step) * seconds / len(recent)
@@ -125,14 +130,14 @@ class Display(AbstractContextManager["Display"]):
         means = {n: sum(e.scalars[n] for e in recent) / len(recent) for n in last.scalars}
         rates = [name for name in means if name.startswith("learning_rate")]
         averaged = [f"{name} {mean:.3g}" for name, mean in means.items() if name not in rates]
-        label = [f"mean of {len(recent)} steps:"] * (len(recent) > 1)
+        label = [f"mean of {len(recent)} steps:"] if len(recent) > 1 else []
         current = [f"{name} {last.scalars[name]:.3g}" for name in rates]
         values = "  ".join([*current, *label, *averaged])
         return f"step {last.step}/{config.train.steps}", pace, values
 
 
 def print_next_commands(event: Finished, folder: RunFolder) -> None:
-    """What to try once the named stage has ended."""
+    """Print the commands to try after training, or the one that resumes an interrupted run."""
     out = console()
     if event.reason == "interrupted":
         command = resume_command(folder, event.config.model_dump(), is_finished=False)
@@ -170,6 +175,8 @@ def _validation_line(event: Validated) -> str:
     )
     if event.metric in baseline:
         text += f" (baseline {figure_text(baseline[event.metric])})"
-    if spread := event.evaluation.spread:
-        text += f" on {spread.count_text()}"
-    return text + ", best so far" * event.is_best
+    if quartiles := event.evaluation.spread:
+        text += f" on {quartiles.count_text()}"
+    if event.is_best:
+        text += ", best so far"
+    return text

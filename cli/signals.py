@@ -1,4 +1,4 @@
-"""Stopping cleanly: SIGINT, SIGTERM or SIGHUP asks, and a second Ctrl-C leaves at once."""
+"""Stopping cleanly: SIGINT, SIGTERM or SIGHUP requests a stop, and a second Ctrl-C exits."""
 
 import os
 import signal
@@ -16,10 +16,12 @@ Phase = Literal["building", "first step", "training"]
 
 
 class StopRequest(AbstractContextManager["StopRequest"]):
-    """Call it to learn whether a signal has come. With nothing to save, one ends the process.
+    """A context that catches stop signals. Calling it returns whether one has arrived.
 
-    Python runs a handler only once `Session.run` returns, which can take minutes. So a thread
-    reads the signals from the wake-up socket, to which they are written as they arrive.
+    While there is nothing to save, a signal ends the process at once, after `before_leaving()`.
+
+    Python runs a handler only once `Session.run` returns, which can take minutes. So a thread reads
+    the signals from the wake-up socket, to which they are written as they arrive.
     """
 
     def __init__(self, before_leaving: Callable[[], None]) -> None:
@@ -35,6 +37,7 @@ class StopRequest(AbstractContextManager["StopRequest"]):
         return self.signal is not None
 
     def enter_phase(self, phase: Phase) -> None:
+        """Record the run's phase. On "building", exit at once if a signal has already arrived."""
         self._phase = phase
         if self.signal and phase == "building":
             self._leave_unless_training()
@@ -79,11 +82,13 @@ class StopRequest(AbstractContextManager["StopRequest"]):
             self._leave(self.signal, "Stopped before the first step, so there is nothing to save.")
 
     def _leave(self, number: int, message: str) -> None:
-        _say(message + _SHOW_CURSOR * os.isatty(2))
+        """Print `message` and exit immediately, with the status for the signal `number`."""
+        _say(message + _SHOW_CURSOR if os.isatty(2) else message)
         self._before_leaving()
         os._exit(128 + number)
 
 
 def _say(message: str) -> None:
-    with suppress(OSError):  # the terminal may be what has gone
+    """Write a line straight to standard error, ignoring a failure."""
+    with suppress(OSError):  # the terminal may have closed
         os.write(2, f"\n{message}\n".encode())

@@ -16,7 +16,7 @@ from graphkit.runs.status import Status, find_runs, run_status, status_or_proble
 @click.argument("paths", metavar="[RUN]...", type=options.PATH, nargs=-1)
 @options.json_option
 def command(paths: tuple[Path, ...], as_json: bool) -> None:
-    """Say whether runs are going, how far they are, and how to resume them.
+    """Show each run's state and progress, and how to resume it.
 
     RUN is a run folder, or a folder of runs; default: runs.
     """
@@ -36,16 +36,17 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
         out.print(table(map(_row, runs), heading))
         runs = [run for run in runs if run.state != "finished"]
     for run in runs:
-        if run.resume:  # outside the table, whose folding would spoil a copy
-            out.print(plain("To go on: ", "bold") + plain(run.resume), soft_wrap=True)
+        if run.resume:  # printed outside the table, whose line wrapping would break copying
+            out.print(plain("To continue: ", "bold") + plain(run.resume), soft_wrap=True)
 
 
 def status_json(status: Status) -> dict[str, Any]:
+    """Return `status` as the dictionary that `status --json` prints."""
     return {**asdict(status), "changes": [change.model_dump() for change in status.changes]}
 
 
 def _row(run: Status) -> list[str]:
-    pace = wording.speed_text(run), wording.left_text(run)
+    pace = wording.speed_text(run), wording.time_left_text(run)
     saved = f"{run.checkpoint_step:,}" if run.checkpoint_step else ""
     step = wording.step_text(run)
     return [run.run, run.stage, run.state, step, *pace, saved, wording.score_text(run.best)]

@@ -8,16 +8,19 @@ from typing import Any, Literal, TextIO
 
 
 def fill_closed_streams() -> None:
-    """After `>&-`, the next file to be opened would take the stream's number, and its text."""
+    """Point stdout and stderr at the null device if they were closed at start-up.
+
+    Otherwise, after `>&-`, the next file opened would take the descriptor and receive the output.
+    """
     for number, name in enumerate(("stdout", "stderr"), 1):
         if getattr(sys, name) is None:
-            _point_nowhere(number)
+            _redirect_to_null(number)
             setattr(sys, name, os.fdopen(number, "w"))
 
 
 @contextmanager
 def expendable(name: Literal["stdout", "stderr"]) -> Iterator[None]:
-    """Drop what cannot be written to a stream, whoever prints it, instead of raising."""
+    """Make writes to `sys.stdout` or `sys.stderr` inside the block drop their text on failure."""
     stream = getattr(sys, name)
     setattr(sys, name, _Expendable(stream))
     try:
@@ -28,6 +31,8 @@ def expendable(name: Literal["stdout", "stderr"]) -> Iterator[None]:
 
 
 class _Expendable:
+    """A wrapper of a text stream that ignores write errors and escapes what it cannot encode."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
@@ -50,12 +55,16 @@ class _Expendable:
         return getattr(self._stream, name)
 
     def _give_up(self) -> None:
-        """Python flushes once more as it exits, and would turn a failure into status 120."""
+        """Redirect the stream to the null device.
+
+        Python flushes once more as it exits, and would turn a failure then into status 120.
+        """
         with suppress(OSError):
-            _point_nowhere(self._stream.fileno())
+            _redirect_to_null(self._stream.fileno())
 
 
-def _point_nowhere(number: int) -> None:
+def _redirect_to_null(number: int) -> None:
+    """Make the file descriptor `number` write to the null device."""
     if (nowhere := os.open(os.devnull, os.O_WRONLY)) != number:
         os.dup2(nowhere, number)
         os.close(nowhere)

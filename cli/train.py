@@ -30,7 +30,7 @@ from graphkit.training.request import Request, make_request
 @setting("--data", "data.paths", type=PATH, multiple=True, help="Training data; default synthetic.")
 @options.data_options
 @click.option("--run-dir", type=PATH, help="The run folder; default runs/<stage>.")
-@click.option("--fork", type=PATH, metavar="RUN", help="Go on from this run in a new --run-dir.")
+@click.option("--fork", type=PATH, metavar="RUN", help="Continue this run in a new --run-dir.")
 @setting("--steps", "train.steps", type=COUNT, help="Train until this many updates are done.")
 @options.batch_option(may_be_auto=True)
 @options.graph_options
@@ -53,7 +53,7 @@ def command(
     """Train a stage, or resume it if its run folder has a checkpoint.
 
     --run-dir alone resumes with the run's own settings. Add --steps to extend it, or --set to
-    change its rate, schedule, clipping or intervals.
+    change its learning rate, schedule, clipping or intervals.
 
     stage2 starts from stage1 and crf-finetune from deeplab. Without --init-from, the earlier
     stage is trained first.
@@ -96,13 +96,14 @@ def command(
 
 
 def _precedes_a_build(event: Event, config: Config) -> bool:
-    """Whether the earlier stage has just ended, so that `config`'s own is built next."""
+    """Return whether `event` ends the earlier stage, so that `config`'s stage is built next."""
     if not isinstance(event, Finished):
         return False
     return event.reason != "interrupted" and event.config.stage != config.stage
 
 
 def _with_cluster_from_environment(settings: Settings) -> Settings:
+    """Return `settings` with `devices.workers` from TF_CONFIG, if that lists several tasks."""
     workers, index = cluster_from_environment()
     if index:
         raise InputError(f"TF_CONFIG makes this task {index}. Run 'graphkit worker' here instead.")

@@ -12,7 +12,7 @@ from graphkit.config import Config
 from graphkit.config.cluster import cluster_from_environment, require_trust
 from graphkit.config.limits import MAX_THREADS
 from graphkit.config.resolve import validate_config
-from graphkit.errors import InputError
+from graphkit.errors import InputError, counted
 from graphkit.notices import warn
 from graphkit.runtime import load_tensorflow
 
@@ -70,7 +70,7 @@ def command(
         signal.signal(number, lambda received, frame: os._exit(128 + received))
     start_server(addresses, index, trusted_network=trusted_network, gpus=gpus, threads=threads)
     console(stderr=True).print(
-        plain(f"Task {index} is serving at {addresses[index]}, with {gpus} GPU{'s' * (gpus != 1)}.")
+        plain(f"Task {index} is serving at {addresses[index]}, with {counted(gpus, 'GPU')}.")
     )
     while True:
         time.sleep(1)  # a signal that lands on one of TensorFlow's threads would not end `pause`

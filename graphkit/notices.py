@@ -27,29 +27,38 @@ Listener = Callable[[Notice], object]
 #: Given items, a description and their number if known, yields the items and shows how far it is.
 Bar = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 
-# Shared by all threads, because a data set warns from a loader's.
+# The listeners are shared by all threads, because a data set warns from a loader thread.
 _listeners: list[Listener] = []
 os.register_at_fork(after_in_child=_listeners.clear)  # nobody would read a child's copy
 _bars: list[Bar] = []
 
 
 def warn(text: str) -> None:
-    """Tell the user. A command gives each text once, however often it is said."""
+    """Warn the user. A command shows each distinct text once, however often it is issued."""
     notify(Notice(text))
 
 
 def notify(notice: Notice) -> None:
-    (_listeners[-1:] or [_log])[0](notice)
+    """Send `notice` to the innermost listener, or to the `graphkit` logger if there is none."""
+    # A slice is one atomic read, and another thread may remove the last listener at any time.
+    if innermost := _listeners[-1:]:
+        innermost[0](notice)
+    else:
+        _log(notice)
 
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
-    """The same items, with a progress bar if a command is running."""
+    """Return an iterable of `items` that shows a progress bar if a command is running.
+
+    `total` is their number, and is used only if `items` has no length.
+    """
     total = len(items) if isinstance(items, Sized) else total
     return _bars[-1](items, description, total) if _bars else items
 
 
 @contextmanager
 def showing_progress(bar: Bar) -> Iterator[None]:
+    """Make `progress` use `bar` inside the block."""
     _bars.append(bar)
     try:
         yield
@@ -58,20 +67,23 @@ def showing_progress(bar: Bar) -> Iterator[None]:
 
 
 def once_each(listener: Listener) -> Listener:
-    """`listener`, deaf to a notice that it has had before."""
-    heard: set[Notice] = set()
+    """Return a listener that passes each distinct notice on to `listener` only once."""
+    seen: set[Notice] = set()
 
-    def hear(notice: Notice) -> None:
-        if notice not in heard:
-            heard.add(notice)
+    def forward(notice: Notice) -> None:
+        if notice not in seen:
+            seen.add(notice)
             listener(notice)
 
-    return hear
+    return forward
 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Do not yield from a generator inside this: its caller's notices would be taken too."""
+    """Send the notices issued inside the block, on any thread, to `listener`.
+
+    Do not yield from a generator inside the block: its caller's notices would be captured too.
+    """
     _listeners.append(listener)
     try:
         yield
@@ -81,7 +93,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def collected() -> Iterator[list[Notice]]:
-    """The notices of the block, each once."""
+    """Capture the notices issued inside the block in the list that is yielded, without repeats."""
     notices: list[Notice] = []
     with listening(once_each(notices.append)):
         yield notices

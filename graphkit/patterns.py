@@ -7,7 +7,11 @@ from graphkit.errors import InputError, did_you_mean
 
 
 def matching(names: Collection[str], patterns: Iterable[str], owner: str) -> list[str]:
-    """The names that any pattern matches. A pattern that matches none is `owner`'s mistake."""
+    """Return the `names` that match any of the shell-style `patterns`, in their original order.
+
+    Raises `InputError` if a pattern matches none. `owner`, such as "init.exclude", starts the
+    message.
+    """
     chosen: set[str] = set()
     for pattern in patterns:
         found = [name for name in names if fnmatchcase(name, pattern)]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 @functools.cache
 def _facts() -> dict[str, str]:
+    """Return the fields of `/proc/cpuinfo` by name, or nothing on other systems than Linux."""
     text = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     return {k.strip(): v.strip() for k, _, v in (ln.partition(":") for ln in text.splitlines())}
 
@@ -18,11 +19,14 @@ def processor_name() -> str:
 
 
 def instruction_sets() -> list[str]:
-    """As Linux names them. Empty on other systems."""
+    """Return the CPU's feature flags as Linux names them, or an empty list on other systems."""
     return _facts().get("flags", _facts().get("Features", "")).split()
 
 
 def onednn_uses_avx2() -> bool:
-    """True if AVX2 is the widest that the processor has, or that `ONEDNN_MAX_CPU_ISA` allows."""
+    """Return whether AVX2 is the widest instruction set that the CPU and oneDNN's limit allow.
+
+    The limit is the environment variable `ONEDNN_MAX_CPU_ISA`.
+    """
     limited = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper().startswith("AVX2")
     return "avx2" in instruction_sets() and (limited or "avx512f" not in instruction_sets())

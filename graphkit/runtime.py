@@ -29,7 +29,7 @@ def load_tensorflow() -> str:
     if "tensorflow" in sys.modules:
         return ""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    # Off by default on AMD processors, where it also doubles the speed of convolutions.
+    # oneDNN is off by default on AMD processors, but doubles the speed of convolutions there too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     sys.stderr.flush()
     stderr = os.dup(2)
@@ -61,7 +61,10 @@ def load_tensorflow() -> str:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """While making many objects that all stay, through which Python would search time and again."""
+    """Turn off Python's garbage collector inside the block.
+
+    Use it while making many long-lived objects, which the collector would scan again and again.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -73,10 +76,11 @@ def collector_paused() -> Iterator[None]:
 
 @contextmanager
 def _keras_postponed() -> Iterator[None]:
-    """TensorFlow imports Keras if it can, and with it SciPy and Matplotlib: a quarter of its time.
+    """Keep TensorFlow from importing Keras inside the block, if graphkit owns the process.
 
-    `tf.keras` still loads it on first use. Only the module asked for is hidden, because
-    `import tensorflow.keras` depends on TensorFlow's finding the package.
+    Keras, with SciPy and Matplotlib, takes a quarter of TensorFlow's import time. `tf.keras` still
+    loads it on first use. Only the module that TensorFlow asks for is hidden, because `import
+    tensorflow.keras` depends on TensorFlow's finding the package.
     """
     postponed = _owns_process and _KERAS_MODULE not in sys.modules
     if postponed:
@@ -98,17 +102,21 @@ def own_process() -> None:
 
 
 def hide_gpus() -> None:
-    """For a command whose libraries make sessions of their own. Call it before TensorFlow loads."""
+    """Hide all GPUs from this process.
+
+    It has no effect once TensorFlow is loaded. It is for a command whose libraries create sessions
+    of their own.
+    """
     if "tensorflow" not in sys.modules:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def tune_allocator(frugal: bool) -> None:
-    """Keep freed tensors' memory for the next ones, or if `frugal`, give it back.
+    """Make malloc keep freed memory for later tensors or, if `frugal`, return it to the system.
 
-    Memory that was given back costs page faults, up to a third of a step. Large tensors come from
-    oneDNN's pool, which keeps all it has, unless this asks for `frugal` before the process makes
-    its first tensor. Does nothing without `own_process`.
+    Returned memory costs page faults, up to a third of a step's time. Large tensors come from
+    oneDNN's pool, which never shrinks, unless `frugal` is asked for before the process makes its
+    first tensor. Does nothing without `own_process`.
     """
     if not _owns_process:
         return
@@ -123,21 +131,22 @@ def tune_allocator(frugal: bool) -> None:
 
 
 def core_count() -> int:
-    """The cores that this process may use, which a scheduler can make fewer than the machine's."""
+    """Return the number of cores that this process may use, which a scheduler can restrict."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether `error` is Python's or TensorFlow's out-of-memory error."""
     tf = sys.modules.get("tensorflow")  # if it is not loaded, it has not raised
     return isinstance(error, (MemoryError, tf.errors.ResourceExhaustedError) if tf else MemoryError)
 
 
 @contextmanager
 def tensorflow_writing(path: Path) -> Iterator[None]:
-    """Around TensorFlow's own writing of files: a full disk becomes the OSError that Python gives.
+    """Turn TensorFlow's full-disk errors inside the block into `OSError(ENOSPC)` for `path`.
 
     TensorFlow keeps no errno. It has one class for a full disk, a quota and no memory, and another
-    for a file past its size limit, so only the place of the failure tells them from the rest.
+    for a file past its size limit, so wrap only code that writes files.
     """
     errors = sys.modules["tensorflow"].errors
     try:

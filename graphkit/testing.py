@@ -38,8 +38,8 @@ _TRIAL = {
 def check_stage(stage: StageName, settings: Settings | None = None) -> None:
     """Raise AssertionError, or the stage's own error, unless the stage works with the engine.
 
-    It trains a few steps with two towers, accumulation and clipping, once straight through and
-    once interrupted, and wants the same bits from both. Give `settings` that make the model tiny.
+    It trains a few steps with two towers, accumulation and clipping, once straight through and once
+    interrupted, and requires bit-identical results. Give `settings` that make the model tiny.
     """
     settings = settings or Settings()
     settings = replace(settings, values={**_TRIAL, **settings.values})
@@ -61,6 +61,7 @@ def check_stage(stage: StageName, settings: Settings | None = None) -> None:
 
 
 def _check_examples_repeat(stage: Stage[Any, Any]) -> None:
+    """Raise AssertionError if an example loaded twice with the same seed differs."""
     data, fields = stage.training_data().train, example_fields(stage)
     for index in spread(len(data), 3):
         first, second = (data.example(index, np.random.default_rng(index)) for _ in range(2))
@@ -72,6 +73,7 @@ def _check_examples_repeat(stage: Stage[Any, Any]) -> None:
 
 
 def _train(stage: StageName, settings: Settings, run_dir: Path, stop_at: int | None) -> None:
+    """Train to step `stop_at`, or to the end if it is None. Raise AssertionError on a fault."""
     stop = threading.Event()
     for event in train(stage, settings, run_dir, stop=stop.is_set):
         if isinstance(event, Stepped) and event.step == stop_at:
@@ -85,6 +87,7 @@ def _train(stage: StageName, settings: Settings, run_dir: Path, stop_at: int | N
 
 
 def _check_signature(stage: StageName, run_dir: Path) -> None:
+    """Raise AssertionError if the trained model's signature is not finite on its sample inputs."""
     with load_model(run_dir, stage) as model:
         signature = model.stage.signature()
         if signature is None or signature.sample is None:
@@ -100,5 +103,9 @@ def _untimed_log(run_dir: Path) -> list[dict[str, Any]]:
 
 
 def _require_same(first: Mapping[str, Any], second: Mapping[str, Any], message: str) -> None:
+    """Raise AssertionError if any array of `first` differs in `second`.
+
+    Their names fill the `{}` in `message`.
+    """
     if differing := [name for name in first if not np.array_equal(first[name], second[name])]:
         raise AssertionError(message.format(name_some(differing)))

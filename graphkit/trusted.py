@@ -39,12 +39,12 @@ class UntrustedError(InputError):
 
 
 def trust(name: str | Path, *, remember: bool = True) -> None:
-    """Let stored files use `name`. This is `--trust`.
+    """Allow checkpoints and config files to use the code or folder `name`, as `--trust` does.
 
-    It is `FILE.py:NAME`, `module:Class`, a folder to import from, or `write:/a/place`. With
+    `name` is `FILE.py:NAME`, `module:Class`, a folder to import from, or `write:/a/place`. With
     `remember`, that also holds for this user's later commands.
     """
-    # Only here: a stored name is checked just as it would be imported.
+    # `~` is expanded only here, because a stored name must be checked as it would be imported.
     name = os.path.expanduser(name)  # noqa: PTH111
     identity = _identity(name)
     _named_in_this_process.add(identity)
@@ -63,17 +63,18 @@ def trust(name: str | Path, *, remember: bool = True) -> None:
 
 
 def place_to_write(path: str | Path) -> str:
-    """The name that allows writing to a path, and does not allow importing from it."""
+    """Return the name to `trust` that allows writing to `path`, but not importing from it."""
     return f"write:{Path(path).expanduser().absolute()}"
 
 
 def is_trusted(name: str | Path) -> bool:
+    """Return whether the user has trusted `name`, in this process or in an earlier command."""
     identity = _identity(name)
     return identity in _named_in_this_process or os.path.exists(_entry(identity))  # noqa: PTH110
 
 
 def require_trusted_code(*names: str | Path) -> None:
-    """Refuse to run code, or to import from a folder, unless the user has named each one."""
+    """Raise `UntrustedError` unless each name, of code or of an import folder, is trusted."""
     if untrusted := [name for name in dict.fromkeys(names) if not is_trusted(name)]:
         for name in filter(_is_absent, untrusted):
             raise UntrustedError(
@@ -88,7 +89,10 @@ def require_trusted_code(*names: str | Path) -> None:
 
 
 def require_inside(path: Path, folder: Path) -> None:
-    """Refuse to write to `path` if a link leads it out of `folder`, to a place never named."""
+    """Raise `UntrustedError` if a symbolic link leads `path` out of `folder`.
+
+    A target that the user has trusted for writing is allowed.
+    """
     target = os.path.realpath(path)
     name = place_to_write(target)
     if not Path(target).is_relative_to(os.path.realpath(folder)) and not is_trusted(name):
@@ -99,23 +103,24 @@ def require_inside(path: Path, folder: Path) -> None:
 
 
 def trust_flags(names: Iterable[str | Path]) -> str:
-    """The words to add to a command, quoted for a shell."""
+    """Return the `--trust NAME` flags for `names`, quoted for a shell."""
     return shlex.join(word for name in names for word in ("--trust", str(name).removesuffix("()")))
 
 
 def code_file(name: str | Path) -> Path | None:
-    """The file of a `FILE.py:NAME`. None for any other name."""
+    """Return the file of a `FILE.py:NAME`, or None for any other name."""
     match = _FILE_CODE.fullmatch(str(name))
     return Path(match[1]) if match else None
 
 
 def _is_absent(name: str | Path) -> bool:
+    """Return whether `name` is a `FILE.py:NAME` or `module:Class` whose source does not exist."""
     file = code_file(name)
     return not file.is_file() if file else _identity(name).endswith(f"({_NOT_FOUND})")
 
 
 def _identity(name: str | Path) -> str:
-    """One text for all spellings of a name, which differs if the name leads somewhere else."""
+    """Return the canonical form of `name`, with links and the module's location resolved."""
     if match := _PLACE.fullmatch(str(name)):
         return place_to_write(os.path.realpath(match[1]))
     if match := _FILE_CODE.fullmatch(str(name)):
@@ -126,7 +131,7 @@ def _identity(name: str | Path) -> str:
 
 
 def _module_place(package: str) -> str:
-    """Where a top-level module would be imported from, found without importing it."""
+    """Return where a top-level module would be imported from, without importing it."""
     if module := sys.modules.get(package):
         file = getattr(module, "__file__", None)
         return _places([file] if file else getattr(module, "__path__", []))
@@ -141,7 +146,10 @@ def _places(paths: Iterable[str]) -> str:
 
 
 def _entry(identity: str) -> Path:
-    """One file for each name, so that commands that run at once need no lock."""
+    """Return the file whose existence records that `identity` is trusted.
+
+    Each name has its own file, so that concurrent commands need no lock.
+    """
     digest = hashlib.sha256(os.fsencode(identity)).hexdigest()
     return user_state_path("graphkit") / "trusted" / f"{digest}.json"
 

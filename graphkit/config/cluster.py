@@ -12,6 +12,7 @@ TRUST_WARNING = (
 
 
 def require_trust(trusted_network: bool) -> None:
+    """Raise `InputError` unless the user gave `--trusted-network`."""
     if not trusted_network:
         raise InputError(
             f"A cluster needs --trusted-network. {TRUST_WARNING} "
@@ -20,7 +21,10 @@ def require_trust(trusted_network: bool) -> None:
 
 
 def cluster_from_environment() -> tuple[list[str], int | None]:
-    """The addresses in TF_CONFIG (chief, then workers, then ps) and this task's place in them."""
+    """Return the addresses in TF_CONFIG (chief, workers, then ps) and this task's index in them.
+
+    The list is empty if there is no cluster, and the index is None if no task is named.
+    """
     text = os.environ.get("TF_CONFIG", "").strip()
     try:
         content = json.loads(text or "{}")

@@ -12,7 +12,10 @@ from graphkit.errors import InputError
 
 
 def require_within_limits(config: Config, stored: Mapping[str, Any] | None = None) -> None:
-    """Check each key, except those whose values a checkpoint has `stored` already."""
+    """Raise `InputError` if a setting is over its `at_most` limit.
+
+    A value that equals the one in `stored`, a checkpoint's config, is accepted whatever its size.
+    """
     values, accepted = leaves(config.model_dump(mode="json")), leaves(stored or {})
     try:
         type(config).model_validate(config.model_dump(), context=ENFORCED)
@@ -26,7 +29,7 @@ def require_within_limits(config: Config, stored: Mapping[str, Any] | None = Non
 
 
 def require_trainable(config: Config, stored: Mapping[str, Any] | None = None) -> None:
-    """`require_within_limits`, and the limits on what several keys make together."""
+    """Like `require_within_limits`, but also check the tower count and the batch's size."""
     require_within_limits(config, stored)
     if (towers := config.devices.tower_count) > MAX_TOWERS:
         raise InputError(
@@ -42,12 +45,17 @@ def require_trainable(config: Config, stored: Mapping[str, Any] | None = None) -
 
 
 def require_tower_fits(config: Config, example_values: int) -> None:
-    """`example_values` is the size of an example's largest field."""
+    """Raise `InputError` if one tower's batch has too many values in one field.
+
+    `example_values` is the number of elements in an example's largest field.
+    """
     share = config.tower_batch_size
     if share * example_values > MAX_TOWER_VALUES:
         most = MAX_TOWER_VALUES // example_values
-        batch = f"at most {most:,} per tower with --batch-size and --accumulate, or "
+        remedy = "a smaller --size"
+        if most:
+            remedy = f"at most {most:,} per tower with --batch-size and --accumulate, or {remedy}"
         raise InputError(
             f"{share:,} examples of {example_values:,} values on one tower are over the limit "
-            f"of {MAX_TOWER_VALUES:,} values. Give {batch * bool(most)}a smaller --size."
+            f"of {MAX_TOWER_VALUES:,} values. Give {remedy}."
         )

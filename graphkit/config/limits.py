@@ -1,7 +1,7 @@
-"""Limits past which a run would only exhaust time or memory, and those common to all stages.
+"""Upper limits on the settings common to all stages, past which a run only exhausts resources.
 
-Each lies well above what anyone trains with. They are apart from a key's type, and apply only when
-`require_within_limits` asks, because what a run has stored must open whatever it holds.
+Each lies well above what anyone trains with. They are separate from a key's type, and apply only in
+`require_within_limits`, because a run's stored config must load whatever it holds.
 """
 
 from typing import Annotated, Any
@@ -21,12 +21,16 @@ ENFORCED = {"limits": True}
 
 
 def at_most(limit: int) -> AfterValidator:
-    """For `Annotated`: a limit on a number's magnitude, or on a list's length."""
+    """Return a validator for `Annotated` that limits a number's magnitude or a tuple's length.
+
+    Only `require_within_limits` enforces it; ordinary validation does not.
+    """
 
     def check(value: Any, info: ValidationInfo) -> Any:
         is_list = isinstance(value, tuple)
         if info.context == ENFORCED and (len(value) if is_list else abs(value)) > limit:
-            raise ValueError(f"is over the limit; give at most {limit:,}{' values' * is_list}")
+            unit = " values" if is_list else ""
+            raise ValueError(f"is over the limit; give at most {limit:,}{unit}")
         return value
 
     return AfterValidator(check)

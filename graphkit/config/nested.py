@@ -5,7 +5,7 @@ from typing import Any
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings by dotted key."""
+    """Return nested settings as a flat dictionary by dotted key, each starting with `prefix`."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if isinstance(value, Mapping) and value:
@@ -16,7 +16,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def leaves(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Like `flatten`, but a table keyed by numbers stays one value."""
+    """Like `flatten`, but keep a table keyed by numbers, such as a schedule, as one value."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if value and _is_section(value):
@@ -27,6 +27,7 @@ def leaves(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    """Return settings by dotted key as nested dictionaries. This is the inverse of `flatten`."""
     nested: dict[str, Any] = {}
     for key, value in dotted.items():
         for part in reversed(key.split(".")):
@@ -36,7 +37,10 @@ def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge sections key by key. A table keyed by numbers, such as a schedule, is one value."""
+    """Return `base` with `update` merged in recursively, section by section.
+
+    A table keyed by numbers, such as a schedule, is replaced whole. None leaves a section as it is.
+    """
     merged = dict(base)
     for key, value in update.items():
         earlier = merged.get(key)
@@ -48,6 +52,7 @@ def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def without(settings: Mapping[str, Any], keys: Container[str], prefix: str = "") -> dict[str, Any]:
+    """Return a copy of nested `settings` without the dotted `keys`, which may name sections."""
     return {
         key: without(value, keys, f"{prefix}{key}.") if _is_section(value) else value
         for key, value in settings.items()

@@ -29,7 +29,7 @@ from graphkit.config.limits import (
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
-#: The keys that only some kinds read.
+#: The keys that only some kinds of schedule or optimiser read, by kind.
 _SCHEDULE_KEYS = {
     "exponential": ("every", "every_fraction", "factor"),
     "polynomial": ("every", "every_fraction", "power", "end_rate"),
@@ -45,7 +45,8 @@ _OPTIMIZER_KEYS = {
 }
 
 
-def _unread(keys: Mapping[str, tuple[str, ...]], kind: str, reason: str) -> dict[str, str]:
+def _unused_keys(keys: Mapping[str, tuple[str, ...]], kind: str, reason: str) -> dict[str, str]:
+    """Map each key that only other kinds than `kind` read to `reason`. `keys` is by kind."""
     return {key: reason for own in keys.values() for key in own if key not in keys.get(kind, ())}
 
 
@@ -83,7 +84,10 @@ class DataOptions(Options):
 
 
 class TrainOptions(Options):
-    """A step is one update, made from `batch_size` x `accumulate` examples."""
+    """The run's length and batch.
+
+    A step is one update, from `batch_size` x `accumulate` examples.
+    """
 
     steps: Steps = 1000
     batch_per_tower: Batch = 1
@@ -93,7 +97,7 @@ class TrainOptions(Options):
 
 
 class ScheduleOptions(Options):
-    """How the learning rate falls. The period is `every` steps, or a share of `train.steps`."""
+    """The learning-rate schedule. Its period is `every` steps, or a fraction of `train.steps`."""
 
     kind: Literal["fixed", "exponential", "polynomial", "piecewise"] = "fixed"
     every: Steps | None = None
@@ -105,19 +109,21 @@ class ScheduleOptions(Options):
     warmup_steps: StepsOrZero = 0
 
     def period(self, steps: int) -> int:
-        """The period in steps, for a run of `steps` steps."""
+        """Return the period in steps, for a run of `steps` steps."""
         return self.every or max(1, int(min(self.every_fraction * steps, MAX_STEP)))
 
     def idle_settings(self) -> dict[str, str]:
-        """The keys that this schedule does not read, each with the reason."""
-        unused = dict.fromkeys(
-            ["every_fraction"] * bool(self.every), "optimizer.schedule.every gives the period"
+        """Return the keys that this schedule does not read, each with the reason."""
+        unused: dict[str, str] = {}
+        if self.every:
+            unused["every_fraction"] = "optimizer.schedule.every gives the period"
+        return unused | _unused_keys(
+            _SCHEDULE_KEYS, self.kind, f"the schedule's kind is {self.kind}"
         )
-        return unused | _unread(_SCHEDULE_KEYS, self.kind, f"the schedule's kind is {self.kind}")
 
 
 class OptimizerOptions(Options):
-    """TensorFlow 1's optimisers. Each reads only the settings that it has."""
+    """The choice and settings of a TensorFlow 1 optimiser. Each kind reads only its own keys."""
 
     name: Literal["sgd", "momentum", "rmsprop", "adam", "adadelta", "adagrad", "ftrl"] = "adam"
     learning_rate: NonNegativeFloat = 1e-3
@@ -137,9 +143,9 @@ class OptimizerOptions(Options):
     freeze: tuple[str, ...] = ()  # shell-style patterns over full variable names
 
     def idle_settings(self) -> dict[str, str]:
-        """The keys that this optimiser and its schedule do not read, each with the reason."""
+        """Return the keys that this optimiser and its schedule ignore, each with the reason."""
         schedule = {f"schedule.{key}": why for key, why in self.schedule.idle_settings().items()}
-        return _unread(_OPTIMIZER_KEYS, self.name, f"the optimiser is {self.name}") | schedule
+        return _unused_keys(_OPTIMIZER_KEYS, self.name, f"the optimiser is {self.name}") | schedule
 
 
 class InitOptions(Options):
@@ -151,7 +157,10 @@ class InitOptions(Options):
 
 
 class DeviceOptions(Options):
-    """Where and how the graph runs. With neither count: one tower, on a GPU if there is one."""
+    """Where and how the graph runs.
+
+    Without `gpus` or `towers` there is one tower, on a GPU if there is one.
+    """
 
     gpus: Towers | None = None
     towers: Towers | None = None  # on logical CPU devices
@@ -189,26 +198,27 @@ class DeviceOptions(Options):
 
     @property
     def task_count(self) -> int:
+        """The number of processes in the cluster, or 1 without one."""
         return len(self.workers) or 1
 
     @property
     def tower_count(self) -> int:
-        """Over all tasks."""
+        """The number of towers over all tasks."""
         return (self.gpus or self.towers or 1) * self.task_count
 
 
 class InputOptions(Options):
-    """Both modes deliver the same examples in the same order."""
+    """The input pipeline. Both modes deliver the same examples in the same order."""
 
     mode: Literal["tf.data", "queue"] = "tf.data"
     workers: Threads | None = None  # loaders; default: one per core, at most 16
-    processes: bool = False  # load in forked processes, for readers that Python's lock holds back
+    processes: bool = False  # load in forked processes, for readers that the GIL slows down
     on_workers: bool = True  # each task of a cluster loads its own share, if all have the data
     cache: Path | None = None  # a folder for decoded frames, in stages that keep any
 
 
 class SummaryOptions(Options):
-    """Intervals in steps; 0 turns a kind off."""
+    """How often each kind of summary is written, in steps. 0 turns a kind off."""
 
     log_every: PositiveInt = 10  # metrics.jsonl and scalar summaries
     images_every: StepsOrZero = 100
@@ -245,12 +255,12 @@ class Config(Options):
         *("optimizer.clip_value", "optimizer.clip_norm"),
     )
 
-    #: Keys that hold a learning rate, or a table of them. They follow `optimizer.learning_rate`.
+    #: Keys that hold a learning rate, or a table of them. They scale with the learning rate.
     schedule_rates: ClassVar[tuple[str, ...]] = (
         "optimizer.schedule.end_rate",
         "optimizer.schedule.rates",
     )
-    #: Keys that hold for one command, each with the value that a run stores in its place.
+    #: Keys that apply to one command only, each with the value that a run stores instead.
     for_one_command: ClassVar[Mapping[str, Any]] = {}
     #: Keys and sections that belong to a related config class, each with the reason why they have
     #: no effect here. They are dropped with a warning, so that both can share presets and files.
@@ -271,7 +281,10 @@ class Config(Options):
 
     @classmethod
     def translate(cls, settings: dict[str, Any], path: Path) -> dict[str, Any]:
-        """Turn a config file in another program's dialect into ours. Scalars are still text."""
+        """Return the `settings` of the file `path`, converted from another program's config format.
+
+        Scalars are still text. By default, nothing is changed.
+        """
         return settings
 
     @classmethod
@@ -294,12 +307,12 @@ class Config(Options):
 
     @property
     def batch_size(self) -> int:
-        """Examples in one micro-batch, over all towers."""
+        """The number of examples in one micro-batch, over all towers."""
         return self.train.batch_size or self.train.batch_per_tower * self.devices.tower_count
 
     @property
     def tower_batch_size(self) -> int:
-        """Examples that one tower gets in one micro-batch."""
+        """The number of examples that one tower gets in one micro-batch."""
         return self.batch_size // self.devices.tower_count
 
     @property
@@ -312,17 +325,20 @@ class Config(Options):
         return self.batch_size * self.train.accumulate
 
     def example_values(self) -> int | None:
-        """The size of an example's largest field, if that is known without the stage itself."""
+        """Return the number of elements in an example's largest field.
+
+        None means that the config alone does not tell.
+        """
         return None
 
     def fixed_tower_batch(self) -> int | None:
-        """The number of examples that a tower must get, if the model takes no other."""
+        """Return the only batch size per tower that the model takes, or None if it takes any."""
         return None
 
     def idle_settings(self) -> dict[str, str]:
-        """Dotted keys or sections that change nothing given the other settings, each with why.
+        """Return the dotted keys or sections that have no effect here, each with the reason.
 
-        `train` warns of those that the user has set.
+        `train` warns about those that the user has set.
         """
         unused = {f"optimizer.{key}": why for key, why in self.optimizer.idle_settings().items()}
         if self.batch_size != self.train.batch_per_tower * self.devices.tower_count:
@@ -338,17 +354,20 @@ class Config(Options):
         return unused
 
     def may_change(self, key: str) -> bool:
-        """Whether a dotted key is among `changeable_on_resume`."""
+        """Return whether a resume may change the dotted `key`, going by `changeable_on_resume`."""
         return any(f"{key}.".startswith(f"{own}.") for own in self.changeable_on_resume)
 
     def kept_on_resume(self, stored: Self) -> dict[str, Any]:
-        """Dotted keys that are left to the data, but that a resume takes from the run instead."""
+        """Return the values, by dotted key, that a resume takes from the run's `stored` config.
+
+        They are for settings that a new run would infer from its data.
+        """
         return {}
 
     def schedule_periods(self) -> dict[str, int]:
-        """The period in steps of each schedule that may follow `train.steps`, by its name.
+        """Return the period in steps of each schedule that may depend on `train.steps`, by name.
 
-        A resume with other `--steps` says which of them move.
+        A resume with different `--steps` reports which of them change.
         """
         kind = self.optimizer.schedule.kind
         has_period = "every" in _SCHEDULE_KEYS.get(kind, ())

@@ -20,7 +20,7 @@ Layer = tuple[str, Mapping[str, Any]]  # where the settings came from, and the s
 
 
 def preset_names(config_class: type[Config]) -> list[str]:
-    """The presets that a stage offers, the default first."""
+    """Return the names of the presets that a stage offers, the default first."""
     files = config_class.presets.glob("*.yaml") if config_class.presets else ()
     return [DEFAULT_PRESET, *sorted({file.stem for file in files} - {DEFAULT_PRESET})]
 
@@ -37,13 +37,14 @@ def resolve_config(
     family: Iterable[str] = (),
     borrowed: bool = False,
 ) -> C:
-    """Merge defaults, preset, `files`, `overrides` ("a.b=value") and `flags` (dotted keys).
+    """Merge defaults, preset, `files`, `overrides` and `flags`, and return the validated config.
 
-    `stored` is a checkpoint's config, and takes the preset's place. Naming another preset than
-    its own changes just the keys in which the two presets differ. In any layer, the section
-    `stages.<name>` applies to that stage alone; `family` lists the other names that may stand
-    there. `borrowed` settings were meant for a later stage, so the keys that this stage lacks are
-    passed over, and so is a `train.steps` from the command line.
+    `overrides` are "a.b=value" texts, and `flags` are values by dotted key. `stored` is a
+    checkpoint's config, and takes the preset's place. Naming another preset than its own changes
+    just the keys in which the two presets differ. In any layer, the section `stages.<name>` applies
+    to that stage alone; `family` lists the other names allowed there. `borrowed` means that the
+    settings were given for a later stage, so keys that this stage lacks are ignored, and so is a
+    `train.steps` from the command line.
     """
     layers: list[Layer] = [
         (str(path), config_class.translate(read_file(path), path)) for path in files
@@ -69,21 +70,22 @@ def resolve_config(
         differing = {key for key in old | new if key not in old or old[key] != new.get(key, ...)}
         base.append(("the checkpoint", without(stored, differing)))
     names = {stage, *family}
-    usual, given = (
+    base_layers, given = (
         [part for layer in some for part in _for_stage(layer, stage, names)]
         for some in (base, layers)
     )
     named = ("", {"stage": stage, "preset": preset})
-    config = validate_config(config_class, [*usual, *given, named])
+    config = validate_config(config_class, [*base_layers, *given, named])
     stated = {key for _, settings in given for key in leaves(settings)}
-    followers = [key for key in config.schedule_rates if key not in stated]
-    return with_scaled_rates(config, _learning_rate_of(config_class, usual), followers)
+    rate_keys = [key for key in config.schedule_rates if key not in stated]
+    return with_scaled_rates(config, _learning_rate_of(config_class, base_layers), rate_keys)
 
 
 def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:
-    """Scale some of the `schedule_rates`, whose values were meant to go with `former_rate`.
+    """Return `config` with the rates under `keys` multiplied by its learning rate / `former_rate`.
 
-    Otherwise a rate below the schedule's `end_rate` would rise towards that.
+    `keys` are among `schedule_rates`, and their values were chosen for a learning rate of
+    `former_rate`. Unscaled, a learning rate below the schedule's `end_rate` would rise towards it.
     """
     if former_rate == (rate := config.optimizer.learning_rate):
         return config
@@ -106,7 +108,7 @@ def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:
 
 
 def _learning_rate_of(config_class: type[Config], layers: Sequence[Layer]) -> float:
-    """The last that `layers` state, or else the class's. 0 if it is no number."""
+    """Return the last learning rate in `layers`, or else the class's default. 0 if not a number."""
     stated = [leaves(settings).get("optimizer.learning_rate") for _, settings in layers]
     usual = config_class.model_fields["optimizer"].get_default(call_default_factory=True)
     rates = [getattr(usual, "learning_rate", 0), *(rate for rate in stated if rate is not None)]
@@ -117,7 +119,7 @@ def _learning_rate_of(config_class: type[Config], layers: Sequence[Layer]) -> fl
 
 
 def typed_layers(overrides: Sequence[str], flags: Mapping[str, Any]) -> list[Layer]:
-    """The nested settings of each `--set`, and then those of the named flags."""
+    """Return one layer for each `--set` in `overrides`, and then one for the named `flags`."""
     layers: list[Layer] = [(f"--set {text}", _parse_override(text)) for text in overrides]
     return [*layers, ("the command line", nest(flags))]
 
@@ -139,6 +141,7 @@ def unused_among(config: Config, keys: Collection[str]) -> dict[str, str]:
 
 
 def _reasons(keys: Iterable[str], by_section: Mapping[str, str]) -> dict[str, str]:
+    """Map each dotted key that `by_section` lists, itself or by its section, to the reason."""
     return {
         key: reason
         for key in keys
@@ -148,11 +151,12 @@ def _reasons(keys: Iterable[str], by_section: Mapping[str, str]) -> dict[str, st
 
 
 def typed_keys(overrides: Sequence[str]) -> set[str]:
+    """Return the dotted keys that `overrides` ("a.b=value") set."""
     return {key for text in overrides for key in leaves(_parse_override(text))}
 
 
 def unused_changed_keys(config: Config, stage: str, overrides: Sequence[str]) -> dict[str, str]:
-    """Those of `unused_keys` that `overrides` name or that depart from the preset."""
+    """Return the `unused_keys` that `overrides` name or that differ from `stage`'s preset."""
     current, unused = leaves(config.model_dump()), unused_keys(config)
     preset = _preset_values(type(config), stage, config.preset)
     reset = merge(
@@ -160,9 +164,9 @@ def unused_changed_keys(config: Config, stage: str, overrides: Sequence[str]) ->
     )
     try:
         former_rate = _learning_rate_of(type(config), [("", nest(preset))])
-        followers = [key for key in config.schedule_rates if key in unused]
+        rate_keys = [key for key in config.schedule_rates if key in unused]
         unscaled = validate_config(type(config), [("", reset)])
-        usual = leaves(with_scaled_rates(unscaled, former_rate, followers).model_dump())
+        usual = leaves(with_scaled_rates(unscaled, former_rate, rate_keys).model_dump())
     except InputError:  # the other settings fit only the user's values
         usual = {}
     typed = typed_keys(overrides)
@@ -175,7 +179,10 @@ def with_settings(config: C, settings: Mapping[str, Any]) -> C:
 
 
 def validate_config(config_class: type[C], layers: Sequence[Layer]) -> C:
-    """Merge `layers` and check the result, blaming each mistake on the layer that made it."""
+    """Merge `layers`, later ones winning, and return the validated config.
+
+    Raises an `InputError` that names the layer from which each mistake came.
+    """
     merged: dict[str, Any] = {}
     for _, settings in layers:
         merged = merge(merged, settings)
@@ -188,7 +195,10 @@ def validate_config(config_class: type[C], layers: Sequence[Layer]) -> C:
 
 
 def _preset_values(config_class: type[Config], stage: str, preset: str) -> dict[str, Any]:
-    """What a preset and the stage's defaults state, by dotted key. The preset may be gone."""
+    """Return the stage's defaults merged with `preset`, by dotted key.
+
+    A preset that no longer exists adds nothing.
+    """
     exists = preset in preset_names(config_class)
     merged = dict(config_class.defaults)
     for _, settings in _preset_layers(config_class, stage, preset) if exists else []:
@@ -197,6 +207,7 @@ def _preset_values(config_class: type[Config], stage: str, preset: str) -> dict[
 
 
 def read_file(path: Path) -> dict[str, Any]:
+    """Read a config file as nested dictionaries of text, checking and removing its `format`."""
     settings = read_settings(path)
     version = settings.pop("format", str(CONFIG_FORMAT))
     if version != str(CONFIG_FORMAT):
@@ -207,8 +218,12 @@ def read_file(path: Path) -> dict[str, Any]:
 
 
 def _preset_layers(
-    config_class: type[Config], stage: str, preset: str, heirs: Sequence[str] = ()
+    config_class: type[Config], stage: str, preset: str, visited: Sequence[str] = ()
 ) -> list[Layer]:
+    """Return `preset`'s layers for `stage`, after those of any preset that it extends.
+
+    `visited` are the presets that extend this one, to detect a cycle.
+    """
     known = preset_names(config_class)
     if preset not in known:
         raise InputError(
@@ -220,15 +235,19 @@ def _preset_layers(
         return []
     settings = read_settings(path)
     parent = settings.pop("extends", None)
-    if parent in heirs:
+    if parent in visited:
         raise InputError(f"{path}: 'extends: {parent}' leads back to this preset. Remove it.")
-    inherited = _preset_layers(config_class, stage, parent, [*heirs, preset]) if parent else []
+    inherited = _preset_layers(config_class, stage, parent, [*visited, preset]) if parent else []
     # A preset may serve stages that this run knows nothing of.
     own = settings.pop("stages", {}).get(stage, {})
     return [*inherited, (f"preset {preset}", settings), (f"preset {preset}", own)]
 
 
 def _for_stage(layer: Layer, stage: str, names: set[str]) -> Iterator[Layer]:
+    """Split a layer in two: its common settings, then its section `stages.<stage>`.
+
+    Raises `InputError` if `stages` has a section that is not among `names`.
+    """
     source, settings = layer
     yield source, {key: value for key, value in settings.items() if key != "stages"}
     sections = settings.get("stages") or {}
@@ -250,6 +269,7 @@ def _parse_override(text: str) -> dict[str, Any]:
 
 
 def _section_class(model: type[BaseModel], name: str) -> type[BaseModel] | None:
+    """Return the class of `model`'s field `name` if that is a section, or else None."""
     kind = model.model_fields[name].annotation if name in model.model_fields else None
     return kind if isinstance(kind, type) and issubclass(kind, BaseModel) else None
 
@@ -262,7 +282,7 @@ def _known_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 
 def known_only(model: type[BaseModel], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """`settings` without the keys that `model` lacks."""
+    """Return nested `settings` without the keys that the pydantic class `model` lacks."""
     known = {k: v for k, v in settings.items() if k in model.model_fields or k == "stages"}
     for name, value in known.items():
         if (section := _section_class(model, name)) and isinstance(value, Mapping):
@@ -271,6 +291,7 @@ def known_only(model: type[BaseModel], settings: Mapping[str, Any]) -> dict[str,
 
 
 def _explain(config_class: type[Config], layers: Sequence[Layer], problem: ErrorDetails) -> str:
+    """Return one line for a pydantic error: the layer it came from, the key and what is wrong."""
     known = list(_known_keys(config_class))
     parts = [str(part) for part in problem["loc"]]
     unknown = problem["type"] == "extra_forbidden"

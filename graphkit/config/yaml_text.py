@@ -23,9 +23,10 @@ _INDENT = re.compile(f"^(-?[ {_BLANKS}])+")  # a list's dashes count as indentat
 
 
 class _Loader(yaml.SafeLoader):
-    """Tabs and no-break spaces separate as spaces do, but inside a value they stay what they are.
+    """A YAML loader that accepts tabs and no-break spaces as separators.
 
-    The scanner decides by `peek`, and takes a value's text from the buffer.
+    Inside a value they stay what they are, because the scanner decides by `peek` but takes a
+    value's text from the buffer.
     """
 
     def peek(self, index: int = 0) -> str:
@@ -62,7 +63,10 @@ def read_typed(path: Path) -> Any:
 
 
 def parse_yaml(text: str, source: str) -> Any:
-    """Parse one YAML document. `source` names it in messages."""
+    """Parse one YAML document, leaving scalars as text and nulls as None.
+
+    `source` names the document in messages.
+    """
     lines = [_INDENT.sub(lambda found: found[0].expandtabs(4), ln) for ln in text.splitlines()]
     try:
         root = yaml.compose("\n".join(lines), Loader=_Loader)
@@ -75,6 +79,8 @@ def parse_yaml(text: str, source: str) -> Any:
 
 
 class _Expander:
+    """A converter from YAML nodes to lists, dictionaries and text, which limits size and depth."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self.values = 0

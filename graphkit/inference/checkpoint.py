@@ -28,7 +28,7 @@ from graphkit.weights.reader import open_weights
 def stage_of(
     weights: Weights, stage: StageName | None = None, settings: Settings | None = None
 ) -> Stage[Any, Any]:
-    """The stage that `weights` belong to: their own, with `settings` on top of their config.
+    """Create the stage that `weights` belong to, with `settings` on top of their stored config.
 
     Only files from other programs need `stage`.
     """
@@ -49,7 +49,12 @@ def load_model(
     best: bool = False,
     ema: bool = True,
 ) -> Model:
-    """A model from a run folder, a checkpoint or exported weights, on a GPU if there is one."""
+    """Load a run folder, a checkpoint or exported weights as a `Model`, on a GPU if there is one.
+
+    `settings` apply on top of the stored config, and only files from other programs need `stage`.
+    `best` takes a run's best checkpoint instead of its newest, and `ema` the averaged weights if
+    there are any. Close the model, or use it in a `with`.
+    """
     weights = open_weights(Path(checkpoint), best)
     loaded = stage_of(weights, stage, settings)
     placement = Placement.on_this_machine(DeviceOptions(threads=loaded.config.devices.threads))
@@ -64,9 +69,9 @@ def evaluate(
     *,
     sequence: bool = False,
 ) -> Evaluation:
-    """Score `data`, or without it the validation data of the model's own run.
+    """Score `model` on the paths in `data`, or without any on its own run's validation data.
 
-    `sequence` scores whole recordings instead of clips.
+    `most` limits the number of examples. `sequence` scores whole recordings instead of clips.
     """
     trust_settings({"data": {"paths": list(data)}})
     dataset = _evaluation_data(model.stage, [Path(path) for path in data])
@@ -87,9 +92,10 @@ def predict(
     intrinsics: str | Path | None = None,
     poses: str | Path | None = None,
 ) -> list[Path]:
-    """Run the model on files or folders. Returns the files written under `output`.
+    """Run the model on files or folders, and return the files written in the folder `output`.
 
-    With `sequence`, or a file of `intrinsics` or `poses`, a folder of frames is a whole video.
+    `iterations` is the number of refinement rounds, where a stage has them. With `sequence`, or a
+    file of `intrinsics` or `poses`, a folder of frames is a whole video.
     """
     if iterations is not None and not 0 <= iterations <= MAX_ITERATIONS:
         raise InputError(f"iterations is {iterations}. Give at most {MAX_ITERATIONS}.")
@@ -109,6 +115,7 @@ def predict(
 
 
 def _evaluation_data(stage: Stage[Any, Any], paths: Sequence[Path]) -> Dataset:
+    """Open the data at `paths` for evaluation, or without any the stage's validation split."""
     if paths:
         config = with_settings(stage.config, {"data.paths": paths, "data.val_paths": ()})
         require_data(config)

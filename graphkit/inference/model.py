@@ -23,7 +23,11 @@ from graphkit.weights.matching import matching_weights
 
 
 class SessionModel:
-    """Implements `Model` in a private graph and session. Each signature is built on first use."""
+    """A `Model` with a private graph and session, which builds each signature on first use.
+
+    `weights` are arrays by variable name, and `source` names them in messages. The default
+    `placement` is one CPU device.
+    """
 
     def __init__(
         self,
@@ -85,6 +89,7 @@ class SessionModel:
         self.close()
 
     def _build(self, signature: Signature) -> tuple[Tensors, Tensors]:
+        """Build `signature` and load its new variables. Return its placeholders and its outputs."""
         with self._graph.as_default(), tf.device(self._placement.inference_device):
             if is_deterministic():  # random ops then insist on a seed
                 tf.set_random_seed(self.stage.config.seed)
@@ -102,6 +107,11 @@ class SessionModel:
         return inputs, outputs
 
     def _tower_signature(self, inputs: Arrays, size: int) -> Signature:
+        """Return a signature that runs the stage's tower on `inputs`, a batch of `size` examples.
+
+        Its outputs' names start with `scalars/`, `state/` or `outputs/`.
+        """
+
         def build(tensors: Tensors, context: Context) -> Tensors:
             context.batch_size = size
             context.state = _section(tensors, "state/")
@@ -120,4 +130,5 @@ class SessionModel:
 
 
 def _section(named: Any, prefix: str) -> dict[str, Any]:
+    """Return the entries of `named` whose keys start with `prefix`, with that removed."""
     return {n.removeprefix(prefix): value for n, value in named.items() if n.startswith(prefix)}

@@ -22,6 +22,7 @@ _MOST_CELLS_ON_PAGE = 5000
 
 
 def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
+    """Return the contents of `metrics.json` and of `evaluate --json`."""
     spread = {"spread": asdict(evaluation.spread)} if evaluation.spread else {}
     return {"metrics": evaluation.metrics, "baseline": evaluation.baseline, **spread}
 
@@ -29,7 +30,10 @@ def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
 def write_results(
     evaluation: Evaluation, folder: Path, title: str, headline: str, higher_is_better: bool
 ) -> None:
-    """`headline` is the metric that the page leads with."""
+    """Write `metrics.json`, CSV tables, PNG images and an HTML page with `title` into `folder`.
+
+    `headline` is the metric that the page leads with, and `higher_is_better` is its direction.
+    """
     tables, worst = list(evaluation.tables), []
     if isinstance(examples := evaluation.examples, Breakdown):
         tables.append(examples.table())
@@ -57,12 +61,13 @@ def write_results(
     outputs = Outputs()
     for path, content in {outputs.plan(folder / name): c for name, c in files.items()}.items():
         outputs.write(path, content)
-    for path in folder.glob("worst_[0-9]_*.png"):  # an earlier evaluation's would pass for ours
+    for path in folder.glob("worst_[0-9]_*.png"):  # remove an earlier evaluation's images
         if path.name not in files and is_output(path):
             path.unlink()
 
 
 def _picture_files(prefix: str, rows: Sequence[Arrays]) -> Iterator[tuple[str, bytes]]:
+    """Yield a file name and PNG bytes for each image in `rows`, which hold images by caption."""
     for number, row in enumerate(rows):
         for caption, picture in row.items():
             yield f"{prefix}{number}_{_stem(caption)}.png", encode_png(picture)

@@ -14,7 +14,10 @@ ACTIVITY_FORMAT = 1
 
 
 class Activity(BaseModel):
-    """One that says "running" while nobody holds the folder's lock was killed."""
+    """The contents of a run's status file.
+
+    If it says "running" while nobody holds the folder's lock, the run was killed.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -23,7 +26,7 @@ class Activity(BaseModel):
     detail: str = ""
     process: str = Field(default_factory=this_process)
     step: int
-    #: Of late, validation and saving included.
+    #: The recent mean, validation and saving included.
     seconds_per_step: float | None = None
     #: The settings that this command changed, which only its first checkpoint records.
     changes: tuple[Change, ...] = ()
@@ -32,7 +35,7 @@ class Activity(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None if there is none to read. The checkpoints and the log then tell most of it."""
+        """Read a status file. Return None if it is missing, damaged or of a newer format."""
         try:
             activity = cls.model_validate_json(path.read_bytes())
         except (OSError, ValidationError):
@@ -40,10 +43,11 @@ class Activity(BaseModel):
         return activity if activity.format <= ACTIVITY_FORMAT else None
 
     def changed(self, **values: Any) -> Self:
+        """Return a copy with the fields in `values` replaced, and `updated` set to now."""
         return self.model_copy(update={**values, "updated": time.time()})
 
     def write(self, path: Path) -> None:
-        """Not synced: it is written often, and nothing depends on it."""
+        """Replace the file atomically, without fsync: it is written often and is not essential."""
         readable = self.changed(detail=self.detail.encode(errors="replace").decode())
         with replacing(path) as temporary:
             temporary.write_text(readable.model_dump_json(indent=1), encoding="utf-8")

@@ -1,7 +1,7 @@
-"""A run's checkpoints: saving so that a kill cannot hurt, pruning, and finding a sound one.
+"""A run's checkpoints: saving so that a kill cannot hurt, pruning, and finding an intact one.
 
-`tf.train.Saver` is of no use here. It does not prune after a restart, it treats `?` and `[1]` in
-a path as patterns, and it restores a tensor of the wrong shape without complaint.
+`tf.train.Saver` is of no use here. It does not prune after a restart, it treats `?` and `[1]` in a
+path as patterns, and it restores a tensor of the wrong shape without complaint.
 """
 
 import json
@@ -35,7 +35,7 @@ _TENSOR_PARTS = (".data-00000-of-00001", ".index")
 _PARTS = (*_TENSOR_PARTS, ".json")
 _REMOVED_PARTS = (*_TENSOR_PARTS, MODEL_SUFFIX, ".json")
 _FILE_NAME = re.compile(r"model\.ckpt-([1-9][0-9]*)(|\.(?:index|json|meta|data-[0-9of-]+))")
-_STATE = re.compile(rb'(model_checkpoint_path: "model\.ckpt-[0-9]+"\n)?')  # Saver's has more
+_STATE = re.compile(rb'(model_checkpoint_path: "model\.ckpt-[0-9]+"\n)?')  # Saver writes more
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,10 @@ class OpenCheckpoint:
 
 @dataclass(frozen=True)
 class Resumable:
-    """The newest checkpoint that reads whole, and the steps of newer ones that do not."""
+    """A verified checkpoint to resume from.
+
+    `damaged` maps the step of each newer checkpoint that cannot be read to the error message.
+    """
 
     weights: Weights
     record: Record
@@ -59,18 +62,25 @@ class Resumable:
 
 
 class Checkpoints:
+    """A run's checkpoint folder. Each checkpoint is TensorFlow's files and a JSON `Record`."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.staging = folder / ".partial"
 
     def steps(self) -> list[int]:
+        """Return the steps of the saved checkpoints, oldest first."""
         return saved_steps(self.folder)
 
     def has_own(self) -> bool:
+        """Return whether the folder holds a checkpoint that graphkit wrote."""
         return any(map(is_record, self._records()))
 
     def require_own_records(self) -> None:
-        """Another program's JSON under a record's name would be pruned, or taken for damage."""
+        """Raise `InputError` if another program's JSON file has the name of a record.
+
+        Such a file would be pruned, or taken for a damaged record.
+        """
 
         def is_whole_or_damaged_record(file: Path) -> bool:
             try:
@@ -84,13 +94,14 @@ class Checkpoints:
             outputs.plan(file)
 
     def require_free(self, steps: range, variables: Collection[str] | None) -> None:
-        """Refuse what a save at one of `steps` would replace, unless this run wrote it.
+        """Raise `InputError` if saving at one of `steps` would replace a file not of this run.
 
-        A kill can leave a checkpoint without its record. It is known by having just the run's
-        `variables`; None means that no run has begun here.
+        A kill can leave a checkpoint without its record. That counts as the run's if it has exactly
+        the names in `variables`; None means that no run has begun here.
         """
 
         def recognise(file: Path) -> bool:
+            """Return whether this run wrote `file`."""
             if variables is None or not file.is_file():
                 return False
             if not (name := _FILE_NAME.fullmatch(file.name)):
@@ -111,12 +122,15 @@ class Checkpoints:
                 outputs.plan(file)
         outputs.plan(self.folder / "checkpoint")
 
-    def newest_sound(self) -> Resumable | None:
-        """None if the run has no checkpoint yet."""
+    def newest_intact(self) -> Resumable | None:
+        """Return the newest checkpoint that can be read in full, or None if there is none yet.
+
+        Raises `InputError` if there are checkpoints and all are damaged.
+        """
         damaged: dict[int, str] = {}
         for step in reversed(self.steps()):
             try:
-                return replace(self.read_whole(step), damaged=damaged)
+                return replace(self.read_verified(step), damaged=damaged)
             except DamagedError as error:
                 damaged[step] = str(error)
         if damaged:
@@ -126,15 +140,19 @@ class Checkpoints:
             )
         return None
 
-    def read_whole(self, step: int) -> Resumable:
+    def read_verified(self, step: int) -> Resumable:
+        """Open the checkpoint of `step` and verify every tensor.
+
+        Raises `DamagedError` if one fails.
+        """
         weights = _open(checkpoint_prefix(self.folder, step))
         for name in weights:
             weights.read(name)  # reading verifies each tensor's checksum
         assert weights.record
         return Resumable(weights, weights.record, {})
 
-    def adopt(self, copy: OpenCheckpoint) -> None:
-        """Take over another run's checkpoint."""
+    def save_copy(self, copy: OpenCheckpoint) -> None:
+        """Save a copy of another run's checkpoint in this folder."""
 
         def write(prefix: Path) -> None:
             for suffix, source in copy.tensors.items():
@@ -144,8 +162,8 @@ class Checkpoints:
         self.keep_model(copy.model)
         self.save(copy.record, write)
 
-    def hold(self, record: Record) -> OpenCheckpoint:
-        """Open the files of `record`'s step, so that they outlast a pruning."""
+    def open_for_copy(self, record: Record) -> OpenCheckpoint:
+        """Open the files of `record`'s step, so that they stay readable if the run prunes them."""
         prefix = checkpoint_prefix(self.folder, record.step)
         model = model_file_of(prefix, record)
         held = OpenCheckpoint(record, {}, read_bytes(model) if model else None)
@@ -155,7 +173,7 @@ class Checkpoints:
         return held
 
     def set_aside(self, step: int) -> Path:
-        """Move a damaged checkpoint out of the way, and return where it went."""
+        """Move a damaged checkpoint into a subfolder, and return that folder."""
         aside = self.folder / "damaged"
         while part(checkpoint_prefix(aside, step), ".json").exists():
             aside = aside / "again"
@@ -167,7 +185,10 @@ class Checkpoints:
         return aside
 
     def save(self, record: Record, write_tensors: Callable[[Path], None]) -> None:
-        """`write_tensors` writes a TensorFlow checkpoint at the prefix that it is given."""
+        """Save a checkpoint at `record.step`, so that it appears complete or not at all.
+
+        `write_tensors` writes a TensorFlow checkpoint at the prefix that it is given.
+        """
         prefix = checkpoint_prefix(self.folder, record.step)
         staging = self.staging
         shutil.rmtree(staging, ignore_errors=True)
@@ -188,11 +209,15 @@ class Checkpoints:
         write_atomically(self.folder / "checkpoint", state.encode())
 
     def write_record(self, record: Record) -> None:
+        """Write or replace the record of the checkpoint at `record.step`, atomically."""
         path = part(checkpoint_prefix(self.folder, record.step), ".json")
         write_atomically(path, record.model_dump_json(indent=1).encode())
 
     def keep_model(self, content: bytes | None) -> None:
-        """Make `content` the model file of later checkpoints. The present ones keep theirs."""
+        """Store `content`, from `Stage.model_file`, as the model file of later checkpoints.
+
+        None means no model file. Existing checkpoints get a copy of the one that they had.
+        """
         common = self.folder / MODEL_FILE
         if content == (read_bytes(common) if common.is_file() else None):
             return
@@ -209,10 +234,11 @@ class Checkpoints:
             write_atomically(common, content)
 
     def drop_own_model(self, step: int) -> None:
-        """From now on, the checkpoint goes with the common model file."""
+        """Delete the checkpoint's own model file, so that it uses the folder's common one."""
         part(checkpoint_prefix(self.folder, step), MODEL_SUFFIX).unlink(missing_ok=True)
 
     def prune(self, keep: int, spared: Collection[int]) -> None:
+        """Delete all checkpoints but the newest `keep` and those whose steps are in `spared`."""
         for step in self.steps()[:-keep]:
             if step not in spared:
                 for suffix in _REMOVED_PARTS:

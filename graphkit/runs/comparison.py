@@ -20,7 +20,11 @@ Scores = Mapping[str, float | None]
 
 @dataclass(frozen=True)
 class Comparison:
-    """Its fields are the keys of `compare --json`. Each list has one entry for each run."""
+    """Several runs' settings and scores.
+
+    The fields are the keys of `compare --json`. Each list has one entry for each run, except for
+    `warnings`.
+    """
 
     runs: Sequence[Status]
     #: The values last used of the settings that differ, or that did at some step.
@@ -28,22 +32,26 @@ class Comparison:
     #: Every metric of the best and of the last validation.
     best: Sequence[Scores]
     last: Sequence[Scores]
-    #: None if fewer than two runs have scores.
+    #: Whether all were scored on the same data. None if fewer than two runs have scores.
     same_data: bool | None
     warnings: Sequence[str]
 
     def tables(self, every_metric: bool = True) -> list[Table]:
-        """The headline scores, the settings, and then every metric."""
+        """Return tables of the headline scores and the differing settings, a column for each run.
+
+        `every_metric` adds all metrics of the best and the last validation. Empty tables are left
+        out.
+        """
         names = ["", *(run.run for run in self.runs)]
         overview = [
             ["state", *(run.state for run in self.runs)],
             ["step", *map(step_text, self.runs)],
-            ["metric", *(_of(run.last or run.best, "metric") for run in self.runs)],
+            ["metric", *(_score_cell(run.last or run.best, "metric") for run in self.runs)],
             ["", *map(direction_text, self.runs)],
-            ["best", *(_of(run.best, "value") for run in self.runs)],
-            ["last", *(_of(run.last, "value") for run in self.runs)],
-            ["baseline", *(_of(run.last, "baseline") for run in self.runs)],
-            ["scored on", *(_of(run.last, "count") for run in self.runs)],
+            ["best", *(_score_cell(run.best, "value") for run in self.runs)],
+            ["last", *(_score_cell(run.last, "value") for run in self.runs)],
+            ["baseline", *(_score_cell(run.last, "baseline") for run in self.runs)],
+            ["scored on", *(_score_cell(run.last, "count") for run in self.runs)],
         ]
         overview = [row for row in overview if any(row[1:])]
         settings = [
@@ -54,14 +62,16 @@ class Comparison:
             for key, values in self.settings.items()
         ]
         made = [Table("Runs", names, overview), Table(SETTINGS_TITLE, names, settings)]
-        for kind, scores in [("best", self.best), ("last", self.last)] * every_metric:
-            metrics = dict.fromkeys(name for own in scores for name in own)
-            rows = [[name, *(figure_text(own.get(name)) for own in scores)] for name in metrics]
-            made.append(Table(f"At the {kind} validation", names, rows))
+        if every_metric:
+            for kind, scores in (("best", self.best), ("last", self.last)):
+                metrics = dict.fromkeys(name for own in scores for name in own)
+                rows = [[name, *(figure_text(own.get(name)) for own in scores)] for name in metrics]
+                made.append(Table(f"At the {kind} validation", names, rows))
         return [table for table in made if table.rows]
 
 
 def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
+    """Compare the runs in `folders`, with warnings if they were scored on different data."""
     runs = [run_status(folder) for folder in folders]
     folders = [shown_folder(folder) for folder in folders]
     logs = [{line["step"]: line for line in folder.log.validations()} for folder in folders]
@@ -86,39 +96,48 @@ def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
 
 
 def shown_folder(folder: RunFolder) -> RunFolder:
-    """A run that is still in its earlier stage has that stage's figures."""
+    """Return the earlier stage's folder if the run is still in that stage, or else `folder`."""
     earlier = None if folder.newest_record() else folder.earlier_run()
     return earlier if earlier and run_status(earlier).stage == run_status(folder).stage else folder
 
 
 def _as_used(run: Status, folder: RunFolder) -> dict[str, Any]:
-    """By dotted keys. `config.yaml` may hold edits under which no step has run."""
+    """Return the settings under which the run last trained, by dotted key.
+
+    The checkpoint is preferred to `config.yaml`, which may hold edits under which no step has run.
+    """
     saved = leaves(folder.stored_settings() or folder.current_settings() or {})
     return saved | {c.key: c.after for c in run.changes if c.step == run.checkpoint_step}
 
 
 def _differing(runs: Sequence[Status], folders: Sequence[RunFolder]) -> dict[str, list[Any]]:
-    """A key that another release or stage lacks altogether is no difference."""
+    """Return each run's value of every dotted key that differs now, or did at some step.
+
+    A key that one of the runs lacks altogether is left out.
+    """
     settings = [_as_used(run, folder) for run, folder in zip(runs, folders, strict=True)]
     shared = [key for key in settings[0] if all(key in own for own in settings)]
 
     def differs(key: str) -> bool:
-        courses = [[change for change in run.changes if change.key == key] for run in runs]
-        has_moved = key != "train.steps" and any(own != courses[0] for own in courses)
+        histories = [[change for change in run.changes if change.key == key] for run in runs]
+        has_moved = key != "train.steps" and any(own != histories[0] for own in histories)
         return has_moved or any(own[key] != settings[0][key] for own in settings)
 
     return {key: [own[key] for own in settings] for key in filter(differs, shared)}
 
 
 def _by_validation_data(folders: Mapping[str, RunFolder]) -> list[list[str]]:
-    """By the checksum of the examples. Where a run has none, by the settings and the baseline."""
+    """Group the names of the runs in `folders` by the validation data that they were scored on.
+
+    Checksums of the examples decide. If a run has none, the settings and the baseline scores do.
+    """
     records = {name: folder.newest_record() for name, folder in folders.items()}
     digests = {name: record and record.validation for name, record in records.items()}
     groups = defaultdict(list)
     for name, folder in folders.items():
         key: object = digests[name]
         if (record := records[name]) and record.former_bests and not record.best:
-            key = name  # its last score is on data that it has given up since
+            key = name  # its last score is on validation data that it no longer uses
         elif not all(digests.values()):
             settings = folder.stored_settings() or folder.current_settings() or {}
             data, baseline = settings.get("data", {}), folder.log.validations()[-1].get("baseline")
@@ -132,6 +151,7 @@ def _by_validation_data(folders: Mapping[str, RunFolder]) -> list[list[str]]:
 
 
 def _history(run: Status, key: str, value: Any) -> str:
+    """Return a setting's first value and its changes as text, or `value` if it never changed."""
     changes = [change for change in run.changes if change.key == key]
     if not changes or key == "train.steps":
         return setting_text(value)
@@ -139,7 +159,8 @@ def _history(run: Status, key: str, value: Any) -> str:
     return ", ".join([setting_text(changes[0].before), *later])
 
 
-def _of(score: Score | None, part: str) -> str:
+def _score_cell(score: Score | None, part: str) -> str:
+    """Return the text of a score's `part`: "metric", "value", "baseline" or "count"."""
     if score is None:
         return ""
     return {

@@ -1,7 +1,7 @@
 """Logs as `pages/curves.js` draws them.
 
 There are `runs` (names), `marks` (changes of settings) and `sections` of `charts`. A chart has one
-series for each run that logged its figure. A long series holds means, with `lows` and `highs`.
+series for each run that logged its metric. A long series holds means, with `lows` and `highs`.
 """
 
 from collections import defaultdict
@@ -21,6 +21,10 @@ _MOST_POINTS = 600
 
 
 def curves(runs: Sequence[tuple[Status, Sequence[Line]]]) -> dict[str, Any]:
+    """Return the JSON data that `curves.js` draws, from each run's status and log lines.
+
+    The module's docstring gives its layout.
+    """
     charts: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
     for number, (_, lines) in enumerate(runs):
         for split in ("val", "train"):
@@ -53,7 +57,7 @@ def curves(runs: Sequence[tuple[Status, Sequence[Line]]]) -> dict[str, Any]:
         {
             "run": number,
             "step": change.step,
-            "text": f"{status.run}: " * (len(runs) > 1) + dated_change_text(change),
+            "text": (f"{status.run}: " if len(runs) > 1 else "") + dated_change_text(change),
         }
         for number, (status, _) in enumerate(runs)
         for change in status.changes
@@ -66,7 +70,7 @@ def curves(runs: Sequence[tuple[Status, Sequence[Line]]]) -> dict[str, Any]:
 
 
 def _points(lines: Sequence[Line]) -> Mapping[str, np.ndarray]:
-    """[n, 2] steps and values for each figure that was ever defined. NaN where it was not."""
+    """Return `[n, 2]` steps and values for each metric that was ever finite. Gaps are NaN."""
     found = defaultdict(list)
     for line in lines:
         for name, value in figures(line).items():
@@ -76,6 +80,11 @@ def _points(lines: Sequence[Line]) -> Mapping[str, np.ndarray]:
 
 
 def _thinned(points: np.ndarray) -> dict[str, Any]:
+    """Return `[n, 2]` points as lists of `steps`, `values`, `lows` and `highs`.
+
+    A long series is reduced to the mean, minimum and maximum of each of `_MOST_POINTS` bins. A
+    short one has empty `lows` and `highs`.
+    """
     steps, values = points.T
     thinned = {"values": values, "lows": values[:0], "highs": values[:0]}
     if len(steps) > _MOST_POINTS:

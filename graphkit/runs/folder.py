@@ -32,14 +32,17 @@ from graphkit.weights.locate import CHECKPOINT_FOLDER, checkpoint_prefix, part, 
 from graphkit.weights.record import Record
 
 _HEADER = "# The settings of a graphkit run. This file also works as --config.\n"
-_REPORT_OPENING_OF_0_1_0 = b'<!doctype html><html lang="en"><meta charset="utf-8"><title>graphkit '
+#: How `report.html` starts in early builds of 0.1.0.
+_EARLY_REPORT_OPENING = b'<!doctype html><html lang="en"><meta charset="utf-8"><title>graphkit '
 
 
 def run_path(config: Config, given: str | Path | None) -> Path:
+    """Return the run folder: the `given` one, or else `runs/<stage>`."""
     return Path(given or Path("runs", short_name(config.stage)))
 
 
 def config_text(config: Config) -> str:
+    """Return `config` as the text of a run's `config.yaml`."""
     return _with_header({"format": CONFIG_FORMAT, **config.model_dump(mode="json")})
 
 
@@ -48,11 +51,15 @@ def _with_header(settings: Mapping[str, Any]) -> str:
 
 
 def _opens_as(file: Path, opening: bytes) -> bool:
+    """Return whether `file` starts with `opening`, or was cut short within it."""
     return starts_with(file, opening, or_part=True)
 
 
 class RunFolder:
-    """Nothing inside names the folder itself, so it can be moved or copied."""
+    """The paths and contents of one run's folder, which need not exist yet.
+
+    Nothing inside names the folder itself, so it can be moved or copied.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -67,12 +74,13 @@ class RunFolder:
         self.log = Log(self.metrics)
 
     def holds_run(self) -> bool:
+        """Return whether a run has begun here, even if only its earlier stage has."""
         if self.metrics.is_file() and self.settings_file():
             return True
         return Checkpoints(self.checkpoints).has_own() or self.earlier_run() is not None
 
     def earlier_run(self) -> "RunFolder | None":
-        """The run of the stage before this one's, which lies in a folder named after that stage."""
+        """Return the subfolder of the stage that is trained before this one, or None."""
         if not (self.lock.is_file() and _opens_as(self.lock, b"process ")):
             return None
         for folder in map(RunFolder, list_folders(self.path)):
@@ -82,10 +90,10 @@ class RunFolder:
         return None
 
     def require_ours(self, last_step: int) -> None:
-        """Refuse a folder in which a run up to `last_step` would replace somebody else's files."""
+        """Raise `InputError` if a run up to `last_step` would replace somebody else's files."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give a folder as --run-dir.")
-        # These are written in place, or into. The rest are replaced whole, a link included.
+        # Writes to these would follow a link. The other files are replaced whole, link and all.
         for own in (self.lock, self.metrics, self.state, self.checkpoints, self.traces):
             require_inside(own, self.path)
         checkpoints = Checkpoints(self.checkpoints)
@@ -96,7 +104,7 @@ class RunFolder:
             if file == self.metrics:
                 return saved or (begun and (_opens_as(file, b'{"step"') or bool(self.log.lines())))
             if file == self.report:
-                return any(_opens_as(file, o) for o in (OPENING.encode(), _REPORT_OPENING_OF_0_1_0))
+                return any(_opens_as(file, o) for o in (OPENING.encode(), _EARLY_REPORT_OPENING))
             if file == self.activity:
                 return _opens_as(file, b'{\n "format"')
             if file == self.lock:
@@ -112,7 +120,10 @@ class RunFolder:
             checkpoints.require_free(range(1, last_step + 1), variables=None)
 
     def _has_own_config(self) -> bool:
-        """A copy to which the user has added comments, or a layout of their own, is theirs."""
+        """Return whether `config.yaml` is laid out exactly as graphkit writes it.
+
+        A copy with the user's comments or layout counts as theirs.
+        """
         if not (self.config.is_file() and _opens_as(self.config, _HEADER.encode())):
             return False
         try:
@@ -124,13 +135,14 @@ class RunFolder:
         return with_line_feeds(read_bytes(self.config, MAX_STORED_BYTES))
 
     def locked(self) -> AbstractContextManager[None]:
+        """Return a context that holds the folder's lock, and raises if another run has it."""
         return holding(self.lock, f"{self.path} is in use by another run", "--run-dir")
 
     def is_locked(self) -> bool:
         return is_held(self.lock)
 
     def note_stopped(self) -> None:
-        """For a process that is about to leave at once, as the user has asked."""
+        """Mark this process's run as stopped in the status file, just before an immediate exit."""
         with suppress(OSError, InputError):
             for run in filter(None, [self, self.earlier_run()]):
                 activity = Activity.read(run.activity)
@@ -138,7 +150,7 @@ class RunFolder:
                     activity.changed(state="stopped", detail="").write(run.activity)
 
     def write_config(self, config: Config) -> None:
-        """A `config.yaml` that the user edited or put there is kept under another name."""
+        """Write `config.yaml`. One that the user edited or put there is renamed, with a warning."""
         content = config_text(config).encode()
         is_runs_own = self.metrics.exists() and self._has_own_config()
         if self.config.is_file() and not is_runs_own and self._config_bytes() != content:
@@ -146,21 +158,24 @@ class RunFolder:
             kept = self.config.rename(next(name for name in names if not name.exists()))
             warn(f"{self.config} now has the run's settings. Yours is kept as {kept}.")
         write_atomically(self.config, content)
-        self.metrics.touch()  # which tells a run's own config from one that was copied here
+        self.metrics.touch()  # a log tells a run's own config from one that was copied here
 
     def newest_record(self) -> Record | None:
-        """Of those that can be read."""
+        """Return the newest checkpoint record that can be read, or None if there is none."""
         for step in reversed(saved_steps(self.checkpoints)):
             with suppress(InputError):
                 return Record.read(part(checkpoint_prefix(self.checkpoints, step), ".json"))
         return None
 
     def stored_settings(self) -> dict[str, Any] | None:
-        """The config in the newest checkpoint."""
+        """Return the nested config in the newest checkpoint, or None if there is no checkpoint."""
         return record.config if (record := self.newest_record()) else None
 
     def settings_file(self) -> Path | None:
-        """`config.yaml` if a run wrote it, whether or not the user has edited it since."""
+        """Return the path of `config.yaml` if a run wrote it, edited since or not.
+
+        Otherwise None.
+        """
         if not self.config.is_file():
             return None
         # Tools that edit YAML drop comments, so beside a checkpoint the header is not needed.
@@ -168,16 +183,19 @@ class RunFolder:
         return self.config if has_header or Checkpoints(self.checkpoints).has_own() else None
 
     def current_settings(self) -> dict[str, Any] | None:
-        """Those of the last command, which may have ended before it saved a checkpoint."""
+        """Return the nested settings of the last command, which may have saved no checkpoint.
+
+        They come from `config.yaml`, or else from the newest checkpoint. None if neither is usable.
+        """
         with suppress(InputError):
-            if (file := self.settings_file()) and _is_whole(settings := read_typed(file)):
+            if (file := self.settings_file()) and _has_status_keys(settings := read_typed(file)):
                 return {key: value for key, value in settings.items() if key != "format"}
         stored = self.stored_settings()
-        return stored if _is_whole(stored) else None
+        return stored if _has_status_keys(stored) else None
 
 
-def _is_whole(settings: Any) -> bool:
-    """Whether settings, which may have been edited, still have what `status` reads."""
+def _has_status_keys(settings: Any) -> bool:
+    """Return whether `settings`, which may have been edited, have the keys that `status` reads."""
     match settings:
         case {"stage": str(), "train": {"steps": int()}, "devices": {}, "validation": {}}:
             return isinstance(settings["validation"].get("patience"), int | None)

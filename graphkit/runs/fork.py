@@ -1,4 +1,4 @@
-"""Going on from one run's checkpoint in another folder. The first run is only read."""
+"""Continuing one run's checkpoint in another folder. The first run is only read."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -20,6 +20,8 @@ from graphkit.weights.record import Record
 
 @dataclass(frozen=True)
 class Fork:
+    """The checkpoint that `--fork` continues: its run's folder, its prefix and its record."""
+
     folder: RunFolder
     prefix: Path
     record: Record
@@ -28,7 +30,7 @@ class Fork:
 
     @classmethod
     def of(cls, source: Path) -> Self:
-        """`source` is a run folder, for its newest checkpoint, or one of its checkpoints."""
+        """Return the fork of `source`: a checkpoint in a run, or a run folder for its newest."""
         return open_located(source, False, lambda prefix: cls._at(prefix, source))
 
     @classmethod
@@ -43,7 +45,11 @@ class Fork:
         return cls(RunFolder(prefix.parent.parent), prefix, record, not source.is_dir())
 
     def is_origin_of(self, record: Record) -> bool:
-        """Unless one is named, any checkpoint counts: the first run may have gone on since."""
+        """Return whether the run that wrote `record` was forked from this checkpoint.
+
+        Unless the user named a checkpoint, any of the same run counts, since that run may have
+        advanced.
+        """
         if record.forked_from is None:
             return False
         origin = Path(record.forked_from)
@@ -51,38 +57,47 @@ class Fork:
         return is_same_run and (origin.name == self.prefix.name or not self.is_named)
 
     def resumable(self) -> Resumable:
+        """Verify the checkpoint and return it, with the files that `copy_to` needs held open.
+
+        Raises `InputError` if its run carries state and is still running.
+        """
         if self.record.state and self.folder.is_locked():
             raise InputError(
                 f"{self.folder.path} is running, and its carried state cannot be copied meanwhile. "
                 "Stop it first; it resumes exactly."
             )
-        # A live run may have gone on since `of`, and then its newest checkpoint is another.
+        # A live run may have saved a newer checkpoint since `of` was called.
         source = self.prefix if self.is_named else self.prefix.parent
         return open_located(source, False, self._opened)
 
     def copy_to(self, target: RunFolder, resumable: Resumable) -> None:
-        """The newest record comes last, so a copy that is cut short is made again."""
+        """Copy the log, the carried state and `resumable`'s checkpoints into `target`.
+
+        The newest record is written last, so a copy that is cut short is made again.
+        """
         record, (*older, newest) = resumable.record, resumable.copies
         self.folder.log.write_up_to(record.step, target.metrics)
-        for suffix in ("", "-journal"):  # a killed run leaves what undoes its last writes
+        for suffix in ("", "-journal"):  # a killed run leaves SQLite's rollback journal
             part(target.state, suffix).unlink(missing_ok=True)
             if (file := part(self.folder.state, suffix)).is_file():
                 shutil.copyfile(file, part(target.state, suffix))
         for copy in [*(older if record.best else ()), replace(newest, record=record)]:
-            Checkpoints(target.checkpoints).adopt(copy)
+            Checkpoints(target.checkpoints).save_copy(copy)
 
     def _opened(self, prefix: Path) -> Resumable:
+        """Verify and open the checkpoint at `prefix`, and its record's best if that is older."""
         checkpoints = Checkpoints(prefix.parent)
 
         def adopted(record: Record) -> Record:
             return record.model_copy(update={"forked_from": str(prefix)})
 
-        whole = checkpoints.read_whole(Record.read(part(prefix, ".json")).step)
+        whole = checkpoints.read_verified(Record.read(part(prefix, ".json")).step)
         record, best = adopted(whole.record), whole.record.best
-        copies = [checkpoints.hold(record)]
+        copies = [checkpoints.open_for_copy(record)]
         if best and best.step not in checkpoints.steps():
             warn(f"The best checkpoint until then, of step {best.step}, is gone. It starts afresh.")
             record = record.model_copy(update={"best": None, "validation": None})
         elif best and best.step != record.step:
-            copies.insert(0, checkpoints.hold(adopted(checkpoints.read_whole(best.step).record)))
+            best_record = adopted(checkpoints.read_verified(best.step).record)
+            copies.insert(0, checkpoints.open_for_copy(best_record))
         return replace(whole, record=record, copies=copies)

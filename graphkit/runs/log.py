@@ -1,4 +1,4 @@
-"""`metrics.jsonl`."""
+"""Reading and writing a run's `metrics.jsonl`, which has one JSON object per line."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from graphkit.stage.scores import ScoreQuartiles
 
 Line = dict[str, Any]
 
-#: What differs between two runs that compute the same.
+#: The keys that differ even between two runs with identical results.
 TIMINGS = ("wall_time", "step_seconds", "input_wait", "validation_seconds")
 _BOOKKEEPING = ("step", "split", "baseline", "validation_spread", "wall_time", "validation_seconds")
 #: A metric that has one of those names is logged with `metric/` before it.
@@ -29,7 +29,7 @@ _TAIL_BYTES = 1 << 17
 
 
 def figures(line: Mapping[str, Any]) -> dict[str, float | None]:
-    """A line's measured values, by name. Whatever else a later version logs is passed over."""
+    """Return a log line's metrics by name, without bookkeeping keys and non-numeric values."""
     return {
         name.removeprefix(_ESCAPE) if _NEEDS_ESCAPE.fullmatch(name) else name: value
         for name, value in line.items()
@@ -38,23 +38,31 @@ def figures(line: Mapping[str, Any]) -> dict[str, float | None]:
 
 
 class Log:
-    """Readers pass over a line that a kill has torn, or that is still being written."""
+    """A run's `metrics.jsonl`. Readers skip a line that is cut short or still being written."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._validations: tuple[object, list[Line]] = None, []
 
     def add(self, step: int, split: str, metrics: Mapping[str, Any], **bookkeeping: Any) -> None:
-        own = {_ESCAPE * bool(_NEEDS_ESCAPE.fullmatch(n)) + n: v for n, v in metrics.items()}
+        """Append a line for `step`.
+
+        `split` is "train" or "val", and `bookkeeping` adds other keys.
+        """
+        own = {
+            _ESCAPE + name if _NEEDS_ESCAPE.fullmatch(name) else name: value
+            for name, value in metrics.items()
+        }
         line = json.dumps(json_ready({"step": step, "split": split, **own, **bookkeeping}))
         with self.path.open("a", encoding="utf-8") as file:
             file.write(line + "\n")
 
     def lines(self) -> list[Line]:
+        """Return every line, parsed, oldest first. A missing file has none."""
         return _parse(self._texts())
 
     def validations(self) -> list[Line]:
-        """Quick in a long log too, since the other lines are not parsed."""
+        """Return the validation lines, oldest first. It is quick, as no other line is parsed."""
         facts = self.path.stat() if self.path.is_file() else None
         version = facts and (facts.st_size, facts.st_mtime_ns)
         if version != self._validations[0]:
@@ -63,10 +71,11 @@ class Log:
         return self._validations[1]
 
     def last_steps(self) -> list[Line]:
-        """The training lines near the end."""
+        """Return the training lines in the last 128 KiB of the file, oldest first."""
         return [line for line in _parse(self._texts(_TAIL_BYTES)) if line["split"] == "train"]
 
     def write_up_to(self, step: int, path: Path) -> None:
+        """Write the lines up to and including `step` to `path`, replacing that file."""
         kept = [json.dumps(line) + "\n" for line in self.lines() if line["step"] <= step]
         write_atomically(path, "".join(kept).encode())
 
@@ -75,6 +84,7 @@ class Log:
         self.write_up_to(step, self.path)
 
     def _texts(self, last_bytes: int | None = None) -> Iterable[bytes]:
+        """Yield the raw lines of the file, or only those in its `last_bytes`."""
         if not self.path.is_file():
             return
         with self.path.open("rb") as file:
@@ -84,6 +94,7 @@ class Log:
 
 
 def _parse(texts: Iterable[bytes]) -> list[Line]:
+    """Parse JSON lines, skipping any that is invalid or lacks `step` or `split`."""
     lines = []
     for text in texts:
         try:
@@ -92,12 +103,16 @@ def _parse(texts: Iterable[bytes]) -> list[Line]:
             continue
         match line:
             case {"step": int(), "split": str()}:
-                lines.append(_with_sound_bookkeeping(line))
+                lines.append(_with_valid_bookkeeping(line))
     return lines
 
 
-def _with_sound_bookkeeping(line: Line) -> Line:
-    """Readers rely on these types. A number here is a metric that version 0.1.0 logged."""
+def _with_valid_bookkeeping(line: Line) -> Line:
+    """Give `line`'s `baseline` and `validation_spread` the types that readers rely on.
+
+    A value of another type is a metric of that name from version 0.1.0, and moves to its escaped
+    key. Returns `line`, changed in place.
+    """
     for key, kind in _TYPES.items():
         if line.get(key) is not None:
             try:

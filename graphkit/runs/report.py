@@ -15,41 +15,48 @@ from graphkit.runs.curves import CURVE_SCRIPTS, curves
 from graphkit.runs.folder import RunFolder
 from graphkit.runs.log import Log, figures
 from graphkit.runs.status import run_status
-from graphkit.runs.wording import direction_text, left_text, status_rows
+from graphkit.runs.wording import direction_text, status_rows, time_left_text
 from graphkit.stage.base import Evaluation, score_table
 from graphkit.stage.scores import ScoreQuartiles
 
 _KEPT_PICTURES = re.compile(r"<!--pictures of step ([0-9]+)-->(.*)<!--end of pictures-->", re.S)
-#: The folder may be moved, and the rest stands at the top of the page.
+#: The status rows that the report lists. The checkpoint's path would be wrong once the folder is
+#: moved, and the other rows are at the top of the page.
 _REPORTED_STATUS = ("speed", "forked from", "changes", "last wrote")
 
 
 class Pictures(NamedTuple):
-    """A validation's protocol and pictures, as HTML."""
+    """A validation's protocol and images, as HTML."""
 
     step: int
     html: str
 
 
 def draw_pictures(step: int, evaluation: Evaluation) -> Pictures:
+    """Render the protocol and the images of the validation at `step` as HTML."""
     rows = [picture_row(row) for row in evaluation.pictures]
     template = TEMPLATES / "validation.html"
     return Pictures(step, render_part(template, protocol=evaluation.protocol, rows=rows))
 
 
 def last_evaluation(log: Log) -> Evaluation | None:
-    """The figures of the newest validation."""
+    """Return the scores of the newest validation in `log`, without images, or None."""
     if not (lines := log.validations()):
         return None
-    spread = lines[-1].get("validation_spread")
+    quartiles = lines[-1].get("validation_spread")
     baseline = lines[-1].get("baseline", {})
-    return Evaluation(figures(lines[-1]), baseline, examples=spread and ScoreQuartiles(**spread))
+    examples = quartiles and ScoreQuartiles(**quartiles)
+    return Evaluation(figures(lines[-1]), baseline, examples=examples)
 
 
 def write_report(
     folder: RunFolder, facts: Mapping[str, str], pictures: Pictures | None, is_live: bool
 ) -> None:
-    """Without `pictures`, as after a resume, those of the page before stay."""
+    """Write the run's `report.html`.
+
+    `facts` are those of `Started`, and `is_live` says that the run is still training. Without
+    `pictures`, as after a resume, the images of the previous page are kept.
+    """
     status, evaluation = run_status(folder, is_live), last_evaluation(folder.log)
     last, pictures = status.last, pictures or _kept_pictures(folder.report)
     shown = ""
@@ -63,7 +70,7 @@ def write_report(
         name=folder.path.resolve().name,
         status=status,
         preset=(folder.current_settings() or {}).get("preset"),
-        left=left_text(status),
+        left=time_left_text(status),
         direction=direction_text(status),
         spread=evaluation and evaluation.spread,
         pictures=shown,
@@ -77,6 +84,7 @@ def write_report(
 
 
 def write_comparison(comparison: Comparison, folders: Sequence[RunFolder], path: Path) -> None:
+    """Write an HTML page to `path` with `comparison`'s tables and the curves of its `folders`."""
     tables, logs = comparison.tables(), [shown_folder(folder).log.lines() for folder in folders]
     page = render_page(
         TEMPLATES / "comparison.html",
@@ -91,5 +99,6 @@ def write_comparison(comparison: Comparison, folders: Sequence[RunFolder], path:
 
 
 def _kept_pictures(report: Path) -> Pictures | None:
+    """Return the images in an existing `report.html`, or None if it has none."""
     text = read_bytes(report).decode(errors="replace") if report.is_file() else ""
     return Pictures(int(kept[1]), kept[2]) if (kept := _KEPT_PICTURES.search(text)) else None

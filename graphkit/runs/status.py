@@ -25,7 +25,7 @@ _STEPS_FOR_PACE = 20
 
 @dataclass(frozen=True)
 class Score:
-    """One validation's headline. `spread` has the fields of `ScoreQuartiles`."""
+    """One validation's headline metric. `spread` has the fields of `ScoreQuartiles`."""
 
     metric: str | None
     value: float | None
@@ -36,7 +36,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Status:
-    """Its fields are the keys of `status --json`."""
+    """The state and progress of one run. The fields are the keys of `status --json`."""
 
     run: str
     stage: str
@@ -56,12 +56,15 @@ class Status:
     forked_from: str | None
     #: When the run last wrote, in seconds since 1970.
     updated: float | None
-    #: The command that goes on with it; None while it runs.
+    #: The command that resumes the run; None while it runs.
     resume: str | None
 
 
 def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
-    """Each path is a run, or a folder of runs."""
+    """Return the runs in `paths`, each of which is a run folder or a folder of runs.
+
+    Raises `InputError` if a path holds no run.
+    """
     found: dict[Path, RunFolder] = {}
     for path in paths:
         if not path.is_dir():
@@ -75,6 +78,7 @@ def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
 
 
 def _runs_in(path: Path, depth: int) -> list[RunFolder]:
+    """Return the run at `path`, or else the runs up to `depth` levels below it."""
     try:
         if (folder := RunFolder(path)).holds_run():
             return [folder]
@@ -85,11 +89,17 @@ def _runs_in(path: Path, depth: int) -> list[RunFolder]:
 
 
 def run_status(folder: RunFolder, is_live: bool | None = None) -> Status:
-    """The process that holds the lock knows better than the lock whether the run `is_live`."""
-    # In this order, a run that ends meanwhile is not taken for a killed one.
+    """Return the status of the run in `folder`.
+
+    Raise `InputError` if its settings are unreadable. The folder's lock shows whether it is
+    running. The process that holds the lock passes `is_live` instead.
+    """
+    # The lock is checked before and after the files are read, so that a run which starts or ends
+    # meanwhile is not taken for a killed one.
     was_locked = folder.is_locked()
     activity, record = Activity.read(folder.activity), folder.newest_record()
-    is_live = was_locked or folder.is_locked() if is_live is None else is_live
+    if is_live is None:
+        is_live = was_locked or folder.is_locked()
     if record is None and (earlier := folder.earlier_run()):
         before, is_known = run_status(earlier), folder.current_settings() is not None
         if before.state != "finished" or not is_known:
@@ -130,7 +140,7 @@ def run_status(folder: RunFolder, is_live: bool | None = None) -> Status:
 
 
 def status_or_problem(folder: RunFolder) -> Status:
-    """For a list of runs, in which one that cannot be read should not hide the others."""
+    """Like `run_status`, but return the state "unreadable" instead of raising."""
     try:
         return run_status(folder)
     except (InputError, OSError, OverflowError) as error:
@@ -141,15 +151,24 @@ def status_or_problem(folder: RunFolder) -> Status:
 
 
 def resume_command(folder: RunFolder, settings: Mapping[str, Any], is_finished: bool) -> str:
+    """Return the shell command that resumes the run in `folder`, given its nested `settings`.
+
+    If it `is_finished`, the command doubles the steps or turns off early stopping, as needed.
+    """
     words = ["graphkit", "train", "--run-dir", str(folder.path)]
     if is_finished:
         record, steps = folder.newest_record(), int(settings["train"]["steps"])
-        words += ["--steps", str(2 * record.step)] if record and record.step >= steps else []
-        words += ["--set", "validation.patience=null"] * _is_out_of_patience(record, settings)
-    return shlex.join(words + ["--trusted-network"] * bool(settings["devices"].get("workers")))
+        if record and record.step >= steps:
+            words += ["--steps", str(2 * record.step)]
+        if _is_out_of_patience(record, settings):
+            words += ["--set", "validation.patience=null"]
+    if settings["devices"].get("workers"):
+        words.append("--trusted-network")
+    return shlex.join(words)
 
 
 def _in_earlier_stage(folder: RunFolder, before: Status, is_live: bool) -> Status:
+    """Return the status of a run whose own stage has not begun. `before` is its earlier stage's."""
     settings = folder.current_settings()
     later = f"before {short_name(settings['stage'])}" if settings else "the earlier stage"
     state = "stopped" if before.state == "finished" else before.state
@@ -169,6 +188,11 @@ def _state(
     settings: Mapping[str, Any],
     logged: int,
 ) -> tuple[State, str]:
+    """Return a run's state and a detail, which may be empty.
+
+    `activity` is its status file, `record` its newest checkpoint's, and `logged` the last step in
+    its log.
+    """
     saved = record.step if record else 0
     if is_live:
         if activity is None:
@@ -181,14 +205,14 @@ def _state(
     if _is_out_of_patience(record, settings):
         return "finished", "early, as validation no longer improved"
     if activity and activity.state == "running":
-        return "killed", f"{activity.process} ended without a word"
+        return "killed", f"{activity.process} exited without recording a status"
     if activity is None and logged > saved:  # a run that is stopped saves its last step
-        return "killed", "or failed: graphkit 0.1.0 left no word of which"
+        return "killed", "or failed: early builds of 0.1.0 did not record which"
     return "stopped", ""
 
 
 def _changes(record: Record | None, activity: Activity | None, step: int) -> Sequence[Change]:
-    """Those in the checkpoint, and those under which unsaved steps have run."""
+    """Return the changed settings in `record`, and those of the unsaved steps up to `step`."""
     if record is None:
         return ()
     latest = activity.changes if activity else ()
@@ -201,16 +225,22 @@ def _is_out_of_patience(record: Record | None, settings: Mapping[str, Any]) -> b
 
 
 def _logged_pace(recent: Sequence[Line]) -> float | None:
+    """Return the median seconds per step of the last training lines, or None if there are none."""
     seconds = [taken for line in recent if (taken := figures(line).get("step_seconds"))]
     return median(seconds[-_STEPS_FOR_PACE:]) if seconds else None
 
 
 def _seconds_left(state: State, steps: int, pace: float | None) -> float | None:
+    """Return the time that `steps` more steps take at `pace` seconds each, or None if unknown."""
     return 0.0 if state == "finished" else pace and max(steps, 0) * pace
 
 
 def _headline(record: Record, validations: Sequence[Line]) -> str | None:
-    """Version 0.1.0 stored only the best value, by which its name is found in the log."""
+    """Return the name of the metric that picks the best checkpoint, or None if it is unknown.
+
+    Early builds of 0.1.0 stored only the best value, so the name is then looked up by that value in
+    the log.
+    """
     if record.metric or not (best := record.best):
         return record.metric
     lines = [figures(line) for line in validations if line["step"] == best.step]
@@ -218,6 +248,7 @@ def _headline(record: Record, validations: Sequence[Line]) -> str | None:
 
 
 def _score(line: Mapping[str, Any], metric: str | None, step: int) -> Score:
+    """Return the `Score` for `metric` in a validation's log line."""
     baseline = (line.get("baseline") or {}).get(metric)
     return Score(
         metric, figures(line).get(metric or ""), step, baseline, line.get("validation_spread")

@@ -38,10 +38,10 @@ D = TypeVar("D", bound=Dataset, default=Dataset)
 
 @dataclass(frozen=True)
 class Group:
-    """Trainable variables that share an optimiser and a rate.
+    """A set of trainable variables that share an optimiser and a learning rate.
 
-    `patterns` are shell-style and match full names. The group without patterns takes the rest.
-    A `frozen` group's weights and moving statistics never change.
+    `patterns` are shell-style and match full names. The group without patterns takes the rest. A
+    `frozen` group's weights and moving statistics never change.
     """
 
     name: str
@@ -69,13 +69,13 @@ class Signature:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A model's figures beside those of a trivial predictor. None means undefined."""
+    """A model's scores beside those of a trivial baseline predictor. None means undefined."""
 
     metrics: Mapping[str, float | None]
     baseline: Mapping[str, float | None] = field(default_factory=dict)
     #: A sentence or two on the protocol and on what the baseline predicts.
     protocol: str = ""
-    #: A few rows of uint8 RGB pictures by caption, such as image, truth and prediction.
+    #: A few rows of uint8 RGB images by caption, such as image, truth and prediction.
     pictures: Sequence[Arrays] = ()
     #: Each example's own scores; or, where there are none, how many examples there were.
     examples: Breakdown | ScoreQuartiles | int | None = field(default=None, compare=False)
@@ -84,17 +84,24 @@ class Evaluation:
 
     @property
     def spread(self) -> ScoreQuartiles | None:
+        """The number of examples scored and the quartiles of their scores, or None if unknown."""
         if isinstance(self.examples, Breakdown):
             return self.examples.spread()
         return ScoreQuartiles(self.examples) if isinstance(self.examples, int) else self.examples
 
 
 def score_table(title: str, evaluation: Evaluation | None, headline: str | None) -> Table:
-    """The headline first, then the metrics that have a baseline, then the rest."""
+    """Return a table of each metric's value and, if there is one, the baseline's.
+
+    The `headline` metric comes first, then the metrics that have a baseline, then the rest. The
+    table has no rows if `evaluation` is None.
+    """
     metrics, baseline = (evaluation.metrics, evaluation.baseline) if evaluation else ({}, {})
     names = sorted(metrics, key=lambda name: (name != headline, name not in baseline))
-    rows = [[name, metrics[name], *[baseline.get(name)] * bool(baseline)] for name in names]
-    return Table(title, ["metric", "model", *["baseline"] * bool(baseline)], rows)
+    if not baseline:
+        return Table(title, ["metric", "model"], [[name, metrics[name]] for name in names])
+    rows = [[name, metrics[name], baseline.get(name)] for name in names]
+    return Table(title, ["metric", "model", "baseline"], rows)
 
 
 @runtime_checkable
@@ -105,15 +112,16 @@ class Model(Protocol):
     def stage(self) -> Stage[Any, Any]: ...
 
     def run(self, signature: Signature, inputs: Arrays) -> dict[str, np.ndarray]:
-        """Compute every output of `signature`."""
+        """Feed `inputs`, by name, and return every output of `signature`, by name."""
 
     def run_tower(
         self, data: Dataset, batches: Sequence[Sequence[int]]
     ) -> Iterator[tuple[Arrays, dict[str, float], Arrays]]:
-        """Run the stage's tower, not training, on each list of indices in turn.
+        """Run the stage's tower in inference mode on each batch of `data`, in order.
 
-        Yields the batch, its scalars (`loss`, each term and each metric) and the tower's
-        `outputs`. Carried state starts empty and is apart from the training run's.
+        Each of `batches` is a list of example indices. Yields the batch's arrays, its scalars
+        (`loss`, each loss term and each metric) and the tower's `outputs`. Carried state starts
+        empty and is separate from the training run's.
         """
 
     def load(self, weights: Arrays) -> None:
@@ -145,14 +153,14 @@ class Stage(ABC, Generic[C, D]):
 
     @classmethod
     def class_for(cls, config: Config) -> type[Stage[Any, Any]]:
-        """Return the stage class that runs `config`. It goes with `Config.class_for`."""
+        """Return the stage class that runs `config`. Override it with `Config.class_for`."""
         return cls
 
     # Training
 
     @abstractmethod
     def fields(self) -> Mapping[str, Field]:
-        """The arrays of one training example."""
+        """Return the shape and dtype of each array of one training example, by name."""
 
     @abstractmethod
     def training_data(self) -> Splits[D]:
@@ -160,84 +168,114 @@ class Stage(ABC, Generic[C, D]):
 
     @abstractmethod
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
-        """Build the model and its losses. Make variables with `get_variable` or `layers`."""
+        """Build the model and its losses on one tower's share of the batch.
+
+        `batch` has a `[B, ...]` tensor for each of `fields`. Make variables with `get_variable` or
+        `layers`.
+        """
 
     def state_fields(self) -> Mapping[str, Field]:
-        """Values that one step writes and a later step reads: recurrent state, a cache.
+        """Return the shape and dtype of each value that one step writes and a later step reads.
 
-        Examples then also hold `READ_KEY` and `WRITE_KEY`. `context.state` has what earlier
-        updates stored under the first, and `TowerOutput.state` is stored under the second.
+        Recurrent state and caches are examples. With any such field, each example also holds the
+        keys `READ_KEY` and `WRITE_KEY`. `context.state` has what earlier updates stored under the
+        first, and `TowerOutput.state` is stored under the second.
         """
         return {}
 
     def groups(self) -> Sequence[Group]:
-        """How the trainable variables are divided among optimisers."""
+        """Return the groups into which the trainable variables are divided among optimisers."""
         return [Group("all")]
 
     def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
-        """The rate at an int64 step, before each group's multiplier."""
+        """Return the learning rate at an int64 `step`, before each group's multiplier."""
         from graphkit.schedules import learning_rate
 
         return learning_rate(self.config.optimizer, step, self.config.schedule_period)
 
     def settings_from_data(self) -> Mapping[str, Any]:
-        """Settings that only the data can decide, by dotted key, such as a class count.
+        """Return the settings that only the data can decide, such as a class count, by dotted key.
 
-        A run applies and reports them, stores them in its config, and makes the stage anew.
+        A run applies and reports them, stores them in its config, and creates the stage again.
         """
         return {}
 
     def check_data(self, quick: bool) -> DataReport:
-        """Look for mistakes in `config.data`. `train` asks for a quick check of a few examples."""
+        """Return a report of the mistakes in `config.data`.
+
+        With `quick`, as `train` asks, check only a few examples.
+        """
         return DataReport()
 
     # Weights
 
     def convert_weights(self, weights: Arrays) -> Arrays:
-        """Give another program's variables our names and layout. Arrays are read on access."""
+        """Return another program's `weights` with this stage's variable names and layout.
+
+        Each array of `weights` is read from disk when it is accessed.
+        """
         return weights
 
     def unfit_weights(self, weights: Arrays, stored: Mapping[str, Any] | None) -> Sequence[str]:
-        """Patterns of variables that a warm start should leave out, such as another task's head.
+        """Return name patterns of the variables that a warm start from `weights` should not load.
 
-        They stand in for an `init.exclude` of None. `stored` is the source's config, if it has one.
+        Another task's head is an example. The patterns apply when `init.exclude` is None. `stored`
+        is the config that `weights` were trained with, if they have one.
         """
         return ()
 
     def initial_weights(self) -> Arrays:
-        """Values that a new run gives some variables, over those of any warm start."""
+        """Return values, by variable name, that a new run sets even after a warm start."""
         return {}
 
     def starting_values(self) -> Arrays:
-        """Values that stand in for some variables' initialisers. A warm start replaces them."""
+        """Return values, by variable name, to use instead of the initialisers.
+
+        A warm start overrides them.
+        """
         return {}
 
     def pretrained_weights(self, source: str) -> Arrays | None:
-        """Weights for an `--init-from` that is no checkpoint, such as a name on a model hub."""
+        """Return the weights for an `--init-from` such as a name on a model hub.
+
+        None means that `source` is to be opened as a checkpoint.
+        """
         return None
 
-    # Outliving the model's source
+    # Using checkpoints without the model's source
 
     def model_file(self) -> bytes | None:
-        """What a run keeps beside its checkpoints, for `use_model_file`."""
+        """Return a description of the model for a run to store beside its checkpoints, or None.
+
+        `use_model_file` gets it back, so that the checkpoints work without the model's source.
+        """
         return None
 
     def use_model_file(self, path: Path) -> None:
-        """Called with the kept file when a run's checkpoint is loaded without `--stage`."""
+        """Take the model from `path`, the stored result of `model_file`.
+
+        It is called when a run's checkpoint is loaded without `--stage`.
+        """
 
     def settle_resume(self, stored: C) -> Collection[str]:
-        """Refuse a resume from a run with the `stored` config, or name keys that may differ."""
+        """Return the extra dotted keys that may differ from `stored`, the resumed run's config.
+
+        Raise `InputError` to refuse the resume.
+        """
         return ()
 
     # Using a trained model
 
     def evaluation_data(self) -> D:
-        """What `evaluate --data` scores: `config.data`'s validation split, or all of it."""
+        """Return what `evaluate --data` scores: the validation split, or else all of the data."""
         splits = self.training_data()
         return splits.train if splits.val is None else splits.val
 
     def evaluate(self, model: Model, data: D, most: int | None) -> Evaluation:
-        """Score at most `most` examples. By default: the means of the tower's scalars."""
+        """Score at most `most` examples of `data`, or all of them if it is None.
+
+        By default, the metrics are the means of the tower's scalars.
+        """
         indices, size = spread(len(data), most), self.config.train.batch_per_tower
         batches = [indices[start : start + size] for start in range(0, len(indices), size)]
         scalars = (own for _, own, _ in model.run_tower(data, batches))
@@ -245,20 +283,21 @@ class Stage(ABC, Generic[C, D]):
         return Evaluation(means, examples=scores)
 
     def signature(self) -> Signature | None:
-        """The graph that `export-ckpt` ships, pre-processing included."""
+        """Return the inference graph for `export-ckpt`, pre-processing included, or None."""
         return None
 
     def predict(
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
     ) -> Sequence[Path]:
-        """Run on the user's files and return the files written.
+        """Run `model` on the user's `inputs`, and return the files written in the folder `output`.
 
-        Write them through `Outputs`, which creates the folder and protects the user's own.
+        Write them through `Outputs`, which creates the folder and protects the user's own files.
+        `iterations` is the number of refinement rounds, or None for the stage's default.
         """
         raise InputError(f"Stage {self.config.stage} cannot predict: it defines no predict().")
 
     def evaluate_sequence(self, model: Model, data: D, most: int | None) -> Evaluation:
-        """`evaluate --sequence`: score whole recordings."""
+        """Score whole recordings instead of clips, for `evaluate --sequence`."""
         raise self._takes_no_videos()
 
     def predict_sequence(
@@ -269,7 +308,11 @@ class Stage(ABC, Generic[C, D]):
         intrinsics: Path | None,
         poses: Path | None,
     ) -> Sequence[Path]:
-        """`predict` with `--sequence`, `--intrinsics` or `--poses`: each input is a whole video."""
+        """Like `predict`, but treat each input as a whole video.
+
+        It is called for `--sequence`, `--intrinsics` or `--poses`. The last two are the user's
+        files of camera intrinsics and camera-to-world poses, or None.
+        """
         raise self._takes_no_videos()
 
     def _takes_no_videos(self) -> InputError:
@@ -280,6 +323,6 @@ class Stage(ABC, Generic[C, D]):
 
 
 def example_fields(stage: Stage[Any, Any]) -> dict[str, Field]:
-    """The stage's fields, and the state keys if it carries state."""
+    """Return the stage's fields, plus `READ_KEY` and `WRITE_KEY` if it carries state."""
     keys = (READ_KEY, WRITE_KEY) if stage.state_fields() else ()
     return {**stage.fields(), **dict.fromkeys(keys, Field((), "int64"))}

@@ -43,18 +43,21 @@ BUILT_IN = {
 
 
 def installed_stages() -> dict[str, str]:
-    """Plug-ins installed as entry points: name to `module:Class`."""
+    """Return the plug-ins installed as entry points, as a map from name to `module:Class`."""
     return {point.name: point.value for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
 def trust_stage(name: str, *, remember: bool = True) -> None:
-    """Note that the user, or code that they trust, has named this stage."""
+    """Mark a stage's code as trusted, because the user or trusted code has named it.
+
+    Built-in names and saved graphs need no trust. `remember` extends it to later commands.
+    """
     if ":" in name and not is_saved_graph(name):
         trust(name, remember=remember)
 
 
 def canonical_name(name: str) -> str:
-    """The form of a stage's name that still finds it from another working directory."""
+    """Return the form of a stage's name that also finds it from another working directory."""
     if is_saved_graph(name):
         with suppress(InputError):  # it may have moved since the run began
             return str(locate(Path(name)).absolute())
@@ -62,19 +65,19 @@ def canonical_name(name: str) -> str:
     file, colon, attribute = name.removesuffix(FUNCTION_MARK).rpartition(":")
     if not (colon and file.endswith(".py")):
         return name
-    needs_mark = not attribute.islower() and is_function(name)
-    return f"{Path(file).resolve()}:{attribute}{FUNCTION_MARK * needs_mark}"
+    mark = FUNCTION_MARK if not attribute.islower() and is_function(name) else ""
+    return f"{Path(file).resolve()}:{attribute}{mark}"
 
 
 def short_name(name: str) -> str:
-    """A stage's name as a heading or a folder name."""
+    """Return a stage's name without its file or module, for a heading or a folder name."""
     if is_saved_graph(name):
         return Path(canonical_name(name)).name.removesuffix(".pb")
     return name.rpartition(":")[2].removesuffix(FUNCTION_MARK)
 
 
 def is_saved_graph(name: str) -> bool:
-    """Whether a stage's name is a path, and not a word or `SOURCE:NAME`."""
+    """Return whether a stage's name is a saved graph's path, not a word or `SOURCE:NAME`."""
     if name in BUILT_IN or name.endswith(".py") or re.fullmatch(r".+:\w+(\(\))?", name):
         return False
     if "/" in name or name.endswith((".pb", ".meta", ".pbtxt")):
@@ -84,5 +87,5 @@ def is_saved_graph(name: str) -> bool:
 
 
 def is_imported(name: str) -> bool:
-    """Whether a stage is a TensorFlow 1 model of the user's, as a function or as a saved graph."""
+    """Return whether a stage is a user's TensorFlow 1 model: a function or a saved graph."""
     return is_saved_graph(name) or is_function(name)

@@ -31,10 +31,11 @@ _plugin_files: set[str | None] = set()  # so that an error can point into the us
 
 @dataclass(frozen=True)
 class _Neighbours:
-    """Finds modules in a plug-in's folder, but only for imports by code in that folder, or by us.
+    """An import finder for the modules in a plug-in's folder.
 
-    It acts as the last entry of `sys.path` would: it shadows no module or package, only a plain
-    folder of the same name. It has to stay, because a stage may import inside a method.
+    It serves only imports made by code in that folder or by this module. It acts as the last entry
+    of `sys.path` would: it shadows no module or package, only a plain folder of the same name. It
+    stays installed, because a stage may import inside a method.
     """
 
     folder: str
@@ -51,9 +52,10 @@ class _Neighbours:
 
 
 def is_function(name: str) -> bool:
-    """Whether `FILE.py:NAME` is a model's function rather than a stage's class.
+    """Return whether `FILE.py:NAME` names a model function rather than a `Stage` class.
 
-    The two are imported in different ways, so this goes by the file's text where it can.
+    The two are imported in different ways, so this parses the file instead of importing it wherever
+    it can.
     """
     file, _, attribute = name.rpartition(":")
     if not file.endswith(".py") or attribute.endswith(FUNCTION_MARK):
@@ -81,10 +83,11 @@ def is_function(name: str) -> bool:
 
 
 def import_plugin(name: str, *, is_entry_point: bool = False) -> ModuleType:
-    """Import the source of `FILE.py:NAME` or `module:NAME`, if the user has named it.
+    """Import and return the file or module of `FILE.py:NAME` or `module:NAME`.
 
-    A module may be installed or lie in the working directory. An entry point needs no naming, and
-    so is never looked for in the working directory, which may hold a download.
+    Raises `UntrustedError` unless the user has named it. A module may be installed or lie in the
+    working directory. An entry point needs no trust, and so is never looked for in the working
+    directory, which may hold a download.
     """
     source = name.rpartition(":")[0]
     is_file = source.endswith(".py")
@@ -110,7 +113,10 @@ def import_plugin(name: str, *, is_entry_point: bool = False) -> ModuleType:
 
 
 def plugin_error(error: BaseException) -> InputError | None:
-    """Describe an exception by the last line of a plug-in that it passed through, if any."""
+    """Return an `InputError` that points at the last plug-in line in `error`'s traceback.
+
+    Returns None if the error is no syntax error and passed through no plug-in.
+    """
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename in _plugin_files]
     if (message := describe_exception(error, frames)) is None:
         return None
@@ -126,7 +132,11 @@ def plugin_error(error: BaseException) -> InputError | None:
 def describe_exception(
     error: BaseException, frames: Sequence[traceback.FrameSummary]
 ) -> str | None:
-    """By the last of `frames`, which are the user's own. None if it did not come from them."""
+    """Return a message with the error and the file, line and source text at which it arose.
+
+    `frames` are the traceback's frames in the user's code, and the last is quoted. A syntax error
+    has its own location; for any other, empty `frames` give None.
+    """
     if isinstance(error, SyntaxError):
         return (
             f"{error.filename}, line {error.lineno}: {(error.text or '').strip()}\n"
@@ -141,6 +151,7 @@ def describe_exception(
 
 
 def _wants_removed_library(error: BaseException) -> bool:
+    """Return whether `error` came from using slim, `tf.contrib` or `tf.layers`."""
     if isinstance(error, ImportError):
         package = (error.name or "").partition(".")[0]
         if package == "tensorflow":
@@ -155,13 +166,14 @@ def _wants_removed_library(error: BaseException) -> bool:
 
 
 def _is_imported_from(folder: str, package: str) -> bool:
-    """False if an installed package of that name wins. Its imports must then not look there."""
+    """Return whether `package` would be imported from `folder`, with no installed one winning."""
     local = PathFinder.find_spec(package, [folder])
     chosen = PathFinder.find_spec(package, [*sys.path, folder])
     return local is not None and chosen is not None and local.origin == chosen.origin
 
 
 def _import_file(file: str) -> ModuleType:
+    """Import the Python file at an absolute path, once, under a name derived from the path."""
     name = f"{FILE_MODULE_PREFIX}{zlib.crc32(file.encode(errors='replace')):08x}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, file)

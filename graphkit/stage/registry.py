@@ -15,7 +15,7 @@ from graphkit.stage.plugins import import_plugin
 
 
 def family_of(name: str) -> list[str]:
-    """The stages that share presets and config files with this one."""
+    """Return the names of the stages that share presets and config files, `name` included."""
     if name not in BUILT_IN:
         earlier = config_class(name).starts_from
         return [name, *([earlier] if earlier else [])]
@@ -23,7 +23,7 @@ def family_of(name: str) -> list[str]:
 
 
 def config_class(name: str) -> type[Config]:
-    """The class of a stage's settings. For a built-in stage, TensorFlow stays unloaded."""
+    """Return a stage's config class. For a built-in stage, this does not load TensorFlow."""
     if is_imported(name):
         return importlib.import_module("graphkit.imported.options").ImportedConfig
     if name not in BUILT_IN:
@@ -34,7 +34,11 @@ def config_class(name: str) -> type[Config]:
 
 
 def stage_class(name: str) -> type[Stage[Any, Any]]:
-    """Load a built-in name, an entry point, `module:Class`, `file.py:Class` or a user's model."""
+    """Import and return the `Stage` class for a `--stage` value.
+
+    This loads TensorFlow. `name` is a built-in name, an entry point, `module:Class`,
+    `file.py:Class` or a user's TensorFlow 1 model.
+    """
     if is_imported(name):
         load_tensorflow()
         return importlib.import_module("graphkit.imported.stage").ImportedStage
@@ -65,10 +69,15 @@ def stage_class(name: str) -> type[Stage[Any, Any]]:
 
 
 def trajectory_stages() -> list[str]:
+    """Return the built-in stages that support `evaluate --trajectory`."""
     return [name for name, entry in BUILT_IN.items() if entry.scores_trajectories]
 
 
 def trajectory_scorer(name: str) -> Callable[[Path, Path, str], Evaluation]:
-    """Of one of `trajectory_stages`. It takes the estimate, the truth and the kind of alignment."""
+    """Return the function that scores a pose file, for one of `trajectory_stages`.
+
+    The function takes the estimated poses' file, the true poses' file and the alignment: "none",
+    "se3" or "sim3".
+    """
     module = importlib.import_module(f"graphkit.stages.{BUILT_IN[name].family}.trajectory")
     return module.evaluate_trajectory

@@ -1,4 +1,4 @@
-"""What a pooled score rests on: each example's own, their spread, and the worst examples."""
+"""The scores behind a mean: each example's, their quartiles, and the worst examples."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from statistics import quantiles
 from typing import TYPE_CHECKING, NamedTuple
 
+from graphkit.errors import counted
 from graphkit.formats.figures import figure_text
 from graphkit.formats.tables import Table
 
@@ -34,11 +35,13 @@ class ScoreQuartiles:
     also: str = ""
 
     def count_text(self) -> str:
-        own = f"{self.count:,} {self.unit}{'s' * (self.count != 1)}"
+        """Return what was scored, such as "12 images" or "2,000 regions and 12 scans"."""
+        own = counted(self.count, self.unit)
         return f"{self.also} and {own}" if self.also else own
 
     def text(self) -> str:
-        few = ", too few to rely on" * (self.count < _ENOUGH_EXAMPLES)
+        """Return a sentence with the count and, given several scores, one with the quartiles."""
+        few = ", too few to rely on" if self.count < _ENOUGH_EXAMPLES else ""
         text = f"Scored on {self.count_text()}{few}."
         if self.count <= (self.batch or 1) or not self.quartiles:
             return text
@@ -51,15 +54,18 @@ class ScoreQuartiles:
 
 
 class Case(NamedTuple):
+    """One example's name and score, and a function that returns its RGB images by caption."""
+
     name: str
     value: float
     draw: Callable[[], Arrays]
 
 
 class Breakdown:
-    """Collects each example's scores. `unit` is a word such as "image"; `metric` ranks them.
+    """A collector of each example's scores, for a table, quartiles and the worst examples.
 
-    `also` counts whatever else the pooled scores rest on, as in "2,000 regions".
+    `unit` is what one example is called, such as "image", and `metric` is the score that ranks
+    them. `also` counts whatever else was scored, as in "2,000 regions".
     """
 
     def __init__(
@@ -69,7 +75,7 @@ class Breakdown:
         self.unit, self.metric, self._sign = unit, metric, 1 if higher_is_better else -1
         self._rows: list[tuple[str, Mapping[str, float | None]]] = []
         self._values: list[float] = []
-        #: The worst first.
+        #: The lowest-ranked examples that can be drawn, the worst first.
         self.worst: list[Case] = []
 
     def add(
@@ -78,7 +84,11 @@ class Breakdown:
         scores: Mapping[str, float | None],
         draw: Callable[[], Arrays] | None = None,
     ) -> None:
-        """`draw` makes pictures by caption. It is called only for the worst, if they are shown."""
+        """Record the `scores` of the example called `name`, by metric.
+
+        None means undefined. `draw` returns uint8 RGB images by caption. It is called only for the
+        worst examples, and only if they are shown.
+        """
         self._rows.append((name, scores))
         if (value := scores.get(self.metric)) is None or not math.isfinite(value):
             return
@@ -88,12 +98,14 @@ class Breakdown:
             self.worst = sorted(cases, key=lambda case: self._sign * case.value)[:WORST_KEPT]
 
     def spread(self) -> ScoreQuartiles:
+        """Return the number of examples and the quartiles of their finite values of `metric`."""
         values = self._values
         middle = quantiles(values, method="inclusive") if len(values) > 1 else values * 3
         ends = (min(values), *middle, max(values)) if values else ()
         return ScoreQuartiles(len(self._rows), self.unit, self.metric, ends, also=self._also)
 
     def table(self) -> Table:
+        """Return a table with a row for each example and a column for each metric."""
         names = list(dict.fromkeys(name for _, scores in self._rows for name in scores))
         rows = [[name, *map(scores.get, names)] for name, scores in self._rows]
         return Table(f"Per {self.unit}", [self.unit, *names], rows)
@@ -102,12 +114,15 @@ class Breakdown:
 def by_batch(
     metric: str, data: Dataset, batches: Iterable[tuple[Sequence[int], Mapping[str, float]]]
 ) -> tuple[dict[str, float], Breakdown | ScoreQuartiles]:
-    """The means over examples, from each batch's indices and its means. A tower tells no more."""
+    """Pool per-batch means, and return the means over all examples and their distribution.
+
+    Each of `batches` is a batch's indices into `data` and its mean scalars. The distribution of
+    `metric` is a `Breakdown` if each batch has one example, and otherwise the quartiles of the
+    batch means.
+    """
     scored, scores = list(batches), Breakdown("example", metric)
-    count, size = (
-        sum(len(batch) for batch, _ in scored),
-        max((len(b) for b, _ in scored), default=1),
-    )
+    count = sum(len(batch) for batch, _ in scored)
+    size = max((len(batch) for batch, _ in scored), default=1)
     means: dict[str, float] = defaultdict(float)
     for batch, scalars in scored:
         scores.add(data.name(batch[0]), scalars)

@@ -47,17 +47,23 @@ class Settings:
     values: Mapping[str, Any] = field(default_factory=dict)  # by dotted key; these win
 
     def resolve(self, stage: StageName, stored: Mapping[str, Any] | None = None) -> Config:
-        """The validated config of a stage, on top of a checkpoint's `stored` one if given."""
+        """Return the validated config of `stage`, and trust that stage's code.
+
+        `stored` is a checkpoint's config, which then takes the preset's place.
+        """
         return self.resolve_stored(named_stage(stage), stored)
 
     def resolve_stored(self, name: str, stored: Mapping[str, Any] | None) -> Config:
-        """`resolve` for a name that may come from a file, and so does not become trusted."""
+        """Like `resolve`, but do not trust the stage `name`, which may come from a file."""
         return self._resolve(name, stored=stored)
 
     def resolve_earlier(
         self, config: Config, stored: Mapping[str, Any] | None = None
     ) -> Config | None:
-        """The config of the stage to train before `config`'s, or None if there is none."""
+        """Return the config of the stage to train before `config`'s, or None if there is none.
+
+        `stored` is that earlier stage's stored config, if its run has begun.
+        """
         if config.starts_from is None or config.init.source is not None:
             return None
         later = short_name(config.stage)
@@ -66,7 +72,10 @@ class Settings:
         )
 
     def unused_setting_warnings(self, config: Config) -> list[str]:
-        """Of what the user has set that affects neither `config`'s stage nor the earlier one."""
+        """Return warnings about the user's settings that have no effect.
+
+        A setting that affects either `config`'s stage or the one trained before it is not reported.
+        """
         unused = self._unused(config)
         if earlier := self.resolve_earlier(config):
             later, before = leaves(config.model_dump()), leaves(earlier.model_dump())
@@ -81,11 +90,12 @@ class Settings:
         return describe_unused(unused)
 
     def _unused(self, config: Config) -> dict[str, str]:
+        """Return the dotted keys that the user set and `config` ignores, each with the reason."""
         unused = unused_changed_keys(config, short_name(config.stage), self.overrides)
         unused |= ignored_among(config, self._stated_keys(config))
         is_plug_in = config.stage not in BUILT_IN
         if is_plug_in and registry.stage_class(config.stage).learning_rate != Stage.learning_rate:
-            # Its own `learning_rate` may read any of them.
+            # The plug-in's own `learning_rate` may read any of the schedule's keys.
             return {k: why for k, why in unused.items() if not k.startswith("optimizer.schedule.")}
         return unused
 
@@ -101,6 +111,11 @@ class Settings:
         return sorted({key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys})
 
     def _resolve(self, name: str, later: str | None = None, **options: Any) -> Config:
+        """Return stage `name`'s validated config, with absolute paths.
+
+        `later` names the stage that will start from this one, whose `stages.<name>` sections are
+        then allowed. `options` go to `resolve_config`.
+        """
         self._require_within_limits()
         for _, typed in typed_layers(self.overrides, self.values):
             trust_settings(typed)
@@ -131,14 +146,22 @@ class Settings:
         return without_untrusted_cache(config)
 
     def _preset_of_start(self, config_class: type[Config]) -> str | None:
-        """Weights that ship fit only their own preset. A config file may name another."""
+        """Return the preset of the bundled weights that `--init-from` names, or else None.
+
+        Bundled weights fit only their own preset. With a config file the result is None, because
+        the file may name another preset.
+        """
         source = str(self.values.get("init.source"))
         shipped = shipped_weights().get(source)
         is_ours = shipped and shipped.parent == config_class.presets and not self.files
         return source if is_ours and locate(Path(source)) == shipped else None
 
     def _require_within_limits(self) -> None:
-        """Check the flags alone first, because finding a plug-in's settings loads TensorFlow."""
+        """Raise `InputError` if `--size` or a numeric flag is over its limit.
+
+        The flags are checked on their own first, because finding a plug-in's config class loads
+        TensorFlow.
+        """
         if self.size and math.prod(self.size) > MAX_PIXELS:
             raise InputError(
                 f"--size {self.size[0]}x{self.size[1]} is over the limit of {MAX_PIXELS:,} pixels. "
@@ -149,7 +172,7 @@ class Settings:
 
 
 def describe_unused(unused: Mapping[str, str]) -> list[str]:
-    """One warning for each reason why keys have no effect."""
+    """Return one warning for each distinct reason in `unused`, a map from dotted key to reason."""
     by_reason: dict[str, list[str]] = {}
     for key, reason in unused.items():
         by_reason.setdefault(reason, []).append(key)
@@ -160,7 +183,7 @@ def describe_unused(unused: Mapping[str, str]) -> list[str]:
 
 
 def named_stage(stage: StageName) -> str:
-    """The name under which `registry` finds a stage that the user gave, which is thereby trusted.
+    """Trust a stage that the user gave, and return the name under which `registry` finds it.
 
     `stage` is a name, a path or a class.
     """
@@ -180,24 +203,25 @@ def _stage_name(stage: StageName) -> str:
 
 
 def make_stage(config: Config) -> Stage[Any, Any]:
-    """The stage that a config belongs to. This loads TensorFlow."""
+    """Create the stage that `config` belongs to. This loads TensorFlow."""
     return registry.stage_class(config.stage).class_for(config)(config)
 
 
 def require_data(config: Config) -> None:
-    """Refuse data paths that do not exist, before anything slow happens."""
+    """Raise `InputError` if a training or validation path does not exist."""
     for path in (*config.data.paths, *config.data.val_paths):
         if not data_exists(path):
             raise InputError(f"{path} does not exist. Check the path given as data.")
 
 
 def require_batch_fits(stage: Stage[Any, Any]) -> None:
+    """Raise `InputError` if one tower's batch of the stage's largest field is too big."""
     sizes = [math.prod(field.shape) for field in stage.fields().values()]
     require_tower_fits(stage.config, max(sizes, default=0))
 
 
 def fit_to_data(config: Config) -> Stage[Any, Any]:
-    """The stage with the settings that its data decides. A notice lists those that changed."""
+    """Create the stage with its `settings_from_data` applied, and report those that changed."""
     stage = make_stage(config)
     fitted = with_settings(config, stage.settings_from_data())
     if fitted == config:

@@ -25,9 +25,11 @@ from graphkit.weights.record import Record
 def config_for(
     source: Path, record: Record | None, stage: StageName | None, settings: Settings
 ) -> tuple[Config, list[str]]:
-    """The config, and warnings of stored settings that it does not keep.
+    """Return the config under which to use the weights at `source`, and a list of warnings.
 
-    Only files from other programs, which have no `record`, need `stage`.
+    The config is the one in `record`, with `settings` on top. The warnings are about stored
+    settings that are not kept and given ones that have no effect. Only files from other programs,
+    which have no `record`, need `stage`.
     """
     config, warnings = _resolve(source, record, stage, settings)
     require_within_limits(config, record.config if record else None)
@@ -39,6 +41,7 @@ def config_for(
 def _resolve(
     source: Path, record: Record | None, stage: StageName | None, settings: Settings
 ) -> tuple[Config, list[str]]:
+    """Return `config_for`'s config and warnings, without checking limits or unused keys."""
     if record is None:
         if stage is None and _has_graph(source):
             return settings.resolve_stored(str(source.absolute()), None), []
@@ -48,12 +51,10 @@ def _resolve(
                 "--preset or --config that it was trained with."
             )
         return settings.resolve(stage), []
-    # How the run was spread over devices, and where it cached, says nothing about this machine.
+    # The run's devices and cache folder say nothing about this machine.
     stored = without(record.config, {"devices", "input.cache", "model.accept_changes"})
-    name, own = (
-        named_stage(stage) if stage else stored["stage"],
-        short_name(stored["stage"]),
-    )
+    name = named_stage(stage) if stage else stored["stage"]
+    own = short_name(stored["stage"])
     if short_name(name) != own:
         known = known_only(registry.config_class(name), stored)
         if known != stored and own not in map(short_name, registry.family_of(name)):
@@ -67,14 +68,17 @@ def _resolve(
 
 
 def _has_graph(found: Path) -> bool:
-    """Whether what `locate` found is a model by itself, or has its `.meta` beside it."""
+    """Return whether the located checkpoint holds a graph itself, or has a `.meta` beside it."""
     if found.is_dir() or part(found, ".meta").is_file():
         return True
     return found.is_file() and file_kind(found) == "other"
 
 
 def check_settings(checkpoint: Path, best: bool, stage: str | None, settings: Settings) -> None:
-    """Raise what `config_for` would, reading no more of the checkpoint than its record."""
+    """Raise the error that `config_for` would, reading only the checkpoint's record.
+
+    With `best`, a run folder stands for its best checkpoint instead of its newest.
+    """
     if not stage and settings == Settings():
         return
     found, record = open_located(checkpoint, best, lambda found: (found, _record_of(found)))
@@ -82,6 +86,7 @@ def check_settings(checkpoint: Path, best: bool, stage: str | None, settings: Se
 
 
 def _record_of(found: Path) -> Record | None:
+    """Return the record of a located checkpoint, or None if graphkit did not write it."""
     if found.is_dir():
         return None
     opener = {"h5": open_h5, "npz": open_npz}.get(file_kind(found)) if found.is_file() else None
@@ -92,11 +97,15 @@ def _record_of(found: Path) -> Record | None:
 
 
 def _is_stages_own(key: str) -> bool:
-    """The common sections are about training, but a stage's additions to `data` are not."""
+    """Return whether a dotted key can affect inference: it is in `data` or a stage's own section.
+
+    The other common sections are only about training.
+    """
     return key.startswith("data.") or key.partition(".")[0] not in Config.model_fields
 
 
 def _preset_warnings(source: Path, stored: Mapping[str, Any], config: Config) -> list[str]:
+    """Return a warning if using another preset than the `stored` one changes the model or data."""
     before, after = leaves(stored), leaves(config.model_dump(mode="json"))
     changes = [
         f"{key} from {before[key]} to {value}"

@@ -13,21 +13,27 @@ from graphkit.trusted import code_file, is_trusted, place_to_write, require_trus
 
 
 def trust_settings(settings: Mapping[str, Any], *, remember: bool = True) -> None:
-    """Trust the code and the folders in nested `settings`, which must not come from a file."""
+    """Trust the code and the cache folder in nested `settings`, which must not come from a file.
+
+    `remember` extends the trust to later commands.
+    """
     for name in (*_code_in(settings), *map(place_to_write, _values_of(settings, "input.cache"))):
         trust(name, remember=remember)
 
 
 def trust_parents_config(settings: Mapping[str, Any]) -> None:
-    """In a process that works for a `train` command: trust the config which that has checked."""
+    """Trust, for this process only, a config that a `train` command has checked and sent here.
+
+    It is for trial processes and cluster workers. `settings` is the config as nested dictionaries.
+    """
     trust_stage(settings["stage"], remember=False)
     trust_settings(settings, remember=False)
 
 
 def require_trusted_config(config: Config) -> None:
-    """Refuse a user's model unless all code that training it would run is trusted.
+    """Raise `UntrustedError` unless all code that training a user's TF1 model runs is trusted.
 
-    Each import checks for itself. This lists everything at once, and before TensorFlow loads.
+    Each import also checks for itself. This lists everything at once, and before TensorFlow loads.
     """
     if not is_imported(config.stage):
         return
@@ -39,26 +45,29 @@ def require_trusted_config(config: Config) -> None:
 
 
 def without_untrusted_cache(config: Config) -> Config:
-    """The config with no `input.cache`, if only a file names that. No result depends on it."""
+    """Return `config`, with `input.cache` unset and a warning if the user never named that folder.
+
+    No result depends on the cache.
+    """
     cache = config.input.cache
     if cache is None or is_trusted(place_to_write(cache)):
         return config
     warn(
         f"A config file or a checkpoint sets input.cache to {cache}, which you have not named, so "
-        f"no frames are kept. To use it, add this once: --set {shlex.quote(f'input.cache={cache}')}"
+        f"nothing is cached. To use it, add this once: --set {shlex.quote(f'input.cache={cache}')}"
     )
     return with_settings(config, {"input.cache": None})
 
 
 def _code_in(settings: Mapping[str, Any]) -> Iterator[str]:
-    """Data given as `FILE.py:NAME`, and the folder in which imports are looked for."""
+    """Yield the code that `settings` name: data given as `FILE.py:NAME`, and `model.root`."""
     for key in ("data.paths", "data.val_paths"):
         yield from filter(code_file, _values_of(settings, key))
     yield from _values_of(settings, "model.root")
 
 
 def _values_of(settings: Mapping[str, Any], wanted: str) -> Iterator[str]:
-    """The paths under a dotted key, also where it stands in a section `stages.<name>`."""
+    """Yield the paths under the dotted key `wanted`, in `stages.<name>` sections too."""
     for key, value in flatten(settings).items():
         if f".{key}".endswith(f".{wanted}"):
             values = value if isinstance(value, list | tuple) else [value]

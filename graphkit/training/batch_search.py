@@ -10,7 +10,11 @@ from graphkit.trials.trial import Trial, run_trial
 
 
 def find_batch(config: Config) -> dict[str, int]:
-    """`train.batch_size` and `train.accumulate`. Each size is tried in a child process."""
+    """Return `train.batch_size` and `train.accumulate`, by key, for the largest batch that fits.
+
+    The number of examples per update stays `config`'s. Each size is tried in a child process, and
+    `RunError` is raised if none fits in memory.
+    """
     if config.devices.workers:
         raise InputError(
             "--batch-size auto tries this machine alone. Find the size without --workers, and "
@@ -65,6 +69,6 @@ def find_batch(config: Config) -> dict[str, int]:
             f"keeps the {total} examples per update. Batch norm sees only the smaller batch."
         )
     else:
-        text += "That is the recipe's whole update, so no larger one was tried."
+        text += "That is all the examples of one update, so no larger one was tried."
     notify(Notice(text, warning=False))
     return found

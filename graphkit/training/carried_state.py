@@ -1,4 +1,4 @@
-"""Bringing a run's `state.sqlite` to the step of its checkpoint, or saying why that cannot be."""
+"""Rewinding a run's `state.sqlite` to the step of its checkpoint, or saying why that fails."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +14,10 @@ from graphkit.weights.record import Record
 def open_state(
     fields: Mapping[str, Field], path: Path, record: Record | None
 ) -> Iterator[StateStore]:
-    """The store as it was at `record`, with a warning if some is gone. Damage is refused."""
+    """Open the carried state at `path`, rewound to `record`'s step, or empty for a new run.
+
+    Warns if some of the state is lost, and raises if the file is damaged.
+    """
     if fields and record is None and path.is_file():
         path.unlink()  # left by an attempt that saved no checkpoint, so nothing in it is needed
     was = "empty" if path.exists() else "missing"
@@ -27,13 +30,18 @@ def open_state(
 
 
 def _rewind(store: StateStore, record: Record, was: str) -> str | None:
+    """Rewind `store` to `record`'s step.
+
+    Return a description of any lost state, or None. `was` is "empty" or "missing", for the message
+    about a file without rows. Raises if the contents do not match the record.
+    """
     had_later_rows = store.rewind(record.step)
     found, expected = store.digest(), record.state
     if found == expected:
         return None
     if not found.count and (store.is_new or (expected and not had_later_rows)):
         return f"{store.path} is {was}. Carried state starts empty"
-    if expected is None:  # version 0.1.0 recorded none
+    if expected is None:  # early builds of 0.1.0 recorded no digest
         return None
     if had_later_rows and found.count < expected.count:
         return (

@@ -13,13 +13,17 @@ from graphkit.tower.failures import ModelFailure
 
 _MOST_SECONDS = 20.0
 _MOST_NAMED = 64
-#: Growth of the loss that shows divergence. Inference is allowed more, because moving statistics
-#: start far from their values.
+#: The factors of growth in the loss that show divergence. Inference is allowed more, because moving
+#: statistics start far from their final values.
 _TRAINING_GROWTH, _INFERENCE_GROWTH = 1e2, 1e6
 
 
 def describe_examples(model: Model, data: Dataset, step: int, indices: Sequence[int]) -> str:
-    """A sentence on the examples of a failed step. Each is tried alone, to single some out."""
+    """Return a sentence that names the examples to blame for a failed `step`.
+
+    `indices` are its examples in `data`. Each is run alone; if that singles out none, all are
+    named.
+    """
     distinct = list(dict.fromkeys(indices))
     deadline, failing, passing = time.monotonic() + _MOST_SECONDS, [], False
     for index in distinct:
@@ -30,7 +34,7 @@ def describe_examples(model: Model, data: Dataset, step: int, indices: Sequence[
             passing = True
         else:
             failing.append(data.name(index))
-    if failing and passing:  # if all fail alone, that says nothing of any one
+    if failing and passing:  # if every example fails, none of them is to blame
         return f"Step {step} fails on: {name_some(failing, _MOST_NAMED)}."
     return f"The examples of step {step}: {name_some(map(data.name, distinct), _MOST_NAMED)}."
 
@@ -38,7 +42,11 @@ def describe_examples(model: Model, data: Dataset, step: int, indices: Sequence[
 def has_diverged(
     model: Model, data: Dataset, indices: Sequence[int], first_loss: float, last_loss: float
 ) -> bool:
-    """Whether there is a clear sign of it. `indices` are the examples that gave `first_loss`."""
+    """Return whether the loss has grown so much that the weights have clearly diverged.
+
+    `first_loss` and `last_loss` are training losses. `indices` are the examples that gave
+    `first_loss`, and `model` scores them again with its current weights.
+    """
     scale, config = max(abs(first_loss), 1.0), model.stage.config
     batch = indices[: config.tower_batch_size]
     now = _loss(model, data, batch)
@@ -51,7 +59,10 @@ def _smallest_batch(model: Model) -> int:
 
 
 def _loss(model: Model, data: Dataset, batch: Sequence[int]) -> float | None:
-    """NaN if an op fails on the batch. None if the model cannot score any outside training."""
+    """Return the loss on the examples at the indices `batch`, in inference mode.
+
+    It is NaN if an op fails on them, and None if the model cannot compute a loss outside training.
+    """
     try:
         ((_, scalars, _),) = model.run_tower(data, [batch])
     except (ModelFailure, tf.errors.OpError):

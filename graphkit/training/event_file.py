@@ -12,7 +12,10 @@ from graphkit.runtime import tensorflow_writing
 
 
 class EventWriter(AbstractContextManager["EventWriter"]):
-    """Writes on the caller's thread, where a full disk can be reported; `FileWriter` does not."""
+    """A writer of a new TensorBoard event file in `folder`, for a run that starts after `step`.
+
+    Unlike `FileWriter`, it writes on the caller's thread, where a full disk can be reported.
+    """
 
     def __init__(self, folder: Path, step: int) -> None:
         self._path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
@@ -26,10 +29,12 @@ class EventWriter(AbstractContextManager["EventWriter"]):
         self._write(0, graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
 
     def summary(self, step: int, serialised: bytes) -> None:
+        """Write a serialised `Summary`, unless it is empty."""
         if serialised:
             self._write(step, summary=tf.Summary.FromString(serialised))
 
     def values(self, step: int, values: Mapping[str, float | None], prefix: str) -> None:
+        """Write each value that is not None as a scalar summary, tagged `prefix` + its name."""
         known = {name: value for name, value in values.items() if value is not None}
         entries = [tf.Summary.Value(tag=prefix + n, simple_value=v) for n, v in known.items()]
         self._write(step, summary=tf.Summary(value=entries))

@@ -16,7 +16,7 @@ Reason = Literal["completed", "already completed", "no improvement", "interrupte
 
 @dataclass(frozen=True)
 class Started:
-    """A stage is about to take its first step. `facts` are lines of text under short headings."""
+    """The event before a stage's first step. `facts` are lines of text by short heading."""
 
     config: Config
     run_dir: Path
@@ -26,7 +26,11 @@ class Started:
 
 @dataclass(frozen=True)
 class Stepped:
-    """`step` updates are done. `scalars` has the loss, its terms, the metrics and the rate."""
+    """The event after an update.
+
+    `step` is the number of updates done. `scalars` has the loss, its terms, the metrics and the
+    learning rate. `input_wait` is in seconds.
+    """
 
     step: int
     scalars: Mapping[str, float]
@@ -36,6 +40,8 @@ class Stepped:
 
 @dataclass(frozen=True)
 class Validated:
+    """The event after a validation."""
+
     step: int
     evaluation: Evaluation
     metric: str  # the one that picks the best checkpoint
@@ -44,7 +50,11 @@ class Validated:
 
 @dataclass(frozen=True)
 class Profiled:
-    """One step was traced. `scopes` are the costliest, with their ops' seconds."""
+    """The event after a profiled step.
+
+    `trace` is its Chrome trace file. `scopes` are the costliest name scopes, each with the total
+    seconds of its ops.
+    """
 
     trace: Path
     scopes: Sequence[tuple[str, float]]
@@ -52,7 +62,7 @@ class Profiled:
 
 @dataclass(frozen=True)
 class Finished:
-    """A stage has ended. `evaluation` is its last validation, if it had one."""
+    """The event at a stage's end. `evaluation` is its last validation, if it had one."""
 
     config: Config
     run_dir: Path
@@ -65,10 +75,10 @@ Event = Notice | Started | Stepped | Validated | Profiled | Finished
 
 
 def with_notices(events: Generator[Event, None, object]) -> Generator[Event, None, None]:
-    """`events`, each after the notices that were given while it was made.
+    """Yield `events`, each preceded by the notices that were issued while it was produced.
 
-    Each of those comes once, and those given just before a failure come ahead of the exception.
-    A notice that `events` yields itself tells of something that happened, so it may come again.
+    Repeats of those notices are dropped, and any issued just before a failure are yielded before
+    the exception. A notice that `events` itself yields reports an occurrence, so it may repeat.
     """
     pending: deque[Notice] = deque()
     listener = once_each(pending.append)

@@ -13,6 +13,7 @@ from graphkit.training.warm_start import WarmStart
 def start_event(
     plan: Plan, graph: TrainGraph, resumable: Resumable | None, warm_start: WarmStart | None
 ) -> Started:
+    """Return the `Started` event, which describes the data, devices, batch, groups and weights."""
     config, splits = plan.config, plan.splits
     weights = f"random, from seed {config.seed}"
     if is_saved_graph(config.stage):

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -27,11 +27,17 @@ from graphkit.training.events import Event, Finished, Reason, Stepped, Validated
 from graphkit.training.facts import start_event
 from graphkit.training.plan import Plan
 from graphkit.training.profile import write_trace
-from graphkit.training.resume import is_due, new_rate, thread_count, validates_at, validation_digest
+from graphkit.training.resume import (
+    is_due,
+    rate_change_notices,
+    thread_count,
+    validates_at,
+    validation_digest,
+)
 from graphkit.weights.record import READING, Best, Record, out_of_patience
 
-_PROFILED_STEP = 3  # of this process: in earlier ones, the kernels still warm up
-_OF_VALIDATION = ("best", "validation", "val_checksum", "owes_validation")  # fields of a record
+_PROFILED_STEP = 3  # counted from this command's start, since the first steps warm up
+_VALIDATION_FIELDS = ("best", "validation", "val_checksum", "owes_validation")  # of a `Record`
 _STATE_HISTORY = 3  # checkpoints to which the state store can be rewound exactly
 
 
@@ -40,7 +46,10 @@ class _TooManySkips(RunError):
 
 
 class Loop:
-    """Trains from a checkpoint, or from the start, until the run ends or `stop()` is true."""
+    """The training loop, which runs until the run ends or `stop()` is true.
+
+    It resumes from `resumable`, or starts a new run if that is None.
+    """
 
     def __init__(
         self, plan: Plan, graph: TrainGraph, resumable: Resumable | None, stop: Callable[[], bool]
@@ -69,7 +78,10 @@ class Loop:
         self.failures: Counter[str] = Counter()
 
     def run(self, target: str = "") -> Generator[Event, None, Finished]:
-        """`target` is the session's: empty for this process alone."""
+        """Train, yielding events, and return the last, which is a `Finished`.
+
+        `target` is the `tf.Session` target: a cluster's master, or empty for this process alone.
+        """
         plan, folder = self.plan, self.folder
         warm_start = None if self.resumable else plan.warm_start(self.graph)
         if warm_start:
@@ -107,6 +119,7 @@ class Loop:
         return finished
 
     def _steps(self) -> Generator[Event, None, Finished]:
+        """Take steps until the run ends, yielding their events. Save, and return a `Finished`."""
         config, runner = self.config, self.runner
         profiled_step = min(runner.step + _PROFILED_STEP, config.train.steps)
         while not (reason := self._reason_to_end()):
@@ -125,9 +138,10 @@ class Loop:
                 for event in events:  # noqa: UP028  `yield from` would close `events` too
                     yield event
             except GeneratorExit:
-                # Whoever was listening has failed or left, which should cost no training.
+                # The consumer of the events has failed or left. Finish the step and save it.
                 if not sys.is_finalizing():
-                    deque(events, maxlen=0)
+                    for _ in events:
+                        pass
                     self._save()
                 raise
             except _TooManySkips:
@@ -139,7 +153,10 @@ class Loop:
         return Finished(config, self.folder.path, runner.step, reason, self.evaluation)
 
     def _after_failed_step(self, step: int, error: BaseException) -> None:
-        """Save the state from before the step, and add its examples to the error."""
+        """Save the weights from before the failed `step`, and note its examples on `error`.
+
+        Nothing is saved if the weights have diverged or were left half updated.
+        """
         runner = self.runner
         if self.config.devices.workers and isinstance(error, TASK_FAULTS):
             return  # the variables may lie on the task that is lost
@@ -147,7 +164,9 @@ class Loop:
             if not runner.settle(error):
                 return
             if isinstance(error, ModelFailure) and self._has_diverged():
-                error.add_note("The weights have diverged, and are not saved. Lower the rate.")
+                error.add_note(
+                    "The weights have diverged, and are not saved. Lower the learning rate."
+                )
                 return
             self._save_after(error)
             if isinstance(error, ModelFailure):
@@ -156,7 +175,7 @@ class Loop:
                 error.add_note(describe_examples(self.model, data, step, indices))
 
     def _save_after(self, error: BaseException) -> None:
-        """Save if that is possible. If not, `error` is still what the user needs to hear."""
+        """Try to save after `error`, and add a note to it on success. Failures are suppressed."""
         with suppress(Exception):
             self._save()
         if self.saved_step and self.saved_step == self.runner.step and not self.store.error:
@@ -165,6 +184,10 @@ class Loop:
     def _after_step(
         self, result: StepResult, trace: tf.RunMetadata | None, profile: bool
     ) -> Iterator[Event]:
+        """Log a step, and validate and save if they are due, yielding the events.
+
+        `trace` is set if the step was traced, and `profile` asks for a `Profiled` event from it.
+        """
         config, step = self.config, self.runner.step
         last = step == config.train.steps
         self._log(result, last)
@@ -175,7 +198,7 @@ class Loop:
                 yield profiled
         yield Stepped(step, result.scalars, result.seconds, result.input_wait)
         if self.resumable and step == self.resumable.record.step + 1:
-            yield from new_rate(
+            yield from rate_change_notices(
                 self.plan.changes, self.former_rate, result.scalars["learning_rate"]
             )
         if not result.skipped:
@@ -190,11 +213,13 @@ class Loop:
             self._save()
 
     def _owes_validation(self) -> bool:
+        """Return whether a validation is due at the current step and has not yet succeeded."""
         step = self.runner.step
         is_due_now = self.plan.splits.val is not None and validates_at(step, self.config)
         return is_due_now and self.validated_step != step
 
     def _reason_to_end(self) -> Reason | None:
+        """Return why training ends now, or None if it continues."""
         if self.runner.step >= self.config.train.steps:
             return "completed"
         if out_of_patience(self.best, self.config.validation.patience):
@@ -213,6 +238,10 @@ class Loop:
             self.events.flush()
 
     def _count_skipped(self, why: str | None) -> Iterator[Notice]:
+        """Count consecutive skipped updates, yielding a warning for each and raising at the limit.
+
+        `why` explains why this update was skipped, and is None if it was applied.
+        """
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if why else 0
         if not why:
             return
@@ -228,7 +257,10 @@ class Loop:
         yield Notice(why, fault=True)
 
     def _has_diverged(self) -> bool:
-        """Such weights are no good to resume from, and saving them could prune good ones."""
+        """Return whether the weights have clearly diverged since this command's first update.
+
+        Such weights are no good to resume from, and saving them could prune good ones.
+        """
         if self.first_update is None:
             return False
         step, loss = self.first_update
@@ -237,7 +269,11 @@ class Loop:
         return has_diverged(self.model, data, examples, loss, self.last_loss)
 
     def _count_failures(self, scalars: Mapping[str, float], last: bool) -> Iterator[Notice]:
-        """Warn of the first, at each tenfold of the total, and at the end."""
+        """Add this step's `TowerOutput.failures` counts to their totals, yielding warnings.
+
+        A warning comes at the first failure, whenever a total gains a digit, and at the `last`
+        step.
+        """
         for name in self.graph.towers[0].output.failures:
             before = self.failures[name]
             self.failures[name] += round(scalars[name]) if math.isfinite(scalars[name]) else 0
@@ -249,6 +285,7 @@ class Loop:
                 )
 
     def _validate(self) -> Validated:
+        """Score the current weights on the validation data, log the result and update the best."""
         stage, step, data = self.plan.stage, self.runner.step, self.plan.splits.val
         assert data is not None
         start = time.perf_counter()
@@ -280,24 +317,25 @@ class Loop:
         )
 
     def _validate_checkpoint(self) -> Validated:
-        """Make up for the validation that failed at the checkpoint's step, and amend its record."""
+        """Repeat the validation that failed at the resumed step, and amend that step's record."""
         assert self.resumable
         validated = self._validate()
         before, now = self.resumable.record, self._record()
-        # The rest describes how the weights were trained, which this command has no part in.
+        # The other sections describe how the weights were trained, so they stay as stored.
         used = now.config.keys() & {"stage", "model", "data", "validation"}
         config = before.config | {key: now.config[key] for key in used}
-        scored = {key: getattr(now, key) for key in _OF_VALIDATION}
+        scored = {key: getattr(now, key) for key in _VALIDATION_FIELDS}
         self.checkpoints.write_record(before.model_copy(update={**scored, "config": config}))
         # If the user has mended the model to get this score, that is the model to keep with it.
         self.checkpoints.drop_own_model(before.step)
         return validated
 
     def _save(self) -> None:
+        """Save a checkpoint of the current step, unless there is one, and prune old ones."""
         step, keep = self.runner.step, self.config.checkpoints.keep
         if step == self.saved_step:
             return
-        # The checkpoint comes last, so whatever it stands for is on disk when it appears.
+        # The checkpoint is written last, so its state and events are on disk when it appears.
         history = _STATE_HISTORY if keep == "all" else min(_STATE_HISTORY, keep + 1)
         with suppress(StateError):  # the weights are worth saving without their carried state
             self.store.commit([*self.checkpoints.steps(), step][-history:][0])
@@ -311,6 +349,7 @@ class Loop:
             raise self.store.error
 
     def _record(self) -> Record:
+        """Return the record to store with a checkpoint of the current step."""
         splits, config = self.plan.splits, self.config
         if self.best and not self.validation:
             self.validation = validation_digest(splits.val, config.validation.examples)

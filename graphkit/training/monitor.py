@@ -14,14 +14,15 @@ from graphkit.training.events import Event, Finished, Started, Stepped, Validate
 from graphkit.training.plan import Plan
 
 _STATUS_SECONDS, _REPORT_SECONDS = 2.0, 15.0
-_STEPS_PER_REPORT_TIME = 100  # a long log takes longer to draw, and so is drawn less often
-_PACE_SAMPLES = 300  # ten minutes, to take in some validations
+#: The least time between reports, as a multiple of the time that the last one took to write.
+_REPORT_INTERVAL_FACTOR = 100
+_PACE_SAMPLES = 300  # ten minutes, so that the mean speed includes some validations
 
 
 def monitored(
     plan: Plan, events: Generator[Event, None, Finished]
 ) -> Generator[Event, None, Finished]:
-    """The same events."""
+    """Yield `events` unchanged, while updating the status file and report in `plan`'s folder."""
     monitor = _Monitor(plan)
     try:
         with closing(events):
@@ -50,6 +51,7 @@ class _Monitor:
         self._next_status = self._next_report = self._earliest_report = 0.0
 
     def see(self, event: Event) -> None:
+        """Update the status file and the report for `event`, if they are due."""
         match event:
             case Stepped():
                 self._step, now = event.step, time.monotonic()
@@ -68,6 +70,7 @@ class _Monitor:
                 self._end("stopped" if event.reason == "interrupted" else "finished")
 
     def see_end(self, error: BaseException) -> None:
+        """Record in the status file that the run ended with `error`."""
         if self._activity.state != "running":
             return
         if isinstance(error, InputError) and self._facts is None and self._step:
@@ -78,6 +81,7 @@ class _Monitor:
             self._end("failed", str(error).partition("\n")[0] or type(error).__name__)
 
     def _end(self, state: str, detail: str = "") -> None:
+        """Write the final status and, if training had started, the report."""
         self._write_status(state, detail)
         if self._facts is not None:
             self._write_report()
@@ -89,10 +93,11 @@ class _Monitor:
         self._activity = self._activity.changed(
             state=state, detail=detail, step=self._step, seconds_per_step=pace
         )
-        with suppress(OSError):  # a full disk is reported by what matters more
+        with suppress(OSError):  # the log or the next checkpoint will report a full disk
             self._activity.write(self._folder.activity)
 
     def _restore_status(self) -> None:
+        """Put the status file back as it was before this command."""
         if self._former is None:
             self._folder.activity.unlink(missing_ok=True)
         else:
@@ -106,8 +111,8 @@ class _Monitor:
                 self._pictures = report.draw_pictures(event.step, event.evaluation)
             is_live = self._activity.state == "running"
             report.write_report(self._folder, self._facts or {}, self._pictures, is_live)
-        except Exception as error:  # a picture that cannot be drawn, say
+        except Exception as error:  # an image that cannot be drawn, say
             warn(f"{self._folder.report} could not be written: {error}")
         end = time.monotonic()
-        self._earliest_report = end + _STEPS_PER_REPORT_TIME * (end - start)
+        self._earliest_report = end + _REPORT_INTERVAL_FACTOR * (end - start)
         self._next_report = max(self._earliest_report, end + _REPORT_SECONDS)

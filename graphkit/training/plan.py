@@ -33,12 +33,14 @@ from graphkit.weights.record import MODEL_ROLES, READING, Best, Change
 
 @dataclass(frozen=True)
 class Plan:
+    """The checked inputs of one stage's training: its data, devices, folder and first weights."""
+
     stage: Stage[Any, Any]
     folder: RunFolder
     placement: Placement
     splits: Splits
     data: resume.DataIdentity
-    #: The checkpoint to go on from; or else the weights to start from.
+    #: The checkpoint to resume from; or else the weights for a warm start.
     resumable: Resumable | None
     source: Source | None
     #: The settings in which this command departs from `resumable`.
@@ -54,9 +56,11 @@ class Plan:
 
     @property
     def all_changes(self) -> tuple[Change, ...]:
+        """The settings changed by earlier resumes of this run, and then by this command."""
         return (*(self.resumable.record.changes if self.resumable else ()), *self.changes)
 
     def warm_start(self, graph: TrainGraph) -> WarmStart | None:
+        """Match `source`'s weights to `graph`'s variables. Return None if there is no source."""
         if self.source is None:
             return None
         shapes = {name: tuple(v.shape) for name, v in graph.with_role(*MODEL_ROLES).items()}
@@ -64,7 +68,10 @@ class Plan:
 
 
 def make_plan(request: Request, runs_here: bool = True) -> Plan:
-    """Unless it `runs_here`, the GPUs need not exist."""
+    """Open and check the data and the checkpoint that `request` needs, and return the plan.
+
+    With `runs_here` false, as in a dry run, this machine need not have the requested GPUs.
+    """
     with collected() as notices:
         return replace(_decide(request, runs_here), notices=notices)
 
@@ -76,7 +83,7 @@ def _decide(request: Request, runs_here: bool) -> Plan:
     require_trainable(config, RunFolder(run_dir).stored_settings())
     folder.require_ours(config.train.steps)
     placement = _placement(config, runs_here)
-    resumable = fork.resumable() if fork else Checkpoints(folder.checkpoints).newest_sound()
+    resumable = fork.resumable() if fork else Checkpoints(folder.checkpoints).newest_intact()
     if resumable:
         stored = resume.stored_config(config, resumable.record, run_dir)
         asked = request.with_schedule_of(stored)
@@ -136,6 +143,7 @@ def _decide(request: Request, runs_here: bool) -> Plan:
 
 
 def _placement(config: Config, runs_here: bool) -> Placement:
+    """Return the towers' placement. Missing GPUs are an error only if the plan `runs_here`."""
     wanted = config.devices.gpus or 0
     if runs_here or wanted <= gpu_count():
         return Placement.on_this_machine(config.devices)
@@ -145,8 +153,9 @@ def _placement(config: Config, runs_here: bool) -> Placement:
 
 
 def require_no_problems(report: DataReport) -> None:
+    """Raise `InputError` with the first few problems in `report`, if it has any."""
     if report.problems:
-        raise InputError("\n".join([*report.problems[:5], "graphkit check-data tells more."]))
+        raise InputError("\n".join([*report.problems[:5], "Run graphkit check-data for more."]))
 
 
 def _warn_of_new_best(best: Best) -> None:
@@ -158,7 +167,10 @@ def _warn_of_new_best(best: Best) -> None:
 
 
 def _first_example_checksum(stage: Stage[Any, Any], splits: Splits) -> int:
-    """Recognises data that has moved. Loading one example also checks its fields early."""
+    """Return a CRC-32 of the first training example, to recognise data that has moved.
+
+    Loading the example also checks its fields early.
+    """
     example = splits.train.example(0, np.random.default_rng(0))
     batch = stack_examples(example_fields(stage), [example], splits.train, [0])
     return zlib.crc32(b"".join(array.tobytes() for array in batch.values()))

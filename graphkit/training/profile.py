@@ -16,7 +16,7 @@ _SCOPES_SHOWN = 12
 
 
 def write_trace(trace: tf.RunMetadata, path: Path) -> Profiled:
-    """Write a Chrome trace, and add up the time of ops by scope, all towers together."""
+    """Write a Chrome trace to `path`, and return the costliest scopes, summed over all towers."""
     path.parent.mkdir(exist_ok=True)
     text = tf_private.Timeline(trace.step_stats).generate_chrome_trace_format()
     write_atomically(path, text.encode())
@@ -31,6 +31,7 @@ def write_trace(trace: tf.RunMetadata, path: Path) -> Profiled:
 
 
 def _scope(node: str) -> str:
+    """Return the scope under which a node's time is counted, without its tower's prefix."""
     parts = _TOWER.sub("", node.partition(":")[0]).split("/")
     scope = "/".join(parts[: min(_SCOPE_DEPTH, len(parts) - 1) or 1])
     return f"{scope} (backward)" if "/gradients" in node else scope

@@ -33,24 +33,29 @@ _KINDS_OF_TOWER = ("devices.gpus", "devices.towers")
 
 @dataclass(frozen=True)
 class Request:
+    """A `train` command's resolved config, the settings that the user gave, and its run folder."""
+
     config: Config
     settings: Settings
     folder: RunFolder
-    #: Whether `settings` were laid over the run's own, and not over a preset.
+    #: Whether `settings` apply on top of the run's own, and not on top of a preset.
     continues: bool = False
+    #: Whether the user gave `--batch-size auto`.
     finds_batch: bool = False
     fork: Fork | None = None
 
     @property
     def gives_batch(self) -> bool:
+        """Whether the command line sets `train.batch_size`."""
         return _BATCH in _typed(self.settings)
 
     def with_batch(self, values: Mapping[str, int]) -> "Request":
+        """Return a copy with the result of `find_batch` applied, as if the user had typed it."""
         settings = replace(self.settings, values={**self.settings.values, **values})
         return replace(self, config=with_settings(self.config, values), settings=settings)
 
     def earlier(self) -> "Request | None":
-        """For the stage that a run without a checkpoint trains first."""
+        """Return the request for the stage that a new run trains first, or None."""
         if self.fork or (config := self.settings.resolve_earlier(self.config)) is None:
             return None
         folder = RunFolder(self.folder.path / short_name(config.stage))
@@ -67,15 +72,17 @@ class Request:
         return replace(self, config=config, folder=folder)
 
     def unused_setting_warnings(self) -> list[str]:
+        """Return warnings about the user's settings that have no effect."""
         if not self.continues:
             return self.settings.unused_setting_warnings(self.config)
         typed = _typed(self.settings)  # the run's own were reported when it began
         return describe_unused(unused_among(self.config, typed))
 
     def with_schedule_of(self, stored: Config) -> Config:
-        """The config, but with the run's rate, schedule and clipping unless the user gave them.
+        """Return the config with `stored`'s learning rate, schedule and clipping.
 
-        Otherwise repeating a run's first command would undo every change made since.
+        Values that the user gave are kept. Without this, repeating a run's first command would undo
+        every change made since.
         """
         if self.continues or self.config.preset != stored.preset:
             return self.config
@@ -84,26 +91,35 @@ class Request:
         config = with_settings(
             self.config, {k: v for k, v in kept if stored.may_change(k) and k not in given}
         )
-        followers = [k for k in config.schedule_rates if stored.may_change(k) and k not in given]
-        return with_scaled_rates(config, stored.optimizer.learning_rate, followers)
+        rate_keys = [k for k in config.schedule_rates if stored.may_change(k) and k not in given]
+        return with_scaled_rates(config, stored.optimizer.learning_rate, rate_keys)
 
     def unused_edits(self, stored: Config, config: Config) -> list[str]:
-        """Values in the run's `config.yaml` that are neither the checkpoint's nor the command's."""
+        """Return, as "key=value", the edits to the run's `config.yaml` that this command ignores.
+
+        They are the values that match neither the checkpoint's `stored` config nor the new
+        `config`.
+        """
         if self.continues:
             return []
         old, new = (leaves(one.model_dump(mode="json")) for one in (stored, config))
         in_file = leaves(self.folder.current_settings() or {})
-        passed_over = _typed(self.settings).union(ignored_among(config, in_file))
+        skipped = _typed(self.settings).union(ignored_among(config, in_file))
         return [
             f"{key}={setting_text(value)}"
             for key, value in in_file.items()
-            if key not in passed_over and value not in (old.get(key), new.get(key))
+            if key not in skipped and value not in (old.get(key), new.get(key))
         ]
 
 
 def make_request(
     stage: StageName | None, settings: Settings, run_dir: str | Path | None, fork: str | Path | None
 ) -> Request:
+    """Resolve the arguments of `train`, which has their meanings, into a `Request`.
+
+    With `stage` and no `fork`, `settings` apply on top of a preset. Otherwise they apply on top of
+    the settings of the run that is resumed or forked.
+    """
     finds_batch = settings.values.get(_BATCH) == AUTO
     if finds_batch:
         settings = replace(
@@ -129,17 +145,17 @@ def make_request(
             "--preset, or start a new run with --stage and another --run-dir."
         )
     name = stored["stage"] if stage is None else named_stage(stage)
-    laid = _without_clashes(settings)
-    # As a file, so that a mistake in the user's edits of it is blamed on it.
-    laid = replace(laid, files=[*filter(None, [file]), *settings.files])
-    config = laid.resolve_stored(name, stored if origin else folder.stored_settings())
+    layered = _without_clashes(settings)
+    # The run's config.yaml is passed as a file, so that an error in an edited one names it.
+    layered = replace(layered, files=[*filter(None, [file]), *settings.files])
+    config = layered.resolve_stored(name, stored if origin else folder.stored_settings())
     require_trusted_config(config)
     last = leaves(stored) if origin else _last_used(folder)
     if file:
         config = _with_rates_of_file_scaled(config, settings, file, last)
-    # Version 0.1.0 stored these as they were given.
-    spent = {k: v for k, v in config.for_one_command.items() if last.get(k, v) != v}
-    config = with_settings(config, {k: spent[k] for k in spent.keys() - _given(config, settings)})
+    # Version 0.1.0 stored the keys that apply to one command only, so they are reset here.
+    resets = {k: v for k, v in config.for_one_command.items() if last.get(k, v) != v}
+    config = with_settings(config, {k: resets[k] for k in resets.keys() - _given(config, settings)})
     config = _with_stored_batch(config, settings, stored)
     if origin and config.train.steps <= origin.record.step:
         raise InputError(
@@ -150,7 +166,10 @@ def make_request(
 
 
 def _pending_fork(fork: Fork, folder: RunFolder) -> Fork | None:
-    """None once it has been made, so that the same command resumes."""
+    """Return `fork`, or None if `folder` already holds it, so that the same command resumes.
+
+    Raises `InputError` if `folder` holds another run.
+    """
     if (record := folder.newest_record()) is None:
         return fork
     if not fork.is_origin_of(record):
@@ -159,6 +178,7 @@ def _pending_fork(fork: Fork, folder: RunFolder) -> Fork | None:
 
 
 def _settings_to_resume(folder: RunFolder) -> dict[str, Any]:
+    """Return the nested settings of the run in `folder`. Raise `InputError` if there are none."""
     if settings := folder.current_settings():
         return settings
     if folder.holds_run():
@@ -169,18 +189,19 @@ def _settings_to_resume(folder: RunFolder) -> dict[str, Any]:
 
 
 def _typed(settings: Settings) -> set[str]:
+    """Return the dotted keys given on the command line, by named flags or `--set`."""
     return {*settings.values, *typed_keys(settings.overrides)}
 
 
 def _given(config: Config, settings: Settings) -> set[str]:
-    """The keys that the user has typed or put in a `--config`, without this stage's prefix."""
+    """Return the dotted keys on the command line or in a `--config`, without `stages.<name>.`."""
     files = [config.translate(read_file(Path(file)), Path(file)) for file in settings.files]
     keys = _typed(settings).union(*map(leaves, files))
     return {key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys}
 
 
 def _last_used(folder: RunFolder) -> dict[str, Any]:
-    """The checkpoint's settings by dotted key, with any changes that were not saved since."""
+    """Return the newest checkpoint's settings by dotted key, with any unsaved changes since."""
     record, activity = folder.newest_record(), Activity.read(folder.activity)
     if record is None:
         return {}
@@ -191,24 +212,29 @@ def _last_used(folder: RunFolder) -> dict[str, Any]:
 def _with_rates_of_file_scaled(
     config: Config, settings: Settings, file: Path, before: Mapping[str, Any]
 ) -> Config:
-    """A run's own `config.yaml` states every rate, but the user has not given those.
+    """Return `config` with the schedule's rates from `file` scaled to its learning rate.
 
-    One that is as it was `before` goes with the learning rate of then, and an edited one with the
-    file's.
+    `file` is the run's `config.yaml`, which lists every rate although the user has not given them.
+    A rate that still has its value in `before`, the settings last used by dotted key, is scaled
+    from the learning rate there. An edited rate is scaled from the file's learning rate.
     """
     stated, given = leaves(read_file(file)), _given(config, settings)
     now = leaves(config.model_dump(mode="json"))
     for key in config.schedule_rates:
         if key in stated and key not in given:
             source = before if before.get(key) == now[key] else stated
-            with suppress(KeyError, TypeError, ValueError):  # an edit, over which a flag has won
+            with suppress(KeyError, TypeError, ValueError):  # a bad edit that a flag overrides
                 former = float(source["optimizer.learning_rate"])
                 config = with_scaled_rates(config, former, [key])
     return config
 
 
 def _without_clashes(settings: Settings) -> Settings:
-    """With the values that keep a run's own from clashing with the user's."""
+    """Return `settings` with values added that reset stored settings which should not carry over.
+
+    They are profiling, the batch size and, if the user gave `--num-gpus` or `--towers`, the other
+    of those two.
+    """
     typed = _typed(settings)
     cleared: dict[str, Any] = {"summaries.profile": False, _BATCH: None}
     if typed.intersection(_KINDS_OF_TOWER):
@@ -218,7 +244,11 @@ def _without_clashes(settings: Settings) -> Settings:
 
 
 def _with_stored_batch(config: Config, settings: Settings, stored: Any) -> Config:
-    """The run's examples per update, divided as the user now asks."""
+    """Return `config` with the examples per update of the run's nested `stored` settings.
+
+    If the user gave a batch size that divides them, the accumulation is adjusted; if none, the
+    batch size is.
+    """
     typed, train = _typed(settings), stored["train"]
     if not train.get("batch_size"):
         return config

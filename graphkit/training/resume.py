@@ -24,7 +24,7 @@ _FREE = ("stage", "preset", "train", "devices", "input", "summaries", "validatio
 _DATA_PATHS = ("data.paths", "data.val_paths")
 _RATE_KEYS = ("optimizer.learning_rate", "optimizer.schedule.")
 _VALIDATION_SAMPLE = 64
-#: Beginnings of the free keys whose changes show in a run's curves.
+#: Prefixes of the keys in `_FREE` whose changes are recorded, and marked on a run's curves.
 _RECORDED = (
     *("train.", "validation.", "checkpoints.every", "summaries.log_every", "data.val_paths"),
     *("devices.gpus", "devices.towers", "devices.precision", "devices.sync_batch_norm"),
@@ -33,25 +33,30 @@ _RECORDED = (
 
 @dataclass(frozen=True)
 class DataIdentity:
-    """What a checkpoint records of the data, to know it again."""
+    """The training set's length and the checksums by which a checkpoint recognises its data."""
 
     examples: int
     first_example: int  # a checksum of it, which is all that runs of 0.1.0 recorded
     train: int
     val: int | None
 
-    def trains_as(self, record: Record) -> bool:
+    def has_same_training_data(self, record: Record) -> bool:
+        """Return whether the training data is the one that `record` was trained on."""
         if record.train_checksum not in (None, self.train):
             return False
         return (self.examples, self.first_example) == (record.examples, record.data_checksum)
 
 
 def thread_count(config: Config) -> int:
+    """Return the number of threads per op: `devices.threads`, or else one per core."""
     return config.devices.threads or core_count()
 
 
 def stored_config(config: Config, record: Record, run: object) -> Config:
-    """The checkpoint's config, if it belongs to the same stage."""
+    """Return `record`'s config, validated.
+
+    Raise `InputError` if its stage is not `config`'s. `run` names the run in messages.
+    """
     stage = short_name(record.config["stage"])
     if stage != short_name(config.stage):
         raise InputError(f"{run} holds a run of stage {stage}. Choose another --run-dir.")
@@ -60,7 +65,10 @@ def stored_config(config: Config, record: Record, run: object) -> Config:
 
 
 def keep_batch(config: Config, stored: Config, batch_was_given: bool) -> Config:
-    """Divide the stored examples per update among the towers and micro-batches now asked for."""
+    """Return `config` with the batch size that keeps `stored`'s number of examples per update.
+
+    If `batch_was_given` by the user and makes another number, raise `InputError`.
+    """
     total, accumulate = stored.examples_per_update, config.train.accumulate
     divided = divide_batch(config, total)
     if batch_was_given and config.examples_per_update != total:
@@ -73,6 +81,10 @@ def keep_batch(config: Config, stored: Config, batch_was_given: bool) -> Config:
 
 
 def divide_batch(config: Config, total: int) -> Config:
+    """Return `config` with the batch size that makes `total` examples per update.
+
+    Raises `InputError` if `total` does not divide among the towers and micro-batches.
+    """
     towers, accumulate = config.devices.tower_count, config.train.accumulate
     if total % (towers * accumulate):
         raise InputError(
@@ -83,7 +95,10 @@ def divide_batch(config: Config, total: int) -> Config:
 
 
 def note_kept_batch(asked: Config, kept: Config, stored: Config) -> None:
-    """Say so if `keep_batch` has put another batch in the place of the one asked for."""
+    """Tell the user if `keep_batch` changed the batch size from `asked`'s to `kept`'s.
+
+    It is a warning only if the requested value differs from the run's `stored` one.
+    """
     if asked.batch_size == kept.batch_size:
         return
     key = "batch_size" if asked.train.batch_size else "batch_per_tower"
@@ -97,7 +112,11 @@ def note_kept_batch(asked: Config, kept: Config, stored: Config) -> None:
 
 
 def validation_digest(data: Dataset | None, most: int | None) -> Digest:
-    """Recognises the examples that validation scores, wherever they lie, by a sample of them."""
+    """Return the count and a checksum of the `most` examples of `data` that validation scores.
+
+    None means all of them. The checksum covers the contents of a sample, so moving the files does
+    not change it.
+    """
     if data is None:
         return Digest(count=0, checksum=0)
     scored, checksum = spread(len(data), most), len(data) % 2**32
@@ -107,19 +126,23 @@ def validation_digest(data: Dataset | None, most: int | None) -> Digest:
 
 
 def is_due(step: int, every: int) -> bool:
-    """The one rule for "every N steps"; 0 means never."""
+    """Return whether `step` is a multiple of `every`. An `every` of 0 means never."""
     return every > 0 and step % every == 0
 
 
 def validates_at(step: int, config: Config) -> bool:
+    """Return whether validation is due after `step`. It always is after the last."""
     return step == config.train.steps or is_due(step, config.validation.every)
 
 
 def owes_validation(stored: Config, record: Record, log: Log) -> bool:
-    """Whether the checkpoint was saved because the validation at its step had failed."""
+    """Return whether a validation was due at `record`'s step and did not succeed.
+
+    `stored` and `log` are the run's config and log.
+    """
     if record.owes_validation is not None:
         return record.owes_validation
-    # Version 0.1.0 did not record that, which leaves the log.
+    # Version 0.1.0 did not record that, so it is inferred from the log.
     was_validated = any(line["step"] == record.step for line in log.validations())
     return validates_at(record.step, stored) and bool(log.last_steps()) and not was_validated
 
@@ -127,19 +150,22 @@ def owes_validation(stored: Config, record: Record, log: Log) -> bool:
 def best_is_comparable(
     config: Config, stored: Config, record: Record, val: Dataset | None, data: DataIdentity
 ) -> bool:
-    """Whether validation will score the same examples as it did for the record's best."""
+    """Return whether validation will score the same examples as it did for `record.best`.
+
+    `config`, `val` and `data` are this command's, and `stored` is the checkpoint's config.
+    """
     if record.val_checksum not in (None, data.val):
         return False
     if record.validation:
         return record.validation == validation_digest(val, config.validation.examples)
-    # Version 0.1.0 recorded no digest, which leaves the settings.
+    # Early builds of 0.1.0 recorded no digest, so the settings are compared instead.
     length = 0 if val is None else len(val)
     counts = {min(c.validation.examples or length, length) for c in (config, stored)}
     return len(counts) == 1 and config.data.val_paths == stored.data.val_paths
 
 
 def changes_at(step: int, stored: Config, config: Config) -> list[Change]:
-    """The settings in which a resume differs from its checkpoint, of those that it may change."""
+    """Return the allowed changes from `stored` to `config` that a resume at `step` records."""
     old, new = (leaves(one.model_dump(mode="json")) for one in (stored, config))
     return [
         Change(step=step, key=key, before=old.get(key), after=value)
@@ -155,10 +181,14 @@ def check_resume(
     data: DataIdentity,
     run: object,
 ) -> None:
-    """Refuse a change to what is being trained; describe the changes that are allowed."""
+    """Raise `InputError` if the stage's config differs from `stored` in a key that may not change.
+
+    Allowed changes, such as to the learning rate or the data, are reported as notices. `data`
+    identifies the current data, and `run` names the run in messages.
+    """
     config = stage.config
     new, old = flatten(config.model_dump(mode="json")), flatten(stored.model_dump(mode="json"))
-    same_data = data.trains_as(record)
+    same_data = data.has_same_training_data(record)
     settled = stage.settle_resume(stored)
     changed = [
         f"  {key}: {setting_text(old.get(key))} -> {setting_text(new.get(key))}"
@@ -173,7 +203,7 @@ def check_resume(
     if changed:
         raise InputError(
             f"{run} holds a run with other settings:\n" + "\n".join(changed[:12]) + "\n"
-            "A checkpoint cannot carry those changes. Resume with --run-dir alone, which keeps the "
+            "Those settings cannot change in a run. Resume with --run-dir alone, which keeps the "
             "run's settings; or start from its weights with --init-from, in another --run-dir."
         )
     if not same_data:
@@ -195,15 +225,22 @@ def check_resume(
                 warning=False,
             )
         )
-    if course := [c for c in changes_at(record.step, stored, config) if config.may_change(c.key)]:
-        texts = "; ".join(map(change_text, course))
+    changes = changes_at(record.step, stored, config)
+    if allowed := [change for change in changes if config.may_change(change.key)]:
+        texts = "; ".join(map(change_text, allowed))
         notify(Notice(f"After step {record.step}, {texts}.", warning=False))
     if config.train.steps != stored.train.steps:
         notify(_steps_changed(config, stored, stage.groups()))
 
 
-def new_rate(changes: Sequence[Change], before: float | None, now: float) -> Iterator[Notice]:
-    """After the first step under `changes`. A schedule or a stage may override the given rate."""
+def rate_change_notices(
+    changes: Sequence[Change], before: float | None, now: float
+) -> Iterator[Notice]:
+    """Yield a notice of the learning rate in effect, if a resume's `changes` concern it.
+
+    `before` is the last logged rate, and `now` is that of the first resumed step. The notice is a
+    warning if a schedule or the stage overrides the rate that the user gave.
+    """
     rates = [change.after for change in changes if change.key == "optimizer.learning_rate"]
     if rates and now > 1.001 * rates[0]:
         yield Notice(
@@ -221,6 +258,8 @@ def new_rate(changes: Sequence[Change], before: float | None, now: float) -> Ite
 
 
 def _steps_changed(config: Config, stored: Config, groups: Sequence[Group]) -> Notice:
+    """Return a notice that `train.steps` changes: a warning if a schedule's period does too."""
+
     def periods(one: Config) -> dict[str, int]:
         own = {
             f"group {group.name}'s schedule": group.optimizer.schedule.period(one.train.steps)

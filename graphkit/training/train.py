@@ -49,8 +49,8 @@ def train(
 ) -> Generator[Event, None, None]:
     """Train a stage in `run_dir` (default `runs/<stage>`), or resume it there, yielding events.
 
-    Without a `stage`, the run in `run_dir` goes on with its own settings, and `settings` on top.
-    `fork` is another run or its checkpoint, to go on from in the same way.
+    Without a `stage`, the run in `run_dir` continues with its own settings, and `settings` on top.
+    `fork` is another run or its checkpoint, to continue in the same way in `run_dir`.
 
     When `stop()` becomes true, the step is finished and saved. `trusted_network` allows the port
     that a cluster needs. The last event is a `Finished`. Leaving the loop early saves too.
@@ -63,7 +63,7 @@ def train(
 
 @dataclass(frozen=True)
 class DryRun:
-    """What `train` would do. `earlier` is the stage that it would train first."""
+    """A description of what `train` would do. `earlier` is the stage that it would train first."""
 
     started: Started
     notices: list[Notice]
@@ -71,6 +71,7 @@ class DryRun:
     earlier: Config | None
 
     def as_json(self) -> dict[str, Any]:
+        """Return what `train --dry-run --json` prints."""
         started, start = self.started, self.warm_start
         lists = ("loaded", "reshaped", "missing", "excluded", "unused")
         return {
@@ -87,7 +88,7 @@ class DryRun:
 
 def dry_run(request: Request) -> DryRun:
     """Open the data and the weights and build the graph, but write nothing. No GPU need exist."""
-    with collected() as said:
+    with collected() as issued:
         plan = _plan(request, runs_here=request.finds_batch)
         graph = build_graph(plan.stage, plan.placement)
         warm_start = plan.warm_start(graph)
@@ -97,12 +98,13 @@ def dry_run(request: Request) -> DryRun:
         weights = f"from stage {short_name(earlier.config.stage)}, which is trained first"
         started = replace(started, facts={**started.facts, "weights": weights})
     warnings = [*request.unused_setting_warnings(), *(warm_start.warnings() if warm_start else [])]
-    notices = [*map(Notice, warnings), *plan.notices, *said, *_graph_notices(plan.stage, graph)]
+    notices = [*map(Notice, warnings), *plan.notices, *issued, *_graph_notices(plan.stage, graph)]
     notices += _label_notices(plan, graph)
     return DryRun(started, notices, warm_start, earlier.config if earlier else None)
 
 
 def _plan(request: Request, runs_here: bool = True) -> Plan:
+    """Return `make_plan`'s result, after searching for the batch size if that is `auto`."""
     plan = make_plan(request, runs_here)
     if request.fork and _is_over(plan):
         raise InputError(
@@ -115,6 +117,7 @@ def _plan(request: Request, runs_here: bool = True) -> Plan:
 
 
 def _is_over(plan: Plan) -> bool:
+    """Return whether the run has already reached its last step or stopped early."""
     if plan.resumable is None or plan.owes_validation:
         return False
     record, config = plan.resumable.record, plan.config
@@ -126,7 +129,11 @@ def _is_over(plan: Plan) -> bool:
 def _train(
     request: Request, stop: Callable[[], bool], trusted: bool, later: Plan | None = None
 ) -> Generator[Event, None, Finished]:
-    """`later` is the stage that waits for this one."""
+    """Train one stage under its folder's lock, after the earlier stage if it needs one.
+
+    Yields events and returns the `Finished`. `trusted` is `--trusted-network`, and `later` is the
+    plan of the stage that waits for this one.
+    """
     folder = request.folder
     # A mistake should leave no folder behind, yet an existing one may only be read under its lock.
     plan = None if folder.path.exists() else _plan(request)
@@ -145,8 +152,8 @@ def _train(
                 return before
             plan = replace(plan, source=open_source(plan.stage, str(earlier.folder.path)))
         if request.fork or not plan.resumable:
-            folder.write_config(plan.config)  # first: it marks the other files as the run's
-        if later:  # so that its folder alone resumes both
+            folder.write_config(plan.config)  # written first, to mark the folder as the run's
+        if later:  # the later stage's folder alone can then resume both stages
             later.folder.write_config(later.config)
         if request.fork and plan.resumable:
             request.fork.copy_to(folder, plan.resumable)
@@ -157,6 +164,7 @@ def _train(
 
 
 def _set_damaged_aside(plan: Plan) -> Iterator[Notice]:
+    """Move away the damaged checkpoints newer than the resumed one, yielding a warning for each."""
     if resumable := plan.resumable:
         for step, problem in resumable.damaged.items():
             aside = Checkpoints(plan.folder.checkpoints).set_aside(step)
@@ -164,13 +172,14 @@ def _set_damaged_aside(plan: Plan) -> Iterator[Notice]:
 
 
 def _already_completed(plan: Plan) -> Generator[Event, None, Finished]:
+    """Yield and return the `Finished` of a run that has no steps left, after any warnings."""
     assert plan.resumable
     config, record = plan.config, plan.resumable.record
-    if course := [change_text(c) for c in plan.changes if config.may_change(c.key)]:
+    if unapplied := [change_text(c) for c in plan.changes if config.may_change(c.key)]:
         has_steps = record.step < config.train.steps
         remedy = "--set validation.patience=null" if has_steps else "a larger --steps"
         yield Notice(
-            f"The run has no step left in which {name_some(course)}, so nothing was changed. "
+            f"The run has no step left in which {name_some(unapplied)}, so nothing was changed. "
             f"Repeat the command with {remedy}."
         )
     activity = Activity.read(plan.folder.activity)
@@ -185,8 +194,12 @@ def _already_completed(plan: Plan) -> Generator[Event, None, Finished]:
 
 
 def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event, None, Finished]:
+    """Build the graph and run the loop, in this process or on a cluster.
+
+    Return the `Finished`. `trusted` is `--trusted-network`.
+    """
     for notice in plan.notices:
-        notify(notice)  # not yielded: validation or a later stage may say the same again
+        notify(notice)  # `notify` drops the repeats from validation or a later stage
     devices = plan.placement.options
     with deterministic_if(devices.deterministic):
         if devices.workers:
@@ -204,7 +217,10 @@ def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event
 def _run_on_cluster(
     plan: Plan, stop: Callable[[], bool], target: str
 ) -> Generator[Event, None, Finished]:
-    """After a fault, wait for the lost tasks and go on from the newest checkpoint."""
+    """Run the loop on the cluster whose session target is `target`, and return the `Finished`.
+
+    After a fault, it waits for the lost tasks and resumes from the newest checkpoint.
+    """
     config, resumable, unexplained = plan.config, plan.resumable, 0
     graph: TrainGraph | None = None
     while True:
@@ -235,27 +251,31 @@ def _run_on_cluster(
             unexplained = 1 if saved > step else unexplained + 1
             yield Notice(f"Lost the cluster ({type(error).__name__}); back to step {saved}.")
         if saved > step:
-            resumable = Checkpoints(plan.folder.checkpoints).newest_sound()
+            resumable = Checkpoints(plan.folder.checkpoints).newest_intact()
 
 
 def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notice, None, bool]:
-    """Returns whether any task was missing."""
-    patience = config.devices.wait_seconds
-    deadline = time.monotonic() + patience
+    """Wait until every task answers or `stop()` is true, and return whether any was missing.
+
+    Yields a warning that names the missing tasks, and raises after `devices.wait_seconds`.
+    """
+    timeout = config.devices.wait_seconds
+    deadline = time.monotonic() + timeout
     named: list[str] = []
     while not stop() and (silent := server.silent_tasks(config.devices.workers)):
         if time.monotonic() > deadline:
             raise RunError(
-                f"No answer from {name_some(silent)} for {patience:g} s. Start "
+                f"No answer from {name_some(silent)} for {timeout:g} s. Start "
                 "'graphkit worker' there, then run this command again to resume."
             )
         if silent != named:
-            yield Notice(f"No answer from {name_some(silent)}; waiting up to {patience:g} s.")
+            yield Notice(f"No answer from {name_some(silent)}; waiting up to {timeout:g} s.")
         named = silent
     return bool(named)
 
 
 def _graph_notices(stage: Stage[Any, Any], graph: TrainGraph) -> Iterator[Notice]:
+    """Yield warnings about the built graph, such as variables that no gradient reaches."""
     rated = [
         e.group.name
         for e in graph.model.groups
@@ -279,7 +299,10 @@ def _graph_notices(stage: Stage[Any, Any], graph: TrainGraph) -> Iterator[Notice
 
 
 def _label_notices(plan: Plan, graph: TrainGraph) -> list[Notice]:
-    """Refuse labels that a user's model cannot take. Built-in stages check their own data."""
+    """Check a new run's labels against a user's model.
+
+    Raise on problems, and return warnings. Built-in stages check their own data.
+    """
     if plan.resumable or plan.config.stage in BUILT_IN:
         return []
     report = check_labels(plan.stage, graph, plan.splits, quick=True)
@@ -289,6 +312,7 @@ def _label_notices(plan: Plan, graph: TrainGraph) -> list[Notice]:
 
 @contextmanager
 def _writing_to(run_dir: Path) -> Iterator[None]:
+    """Turn a full disk inside the block into a `RunError` that names `run_dir`."""
     try:
         yield
     except OSError as error:
@@ -297,5 +321,5 @@ def _writing_to(run_dir: Path) -> Iterator[None]:
         raise RunError(
             f"No space left on the disk that holds {run_dir}. Its last checkpoint is intact. Free "
             "some space or lower checkpoints.keep, then run the same command to resume. If the "
-            "disk has room, a quota, a limit on files or the memory ran out."
+            "disk has room, the cause is a quota, a limit on files or a lack of memory."
         ) from error

@@ -23,7 +23,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Source:
-    """What `--init-from` names: its full name, and its model variables in the stage's layout."""
+    """The weights that `--init-from` names: their full name, and arrays in the stage's layout."""
 
     name: str
     weights: Arrays
@@ -35,7 +35,7 @@ class Source:
 
 @dataclass(frozen=True)
 class WarmStart:
-    """How a source's variables line up with a model's."""
+    """The result of matching a source's variables to a model's, by name and shape."""
 
     source: str
     loaded: Mapping[str, np.ndarray]
@@ -47,7 +47,7 @@ class WarmStart:
     is_earlier_stage: bool
 
     def require_fit(self) -> None:
-        """Refuse a source of which nothing loads, or whose shapes differ without a waiver."""
+        """Raise `InputError` if nothing loads, or if a variable not excluded has another shape."""
         if self.reshaped:
             shapes = [f"{n} is {list(a)}, not {list(b)}" for n, (a, b) in self.reshaped.items()]
             scopes = dict.fromkeys(_scope_pattern(name) for name in self.reshaped)
@@ -63,7 +63,7 @@ class WarmStart:
             )
 
     def warnings(self) -> list[str]:
-        """One if most of the model starts afresh, not counting what `init.exclude` waives."""
+        """Return a warning if most of the model is not loaded, not counting `init.exclude`."""
         loaded = sum(value.size for value in self.loaded.values())
         total = loaded + sum(map(math.prod, self.missing.values()))
         most_loads = 2 * loaded >= total and len(self.loaded) >= len(self.missing)
@@ -78,6 +78,7 @@ class WarmStart:
         ]
 
     def describe(self) -> str:
+        """Return one line that counts the loaded, newly initialised and unused variables."""
         fresh = [*self.missing, *self.excluded, *self.reshaped]
         parts = [f"{len(self.loaded)} variables from {self.source}"]
         if fresh:
@@ -87,6 +88,7 @@ class WarmStart:
         return "; ".join(parts)
 
     def _rename_hint(self) -> str:
+        """Return a sentence that suggests an `export-ckpt --rename` command, or "" if none fits."""
         rules = {ours: _rename_rule(theirs, ours) for ours, theirs in self.renames.items()}
         if not rules:
             return ""
@@ -100,6 +102,7 @@ class WarmStart:
 
 
 def open_source(stage: Stage[Any, Any], source: str) -> Source:
+    """Open an `--init-from` value: pretrained weights that the stage knows, or a checkpoint."""
     pretrained = stage.pretrained_weights(source)
     if pretrained is not None:
         return Source(source, pretrained)
@@ -113,7 +116,10 @@ def open_source(stage: Stage[Any, Any], source: str) -> Source:
 def plan_warm_start(
     stage: Stage[Any, Any], shapes: Mapping[str, Shape], origin: Source
 ) -> WarmStart:
-    """Line stored weights up with the `shapes` of the model's weights and statistics."""
+    """Match `origin`'s weights to the model's weights and statistics, given as `shapes` by name.
+
+    Raises `InputError` if a value to be loaded is not finite.
+    """
     source, weights = origin.name, with_parts(origin.weights, shapes)
     unfit, given = stage.unfit_weights(weights, origin.stored), stage.config.init.exclude
     excluded = matching(shapes, unfit if given is None else given, "init.exclude")
@@ -139,7 +145,11 @@ def plan_warm_start(
 
 
 def _likely_renames(missing: Mapping[str, Shape], unused: Mapping[str, Shape]) -> dict[str, str]:
-    """Pair names of one shape by the scopes that they share, counted from the end."""
+    """Map each missing variable to the unused one that is probably it under another name.
+
+    Candidates have the same shape, and are ranked by the scopes that they share, counted from the
+    end. A variable without a clear winner is left out.
+    """
 
     def likeness(first: str, second: str) -> tuple[int, int]:
         a, b = first.split("/")[::-1], second.split("/")[::-1]
@@ -159,7 +169,10 @@ def _likely_renames(missing: Mapping[str, Shape], unused: Mapping[str, Shape]) -
 
 
 def _rename_rule(theirs: str, ours: str) -> str:
-    """`--rename`'s OLD=NEW for the parts in which two names differ. OLD is never empty."""
+    """Return the `--rename` rule OLD=NEW that turns the name `theirs` into `ours`.
+
+    The scopes that both end with are left out, but OLD is never empty.
+    """
     old, new = theirs.split("/"), ours.split("/")
     while len(old) > 1 and new and old[-1] == new[-1]:
         old, new = old[:-1], new[:-1]
@@ -171,4 +184,5 @@ def _scope_pattern(name: str) -> str:
 
 
 def _by_scope(names: list[str]) -> str:
+    """Return a short list of the top-level scopes of `names`, as text."""
     return name_some(Counter(name.partition("/")[0] for name in names), 4)

@@ -33,7 +33,7 @@ _COMPARED_EXAMPLES = 16
 
 
 class Worker:
-    """Answers the first task's calls in this process."""
+    """The handler, in cluster task `index`, of the first task's calls to join and load data."""
 
     def __init__(self, index: int) -> None:
         self._index, self._lock = index, threading.Lock()
@@ -42,11 +42,17 @@ class Worker:
         self._loaded: dict[str, float | None] = {}
 
     def offer(self) -> None:
+        """Register this worker's methods, so that the first task's graph can call them."""
         offer(JOIN, self._join)
         offer(LOAD, self._load)
         offer(LOAD_ERROR, self._load_error)
 
     def _join(self, request: bytes) -> str:
+        """Prepare for a run whose config is the JSON `request`, and return a JSON answer.
+
+        The answer has the GPU count (`found`), why any GPU is missing (`gpus`), and either the
+        data's fingerprint (`data`) or why it cannot be loaded here (`problem`).
+        """
         settings, answer = json.loads(request), {"gpus": missing_gpu_cause(), "found": gpu_count()}
         set_deterministic(settings["devices"]["deterministic"])
         with self._lock:
@@ -63,9 +69,12 @@ class Worker:
         return json.dumps(answer)
 
     def _open_data(self, settings: dict[str, Any]) -> dict[str, int]:
+        """Open this task's share of the training data, and return the data's fingerprint."""
         for file, changed in self._loaded.items():
             if _changed_at(file) != changed:
-                raise InputError(f"{file} has changed since the worker loaded it. Restart that.")
+                raise InputError(
+                    f"{file} has changed since the worker loaded it. Restart that worker."
+                )
         trust_parents_config(settings)
         config_class = registry.config_class(settings["stage"])
         config = validate_config(config_class, [("the first task", settings)])
@@ -76,18 +85,24 @@ class Worker:
         return _fingerprint(data, config, data.content_checksum())
 
     def _load(self, position: np.ndarray) -> list[np.ndarray]:
+        """Return the arrays of this task's share of the batch at `position` in the stream."""
         with self._lock:
             assert self._stream
             return self._stream.batch_at(int(position))
 
     def _load_error(self) -> str:
+        """Return the message of the error that stopped loading, or "" if there was none."""
         if not (error := self._stream and self._stream.error):
             return ""
         return "\n".join([f"Task {self._index}: {error}", *getattr(error, "__notes__", [])])
 
 
 def join_workers(plan: Plan, target: str) -> Placement:
-    """Check that each worker has its towers' devices, and find out whether all have the data."""
+    """Check that each worker has its towers' devices, and return the placement to build with.
+
+    Its `workers_read` is set if every worker has the same data, and so can load its own share.
+    `target` is the cluster's session target.
+    """
     config, placement = plan.config, plan.placement
     with (
         tf.Graph().as_default(),
@@ -114,16 +129,19 @@ def join_workers(plan: Plan, target: str) -> Placement:
 
 
 def _fingerprint(data: Dataset, config: Config, content_checksum: int) -> dict[str, int]:
+    """Return checksums of `data`'s examples and order, which two tasks compare."""
     order = np.asarray(data.order(0, np.random.default_rng([config.seed, 0])), np.int64)
     sample = validation_digest(data, _COMPARED_EXAMPLES).model_dump()
     return sample | {"order": zlib.crc32(order.tobytes()), "content": content_checksum}
 
 
 def _changed_at(file: str) -> float | None:
+    """Return the file's modification time, or None if it does not exist."""
     return Path(file).stat().st_mtime if Path(file).exists() else None
 
 
 def _ask(session: tf.Session, host: str, config: Config) -> dict[str, Any]:
+    """Send `config` to the worker on the device `host`, and return its `Worker._join` answer."""
     try:
         return json.loads(session.run(call(host, JOIN, [config.model_dump_json()], [tf.string])[0]))
     except TASK_FAULTS:
@@ -136,6 +154,7 @@ def _ask(session: tf.Session, host: str, config: Config) -> dict[str, Any]:
 
 
 def _lacking_devices(placement: Placement, task: int, lacking: int, answer: dict[str, Any]) -> str:
+    """Return the error message for a `task` that has `lacking` too few devices."""
     wanted, address = placement.towers_per_task, placement.options.workers[task]
     start = f"Task {task} ({address}) has {wanted - lacking} of the {wanted} devices it needs."
     if not placement.on_gpu:

@@ -13,17 +13,19 @@ from typing import Any
 
 from graphkit.runtime import is_out_of_memory, load_tensorflow, own_process, tune_allocator
 
-_UPDATES = 2  # the second also holds what the first has left behind
+_UPDATES = 2  # the second step's peak memory includes what the first left allocated
 
 
 def main(settings: Path, reports: Path) -> None:
+    """Train two steps with the JSON config in `settings`, appending JSON lines to `reports`."""
+
     def report(**facts: Any) -> None:
         with reports.open("a") as file:
             file.write(json.dumps(facts) + "\n")
 
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):  # if the system must end a process for its memory, then this one
+    with suppress(OSError):  # the kernel's out-of-memory killer should choose this process
         Path("/proc/self/oom_score_adj").write_text("1000")
     try:
         _train(json.loads(settings.read_text()), report)
@@ -37,11 +39,13 @@ def main(settings: Path, reports: Path) -> None:
 
 
 def _leave_with_parent() -> None:
+    """Block until the parent closes standard input, and then exit this process."""
     os.read(0, 1)
     os._exit(1)
 
 
 def _train(settings: dict[str, Any], report: Callable[..., None]) -> None:
+    """Take two steps with the nested `settings`, passing each phase and result to `report`."""
     report(phase="loading TensorFlow")
     own_process()
     tune_allocator(frugal=settings["devices"]["recompute"])

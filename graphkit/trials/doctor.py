@@ -28,13 +28,13 @@ _WORKAROUNDS = (
     ("CUDA_VISIBLE_DEVICES", ""),
     ("TF_ENABLE_ONEDNN_OPTS", "0"),
 )
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 _REINSTALL = "Install graphkit afresh in a new virtual environment."
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Its fields are the keys of `doctor --json`."""
+    """What `doctor` found. The fields are the keys of `doctor --json`."""
 
     ok: bool
     versions: Mapping[str, str | None]
@@ -49,11 +49,11 @@ class Diagnosis:
 
 
 def diagnose(config: Config) -> Diagnosis:
-    """`config` is that of the stage to try."""
+    """Check the installed packages and the processor, and try training steps with `config`."""
     versions = {"graphkit": __version__, "python": platform.python_version()}
     lacking, cpu = _lacking_packages(), describe_processor()
     problems = [f"graphkit needs {text}. {_REINSTALL}" for text in lacking.pop("")]
-    trial = run_trial(config, cpu["free_memory_bytes"], _PATIENCE_SECONDS)
+    trial = run_trial(config, cpu["free_memory_bytes"], _TIMEOUT_SECONDS)
     facts = dict(trial.facts)
     if trial.outcome != "ok":
         remedy = _remedy(trial, config, cpu)
@@ -73,6 +73,10 @@ def diagnose(config: Config) -> Diagnosis:
 
 
 def _remedy(trial: Trial, config: Config, cpu: Mapping[str, Any]) -> str:
+    """Return advice for a failed `trial`, or "" if there is none.
+
+    `cpu` is `describe_processor`'s.
+    """
     is_loading = trial.phase == "loading TensorFlow"
     if trial.signal == "SIGILL" and is_loading:
         return (
@@ -87,13 +91,14 @@ def _remedy(trial: Trial, config: Config, cpu: Mapping[str, Any]) -> str:
 
 
 def _workaround(config: Config, cpu: Mapping[str, Any], failed: Trial) -> str:
+    """Repeat the `failed` trial with each workaround, and return a sentence on what helps."""
     for name, value in _WORKAROUNDS:
         if name == "CUDA_VISIBLE_DEVICES" and not failed.facts.get("gpus"):
             continue
-        trial = run_trial(config, cpu["free_memory_bytes"], _PATIENCE_SECONDS, {name: value})
+        trial = run_trial(config, cpu["free_memory_bytes"], _TIMEOUT_SECONDS, {name: value})
         if trial.outcome == "ok" and math.isfinite(trial.facts["loss"]):
             return f"It works with {name}={value} in the environment, at some cost in speed."
-    return f"Neither narrower instructions nor TensorFlow's own kernels help. {_REINSTALL}"
+    return f"Neither limiting oneDNN to AVX2 nor turning it off helps. {_REINSTALL}"
 
 
 def _version(package: str) -> str | None:
@@ -104,18 +109,22 @@ def _version(package: str) -> str | None:
 
 
 def _lacking_packages() -> dict[str, list[str]]:
-    """What is absent or of another version, by extra. The key "" stands for graphkit itself."""
+    """Return the requirements that are missing or of a wrong version, by extra.
+
+    The key "" stands for graphkit itself.
+    """
     lacking: dict[str, list[str]] = defaultdict(list, {"": []})
     own = metadata.metadata("graphkit")
     for needed in map(Requirement, own.get_all("Requires-Dist") or []):
         marker, extras = needed.marker, ["", *(own.get_all("Provides-Extra") or [])]
         extra = next((e for e in extras if not marker or marker.evaluate({"extra": e})), None)
         if extra is not None:
-            lacking[extra] += _lack(needed)
+            lacking[extra] += _unmet(needed)
     return lacking
 
 
-def _lack(needed: Requirement) -> list[str]:
+def _unmet(needed: Requirement) -> list[str]:
+    """Return a text for each unmet part of a requirement, its extras' requirements included."""
     if (found := _version(needed.name)) is None:
         return [f"{needed.name}{needed.specifier}"]
     if not needed.specifier.contains(found, prereleases=True):
@@ -125,11 +134,12 @@ def _lack(needed: Requirement) -> list[str]:
         text
         for one in inner
         if one.marker and any(one.marker.evaluate({"extra": extra}) for extra in needed.extras)
-        for text in _lack(one)
+        for text in _unmet(one)
     ]
 
 
 def describe_processor() -> dict[str, Any]:
+    """Return the CPU's `name`, `cores` and vector `instructions`, and `free_memory_bytes`."""
     return {
         "name": processor_name(),
         "cores": core_count(),

@@ -14,12 +14,16 @@ _CONTROL_FILES = (
 
 
 def memory_budget(gigabytes: float | None) -> int:
-    """In bytes: what the user gave, or most of what is free."""
+    """Return the bytes that a trial may use: `gigabytes` if given, or else most of what is free."""
     return int(gigabytes * 1e9 if gigabytes else _SHARE_OF_FREE * free_memory())
 
 
 def free_memory(root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> int:
-    """A container or a scheduler's job may have less than the machine, which psutil misses."""
+    """Return the bytes of host memory that are free, within this process's cgroup limits.
+
+    A container or a scheduler's job may have less than the machine, which psutil misses. `root` is
+    where cgroups are mounted, and `own` lists this process's.
+    """
     amounts, groups = [psutil.virtual_memory().available], {Path()}
     with suppress(OSError):
         for line in own.read_text().splitlines():

@@ -25,6 +25,8 @@ _POLL_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Trial:
+    """The result of trying training steps in a child process."""
+
     outcome: Outcome
     #: What the child was doing last, such as "loading TensorFlow".
     phase: str
@@ -32,7 +34,7 @@ class Trial:
     #: The signal's name, if one ended it.
     signal: str | None
     peak_bytes: int
-    #: What it got as far as reporting: `gpus`, `no_gpu_cause`, `device`, `loss`, `seconds`.
+    #: What the child reported before it ended: `gpus`, `no_gpu_cause`, `device`, `loss`, `seconds`.
     facts: Mapping[str, Any]
 
 
@@ -42,7 +44,11 @@ def run_trial(
     seconds: float = math.inf,
     environment: Mapping[str, str] | None = None,
 ) -> Trial:
-    """Two updates from random weights. The child is ended once it holds `budget` bytes."""
+    """Take two training steps from random weights in a child process, and return how it went.
+
+    The child is killed once it holds more than `budget` bytes or has run for `seconds`.
+    `environment` adds to its environment variables.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         settings, reports, printed = folder / "config", folder / "reports", folder / "printed"
@@ -63,7 +69,7 @@ def run_trial(
         facts: dict[str, Any] = {}
         for line in reports.read_text().splitlines():
             facts |= json.loads(line)
-        last_words = printed.read_text(errors="replace").strip().rpartition("\n")[2]
+        last_line = printed.read_text(errors="replace").strip().rpartition("\n")[2]
     peak, code = max(peak, facts.pop("peak_bytes", 0)), child.returncode
     ended_by = signal.Signals(-code).name if code < 0 else None
     phase, error = facts.pop("phase", "starting Python"), facts.pop("error", None)
@@ -75,14 +81,17 @@ def run_trial(
     elif ended_by:
         outcome, message = "crashed", f"The process was ended by {ended_by}."
     elif code or "loss" not in facts:
-        outcome, message = "failed", error or last_words or f"It left with status {code}."
+        outcome, message = "failed", error or last_line or f"It exited with status {code}."
     else:
         outcome, message = "ok", ""
     return Trial(outcome, phase, message, ended_by, peak, facts)
 
 
 def _watch(child: subprocess.Popen[bytes], budget: int, deadline: float) -> tuple[int, bool]:
-    """Until it ends or passes a limit. Returns its peak of memory, and whether time ran out."""
+    """Wait until `child` exits, exceeds `budget` bytes or passes the monotonic `deadline`.
+
+    Returns its peak resident memory in bytes, and whether the deadline passed.
+    """
     process, peak = psutil.Process(child.pid), 0
     while child.poll() is None and peak <= budget:
         if time.monotonic() > deadline:

@@ -250,7 +250,7 @@ def write_validation(folder, offset):
 
 
 @pytest.mark.parametrize("change", ["moved", "other folder", "edited", "fewer examples"])
-@pytest.mark.parametrize("has_digest", [True, False], ids=["new record", "record of 0.1.0"])
+@pytest.mark.parametrize("has_digest", [True, False], ids=["new record", "early 0.1.0"])
 def test_the_best_score_is_kept_only_for_the_same_validation(tmp_path, change, has_digest):
     run, val = tmp_path / "run", write_validation(tmp_path / "val", 0)
     options = ["--save-every", 1, *sets(validation__every=1, checkpoints__keep=1)]

@@ -75,7 +75,7 @@ def test_an_older_copy_is_not_taken_for_the_runs_own(runs, run):
     assert "does not hold what the checkpoint of step 3 recorded" in resume(run, status=2)
 
 
-@pytest.mark.parametrize("has_digest", [True, False], ids=["new record", "record of 0.1.0"])
+@pytest.mark.parametrize("has_digest", [True, False], ids=["new record", "early 0.1.0"])
 @pytest.mark.parametrize("was", ["missing", "empty"])
 def test_without_its_state_the_run_goes_on_and_says_so(run, was, has_digest):
     if not has_digest:

@@ -33,6 +33,7 @@ READERS = [
 
 
 def examples_per_second(config: graphkit.Config, workers: int, processes: bool) -> float:
+    """Measure how many training examples a second `workers` threads, or `processes`, load."""
     from graphkit.data.stream import ExampleStream
     from graphkit.stage.base import example_fields
     from graphkit.stage.settings import fit_to_data
@@ -58,18 +59,24 @@ def examples_per_second(config: graphkit.Config, workers: int, processes: bool) 
 
 
 def from_the_cache(config: graphkit.Config) -> float:
-    """On one loader. The first pass fills the cache, whose files the system then has in memory."""
+    """Measure the examples a second that one loader reads from a filled `input.cache`.
+
+    The first pass fills the cache, whose files the operating system then holds in memory.
+    """
     with tempfile.TemporaryDirectory() as folder:
         cached = with_settings(config, {"input.cache": folder})
-        return [examples_per_second(cached, 1, False) for _ in range(2)][-1]
+        examples_per_second(cached, 1, False)
+        return examples_per_second(cached, 1, False)
 
 
 def input_wait(stage: str, settings: graphkit.Settings) -> float:
+    """Train `stage` briefly, and return the share of step time (0 to 1) spent waiting for data."""
     steps: list[graphkit.Stepped] = []
     with tempfile.TemporaryDirectory() as folder:
         events = graphkit.train(stage, settings, folder)
         for event in events:
-            steps += [event] if isinstance(event, graphkit.Stepped) else []
+            if isinstance(event, graphkit.Stepped):
+                steps.append(event)
             if len(steps) == _STEPS:
                 events.close()
     timed = steps[_WARM_UP_STEPS:]
@@ -92,7 +99,8 @@ def main() -> None:
         wait = f"{input_wait(stage, settings):.1%}" if trains else ""
         is_full_size = stage == "stage2" and not trains
         cached = f"{from_the_cache(config):.0f}" if is_full_size else ""
-        full_size += [f"{label.partition(',')[0]} {one:.0f}"] * is_full_size
+        if is_full_size:
+            full_size.append(f"{label.partition(',')[0]} {one:.0f}")
         figures = f"{one:.0f}", *(f"{gain:.2f}" for gain in gains), cached, wait
         rows.append((f"{stage} `{preset}`: {label}", *figures))
     heading = [

@@ -1,4 +1,4 @@
-"""`graphkit predict rooms` on a synthetic video, from launch to exit."""
+"""Time and peak memory of `graphkit predict rooms` on a synthetic video, from launch to exit."""
 
 import json
 import tempfile
@@ -11,11 +11,12 @@ from benchmarks.common import peak_bytes, print_table, unit_seconds
 from graphkit.stages.deepv2d.synthetic.walks import Walk
 
 _FRAMES = (120, 1200)
-_ROOM, _SIZE = 8, (480, 640)
+_SCENE, _SIZE = 8, (480, 640)
 
 
 def film(path: Path, frames: int) -> None:
-    walk = Walk(_ROOM, _SIZE)
+    """Write an H.264 video of a synthetic scene, `frames` long, to `path`."""
+    walk = Walk(_SCENE, _SIZE)
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30)
         stream.height, stream.width = _SIZE
@@ -46,7 +47,7 @@ def main() -> None:
         "Units a frame",
         "Frames a second",
         "Peak MB",
-        "Over the first",
+        "Peak / first row's",
     ]
     print_table(f"A video of {_SIZE[1]}x{_SIZE[0]}, without intrinsics", heading, rows)
 

@@ -1,1 +1,2 @@
-# The original program's defaults, which are the stages' own. Its YAML files start from here.
+# The base preset for the original program's YAML files. It is empty because that program's
+# defaults are also the stages' defaults.

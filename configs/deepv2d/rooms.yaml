@@ -1,4 +1,4 @@
-# The recipe of the weights that ship as `rooms`: depth by matching, learnt on synthetic clutter.
+# The recipe of the shipped weights `rooms`: the similarity network, trained on cluttered scenes.
 model:
   height: 192
   width: 256

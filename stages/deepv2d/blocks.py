@@ -1,4 +1,4 @@
-"""The pre-activation blocks that both networks are made of, for 2-D maps and 3-D volumes alike."""
+"""Pre-activation blocks and reshaping helpers, for 2-D feature maps and 3-D volumes alike."""
 
 import math
 from collections import Counter
@@ -15,7 +15,7 @@ Normalise = Callable[[tf.Tensor, str], tf.Tensor]
 
 
 class Blocks:
-    """Layers of one variable scope, named as slim numbers them: Conv, Conv_1, BatchNorm, ..."""
+    """Builds the layers of one variable scope, named as slim does: Conv, Conv_1, BatchNorm, ..."""
 
     def __init__(self, context: Context, normalise: Normalise) -> None:
         self._context = context
@@ -23,25 +23,33 @@ class Blocks:
         self._counts: Counter[str] = Counter()
 
     def next_name(self, kind: str) -> str:
+        """Return the next unused scope name for a layer of this `kind`, such as "Conv_1"."""
         number = self._counts[kind]
         self._counts[kind] += 1
         return f"{kind}_{number}" if number else kind
 
     def conv(self, x: tf.Tensor, channels: int, size: Any, **options: Any) -> tf.Tensor:
+        """Apply a convolution with kernel `size`. `options` go to `graphkit.layers.conv`."""
         return conv(self._context, x, channels, size, self.next_name("Conv"), **options)
 
     def activate(self, x: tf.Tensor) -> tf.Tensor:
+        """Apply normalisation and then ReLU."""
         return tf.nn.relu(self._normalise(x, self.next_name("BatchNorm")))
 
     def unit(self, x: tf.Tensor, channels: int, stride: int = 1) -> tf.Tensor:
+        """Apply normalisation, ReLU and a convolution of size 3 with `channels` outputs."""
         return self.conv(self.activate(x), channels, 3, stride=stride)
 
     def residual(self, x: tf.Tensor) -> tf.Tensor:
+        """Return `x` plus two `unit`s of it, in the same shape."""
         channels = x.shape[-1]
         return x + self.recompute(lambda y: self.unit(self.unit(y, channels), channels), x)
 
     def trunk(self, images: tf.Tensor, width: int, blocks: int) -> tf.Tensor:
-        """[n, H, W, 3] to [n, H / 4, W / 4, 2 x width]."""
+        """Encode images [n, H, W, 3] as features [n, H / 4, W / 4, 2 x width].
+
+        `blocks` is the number of residual blocks at each of the two resolutions.
+        """
         x = self.conv(images, width, 7, stride=2)
         for _ in range(blocks):
             x = self.residual(x)
@@ -65,7 +73,7 @@ class Blocks:
         return skip + enlarge(self.unit(inner, channels), skip.shape)
 
     def recompute(self, block: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
-        """`Context.recompute`, with the numbering wound back for the second pass."""
+        """Return `block(x)` by `Context.recompute`, with the same layer names in both passes."""
         start = self._counts.copy()
 
         def renumbered(y: tf.Tensor) -> tf.Tensor:
@@ -106,10 +114,10 @@ def crop(x: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
 
 
 def fold(x: tf.Tensor) -> tf.Tensor:
-    """[B, N, ...] to [B x N, ...]."""
+    """Merge the first two axes: [B, N, ...] becomes [B x N, ...]."""
     return tf.reshape(x, [-1, *x.shape[2:]])
 
 
 def unfold(x: tf.Tensor, batch: int) -> tf.Tensor:
-    """[B x N, ...] to [B, N, ...]."""
+    """Split the first axis: [B x N, ...] becomes [B, N, ...], where B is `batch`."""
     return tf.reshape(x, [batch, -1, *x.shape[1:]])

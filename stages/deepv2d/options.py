@@ -9,7 +9,7 @@ import graphkit.configs
 from graphkit import Config, Options
 from graphkit.config import DataOptions, at_most
 
-#: Features, flow and the cost volume have this many image pixels to each of theirs.
+#: Features, flow and the cost volume are smaller than the image by this factor on each side.
 STRIDE = 4
 
 
@@ -60,7 +60,7 @@ STAGE2_DEFAULTS: dict[str, Any] = {
 
 
 class PlaneSweepOptions(Options):
-    """What every depth network has: an encoder, and the depth planes that it compares frames on."""
+    """The settings of every depth network: its encoder, and the depth planes that it sweeps."""
 
     mode: Literal["avg", "concat", "similarity"] = "avg"
     min_depth: PositiveFloat = 0.1
@@ -95,6 +95,8 @@ class ClipModelOptions(Options):
 
 
 class ClipOptions(DataOptions):
+    """The `data` keys: how clips are cut from recordings, and how they are augmented."""
+
     synthetic: Literal["boxes", "cluttered"] = "boxes"  # the built-in data
     #: Training draws a clip's other frames from this many; null takes the nearest, in order.
     neighbours: Annotated[int, Field(gt=0), at_most(1_000_000)] | None = 8
@@ -116,7 +118,7 @@ class ScoringOptions(Options):
 
 
 class DeepV2DConfig(Config):
-    """What the data, the evaluation and the video pipeline need to know of any of the models."""
+    """The settings that data, evaluation and the video pipeline read, whichever the network."""
 
     presets = Path(graphkit.configs.__file__).parent / "deepv2d"
     size_keys = ("model.height", "model.width")
@@ -127,7 +129,7 @@ class DeepV2DConfig(Config):
 
     @property
     def neighbours(self) -> int:
-        """How many frames a clip's other frames are drawn from."""
+        """The number of candidate frames from which a clip's other frames are drawn."""
         return max(self.data.neighbours or 0, self.model.frames - 1)
 
     @property
@@ -137,11 +139,13 @@ class DeepV2DConfig(Config):
 
     @property
     def inference_frames(self) -> int:
+        """The number of frames, the keyframe included, that are compared when poses are tracked."""
         is_fixed = self.model.stereo.mode == "concat"
         return self.model.frames if is_fixed else self.inference.frames or self.model.frames
 
     @property
     def inference_pixels(self) -> int:
+        """The number of pixels in each frame that the depth network sees when poses are tracked."""
         return self.inference.pixels or self.model.height * self.model.width
 
     def example_values(self) -> int:

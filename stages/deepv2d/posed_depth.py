@@ -32,8 +32,11 @@ class PosedNetwork(ABC):
         """
 
     @abstractmethod
-    def unit_length(self, seen: Distances, is_metric: bool) -> float:
-        """Return the length that the network should take as 1, in a scene with these distances."""
+    def unit_length(self, distances: Distances, is_metric: bool) -> float:
+        """Return the length that the network should take as 1, in a scene with these `distances`.
+
+        `is_metric` says whether the distances are true metres, rather than of arbitrary scale.
+        """
 
     def posed_signature(
         self, frames: int, size: tuple[int, int], for_export: bool = False
@@ -61,14 +64,18 @@ class PosedNetwork(ABC):
 
 
 def network_images(images: tf.Tensor) -> tf.Tensor:
-    """[N, H, W, 3] uint8 RGB to a batch of one float BGR clip."""
+    """Convert uint8 RGB frames [N, H, W, 3] to float32 BGR [1, N, H, W, 3] in 0..255."""
     # Not `tf.reverse`, which becomes three slow ops in ONNX. Whole numbers to 255 stay exact.
     swapped = tf.reshape(tf.cast(images, tf.float32), [-1, 3]) @ np.eye(3, dtype="f")[::-1]
     return tf.reshape(swapped, [1, *images.shape])
 
 
 class PosedDepth:
-    """The depth network for pictures of one `shape`, which it sees smaller but not squashed."""
+    """Runs a model's depth network on frames of `shape` (H, W) whose poses are known.
+
+    Frames are resized to `size`, which keeps their aspect ratio. `is_metric` says whether the poses
+    are in true metres.
+    """
 
     def __init__(
         self, config: DeepV2DConfig, model: Model, shape: tuple[int, int], is_metric: bool = False
@@ -78,10 +85,14 @@ class PosedDepth:
         self.size = size_like(shape, config.inference_pixels)
 
     def __call__(
-        self, images: np.ndarray, poses: np.ndarray, intrinsics: np.ndarray, seen: Distances
+        self, images: np.ndarray, poses: np.ndarray, intrinsics: np.ndarray, distances: Distances
     ) -> np.ndarray:
-        """The first image's depth at `size`. `poses` are world to camera."""
-        near = self._network.unit_length(seen, self._is_metric)
+        """Return the first image's depth at `size`, in the unit of `poses` and `distances`.
+
+        `images` are uint8 RGB [N, H, W, 3], `poses` [N, 4, 4] are world to camera, and `intrinsics`
+        are fx, fy, cx, cy for `images`.
+        """
+        near = self._network.unit_length(distances, self._is_metric)
         inputs = {
             "images": np.stack([resize_image(image, self.size) for image in images]),
             "intrinsics": resize_intrinsics(intrinsics, images.shape[1:3], self.size).astype("f"),

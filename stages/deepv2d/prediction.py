@@ -11,7 +11,11 @@ from graphkit.formats.kitti import pose_text
 from graphkit.formats.pictures import colourise
 from graphkit.geometry import resize_intrinsics
 from graphkit.stages.deepv2d.data.clips import resize_image
-from graphkit.stages.deepv2d.data.readers.footage import Pictures, pictures_in, read_like
+from graphkit.stages.deepv2d.data.readers.footage import (
+    ImageSequence,
+    list_frame_files,
+    read_same_size,
+)
 from graphkit.stages.deepv2d.data.readers.rgbd import PlainVideo
 from graphkit.stages.deepv2d.data.readers.trajectories import tum_text
 from graphkit.stages.deepv2d.data.reprojection import back_project
@@ -21,7 +25,7 @@ from graphkit.stages.deepv2d.video.prediction import TRAJECTORY
 
 _POSES, _ESTIMATED_INTRINSICS = "poses.txt", "estimated_intrinsics.txt"
 _LONG_CLIP = 16  # frames
-_SQUASHED = 1.4  # the factor by which a frame's shape may differ from the model's unremarked
+_SQUASHED = 1.4  # warn if a frame's aspect ratio differs from the model's by more than this factor
 
 #: A clip's frames, and the folder for its results.
 ClipFiles = tuple[list[Path], Path]
@@ -51,7 +55,7 @@ def plan_outputs(
     for files, folder in clips:
         for name in [_POSES, TRAJECTORY, *names]:
             outputs.plan(folder / name)
-        if not (trusts_intrinsics and Pictures(files).own_intrinsics()):
+        if not (trusts_intrinsics and ImageSequence(files).own_intrinsics()):
             outputs.plan(folder / _ESTIMATED_INTRINSICS)
     return outputs
 
@@ -63,17 +67,17 @@ def find_clips(inputs: Sequence[Path], output: Path) -> list[ClipFiles]:
         return [(list(inputs), output)]
     if stray := [path for path in inputs if path not in folders]:
         raise InputError(f"{stray[0]} is not a folder. Give folders of frames, or only frames.")
-    return list(zip(map(pictures_in, folders), result_folders(folders, output), strict=True))
+    return list(zip(map(list_frame_files, folders), result_folders(folders, output), strict=True))
 
 
 def load_frames(
-    pictures: Pictures, files: Sequence[Path], size: tuple[int, int], guess: np.ndarray
+    sequence: ImageSequence, files: Sequence[Path], size: tuple[int, int], guess: np.ndarray
 ) -> Frames:
-    """Read the `files` of `pictures` at `size` (H, W).
+    """Read the `files` of `sequence` at `size` (H, W).
 
     `guess` is fx, fy, cx, cy at the stored size, for frames that come without intrinsics.
     """
-    folder, (height, width) = pictures.source, pictures.size
+    folder, (height, width) = sequence.source, sequence.size
     if len(files) > _LONG_CLIP:
         warn(
             f"{folder}: all {len(files)} frames are compared with the first, for one depth map. "
@@ -85,11 +89,11 @@ def load_frames(
             f"{size[1]}x{size[0]}. Crop them to that shape, or add --sequence, which keeps theirs."
         )
     images = np.stack(
-        [resize_image(read_like(file, files[0], pictures.size), size) for file in files]
+        [resize_image(read_same_size(file, files[0], sequence.size), size) for file in files]
     )
-    stored = pictures.intrinsics()
-    intrinsics = resize_intrinsics(guess if stored is None else stored, pictures.size, size)
-    return Frames(folder, images, intrinsics.astype(np.float32), pictures.size, stored is not None)
+    stored = sequence.intrinsics()
+    intrinsics = resize_intrinsics(guess if stored is None else stored, sequence.size, size)
+    return Frames(folder, images, intrinsics.astype(np.float32), sequence.size, stored is not None)
 
 
 def write_cameras(outputs: Outputs, folder: Path, frames: Frames, result: Arrays) -> None:
@@ -113,7 +117,7 @@ def write_depth(outputs: Outputs, folder: Path, frames: Frames, result: Arrays) 
 
 
 def _point_cloud(images: np.ndarray, depths: np.ndarray, result: Arrays) -> bytes:
-    """Every depth map's pixels as coloured points in the keyframe's camera."""
+    """Return a PLY file of all depth maps' pixels, as coloured points in the keyframe's camera."""
     points = [
         (back_project(depth, result["intrinsics"]) - pose[:3, 3]) @ pose[:3, :3]
         for depth, pose in zip(depths, result["poses"], strict=False)

@@ -1,4 +1,4 @@
-"""What the published networks and the similarity network share: their data, and whole videos."""
+"""Base classes for the DeepV2D stages, which supply their data and their work on whole videos."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -80,6 +80,8 @@ class ClipStage(Stage[C, Clips]):
         return Catalogue(self.config)
 
     def _with_sample(self, signature: Signature) -> Signature:
+        """Return `signature` with a function that makes sample inputs from a synthetic clip."""
+
         def sample(rng: np.random.Generator) -> Arrays:
             clips = SyntheticClips(self.config, training=False)
             clip = clips.clip(int(rng.integers(len(clips))))

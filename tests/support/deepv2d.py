@@ -1,4 +1,4 @@
-"""Tiny DeepV2D configs, and small data sets in every layout, written from synthetic rooms."""
+"""Tiny DeepV2D configs, and small data sets in every layout, written from synthetic scenes."""
 
 from dataclasses import replace
 
@@ -25,13 +25,18 @@ INTRINSICS = (108.8, 108.8, 63.5, 47.5)
 
 
 def config(*overrides, stage="stage2", preset=None, data=(), val=()):
+    """Resolve a stage's config from `key=value` overrides and training and validation paths."""
     values = {"data.paths": list(data), "data.val_paths": list(val)}
     return Settings(preset=preset, overrides=overrides, values=values).resolve(stage)
 
 
 def recording(frames=12, step=0.06):
-    """A sideways pass through a room: RGB images, depths in metres, camera-to-world poses."""
-    room = synthetic.random_room(np.random.default_rng(3), frames)
+    """Render a sideways pass through a scene, with `step` metres between frames.
+
+    Returns RGB images, depths in metres and camera-to-world poses, which the `write_*` functions
+    take.
+    """
+    room = synthetic.random_box_scene(np.random.default_rng(3), frames)
     cameras = np.tile(room.cameras[0], (frames, 1, 1))
     for number, camera in enumerate(cameras):
         camera[:3, 3] += camera[:3, :3] @ [step * (number - frames / 2), 0, 0]
@@ -104,7 +109,7 @@ def write_scannet(folder, images, depths, cameras):
 
 
 def write_records(folder, images, depths, cameras):
-    """Each record has a keyframe and the four frames after it."""
+    """Write one TFRecord file. Each record has a keyframe and the four frames after it."""
     import tensorflow.compat.v1 as tf
 
     folder.mkdir(parents=True, exist_ok=True)

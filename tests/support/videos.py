@@ -1,4 +1,4 @@
-"""Small videos of synthetic rooms, and readers for what `predict` makes of them."""
+"""Small videos of synthetic scenes, and readers for what `predict` makes of them."""
 
 import functools
 import json
@@ -20,14 +20,17 @@ _REPEATABLE = "cpu-independent=1:threads=1"
 
 @functools.cache
 def walk(number=8, frames=24, stride=4, size=SIZE):
-    """The `Walk`, its images and their camera-to-world poses."""
+    """Return a `Walk`, the images of every `stride`-th frame, and their camera-to-world poses."""
     made = Walk(number, size)
     cameras = np.array([made.pose(stride * frame) for frame in range(frames)])
     return made, [made.image(camera) for camera in cameras], cameras
 
 
 def encode(path, images, times=None, turn=(0,), codec="libx264", **options):
-    """`turn` is the display tag: degrees anticlockwise, then whether to flip each way."""
+    """Write RGB `images` as a video at `times` in seconds (default: 30 a second); return `path`.
+
+    `turn` is the display tag: degrees anticlockwise, then whether to flip each way.
+    """
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, 30, {"crf": "12", "x264-params": _REPEATABLE})
         stream.height, stream.width = images[0].shape[:2]
@@ -50,31 +53,38 @@ def save_frames(folder, images, names=None):
 
 
 def tum_rows(times, cameras):
+    """Return camera-to-world poses as TUM rows [N, 8]: time, position and quaternion."""
     turns = Rotation.from_matrix(cameras[:, :3, :3]).as_quat()
     return np.column_stack([times, cameras[:, :3, 3], turns])
 
 
 def report(folder):
+    """Read the `frames.json` of a folder of results."""
     return json.loads((folder / "frames.json").read_text())
 
 
 def column(folder, key):
+    """Return each frame's value of `key` in the folder's `frames.json`."""
     return [frame[key] for frame in report(folder)["frames"]]
 
 
 def depths(folder):
-    """Every frame's, in metres."""
+    """Read every frame's depth from a folder of results, as [F, H, W] metres."""
     files = (folder / f"depth/{name}.png" for name in column(folder, "name"))
     return np.array([Image.open(file) for file in files]) / 1000
 
 
 def cloud(folder):
+    """Read the folder's `points.ply` as a record array of `position` and `colour`."""
     body = (folder / "points.ply").read_bytes().partition(b"end_header\n")[2]
     return np.frombuffer(body, [("position", "<f4", 3), ("colour", "u1", 3)])
 
 
 def evo_errors(folder, times, cameras):
-    """By evo: the scale of the similarity fit, and the RMS error in metres and in degrees."""
+    """Compare the folder's trajectory with the true camera-to-world `cameras`, using evo.
+
+    Returns the scale of the similarity fit, and the RMS error in metres and in degrees.
+    """
     from evo.core import metrics, trajectory
     from evo.tools.file_interface import read_tum_trajectory_file
 
@@ -90,6 +100,6 @@ def evo_errors(folder, times, cameras):
 
 
 def line_error(cameras):
-    """The RMS error of moving evenly along the best straight line."""
+    """Return the RMS position error of moving evenly along the best straight line, in metres."""
     squares = np.polyfit(np.arange(len(cameras)), cameras[:, :3, 3], 1, full=True)[1]
     return np.sqrt(squares.sum() / len(cameras))

@@ -1,4 +1,4 @@
-"""Whether depth, poses and intrinsics bring frames into line, and which usual mistake if not."""
+"""Checking that depth, poses and intrinsics align the frames, and naming the likely mistake."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from graphkit.geometry import BODY_TO_CAMERA, resize_intrinsics, rigid
 from graphkit.stages.deepv2d.data.clips import Clip
 from graphkit.stages.deepv2d.data.reprojection import differences
 
-#: A reading of the data is sure to be the right one if it leaves at most this share of the error.
+#: A mistake counts as found if undoing it leaves at most this share of the warp error.
 _SURE = 0.6
 _MIN_OVERLAP = 0.25
 #: Warping that raises the error by this factor cannot be put down to light or to moving things.
@@ -23,11 +23,12 @@ _OPENGL, _MIRROR = np.diag([1.0, -1, -1, 1]), np.diag([1.0, -1, 1, 1])
 
 
 def _with_w_last(cameras: np.ndarray) -> np.ndarray:
+    """Correct poses [N, 4, 4] whose quaternions were written w first but read as w last."""
     misread = Rotation.from_matrix(cameras[:, :3, :3]).as_quat()
     return rigid(Rotation.from_quat(misread, scalar_first=True).as_matrix(), cameras[:, :3, 3])
 
 
-#: How to get camera-to-world poses from what was written in their place, and what to say of it.
+#: How to get camera-to-world poses from what was written in their place, and the message for each.
 _CONVENTIONS: tuple[tuple[Callable[[np.ndarray], np.ndarray], str], ...] = (
     (np.linalg.pinv, "inverted. Pose files are camera-to-world, and records world-to-camera"),
     (
@@ -54,15 +55,18 @@ _CONVENTIONS: tuple[tuple[Callable[[np.ndarray], np.ndarray], str], ...] = (
 )
 
 
-class _Suspicion(NamedTuple):
-    """A common mistake, and how a clip would read without it."""
+class _Mistake(NamedTuple):
+    """A common mistake in data: a function that undoes it in a clip, and a message for the user."""
 
     undo: Callable[[Clip], Clip]
     message: str
 
 
 def warp_error(clips: Sequence[Clip]) -> float:
-    """The mean grey-level difference after warping; infinite if the frames barely overlap."""
+    """Return the mean grey-level difference (0..255) between keyframes and their warped frames.
+
+    The result is infinite if the frames barely overlap.
+    """
     maps = np.concatenate([differences(clip, clip.relative_poses()) for clip in clips])
     possible = sum((len(clip.images) - 1) * np.count_nonzero(clip.depth) for clip in clips)
     seen = maps[np.isfinite(maps)]
@@ -72,18 +76,22 @@ def warp_error(clips: Sequence[Clip]) -> float:
 def check_alignment(
     report: DataReport, name: str, clips: Sequence[Clip], stored_size: tuple[int, int]
 ) -> tuple[float, float]:
-    """Add any finding to the report. Returns the errors with the warp and without."""
+    """Add a problem or warning to `report` if depth and poses do not align the clips' frames.
+
+    `name` is the recording's name in messages, and `stored_size` its frames' (H, W) on disk.
+    Returns the `warp_error` with the given poses, and the same error without any warp.
+    """
     aligned = warp_error(clips)
     unaligned = warp_error([replace(c, poses=c.poses[[0] * len(c.poses)]) for c in clips])
-    suspicions = list(_suspicions(clips[0], stored_size))
-    errors = [warp_error([suspicion.undo(clip) for clip in clips]) for suspicion in suspicions]
+    mistakes = list(_common_mistakes(clips[0], stored_size))
+    errors = [warp_error([mistake.undo(clip) for clip in clips]) for mistake in mistakes]
     best, stored = int(np.argmin(errors)), _stored_intrinsics(clips[0], stored_size)
     figures = f"grey-level error {aligned:.1f} as given, {unaligned:.1f} without any warp"
     sides = np.array(stored_size[::-1])
     is_outside = not ((stored[2:] > 0) & (stored[2:] < sides)).all()
     if errors[best] < (0.9 if is_outside else _SURE) * aligned and errors[best] < 0.8 * unaligned:
         report.problems.append(
-            f"{name}: {suspicions[best].message} ({figures}, {errors[best]:.1f} corrected)."
+            f"{name}: {mistakes[best].message} ({figures}, {errors[best]:.1f} corrected)."
         )
     elif is_outside:
         report.problems.append(
@@ -96,7 +104,8 @@ def check_alignment(
             "so they show little depth."
         )
     elif aligned > 0.9 * unaligned > 3:
-        (report.problems if aligned > _HARMFUL * unaligned else report.warnings).append(
+        findings = report.problems if aligned > _HARMFUL * unaligned else report.warnings
+        findings.append(
             f"{name}: depth and poses do not bring the frames into line ({figures}), and no usual "
             "convention, unit or image size does better. "
             "See that each pose goes with its own frame."
@@ -104,7 +113,12 @@ def check_alignment(
     return aligned, unaligned
 
 
-def _suspicions(first: Clip, stored_size: tuple[int, int]) -> Iterator[_Suspicion]:
+def _common_mistakes(first: Clip, stored_size: tuple[int, int]) -> Iterator[_Mistake]:
+    """Yield the mistakes to try: pose conventions, depth units and wrong intrinsics.
+
+    The messages quote the intrinsics of the clip `first`, at the on-disk size `stored_size`.
+    """
+
     def reposed(change: Callable[[np.ndarray], np.ndarray], clip: Clip) -> Clip:
         return replace(clip, poses=np.linalg.pinv(change(np.linalg.pinv(clip.poses.astype(float)))))
 
@@ -116,9 +130,9 @@ def _suspicions(first: Clip, stored_size: tuple[int, int]) -> Iterator[_Suspicio
         return replace(clip, intrinsics=resize_intrinsics(stored, stored_size, clip.depth.shape))
 
     for change, message in _CONVENTIONS:
-        yield _Suspicion(partial(reposed, change), f"the poses seem {message}")
+        yield _Mistake(partial(reposed, change), f"the poses seem {message}")
     for factor in (5, 1 / 5, 10, 1 / 10, 100, 1 / 100, 1000, 1 / 1000):
-        yield _Suspicion(
+        yield _Mistake(
             partial(rescaled, factor),
             f"depth seems to be in the wrong unit: it fits the poses when multiplied by {factor:g}."
             " Set data.depth_divisor to the stored value of one metre, and give poses in metres",
@@ -138,11 +152,12 @@ def _suspicions(first: Clip, stored_size: tuple[int, int]) -> Iterator[_Suspicio
     }
     for what, matrix in changes.items():
         fitting = " ".join(f"{value:.5g}" for value in matrix @ stored)
-        yield _Suspicion(
+        yield _Mistake(
             partial(recalibrated, matrix),
             f"the intrinsics seem wrong: they {what}. The frames as stored fit '{fitting}'",
         )
 
 
 def _stored_intrinsics(clip: Clip, stored_size: tuple[int, int]) -> np.ndarray:
+    """Return the clip's fx, fy, cx, cy for frames of `stored_size` (H, W)."""
     return resize_intrinsics(clip.intrinsics, clip.depth.shape, stored_size)

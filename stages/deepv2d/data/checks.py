@@ -27,7 +27,10 @@ _POSES_LOOKED_AT = 1000  # by a quick check
 
 
 def check_data(config: DeepV2DConfig, quick: bool) -> DataReport:
-    """The quick form lists everything and looks at a few clips; the full form reads every file."""
+    """Check the data that `config` names, and return its facts, warnings and problems.
+
+    A `quick` check lists all files and inspects a few clips; a full one reads every file.
+    """
     report = DataReport()
     try:
         catalogue = Catalogue(config)
@@ -49,7 +52,7 @@ def check_data(config: DeepV2DConfig, quick: bool) -> DataReport:
     splits = [train, val] if val else [train]
     if not quick:
         for clips in splits:
-            _attempt(report, _readings(clips))
+            _attempt(report, _read_calls(clips))
     if not report.problems:
         _attempt(report, [partial(_check_geometry, report, splits, quick)])
     report.problems = list(dict.fromkeys(report.problems))
@@ -58,6 +61,7 @@ def check_data(config: DeepV2DConfig, quick: bool) -> DataReport:
 
 
 def _attempt(report: DataReport, actions: Iterable[Callable[[], object]]) -> None:
+    """Call each action and add its `InputError` to `report`, until that has too many problems."""
     for action in actions:
         if len(report.problems) >= _MAX_PROBLEMS:
             return
@@ -67,8 +71,8 @@ def _attempt(report: DataReport, actions: Iterable[Callable[[], object]]) -> Non
             report.problems.append(str(error))
 
 
-def _readings(clips: Clips) -> Iterable[Callable[[], object]]:
-    """One call for each file or record."""
+def _read_calls(clips: Clips) -> Iterable[Callable[[], object]]:
+    """Yield a function for each file or record, which reads it and raises if it is unreadable."""
     if isinstance(clips, RecordClips):
         yield from (partial(read_record, *record) for record in clips.records)
     elif isinstance(clips, VideoClips):
@@ -82,10 +86,13 @@ def _readings(clips: Clips) -> Iterable[Callable[[], object]]:
 
 
 def _shared(train: Clips, val: Clips, quick: bool) -> set[str]:
-    """What validation has in common with training. Records are known by their frames too."""
+    """Return the names of the frames or records that are in both training and validation.
+
+    Unless `quick`, records that have an identical image also count as shared.
+    """
     shared = _contents(train) & _contents(val)
     if isinstance(train, RecordClips) and isinstance(val, RecordClips) and not quick:
-        with suppress(InputError):  # which the reading of every record reports
+        with suppress(InputError):  # the full check reports it when it reads every record
             frames = {
                 hash(image.tobytes()): val.name(n)
                 for n, record in enumerate(val.records)
@@ -101,7 +108,7 @@ def _shared(train: Clips, val: Clips, quick: bool) -> set[str]:
 
 
 def _contents(clips: Clips) -> set[str]:
-    """Names of the frames or records that clips can be made from."""
+    """Return the names of the frames or records that `clips` are made from."""
     if isinstance(clips, RecordClips):
         files = {file: file.path.resolve() for file in {file for file, _ in clips.records}}
         return {f"{files[file]}, record {number}" for file, number in clips.records}
@@ -116,10 +123,13 @@ def _frame_names(stretch: Stretch) -> list[str]:
 
 
 def check_for_evaluation(clips: Clips) -> None:
-    """Scores on data whose geometry is misread would mean nothing."""
+    """Raise `InputError` if a sample of the clips shows wrong poses, depth units or intrinsics.
+
+    Scores on such data would mean nothing. Lesser findings become warnings.
+    """
     if isinstance(clips, VideoClips | RecordClips):
-        report, small = DataReport(), clips.under(with_settings(clips.config, _SIZE))
-        _tell_of_videos(report, [small], quick=True)
+        report, small = DataReport(), clips.with_config(with_settings(clips.config, _SIZE))
+        _report_videos(report, [small], quick=True)
         for name, size, some in _samples([small], quick=True):
             if any(clip.depth.any() for clip in some):
                 check_alignment(report, name, some, size)
@@ -129,17 +139,21 @@ def check_for_evaluation(clips: Clips) -> None:
             warn(text)
 
 
-def _tell_of_videos(report: DataReport, splits: Sequence[Clips], quick: bool) -> None:
-    """Poses in files of their own are too many for a quick check to count all that are lost."""
+def _report_videos(report: DataReport, splits: Sequence[Clips], quick: bool) -> None:
+    """Add to `report` how the recordings' calibration is adjusted, and how many poses are lost.
+
+    A `quick` check looks at a sample, because each pose may be in a file of its own.
+    """
     stretches = [s for clips in splits if isinstance(clips, VideoClips) for s in clips.stretches]
     videos = list(dict.fromkeys(stretch.video for stretch in stretches))
     some = [videos[index] for index in spread(len(videos), 8 if quick else None)]
-    if adjustments := dict.fromkeys(filter(None, (video.adjustment() for video in some))):
+    if adjustments := dict.fromkeys(filter(None, (video.calibration_note() for video in some))):
         report.facts["read as"] = " ".join(adjustments)
     most = _POSES_LOOKED_AT // len(some) if quick and some else None
     lost = [video.pose(f) is None for video in some for f in spread(len(video.images), most)]
     if any(lost):
-        looked = " that were looked at" * (len(lost) < sum(len(video.images) for video in videos))
+        is_sample = len(lost) < sum(len(video.images) for video in videos)
+        looked = " that were looked at" if is_sample else ""
         report.warnings.append(
             f"Skipped {sum(lost)} of {len(lost)} frames{looked}, whose pose is marked as lost."
         )
@@ -148,7 +162,11 @@ def _tell_of_videos(report: DataReport, splits: Sequence[Clips], quick: bool) ->
 def _samples(
     splits: Sequence[Clips], quick: bool
 ) -> Iterable[tuple[str, tuple[int, int], list[Clip]]]:
-    """Some clips of each recording, since one can be wrong among many that are right."""
+    """Yield each recording's name, its frames' stored (H, W), and a few of its clips.
+
+    Recordings are sampled separately, since one can be wrong among many that are right. With
+    `quick`, only a few recordings of the first split are taken.
+    """
     groups: list[tuple[str, Clips]] = []
     for clips in splits[:1] if quick else splits:
         if isinstance(clips, VideoClips):
@@ -166,9 +184,10 @@ def _samples(
 
 
 def _check_geometry(report: DataReport, splits: Sequence[Clips], quick: bool) -> None:
+    """Check depth range, alignment and parallax on sample clips, adding results to `report`."""
     config = splits[0].config
     rows = []
-    _tell_of_videos(report, splits, quick)
+    _report_videos(report, splits, quick)
     for name, size, clips in _samples(splits, quick):
         depths = np.concatenate([clip.depth[clip.depth > 0] for clip in clips])
         if not len(depths):
@@ -198,6 +217,7 @@ def _check_geometry(report: DataReport, splits: Sequence[Clips], quick: bool) ->
 
 
 def _check_range(report: DataReport, config: DeepV2DConfig, name: str, depths: np.ndarray) -> None:
+    """Add a finding to `report` if `depths`, in model units, lie outside the depth planes."""
     stereo, unit = config.model.stereo, config.model.unit
     median = float(np.median(depths))
     planes = f"the model's planes span {stereo.min_depth * unit:g} to {stereo.max_depth * unit:g} m"
@@ -214,7 +234,7 @@ def _check_range(report: DataReport, config: DeepV2DConfig, name: str, depths: n
 
 
 def _preview(clip: Clip) -> np.ndarray:
-    """Keyframe, depth, the next frame, and its difference from the keyframe once warped."""
+    """Return an RGB strip: keyframe, depth, second frame, and the two frames' warped difference."""
     images, depth = clip.rgb(), np.where(clip.depth > 0, clip.depth, np.nan)
     coloured = colourise(depth, *np.percentile(clip.filled, [1, 99]))
     row = np.hstack(

@@ -12,7 +12,7 @@ from graphkit import READ_KEY, WRITE_KEY, Dataset, Example, InputError
 from graphkit.data import spread
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
-#: The most that one kind of decoded frame may occupy in a data set's cache.
+#: The most bytes that one kind of decoded frame may occupy in a data set's cache.
 CACHE_BYTES = 160 * 2**20
 _BAND = 32  # rows
 _PIECE = 2**16  # pixels
@@ -29,16 +29,17 @@ class Clip:
     intrinsics: np.ndarray  # [4] fx, fy, cx, cy
 
     def rgb(self) -> np.ndarray:
+        """Return the frames as uint8 RGB [N, H, W, 3]."""
         return np.ascontiguousarray(self.images[..., ::-1], np.uint8)
 
     def relative_poses(self) -> np.ndarray:
-        """[N, 4, 4] float64, from the keyframe's camera to each camera."""
+        """Return float64 transforms [N, 4, 4] from the keyframe's camera to each camera."""
         poses = self.poses.astype(np.float64)
         return poses @ np.linalg.inv(poses[0])
 
 
 class Clips(Dataset):
-    """Clips by number. As training examples they are also recoloured and zoomed at random."""
+    """A data set of clips. Training examples are also recoloured and zoomed at random."""
 
     #: The evaluation protocol that this kind of data is usually scored by.
     protocol = "whole"
@@ -55,31 +56,38 @@ class Clips(Dataset):
 
     @property
     def stored_size(self) -> tuple[int, int]:
-        """Of the frames, before they are resized for the model."""
+        """The frames' (H, W) before they are resized for the model."""
         return self.config.model.size
 
-    def under(self, config: DeepV2DConfig) -> "Clips":
-        """The same clips at another size or length."""
+    def with_config(self, config: DeepV2DConfig) -> "Clips":
+        """Return the same data, read with the frame size and clip length of `config`."""
         return type(self)(config, self.training)
 
     def content_checksum(self) -> int:
-        """Synthetic clips follow from the settings alone. The readers of files override this."""
+        """Return 0, as synthetic clips depend only on the settings. File readers override this."""
         return 0
 
     def has_pose(self, index: int) -> bool:
-        """Without one, `clip` gives the next keyframe's."""
+        """Return whether the clip's keyframe has a pose. If not, `clip` uses a nearby keyframe."""
         return True
 
-    def scored(self, most: int | None) -> list[int]:
-        """At most so many evenly spread clips, none of them twice."""
+    def indices_to_score(self, most: int | None) -> list[int]:
+        """Return at most `most` (None: all) evenly spaced indices of clips that have a pose.
+
+        If none of them has a pose, the result is [0].
+        """
         return [index for index in spread(len(self), most) if self.has_pose(index)] or [0]
 
     def truth(self, index: int) -> np.ndarray:
-        """The keyframe's depth in metres, at the resolution at which it was measured."""
+        """Return the keyframe's true depth in metres, at the resolution of its measurement."""
         return self.clip(index).depth * self.config.model.unit
 
     def choose(self, available: int, rng: np.random.Generator | None) -> list[int]:
-        """Which of `available` neighbours join the keyframe. Too few are used repeatedly."""
+        """Return `model.frames - 1` indices below `available`: the neighbours that join a keyframe.
+
+        They are random if `rng` is given and `data.neighbours` is set, and otherwise in order. They
+        repeat if too few are available.
+        """
         shuffled = rng is not None and self.config.data.neighbours is not None
         order = rng.permutation(available) if rng and shuffled else np.arange(available)
         return np.resize(order, self.config.model.frames - 1).tolist()
@@ -112,13 +120,16 @@ def recolour(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     levels = 255 * (np.arange(256) / 255) ** gamma * brightness
     tables = np.outer(gains, levels).clip(0, 255).astype(np.uint8)
     table, pixels = np.ascontiguousarray(tables.T)[None], images.reshape(1, -1, 3)
-    # In pieces too small for OpenCV to share out, since a forked loader has none of its threads.
+    # The pieces are too small for OpenCV to use its thread pool, which a forked loader lacks.
     pieces = [pixels[:, start : start + _PIECE] for start in range(0, pixels.shape[1], _PIECE)]
     return np.hstack([cv2.LUT(piece, table) for piece in pieces]).reshape(images.shape)
 
 
 def zoom(clip: Clip, factor: float) -> Clip:
-    """Enlarge as TensorFlow 1 resizes (pixel k reads k x in / out), and keep the middle."""
+    """Enlarge a clip by `factor` and crop its centre to the old size, adjusting the intrinsics.
+
+    Resizing follows TensorFlow 1: output pixel k reads input position k x in / out.
+    """
     if factor == 1:
         return clip
     positions, margins = [], []
@@ -133,9 +144,10 @@ def zoom(clip: Clip, factor: float) -> Clip:
 
 
 def _interpolated(images: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Images [N, H, W, 3] at these float32 positions, in bands that fit the processor's cache.
+    """Sample images [N, H, W, 3] bilinearly at float32 positions `rows` [H] and `columns` [W].
 
-    OpenCV's own interpolation rounds positions, and so would give other examples.
+    The work is done in bands that fit the processor's cache. OpenCV's own interpolation rounds
+    positions, and so would give other examples.
     """
     count, height, width, channels = images.shape
     top, left = rows.astype(int), columns.astype(int)
@@ -160,13 +172,13 @@ def _interpolated(images: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> 
 
 
 def near_depth(depths: np.ndarray) -> float:
-    """The depth of the nearer things in a view: the 5th percentile of those above 0, or else 1."""
+    """Return a view's near depth: the 5th percentile of the positive `depths`, or 1 if none."""
     known = depths[depths > 0]
     return float(np.percentile(known, 5)) if known.size else 1.0
 
 
 def fill_holes(depth: np.ndarray) -> np.ndarray:
-    """Give each zero the nearest measured value. A map without any stays as it is."""
+    """Return `depth` [H, W] with each zero replaced by the nearest measured value, if any."""
     holes = depth <= 0
     if holes.all() or not holes.any():
         return depth
@@ -177,19 +189,19 @@ def fill_holes(depth: np.ndarray) -> np.ndarray:
 
 
 def size_like(size: tuple[int, int], pixels: int) -> tuple[int, int]:
-    """Height and width in multiples of 16, with about the shape of `size` and that many pixels."""
+    """Return (H, W) in multiples of 16, with about the aspect ratio of `size` and `pixels` area."""
     factor = (pixels / (size[0] * size[1])) ** 0.5
     height, width = (16 * max(round(side * factor / 16), 2) for side in size)
     return height, width
 
 
 def resize_image(image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """Resize uint8 [H, W, 3] with antialiasing."""
+    """Resize uint8 [H, W, 3] to `size` (height, width), with antialiasing."""
     return np.asarray(Image.fromarray(image).resize((size[1], size[0]), Image.Resampling.BILINEAR))
 
 
 def require_frame_count(clip: object, count: int, most: int, mode: str) -> None:
-    """Refuse a clip of fewer than 2 or more than `most` frames. `clip` and `mode` are names."""
+    """Raise `InputError` unless `count` is 2 to `most`. The message names `clip` and `mode`."""
     if not 2 <= count <= most:
         raise InputError(
             f"{clip}: found {count} frames; {mode} mode takes 2 to {most}. Give a few frames that "

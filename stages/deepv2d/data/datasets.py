@@ -1,4 +1,4 @@
-"""From the paths in the config to training and validation clips."""
+"""Finding training and validation clips under the paths that a config names."""
 
 import re
 from collections import Counter
@@ -41,7 +41,7 @@ _SEARCH_DEPTH = 3
 
 @dataclass
 class Sources:
-    """What some paths hold."""
+    """The recordings and TFRecord records of one split."""
 
     stretches: list[Stretch] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
@@ -54,6 +54,7 @@ class Sources:
         return list(dict.fromkeys(stretch.video for stretch in self.stretches))
 
     def clips(self, config: DeepV2DConfig, training: bool) -> Clips:
+        """Return the sources as a data set. Raise `InputError` if they mix frames and records."""
         if self.stretches and self.records:
             raise InputError(
                 f"{self.records[0][0].path} holds TFRecords and {self.videos[0].folder} frames. "
@@ -65,10 +66,13 @@ class Sources:
 
 
 class Catalogue:
-    """The data that a config names, listed once and divided as the data set itself divides it."""
+    """The data that a config names, listed once and sorted into `train` and `val`.
+
+    A data set's own split is followed, unless `data.val_paths` gives other validation data.
+    """
 
     def __init__(self, config: DeepV2DConfig) -> None:
-        self._unit_is_open = config.model.metres_per_unit is None
+        self._unit_is_unset = config.model.metres_per_unit is None
         self._videos: dict[Path, Video] = {}
         self._unusable: list[tuple[Path, UnusableError]] = []
         self.train, self.val = Sources(), Sources()
@@ -81,16 +85,19 @@ class Catalogue:
             self._add(path, rest, own)
             self.val.stretches += (own or rest).stretches
             self.val.records += (own or rest).records
-        self._tell_of_gaps()
+        self._warn_of_gaps()
 
     def settings(self) -> dict[str, float]:
-        """Streets are ten times as deep as rooms, so KITTI is learnt in units of 10 m."""
+        """Return the config values that the data implies: a unit of 10 m for KITTI, if none is set.
+
+        Street scenes are about ten times as deep as indoor ones.
+        """
         streets = any(isinstance(v, KittiVideo) for v in self.train.videos + self.val.videos)
         streets |= isinstance(self._test_set, KittiTest)
-        return {"model.metres_per_unit": 10.0} if streets and self._unit_is_open else {}
+        return {"model.metres_per_unit": 10.0} if streets and self._unit_is_unset else {}
 
     def splits(self, config: DeepV2DConfig) -> tuple[Clips, Clips | None]:
-        """Training clips, and validation clips unless there are too few to hold any out."""
+        """Return training clips and validation clips, or None if none can be held out."""
         train, val = self.train, self.val
         if self._test_set:
             raise InputError(
@@ -106,13 +113,17 @@ class Catalogue:
         return train.clips(config, True), val.clips(config, False) if val else None
 
     def for_evaluation(self, config: DeepV2DConfig) -> Clips:
-        """The data's own validation split, or else all of it."""
+        """Return the clips to score: a published test set, the validation split, or else all data.
+
+        Without any data paths, they are the synthetic validation clips.
+        """
         if self._test_set:
-            return self._test_set.under(config)
+            return self._test_set.with_config(config)
         sources = self.val or self.train
         return sources.clips(config, False) if sources else synthetic_clips(config, False)
 
-    def _tell_of_gaps(self) -> None:
+    def _warn_of_gaps(self) -> None:
+        """Warn of the sequences and frames that were skipped for lack of depth or poses."""
         for lacks in dict.fromkeys(error.lacks for _, error in self._unusable):
             names = [folder.name for folder, error in self._unusable if error.lacks == lacks]
             warn(
@@ -124,6 +135,10 @@ class Catalogue:
             warn(f"Skipped {count} frames without {lacks}, in {name_some(names, 3)}.")
 
     def _add(self, path: Path, train: Sources, val: Sources) -> None:
+        """Add the folder, list file or TFRecord file at `path` to `train`, or raise `InputError`.
+
+        What the data set itself marks as validation or test data goes to `val`.
+        """
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path given as --data.")
         if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
@@ -142,7 +157,7 @@ class Catalogue:
             )
 
     def _search(self, folder: Path, train: Sources, val: Sources, depth: int) -> bool:
-        """Add everything in and below `folder`. Returns whether there was anything."""
+        """Add the data in `folder` and up to `depth` levels below. Return whether there was any."""
         try:
             video = self._video(folder)
         except UnusableError as error:
@@ -164,7 +179,7 @@ class Catalogue:
         return found
 
     def _add_listed(self, path: Path, sources: Sources) -> None:
-        """Each line names a sequence, a TFRecord file or a keyframe's image."""
+        """Add what a list file names: on each line a sequence, TFRecord file or keyframe image."""
         keyframes: dict[Video, list[int]] = {}
         places: dict[Video, dict[str, int]] = {}
         if not (lines := read_lines(path)):
@@ -186,6 +201,7 @@ class Catalogue:
             sources.stretches.append(Stretch(video, range(len(video.images)), frames))
 
     def _video(self, folder: Path) -> Video | None:
+        """Return the recording in `folder`, listed only once, or None if no layout fits."""
         key = folder.resolve()
         if key not in self._videos:
             layout = next((layout for layout in _LAYOUTS if layout.recognises(folder)), None)
@@ -196,6 +212,7 @@ class Catalogue:
 
 
 def synthetic_clips(config: DeepV2DConfig, training: bool) -> Clips:
+    """Return the training or validation clips of the built-in data that `data.synthetic` names."""
     kind = ClutteredClips if config.data.synthetic == "cluttered" else SyntheticClips
     return kind(config, training)
 
@@ -208,7 +225,7 @@ def _add_records(path: Path, sources: Sources) -> None:
 
 
 def _test_sequences(folder: Path) -> set[str]:
-    """The folders that a 7-Scenes TestSplit.txt names: 'sequence3' means seq-03."""
+    """Return the subfolders that a 7-Scenes TestSplit.txt in `folder` names, such as 'seq-03'."""
     names = set()
     for file in list_files(folder, ["testsplit.txt"]):
         for line in read_lines(file):
@@ -219,9 +236,11 @@ def _test_sequences(folder: Path) -> set[str]:
 
 
 def _hold_out(sources: Sources, frames: int) -> tuple[Sources, Sources]:
-    """Set aside the last fifth: of many sequences, or of each of a few.
+    """Split `sources` into training and validation, holding out the last fifth.
 
-    Records are overlapping clips in a shuffled order, so any of them shares frames with the rest.
+    That is a fifth of the sequences if there are many, or else the end of each, at least `frames`
+    long. Records are never held out: they are shuffled, overlapping clips, so any of them shares
+    frames with the rest.
     """
     train, val = Sources(), Sources()
     train.records = sources.records
@@ -240,5 +259,6 @@ def _hold_out(sources: Sources, frames: int) -> tuple[Sources, Sources]:
 
 
 def _part(stretch: Stretch, span: range) -> Stretch:
+    """Return `stretch` cut down to the frames of `span`."""
     keyframes: Sequence[int] = [frame for frame in stretch.keyframes if frame in span]
     return Stretch(stretch.video, span, keyframes)

@@ -1,4 +1,4 @@
-"""Laying a clip's frames over its keyframe, in NumPy: the test of depth, poses and intrinsics."""
+"""Warping a clip's frames onto its keyframe in NumPy, to test depth, poses and intrinsics."""
 
 import numpy as np
 from scipy import ndimage
@@ -8,16 +8,17 @@ from graphkit.stages.deepv2d.data.clips import Clip
 
 
 def back_project(depth: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
-    """[H, W] to points [H, W, 3] in the camera's frame."""
+    """Turn `depth` [H, W] into points [H, W, 3] in the camera's frame, given fx, fy, cx, cy."""
     fx, fy, cx, cy = intrinsics
     rows, columns = np.indices(depth.shape)
     return np.stack([depth * (columns - cx) / fx, depth * (rows - cy) / fy, depth], -1)
 
 
 def differences(clip: Clip, motions: np.ndarray) -> np.ndarray:
-    """[N - 1, H, W] grey levels between the keyframe and where `motions` [N, 4, 4] send its pixels.
+    """Return absolute grey-level differences [N - 1, H, W] of the keyframe and each warped frame.
 
-    NaN where depth is unknown or the pixel leaves the view.
+    `motions` [N, 4, 4] lead from the keyframe's camera to each camera. The result is NaN where
+    depth is unknown or the pixel leaves the view.
     """
     grey = clip.images.mean(axis=-1, dtype=np.float32)
     known = clip.depth > 0
@@ -34,5 +35,5 @@ def differences(clip: Clip, motions: np.ndarray) -> np.ndarray:
 
 
 def difference_picture(clip: Clip, motions: np.ndarray) -> np.ndarray:
-    """How the second frame differs from the keyframe once aligned: dark where they agree."""
+    """Return the second frame's `differences` as an RGB image, dark where the frames agree."""
     return colourise(differences(clip, motions)[0], 0, 64, "magma")

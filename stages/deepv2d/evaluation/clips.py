@@ -1,4 +1,4 @@
-"""Scoring a model on clips, beside predictors that ignore the images."""
+"""Scoring a model on clips, against baselines that ignore the images."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,7 +22,11 @@ Estimator = Callable[[Clip, str], Arrays]
 
 
 def clip_inputs(clip: Clip, unit: float) -> Arrays:
-    """A clip as the inference graphs take it."""
+    """Return a clip as inference inputs, with lengths in metres. `unit` is `model.unit`.
+
+    The keys are `images` (RGB), `intrinsics`, `depth` (filled), `poses` (from the keyframe) and
+    `near`.
+    """
     poses = clip.relative_poses()
     poses[:, :3, 3] *= unit
     given = {"intrinsics": clip.intrinsics, "depth": clip.filled * unit, "poses": poses}
@@ -82,6 +86,7 @@ def score_depth(
 
 
 def _alignment_row(clip: Clip, found: np.ndarray, unit: float) -> Arrays:
+    """Return captioned images that compare the alignment by true and `found` poses (in metres)."""
     found = found.copy()
     found[:, :3, 3] /= unit
     return {
@@ -97,14 +102,14 @@ def _difference(clip: Clip, motions: np.ndarray) -> np.ndarray:
 
 
 class _PoseScore:
-    """The motion from the keyframe to each other frame, over all clips."""
+    """Accumulates errors of the motion from each keyframe to the other frames of its clip."""
 
     def __init__(self, unit: float) -> None:
         self._unit = unit
         self._truth = self._found = np.zeros((0, 4, 4))
 
     def add(self, clip: Clip, found: np.ndarray, name: str) -> dict[str, float | None]:
-        """Returns the clip's own errors."""
+        """Add poses `found` [N, 4, 4], from the keyframe in metres. Return the clip's errors."""
         if not np.isfinite(found).all():
             raise RunError(f"The poses found for {name} are not finite. The weights have diverged.")
         truth = clip.relative_poses()
@@ -118,4 +123,5 @@ class _PoseScore:
         return pose_errors(self._truth, self._found)
 
     def baseline(self) -> dict[str, float | None]:
+        """Return the errors of predicting no motion."""
         return pose_errors(self._truth, np.tile(np.eye(4), (len(self._truth), 1, 1)))

@@ -10,7 +10,11 @@ _LARGEST_ERROR_SHOWN = 50  # per cent
 
 
 def depth_row(image: np.ndarray, truth: np.ndarray, prediction: np.ndarray) -> Arrays:
-    """Maps are in metres, with 0 for unknown. One scale is fitted, as for `_scaled` figures."""
+    """Return captioned images of the frame, the true depth, the prediction and its error.
+
+    Depth maps are in metres, 0 where unknown. The prediction is median-scaled to the truth, as for
+    the `_scaled` metrics.
+    """
     truth = np.where(truth > 0, truth, np.nan)
     prediction = resize_nearest(np.where(prediction > 0, prediction, np.nan), truth.shape[:2])
     ratios = truth / prediction

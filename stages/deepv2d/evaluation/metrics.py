@@ -32,12 +32,13 @@ class DepthScore:
         self._protocol = protocol
         self._sums: dict[str, float] = defaultdict(float)
         self._weight = 0.0
-        self._spreads: list[float] = []
+        self._log_stddevs: list[float] = []
 
     def add(self, truth: np.ndarray, prediction: np.ndarray | None) -> dict[str, float]:
-        """Score one map in metres, and return its own errors.
+        """Score one depth map in metres against `truth`, and return its errors by name.
 
-        None stands for the baseline: the truth's median everywhere.
+        A `prediction` of None stands for the baseline: the truth's median everywhere. The result is
+        empty if the protocol scores no pixel of this map.
         """
         truth, prediction = self._scored_region(truth, prediction)
         low, high = _SCORED.get(self._protocol, (0, np.inf))
@@ -60,20 +61,22 @@ class DepthScore:
                 own[name + suffix] = value**0.5 if name in _ROOTED else value
                 self._sums[name + suffix] += weight * (own[name + suffix] if per_image else value)
         if (far := (truth > 0.1) & (scored if per_image else True)).any():
-            self._spreads.append(float(np.std(np.log(truth[far] / prediction[far]))))
+            self._log_stddevs.append(float(np.std(np.log(truth[far] / prediction[far]))))
         return own
 
     def result(self) -> dict[str, float | None]:
+        """Return the errors over all added maps by name. Values are None if nothing was scored."""
         means = {name: total / self._weight for name, total in self._sums.items()}
         if self._protocol not in _PER_IMAGE:
             means |= {n: v**0.5 for n, v in means.items() if n.removesuffix("_scaled") in _ROOTED}
         names = list(_mean_errors(np.ones(1), np.ones(1)))
         result = {name + end: means.get(name + end) for name in names for end in ("", "_scaled")}
-        return {**result, "scale_invariant": _mean(self._spreads)}
+        return {**result, "scale_invariant": _mean(self._log_stddevs)}
 
     def _scored_region(
         self, truth: np.ndarray, prediction: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return `truth` and `prediction` at one size, cropped as the protocol prescribes."""
         crop: tuple[slice, ...] = np.s_[:, :]
         if self._protocol == "nyu":
             truth, crop = resize_nearest(truth, _NYU_SIZE), _NYU_CROP
@@ -102,7 +105,10 @@ def resize_bilinear(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 def pose_errors(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float | None]:
-    """Mean errors of motions [n, 4, 4] in metres. A translation of zero has no direction."""
+    """Return mean rotation and translation errors of motions [n, 4, 4], in degrees and metres.
+
+    `translation_deg` leaves out translations of zero. A mean over no motions is None.
+    """
     turns = truth[:, :3, :3].transpose(0, 2, 1) @ estimate[:, :3, :3]
     wanted, found = truth[:, :3, 3], estimate[:, :3, 3]
     along, across = (wanted * found).sum(axis=1), np.linalg.norm(np.cross(wanted, found), axis=1)
@@ -118,7 +124,7 @@ def pose_errors(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float | No
 
 
 def _mean_errors(truth: np.ndarray, prediction: np.ndarray) -> Mapping[str, float]:
-    """`rmse` and `log_rmse` are still squared, so that they can be pooled."""
+    """Return the depth errors by name. `rmse` and `log_rmse` are still squared, for pooling."""
     miss = np.abs(truth - prediction)
     relative, log_miss = miss / truth, np.abs(np.log(truth / prediction))
     errors = {

@@ -1,4 +1,4 @@
-"""`graphkit evaluate --sequence`: whole recordings, beside a straight line and constant depth."""
+"""`graphkit evaluate --sequence`: scoring trajectories and depth on whole recordings."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -18,17 +18,17 @@ from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
 from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
 from graphkit.stages.deepv2d.synthetic.walks import Walk
 from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
-from graphkit.stages.deepv2d.video.filmed import Filmed
-from graphkit.stages.deepv2d.video.states import findings, frame_states
+from graphkit.stages.deepv2d.video.filmed import TrackedVideo
+from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
 from graphkit.stages.deepv2d.video.tracking.features import tracking_size, working_size
-from graphkit.stages.deepv2d.video.tracking.trajectory import estimate_course
+from graphkit.stages.deepv2d.video.tracking.trajectory import estimate_trajectory
 
 _WALKS, _WALK_FRAMES, _WALK_STRIDE = 4, 40, 3
 _PICTURES = 4
 
 
 class _Recording(NamedTuple):
-    """F frames at a working size, with what was measured."""
+    """F frames at the tracker's working size, with their ground truth."""
 
     name: str
     images: Iterator[np.ndarray]
@@ -40,42 +40,48 @@ class _Recording(NamedTuple):
 def evaluate_sequences(
     config: DeepV2DConfig, model: Model, data: Clips, most: int | None
 ) -> Evaluation:
-    """`most` limits the frames of each recording whose depth is scored. All are tracked."""
+    """Track each recording in `data`, and score its trajectory and its depth maps.
+
+    Depth is scored on at most `most` frames of each recording (None: all). The baselines are a
+    straight path and a constant depth.
+    """
     protocol = config.inference.protocol or data.protocol
     depths, constant = DepthScore(protocol), DepthScore(protocol)
-    misses, line_misses, lost, covered = [], [], [], []
+    errors, line_errors, lost, covered = [], [], [], []
     pictures: list[Arrays] = []
     frames = Breakdown("frame", "abs_rel_scaled")
     for recording in _recordings(config, data):
-        filmed = Filmed(recording.images, len(recording.cameras))
-        course = estimate_course(filmed.tracks, recording.intrinsics, config.model.unit)
-        maps = DepthMaps(config, model, filmed, course, recording.intrinsics, is_metric=False)
+        video = TrackedVideo(recording.images, len(recording.cameras))
+        trajectory = estimate_trajectory(video.tracks, recording.intrinsics, config.model.unit)
+        maps = DepthMaps(config, model, video, trajectory, recording.intrinsics, is_metric=False)
         posed = [frame for frame, camera in enumerate(recording.cameras) if camera is not None]
         if len(posed) < 3:
             raise InputError(f"{recording.name} has {len(posed)} true poses. A path needs 3.")
         truth = np.array([camera[:3, 3] for camera in recording.cameras if camera is not None])
-        scale, miss = path_misses(np.linalg.inv(course.poses[posed])[:, :3, 3], truth)
-        misses += list(miss)
-        line_misses += list(path_misses(np.outer(posed, [1.0, 0, 0]), truth)[1])
-        lost += list(course.lost)
+        scale, distances = position_errors(np.linalg.inv(trajectory.poses[posed])[:, :3, 3], truth)
+        errors += list(distances)
+        line_errors += list(position_errors(np.outer(posed, [1.0, 0, 0]), truth)[1])
+        lost += list(trajectory.lost)
         measured = list(recording.depths)
         for place in progress(spread(len(measured), most), "Scoring depth"):
             depth, true = maps[measured[place]].values * scale, recording.depths[measured[place]]()
             covered.append(np.mean(depth > 0))
             frame = measured[place]
-            draw = partial(depth_row, filmed.image(frame), true, depth)
+            draw = partial(depth_row, video.image(frame), true, depth)
             own = depths.add(true, fill_holes(depth) if depth.any() else None)
             frames.add(f"{recording.name}, frame {frame}", own, draw)
             constant.add(true, None)
             if len(pictures) < _PICTURES and len(covered) % 10 == 1 and true.any():
                 pictures.append(draw())
-        states = frame_states(filmed.tracks, course, list(maps.neighbours), [""] * len(course.lost))
-        for finding in findings(recording.name, states, course):
+        states = frame_states(
+            video.tracks, trajectory, list(maps.neighbours), [""] * len(trajectory.lost)
+        )
+        for finding in tracking_warnings(recording.name, states, trajectory):
             warn(finding)
     shares = {"lost_share": float(np.mean(lost)), "depth_share": float(np.mean(covered or [0]))}
     return Evaluation(
-        {"ate": _rms(misses), **shares, **depths.result()},
-        {"ate": _rms(line_misses), **constant.result()},
+        {"ate": _rms(errors), **shares, **depths.result()},
+        {"ate": _rms(line_errors), **constant.result()},
         f"Whole sequences, {len(lost)} frames, from the images and intrinsics alone. 'ate' is in "
         "metres after a similarity fit, whose scale the depths share; the baseline moves evenly "
         f"along the best straight line. {PROTOCOLS[protocol]} '_scaled' figures fit one scale to "
@@ -85,8 +91,11 @@ def evaluate_sequences(
     )
 
 
-def path_misses(found: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
-    """The scale of the best similarity from positions [F, 3] to others, and the distances left."""
+def position_errors(found: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
+    """Align positions `found` [F, 3] to `truth` by a similarity transform.
+
+    Returns the transform's scale, and the remaining distances [F].
+    """
     scale, motion = fit_similarity(found, truth)
     return scale, np.linalg.norm(scale * found @ motion[:3, :3].T + motion[:3, 3] - truth, axis=1)
 
@@ -96,10 +105,11 @@ def _rms(values: Sequence[float]) -> float:
 
 
 def _recordings(config: DeepV2DConfig, data: Clips) -> Iterator[_Recording]:
+    """Return the recordings in `data`, or walks through cluttered scenes if it is synthetic."""
     if isinstance(data, VideoClips):
         return (_recorded(stretch, config.data.depth_divisor) for stretch in data.stretches)
     if isinstance(data, SyntheticClips | ClutteredClips):
-        data.description = f"synthetic, walks through {_WALKS} cluttered rooms"
+        data.description = f"synthetic, walks through {_WALKS} cluttered scenes"
         return (_walked(Walk(number, working_size(config.model.size))) for number in range(_WALKS))
     raise InputError(
         f"--sequence needs whole recordings, but the data is {data.description}. Leave it out."

@@ -1,4 +1,4 @@
-"""The metrics and pictures of predicted depth that a training tower logs."""
+"""The depth metrics and summary images that a training tower logs."""
 
 import tensorflow.compat.v1 as tf
 
@@ -6,7 +6,7 @@ from graphkit.formats.pictures import colour_table
 
 
 def depth_metrics(depth: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
-    """Unscaled, over true depths of 0.1 to 10 units."""
+    """Return the scalars `abs_rel` and `delta1`, unscaled, over true depths of 0.1 to 10 units."""
     scored = tf.cast((truth > 0.1) & (truth < 10.0), tf.float32)
     ratio = depth / tf.maximum(truth, 0.1)
     close = tf.cast((ratio > 0.8) & (ratio < 1.25), tf.float32)
@@ -18,7 +18,7 @@ def depth_metrics(depth: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
 
 
 def coloured(depth: tf.Tensor, low: float, high: float) -> tf.Tensor:
-    """[n, H, W] to uint8 RGB, black where unknown."""
+    """Colour `depth` [n, H, W] from `low` to `high`, as uint8 RGB, black where depth is 0."""
     share = (depth - low) / (high - low)
     levels = tf.clip_by_value(tf.cast(255 * share, tf.int64), 0, 255)
     colours = tf.gather(colour_table().astype("float32"), levels)

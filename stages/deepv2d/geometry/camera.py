@@ -23,10 +23,11 @@ class Camera(NamedTuple):
 
     @classmethod
     def from_intrinsics(cls, intrinsics: tf.Tensor) -> Self:
-        """From [B, 4]: fx, fy, cx, cy."""
+        """Make a camera from `intrinsics` [B, 4]: fx, fy, cx, cy."""
         return cls(*tf.split(tf.reshape(intrinsics, [-1, 1, 4, 1]), 2, 2))
 
     def intrinsics(self) -> tf.Tensor:
+        """Return fx, fy, cx, cy as [B, 4]."""
         return tf.reshape(tf.concat([self.focal, self.centre], 2), [-1, 4])
 
 
@@ -40,12 +41,12 @@ class Projection(NamedTuple):
 
 
 def pixel_grid(height: int, width: int) -> np.ndarray:
-    """[2, height x width]: x and y of every pixel, row by row."""
+    """Return x and y of every pixel, row by row, as float32 [2, height x width]."""
     return np.indices((height, width), np.float32)[::-1].reshape(2, -1)
 
 
 def lift(camera: Camera, pixels: np.ndarray | tf.Tensor, depth: tf.Tensor) -> tf.Tensor:
-    """Pixels [2, P] at `depth` [B, E, 1, P] to homogeneous points [B, E, 4, P]."""
+    """Back-project `pixels` [2, P] at `depth` [B, E, 1, P] to homogeneous points [B, E, 4, P]."""
     sideways = depth * ((pixels - camera.centre) / camera.focal)
     return tf.concat([sideways, depth, tf.ones_like(depth)], 2)
 
@@ -59,5 +60,5 @@ def project(camera: Camera, poses: tf.Tensor, points: tf.Tensor) -> Projection:
 
 
 def in_front(depth: tf.Tensor, limit: float = MIN_DEPTH) -> tf.Tensor:
-    """1 where `depth` exceeds `limit`, and otherwise 0."""
+    """Return a float mask that is 1 where `depth` exceeds `limit`, and otherwise 0."""
     return tf.cast(depth > limit, depth.dtype)

@@ -1,11 +1,11 @@
-"""Reading feature maps between their pixels."""
+"""Sampling feature maps at fractional pixel positions."""
 
 from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-_FINENESS = 3
+_FINENESS = 3  # positions per pixel that `sample_nearest` rounds to
 
 
 def sample(
@@ -26,9 +26,10 @@ def sample(
 def sample_products(
     maps: tf.Tensor, pixels: tf.Tensor, vectors: tf.Tensor, on_gpu: bool = False
 ) -> tf.Tensor:
-    """The dot products [R, 1, D] of `vectors` [R, 1, C], each with D consecutive `sample`s.
+    """Return the dot products [R, 1, D] of `vectors` [R, 1, C] with bilinear samples of `maps`.
 
-    Blending the products, and not the samples, leaves C times less to blend.
+    `maps` and `pixels` are as for `sample`, with R x D points in all: each vector takes the next D.
+    Interpolating the products instead of the samples is C times less work.
     """
     count, _, channels = vectors.shape
     corners, weights = _corners(maps.shape, pixels, None, on_gpu)
@@ -42,7 +43,11 @@ def sample_products(
 def _corners(
     shape: tf.TensorShape, pixels: tf.Tensor, mask: tf.Tensor | None, on_gpu: bool
 ) -> tuple[list[tf.Tensor], tf.Tensor]:
-    """Each point's four neighbours, as rows of the flattened maps, and their weights [4, n, P]."""
+    """Return each point's four neighbours and their bilinear weights [4, n, P].
+
+    The neighbours are four index tensors [n x P] into maps of `shape`, flattened to rows of C
+    channels. Weights are multiplied by `mask`, and are zero for points outside the maps.
+    """
     *leading, height, width, _ = shape
     count, points = int(np.prod(leading)), pixels.shape[-1]
     x, y = tf.unstack(tf.reshape(pixels, [count, 2, points]), axis=1)
@@ -66,15 +71,16 @@ def _corners(
 
 
 def _index(position: tf.Tensor, last: int, dtype: type) -> tf.Tensor:
-    """From 0 to `last`. Clipped after the cast, because NaN would pass through a clip."""
+    """Cast `position` to integers in 0..`last`. Clipping follows the cast, so NaN is safe too."""
     # Counted from 1, or TFLite would turn a clip to 0..6 into a Relu6, which takes no integers.
     return tf.maximum(tf.minimum(tf.cast(position + 1.0, dtype), last + 1), 1) - 1
 
 
 def _blend(rows: tf.Tensor, corners: list[tf.Tensor], weights: tf.Tensor) -> tf.Tensor:
-    """The sum over k of rows[corners[k]] x weights[k]: [R, C], [4, P] and [4, P, 1] to [P, C].
+    """Return the sum over k of rows[corners[k]] x weights[k], as [P, C].
 
-    The gradient gathers again. Keeping the corners would take four times a cost volume's memory.
+    `rows` is [R, C], `corners` four tensors [P], and `weights` [4, P, 1]. The gradient gathers
+    again, because keeping the gathered rows would take four times a cost volume's memory.
     """
 
     @tf.custom_gradient
@@ -96,14 +102,15 @@ def _blend(rows: tf.Tensor, corners: list[tf.Tensor], weights: tf.Tensor) -> tf.
 
 
 def sample_in_place(maps: tf.Tensor) -> tf.Tensor:
-    """What `sample` reads at each pixel's own position: the last row and column become zero."""
+    """Return what `sample` reads at each pixel itself: `maps` with a zero last row and column."""
     return maps * np.pad(np.ones(np.subtract(maps.shape[-3:-1], 1), np.float32), (0, 1))[..., None]
 
 
 def sample_nearest(maps: tf.Tensor, pixels: tf.Tensor, on_gpu: bool = False) -> tf.Tensor:
-    """`sample` at positions inside the maps, rounded to a third of a pixel, for `maps`' gradient.
+    """Approximate `sample` by rounding `pixels` to a third of a pixel. Only `maps` has a gradient.
 
-    Enlarging the maps first leaves one lookup per point in place of four.
+    Positions must lie inside the maps. Enlarging the maps first leaves one lookup per point in
+    place of four.
     """
     *leading, height, width, channels = maps.shape
     count, points = int(np.prod(leading)), pixels.shape[-1]

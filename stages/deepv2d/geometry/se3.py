@@ -16,12 +16,15 @@ _SMALL_ANGLE = 1e-3
 
 
 def identity(*shape: int) -> tf.Tensor:
-    """[*shape, 4, 4]."""
+    """Return identity poses [*shape, 4, 4]."""
     return tf.constant(np.tile(_IDENTITY, (*shape, 1, 1)))
 
 
 def exp(twist: tf.Tensor) -> tf.Tensor:
-    """[..., 6] to [..., 4, 4]. The gradient is that at a twist of zero, which suits small steps."""
+    """Map twists [..., 6] to poses [..., 4, 4] by the exponential map.
+
+    The gradient is that at a twist of zero, which suits small steps.
+    """
     first = _combine(twist, _GENERATORS)
     second = matmul(first, first)
     squared_angle = tf.reduce_sum(tf.square(twist[..., 3:, None]), -2, keepdims=True)
@@ -38,26 +41,29 @@ def inverse(pose: tf.Tensor) -> tf.Tensor:
 
 
 def scaled(pose: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
-    """The same motion with lengths times `factor` [...]."""
+    """Return `pose` [..., 4, 4] with its translation multiplied by `factor` [...]."""
     is_length = _GENERATORS[:3].sum(0)
     return pose * (is_length * factor[..., None, None] + (1 - is_length))
 
 
 def adjoint(pose: tf.Tensor) -> tf.Tensor:
-    """[..., 6, 6] such that pose · exp(ξ) = exp(adjoint · ξ) · pose."""
+    """Return the matrices [..., 6, 6] for which pose · exp(ξ) = exp(adjoint · ξ) · pose."""
     rotation = pose[..., :3, :3]
     top = tf.concat([rotation, matmul(_combine(pose[..., :3, 3], CROSS), rotation)], -1)
     return tf.concat([top, tf.concat([tf.zeros_like(rotation), rotation], -1)], -2)
 
 
 def from_parts(rotation: tf.Tensor, translation: tf.Tensor) -> tf.Tensor:
-    """[..., 3, 3] and [..., 3, 1] to [..., 4, 4]."""
+    """Join `rotation` [..., 3, 3] and `translation` [..., 3, 1] into poses [..., 4, 4]."""
     last_row = np.tile(_IDENTITY[3], (*rotation.shape[:-2], 1, 1))
     return tf.concat([tf.concat([rotation, translation], -1), last_row], -2)
 
 
 def from_euler(vector: tf.Tensor) -> tf.Tensor:
-    """[..., 6] (tx, ty, tz, rx, ry, rz) to poses with R = Rx · Ry · Rz. Angles are cut at ±π."""
+    """Turn vectors [..., 6] of tx, ty, tz, rx, ry, rz into poses with R = Rx · Ry · Rz.
+
+    Angles are in radians, and are clipped to ±π.
+    """
     translation, angles = tf.split(tf.reshape(vector, [-1, 6]), 2, -1)
     angles = tf.reshape(tf.clip_by_value(angles, -np.pi, np.pi), [-1, 3, 1, 1])
     turns = _IDENTITY[:3, :3] + tf.sin(angles) * CROSS + (1.0 - tf.cos(angles)) * (CROSS @ CROSS)
@@ -67,6 +73,6 @@ def from_euler(vector: tf.Tensor) -> tf.Tensor:
 
 
 def _combine(coefficients: tf.Tensor, basis: np.ndarray) -> tf.Tensor:
-    """Σ coefficients[..., k] · basis[k], as one matrix product."""
+    """Return Σ coefficients[..., k] · basis[k], computed as one matrix product."""
     flat = matmul(tf.reshape(coefficients, [-1, len(basis)]), basis.reshape(len(basis), -1))
     return tf.reshape(flat, [*coefficients.shape[:-1], *basis.shape[1:]])

@@ -1,4 +1,4 @@
-"""The flow network, which says how far each pixel still is from its match."""
+"""The flow network, which predicts the residual flow from each projected pixel to its match."""
 
 from typing import Any
 
@@ -16,10 +16,10 @@ _KERNELS = (7, 5, 3, 3, 3)  # at each level
 
 
 class FlowNetwork:
-    """A U-Net from a source's features and a target's warped features to flow and its logits.
+    """A U-Net from a source frame's features and a target's warped ones to flow and confidence.
 
-    The first layer is split by input. The source's half is the same for every edge and
-    iteration, so it is computed once.
+    The first layer is split by input. The source's half is the same for every edge and iteration,
+    so it is computed once.
     """
 
     def __init__(
@@ -44,7 +44,11 @@ class FlowNetwork:
         self._sources = sources if context.portable else views.per_edge(sources)
 
     def __call__(self, pixels: tf.Tensor, mask: tf.Tensor) -> list[tf.Tensor]:
-        """Flow and logits, each [B, E, 2, P], from where the source's pixels now land."""
+        """Return the residual flow and the logits of its confidence, each [B, E, 2, P].
+
+        `pixels` [B, E, 2, P] is where the source's pixels project to in each target. Warped
+        features are multiplied by `mask` [B, E, 1, P].
+        """
         batch, edges = self._targets.shape[:2]
         warped = sample(self._targets, pixels, mask, self._context.on_gpu)
         warped = tf.reshape(warped, [-1, *self._targets.shape[2:]])
@@ -55,6 +59,8 @@ class FlowNetwork:
         return tf.split(columns, 2, 2)
 
     def _rest(self, first: tf.Tensor) -> tf.Tensor:
+        """Run the U-Net from its first layer's output, to 2 channels of flow and 2 of logits."""
+
         def linear(x: tf.Tensor, channels: int, size: int, name: str, **how: Any) -> tf.Tensor:
             op = conv_transpose if name.startswith("up") else conv
             initializer = self._initializers.get(name)
@@ -81,7 +87,10 @@ class FlowNetwork:
 
 
 def _matching_initializers() -> dict[str, Any]:
-    """The first layer's differences reach the heads unchanged, and the heads start out quiet."""
+    """Return the initializers of `model.matching_init`, by layer name.
+
+    The first layer's feature differences reach the heads unchanged, and the heads start near zero.
+    """
     return {
         "cnv1": Difference(),
         **dict.fromkeys(["cnv1b", "icnv2", "icnv1"], PassThrough()),

@@ -34,9 +34,10 @@ class Reconstruction:
     mode: str = "keyframe"
 
     def run(self, model: Model, inputs: Arrays, iterations: int, clip: object = "a clip") -> Arrays:
-        """Loop in Python over one round's graph, so that more rounds cost no more building.
+        """Run `iterations` rounds of motion and depth on `inputs`, and return the results.
 
-        `clip` is what a warning calls the inputs.
+        `clip` names the inputs in warnings. The loop is in Python, so more rounds take no more
+        graph building.
         """
         name = f"{self.frames} frames, {self.mode}, calibrated {self.options.motion.calibrated}"
         state = model.run(Signature(f"start: {name}", self._inputs(), self.start), inputs)
@@ -49,7 +50,7 @@ class Reconstruction:
         return model.run(Signature(f"finish: {name}", specs, self.finish), state)
 
     def signature(self, iterations: int) -> Signature:
-        """The same computation as `run`, unrolled into one graph."""
+        """Return the computation of `run`, with its `iterations` unrolled into one graph."""
 
         def build(inputs: Tensors, context: Context) -> Tensors:
             state = self.start(inputs, context)
@@ -60,7 +61,7 @@ class Reconstruction:
         return Signature("video to depth", self._inputs(), build)
 
     def start(self, inputs: Tensors, context: Context) -> dict[str, tf.Tensor]:
-        """The features, which no round changes, and the first poses and depths."""
+        """Build the first state: both networks' features, intrinsics, and first poses and depth."""
         images = network_images(inputs["images"])
         motion, stereo = MotionNetwork(context, self.options), StereoNetwork(context, self.options)
         features = stereo.encode(images)
@@ -74,6 +75,7 @@ class Reconstruction:
         }
 
     def round(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
+        """Build one motion update and one depth update, and return the state's changed entries."""
         views, stereo = self._views(), StereoNetwork(context, self.options)
         last = MotionNetwork(context, self.options).refine(
             state["motion_features"],
@@ -92,6 +94,7 @@ class Reconstruction:
         }
 
     def finish(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
+        """Convert the last state to the results `depth`, `poses` and `intrinsics`."""
         depth = state["depth"][0] if self.mode == "global" else state["depth"][0, 0]
         return {
             "depth": depth * self.options.unit,
@@ -107,7 +110,11 @@ class Reconstruction:
 
 
 def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -> Signature:
-    """One pass of the motion network, given also the keyframe's `depth`: metres, without holes."""
+    """Return the graph of one pass of the motion network, on clips of `frames` frames.
+
+    Its inputs are `images`, `intrinsics` and the keyframe's `depth` in metres, without holes. Its
+    results are `poses` from the keyframe, `intrinsics` and, if `counted`, the `FAILED` count.
+    """
 
     def build(inputs: Tensors, context: Context) -> Tensors:
         images, network = network_images(inputs["images"]), MotionNetwork(context, options)
@@ -127,6 +134,7 @@ def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -
 
 
 def check_count(clip: object, count: int, options: ModelOptions, mode: str) -> None:
+    """Raise `InputError`, naming `clip`, if the model cannot take `count` frames in this `mode`."""
     if (options.motion.stack_frames or options.stereo.mode == "concat") and count != options.frames:
         raise InputError(
             f"{clip}: found {count} frames, but this model joins exactly {options.frames} on "
@@ -137,6 +145,7 @@ def check_count(clip: object, count: int, options: ModelOptions, mode: str) -> N
 
 
 def warn_of_failed_solves(failed: int, clip: object) -> None:
+    """Warn that `failed` pose solves on the named `clip` gave no step, unless there were none."""
     if failed:
         warn(
             f"The pose solver failed {failed} times on {clip} and took no step there, so the poses "
@@ -149,7 +158,10 @@ def _clip_inputs(options: ModelOptions, frames: int) -> dict[str, tuple[tuple[in
 
 
 def _from_keyframe(poses: tf.Tensor, unit: float) -> tf.Tensor:
-    """[1, N, 4, 4] world-to-camera in model units to [N, 4, 4] from the keyframe, in metres."""
+    """Convert world-to-camera `poses` [1, N, 4, 4] to [N, 4, 4] from the keyframe, in metres.
+
+    `unit` is the metres in one of the model's units.
+    """
     scale = np.ones((4, 4), np.float32)
     scale[:3, 3] = unit
     return Views(((0, *range(poses.shape[1])),)).relative(poses)[0] * scale

@@ -21,9 +21,10 @@ def motion_losses(
     depth: tf.Tensor,
     intrinsics: tf.Tensor,
 ) -> dict[str, tf.Tensor]:
-    """Judge motions by where they send the keyframe's pixels.
+    """Return the motion network's weighted losses by name, from the keyframe's reprojection.
 
-    guess, truth: [B, E, 4, 4] along the edges. depth: [B, 1, h, w], without holes.
+    `guess` (the regressor's motions) and `truth` are [B, E, 4, 4], along the edges. `depth` is
+    [B, 1, h, w] without holes, and `intrinsics` [B, 4] are at full resolution.
     """
     count = len(iterates)
     camera = quarter_camera(intrinsics)
@@ -31,7 +32,7 @@ def motion_losses(
     wanted = project(camera, truth, points)
 
     def by_iterate(x: tf.Tensor) -> tf.Tensor:
-        """[B, K x E, c, P] to [B, K, E, c, P]."""
+        """Reshape [B, K x E, c, P] to [B, K, E, c, P]."""
         return tf.reshape(x, [x.shape[0], -1, truth.shape[1], *x.shape[2:]])
 
     if options.estimated_intrinsics:
@@ -41,11 +42,11 @@ def motion_losses(
             project(own, motion, lift_depth(own, depth)[0])
             for own, motion in zip(cameras, motions, strict=True)
         ]
-        seen = tf.nest.map_structure(lambda *parts: tf.concat(parts, 1), *each)
+        projected = tf.nest.map_structure(lambda *parts: tf.concat(parts, 1), *each)
     else:
-        seen = project(camera, tf.concat([guess, *(i.relative for i in iterates)], 1), points)
+        projected = project(camera, tf.concat([guess, *(i.relative for i in iterates)], 1), points)
     visible = (usable * in_front(wanted.depth))[:, None]
-    valid = visible * by_iterate(in_front(seen.depth))
+    valid = visible * by_iterate(in_front(projected.depth))
 
     def distance(pixels: tf.Tensor) -> tf.Tensor:
         return tf.minimum(tf.abs(pixels - wanted.pixels[:, None]), _MAX_ERROR)
@@ -55,7 +56,7 @@ def motion_losses(
     misfit = valid[:, 1:] * tf.sigmoid(logits) * tf.minimum(tf.square(residuals), _MAX_ERROR**2)
     top = _largest(logits, _CONFIDENT_PIXELS) if logits.shape[-1] > _CONFIDENT_PIXELS else logits
     losses = {
-        "pose": (count + 1) * tf.reduce_mean(valid * distance(by_iterate(seen.pixels))),
+        "pose": (count + 1) * tf.reduce_mean(valid * distance(by_iterate(projected.pixels))),
         "residual": options.residual_weight * count * tf.reduce_mean(misfit),
         "confidence": options.confidence_weight * tf.reduce_mean(tf.nn.softplus(-top)),
     }
@@ -66,7 +67,10 @@ def motion_losses(
 
 
 def _largest(x: tf.Tensor, count: int) -> tf.Tensor:
-    """Of each row. `top_k`'s own gradient works in int32, which a GPU leaves to the host."""
+    """Return the `count` largest values along the last axis of `x`, as [rows, count], unsorted.
+
+    They are gathered, as `top_k`'s own gradient works in int32, which a GPU leaves to the host.
+    """
     rows = tf.reshape(x, [-1, x.shape[-1]])
     columns = tf.nn.top_k(tf.stop_gradient(rows), count, sorted=False).indices
     starts = np.arange(rows.shape[0], dtype=np.int64)[:, None] * x.shape[-1]
@@ -79,9 +83,10 @@ def depth_losses(
     truth: tf.Tensor,
     over_towers: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
 ) -> dict[str, tf.Tensor]:
-    """L1 error where `truth` [B, H, W] is known, and smoothness where it is not.
+    """Return weighted losses: L1 `depth` where `truth` [B, H, W] is above 0, else `smoothness`.
 
-    The last head counts fully, and each earlier one half as much as the next.
+    `heads` are predicted depths [B, H, W]. The last counts fully, and each earlier one half as much
+    as the next. `over_towers` averages the share of known pixels over the towers.
     """
     known = tf.cast(truth > 0, tf.float32)
     hole_across = 1.0 - known[:, :, 1:] * known[:, :, :-1]

@@ -12,6 +12,8 @@ import numpy as np
 
 
 class _Initializer(ABC):
+    """A TensorFlow initializer whose values are computed in NumPy."""
+
     def __init__(self) -> None:
         self.seed: int | None = None  # set by `model_scope`
 
@@ -19,11 +21,12 @@ class _Initializer(ABC):
         return self.kernel(list(shape), np.random.default_rng(self.seed)).astype(np.float32)
 
     @abstractmethod
-    def kernel(self, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray: ...
+    def kernel(self, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+        """Return the initial values of a kernel of `shape`."""
 
 
 class Difference(_Initializer):
-    """For a kernel [*size, 2C, out] that reads one frame's C channels and then another's.
+    """An initializer for a kernel [*size, 2C, out] over two frames' C channels each.
 
     Each output is a random mix of the first frame's channels, minus the same mix of the second
     frame's. Where the kernel has room, the second is read one pixel to a side.
@@ -46,7 +49,10 @@ class Difference(_Initializer):
 
 
 class PassThrough(_Initializer):
-    """For a 2-D kernel: faint noise, plus the last input channels handed on through `taps`."""
+    """An initializer for a 2-D kernel that copies the last input channels, plus faint noise.
+
+    The copy is filtered by `taps` along each spatial axis.
+    """
 
     def __init__(self, taps: Sequence[float] = (1.0,)) -> None:
         super().__init__()

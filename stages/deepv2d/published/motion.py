@@ -43,29 +43,37 @@ class Iterate:
     flow: tf.Tensor
     logits: tf.Tensor  # of the confidence in the flow
     matches: tf.Tensor  # where the flow says each pixel lands
-    residual: tf.Tensor  # what the new poses leave unexplained of that
+    residual: tf.Tensor  # the projection by the new poses, minus `matches`
     failed: tf.Tensor  # the number of solves that gave no step, in this iteration and those before
 
 
 def quarter_camera(intrinsics: tf.Tensor) -> Camera:
+    """Return the camera of the quarter-resolution maps, from full-resolution intrinsics [B, 4]."""
     return Camera.from_intrinsics(intrinsics / STRIDE)
 
 
 def subsample(depth: tf.Tensor) -> tf.Tensor:
-    """[..., H, W] to quarter resolution."""
+    """Take every fourth row and column of `depth` [..., H, W]."""
     # Without an ellipsis, which tf2onnx converts wrongly where it stands for no axis.
     return depth[(slice(None),) * (depth.shape.rank - 2) + (slice(None, None, STRIDE),) * 2]
 
 
 def lift_depth(camera: Camera, depth: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Depth [B, K, h, w] to points [B, K, 4, P], and a mask [B, K, 1, P] of the usable ones."""
+    """Back-project `depth` [B, K, h, w] to points [B, K, 4, P], with P = h x w.
+
+    Also returns a mask [B, K, 1, P] that is 1 for the points beyond `MIN_DEPTH`.
+    """
     batch, count, height, width = depth.shape
     column = tf.reshape(depth, [batch, count, 1, -1]) + _DEPTH_OFFSET
     return lift(camera, pixel_grid(height, width), column), in_front(column)
 
 
 class MotionNetwork:
-    """The variables under `motion/`. Images are [B, N, H, W, 3] BGR in 0..255, keyframe first."""
+    """The motion network, whose variables are under `motion/`.
+
+    Images are [B, N, H, W, 3] BGR in 0..255, the keyframe first. With `frozen_norm`, batch norm
+    uses its stored statistics even in training.
+    """
 
     def __init__(self, context: Context, model: ModelOptions, frozen_norm: bool = True) -> None:
         self._context = context
@@ -74,7 +82,7 @@ class MotionNetwork:
         self._frozen_norm = frozen_norm
 
     def regress(self, images: tf.Tensor) -> tf.Tensor:
-        """Poses [B, N, 4, 4] straight from the pixels. The keyframe's is the identity."""
+        """Predict first poses [B, N, 4, 4] from images alone. The keyframe's is the identity."""
         batch, frames = images.shape[:2]
         scaled = images / 127.5 - 1.0 if self._options.rescale_images else images / 255.0
         small = unfold(tf.nn.avg_pool(fold(scaled), 2, 2, "VALID"), batch)
@@ -96,7 +104,7 @@ class MotionNetwork:
         return tf.concat([se3.identity(batch, 1), se3.from_euler(vectors)], 1)
 
     def encode(self, images: tf.Tensor) -> tf.Tensor:
-        """Features [B, N, h, w, C]."""
+        """Return the images' features [B, N, h, w, C], at quarter resolution."""
         x = fold(images / 127.5 - 1.0 if self._options.rescale_images else images)
         with tf.variable_scope("motion/encoder"):
             blocks = self._blocks()
@@ -112,9 +120,12 @@ class MotionNetwork:
         views: Views,
         hold_keyframe: bool = True,
     ) -> list[Iterate]:
-        """Improve `poses`, given quarter-resolution `depth` [B, row, h, w] of the views' anchors.
+        """Refine world-to-camera `poses` [B, N, 4, 4], and return each iteration's result.
 
-        No gradient passes from one iteration to the one before, or to the starting poses.
+        `features` come from `encode`, `depth` [B, row, h, w] is that of the views' anchors at
+        quarter resolution, and `intrinsics` [B, 4] are at full resolution. `hold_keyframe` fixes
+        the first pose when all are solved jointly. No gradient passes from one iteration to the one
+        before, or to the starting poses.
         """
         context, options = self._context, self._options
         independent_edges = options.calibrated and len(views.rows) == 1
@@ -122,36 +133,44 @@ class MotionNetwork:
         depth = views.per_edge(depth)
         points, usable = lift_depth(camera, depth)
         relative = views.relative(poses)
-        seen = project(camera, relative, points)
+        projected = project(camera, relative, points)
         flow_network = FlowNetwork(context, self._model, features, views)
 
         iterates, failed = [], tf.constant(0.0)
         for _ in range(options.iterations):
-            poses, relative, points, camera, seen = tf.nest.map_structure(
-                tf.stop_gradient, (poses, relative, points, camera, seen)
+            poses, relative, points, camera, projected = tf.nest.map_structure(
+                tf.stop_gradient, (poses, relative, points, camera, projected)
             )
-            mask = usable * in_front(seen.depth)
-            flow, logits = flow_network(seen.pixels, mask)
-            targets = seen.pixels + flow
+            mask = usable * in_front(projected.depth)
+            flow, logits = flow_network(projected.pixels, mask)
+            targets = projected.pixels + flow
             matches = Matches(targets, mask * tf.sigmoid(logits))
             if context.training:
                 matches = Matches(*map(drop_large_gradients, matches))
             if independent_edges:
                 for _ in range(2):
-                    motion, newly = edge_step(context, options, camera, seen, matches)
+                    motion, newly = edge_step(context, options, camera, projected, matches)
                     relative, failed = matmul(motion, relative), failed + newly
-                    seen = project(camera, relative, points)
+                    projected = project(camera, relative, points)
                 poses = tf.concat([se3.identity(poses.shape[0], 1), relative], 1)
             else:
                 poses, camera, newly = joint_step(
-                    context, options, views, poses, camera, points, seen, matches, hold_keyframe
+                    context,
+                    options,
+                    views,
+                    poses,
+                    camera,
+                    points,
+                    projected,
+                    matches,
+                    hold_keyframe,
                 )
                 failed += newly
                 relative, points = views.relative(poses), lift_depth(camera, depth)[0]
-                seen = project(camera, relative, points)
+                projected = project(camera, relative, points)
             if not options.calibrated:
                 intrinsics = camera.intrinsics() * STRIDE
-            residual = mask * in_front(seen.depth) * (seen.pixels - targets)
+            residual = mask * in_front(projected.depth) * (projected.pixels - targets)
             iterates.append(
                 Iterate(poses, relative, intrinsics, flow, logits, targets, residual, failed)
             )

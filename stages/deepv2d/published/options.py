@@ -38,7 +38,7 @@ class MotionOptions(Options):
     rescale_images: bool = False
     damping: PositiveFloat = 100.0  # added to the diagonal of the normal equations
     relative_damping: NonNegativeFloat = 1e-4
-    #: Added to `damping` for rotation. While depth is poor, a turn looks like a step sideways.
+    #: Added to `damping` for rotation. While depth is poor, rotation resembles translation.
     rotation_damping: NonNegativeFloat = 0.0
 
 
@@ -75,7 +75,7 @@ class RecipeOptions(Options):
     pose_noise: TwistNoise = (0.025,) * 6
     motion_rate: NonNegativeFloat = 0.1  # stage2: the motion group's share of the learning rate
     stop_gradient_steps: StepsOrZero = 10_000  # stage2: depth does not train motion until then
-    #: The pace at which the limits open; null: no limits.
+    #: Batch renorm's limits widen over 4 (scale) and 5 (shift) times this many steps; null: none.
     renorm_steps: Annotated[int, Field(gt=0), at_most(10**18)] | None = 5000
 
 
@@ -134,5 +134,5 @@ class Stage2Config(PublishedConfig):
 
 
 def input_period(steps: int) -> int:
-    """The steps in which the chance that motion gets the true depth falls fiftyfold."""
+    """Return the steps over which `input_probability` decays fiftyfold, in a run of `steps`."""
     return max(int(0.8 * steps), 1)

@@ -63,7 +63,10 @@ _KITTI_SIZE = ("192", "1088")
 
 
 def translate_settings(settings: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Rewrite a file with upper-case keys in our terms. Any other file is returned as it is."""
+    """Translate the original's upper-case `settings` to graphkit's. Others return unchanged.
+
+    `path` is the file that they came from, for error messages.
+    """
     if not any(key.isupper() for key in settings):
         return settings
     given = flatten(settings)
@@ -90,6 +93,7 @@ def translate_settings(settings: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def _typed(key: str, value: Any, path: Path) -> Any:
+    """Return `value` as the type that `key` must have, or raise `InputError` naming `path`."""
     kind, wanted = _COMPUTED[key]
     try:
         return TypeAdapter(kind).validate_python(value)
@@ -98,6 +102,7 @@ def _typed(key: str, value: Any, path: Path) -> Any:
 
 
 def _computed(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return graphkit's dotted settings for the original's keys that are in `_COMPUTED`."""
     dotted: dict[str, Any] = {}
     if "INPUT.FRAMES" in given or "INPUT.SAMPLES" in given:
         frames, samples = given.get("INPUT.FRAMES", 9), given.get("INPUT.SAMPLES", 3)
@@ -118,7 +123,7 @@ def _computed(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def convert_renormalisation(weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-    """Give statistics saved by TensorFlow 1.12 or earlier the layout of 1.15, which is ours.
+    """Convert batch renorm statistics of TensorFlow 1.12 or earlier to the layout of 1.15.
 
     The old layout has no `moving_stddev`, and keeps each running value as a sum and a weight.
     """

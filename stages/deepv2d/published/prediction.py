@@ -9,7 +9,7 @@ import numpy as np
 from graphkit import InputError, Model
 from graphkit.geometry import resize_nearest
 from graphkit.stages.deepv2d.data.clips import fill_holes
-from graphkit.stages.deepv2d.data.readers.footage import Pictures
+from graphkit.stages.deepv2d.data.readers.footage import ImageSequence
 from graphkit.stages.deepv2d.data.readers.recordings import read_depth
 from graphkit.stages.deepv2d.prediction import (
     DEPTH_FILES,
@@ -75,11 +75,11 @@ def predict_motion(
 
 def _load(files: Sequence[Path], options: ModelOptions, mode: str) -> tuple[Frames, ModelOptions]:
     """Return the frames, and options that estimate the focal length if the frames lack one."""
-    pictures = Pictures(files)
-    check_count(pictures.source, len(files), options, mode)
-    height, width = pictures.size
+    sequence = ImageSequence(files)
+    check_count(sequence.source, len(files), options, mode)
+    height, width = sequence.size
     guess = np.array([_GUESSED_FOCAL * width, _GUESSED_FOCAL * width, width / 2, height / 2])
-    frames = load_frames(pictures, files, options.size, guess)
+    frames = load_frames(sequence, files, options.size, guess)
     is_calibrated = frames.is_calibrated and options.motion.calibrated
     motion = options.motion.model_copy(update={"calibrated": is_calibrated})
     return replace(frames, is_calibrated=is_calibrated), options.model_copy(

@@ -28,18 +28,22 @@ class Matches(NamedTuple):
 
 @tf.custom_gradient
 def drop_large_gradients(x: tf.Tensor) -> Any:
-    """The identity. Backwards, elements that are NaN or beyond ±1e-3 become zero."""
+    """Return `x` unchanged, and zero the elements of its gradient that are NaN or beyond ±1e-3."""
     return tf.identity(x), lambda dy: tf.where_v2(tf.abs(dy) <= _MAX_GRADIENT, dy, 0.0)
 
 
 def edge_step(
-    context: Context, options: MotionOptions, camera: Camera, seen: Projection, matches: Matches
+    context: Context,
+    options: MotionOptions,
+    camera: Camera,
+    projected: Projection,
+    matches: Matches,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Treat each edge as its own problem.
+    """Take one Gauss-Newton step for each edge separately, moving `projected` towards `matches`.
 
     Returns the motion [B, E, 4, 4] to apply on the left, and the number of failed solves.
     """
-    hessian, gradient = _normal_equations(camera, seen, matches, [])
+    hessian, gradient = _normal_equations(camera, projected, matches, [])
     damped = _damp(hessian, [options.relative_damping] * 6, _twist_damping(options))
     step, failed = solve(context, damped, gradient)
     return se3.exp(step), failed
@@ -52,21 +56,23 @@ def joint_step(
     poses: tf.Tensor,
     camera: Camera,
     points: tf.Tensor,
-    seen: Projection,
+    projected: Projection,
     matches: Matches,
     hold_keyframe: bool,
 ) -> tuple[tf.Tensor, Camera, tf.Tensor]:
-    """One step on all poses [B, N, 4, 4] together, and on the focal length if uncalibrated.
+    """Take one Gauss-Newton step on all `poses` [B, N, 4, 4], moving `projected` to `matches`.
 
-    Returns both, and the number of failed solves.
+    `projected` is the projection of `points` [B, E or 1, 4, P]. The focal length is solved too if
+    uncalibrated, and `hold_keyframe` fixes the first pose. Returns the new poses, the new camera
+    and the number of failed solves.
     """
     batch, frames = poses.shape[:2]
     relative = views.relative(poses)
-    focal_rows = [] if options.calibrated else _focal_jacobian(camera, relative, points, seen)
-    squared_error = tf.reduce_sum(tf.square(matches.pixels - seen.pixels), 2, keepdims=True)
+    focal_rows = [] if options.calibrated else _focal_jacobian(camera, relative, points, projected)
+    squared_error = tf.reduce_sum(tf.square(matches.pixels - projected.pixels), 2, keepdims=True)
     near = tf.cast(squared_error < _MAX_ERROR**2, tf.float32)
     hessian, gradient = _normal_equations(
-        camera, seen, Matches(matches.pixels, matches.weights * near), focal_rows
+        camera, projected, Matches(matches.pixels, matches.weights * near), focal_rows
     )
 
     # Each edge's own twist (and focal step) is a linear function of all the unknowns.
@@ -98,30 +104,32 @@ def joint_step(
 
 
 def solve(context: Context, matrix: tf.Tensor, vector: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Solve [..., n, n] x = [..., n, 1] for x [..., n], each entry limited to ±1.
+    """Solve `matrix` [..., n, n] x = `vector` [..., n, 1], and clip each entry of x to ±1.
 
-    A matrix that is not positive definite, or not finite, gives no step. Also returns their count.
+    Returns x [..., n] and the number of failed systems. One whose matrix is not positive definite,
+    or not finite, fails and gives no step.
     """
     if context.portable:
         solution = eliminate(matrix, vector)
-        sound = tf.abs(solution) < np.finfo(np.float32).max
-        solution, sound = tf.where_v2(sound, solution, 0.0), tf.cast(sound, tf.float32)
+        finite = tf.abs(solution) < np.finfo(np.float32).max
+        solution, finite = tf.where_v2(finite, solution, 0.0), tf.cast(finite, tf.float32)
     else:
-        solution, sound = _cholesky_solve(matrix, vector)
-    failed = tf.reduce_sum(1.0 - tf.reduce_min(tf.stop_gradient(sound), [-2, -1]))
+        solution, finite = _cholesky_solve(matrix, vector)
+    failed = tf.reduce_sum(1.0 - tf.reduce_min(tf.stop_gradient(finite), [-2, -1]))
     return tf.clip_by_value(tf.squeeze(solution, -1), -1.0, 1.0), failed
 
 
 def _normal_equations(
-    camera: Camera, seen: Projection, matches: Matches, extra_rows: list[tf.Tensor]
+    camera: Camera, projected: Projection, matches: Matches, extra_rows: list[tf.Tensor]
 ) -> list[tf.Tensor]:
-    """JᵀQJ [B, E, n, n] and JᵀQe [B, E, n, 1], for a twist and any further unknown.
+    """Return JᵀQJ [B, E, n, n] and JᵀQe [B, E, n, 1], for a twist and any further unknowns.
 
-    Errors are taken in normalised coordinates and the focal length moves into the weights, which
-    leaves the Jacobian a handful of products.
+    `extra_rows` has the Jacobian [B, E, 2, P] of each further unknown. Errors are taken in
+    normalised coordinates and the focal length moves into the weights, which leaves the Jacobian a
+    handful of products.
     """
-    x, y = tf.split(seen.normalised, 2, 2)
-    near = seen.inverse_depth
+    x, y = tf.split(projected.normalised, 2, 2)
+    near = projected.inverse_depth
     zero, xy, away = tf.zeros_like(x), x * y, -near
     # fmt: off
     jacobian = [
@@ -133,8 +141,8 @@ def _normal_equations(
         -y,                  x,
     ]
     # fmt: on
-    error = (matches.pixels - seen.pixels) / camera.focal
-    weights = matches.weights * (in_front(seen.depth, _MIN_JACOBIAN_DEPTH) * camera.focal**2)
+    error = (matches.pixels - projected.pixels) / camera.focal
+    weights = matches.weights * (in_front(projected.depth, _MIN_JACOBIAN_DEPTH) * camera.focal**2)
     batch, edges, _, points = error.shape
     rows = tf.reshape(tf.concat([*jacobian, *extra_rows, error], 2), [batch, edges, -1, 2 * points])
     weighted = rows * tf.reshape(weights, [batch, edges, 1, 2 * points])
@@ -143,14 +151,17 @@ def _normal_equations(
 
 
 def _focal_jacobian(
-    camera: Camera, relative: tf.Tensor, points: tf.Tensor, seen: Projection
+    camera: Camera, relative: tf.Tensor, points: tf.Tensor, projected: Projection
 ) -> list[tf.Tensor]:
-    """The normalised error's response to the log of the focal length, in lifting and projecting."""
+    """Return, in a list, the Jacobian [B, E, 2, P] of normalised positions by log focal length.
+
+    It includes the focal length's effect on both back-projection and projection.
+    """
     moved = matmul(relative[:, :, :3, :2], -points[:, :, :2] / camera.focal)
     sideways, forwards = tf.split(moved, [2, 1], 2)
-    lifting = seen.inverse_depth * (sideways - seen.normalised * forwards)
+    lifting = projected.inverse_depth * (sideways - projected.normalised * forwards)
     mean_focal = tf.reduce_mean(camera.focal, 2, keepdims=True)
-    return [mean_focal * (seen.normalised / camera.focal + lifting)]
+    return [mean_focal * (projected.normalised / camera.focal + lifting)]
 
 
 def _twist_damping(options: MotionOptions) -> list[float]:
@@ -158,27 +169,29 @@ def _twist_damping(options: MotionOptions) -> list[float]:
 
 
 def _damp(matrix: tf.Tensor, relative: list[float], absolute: list[float]) -> tf.Tensor:
+    """Multiply the diagonal of `matrix` by 1 + `relative`, and add `absolute` to it."""
     gain, offset = (np.diag(values).astype(np.float32) for values in (relative, absolute))
     return matrix * (1.0 + gain) + offset
 
 
 @tf.custom_gradient
 def _cholesky_solve(matrix: tf.Tensor, vector: tf.Tensor) -> Any:
-    """The solution, and 1 where that is finite. In float64.
+    """Solve `matrix` x = `vector` in float64. Return float32 x, and a mask of 1 where it is finite.
 
-    The gradient reuses the factor, where TensorFlow's would differentiate it.
+    Other entries of x are 0. The gradient reuses the Cholesky factor, where TensorFlow's would
+    differentiate it.
     """
     factor = tf.linalg.cholesky(tf.cast(matrix, tf.float64))
 
     def divide(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         result = tf.cast(tf.linalg.cholesky_solve(factor, tf.cast(values, tf.float64)), tf.float32)
-        sound = tf.is_finite(result)
-        return tf.where_v2(sound, result, 0.0), sound
+        finite = tf.is_finite(result)
+        return tf.where_v2(finite, result, 0.0), finite
 
-    solution, sound = divide(vector)
+    solution, finite = divide(vector)
 
     def gradient(dy: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         d_vector = divide(dy)[0]
         return -d_vector * tf.linalg.matrix_transpose(solution), d_vector
 
-    return (solution, tf.cast(sound, tf.float32)), gradient
+    return (solution, tf.cast(finite, tf.float32)), gradient

@@ -45,6 +45,8 @@ from graphkit.stages.deepv2d.video.tracking.distances import ASSUMED_DEPTH, Dist
 
 
 class _Published(ClipStage[PublishedConfig]):
+    """The example fields and weight conversion that stage1 and stage2 share."""
+
     def fields(self) -> Mapping[str, Field]:
         return self._clip_fields(filled=Field(self.config.model.size))
 
@@ -72,7 +74,7 @@ class Stage1(_Published):
             warn_of_failed_solves(int(result[FAILED]), name)
             return result
 
-        return score_motion(self.config, data, data.scored(most), estimate)
+        return score_motion(self.config, data, data.indices_to_score(most), estimate)
 
     def signature(self) -> Signature:
         model = self.config.model
@@ -118,7 +120,9 @@ class Stage2(_Published, DepthStage[PublishedConfig]):
             reconstruction = Reconstruction(options, len(clip.images), inference.mode)
             return reconstruction.run(model, clip_inputs(clip, options.unit), rounds, name)
 
-        return score_depth(self.config, data, data.scored(most), estimate, f"{rounds} rounds")
+        return score_depth(
+            self.config, data, data.indices_to_score(most), estimate, f"{rounds} rounds"
+        )
 
     def signature(self) -> Signature:
         model, inference = self.config.model, self.config.inference
@@ -147,6 +151,6 @@ class Stage2(_Published, DepthStage[PublishedConfig]):
         heads = stereo.logits(stereo.encode(images), relative, intrinsics, views)
         return stereo.depth(heads[-1])
 
-    def unit_length(self, seen: Distances, is_metric: bool) -> float:
+    def unit_length(self, distances: Distances, is_metric: bool) -> float:
         # The planes are fixed at the depths that the network was trained on.
-        return self.config.model.unit if is_metric else seen.median / ASSUMED_DEPTH
+        return self.config.model.unit if is_metric else distances.median / ASSUMED_DEPTH

@@ -23,7 +23,10 @@ Sweep = Callable[[tf.Tensor], tf.Tensor]
 
 
 class StereoNetwork:
-    """The variables under `stereo/`. Volumes are [n, row, column, plane, channel]."""
+    """The depth network, whose variables are under `stereo/`.
+
+    Volumes are [n, row, column, plane, channel]. `limits` bound batch renorm's corrections.
+    """
 
     def __init__(
         self, context: Context, model: ModelOptions, limits: RenormLimits | None = None
@@ -35,7 +38,7 @@ class StereoNetwork:
         self._planes = np.linspace(options.min_depth, options.max_depth, options.planes, dtype="f")
 
     def encode(self, images: tf.Tensor) -> tf.Tensor:
-        """[B, N, H, W, 3] BGR in 0..255 to features [B, N, h, w, C]."""
+        """Encode images [B, N, H, W, 3], BGR in 0..255, as features [B, N, h, w, C]."""
         options = self._options
         with tf.variable_scope("stereo/encoder"):
             blocks = self._blocks()
@@ -48,40 +51,45 @@ class StereoNetwork:
     def logits(
         self, features: tf.Tensor, relative: tf.Tensor, intrinsics: tf.Tensor, views: Views
     ) -> list[tf.Tensor]:
-        """Each head's [B x row, H, W, D] logits, given the motion [B, E, 4, 4] along the edges."""
+        """Return each head's logits [B x row, H, W, D] over the depth planes.
+
+        `features` come from `encode`, `relative` [B, E, 4, 4] is the motion along the edges of
+        `views`, and `intrinsics` [B, 4] are at full resolution.
+        """
         anchors, targets = pick(features, views.anchors), pick(features, views.targets)
         return self._heads(anchors, targets, partial(self.sweep, relative, intrinsics))
 
     def motionless_logits(self, features: tf.Tensor) -> list[tf.Tensor]:
-        """The logits for each frame of `features`, seen in a clip of copies of itself."""
+        """Return each head's logits for each frame of `features`, matched with its own copies."""
         copies = 1 if self._options.mode == "avg" else self._model.frames - 1
         targets = pick(features, [i for i in range(features.shape[1]) for _ in range(copies)])
         return self._heads(features, targets, self.sweep_in_place)
 
     def depth(self, logits: tf.Tensor) -> tf.Tensor:
-        """[n, H, W, D] to the expected depth [n, H, W]."""
+        """Return the expected depth [n, H, W] in model units, from `logits` [n, H, W, D]."""
         shares = tf.nn.softmax(tf.reshape(logits, [-1, len(self._planes)]))
         if self._context.on_gpu:  # where the product would round depth to three digits
             return tf.reshape(tf.reduce_sum(shares * self._planes, 1), logits.shape[:-1])
         return tf.reshape(shares @ self._planes[:, None], logits.shape[:-1])
 
     def sweep(self, relative: tf.Tensor, intrinsics: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
-        """Read maps [B, E, h, w, C] where each plane's pixels land: [B, E, h, w, D, C]."""
+        """Sample `maps` [B, E, h, w, C] where each depth plane projects: [B, E, h, w, D, C]."""
         batch, _, height, width, channels = maps.shape
         camera = quarter_camera(intrinsics)
         pixels = tf.repeat(pixel_grid(height, width), len(self._planes), 1)
         depth = tf.tile(self._planes.reshape(1, 1, 1, -1), [batch, 1, 1, height * width])
-        seen = project(camera, relative, lift(camera, pixels, depth))
-        swept = sample(maps, seen.pixels, on_gpu=self._context.on_gpu)
+        projected = project(camera, relative, lift(camera, pixels, depth))
+        swept = sample(maps, projected.pixels, on_gpu=self._context.on_gpu)
         return tf.reshape(swept, [*maps.shape[:4], -1, channels])
 
     def sweep_in_place(self, maps: tf.Tensor) -> tf.Tensor:
-        """`sweep` without motion, which needs no sampling: every plane is the same."""
+        """Return `sweep` for a camera that does not move, for which every plane is the same."""
         rows = tf.reshape(sample_in_place(maps), [-1, maps.shape[-1]])
         repeated = tf.concat([rows] * len(self._planes), 1)
         return tf.reshape(repeated, [*maps.shape[:4], -1, maps.shape[-1]])
 
     def _heads(self, anchors: tf.Tensor, targets: tf.Tensor, sweep: Sweep) -> list[tf.Tensor]:
+        """Build the cost volume from both sets of features, and return each hourglass's logits."""
         options = self._options
         merge = self._average if options.mode == "avg" else self._concatenate
         with tf.variable_scope("stereo"):
@@ -119,7 +127,7 @@ class StereoNetwork:
         return self._mean_over_pairs(blocks.residual(pairs), count)
 
     def _mean_over_pairs(self, volumes: tf.Tensor, count: int) -> tf.Tensor:
-        """[count x pairs, ...] to [count, ...]."""
+        """Average `volumes` [count x pairs, ...] over the pairs, giving [count, ...]."""
         pairs, shape = volumes.shape[0] // count, volumes.shape[1:]
         if self._context.on_gpu:  # where a reshape would cost a change of layout
             each = tf.split(volumes, count * pairs)
@@ -140,6 +148,7 @@ class StereoNetwork:
         return convolve(self._context, fold(maps), kernel)
 
     def _head(self, blocks: Blocks, volume: tf.Tensor) -> tf.Tensor:
+        """Reduce `volume` [n, h, w, D, C] to logits [n, h, w, D]."""
         x = blocks.activate(volume)
         for _ in range(2):
             x = tf.nn.relu(blocks.conv(x, self._options.volume_width, 3))

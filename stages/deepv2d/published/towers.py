@@ -18,18 +18,18 @@ CACHED_DEPTH = "cached_depth"
 
 
 def motion_tower(config: PublishedConfig, batch: Tensors, context: Context) -> TowerOutput:
-    """stage1: poses from the images and the true depth."""
+    """Build stage1's tower, which estimates poses from the images and the true depth."""
     network = MotionNetwork(context, config.model, frozen_norm=False)
     return estimate_motion(config, batch, context, network, subsample(batch["filled"]))[0]
 
 
 def joint_tower(config: PublishedConfig, batch: Tensors, context: Context) -> TowerOutput:
-    """stage2: poses from the true or the cached depth, then depth from those poses."""
+    """Build stage2's tower: poses from the true or the cached depth, then depth from the poses."""
     recipe = config.recipe
     given, scheduled = subsample(batch["filled"]), {}
     if context.training:
-        scheduled["input_prob"] = chance = input_probability(context.step, config.train.steps)
-        cached = context.state_found & (context.uniform([], "input") >= chance)
+        scheduled["input_prob"] = probability = input_probability(context.step, config.train.steps)
+        cached = context.state_found & (context.uniform([], "input") >= probability)
         given = tf.where_v2(cached[:, None, None], context.state[CACHED_DEPTH], given)
     motion, last = estimate_motion(
         config, batch, context, MotionNetwork(context, config.model), given
@@ -63,13 +63,19 @@ def joint_tower(config: PublishedConfig, batch: Tensors, context: Context) -> To
 
 
 def input_probability(step: tf.Tensor, steps: int) -> tf.Tensor:
-    """The chance that motion is given the true depth rather than the cached prediction."""
+    """Return the probability that motion gets the true depth rather than the cached prediction.
+
+    `step` is the current step of a run of `steps`.
+    """
     period = input_period(steps)
     return tf.minimum(schedules.exponential(step, 2.0, 0.02, period, staircase=False), 1.0)
 
 
 def renorm_limits(step: tf.Tensor, pace: int) -> RenormLimits:
-    """From plain batch norm at step 0 to a scale of 5 and a shift of 8."""
+    """Return batch renorm's limits at `step`, which start as plain batch norm.
+
+    The scale limit rises to 5 in 4 x `pace` steps, and the shift limit to 8 in 5 x `pace`.
+    """
     return RenormLimits(
         schedules.polynomial(step, 1.0, 5.0, 4 * pace),
         schedules.polynomial(step, 0.0, 8.0, 5 * pace),
@@ -83,7 +89,10 @@ def estimate_motion(
     network: MotionNetwork,
     depth: tf.Tensor,
 ) -> tuple[TowerOutput, Iterate]:
-    """The motion network's part of a tower, given the keyframe's `depth` [B, h, w]."""
+    """Build the motion network's part of a tower, given the keyframe's `depth` [B, h, w].
+
+    Returns its losses, metrics and outputs, and its last iteration's result.
+    """
     images, intrinsics = batch["images"], batch["intrinsics"]
     views = Views.keyframe(config.model.frames)
     start = guess = network.regress(images)

@@ -1,7 +1,8 @@
 """The depth network of `model.stereo.mode: similarity`, which is given the poses.
 
-Its volume holds only how alike the frames' features are, so it cannot learn depth from looks.
-Depths count in multiples of `near`, so it works at any scale, and it runs at any image size.
+Its cost volume holds only the similarity of the frames' features, so it cannot learn depth from
+appearance. Depths are multiples of `near`, the depth of the scene's nearer parts, so it works at
+any scale. It also runs at any image size.
 """
 
 from typing import NamedTuple
@@ -24,6 +25,8 @@ _VOLUME_WIDTHS = (16, 24, 32, 32)  # at each halving of the volume
 
 
 class Estimate(NamedTuple):
+    """The network's depth for the first frame, and what the losses need besides."""
+
     depth: tf.Tensor  # [B, H, W], in multiples of `near`
     logits: tf.Tensor  # [B, h, w, D], of the planes
     matching: tf.Tensor  # [B, h, w, D], logits from the similarities alone
@@ -31,10 +34,10 @@ class Estimate(NamedTuple):
 
 
 class SimilarityNetwork:
-    """The variables under `similarity/`."""
+    """A plane-sweep depth network, whose variables are under `similarity/`."""
 
     def __init__(self, context: Context, options: NetworkOptions, bilinear: bool = False) -> None:
-        """With `bilinear`, features are interpolated instead of read at the nearest pixel.
+        """Set up the planes. `bilinear` interpolates features instead of rounding their position.
 
         That is slower, but rounding then cannot change which pixel is read, so exports use it.
         """
@@ -47,10 +50,14 @@ class SimilarityNetwork:
         )
 
     def __call__(self, images: tf.Tensor, relative: tf.Tensor, intrinsics: tf.Tensor) -> Estimate:
-        """`images` [B, N, H, W, 3] BGR in 0..255; `relative` [B, N - 1, 4, 4] from the first."""
+        """Estimate the first frame's depth from `images` [B, N, H, W, 3], BGR in 0..255.
+
+        `relative` [B, N - 1, 4, 4] leads from the first camera to each other one, with lengths in
+        multiples of `near`. `intrinsics` [B, 4] are fx, fy, cx, cy.
+        """
         with tf.variable_scope("similarity"):
-            features, looks = self._encode(images)
-            guide = self._guide(images[:, 0], looks)
+            features, appearance = self._encode(images)
+            guide = self._guide(images[:, 0], appearance)
             mean, best, coverage = self._compare(features, relative, intrinsics)
             matching = _SHARPNESS * mean
             shares = tf.nn.softmax(tf.stop_gradient(matching))
@@ -62,17 +69,26 @@ class SimilarityNetwork:
     def _conv(
         self, x: tf.Tensor, channels: int, size: int, name: str, gain: float, stride: int = 1
     ) -> tf.Tensor:
+        """Apply a convolution whose weights start with a variance of `gain` over the fan-in."""
         start = tf.variance_scaling_initializer(gain)
         return conv(self._context, x, channels, size, name, stride=stride, initializer=start)
 
     def _unit(
         self, x: tf.Tensor, channels: int, name: str, size: int = 3, stride: int = 1
     ) -> tf.Tensor:
+        """Apply a convolution with He initialisation, and then ReLU."""
         return tf.nn.relu(self._conv(x, channels, size, name, 2.0, stride))
 
     def _encode(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Every frame's features of unit length [B, N, h, w, C], and the keyframe's looks."""
-        x, width, batch = _even_contrast(fold(images)), self._options.encoder_width, images.shape[0]
+        """Return all frames' unit-length features [B, N, h, w, C], and the keyframe's appearance.
+
+        The appearance is the encoder's last hidden layer, [B, h, w, 2 x `encoder_width`].
+        """
+        x, width, batch = (
+            _normalise_contrast(fold(images)),
+            self._options.encoder_width,
+            images.shape[0],
+        )
         x = self._unit(x, width, "encoder/half", 4, 2)
         x = self._unit(x, 2 * width, "encoder/quarter", 4, 2)
         y = self._unit(x, 2 * width, "encoder/inner")
@@ -80,43 +96,50 @@ class SimilarityNetwork:
         features = self._conv(x, _MATCHED_CHANNELS, 3, "encoder/features", 1.0)
         return unfold(tf.nn.l2_normalize(features, -1, 1e-4), batch), unfold(x, batch)[:, 0]
 
-    def _guide(self, image: tf.Tensor, looks: tf.Tensor) -> tf.Tensor:
-        """[B, h, w, C]: what tells where one surface ends and the next begins."""
+    def _guide(self, image: tf.Tensor, appearance: tf.Tensor) -> tf.Tensor:
+        """Return features [B, h, w, C] of the keyframe `image` that show where surfaces end."""
         shades = tf.log(image + 16.0)
         shades = 2.0 * (shades - tf.reduce_mean(shades, [1, 2], keepdims=True))
         shades = self._unit(shades, 16, "guide/shades", STRIDE, STRIDE)
-        return self._unit(tf.concat([shades, looks], -1), 24, "guide/mix")
+        return self._unit(tf.concat([shades, appearance], -1), 24, "guide/mix")
 
     def _compare(
         self, features: tf.Tensor, relative: tf.Tensor, intrinsics: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The mean and the best similarity over the other frames, and the coverage."""
+        """Sweep the planes, and return three volumes [B, h, w, D].
+
+        They are the mean and the highest similarity of the keyframe to the other frames, and the
+        share of those frames that have the point in view.
+        """
         batch, frames, height, width, channels = features.shape
         count, centre = len(self.planes), [0, 0, 0.5, 0.5]
         camera = Camera.from_intrinsics((intrinsics + centre) / STRIDE - centre)
         pixels = tf.repeat(pixel_grid(height, width), count, 1)
         depth = tf.tile(1 / self.planes.reshape(1, 1, 1, -1), [batch, 1, 1, height * width])
-        seen = project(camera, relative, lift(camera, pixels, depth))
+        projected = project(camera, relative, lift(camera, pixels, depth))
         last = np.array([[width - 1], [height - 1]], "f")
-        clipped = tf.clip_by_value(seen.pixels, 0.0, last - 1e-3)
-        outside = tf.reduce_max(tf.abs(seen.pixels - clipped), 2, keepdims=True)
+        clipped = tf.clip_by_value(projected.pixels, 0.0, last - 1e-3)
+        outside = tf.reduce_max(tf.abs(projected.pixels - clipped), 2, keepdims=True)
         shape = [batch, frames - 1, height, width, count]
-        visible = tf.reshape(in_front(seen.depth) * tf.nn.relu(1.0 - outside), shape)
+        visible = tf.reshape(in_front(projected.depth) * tf.nn.relu(1.0 - outside), shape)
 
         others, on_gpu = features[:, 1:], self._context.on_gpu
         own = tf.reshape(tf.concat([features[:, :1]] * (frames - 1), 1), [-1, 1, channels])
         if self._bilinear:
-            alike = sample_products(others, clipped, own, on_gpu)
+            similarity = sample_products(others, clipped, own, on_gpu)
         else:
             swept = tf.reshape(sample_nearest(others, clipped, on_gpu), [-1, count, channels])
             # As small matrix products, this is eight times quicker than multiplying and summing.
-            alike = tf.matmul(own, swept, transpose_b=True)
-        alike, views = visible * tf.reshape(alike, shape), tf.reduce_sum(visible, 1)
-        mean = tf.reduce_sum(alike, 1) / tf.maximum(views, 1.0)
-        return mean, tf.reduce_max(alike, 1), views / (frames - 1)
+            similarity = tf.matmul(own, swept, transpose_b=True)
+        similarity, views = visible * tf.reshape(similarity, shape), tf.reduce_sum(visible, 1)
+        mean = tf.reduce_sum(similarity, 1) / tf.maximum(views, 1.0)
+        return mean, tf.reduce_max(similarity, 1), views / (frames - 1)
 
     def _smooth(self, volume: tf.Tensor, guide: tf.Tensor) -> tf.Tensor:
-        """A 3-D U-Net, [B, h, w, D, C] to [B, h, w, D]. Looks only gate it, alike on all planes."""
+        """Filter `volume` [B, h, w, D, C] with a 3-D U-Net, giving logits [B, h, w, D].
+
+        `guide` only gates the channels, equally on all planes.
+        """
 
         def gated(x: tf.Tensor, guide: tf.Tensor, name: str) -> tf.Tensor:
             gate = 2 * tf.sigmoid(self._conv(guide, x.shape[-1], 1, f"{name}/gate", 0.1))
@@ -135,7 +158,7 @@ class SimilarityNetwork:
         return tf.squeeze(self._conv(x, 1, 1, "out", 0.01), -1)
 
     def _upsample(self, inverse: tf.Tensor, guide: tf.Tensor) -> tf.Tensor:
-        """[B, h, w, 1] to [B, H, W]: each pixel is a learnt mix of the nine cells around it."""
+        """Upsample inverse depth [B, h, w, 1] to [B, H, W], by learnt mixes of 3x3 cells."""
         batch, height, width, _ = inverse.shape
         padded = tf.pad(inverse, [[0, 0], [1, 1], [1, 1], [0, 0]], "SYMMETRIC")
         shifted = [padded[:, y : y + height, x : x + width] for y in range(3) for x in range(3)]
@@ -152,8 +175,11 @@ class SimilarityNetwork:
         return tf.squeeze(tf.depth_to_space(cells, STRIDE), -1)
 
 
-def _even_contrast(images: tf.Tensor) -> tf.Tensor:
-    """[n, H, W, 3] less the local mean, over the local contrast: exposure then hardly matters."""
+def _normalise_contrast(images: tf.Tensor) -> tf.Tensor:
+    """Subtract the local mean from `images` [n, H, W, 3], and divide by the local contrast.
+
+    Exposure then hardly matters.
+    """
 
     def local_mean(x: tf.Tensor) -> tf.Tensor:
         small = tf.nn.avg_pool(tf.nn.avg_pool(x, STRIDE, STRIDE, "VALID"), 3, 1, "SAME")

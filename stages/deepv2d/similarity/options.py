@@ -27,7 +27,7 @@ _PUBLISHED_KEYS = (
 
 
 class NetworkOptions(PlaneSweepOptions):
-    """The network. `min_depth` and `max_depth` are multiples of the scene's `near` depth."""
+    """The network's settings. `min_depth` and `max_depth` are multiples of the `near` depth."""
 
     mode: Literal["similarity"] = "similarity"
 
@@ -58,6 +58,8 @@ class InferenceOptions(ScoringOptions):
 
 
 class SimilarityConfig(DeepV2DConfig):
+    """The config of stage2 when `model.stereo.mode` is similarity."""
+
     defaults = STAGE2_DEFAULTS
     ignored_keys = dict.fromkeys(_PUBLISHED_KEYS, "model.stereo.mode is similarity")
 

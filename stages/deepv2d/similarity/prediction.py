@@ -6,7 +6,7 @@ from pathlib import Path
 from graphkit import Model, warn
 from graphkit.errors import name_some
 from graphkit.stages.deepv2d.data.clips import require_frame_count
-from graphkit.stages.deepv2d.data.readers.footage import Pictures
+from graphkit.stages.deepv2d.data.readers.footage import ImageSequence
 from graphkit.stages.deepv2d.prediction import (
     DEPTH_FILES,
     find_clips,
@@ -17,9 +17,9 @@ from graphkit.stages.deepv2d.prediction import (
 )
 from graphkit.stages.deepv2d.similarity.options import SimilarityConfig
 from graphkit.stages.deepv2d.similarity.tracked_clip import track_clip
-from graphkit.stages.deepv2d.video.tracking.distances import arbitrary_scale
+from graphkit.stages.deepv2d.video.tracking.distances import arbitrary_scale_warning
 from graphkit.stages.deepv2d.video.tracking.features import tracking_size
-from graphkit.stages.deepv2d.video.tracking.focal import usual_intrinsics
+from graphkit.stages.deepv2d.video.tracking.focal import default_intrinsics
 
 _MAX_FRAMES = 32
 
@@ -31,11 +31,11 @@ def predict_depth(
     clips = find_clips(inputs, output)
     outputs = plan_outputs(clips, DEPTH_FILES)
     for files, folder in clips:
-        pictures = Pictures(files)
-        source = pictures.source
+        sequence = ImageSequence(files)
+        source = sequence.source
         require_frame_count(source, len(files), _MAX_FRAMES, "similarity")
-        size = tracking_size(pictures.size, source)
-        frames = load_frames(pictures, files, size, usual_intrinsics(pictures.size))
+        size = tracking_size(sequence.size, source)
+        frames = load_frames(sequence, files, size, default_intrinsics(sequence.size))
         uncalibrated = None if frames.is_calibrated else source
         clip = track_clip(config, model, frames.images, frames.intrinsics, uncalibrated)
         if clip.unplaced:
@@ -49,7 +49,7 @@ def predict_depth(
                 f"{source} has too little parallax, so its depth is a guess. Step sideways as you "
                 "film."
             )
-        warn(arbitrary_scale(source, config.model.unit))
+        warn(arbitrary_scale_warning(source, config.model.unit))
         write_cameras(outputs, folder, frames, clip.result)
         write_depth(outputs, folder, frames, clip.result)
     return outputs.written

@@ -43,14 +43,14 @@ class Similarity(DepthStage[SimilarityConfig]):
         return similarity_tower(self.config, batch, context)
 
     def evaluate(self, model: Model, data: Clips, most: int | None) -> Evaluation:
-        config, indices, guessed = self.config, data.scored(most), []
+        config, indices, guessed = self.config, data.indices_to_score(most), []
         height, width = tracking_size(data.stored_size, data.description)
         changes = {
             "model.height": height,
             "model.width": width,
             "model.frames": config.inference_frames,
         }
-        resized = data.under(with_settings(config, changes))
+        resized = data.with_config(with_settings(config, changes))
 
         def estimate(clip: Clip, name: str) -> Arrays:
             tracked = track_clip(config, model, clip.rgb(), clip.intrinsics)
@@ -91,5 +91,5 @@ class Similarity(DepthStage[SimilarityConfig]):
         network = SimilarityNetwork(context, self.config.model.stereo, bilinear=for_export)
         return network(images, relative, intrinsics).depth
 
-    def unit_length(self, seen: Distances, is_metric: bool) -> float:
-        return seen.near
+    def unit_length(self, distances: Distances, is_metric: bool) -> float:
+        return distances.near

@@ -11,20 +11,21 @@ from graphkit.stages.deepv2d.options import STRIDE
 from graphkit.stages.deepv2d.similarity.network import Estimate, SimilarityNetwork
 from graphkit.stages.deepv2d.similarity.options import SimilarityConfig
 
-_NEAR_SPREAD = 0.2  # of the logarithm of `near`, which tracked points give only roughly
-_SLOPE_STEPS = (1, 4, 16)  # pixels
+_NEAR_STDDEV = 0.2  # of the noise on log `near`, which tracked points give only roughly
+_GRADIENT_STEPS = (1, 4, 16)  # pixels
 
 
 def similarity_tower(config: SimilarityConfig, batch: Tensors, context: Context) -> TowerOutput:
+    """Build one tower's depth estimate, losses and metrics. Training adds noise to the poses."""
     near, relative = batch["near"], batch["poses"][:, 1:]
     if context.training:
-        near *= tf.exp(_NEAR_SPREAD * context.normal([], "near"))
+        near *= tf.exp(_NEAR_STDDEV * context.normal([], "near"))
     relative = se3.scaled(relative, 1 / near[:, None])
     if context.training:
         noise = (
             context.normal([config.model.frames - 1, 6], "pose_noise") * config.recipe.pose_noise
         )
-        # Most estimates are far better than the worst.
+        # The noise is scaled per example, because most tracked poses are far better than the worst.
         relative = matmul(se3.exp(noise * tf.square(context.uniform([1, 1], "doubt"))), relative)
     network = SimilarityNetwork(context, config.model.stereo)
     estimate = network(batch["images"], relative, batch["intrinsics"])
@@ -45,31 +46,36 @@ def similarity_losses(
     planes: np.ndarray,
     context: Context,
 ) -> dict[str, tf.Tensor]:
-    """`truth` [B, H, W] is 0 where unknown, and `planes` are inverse depths."""
+    """Return the weighted losses `depth` (L1 on log depth), `slope` and `matching`.
+
+    `slope` is L1 on the error's spatial gradient, and `matching` is cross-entropy over the
+    `planes`, which are inverse depths. `truth` [B, H, W] is in multiples of `near`, 0 where
+    unknown.
+    """
     known = tf.cast(truth > 0, tf.float32)
     share = context.over_towers(tf.reduce_mean(known)) + 1e-8
     inverse = 1 / tf.clip_by_value(truth, 1 / planes[-1], 1 / planes[0])
     error = tf.log(estimate.depth * inverse)
-    slopes = 0.0
-    for step in _SLOPE_STEPS:
+    gradients = 0.0
+    for step in _GRADIENT_STEPS:
         e, k = error[:, ::step, ::step], known[:, ::step, ::step]
-        slopes += tf.reduce_mean(k[:, 1:] * k[:, :-1] * tf.abs(e[:, 1:] - e[:, :-1]))
-        slopes += tf.reduce_mean(k[:, :, 1:] * k[:, :, :-1] * tf.abs(e[:, :, 1:] - e[:, :, :-1]))
+        gradients += tf.reduce_mean(k[:, 1:] * k[:, :-1] * tf.abs(e[:, 1:] - e[:, :-1]))
+        gradients += tf.reduce_mean(k[:, :, 1:] * k[:, :, :-1] * tf.abs(e[:, :, 1:] - e[:, :, :-1]))
 
     middle = np.s_[:, STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE, None]
     wanted = known[middle] * tf.nn.relu(
         1 - tf.abs(inverse[middle] - planes) / (planes[1] - planes[0])
     )
 
-    def surprise(logits: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    def cross_entropy(logits: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         return -tf.reduce_mean(tf.reduce_sum(weights * tf.nn.log_softmax(logits), -1))
 
-    matching = surprise(estimate.logits, wanted) + surprise(
+    matching = cross_entropy(estimate.logits, wanted) + cross_entropy(
         estimate.matching, wanted * estimate.coverage
     )
     options = config.loss
     return {
         "depth": options.depth_weight * tf.reduce_mean(known * tf.abs(error)) / share,
-        "slope": options.slope_weight * slopes / share,
+        "slope": options.slope_weight * gradients / share,
         "matching": options.matching_weight * matching / share,
     }

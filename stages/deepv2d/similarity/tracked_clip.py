@@ -1,4 +1,4 @@
-"""A clip's depth for a network that is given poses: they come from tracked features."""
+"""A clip's depth and poses: features are tracked for the poses, which the network is then given."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,16 +12,18 @@ from graphkit.stages.deepv2d.posed_depth import PosedDepth
 from graphkit.stages.deepv2d.video.tracking.clip_poses import clip_bundle
 from graphkit.stages.deepv2d.video.tracking.distances import ASSUMED_DEPTH, Distances
 from graphkit.stages.deepv2d.video.tracking.focal import estimate_intrinsics
-from graphkit.stages.deepv2d.video.tracking.initialisation import solve_afresh
-from graphkit.stages.deepv2d.video.tracking.parallax import turn_to
+from graphkit.stages.deepv2d.video.tracking.initialisation import solve_from_scratch
+from graphkit.stages.deepv2d.video.tracking.parallax import fit_rotation
 
 
 class TrackedClip(NamedTuple):
+    """The result of `track_clip`."""
+
     #: `depth`, `poses` and `intrinsics`, as `Reconstruction` gives them. The scale is assumed.
     result: Arrays
     #: The frames whose pose could not be found. They have the keyframe's.
     unplaced: list[int]
-    #: Without it, the depth is a guess.
+    #: False if the camera moved too little, in which case the depth is only a guess.
     has_parallax: bool
 
 
@@ -32,24 +34,28 @@ def track_clip(
     intrinsics: np.ndarray,
     uncalibrated: object = None,
 ) -> TrackedClip:
-    """`images` [N, H, W, 3] uint8 RGB at a working size.
+    """Find a clip's poses from tracked features, and then its first frame's depth.
 
-    To have the focal length estimated, say in `uncalibrated` what a warning should call the clip.
+    `images` are uint8 RGB [N, H, W, 3] at `tracking_size`, and `intrinsics` are fx, fy, cx, cy at
+    that size. To have the focal length estimated, pass the clip's name for warnings as
+    `uncalibrated`.
     """
     bundle, size = clip_bundle(images, intrinsics.astype(float)), images.shape[1:3]
     if uncalibrated:
         intrinsics = estimate_intrinsics([bundle], intrinsics, uncalibrated)
-        bundle = solve_afresh(replace(bundle, intrinsics=intrinsics))
-    is_placed = bundle.is_believed()
+        bundle = solve_from_scratch(replace(bundle, intrinsics=intrinsics))
+    is_placed = bundle.has_enough_inliers()
     placed = np.flatnonzero(is_placed).tolist()
-    seen = Distances.of(bundle)
-    has_parallax = bool(seen) and any(turn_to(bundle, frame).has_parallax for frame in placed)
-    seen = seen or Distances(0.5, 1.0)
-    factor = ASSUMED_DEPTH * config.model.unit / seen.median
+    distances = Distances.of(bundle)
+    has_parallax = bool(distances) and any(
+        fit_rotation(bundle, frame).has_parallax for frame in placed
+    )
+    distances = distances or Distances(0.5, 1.0)
+    factor = ASSUMED_DEPTH * config.model.unit / distances.median
     poses = np.where(is_placed[:, None, None], bundle.scaled(factor).poses, np.eye(4))
-    # Repeats keep the count, so that one graph serves all clips.
+    # Frames are repeated to keep the clip's length, so that one graph serves all clips.
     frames = [0, *np.resize(placed or 0, len(images) - 1)]
-    seen = Distances(seen.near * factor, seen.median * factor)
-    depth = PosedDepth(config, model, size)(images[frames], poses[frames], intrinsics, seen)
+    distances = Distances(distances.near * factor, distances.median * factor)
+    depth = PosedDepth(config, model, size)(images[frames], poses[frames], intrinsics, distances)
     result = {"depth": resize_bilinear(depth, size), "poses": poses, "intrinsics": intrinsics}
     return TrackedClip(result, np.flatnonzero(~is_placed)[1:].tolist(), has_parallax)

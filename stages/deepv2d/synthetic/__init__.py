@@ -1,1 +1,1 @@
-"""The built-in data: ray-cast rooms with exact depth and exact poses."""
+"""The built-in data: ray-cast indoor scenes with exact depth and exact poses."""

@@ -1,4 +1,4 @@
-"""The built-in data: ray-cast rooms with textured boxes, exact depth and exact poses."""
+"""The default synthetic data (`data.synthetic: boxes`): textured boxes within four walls."""
 
 import functools
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from graphkit.geometry import cast_rays
 from graphkit.stages.deepv2d.data.clips import CACHE_BYTES, Clip, Clips
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
-_TRAINING_ROOMS, _VALIDATION_ROOMS = 320, 64
+_TRAINING_SCENES, _VALIDATION_SCENES = 320, 64
 _TEXELS = 512  # along each side of the texture, which wraps around
 
 
 @dataclass(frozen=True)
-class Room:
-    """K boxes, of which the first is the room itself, and V cameras. y points down."""
+class BoxScene:
+    """A scene of K boxes, of which the first encloses the rest, and V cameras. y points down."""
 
     centres: np.ndarray  # [K, 3]
     half_sizes: np.ndarray  # [K, 3]
@@ -28,44 +28,44 @@ class Room:
 
 
 class SyntheticClips(Clips):
-    """In training, each view of a room is a keyframe in turn. Validation has rooms of its own."""
+    """Clips of box scenes. In training each view is a keyframe; validation has other scenes."""
 
     def __init__(self, config: DeepV2DConfig, training: bool) -> None:
         super().__init__(config, training)
         self._views = config.neighbours + 1
         self._keyframes = self._views if training else 1
-        self._rooms = _TRAINING_ROOMS if training else _VALIDATION_ROOMS
-        self.description = f"synthetic, {len(self)} clips from {self._rooms} ray-cast rooms"
+        self._scene_count = _TRAINING_SCENES if training else _VALIDATION_SCENES
+        self.description = f"synthetic, {len(self)} clips from {self._scene_count} ray-cast scenes"
         frame_bytes = 7 * config.model.height * config.model.width
-        self._room = functools.lru_cache(self._rooms)(self._make_room)
+        self._scene = functools.lru_cache(self._scene_count)(self._make_scene)
         self._frame = functools.lru_cache(CACHE_BYTES // frame_bytes)(self._render)
 
     def __len__(self) -> int:
-        return self._rooms * self._keyframes
+        return self._scene_count * self._keyframes
 
     def name(self, index: int) -> str:
-        return "synthetic room {}, view {}".format(*divmod(index, self._keyframes))
+        return "synthetic scene {}, view {}".format(*divmod(index, self._keyframes))
 
     def clip(self, index: int, rng: np.random.Generator | None = None) -> Clip:
         number, keyframe = divmod(index, self._keyframes)
         others = [view for view in range(self._views) if view != keyframe]
         views = [keyframe, *(others[i] for i in self.choose(len(others), rng))]
         images, depths = zip(*(self._frame(number, view) for view in views), strict=True)
-        room = self._room(number)
-        intrinsics = _intrinsics(room, self.config.model.size)
-        poses = np.linalg.inv(room.cameras[views])
+        scene = self._scene(number)
+        intrinsics = _intrinsics(scene, self.config.model.size)
+        poses = np.linalg.inv(scene.cameras[views])
         return Clip(np.stack(images), poses, depths[0], depths[0], intrinsics)
 
-    def _make_room(self, number: int) -> Room:
+    def _make_scene(self, number: int) -> BoxScene:
         rng = np.random.default_rng([self.config.seed, int(self.training), number])
-        return random_room(rng, self._views)
+        return random_box_scene(rng, self._views)
 
     def _render(self, number: int, view: int) -> tuple[np.ndarray, np.ndarray]:
-        return render(self._room(number), view, self.config.model.size)
+        return render(self._scene(number), view, self.config.model.size)
 
 
-def random_room(rng: np.random.Generator, views: int) -> Room:
-    """A room 3.5 to 5.5 m deep, with boxes scattered in front of a hand-held camera."""
+def random_box_scene(rng: np.random.Generator, views: int) -> BoxScene:
+    """Return a scene 3.5 to 5.5 m deep, with boxes in front of `views` nearby camera poses."""
     count = int(rng.integers(4, 8))
     low = -rng.uniform([1.6, 1.2, 1.0], [3.0, 1.8, 2.0])
     high = rng.uniform([1.6, 1.0, 3.5], [3.0, 1.6, 5.5])
@@ -84,7 +84,7 @@ def random_room(rng: np.random.Generator, views: int) -> Room:
     colours = np.repeat(rng.uniform(0.5, 1.0, (count + 1, 3)), 3, 0) * shades
     densities = rng.uniform(50, 130, (faces, 1))
     densities[:3] *= 0.6  # walls are far, and a fine texture would alias
-    return Room(
+    return BoxScene(
         centres=np.vstack([(low + high) / 2, centres @ heading.T]),
         half_sizes=np.vstack([(high - low) / 2, half_sizes]),
         rotations=np.concatenate([np.eye(3)[None], turns.as_matrix()]),
@@ -95,33 +95,33 @@ def random_room(rng: np.random.Generator, views: int) -> Room:
     )
 
 
-def render(room: Room, view: int, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """One view's uint8 image [H, W, 3] and float32 depth [H, W]."""
-    fx, fy, cx, cy = _intrinsics(room, size)
+def render(scene: BoxScene, view: int, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Render camera number `view` at `size`: a uint8 image [H, W, 3] and float32 depth [H, W]."""
+    fx, fy, cx, cy = _intrinsics(scene, size)
     y, x = np.indices(size).reshape(2, -1)
-    camera = room.cameras[view]
+    camera = scene.cameras[view]
     rays = camera[:3, :3] @ np.stack([(x - cx) / fx, (y - cy) / fy, np.ones(len(x))])
-    hits = cast_rays(camera[:3, 3], rays.T, room.centres, room.half_sizes, room.rotations)
+    hits = cast_rays(camera[:3, 3], rays.T, scene.centres, scene.half_sizes, scene.rotations)
     face = 3 * hits.box + hits.axis
-    density, *offsets = room.texture_maps.take(face, 0).T
+    density, *offsets = scene.texture_maps.take(face, 0).T
     first = np.where(hits.axis == 0, hits.local[:, 1], hits.local[:, 0])
     second = np.where(hits.axis == 2, hits.local[:, 1], hits.local[:, 2])
     row, column = (
         np.floor(along * density + offset).astype(int) % _TEXELS
         for along, offset in zip((first, second), offsets, strict=True)
     )
-    colours = _texture().take(row * _TEXELS + column, 0) * room.colours.take(face, 0)
+    colours = _texture().take(row * _TEXELS + column, 0) * scene.colours.take(face, 0)
     return colours.astype(np.uint8).reshape(*size, 3), hits.distance.reshape(size)
 
 
-def _intrinsics(room: Room, size: tuple[int, int]) -> np.ndarray:
+def _intrinsics(scene: BoxScene, size: tuple[int, int]) -> np.ndarray:
     height, width = size
-    return np.array([room.focal * width, room.focal * width, (width - 1) / 2, (height - 1) / 2])
+    return np.array([scene.focal * width, scene.focal * width, (width - 1) / 2, (height - 1) / 2])
 
 
 @functools.cache
 def _texture() -> np.ndarray:
-    """[texels², 3] in 0..255: smooth, seamless noise with detail at several scales."""
+    """Return a seamless noise texture with detail at several scales, as [texels², 3] in 0..255."""
     noise = np.random.default_rng(0).normal(size=(4, _TEXELS, _TEXELS))
     frequency = np.hypot(np.fft.fftfreq(_TEXELS)[:, None], np.fft.rfftfreq(_TEXELS))
     spectrum = np.exp(-np.square(frequency * 16)) / (frequency + 1 / 400) ** 1.2

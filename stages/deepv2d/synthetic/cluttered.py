@@ -1,4 +1,4 @@
-"""Clips of random rooms, as a cheap camera in a hand would film them."""
+"""Clips of cluttered scenes (`data.synthetic: cluttered`), as from a cheap hand-held camera."""
 
 import cv2
 import numpy as np
@@ -10,22 +10,22 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.synthetic.rendering import render
 from graphkit.stages.deepv2d.synthetic.scenes import Scene, log_uniform, random_scene
 
-_TRAINING_ROOMS, _VALIDATION_ROOMS = 200_000, 64
+_TRAINING_SCENES, _VALIDATION_SCENES = 200_000, 64
 _WALL_GAP = 0.1  # metres that a camera keeps from the walls
 
 
 class ClutteredClips(Clips):
-    """One clip of each room. There are so many rooms that a run meets none twice."""
+    """One clip of each cluttered scene. There are so many scenes that a run meets none twice."""
 
     def __init__(self, config: DeepV2DConfig, training: bool) -> None:
         super().__init__(config, training)
-        self.description = f"synthetic, {len(self)} cluttered rooms"
+        self.description = f"synthetic, {len(self)} cluttered scenes"
 
     def __len__(self) -> int:
-        return _TRAINING_ROOMS if self.training else _VALIDATION_ROOMS
+        return _TRAINING_SCENES if self.training else _VALIDATION_SCENES
 
     def name(self, index: int) -> str:
-        return f"synthetic cluttered room {index}"
+        return f"synthetic cluttered scene {index}"
 
     def clip(self, index: int, rng: np.random.Generator | None = None) -> Clip:
         model = self.config.model
@@ -44,7 +44,10 @@ class ClutteredClips(Clips):
 
 
 def hand_held(rng: np.random.Generator, scene: Scene, distance: float, count: int) -> np.ndarray:
-    """Camera-to-world poses [count, 4, 4] around the scene's own, which sees `distance` ahead."""
+    """Return random camera-to-world poses [count, 4, 4] near the scene's own camera.
+
+    Their offsets are in proportion to `distance`, that camera's median depth in metres.
+    """
     stride = distance * log_uniform(rng, 0.025, 0.25)[0] * (0.2 if rng.random() < 0.05 else 1)
     direction = rng.normal(0, [1, 0.5, 0.5])
     sides = np.resize([1, -1] if rng.random() < 0.75 else [1], count)
@@ -61,7 +64,10 @@ def hand_held(rng: np.random.Generator, scene: Scene, distance: float, count: in
 
 
 def photograph(rng: np.random.Generator, lights: list[np.ndarray]) -> np.ndarray:
-    """uint8 [N, H, W, 3]. One camera takes all frames, but its exposure and its shake vary."""
+    """Turn rendered `lights` [H, W, 3] into uint8 frames [N, H, W, 3], with blur, noise and JPEG.
+
+    One simulated camera takes all frames, but its exposure and its shake vary.
+    """
     exposure = rng.uniform(0.3, 0.65) / lights[0].mean() * np.exp(rng.normal(0, 0.06, 3))
     gamma, softness, noise = rng.uniform(0.7, 1.3), rng.uniform(0.4, 0.9), log_uniform(rng, 0.3, 4)
     flicker, shake = log_uniform(rng, 0.005, 0.12)[0], log_uniform(rng, 0.3, 4)[0]
@@ -84,7 +90,7 @@ def photograph(rng: np.random.Generator, lights: list[np.ndarray]) -> np.ndarray
 
 
 def _blur(softness: float, smear: np.ndarray) -> np.ndarray:
-    """A 7x7 kernel: the lens's spot, dragged by `smear` pixels during the exposure."""
+    """Return a 7x7 kernel: a Gaussian of `softness` pixels, with motion blur of `smear` (x, y)."""
     along = np.linspace(-0.5, 0.5, 7)[:, None, None]
     y, x = np.indices((7, 7)) - 3
     squared = np.square(x - along * smear[0]) + np.square(y - along * smear[1])

@@ -16,7 +16,10 @@ _ROUND = {Shape.BOX: (0, 0, 0), Shape.CYLINDER: (1, 0, 1), Shape.ELLIPSOID: (1, 
 def render(
     scene: Scene, camera: np.ndarray, intrinsics: np.ndarray, size: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The light [H, W, 3], about 0 to 1, and the depth [H, W] at a camera-to-world pose."""
+    """Render `scene` from the camera-to-world pose `camera`, with fx, fy, cx, cy and size (H, W).
+
+    Returns the light [H, W, 3], about 0 to 1, and the depth [H, W] in metres.
+    """
     fx, fy, cx, cy = intrinsics
     x, y = (np.arange(size[1]) - cx) / fx, (np.arange(size[0]) - cy) / fy
     depth, seen = np.full(size, np.inf, np.float32), np.zeros(size, np.intp)
@@ -35,7 +38,7 @@ def render(
 
 
 def _directions(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """[3, h, w]: `matrix` times each ray (x, y, 1)."""
+    """Return `matrix` times each ray (x, y, 1), as [3, h, w], for `x` [w] and `y` [h]."""
     across = (matrix[:, :1] * x + matrix[:, 2:]).astype("f")
     return across[:, None, :] + (matrix[:, 1:2] * y).astype("f")[:, :, None]
 
@@ -43,7 +46,10 @@ def _directions(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _window(
     solid: Solid, camera: np.ndarray, x: np.ndarray, y: np.ndarray
 ) -> tuple[slice, ...] | None:
-    """The rows and columns around a solid's picture, or None if it is out of view."""
+    """Return the slices of rows and columns that a solid can cover, or None if it is out of view.
+
+    `x` and `y` are the normalised coordinates of the image's columns and rows.
+    """
     corners = (_CORNERS * solid.half_size) @ solid.rotation.T + solid.centre
     corners = (corners - camera[:3, 3]) @ camera[:3, :3]
     if corners[:, 2].min() <= 0:
@@ -58,7 +64,10 @@ def _window(
 def _crossing(
     solid: Solid, camera: np.ndarray, x: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The depths at which each ray enters and leaves. A miss has NaN, or leaves first."""
+    """Return the depths [h, w] at which each ray (x, y, 1) enters and leaves `solid`.
+
+    A ray that misses has NaN, or leaves before it enters.
+    """
     to_unit = solid.rotation.T / solid.half_size[:, None]
     start = (to_unit @ (camera[:3, 3] - solid.centre)).astype("f")[:, None, None]
     rays, is_round = (
@@ -89,7 +98,10 @@ def _shade(
     depth: np.ndarray,
     focal: float,
 ) -> np.ndarray:
-    """`seen` [H, W] numbers the solids. Vectors are [3, H, W]."""
+    """Return the light [H, W, 3] that reaches `eye` along `rays` [3, H, W] from `depth` [H, W].
+
+    `seen` [H, W] is the index of the solid at each pixel, and `focal` is in pixels.
+    """
 
     def per_pixel(values: object, index: np.ndarray = seen) -> np.ndarray:
         return np.ascontiguousarray(np.moveaxis(np.asarray(values, "f"), 0, -1)).take(index, -1)

@@ -1,4 +1,4 @@
-"""Random rooms. Lengths are in metres, y points down, and the floor is at y = 0."""
+"""Random cluttered scenes. Lengths are in metres, y points down, and the floor is at y = 0."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -26,26 +26,28 @@ class Solid:
     rotation: np.ndarray  # solid to world
 
     def distance(self, point: np.ndarray) -> float:
-        """From a point to the solid's bounding box."""
+        """Return the distance from `point` to the solid's bounding box, which is 0 inside it."""
         local = (point - self.centre) @ self.rotation
         return float(np.linalg.norm(np.maximum(np.abs(local) - self.half_size, 0)))
 
 
 @dataclass(frozen=True)
 class Surfaces:
-    """The looks of F faces: three for each solid, by the axis that they face along."""
+    """The materials of F faces: three for each solid, one for each of its axes."""
 
     colour: np.ndarray  # [F, 3] in 0..1
     texture: np.ndarray  # [F]
     contrast: np.ndarray  # [F]
-    mapping: np.ndarray  # [F, 4]: textures per metre times a turn's cosine and sine; the offsets
-    gloss: np.ndarray  # [F]: the height of the lamp's reflection
-    sharpness: np.ndarray  # [F]: how narrow that is
+    mapping: np.ndarray  # [F, 4]: repeats per metre times an angle's cosine and sine; u, v offsets
+    gloss: np.ndarray  # [F]: the brightness of the specular highlight
+    sharpness: np.ndarray  # [F]: how narrow the highlight is
 
 
 @dataclass(frozen=True)
 class Scene:
-    solids: list[Solid]  # the first is the room, seen from within
+    """A furnished interior, its lighting, and the camera that it was arranged for."""
+
+    solids: list[Solid]  # the first forms the walls, floor and ceiling, seen from within
     surfaces: Surfaces
     camera: np.ndarray  # [4, 4] camera to world: the view that was furnished
     lamp: np.ndarray  # [3]
@@ -58,7 +60,10 @@ def log_uniform(rng: np.random.Generator, low: float, high: float, size: int = 1
 
 
 def random_scene(rng: np.random.Generator, reach: np.ndarray) -> Scene:
-    """`reach` is half the view's width and height at a depth of 1."""
+    """Return a random scene whose furniture lies in its camera's view.
+
+    `reach` is half the view's width and height at a depth of 1.
+    """
     half = np.array([rng.uniform(1.4, 4), rng.uniform(1.15, 1.7), rng.uniform(1.4, 4)])
     room = Solid(Shape.BOX, np.array([0, -half[1], 0]), half, np.eye(3))
     place = rng.uniform(-1, 1, 3) * (half - 0.6)
@@ -89,11 +94,12 @@ def random_scene(rng: np.random.Generator, reach: np.ndarray) -> Scene:
 
 
 def _upright(rng: np.random.Generator) -> np.ndarray:
-    """Half the furniture is parallel to the walls."""
+    """Return a random rotation about the vertical, which is the identity half of the time."""
     return Rotation.from_euler("y", rng.uniform(0, np.pi) * rng.integers(2)).as_matrix()
 
 
 def _cabinet(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Solid]:
+    """Return a box or cylinder on the floor below the point `at`, and things on top of it."""
     half = log_uniform(rng, 0.12, 0.6, 3) * [1, 1.5, 1]
     shape = Shape.CYLINDER if rng.random() < 0.15 else Shape.BOX
     body = Solid(shape, np.array([at[0], -half[1], at[2]]), half, _upright(rng))
@@ -101,7 +107,7 @@ def _cabinet(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Sol
 
 
 def _table(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Solid]:
-    """Or a chair, if it is small."""
+    """Return the solids of a table or chair on the floor below `at`, and things on top of it."""
     height, turn, leg = rng.uniform(0.4, 0.95), _upright(rng), rng.uniform(0.012, 0.04)
     half = log_uniform(rng, 0.2, 0.9, 3) * [1, 0, 1] + [0, rng.uniform(0.01, 0.05), 0]
     top = Solid(Shape.BOX, np.array([at[0], -height, at[2]]), half, turn)
@@ -118,6 +124,7 @@ def _table(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Solid
 
 
 def _things_on(rng: np.random.Generator, base: Solid, count: int) -> list[Solid]:
+    """Return `count` small random solids that stand on `base`."""
     things = []
     for _ in range(count):
         half = log_uniform(rng, 0.02, 0.22, 3)
@@ -129,7 +136,10 @@ def _things_on(rng: np.random.Generator, base: Solid, count: int) -> list[Solid]
 
 
 def _floating(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Solid]:
-    """A heap in mid-air, whose size in the picture does not tell its distance."""
+    """Return a few solids in mid-air around `at`, `depth` metres from the camera.
+
+    Their size grows with `depth`, so their size in the image does not tell their distance.
+    """
     size = depth * log_uniform(rng, 0.03, 0.2)[0]
     return [
         Solid(
@@ -143,13 +153,14 @@ def _floating(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[So
 
 
 def _panel(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Solid]:
-    """A picture, a rug or a shelf. When it is flat, its outline is no step in depth."""
+    """Return a thin box at `at`, like a poster, rug or shelf. Its edge may be no depth edge."""
     half = log_uniform(rng, 0.1, 0.8, 3)
     half[rng.integers(3)] = log_uniform(rng, 0.005, 0.2)[0]
     return [Solid(Shape.BOX, at, half, np.eye(3))]
 
 
 def _surfaces(rng: np.random.Generator, solids: int) -> Surfaces:
+    """Return random materials for the faces of that many `solids`."""
     faces = 3 * solids
     # Most solids look alike on all sides, so that a crease may show by its shading alone.
     alike = np.repeat(rng.random(solids) < 0.7, 3)
@@ -164,7 +175,7 @@ def _surfaces(rng: np.random.Generator, solids: int) -> Surfaces:
     mapping = np.column_stack(
         [density * np.cos(turn), density * np.sin(turn), rng.random((faces, 2))]
     )
-    looks = (
+    properties = (
         colour.clip(0, 1),
         rng.integers(TEXTURES, size=faces),
         np.where(blank, faint, strong),
@@ -172,4 +183,4 @@ def _surfaces(rng: np.random.Generator, solids: int) -> Surfaces:
         rng.uniform(0, 0.8, faces) * (rng.random(faces) < 0.3),
         log_uniform(rng, 10, 400, faces),
     )
-    return Surfaces(*(values[source] for values in looks))
+    return Surfaces(*(values[source] for values in properties))

@@ -1,4 +1,4 @@
-"""Seamless procedural textures, kept with their reduced copies in one atlas."""
+"""Seamless procedural textures, kept with their mipmaps in one atlas."""
 
 import functools
 
@@ -16,9 +16,11 @@ _CELL = (SIDE + 1, int(_STARTS[-1]))
 
 
 def look_up(texture: np.ndarray, u: np.ndarray, v: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """Colours [H, W, 3] of about unit spread, from maps [H, W]. `u` and `v` count whole textures.
+    """Sample the textures, and return colours [H, W, 3] with a standard deviation of about 1.
 
-    `step` is how many texels lie between two pixels. Finer detail is averaged away, as a lens does.
+    Each argument is [H, W]. `texture` is the texture's index, and `u` and `v` are coordinates in
+    which it repeats every 1. `step` is the texels between two pixels; finer detail is averaged
+    away.
     """
     level = np.clip(np.log2(np.maximum(step, 1)), 0, _LEVELS - 1.001)
     finer = level.astype(np.int32)
@@ -39,6 +41,7 @@ def _fraction(x: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _atlas() -> np.ndarray:
+    """Return one float32 image that holds every texture with its mipmaps."""
     rng = np.random.default_rng(0)
     kinds = (_clouds, _leaves, _grain, _tiles, _marks, _leaves)
     cells = np.zeros((TEXTURES, *_CELL, 3), np.float32)
@@ -55,31 +58,35 @@ def _atlas() -> np.ndarray:
     return np.vstack([np.hstack(list(row)) for row in cells.reshape(-1, _PER_ROW, *_CELL, 3)])
 
 
-def _noise(rng: np.random.Generator, slope: float, stretch: float = 1.0) -> np.ndarray:
-    """[SIDE, SIDE] of unit spread, whose amplitude falls with frequency to the power of `slope`."""
+def _noise(rng: np.random.Generator, exponent: float, stretch: float = 1.0) -> np.ndarray:
+    """Return noise [SIDE, SIDE] of unit variance, with amplitude 1 / frequency ** `exponent`.
+
+    `stretch` lengthens its features vertically.
+    """
     frequency = np.hypot(stretch * np.fft.fftfreq(SIDE)[:, None], np.fft.rfftfreq(SIDE))
-    spectrum = np.fft.rfft2(rng.normal(size=(SIDE, SIDE))) / (frequency + 1 / SIDE) ** slope
+    spectrum = np.fft.rfft2(rng.normal(size=(SIDE, SIDE))) / (frequency + 1 / SIDE) ** exponent
     field = np.fft.irfft2(spectrum)
     return ((field - field.mean()) / field.std()).astype(np.float32)
 
 
 def _colours(rng: np.random.Generator, count: int) -> np.ndarray:
-    """[count, 3]: mostly light and dark, with some hue."""
+    """Return random colours [count, 3] around 0, which differ more in brightness than in hue."""
     return rng.normal(size=(count, 1)) + rng.uniform(0, 0.8) * rng.normal(size=(count, 3))
 
 
 def _clouds(rng: np.random.Generator) -> np.ndarray:
+    """Return a texture [SIDE, SIDE, 3] of soft blotches."""
     fields = np.stack([_noise(rng, rng.uniform(0.5, 1.8)) for _ in range(2)], -1)
     return np.tanh(rng.uniform(0.3, 4) * fields) @ _colours(rng, 2)
 
 
 def _grain(rng: np.random.Generator) -> np.ndarray:
-    """Wood and cloth, which can be matched in one direction only."""
+    """Return a texture like wood or cloth, which can be matched in one direction only."""
     return _noise(rng, rng.uniform(0.6, 1.5), rng.uniform(6, 60))[..., None] * _colours(rng, 1)
 
 
 def _tiles(rng: np.random.Generator) -> np.ndarray:
-    """Tiles, planks and stripes, whose repeats invite false matches."""
+    """Return a texture of tiles, planks or stripes, whose repeats invite false matches."""
     rows, columns = 2 ** rng.integers(0, 5), 2 ** rng.integers(1, 5)
     y, x = np.indices((SIDE, SIDE))
     shades = rng.choice([0.05, 0.3, 1]) * _colours(rng, int(rows * columns))
@@ -90,7 +97,7 @@ def _tiles(rng: np.random.Generator) -> np.ndarray:
 
 
 def _leaves(rng: np.random.Generator) -> np.ndarray:
-    """Overlapping discs and rectangles of every size, which resemble photographs in their edges."""
+    """Return a dead-leaves texture: overlapping discs and rectangles, with edges like a photo's."""
     count = int(rng.choice([30, 150, 600]))
     sizes = np.sort(rng.uniform(2, 8) / rng.uniform(0.004, 1, count) ** 0.55)[::-1]
     picture, squares = np.zeros((SIDE, SIDE, 3), np.float32), rng.choice([0, 0.6, 1])
@@ -104,7 +111,7 @@ def _leaves(rng: np.random.Generator) -> np.ndarray:
 
 
 def _marks(rng: np.random.Generator) -> np.ndarray:
-    """A few scratches and specks on a blank surface."""
+    """Return a texture of a few scratches and specks on a blank surface."""
     picture = np.zeros((SIDE, SIDE, 3), np.float32)
     length = rng.choice([2, 8, 30])
     for colour in _colours(rng, int(rng.choice([6, 25, 120]))):

@@ -1,4 +1,4 @@
-"""A walk through a random room, filmed frame by frame."""
+"""A synthetic video: a camera that moves through a cluttered scene, rendered frame by frame."""
 
 import cv2
 import numpy as np
@@ -8,14 +8,17 @@ from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.synthetic.rendering import render
 from graphkit.stages.deepv2d.synthetic.scenes import random_scene
 
-_STREAM = 2  # of random numbers: 0 and 1 furnish the rooms for validation and training
+_STREAM = 2  # part of the seed; validation scenes use 0 and training scenes 1
 _SWAY = np.array([0.3, 0.12, 0.2])  # metres, which keeps clear of the furniture
 _LOOKING_ABOUT = np.array([0.08, 0.2, 0.03])  # radians
 _FOCAL = 0.9  # times the longer side
 
 
 class Walk:
-    """The camera sways and looks about without end, by about a centimetre a frame."""
+    """An endless camera path through scene `number`, with frames of `size` (H, W).
+
+    The camera sways and looks about, by about a centimetre a frame.
+    """
 
     def __init__(self, number: int, size: tuple[int, int]) -> None:
         self.size, self._seed = size, [number, _STREAM]
@@ -27,16 +30,17 @@ class Walk:
         self._exposure = render(self._scene, self._scene.camera, self.intrinsics, size)[0].mean()
 
     def pose(self, frame: int) -> np.ndarray:
-        """Camera to world."""
+        """Return the camera-to-world pose [4, 4] of a frame, in metres."""
         waves = np.sin(self._paces * frame + self._phases)
         turn = Rotation.from_rotvec(_LOOKING_ABOUT * waves[3:]).as_matrix()
         return self._scene.camera @ rigid(turn, _SWAY * waves[:3])
 
     def depth(self, pose: np.ndarray) -> np.ndarray:
+        """Render the depth [H, W] in metres from a camera-to-world pose."""
         return render(self._scene, pose, self.intrinsics, self.size)[1]
 
     def image(self, pose: np.ndarray) -> np.ndarray:
-        """[H, W, 3] uint8. Each pose has noise of its own."""
+        """Render a uint8 image [H, W, 3] from a camera-to-world pose, which seeds its noise."""
         light = render(self._scene, pose, self.intrinsics, self.size)[0]
         rng = np.random.default_rng(np.frombuffer(pose.tobytes(), np.uint32))
         levels = 115 / self._exposure * cv2.GaussianBlur(light, (3, 3), 0.6)

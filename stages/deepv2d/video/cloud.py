@@ -1,4 +1,4 @@
-"""Fusing depth maps into one cloud of bounded size."""
+"""Fusing depth maps into one point cloud of bounded size."""
 
 import numpy as np
 
@@ -7,7 +7,11 @@ _BITS = 21  # of a cell's number along each axis
 
 
 class Cloud:
-    """Points that share a cubic cell become their mean. When cells are too many, they grow."""
+    """A point cloud on a voxel grid, which keeps the mean of the points in each cell.
+
+    `cell` is a cell's side, which grows whenever there are more than `most` points. `centre` [3] is
+    the grid's origin, and should lie near the points.
+    """
 
     def __init__(self, cell: float, centre: np.ndarray, most: int = MAX_POINTS) -> None:
         self._cell, self._centre, self._most = cell, centre, most
@@ -16,6 +20,7 @@ class Cloud:
         self._sums = np.zeros((0, 7), np.float32)
 
     def add(self, points: np.ndarray, colours: np.ndarray) -> None:
+        """Add `points` [P, 3] in world coordinates, with `colours` [P, 3] in 0..255."""
         self._merge(np.column_stack([points - self._centre, colours, np.ones(len(points))]))
         while len(self._keys) > self._most:
             self._cell *= 1.3
@@ -24,11 +29,12 @@ class Cloud:
                 self._merge(part)
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:
-        """Positions [P, 3] and uint8 colours [P, 3]."""
+        """Return the positions [P, 3] and the uint8 colours [P, 3]."""
         means = self._sums[:, :6] / self._sums[:, 6:]
         return means[:, :3] + self._centre, np.rint(means[:, 3:]).astype(np.uint8)
 
     def _merge(self, rows: np.ndarray) -> None:
+        """Add `rows` [P, 7], laid out like `_sums`, to the cells in which their means lie."""
         cells = np.floor(rows[:, :3] / rows[:, 6:] / self._cell) + 2 ** (_BITS - 1)
         numbers = cells.clip(0, 2**_BITS - 1).astype(np.int64) @ (1 << _BITS * np.arange(3))
         keys, place = np.unique(numbers, return_inverse=True)
@@ -41,7 +47,7 @@ class Cloud:
 
 
 def ply_bytes(points: np.ndarray, colours: np.ndarray) -> bytes:
-    """Binary PLY, from [P, 3] each."""
+    """Return a binary PLY file of `points` [P, 3] with uint8 RGB `colours` [P, 3]."""
     vertices = np.empty(len(points), [("position", "<f4", 3), ("colour", "u1", 3)])
     vertices["position"], vertices["colour"] = points, colours
     header = [

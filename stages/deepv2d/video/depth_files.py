@@ -20,7 +20,11 @@ _WAITING = 8  # frames
 
 
 class DepthFiles(ExitStack):
-    """`size` is the video's. Nothing else may use `outputs` until the block ends."""
+    """A context manager that writes depth PNGs of `size` (H, W), and the preview, on a thread.
+
+    Call `start` once, and then `add` for each frame. Nothing else may use `outputs` until the block
+    ends.
+    """
 
     def __init__(self, outputs: Outputs, size: tuple[int, int]) -> None:
         super().__init__()
@@ -28,14 +32,18 @@ class DepthFiles(ExitStack):
         self._preview: Preview | None = None
         self._pending: deque[Future[None]] = deque()
         #: Whether any depth was beyond what a file can hold.
-        self.were_cut = False
+        self.were_clipped = False
 
-    def start(self, preview: Path, size: tuple[int, int], seen: Distances) -> None:
-        """`size` is that of the pictures, and `seen` decides the preview's colours."""
+    def start(self, preview: Path, size: tuple[int, int], distances: Distances) -> None:
+        """Start the writer, and open the video `preview` if PyAV is installed.
+
+        `size` is the (H, W) of the images that `add` will get, and `distances` sets the colour
+        range.
+        """
         if importlib.util.find_spec("av"):
             file = self.enter_context(self._outputs.writing(preview))
             self._preview = self.enter_context(
-                Preview(file, size, 0.75 * seen.near, 2.5 * seen.median)
+                Preview(file, size, 0.75 * distances.near, 2.5 * distances.median)
             )
         else:
             warn(f"There is no {preview.name}, because writing one needs PyAV: {INSTALL}")
@@ -43,17 +51,19 @@ class DepthFiles(ExitStack):
         self.callback(self._wait_until, 0)
 
     def add(self, file: Path, seconds: float, image: np.ndarray, depth: DepthMap) -> None:
+        """Queue `depth` for `file`, as 16-bit millimetres, and for the preview at `seconds`."""
         self._pending.append(self._writer.submit(self._write, file, seconds, image, depth))
         self._wait_until(_WAITING)
 
     def _wait_until(self, left: int) -> None:
+        """Wait until at most `left` frames are pending, and raise any error from writing them."""
         while len(self._pending) > left:
             self._pending.popleft().result()
 
     def _write(self, file: Path, seconds: float, image: np.ndarray, depth: DepthMap) -> None:
         metres = depth.at(self._size)
         millimetres = np.rint(1000 * metres)
-        self.were_cut |= bool(millimetres.max() > _FURTHEST)
+        self.were_clipped |= bool(millimetres.max() > _FURTHEST)
         png = cv2.imencode(".png", millimetres.clip(0, _FURTHEST).astype(np.uint16))[1]
         self._outputs.write(file, png.tobytes())
         if self._preview:

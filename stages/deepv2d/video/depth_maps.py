@@ -1,4 +1,4 @@
-"""Depth for every frame: matched at keyframes, and carried from them to the others."""
+"""Depth for every frame: "matched" by the network at keyframes, "carried" (warped) to others."""
 
 import bisect
 import functools
@@ -12,49 +12,58 @@ from graphkit import Model
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.posed_depth import PosedDepth
-from graphkit.stages.deepv2d.video.filmed import Filmed
+from graphkit.stages.deepv2d.video.filmed import TrackedVideo
 from graphkit.stages.deepv2d.video.neighbours import choose_neighbours
-from graphkit.stages.deepv2d.video.tracking.trajectory import Course
+from graphkit.stages.deepv2d.video.tracking.trajectory import Trajectory
 
 #: A pixel that no keyframe saw takes a depth from up to this share of the longer side away.
 _WIDEST_GAP = 0.06
 _LEAST_COVER = 0.05
 #: Depths within this share of each other belong to one surface.
 _SAME_SURFACE = 0.03
-#: Depth per width. The network draws a step as a ramp, which is steeper than most real surfaces.
+#: The change of depth per unit of sideways distance above which a surface counts as a depth edge.
+#: The network blurs an edge into a ramp, which is steeper than most real surfaces.
 _STEEPEST = 5.0
 
 
 class DepthMap(NamedTuple):
+    """One frame's depth, and how it was `made`: by the network, by warping, or not at all."""
+
     values: np.ndarray  # [h, w] at the network's size; 0 where unknown
     made: Literal["matched", "carried", "none"]
 
     def at(self, size: tuple[int, int]) -> np.ndarray:
-        """Resized smoothly, except across a step or beside a hole, where pixels would fly."""
+        """Return the depth resized to `size` (H, W), without blending across edges or holes."""
         smooth = cv2.resize(self.values, size[::-1], interpolation=cv2.INTER_LINEAR)
         nearest = resize_nearest(self.values, size)
         return np.where(np.abs(smooth - nearest) <= _SAME_SURFACE * nearest, smooth, nearest)
 
 
 class DepthMaps:
-    """Asked for in order, each keyframe goes through the network once."""
+    """A video's depth maps, computed on demand: `maps[frame]` is a `DepthMap`.
+
+    If frames are asked for in order, the network runs once for each keyframe. `intrinsics` are for
+    the video's images, and `is_metric` says whether the trajectory is in true metres.
+    """
 
     def __init__(
         self,
         config: DeepV2DConfig,
         model: Model,
-        filmed: Filmed,
-        course: Course,
+        video: TrackedVideo,
+        trajectory: Trajectory,
         intrinsics: np.ndarray,
         is_metric: bool,
     ) -> None:
-        self._filmed, self._course, self._working_intrinsics = filmed, course, intrinsics
-        shape = filmed.image(0).shape[:2]
+        self._video, self._trajectory, self._working_intrinsics = video, trajectory, intrinsics
+        shape = video.image(0).shape[:2]
         self._network = PosedDepth(config, model, shape, is_metric)
         self.size = self._network.size
         self.intrinsics = resize_intrinsics(intrinsics, shape, self.size)
         reach, count = np.array(shape[::-1]) / 2 / intrinsics[:2], config.inference_frames - 1
-        chosen = {k: choose_neighbours(course, k, reach, count) for k in sorted(course.keyframes)}
+        chosen = {
+            k: choose_neighbours(trajectory, k, reach, count) for k in sorted(trajectory.keyframes)
+        }
         #: The keyframes that have parallax, and what each is compared with.
         self.neighbours = {keyframe: others for keyframe, others in chosen.items() if others}
         self._keyframes = list(self.neighbours)
@@ -64,14 +73,17 @@ class DepthMaps:
         if frame in self.neighbours:
             return DepthMap(self._matched(frame), "matched")
         depth = np.zeros(self.size, np.float32)
-        for keyframe in [] if self._course.lost[frame] else self._around(frame):
+        for keyframe in [] if self._trajectory.lost[frame] else self._around(frame):
             depth = np.where(depth > 0, depth, self._carried(keyframe, frame))
         if np.mean(depth > 0) < _LEAST_COVER:
             return DepthMap(0 * depth, "none")
         return DepthMap(_close_gaps(depth), "carried")
 
-    def trusted(self, keyframe: int) -> np.ndarray:
-        """[h, w]: the pixels near no step that a keyframe beside this one confirms."""
+    def reliable_pixels(self, keyframe: int) -> np.ndarray:
+        """Return a mask [h, w] of the keyframe's pixels that are fit for the point cloud.
+
+        They lie away from depth edges, and agree with an adjacent keyframe if there is one.
+        """
         depth, window = self._matched(keyframe), np.ones((3, 3), np.uint8)
         steps = cv2.dilate(depth, window) - cv2.erode(depth, window)
         is_steep = steps > 2 * _STEEPEST / self.intrinsics[0] * depth
@@ -81,25 +93,35 @@ class DepthMaps:
         return smooth & np.any(agrees, 0) if agrees else smooth
 
     def _around(self, frame: int) -> list[int]:
-        """The keyframes before and after a frame, the nearer first."""
-        keyframes, shot = self._keyframes, self._course.shot
+        """Return the keyframes just before and after `frame` in its shot, the nearer first."""
+        keyframes, shot = self._keyframes, self._trajectory.shot
         before, after = bisect.bisect_left(keyframes, frame), bisect.bisect_right(keyframes, frame)
         both = keyframes[max(before - 1, 0) : before] + keyframes[after : after + 1]
         return sorted((k for k in both if shot[k] == shot[frame]), key=lambda k: abs(k - frame))
 
     def _match(self, keyframe: int) -> np.ndarray:
-        frames, seen = [keyframe, *self.neighbours[keyframe]], self._course.keyframes[keyframe]
-        assert seen is not None
-        images = np.stack([self._filmed.image(frame) for frame in frames])
-        return self._network(images, self._course.poses[frames], self._working_intrinsics, seen)
+        """Run the network on a keyframe and its neighbours, and return its depth [h, w]."""
+        frames, distances = (
+            [keyframe, *self.neighbours[keyframe]],
+            self._trajectory.keyframes[keyframe],
+        )
+        assert distances is not None
+        images = np.stack([self._video.image(frame) for frame in frames])
+        return self._network(
+            images, self._trajectory.poses[frames], self._working_intrinsics, distances
+        )
 
     def _carried(self, keyframe: int, frame: int) -> np.ndarray:
-        motion = self._course.poses[frame] @ np.linalg.inv(self._course.poses[keyframe])
+        """Return the depth of `keyframe`, warped into the view of `frame`."""
+        motion = self._trajectory.poses[frame] @ np.linalg.inv(self._trajectory.poses[keyframe])
         return carry(self._matched(keyframe), motion, self.intrinsics)
 
 
 def carry(depth: np.ndarray, motion: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
-    """A depth map as the camera sees it after `motion`. The nearest point wins; gaps are 0."""
+    """Warp `depth` [h, w] into another camera, to which `motion` [4, 4] leads from its own.
+
+    Both have the `intrinsics` fx, fy, cx, cy. The nearest point wins each pixel, and gaps are 0.
+    """
     (fx, fy, cx, cy), (height, width) = intrinsics, depth.shape
     camera = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
     turn = (camera @ motion[:3, :3] @ np.linalg.inv(camera)).astype("f")
@@ -111,11 +133,12 @@ def carry(depth: np.ndarray, motion: np.ndarray, intrinsics: np.ndarray) -> np.n
     ahead = z > 0.05 * depth
     x, y = (np.rint(np.divide(along, z, out=np.full_like(z, -1), where=ahead)) for along in (x, y))
     inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-    seen = np.full(depth.size, np.inf, np.float32)
-    np.minimum.at(seen, (y * width + x)[inside].astype(int), z[inside])
-    return np.where(seen < np.inf, seen, 0).reshape(depth.shape)
+    z_buffer = np.full(depth.size, np.inf, np.float32)
+    np.minimum.at(z_buffer, (y * width + x)[inside].astype(int), z[inside])
+    return np.where(z_buffer < np.inf, z_buffer, 0).reshape(depth.shape)
 
 
 def _close_gaps(depth: np.ndarray) -> np.ndarray:
+    """Fill each zero in `depth` with the nearest known value, if that is within `_WIDEST_GAP`."""
     distance, nearest = ndimage.distance_transform_edt(depth <= 0, return_indices=True)
     return np.where(distance <= _WIDEST_GAP * max(depth.shape), depth[tuple(nearest)], 0)

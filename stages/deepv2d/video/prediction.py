@@ -19,21 +19,25 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.video.cloud import Cloud, ply_bytes
 from graphkit.stages.deepv2d.video.depth_files import DepthFiles
 from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
-from graphkit.stages.deepv2d.video.filmed import Filmed
+from graphkit.stages.deepv2d.video.filmed import TrackedVideo
 from graphkit.stages.deepv2d.video.pose_check import check_poses
-from graphkit.stages.deepv2d.video.states import findings, frame_states
+from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
 from graphkit.stages.deepv2d.video.tracking.distances import (
     ASSUMED_DEPTH,
     Distances,
-    arbitrary_scale,
+    arbitrary_scale_warning,
 )
 from graphkit.stages.deepv2d.video.tracking.features import tracking_size
 from graphkit.stages.deepv2d.video.tracking.focal import (
+    default_intrinsics,
     estimate_intrinsics,
     sample_windows,
-    usual_intrinsics,
 )
-from graphkit.stages.deepv2d.video.tracking.trajectory import Course, estimate_course, given_course
+from graphkit.stages.deepv2d.video.tracking.trajectory import (
+    Trajectory,
+    estimate_trajectory,
+    trajectory_from_poses,
+)
 from graphkit.stages.deepv2d.video.viewer import viewer_page
 
 FRAMES_FORMAT = 1
@@ -49,13 +53,17 @@ class _Solved:
 
     names: list[str]
     times: np.ndarray
-    filmed: Filmed
+    video: TrackedVideo
     intrinsics: np.ndarray
-    course: Course
+    trajectory: Trajectory
 
 
 class VideoJob:
-    """One video and its folder of results. Making it checks all that can be checked at once."""
+    """The prediction for one video, into the folder `output`.
+
+    `intrinsics` and `poses` are the user's files, if any. The constructor checks them and the
+    output paths, so that mistakes show before any work is done.
+    """
 
     def __init__(
         self, footage: Footage, output: Path, intrinsics: Path | None, poses: Path | None
@@ -74,17 +82,17 @@ class VideoJob:
         self._plan_depth(footage.likely_names())
 
     def run(self, config: DeepV2DConfig, model: Model) -> list[Path]:
-        """Returns the files written, with the folder `depth` standing for its own."""
+        """Predict and write all results. Return their paths, with the folder `depth` as one."""
         solved, is_metric = self._solve(config.model.unit), self._poses is not None
-        course, source, output = solved.course, self._footage.source, self._output
-        maps = DepthMaps(config, model, solved.filmed, course, solved.intrinsics, is_metric)
-        cameras = np.linalg.inv(course.poses)
+        trajectory, source, output = solved.trajectory, self._footage.source, self._output
+        maps = DepthMaps(config, model, solved.video, trajectory, solved.intrinsics, is_metric)
+        cameras = np.linalg.inv(trajectory.poses)
         self._remove_earlier()
         self._outputs.write(output / TRAJECTORY, tum_text(solved.times, cameras))
-        longest = int(np.bincount(course.shot[list(maps.neighbours)], minlength=1).argmax())
+        longest = int(np.bincount(trajectory.shot[list(maps.neighbours)], minlength=1).argmax())
         made, cloud, too_far = self._write_depth(solved, maps, longest)
-        states = frame_states(solved.filmed.tracks, course, list(maps.neighbours), made)
-        notes = list(findings(source, states, course, is_metric))
+        states = frame_states(solved.video.tracks, trajectory, list(maps.neighbours), made)
+        notes = list(tracking_warnings(source, states, trajectory, is_metric))
         if damage := self._footage.damage:
             notes.insert(
                 0, f"{source} {damage}. The results are for the {len(made)} frames that were read."
@@ -95,10 +103,12 @@ class VideoJob:
                 "and are stored as that."
             )
         if not is_metric:
-            notes.append(arbitrary_scale(source, config.model.unit) + " Give --poses for metres.")
+            notes.append(
+                arbitrary_scale_warning(source, config.model.unit) + " Give --poses for metres."
+            )
         points = cloud.points()
         self._outputs.write(output / _CLOUD, ply_bytes(*points))
-        page = viewer_page(source.name, notes, *points, cameras[course.shot == longest])
+        page = viewer_page(source.name, notes, *points, cameras[trajectory.shot == longest])
         self._outputs.write(output / _VIEWER, page)
         self._outputs.write(output / _FRAMES, self._report(solved, states, notes))
         for note in notes:
@@ -106,6 +116,7 @@ class VideoJob:
         return [output / "depth", *(p for p in self._outputs.written if p.parent == output)]
 
     def _solve(self, unit: float) -> _Solved:
+        """Read and track the video, and find its intrinsics and poses. `unit` is `model.unit`."""
         footage, names, times = self._footage, [], []
 
         def images() -> Iterator[np.ndarray]:
@@ -114,57 +125,63 @@ class VideoJob:
                 times.append(frame.time)
                 yield frame.image
 
-        filmed = Filmed(images(), footage.count)
+        video = TrackedVideo(images(), footage.count)
         if len(names) < 2:
             raise InputError(
                 f"{footage.source} has only one frame that can be read. Depth needs several."
             )
         self._plan_depth(names)
-        tracks, poses = filmed.tracks, None
+        tracks, poses = video.tracks, None
         if self._poses:
             poses = np.linalg.inv(poses_at(self._poses, np.array(times), bool(footage.damage)))
         if self._given is None:
-            usual = usual_intrinsics(footage.size) * [1, footage.pixel_shape, 1, 1]
-            usual = resize_intrinsics(usual, footage.size, self._size)
+            default = default_intrinsics(footage.size) * [1, footage.pixel_aspect_ratio, 1, 1]
+            default = resize_intrinsics(default, footage.size, self._size)
             # From the frames alone, so that wrong poses cannot bend it to fit them.
-            intrinsics = estimate_intrinsics(sample_windows(tracks, usual), usual, footage.source)
+            intrinsics = estimate_intrinsics(
+                sample_windows(tracks, default), default, footage.source
+            )
         else:
             intrinsics = resize_intrinsics(self._given, footage.size, self._size)
         if self._poses and poses is not None:
             check_poses(tracks, intrinsics, poses, self._poses.path)
-            course = given_course(tracks, intrinsics, poses)
+            trajectory = trajectory_from_poses(tracks, intrinsics, poses)
         else:
-            course = estimate_course(tracks, intrinsics, unit)
-        return _Solved(names, np.array(times), filmed, intrinsics, course)
+            trajectory = estimate_trajectory(tracks, intrinsics, unit)
+        return _Solved(names, np.array(times), video, intrinsics, trajectory)
 
     def _write_depth(
         self, solved: _Solved, maps: DepthMaps, shot: int
     ) -> tuple[Sequence[str], Cloud, bool]:
-        """Returns how each map was made, the cloud of `shot`, and whether any depth was cut."""
-        course, made = solved.course, []
-        views = [seen for seen in course.keyframes.values() if seen]
+        """Write every frame's depth file and the preview, and fuse the keyframes of `shot`.
+
+        Returns how each map was made, the point cloud, and whether any depth was clipped.
+        """
+        trajectory, made = solved.trajectory, []
+        views = [distances for distances in trajectory.keyframes.values() if distances]
         near, median = np.median(views or [Distances(1, ASSUMED_DEPTH)], 0)
-        cloud = Cloud(median / _CELLS_PER_DEPTH, np.linalg.inv(course.poses[0])[:3, 3])
+        cloud = Cloud(median / _CELLS_PER_DEPTH, np.linalg.inv(trajectory.poses[0])[:3, 3])
         seconds = (solved.times - solved.times[0]) / (
             1 if self._footage.is_timed else _UNTIMED_RATE
         )
         with DepthFiles(self._outputs, self._footage.size) as files:
             files.start(self._output / _PREVIEW, self._size, Distances(near, median))
             for frame in progress(range(len(solved.names)), "Finding depth"):
-                depth, image = maps[frame], solved.filmed.image(frame)
+                depth, image = maps[frame], solved.video.image(frame)
                 made.append(depth.made)
                 files.add(self._depth_file(solved.names[frame]), seconds[frame], image, depth)
-                if depth.made == "matched" and course.shot[frame] == shot:
-                    kept, pose = maps.trusted(frame), course.poses[frame]
+                if depth.made == "matched" and trajectory.shot[frame] == shot:
+                    kept, pose = maps.reliable_pixels(frame), trajectory.poses[frame]
                     points = back_project(depth.values, maps.intrinsics)[kept]
                     cloud.add(
                         (points - pose[:3, 3]) @ pose[:3, :3], resize_image(image, maps.size)[kept]
                     )
-        return made, cloud, files.were_cut
+        return made, cloud, files.were_clipped
 
     def _report(
         self, solved: _Solved, states: Sequence[dict[str, object]], notes: list[str]
     ) -> bytes:
+        """Return the content of frames.json, with the frames' `states` and the warnings `notes`."""
         footage = self._footage
         intrinsics = resize_intrinsics(solved.intrinsics, self._size, footage.size)
         frames = zip(solved.names, solved.times.round(6).tolist(), states, strict=True)
@@ -190,7 +207,7 @@ class VideoJob:
             self._outputs.plan(self._depth_file(name))
 
     def _remove_earlier(self) -> None:
-        """An earlier video's results would pass for this one's, were it shorter or stopped."""
+        """Delete an earlier run's results, which could otherwise pass for this video's."""
         folder = self._output / "depth"
         earlier = list_files(folder, [".png"]) if folder.is_dir() else []
         earlier += [self._output / name for name in (_FRAMES, _CLOUD, _VIEWER, _PREVIEW)]

@@ -1,4 +1,4 @@
-"""A video of each picture beside its depth."""
+"""The preview video, which shows each frame beside its depth."""
 
 from contextlib import AbstractContextManager
 from fractions import Fraction
@@ -12,7 +12,10 @@ _TICKS = 90_000  # a second
 
 
 class Preview(AbstractContextManager["Preview"]):
-    """H.264 in mp4, in which frames keep their times."""
+    """A writer of H.264 in mp4, in which frames keep their times.
+
+    `size` is the (H, W) of one image, and the colours span depths from `near` to `far`.
+    """
 
     def __init__(self, path: Path, size: tuple[int, int], near: float, far: float) -> None:
         import av
@@ -24,7 +27,7 @@ class Preview(AbstractContextManager["Preview"]):
         self._stream.codec_context.time_base = Fraction(1, _TICKS)
 
     def add(self, seconds: float, image: np.ndarray, depth: np.ndarray) -> None:
-        """Near is blue, far is red, and unknown is black."""
+        """Append RGB `image` beside `depth` at time `seconds`. Near is blue, far red, 0 black."""
         import av
 
         coloured = colourise(-1 / np.where(depth > 0, depth, np.nan), *self._range)

@@ -1,4 +1,4 @@
-"""What became of each frame, for `frames.json` and for the warnings."""
+"""Each frame's tracking state, for `frames.json` and for the warnings."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,59 +8,72 @@ from scipy import ndimage
 
 from graphkit.errors import name_some
 from graphkit.stages.deepv2d.video.tracking.tracks import Tracks
-from graphkit.stages.deepv2d.video.tracking.trajectory import Course
+from graphkit.stages.deepv2d.video.tracking.trajectory import Trajectory
 
 _STILL_FRAMES = 11  # a camera that does not move within this many frames is still
 _FEW_CORNERS = 25
 
 
 def frame_states(
-    tracks: Tracks, course: Course, matched: Sequence[int], made: Sequence[str]
+    tracks: Tracks, trajectory: Trajectory, matched: Sequence[int], made: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """`matched` are the keyframes with parallax, and `made` says how each frame got its depth."""
-    keyframes, frames = np.array(sorted(course.keyframes), int), np.arange(len(tracks))
+    """Return each frame's entry for `frames.json`, without its name and time.
+
+    `matched` lists the keyframes with parallax, and `made` has each frame's `DepthMap.made`.
+    """
+    keyframes, frames = np.array(sorted(trajectory.keyframes), int), np.arange(len(tracks))
     # A frame has the parallax of the keyframes on either side of it.
     had = np.append(np.isin(keyframes, matched), False)
     parallax = (
         had[np.searchsorted(keyframes, frames, "right") - 1]
         | had[np.searchsorted(keyframes, frames)]
     )
-    parallax &= (course.leg >= 0) & ~course.lost
+    parallax &= (trajectory.segment >= 0) & ~trajectory.lost
     still = ~ndimage.maximum_filter1d(tracks.moved | ~tracks.followed, _STILL_FRAMES)
     cuts = {shot[0] for shot in tracks.shots[1:]}
+
+    def state(frame: int) -> str:
+        if trajectory.lost[frame]:
+            return "lost"
+        return "keyframe" if frame in trajectory.keyframes else "tracked"
+
+    def motion(frame: int) -> str | None:
+        if trajectory.lost[frame]:
+            return None
+        if still[frame]:
+            return "still"
+        return "moving" if parallax[frame] else "rotation"
+
     return [
         {
-            "state": "lost"
-            if course.lost[f]
-            else "keyframe"
-            if f in course.keyframes
-            else "tracked",
-            "motion": None
-            if course.lost[f]
-            else "still"
-            if still[f]
-            else "moving"
-            if parallax[f]
-            else "rotation",
+            "state": state(f),
+            "motion": motion(f),
             "parallax": bool(parallax[f]),
             "corners": tracks.corners[f],
             "cut": f in cuts,
-            "shot": int(course.shot[f]),
+            "shot": int(trajectory.shot[f]),
             "depth": made[f],
         }
         for f in frames.tolist()
     ]
 
 
-def findings(
-    source: object, states: Sequence[dict[str, Any]], course: Course, has_poses: bool = False
+def tracking_warnings(
+    source: object,
+    states: Sequence[dict[str, Any]],
+    trajectory: Trajectory,
+    has_poses: bool = False,
 ) -> Iterator[str]:
-    """A sentence or two for each kind of trouble."""
+    """Yield a warning for each kind of trouble in the `frame_states` of the video `source`.
+
+    `has_poses` says that the user gave the poses, so that a lack of corners does not matter.
+    """
 
     def having(**wanted: object) -> str:
+        """Describe the frames whose state has the `wanted` values. Return "" if there are none."""
         flags = [all(state[key] == value for key, value in wanted.items()) for state in states]
         spans = [span for (span,) in ndimage.find_objects(ndimage.label(flags)[0])]
-        named = [f"{s.start}" + f"-{s.stop - 1}" * (s.stop > s.start + 1) for s in spans]
+        named = [f"{s.start}-{s.stop - 1}" if s.stop > s.start + 1 else f"{s.start}" for s in spans]
         return f"{sum(flags)} of {len(flags)} frames ({name_some(named, 5)})" if spans else ""
 
     if frames := having(motion="rotation"):
@@ -84,14 +97,14 @@ def findings(
             f"{bare} of {len(states)} frames of {source} show hardly any corners, so the path and "
             "the depth are uncertain. Keep something textured in view."
         )
-    if course.shot.any():
+    if trajectory.shot.any():
         yield (
             f"{source} has a cut, or a lost track that was not found again, before "
             f"{having(cut=True)}. Nothing relates the place or the scale of one shot to another's, "
             "so the cloud holds only the longest."
         )
-    moving = course.leg >= 0
-    if len(set(course.leg[moving])) > len(set(course.shot[moving])):
+    moving = trajectory.segment >= 0
+    if len(set(trajectory.segment[moving])) > len(set(trajectory.shot[moving])):
         yield (
             f"In {source}, the scale after a turn on the spot is a new guess, "
             "and may not match the one before."

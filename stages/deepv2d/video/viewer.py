@@ -1,4 +1,4 @@
-"""A page that turns a cloud and a camera path. It needs no network, and no WebGL."""
+"""An interactive HTML view of a point cloud and a camera path. It needs no network or WebGL."""
 
 import base64
 from pathlib import Path
@@ -14,7 +14,10 @@ _MAX_POINTS, _MAX_CAMERAS = 200_000, 2000
 def viewer_page(
     title: str, notes: list[str], points: np.ndarray, colours: np.ndarray, cameras: np.ndarray
 ) -> bytes:
-    """`cameras` [F, 4, 4] are camera to world. The view starts from behind the middle one."""
+    """Return the HTML page that shows `points` [P, 3] in uint8 `colours` [P, 3], under `notes`.
+
+    `cameras` [F, 4, 4] are camera to world. The view starts from behind the middle one.
+    """
     shown = spread(len(points), _MAX_POINTS)
     to_view = np.linalg.inv(cameras[len(cameras) // 2])
     points = points[shown] @ to_view[:3, :3].T + to_view[:3, 3]

@@ -9,7 +9,7 @@ from graphkit import InputError
 from graphkit.stages.deepv2d.data.alignment import warp_error
 from graphkit.stages.deepv2d.data.checks import check_data
 from graphkit.stages.deepv2d.data.datasets import Catalogue
-from graphkit.stages.deepv2d.data.readers.footage import Pictures, pictures_in
+from graphkit.stages.deepv2d.data.readers.footage import ImageSequence, list_frame_files
 from support import deepv2d
 from support.notices import warned
 
@@ -30,7 +30,12 @@ def test_seven_scenes_colour_has_its_own_focal_length_and_depth_moves_into_its_v
     assert clip.intrinsics.tolist() == [525, 525, 320, 240]
     assert np.argwhere(clip.depth == 1).mean(0).tolist() == [240 + 105, 320 - 210]
     assert np.mean(clip.depth > 0) == pytest.approx((525 / 585) ** 2, abs=0.005)
-    assert Pictures(pictures_in(tmp_path / "seq-01")).intrinsics().tolist() == [525, 525, 320, 240]
+    assert ImageSequence(list_frame_files(tmp_path / "seq-01")).intrinsics().tolist() == [
+        525,
+        525,
+        320,
+        240,
+    ]
     (tmp_path / "camera-intrinsics.txt").rename(tmp_path / "intrinsics.txt")
     assert everything(tmp_path, "model.width=640").clip(0).intrinsics[0] == 585
 
@@ -72,7 +77,7 @@ def test_lost_poses_are_counted_and_scored_by_no_neighbour_twice(tmp_path, room)
     for frame in (5, 6):
         (tmp_path / f"pose/{frame}.txt").write_text("-inf -inf -inf -inf\n" * 4)
     assert "Skipped 2 of 12 frames" in check_data(deepv2d.config(data=[tmp_path]), True).warnings[0]
-    assert everything(tmp_path).scored(None) == [0, 1, 2, 3, 4, 7, 8, 9, 10, 11]
+    assert everything(tmp_path).indices_to_score(None) == [0, 1, 2, 3, 4, 7, 8, 9, 10, 11]
 
 
 def test_tums_lost_rows_and_sequences_without_truth_are_counted(tmp_path, room):

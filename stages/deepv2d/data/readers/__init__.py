@@ -1,1 +1,1 @@
-"""One module per kind of recorded data. None imports TensorFlow."""
+"""Readers of recordings, test sets, video files and calibration. None imports TensorFlow."""

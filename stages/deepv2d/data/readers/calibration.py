@@ -13,7 +13,7 @@ _LOST = re.compile(r"^\W*(1\.#)?(inf|nan)", re.IGNORECASE)  # how ScanNet marks 
 
 
 def read_intrinsics(path: Path) -> np.ndarray:
-    """fx, fy, cx, cy, from those four numbers or from a 3x3 or 4x4 camera matrix."""
+    """Read fx, fy, cx, cy in pixels from a file of those numbers, or of a 3x3 or 4x4 matrix."""
     values = read_numbers(path)
     if len(values) in (9, 16):
         matrix = values.reshape(-1, 3 if len(values) == 9 else 4)
@@ -33,7 +33,10 @@ def read_intrinsics(path: Path) -> np.ndarray:
 
 
 def read_intrinsics_for(path: Path, size: tuple[int, int]) -> np.ndarray:
-    """Intrinsics that suit upright frames of `size`."""
+    """Read fx, fy, cx, cy, and check the centre against upright frames of `size` (H, W).
+
+    A centre outside the frames raises `InputError`, and one far from their middle gives a warning.
+    """
     values, sides = read_intrinsics(path), np.array(size[::-1])
     centre, frames = f"the centre {values[2]:g}, {values[3]:g}", f"the {sides[0]}x{sides[1]} frames"
     remedy = "Give 'fx fy cx cy' for the frames at that size, and upright as a viewer shows them."

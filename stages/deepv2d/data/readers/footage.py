@@ -1,4 +1,4 @@
-"""A user's frames, one at a time: from a folder of pictures or from a video file."""
+"""A user's frames for prediction, read one at a time from image files or from a video file."""
 
 import re
 from abc import ABC, abstractmethod
@@ -16,54 +16,62 @@ from graphkit.stages.deepv2d.data.clips import resize_image
 from graphkit.stages.deepv2d.data.readers.calibration import read_intrinsics_for
 from graphkit.stages.deepv2d.data.readers.rgbd import (
     find_intrinsics,
-    is_kinect_depths,
-    kinect_colour,
+    is_kinect_depth_camera,
+    kinect_colour_intrinsics,
 )
 
 _TIME_STAMP = re.compile(r"[0-9]+\.[0-9]+")
 
 
 class Frame(NamedTuple):
+    """One decoded frame. Its result files are called after `name`."""
+
     name: str
     time: float  # seconds; or the frame's number, where nothing tells its time
     image: np.ndarray  # [H, W, 3] uint8 RGB
 
 
 class Footage(ABC):
-    """Frames are upright, as a viewer shows them."""
+    """A source of frames without ground truth. They are upright, as a viewer shows them."""
 
     source: Path
     files: Sequence[Path]
+    #: The frames' (H, W) as stored, once upright.
     size: tuple[int, int]
-    #: How many frames to expect.
+    #: How many frames to expect, or None if that is unknown.
     count: int | None
     #: Whether the frames' times are seconds.
     is_timed = True
     #: A pixel's width over its height.
-    pixel_shape = 1.0
+    pixel_aspect_ratio = 1.0
     #: Once the frames are read: what was wrong with the file, if some of them are missing.
     damage: str | None = None
 
     @abstractmethod
-    def frames(self, size: tuple[int, int]) -> Iterator[Frame]: ...
+    def frames(self, size: tuple[int, int]) -> Iterator[Frame]:
+        """Yield the frames in order, resized to `size` (H, W)."""
 
     @abstractmethod
     def likely_names(self) -> list[str]:
-        """The frames' names, as far as they are known before reading."""
+        """Return the frames' names, as far as they are known before reading."""
 
     def own_intrinsics(self) -> Path | None:
+        """Return the intrinsics file that is stored with the frames, or None."""
         return None
 
     def intrinsics(self, given: Path | None = None) -> np.ndarray | None:
-        """From a file that is given, or from its own, if there is any."""
+        """Read fx, fy, cx, cy at the stored size from `given`, or else from `own_intrinsics`.
+
+        Returns None if there is neither file.
+        """
         file = given or self.own_intrinsics()
-        if file and not given and is_kinect_depths(file):
-            return kinect_colour(self.size)
+        if file and not given and is_kinect_depth_camera(file):
+            return kinect_colour_intrinsics(self.size)
         return read_intrinsics_for(file, self.size) if file else None
 
 
-class Pictures(Footage):
-    """Names such as 1305031102.175304 are times."""
+class ImageSequence(Footage):
+    """Frames in image files. Names such as 1305031102.175304 are read as times in seconds."""
 
     def __init__(self, files: Sequence[Path]) -> None:
         self.is_timed = all(_TIME_STAMP.fullmatch(file.stem) for file in files)
@@ -73,7 +81,7 @@ class Pictures(Footage):
 
     def frames(self, size: tuple[int, int]) -> Iterator[Frame]:
         for number, file in enumerate(self.files):
-            image = read_like(file, self.files[0], self.size)
+            image = read_same_size(file, self.files[0], self.size)
             time = float(file.stem) if self.is_timed else number
             yield Frame(file.stem, time, resize_image(image, size))
 
@@ -81,13 +89,16 @@ class Pictures(Footage):
         return [file.stem for file in by_frame(self.files, key=str.casefold).values()]
 
     def own_intrinsics(self) -> Path | None:
-        """A data set keeps its intrinsics one level above its frames."""
+        """Return the intrinsics file beside the frames or, in a data set, one folder above."""
         folder = self.source.resolve()
         in_data_set = folder.name.lower().startswith(("images", "rgb", "color", "seq-"))
-        return find_intrinsics(self.source, *[folder.parent] * in_data_set)
+        if in_data_set:
+            return find_intrinsics(self.source, folder.parent)
+        return find_intrinsics(self.source)
 
 
-def read_like(file: Path, first: Path, size: tuple[int, int]) -> np.ndarray:
+def read_same_size(file: Path, first: Path, size: tuple[int, int]) -> np.ndarray:
+    """Read `file` as upright uint8 RGB. Raise `InputError` unless it has `first`'s `size`."""
     image = read_rgb(file, upright=True)
     if image.shape[:2] != size:
         raise InputError(
@@ -97,10 +108,11 @@ def read_like(file: Path, first: Path, size: tuple[int, int]) -> np.ndarray:
     return image
 
 
-def pictures_in(folder: Path) -> list[Path]:
+def list_frame_files(folder: Path) -> list[Path]:
+    """Return the frames in `folder`, or in its images/, rgb/ or color/. Raise if under 2."""
     inner = [folder / name for name in ("images", "rgb", "color") if (folder / name).is_dir()]
     files = list_files(inner[0] if inner else folder, IMAGE_SUFFIXES)
-    # Depth pictures lie among the frames in 7-Scenes, and after predicting into the same folder.
+    # Depth images lie among the frames in 7-Scenes, and after predicting into the same folder.
     files = [file for file in files if file.stem.lower().rpartition(".")[2] != "depth"]
     if len(files) < 2:
         raise InputError(f"{folder} holds {len(files)} images. A clip needs at least 2 frames.")

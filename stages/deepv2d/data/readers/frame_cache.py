@@ -1,6 +1,6 @@
-"""Decoded frames on disk (`input.cache`), under a digest of all that they were made from.
+"""A disk cache of decoded frames (`input.cache`), keyed by file content and settings.
 
-So a changed file or setting has another entry, and a moved or copied file the same.
+A changed file or setting therefore gets a new entry, and a moved or copied file keeps its entry.
 """
 
 import hashlib
@@ -20,14 +20,17 @@ FORMAT = 1
 
 
 class FrameCache:
-    """Any number of threads and runs may share a `folder`. Without one, nothing is kept."""
+    """A cache of arrays in `folder`, which threads and runs may share. None turns it off."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self._is_writable = True
 
     def get(self, source: Path, settings: object, make: Callable[[], np.ndarray]) -> np.ndarray:
-        """What `make` gives, which may depend only on the file's bytes and on `settings`' repr."""
+        """Return the cached array for the file `source`, or call `make` and cache its result.
+
+        That result may depend only on the file's bytes and on the repr of `settings`.
+        """
         if self._folder is None or (content := _content(source)) is None:
             return make()
         digest = hashlib.sha256(repr((PIL.__version__, settings)).encode())
@@ -44,6 +47,7 @@ class FrameCache:
         return array
 
     def _store(self, entry: Path, array: np.ndarray) -> None:
+        """Write `array` to `entry` atomically. On failure, warn and stop writing to the cache."""
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as own:
@@ -58,7 +62,7 @@ class FrameCache:
 
 
 def _content(source: Path) -> bytes | None:
-    """None if it cannot be read, which its reader will explain."""
+    """Return the file's bytes, or None if it cannot be read, which its reader will report."""
     try:
         return source.read_bytes()
     except OSError:

@@ -17,12 +17,18 @@ from graphkit.stages.deepv2d.data.readers.rgbd import before_dot, numbering_gaps
 
 
 def sky_rows(height: int) -> int:
-    """The rows cut from above an image of `height`, where the LiDAR sees nothing: 108 for 192."""
+    """Return how many rows are cropped above an image that is then `height` tall: 108 for 192.
+
+    The LiDAR measures nothing there.
+    """
     return height * 108 // 192
 
 
 class KittiVideo(Video):
-    """A drive's folder, beside the day's three calibration files."""
+    """A KITTI raw drive, whose folder lies beside the day's three calibration files.
+
+    Unless `needs_truth` is false, a drive without scans or oxts records raises `UnusableError`.
+    """
 
     layout = "KITTI raw"
     protocol = "kitti"
@@ -90,8 +96,8 @@ class KittiVideo(Video):
         height, width = self.stored_size
         return height * height // (height + sky_rows(height)), width
 
-    def reading(self) -> tuple[object, ...]:
-        return *super().reading(), self._intrinsics.tolist(), self._from_lidar.tolist()
+    def cache_key(self) -> tuple[object, ...]:
+        return *super().cache_key(), self._intrinsics.tolist(), self._from_lidar.tolist()
 
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
         sky = sky_rows(size[0])
@@ -111,7 +117,10 @@ class KittiVideo(Video):
         return self._project_scan(frame, self.intrinsics(size), size)
 
     def neighbours(self, frame: int, span: range, count: int, spacing: float) -> list[int]:
-        """The frames around this one in the order of time, repeating at the ends of the span."""
+        """Return up to `count` frames around `frame` in time order, repeating at the span's ends.
+
+        `spacing` is ignored, and frames without a pose are left out.
+        """
         offsets = [n for n in range(-(count // 2), count - count // 2 + 1) if n]
         others = [min(max(frame + offset, span[0]), span[-1]) for offset in offsets]
         return [other for other in others if self._packets[other]]
@@ -119,6 +128,7 @@ class KittiVideo(Video):
     def _project_scan(
         self, frame: int, intrinsics: np.ndarray, size: tuple[int, int]
     ) -> np.ndarray:
+        """Project the frame's LiDAR scan to a depth map of `size` in metres, 0 where unknown."""
         path = self.depths[frame]
         assert path is not None
         points = (

@@ -21,7 +21,7 @@ _SLACK = 2.5  # frames by which a whole file may end before its stated length
 
 
 class Movie(Footage):
-    """The first video stream. Times count from its first frame."""
+    """The frames of a video file's main video stream. Times count from its first frame."""
 
     def __init__(self, path: Path) -> None:
         self.source, self.files = path, [path]
@@ -47,7 +47,7 @@ class Movie(Footage):
         self._is_sideways = abs(self._display[0, 1]) > abs(self._display[0, 0])
         stored = first.height, first.width
         self.size = stored[::-1] if self._is_sideways else stored
-        self.pixel_shape = 1 / shape if self._is_sideways else shape
+        self.pixel_aspect_ratio = 1 / shape if self._is_sideways else shape
 
     def likely_names(self) -> list[str]:
         return [_name(0)]
@@ -67,9 +67,10 @@ class Movie(Footage):
             yield Frame(_name(number), time, np.ascontiguousarray(image))
 
     def _decoded(self) -> Generator[Any, None, None]:
+        """Yield PyAV's frames, and set `damage` at the end if the file is truncated or corrupt."""
         import av
 
-        packets, spoilt, reached = 0, 0, 0.0
+        packets, corrupt, reached = 0, 0, 0.0
         with self._opened() as (container, stream):
             try:
                 for packet in container.demux():
@@ -78,25 +79,29 @@ class Movie(Footage):
                         reached = max(reached, float(end))
                     if packet.stream is not stream:
                         continue
-                    packets += packet.size > 0
+                    if packet.size > 0:
+                        packets += 1
                     try:
                         frames = packet.decode()
                     except av.FFmpegError:
-                        spoilt, frames = spoilt + 1, []
-                    spoilt += sum(frame.is_corrupt for frame in frames)
+                        corrupt, frames = corrupt + 1, []
+                    corrupt += sum(frame.is_corrupt for frame in frames)
                     yield from frames
             except av.FFmpegError:
-                spoilt += 1
+                corrupt += 1
             stated = (container.duration or 0) / av.time_base
-            if container.format.name == "avi":  # whose duration is cut to fit, but not its count
+            if container.format.name == "avi":  # truncation changes its duration, not its count
                 stated = float(stream.frames * stream.time_base)
-            if 0 < reached < stated - _SLACK / self._rate or (packets < stream.frames and spoilt):
+            if 0 < reached < stated - _SLACK / self._rate or (packets < stream.frames and corrupt):
                 self.damage = f"is truncated: it ends after {reached:.1f} of {stated:.1f} s"
-            elif spoilt:
-                self.damage = f"is damaged or truncated: {spoilt} frames could not be decoded whole"
+            elif corrupt:
+                self.damage = (
+                    f"is damaged or truncated: {corrupt} frames could not be decoded whole"
+                )
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
+        """Open the file as PyAV's container and video stream, or raise `InputError`."""
         try:
             import av
         except ImportError:

@@ -12,7 +12,7 @@ import numpy as np
 
 
 class _Type:
-    """Stands for `numpy.dtype`, for types of numbers only."""
+    """A stand-in for `numpy.dtype` that accepts numeric types only."""
 
     def __init__(self, code: str, *flags: object) -> None:
         if not re.fullmatch(r"[biuf][1248]", code):
@@ -24,7 +24,7 @@ class _Type:
 
 
 class _Array:
-    """Stands for `numpy.ndarray`. `numpy.asarray` gives its values."""
+    """A stand-in for `numpy.ndarray`. `numpy.asarray` gives its values."""
 
     def __init__(self, *placeholders: object) -> None:
         self.values = np.empty(0)
@@ -38,6 +38,7 @@ class _Array:
 
 
 def _values(content: Any, kind: _Type, shape: Any = (), order: Any = "C") -> np.ndarray:
+    """Decode the raw bytes `content` as an array of type `kind`."""
     if isinstance(content, str):  # Python 2's bytes
         content = content.encode("latin-1")
     return np.frombuffer(content, kind.byte_order + kind.code).reshape(shape, order=order)
@@ -61,7 +62,10 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load_arrays(file: IO[bytes]) -> Any:
-    """The pickled value. Pass each array in it to `numpy.asarray`."""
+    """Unpickle `file` safely. Pass each array in the result to `numpy.asarray` before use.
+
+    Raises `pickle.UnpicklingError` if the pickle names any class or function but an array's.
+    """
     try:
         return _Unpickler(file, encoding="latin-1").load()
     except (AttributeError, IndexError, KeyError) as error:

@@ -19,7 +19,10 @@ _NAMED_BY_CONCAT = re.compile(r"^\s*file\s+(?:'(.+)'|(\S+))", re.MULTILINE)
 
 
 def require_finished(path: Path, level: int = 0) -> None:
-    """Refuse `path` if it is, or lists, a playlist without its end mark."""
+    """Raise `InputError` if `path` is, or lists, an HLS playlist without its end mark.
+
+    `level` counts the playlists that led to this one, so that a cycle ends.
+    """
     with path.open("rb") as file:
         start = file.read(len(_CONCAT))
     if not start.startswith((_HLS, _CONCAT)):

@@ -28,7 +28,10 @@ _SATURATED = 65535  # like 0, a sensor's mark for no measurement
 
 
 class UnusableError(InputError):
-    """A recording lacks a whole kind of file, as published ones do. Among others, it is skipped."""
+    """A recording lacks a whole kind of file, as some published ones do.
+
+    Such a recording is skipped if others are usable. `lacks` names what is missing.
+    """
 
     def __init__(self, folder: Path, lacks: str, remedy: str) -> None:
         super().__init__(f"{folder} has no {lacks}. {remedy}")
@@ -36,7 +39,7 @@ class UnusableError(InputError):
 
 
 class Video(ABC):
-    """A recording, frame by frame. Making one lists its files and opens none of its frames."""
+    """A recording with true depth and poses. The constructor lists files and opens no frame."""
 
     layout: str
     protocol = "whole"
@@ -53,43 +56,46 @@ class Video(ABC):
         #: What the listing showed to be wrong, and what is only suspicious.
         self.problems: list[str] = []
         self.warnings: list[str] = []
-        #: How many frames lack what: gaps that recordings are known to have.
+        #: The number of frames that lack each thing, such as "a pose". These gaps are not errors.
         self.gaps: Counter[str] = Counter()
 
-    def adjustment(self) -> str | None:
+    def calibration_note(self) -> str | None:
         """Return a sentence for `check-data` if the calibration is not used as it is stored."""
         return None
 
     @abstractmethod
     def pose(self, frame: int) -> np.ndarray | None:
-        """4x4 camera-to-world in metres, or None where tracking was lost."""
+        """Return the 4x4 camera-to-world pose in metres, or None where tracking was lost."""
 
     @abstractmethod
     def stored_intrinsics(self) -> np.ndarray:
-        """fx, fy, cx, cy of the colour images as they are stored."""
+        """Return fx, fy, cx, cy of the colour images at `stored_size`."""
 
     @functools.cached_property
     def stored_size(self) -> tuple[int, int]:
+        """The (H, W) of the colour images on disk."""
         return image_size(self.images[0])
 
     @property
     def view_size(self) -> tuple[int, int]:
-        """The part of `stored_size` that `image` shows."""
+        """The (H, W), in stored pixels, of the part of a frame that `image` returns."""
         return self.stored_size
 
-    def reading(self) -> tuple[object, ...]:
-        """All that `image` and `resized_depth` depend on, besides their arguments and the file."""
+    def cache_key(self) -> tuple[object, ...]:
+        """Return all that `image` and `resized_depth` depend on, besides arguments and the file."""
         return self.layout, self.stored_size, self.depth_divisor
 
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
+        """Return fx, fy, cx, cy for images read at `size` (H, W)."""
         return resize_intrinsics(self.stored_intrinsics(), self.stored_size, size)
 
     def image(self, frame: int, size: tuple[int, int]) -> np.ndarray:
-        """[H, W, 3] uint8 RGB."""
+        """Read a frame at `size` (H, W), as uint8 RGB [H, W, 3]."""
         self.check_size(frame)
         return read_rgb(self.images[frame], size)
 
     def check_size(self, frame: int) -> None:
+        """Raise `InputError` if the frame's image differs in size from the first one."""
         if (size := image_size(self.images[frame])) != self.stored_size:
             raise InputError(
                 f"{self.images[frame]} is {size[1]}x{size[0]}, but {self.images[0].name} is "
@@ -97,7 +103,10 @@ class Video(ABC):
             )
 
     def depth(self, frame: int, divisor: float | None) -> np.ndarray:
-        """float32 metres as measured, 0 where unknown."""
+        """Read a frame's depth at its stored resolution, as float32 metres, 0 where unknown.
+
+        `divisor` is the stored value of one metre, or None for the layout's default.
+        """
         path = self.depths[frame]
         assert path is not None
         depth = read_depth(path, divisor, self.depth_divisor)
@@ -110,12 +119,14 @@ class Video(ABC):
         return depth
 
     def resized_depth(self, frame: int, divisor: float | None, size: tuple[int, int]) -> np.ndarray:
+        """Read a frame's `depth` at `size` (H, W)."""
         return resize_nearest(self.depth(frame, divisor), size)
 
     def neighbours(self, frame: int, span: range, count: int, spacing: float) -> list[int]:
-        """Up to `count` frames of `span`, nearest first and from alternating sides.
+        """Return up to `count` frames of `span` near `frame`, nearest first, alternating sides.
 
-        They are chosen by the camera's motion, since neighbours in time may show no parallax.
+        They are `spacing` apart in camera motion (metres plus radians), since neighbours in time
+        may show no parallax.
         """
         later = range(frame + 1, min(frame + 1 + _REACH, span.stop))
         earlier = range(frame - 1, max(frame - 1 - _REACH, span.start - 1), -1)
@@ -129,9 +140,10 @@ class Video(ABC):
         return chosen
 
     def _spaced(self, frame: int, side: range, spacing: float) -> Iterator[int]:
-        """Each frame that is `spacing` further from the keyframe than the last; else the furthest.
+        """Yield each frame of `side` that is `spacing` further from `frame` than the last yielded.
 
-        A radian counts as a metre, which moves things that are a metre away by as much.
+        If there is none, yield the furthest. A radian counts as a metre, because both shift a point
+        at a depth of one metre by about as much.
         """
         start = self.pose(frame)
         assert start is not None
@@ -152,7 +164,7 @@ class Video(ABC):
 
 @dataclass(frozen=True)
 class Stretch:
-    """Frames of a video that clips may use, and those of them that are keyframes."""
+    """A range of a recording's frames that clips may use, and the keyframes within it."""
 
     video: Video
     span: range
@@ -160,12 +172,13 @@ class Stretch:
 
     @classmethod
     def of(cls, video: Video, span: range | None = None) -> "Stretch":
+        """Return `span` (default: all) of `video`, with each frame that has depth as a keyframe."""
         span = span or range(len(video.images))
         return cls(video, span, [frame for frame in span if video.depths[frame] is not None])
 
 
 class VideoClips(Clips):
-    """One clip for each keyframe of some stretches."""
+    """Clips from recordings: one for each keyframe of the given stretches."""
 
     def __init__(self, config: DeepV2DConfig, training: bool, stretches: Sequence[Stretch]) -> None:
         super().__init__(config, training)
@@ -176,10 +189,11 @@ class VideoClips(Clips):
             raise InputError(f"{videos[0].folder} has no frame with both an image and depth.")
         self.protocol = videos[0].protocol
         layouts = " and ".join(dict.fromkeys(video.layout for video in videos))
-        plural = "s" * (len(videos) > 1)
+        plural = "s" if len(videos) > 1 else ""
         self.description = f"{layouts}, {len(self)} clips from {len(videos)} sequence{plural}"
         frames = CACHE_BYTES // (11 * config.model.height * config.model.width)
-        # Not for scoring, or a checkpoint would write to its maker's folder on every machine.
+        # Only training uses the cache. Evaluating someone else's checkpoint would otherwise write
+        # to the cache folder that its config names.
         self._cache = FrameCache(config.input.cache if training else None)
         self._image = functools.lru_cache(frames)(self._read_image)
         self._depths = functools.lru_cache(frames)(self._read_depths)
@@ -192,7 +206,7 @@ class VideoClips(Clips):
     def stored_size(self) -> tuple[int, int]:
         return self.stretches[0].video.view_size
 
-    def under(self, config: DeepV2DConfig) -> Clips:
+    def with_config(self, config: DeepV2DConfig) -> Clips:
         return VideoClips(config, self.training, self.stretches)
 
     def name(self, index: int) -> str:
@@ -214,7 +228,7 @@ class VideoClips(Clips):
         depths = [path for video, frame in frames if (path := video.depths[frame])]
         checksum = files_checksum(depths, checksum)
         for video, frame in frames[:: math.ceil(len(frames) / _CHECKED_POSES)]:
-            with suppress(InputError):  # which training reports, if it comes to that frame
+            with suppress(InputError):  # training reports it if it reaches that frame
                 pose = video.pose(frame)
                 numbers = np.append(video.stored_intrinsics(), [] if pose is None else pose)
                 # Whole thousandths, since the last bits may differ between machines.
@@ -230,11 +244,15 @@ class VideoClips(Clips):
         return video.depth(keyframe, self.config.data.depth_divisor)
 
     def _locate(self, index: int) -> tuple[Stretch, int]:
+        """Return the stretch that holds clip `index`, and the clip's index in its `keyframes`."""
         number = int(np.searchsorted(self._starts, index, side="right")) - 1
         return self.stretches[number], index - int(self._starts[number])
 
     def _choose_frames(self, index: int) -> tuple[Video, int, list[int]]:
-        """Poses are read only now, so a keyframe that has none passes its turn to the next."""
+        """Return the recording, keyframe and candidate neighbours of clip `index`.
+
+        Poses are first read here, so a keyframe without one is replaced by the next that has one.
+        """
         stretch, place = self._locate(index)
         video, spacing = stretch.video, self.config.data.spacing
         for keyframe in chain(stretch.keyframes[place:], reversed(stretch.keyframes[:place])):
@@ -245,40 +263,45 @@ class VideoClips(Clips):
         raise InputError(f"{video.folder} has no two nearby frames with valid poses. Leave it out.")
 
     def _read_image(self, video: Video, frame: int) -> np.ndarray:
+        """Return a frame at the model's size as uint8 BGR, through the disk cache."""
         size = self.config.model.size
 
         def bgr() -> np.ndarray:
             # Plane by plane is three times as quick as copying a reversed view.
             return np.stack(list(np.moveaxis(video.image(frame, size), -1, 0)[::-1]), -1)
 
-        return self._cache.get(video.images[frame], ("image", video.reading(), size), bgr)
+        return self._cache.get(video.images[frame], ("image", video.cache_key(), size), bgr)
 
     def _read_depths(self, video: Video, frame: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a frame's depth in the model's size and units: with holes as 0, and filled."""
         model, divisor = self.config.model, self.config.data.depth_divisor
         path = video.depths[frame]
         assert path is not None
 
         def signed() -> np.ndarray:
-            """Both maps in the room of one: what fills a hole is negative."""
+            """Pack both maps into one, in which the values that fill holes are negative."""
             depth = video.resized_depth(frame, divisor, model.size) / model.unit
             return np.copysign(fill_holes(depth), np.sign(depth) - 0.5)
 
-        settings = "depth", video.reading(), model.size, model.unit, divisor
+        settings = "depth", video.cache_key(), model.size, model.unit, divisor
         both = self._cache.get(path, settings, signed)
         filled = np.abs(both)
         return filled * (both > 0), filled
 
 
-def read_depth(path: Path, divisor: float | None = None, usual: float = 1000.0) -> np.ndarray:
-    """[H, W] float32 metres, 0 where unknown.
+def read_depth(
+    path: Path, divisor: float | None = None, default_divisor: float = 1000.0
+) -> np.ndarray:
+    """Read a depth image or .npy file as float32 metres [H, W], 0 where unknown.
 
-    Without a `divisor`, whole numbers are divided by `usual` and floats are metres already.
+    `divisor` is the stored value of one metre. Without it, integers are divided by
+    `default_divisor` and floats are metres already.
     """
     if path.suffix.lower() != ".npy":
         stored = read_indices(path)
     else:
         try:
-            stored = np.load(path, mmap_mode="r")  # whose header cannot claim more than is there
+            stored = np.load(path, mmap_mode="r")  # mapped, so a false header allocates nothing
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"Cannot read {path} as a NumPy array: {error}") from None
         if stored.ndim != 2 or stored.dtype.kind not in "uif":
@@ -288,6 +311,6 @@ def read_depth(path: Path, divisor: float | None = None, usual: float = 1000.0) 
             f"{path} has 8 bits, like a picture of depth. Save 16-bit millimetres, "
             "or give the stored value of one metre as --set data.depth_divisor=N."
         )
-    divisor = divisor or (1.0 if stored.dtype.kind == "f" else usual)
+    divisor = divisor or (1.0 if stored.dtype.kind == "f" else default_divisor)
     known = (stored > 0) & (stored < np.inf) & (stored != _SATURATED)
     return np.where(known, stored, 0).astype(np.float32) / np.float32(divisor)

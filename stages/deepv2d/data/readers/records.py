@@ -1,4 +1,4 @@
-"""The original's TFRecord files, in which each record is a ready-made clip."""
+"""The original DeepV2D program's TFRecord files, in which each record is a ready-made clip."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Record = tuple[RecordFile, int]
 
 
 def read_record(file: RecordFile, index: int) -> Clip:
-    """All of a record's frames, at the size that its `dim` gives."""
+    """Read record `index` of `file` as a clip, with all its frames at their stored size."""
     features = file.features(index)
 
     def array(name: str, dtype: str, *shape: int) -> np.ndarray:
@@ -43,7 +43,7 @@ def read_record(file: RecordFile, index: int) -> Clip:
 
 
 class RecordClips(Clips):
-    """Records hold BGR images, and lengths that are in the model's units already."""
+    """Clips from TFRecords, which hold BGR images and lengths already in the model's units."""
 
     def __init__(self, config: DeepV2DConfig, training: bool, records: Sequence[Record]) -> None:
         super().__init__(config, training)
@@ -57,7 +57,7 @@ class RecordClips(Clips):
     def stored_size(self) -> tuple[int, int]:
         return read_record(*self.records[0]).depth.shape
 
-    def under(self, config: DeepV2DConfig) -> Clips:
+    def with_config(self, config: DeepV2DConfig) -> Clips:
         frames = min(config.model.frames, len(read_record(*self.records[0]).images))
         return RecordClips(
             with_settings(config, {"model.frames": frames}), self.training, self.records

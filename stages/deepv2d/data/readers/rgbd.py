@@ -37,29 +37,36 @@ _RESIZED = "The frames are not of the size that the intrinsics are for, so those
 
 
 def find_intrinsics(*folders: Path) -> Path | None:
-    """The first file of intrinsics in any of the folders."""
+    """Return the first intrinsics.txt or camera-intrinsics.txt in `folders`, or None."""
     files = (file for folder in folders for file in list_files(folder, [".txt"]))
     return next((file for file in files if file.name.lower() in _INTRINSICS_FILES), None)
 
 
-def is_kinect_depths(file: Path | None) -> bool:
-    """Whether these are 7-Scenes' own intrinsics, or 3DMatch's copy, and not a user's."""
+def is_kinect_depth_camera(file: Path | None) -> bool:
+    """Return whether `file` is None or holds the intrinsics of 7-Scenes' depth camera.
+
+    3DMatch's copy of the data has these in camera-intrinsics.txt. Any other file is the user's.
+    """
     return file is None or (
         file.name.lower() == _INTRINSICS_FILES[1] and tuple(read_intrinsics(file)) == _KINECT_DEPTH
     )
 
 
-def kinect_colour(size: tuple[int, int]) -> np.ndarray:
+def kinect_colour_intrinsics(size: tuple[int, int]) -> np.ndarray:
+    """Return fx, fy, cx, cy of 7-Scenes' colour camera, for frames of `size` (H, W)."""
     return _from_vga(np.array(_KINECT_COLOUR), size)
 
 
 def _from_vga(intrinsics: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Frames of another shape were cropped, in a way that only the user knows."""
+    """Scale `intrinsics` from 480x640 to `size` (H, W) if that is 4:3, or else leave them.
+
+    Frames of another shape were cropped, in a way that only the user knows.
+    """
     return resize_intrinsics(intrinsics, _VGA, size) if size[0] * 4 == size[1] * 3 else intrinsics
 
 
 class TumVideo(Video):
-    """rgb.txt, depth.txt and groundtruth.txt, matched by their timestamps."""
+    """A TUM RGB-D recording: rgb.txt, depth.txt and groundtruth.txt, matched by timestamp."""
 
     layout = "TUM RGB-D"
     depth_divisor = 5000.0
@@ -117,12 +124,15 @@ class TumVideo(Video):
             else self._intrinsics
         )
 
-    def adjustment(self) -> str | None:
+    def calibration_note(self) -> str | None:
         return None if np.array_equal(self.stored_intrinsics(), self._intrinsics) else _RESIZED
 
 
 class _FilePerFrameVideo(Video):
-    """Every frame has an image, a depth map and a pose file, which share a number."""
+    """A recording with an image, a depth map and a pose file for each frame, named alike.
+
+    `kinds` maps "image", "depth" and "pose", in that order, to their files.
+    """
 
     def __init__(self, folder: Path, kinds: dict[str, list[Path]], intrinsics: np.ndarray) -> None:
         tables = {kind: by_frame(files, before_dot) for kind, files in kinds.items()}
@@ -154,7 +164,7 @@ _cached_pose = functools.lru_cache(2**16)(_FilePerFrameVideo.read_pose)
 
 
 class SevenScenesVideo(_FilePerFrameVideo):
-    """frame-N.color.png, frame-N.depth.png and frame-N.pose.txt."""
+    """A 7-Scenes sequence: frame-N.color.png, frame-N.depth.png and frame-N.pose.txt."""
 
     layout = "7-Scenes"
 
@@ -169,17 +179,21 @@ class SevenScenesVideo(_FilePerFrameVideo):
             "pose": list_files(folder, [".pose.txt"]),
         }
         file = find_intrinsics(folder, folder.resolve().parent)
-        self._is_kinect = is_kinect_depths(file)
+        self._is_kinect = is_kinect_depth_camera(file)
         super().__init__(folder, kinds, read_intrinsics(file) if file else np.array(_KINECT_DEPTH))
 
     def stored_intrinsics(self) -> np.ndarray:
-        return kinect_colour(self.stored_size) if self._is_kinect else self._intrinsics
+        return kinect_colour_intrinsics(self.stored_size) if self._is_kinect else self._intrinsics
 
-    def reading(self) -> tuple[object, ...]:
-        return *super().reading(), self._is_kinect
+    def cache_key(self) -> tuple[object, ...]:
+        return *super().cache_key(), self._is_kinect
 
     def depth(self, frame: int, divisor: float | None) -> np.ndarray:
-        """As the colour camera would see it, were it in the same place. Its border has none."""
+        """Read depth in metres, rescaled to the colour camera's wider view, with 0 at the border.
+
+        The offset between the two cameras is ignored. With a user's intrinsics, nothing is
+        rescaled.
+        """
         depth = super().depth(frame, divisor)
         if not self._is_kinect:
             return depth
@@ -191,7 +205,7 @@ class SevenScenesVideo(_FilePerFrameVideo):
         rows, columns = (c.clip(-1, side) for c, side in zip(cells, depth.shape, strict=True))
         return padded.take(rows, 0).take(columns, 1)
 
-    def adjustment(self) -> str | None:
+    def calibration_note(self) -> str | None:
         if not self._is_kinect:
             return None
         return (
@@ -201,7 +215,7 @@ class SevenScenesVideo(_FilePerFrameVideo):
 
 
 class ScanNetVideo(_FilePerFrameVideo):
-    """The folders color, depth, pose and intrinsic."""
+    """A ScanNet export: the folders color, depth, pose and intrinsic."""
 
     layout = "ScanNet"
 
@@ -221,7 +235,7 @@ class ScanNetVideo(_FilePerFrameVideo):
         super().__init__(folder, kinds, read_intrinsics(file))
 
     def stored_intrinsics(self) -> np.ndarray:
-        """Exporters shrink the frames, and leave the intrinsics as they are."""
+        """Return fx, fy, cx, cy, scaled if an exporter shrank the frames but not the intrinsics."""
         for size in (self.stored_size, *_SCANNET_SIZES):
             if np.abs(self._intrinsics[2:] / size[::-1] - 0.5).max() < 0.04:
                 is_resized = (
@@ -235,12 +249,12 @@ class ScanNetVideo(_FilePerFrameVideo):
                 )
         return self._intrinsics
 
-    def adjustment(self) -> str | None:
+    def calibration_note(self) -> str | None:
         return None if self.stored_intrinsics() is self._intrinsics else _RESIZED
 
 
 class PlainVideo(Video):
-    """images/, depth/, poses.txt and intrinsics.txt."""
+    """A recording in the plain layout: images/, depth/, poses.txt and intrinsics.txt."""
 
     layout = "plain folder"
 
@@ -272,7 +286,7 @@ class PlainVideo(Video):
 
 
 def numbering_gaps(folder: Path, names: Sequence[str]) -> list[str]:
-    """A warning if frames that are mostly numbered at one interval skip some."""
+    """Return one warning if the evenly numbered frame `names` skip a few numbers, or else none."""
     numbers = [int(digits[-1]) for name in names if (digits := re.findall(r"[0-9]{1,9}", name))]
     steps = np.diff(numbers)
     if len(steps) < 3 or len(numbers) != len(names):
@@ -284,11 +298,12 @@ def numbering_gaps(folder: Path, names: Sequence[str]) -> list[str]:
 
 
 def before_dot(file: Path) -> str:
-    """The frame's name in one such as frame-7.color.png."""
+    """Return a file's name up to its first dot: "frame-7" for frame-7.color.png."""
     return file.name.partition(".")[0]
 
 
 def _timed_files(path: Path) -> tuple[np.ndarray, list[Path]]:
+    """Read a TUM list such as rgb.txt, and return its times in seconds and its files, by time."""
     rows = []
     for line in read_lines(path):
         if not (

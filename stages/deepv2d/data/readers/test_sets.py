@@ -19,7 +19,7 @@ from graphkit.formats.text import Line, read_lines
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.data.clips import Clip, Clips, fill_holes
 from graphkit.stages.deepv2d.data.readers.calibration import read_intrinsics, read_pose
-from graphkit.stages.deepv2d.data.readers.footage import Pictures
+from graphkit.stages.deepv2d.data.readers.footage import ImageSequence
 from graphkit.stages.deepv2d.data.readers.kitti_raw import KittiVideo, sky_rows
 from graphkit.stages.deepv2d.data.readers.pickled_arrays import load_arrays
 from graphkit.stages.deepv2d.data.readers.recordings import read_depth
@@ -30,7 +30,10 @@ _SCANNET_SIZE = (480, 640)  # the depth camera's, whose intrinsics are used for 
 
 
 class PublishedClips(Clips):
-    """`key` is the file that marks the set, and `others` are the other paths given as --data."""
+    """A published test set.
+
+    `key` is the file whose name identifies the set, and `others` are the other --data paths.
+    """
 
     file_name: str
     title: str
@@ -43,12 +46,13 @@ class PublishedClips(Clips):
         self.description = f"{self.title}, {len(self)} clips"
 
     @abstractmethod
-    def _load(self) -> None: ...
+    def _load(self) -> None:
+        """Read the list of clips and their ground truth. The constructor calls this once."""
 
     def content_checksum(self) -> int:
         return files_checksum([self._key])
 
-    def under(self, config: DeepV2DConfig) -> Self:
+    def with_config(self, config: DeepV2DConfig) -> Self:
         clips = copy.copy(self)
         clips.config = config
         return clips
@@ -64,7 +68,10 @@ class PublishedClips(Clips):
         truth: np.ndarray,
         poses: Sequence[np.ndarray | None] = (),
     ) -> Clip:
-        """`images` are RGB. `poses` are those of the first frames, camera to world."""
+        """Build a `Clip` from RGB `images` at the model's size and the depth `truth` in metres.
+
+        `poses` are camera-to-world, for the first few frames. The other frames' poses become NaN.
+        """
         model, known = self.config.model, np.full((len(images), 4, 4), np.nan)
         known[0] = np.eye(4)
         if poses and all(pose is not None for pose in poses):
@@ -75,14 +82,14 @@ class PublishedClips(Clips):
 
 
 class NyuTest(PublishedClips):
-    """A folder for each clip, and their true depths in one stack. Both go by the folders' names."""
+    """NYU's test set: a folder for each clip, and one array of true depths in order of name."""
 
     file_name, title = "nyu_groundtruth.npy", "NYU's test set"
     protocol, rounds = "nyu", 8
 
     def _load(self) -> None:
         root = self._root / "nyu" if (self._root / "nyu").is_dir() else self._root
-        # As the stack was made: 10 comes before 2.
+        # The ground truth is in plain string order, in which 10 comes before 2.
         self._folders = sorted(list_folders(root), key=lambda folder: folder.name)
         try:
             self._truth = np.load(self._key, mmap_mode="r")
@@ -109,17 +116,17 @@ class NyuTest(PublishedClips):
         files = sorted(list_files(folder, [".png"]), key=lambda file: file.name)
         if len(files) < 2:
             raise InputError(f"{folder} holds {len(files)} PNG files. A clip needs at least 2.")
-        pictures = Pictures(files)
+        sequence = ImageSequence(files)
         intrinsics = resize_intrinsics(
-            read_intrinsics(folder / "intrinsics.txt"), pictures.size, size
+            read_intrinsics(folder / "intrinsics.txt"), sequence.size, size
         )
         return self._clip(
-            [frame.image for frame in pictures.frames(size)], intrinsics, self.truth(index)
+            [frame.image for frame in sequence.frames(size)], intrinsics, self.truth(index)
         )
 
 
 class KittiTest(PublishedClips):
-    """Eigen's list of images, of which those with a map in the pickle are scored."""
+    """KITTI's Eigen test set. Only the listed images with a depth map in the pickle are scored."""
 
     file_name, title = "kitti_groundtruth.pickle", "KITTI's Eigen test set"
     protocol, rounds = "kitti", 5
@@ -152,6 +159,7 @@ class KittiTest(PublishedClips):
         return self._clip([video.image(f, size) for f in frames], video.intrinsics(size), truth)
 
     def _locate(self, index: int) -> tuple[KittiVideo, int]:
+        """Return the drive of clip `index`, and the keyframe's number in it."""
         image = Path(self.name(index))
         if not (image.is_file() and image.parent.parts[-2:] == ("image_02", "data")):
             raise _not_found(self._maps[index][0], image, "KITTI raw")
@@ -160,7 +168,10 @@ class KittiTest(PublishedClips):
 
 
 class ScanNetTest(PublishedClips):
-    """Of every four lines, the first two name the keyframe and the frame whose pose is scored."""
+    """ScanNet's test pairs, listed with four lines each.
+
+    The first line names the keyframe, and the second the frame whose pose is scored.
+    """
 
     file_name, title = "scannet_test.txt", "ScanNet's test pairs"
     protocol, rounds = "scannet", 5
@@ -203,7 +214,7 @@ class ScanNetTest(PublishedClips):
 
 
 def find_test_set(config: DeepV2DConfig) -> PublishedClips | None:
-    """The set whose file is among `data.paths`."""
+    """Return the published test set whose file is among `data.paths`, or None."""
     paths = config.data.paths
     for kind in (NyuTest, KittiTest, ScanNetTest):
         for path in paths:
@@ -213,16 +224,18 @@ def find_test_set(config: DeepV2DConfig) -> PublishedClips | None:
 
 
 def test_file_in(folder: Path) -> Path | None:
+    """Return the file in `folder` that identifies a published test set, or None."""
     names = [kind.file_name for kind in (NyuTest, KittiTest, ScanNetTest)]
     return next(iter(list_files(folder, names)), None)
 
 
 def _is_pairs(path: Path) -> bool:
-    """A user's own list of keyframes may have the same name."""
+    """Return whether `path` lists ScanNet's test pairs, rather than a user's own keyframes."""
     return any(_SCANNET_LINE.search(line.text) for line in read_lines(path)[:4])
 
 
 def _scannet_frame(line: Line) -> tuple[str, int]:
+    """Return the scene's name and the frame's number from a line of the list of pairs."""
     if not (match := _SCANNET_LINE.search(line.text)):
         raise line.error("expected a path that ends like scene0688_00/rgb/frame-000346.color.jpg.")
     return match[1], int(match[2])
@@ -233,6 +246,7 @@ def _not_found(line: Line, path: Path, what: str) -> InputError:
 
 
 def _read_maps(path: Path, images: int) -> list[tuple[int, np.ndarray]]:
+    """Read KITTI's ground-truth pickle as pairs of an index below `images` and a depth map."""
     try:
         with path.open("rb") as file:
             pairs = load_arrays(file)

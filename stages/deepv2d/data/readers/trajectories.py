@@ -13,6 +13,7 @@ MAX_OFFSET = 0.03  # seconds between an image and its depth or pose
 
 
 def tum_text(times: np.ndarray, poses: np.ndarray) -> bytes:
+    """Format `times` [N] and camera-to-world `poses` [N, 4, 4] as a TUM trajectory file."""
     quaternions = Rotation.from_matrix(poses[:, :3, :3]).as_quat(canonical=True)
     rows = np.column_stack([times, poses[:, :3, 3], quaternions])
     return "".join(

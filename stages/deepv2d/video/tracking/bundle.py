@@ -1,7 +1,7 @@
-"""Bundle adjustment: the poses and depths that best explain where features were seen.
+"""Bundle adjustment: the poses and depths that best explain where features were observed.
 
-A point lies on the ray through its pixel in its host frame, at an inverse depth. That stays
-well-behaved without parallax, when the depth is unknown. Poses are world to camera.
+Each point is stored as a pixel and an inverse depth in one frame, its host. That stays well-behaved
+without parallax, when the depth is unknown. Poses are world to camera.
 """
 
 from dataclasses import dataclass, replace
@@ -15,82 +15,88 @@ from graphkit.geometry import rigid
 
 #: In pixels: an error of this size has half the weight of a small one.
 _TOLERANCE = 1.0
-#: Pixels of error that a change by the median inverse depth is worth.
+#: The depth prior's strength: a change by the median inverse depth costs this many pixels of error.
 _DEPTH_PRIOR = 0.3
-_AGREES = 2.0  # pixels: a sighting with a greater error is a false match
-#: A pose that fewer sightings agree with, in number or as a share, is not believed.
-_FEWEST_AGREEING, _LEAST_SHARE = 12, 0.3
-_FURTHEST = 0.02  # of the median inverse depth
+_INLIER_ERROR = 2.0  # pixels: an observation with a greater error is an outlier
+#: A pose is trusted if its frame has this many inliers, and this share of its observations are.
+_MIN_INLIERS, _MIN_INLIER_SHARE = 12, 0.3
+_FURTHEST = 0.02  # the least inverse depth that a step may reach, as a share of the median
 _BEHIND = 100.0  # pixels: the error of a point behind a camera
 
 
-class Sightings(NamedTuple):
-    """S times that a point was seen in a frame other than its host."""
+class Observations(NamedTuple):
+    """S observations, each of one point in a frame other than its host."""
 
-    frame: np.ndarray  # [S]
-    point: np.ndarray  # [S]
+    frame: np.ndarray  # [S], indices into the bundle's poses
+    point: np.ndarray  # [S], indices into its points
     pixels: np.ndarray  # [S, 2]
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """A bundle adjustment problem and its current estimate: F frames, P points, S observations."""
+
     intrinsics: np.ndarray  # fx, fy, cx, cy
     poses: np.ndarray  # [F, 4, 4]
-    host: np.ndarray  # [P]
+    host: np.ndarray  # [P], the index of each point's host frame
     pixels: np.ndarray  # [P, 2], in the host
-    whitening: np.ndarray  # [P, 2, 2]
+    whitening: np.ndarray  # [P, 2, 2], as in `Features`
     inverse_depth: np.ndarray  # [P], in the host
-    seen: Sightings
+    observations: Observations
 
     def rays(self) -> np.ndarray:
-        """[P, 3], with a depth of 1."""
+        """Return each point's ray [P, 3] in its host's camera, scaled to a depth of 1."""
         sideways = (self.pixels - self.intrinsics[2:]) / self.intrinsics[:2]
         return np.column_stack([sideways, np.ones(len(sideways))])
 
     def motions(self) -> np.ndarray:
-        """[S, 4, 4] from each sighting's host to its frame."""
+        """Return the transforms [S, 4, 4] from each observation's host to its frame."""
         pairs = self.poses[:, None] @ np.linalg.inv(self.poses)
-        return pairs[self.seen.frame, self.host[self.seen.point]]
+        return pairs[self.observations.frame, self.host[self.observations.point]]
 
     def errors(self) -> np.ndarray:
-        """[S] in pixels."""
+        """Return each observation's whitened reprojection error [S], in pixels."""
         return np.linalg.norm(_Fit(self).residuals, axis=1)
 
-    def support(self) -> np.ndarray:
-        """[P]: how many sightings agree with each point."""
-        return np.bincount(self.seen.point, self.errors() < _AGREES, len(self.host))
+    def inlier_counts(self) -> np.ndarray:
+        """Return the number of inliers [P] among each point's observations."""
+        return np.bincount(self.observations.point, self.errors() < _INLIER_ERROR, len(self.host))
 
-    def is_believed(self) -> np.ndarray:
-        """[F]: whether enough of each frame's sightings agree with its pose."""
-        frames, count = self.seen.frame, len(self.poses)
-        agreeing, seen = (np.bincount(frames, w, count) for w in (self.errors() < _AGREES, None))
-        return agreeing >= np.maximum(_FEWEST_AGREEING, _LEAST_SHARE * seen)
+    def has_enough_inliers(self) -> np.ndarray:
+        """Return whether each frame [F] has enough inliers for its pose to be trusted."""
+        frames, count = self.observations.frame, len(self.poses)
+        inliers, total = (
+            np.bincount(frames, w, count) for w in (self.errors() < _INLIER_ERROR, None)
+        )
+        return inliers >= np.maximum(_MIN_INLIERS, _MIN_INLIER_SHARE * total)
 
-    def shifts(self) -> np.ndarray:
-        """[P]: the most pixels that a point's sightings would move, were it twice as far."""
+    def depth_sensitivity(self) -> np.ndarray:
+        """Return the most pixels [P] that each point's observations move if its depth doubles."""
         fit = _Fit(self)
-        slopes = np.linalg.norm(fit.derivatives()[2], axis=1) * fit.inverse_depth / 2
+        shifts = np.linalg.norm(fit.derivatives()[2], axis=1) * fit.inverse_depth / 2
         most = np.zeros(len(self.host))
-        np.maximum.at(most, self.seen.point, slopes)
+        np.maximum.at(most, self.observations.point, shifts)
         return most
 
-    def with_sightings(self, kept: np.ndarray | slice) -> Self:
-        return replace(self, seen=Sightings(*(part[kept] for part in self.seen)))
+    def with_observations(self, kept: np.ndarray | slice) -> Self:
+        """Return a copy with only the observations that the mask or slice `kept` selects."""
+        return replace(self, observations=Observations(*(part[kept] for part in self.observations)))
 
     def cost(self) -> float:
+        """Return the total Cauchy loss of the reprojection errors."""
         return _Fit(self).cost
 
     def scaled(self, factor: float) -> Self:
-        """The same scene, `factor` times as large."""
+        """Return the same scene with all lengths multiplied by `factor`."""
         poses = rigid(self.poses[:, :3, :3], self.poses[:, :3, 3] * factor)
         return replace(self, poses=poses, inverse_depth=self.inverse_depth / factor)
 
 
 class _Fit:
-    """A bundle's residuals, and what their derivatives are made from."""
+    """A bundle's residuals, robust weights and cost. `tolerance` is the Cauchy scale in pixels."""
 
     def __init__(self, bundle: Bundle, tolerance: float = _TOLERANCE) -> None:
-        self.bundle, point = bundle, bundle.seen.point
+        self.bundle, point = bundle, bundle.observations.point
         self.motions, self.rays = bundle.motions(), bundle.rays()[point]
         self.inverse_depth = bundle.inverse_depth[point]
         # The point in the frame that saw it, times its inverse depth in the host.
@@ -99,17 +105,21 @@ class _Fit:
         self.ahead = self.moved[:, 2] > 0.1
         self.moved[~self.ahead, 2] = 1
         offsets = self.moved[:, :2] / self.moved[:, 2:] * bundle.intrinsics[:2]
-        miss = offsets + bundle.intrinsics[2:] - bundle.seen.pixels
+        miss = offsets + bundle.intrinsics[2:] - bundle.observations.pixels
         self.residuals = np.einsum("sij,sj->si", bundle.whitening[point], miss)
         self.residuals[~self.ahead] = _BEHIND
         squares = np.square(self.residuals / tolerance).sum(1)
-        self.weights = self.ahead / (1 + squares)  # Cauchy's
+        self.weights = self.ahead / (1 + squares)  # those of the Cauchy loss
         self.cost = tolerance**2 * float(np.log1p(squares).sum())
 
     def derivatives(self) -> tuple[np.ndarray, ...]:
-        """Of the residuals [S, 2]: by the frame's twist, the host's and the inverse depth."""
+        """Return the Jacobians of the residuals [S, 2].
+
+        They are by the observing frame's twist [S, 2, 6], by the host's twist [S, 2, 6], and by the
+        point's inverse depth [S, 2].
+        """
         bundle, moved, scale = self.bundle, self.moved, self.inverse_depth[:, None, None]
-        whitening = bundle.whitening[bundle.seen.point]
+        whitening = bundle.whitening[bundle.observations.point]
         sideways = whitening * (bundle.intrinsics[:2] / moved[:, 2:])[:, None]
         forward = -np.einsum("sij,sj->si", sideways, moved[:, :2] / moved[:, 2:])
         by_moved = np.concatenate([sideways, forward[..., None]], -1)
@@ -129,11 +139,13 @@ def adjust(
     rounds: int = 12,
     tolerance: float = _TOLERANCE,
 ) -> Bundle:
-    """Levenberg-Marquardt on the poses of the `free` frames, and on what else is asked for.
+    """Return `bundle` refined by at most `rounds` steps of Levenberg-Marquardt.
 
-    Depths are drawn faintly to where they start, which also holds the scale.
+    `free` has the indices of the frames whose poses may change; without `translation` they only
+    rotate. `depths` frees the points too, with a weak prior on their starting depths, which also
+    fixes the scale. `tolerance` is the scale of the Cauchy loss, in pixels.
     """
-    if not len(bundle.seen.point):
+    if not len(bundle.observations.point):
         return bundle
     start = bundle.inverse_depth
     stiffness = (_DEPTH_PRIOR / np.median(start)) ** 2
@@ -145,18 +157,18 @@ def adjust(
 
     fit, damping = _Fit(bundle, tolerance), 1e-4
     for _ in range(rounds):
-        cameras, shared, own, camera_slope, point_slope = _normal_equations(fit, unknown)
+        cameras, shared, own, camera_gradient, point_gradient = _normal_equations(fit, unknown)
         own += stiffness
-        point_slope += stiffness * (fit.bundle.inverse_depth - start)
+        point_gradient += stiffness * (fit.bundle.inverse_depth - start)
         for _ in range(6):
             inverse = depths / (own * (1 + damping))
             reduced = cameras + np.diag(damping * np.diag(cameras) + 1e-6)
             reduced -= (shared.T * inverse) @ shared
             twists = np.zeros(unknown.shape)
             twists[unknown] = np.linalg.solve(
-                reduced, (point_slope * inverse) @ shared - camera_slope
+                reduced, (point_gradient * inverse) @ shared - camera_gradient
             )
-            steps = -inverse * (point_slope + shared @ twists[unknown])
+            steps = -inverse * (point_gradient + shared @ twists[unknown])
             tried = _Fit(_stepped(fit.bundle, twists, steps), tolerance)
             if cost(tried) < cost(fit):
                 break
@@ -170,9 +182,13 @@ def adjust(
 
 
 def _normal_equations(fit: _Fit, unknown: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Blocks [C, C], [P, C] and the diagonal [P], and slopes [C] and [P], for C camera unknowns."""
+    """Return the normal equations for the C twist entries that the mask `unknown` [F, 6] frees.
+
+    The parts are the camera block [C, C], the point-camera block [P, C], the point block's diagonal
+    [P], the camera gradient [C] and the point gradient [P].
+    """
     bundle, root = fit.bundle, np.sqrt(fit.weights)[:, None]
-    frame, point, _ = bundle.seen
+    frame, point, _ = bundle.observations
     by_frame, by_host, by_depth = fit.derivatives()
     count, each = len(point), np.arange(len(point))
     # Fixed frames all write to one spare block, so the width follows the free frames alone.
@@ -195,6 +211,7 @@ def _normal_equations(fit: _Fit, unknown: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _stepped(bundle: Bundle, twists: np.ndarray, steps: np.ndarray) -> Bundle:
+    """Return `bundle` with `twists` [F, 6] applied to poses and `steps` [P] to inverse depths."""
     poses = rigid(Rotation.from_rotvec(twists[:, 3:]).as_matrix(), twists[:, :3]) @ bundle.poses
     inverse = bundle.inverse_depth
     furthest = np.minimum(_FURTHEST * np.median(inverse), inverse)

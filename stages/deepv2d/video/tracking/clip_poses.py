@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, Sightings
-from graphkit.stages.deepv2d.video.tracking.features import Picture, search
-from graphkit.stages.deepv2d.video.tracking.initialisation import solve_afresh
+from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, Observations
+from graphkit.stages.deepv2d.video.tracking.features import TrackingImage, search
+from graphkit.stages.deepv2d.video.tracking.initialisation import solve_from_scratch
 
 
 def clip_bundle(images: np.ndarray, intrinsics: np.ndarray) -> Bundle:
-    """`images` [N, H, W, 3] uint8 RGB. A frame with no sightings stays at the first's pose."""
-    first, *others = map(Picture, images)
+    """Match the first of `images` (uint8 RGB [N, H, W, 3]) to the rest, and return a solved bundle.
+
+    Frame 0 hosts all points. A frame without observations stays at the first frame's pose.
+    """
+    first, *others = map(TrackingImage, images)
     features = first.features()
     results = [search(first, other, features) for other in others]
     there, found = map(np.array, zip(*results, strict=True))
@@ -22,6 +25,6 @@ def clip_bundle(images: np.ndarray, intrinsics: np.ndarray) -> Bundle:
         features.pixels[used],
         features.whitening[used],
         np.ones(used.sum()),
-        Sightings(frame + 1, point, there[:, used][frame, point]),
+        Observations(frame + 1, point, there[:, used][frame, point]),
     )
-    return solve_afresh(bundle)
+    return solve_from_scratch(bundle)

@@ -1,4 +1,4 @@
-"""Corners and edges of a picture, and where they are in another. Pixels are (x, y)."""
+"""Detecting corners and edges in an image, and finding them in another. Pixels are (x, y)."""
 
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ import numpy as np
 from graphkit import InputError
 from graphkit.stages.deepv2d.data.clips import size_like
 
-#: Pictures are tracked with about this many pixels, and thresholds in pixels assume it.
+#: Images are tracked with about this many pixels, and thresholds in pixels assume it.
 _WORKING_PIXELS = 640 * 480
 _CELL = 20  # pixels: at most one feature in each square of this side
 _WINDOW = 15  # pixels: the side of the patch that is followed
@@ -18,23 +18,25 @@ _SHADING = 41  # pixels: brightness that varies more slowly than this is ignored
 #: In squared grey levels per pixel: a gradient this faint is as much noise as signal.
 _NOISE = 2.0
 _MAX_RETURN_ERROR = 0.7  # pixels
-_MIN_LIKENESS = 0.8
+_MIN_CORRELATION = 0.8
 
 
 class Features(NamedTuple):
+    """P corners and edge points of one image."""
+
     pixels: np.ndarray  # [P, 2]
-    #: [P, 2, 2]: scales an error in position by how well the patch shows it. An edge shows none
-    #: along itself.
+    #: [P, 2, 2]: weights a position error by how well the patch fixes each direction. The weight
+    #: along an edge is near zero.
     whitening: np.ndarray
 
 
 def working_size(size: tuple[int, int]) -> tuple[int, int]:
-    """The size at which frames of `size` are tracked. Small ones are at most doubled."""
+    """Return the (H, W) at which frames of `size` are tracked. Small ones are at most doubled."""
     return size_like(size, min(_WORKING_PIXELS, 4 * size[0] * size[1]))
 
 
 def tracking_size(size: tuple[int, int], source: Path | str) -> tuple[int, int]:
-    """`working_size`, or a refusal of `source` if that has no room for a feature."""
+    """Return `working_size`. Raise `InputError`, naming `source`, if that is too small to track."""
     working = working_size(size)
     if min(working) < _CELL + _WINDOW:
         raise InputError(
@@ -44,8 +46,8 @@ def tracking_size(size: tuple[int, int], source: Path | str) -> tuple[int, int]:
     return working
 
 
-class Picture:
-    """A frame, prepared for tracking."""
+class TrackingImage:
+    """A uint8 RGB frame, prepared for tracking: `grey`, and its high-pass version `detail`."""
 
     def __init__(self, colours: np.ndarray) -> None:
         self.size = colours.shape[:2]
@@ -56,7 +58,7 @@ class Picture:
         )
 
     def features(self, taken: np.ndarray | None = None) -> Features:
-        """The best corner or else edge in each cell, but for cells that hold a `taken` pixel."""
+        """Detect the best corner, or else edge, in each grid cell free of `taken` pixels [P, 2]."""
         smooth = cv2.GaussianBlur(self.detail.astype(np.float32), (5, 5), 1)
         dx, dy = (cv2.Sobel(smooth, -1, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
         products = (dx * dx, dx * dy, dy * dy)
@@ -82,6 +84,7 @@ class Picture:
 
     @cached_property
     def half(self) -> np.ndarray:
+        """The grey image at half the size."""
         return cv2.resize(self.grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
 
     @cached_property
@@ -93,17 +96,18 @@ class Picture:
 
 
 def follow(
-    source: Picture,
-    target: Picture,
+    source: TrackingImage,
+    target: TrackingImage,
     features: Features,
     guess: np.ndarray,
     levels: int = 3,
     warp: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where features are in `target` [P, 2], looking from `guess`, and whether each was found.
+    """Track `features` from `source` to `target` by Lucas-Kanade, starting at `guess` [P, 2].
 
-    A feature is found if its patch looks the same there, and following it back leads home.
-    `warp` is a 3x3 map from the source's pixels to the target's that undoes most of the distortion.
+    Returns their positions [P, 2], and a mask [P] of those found: the patch looks the same there,
+    and tracking it back returns to its start. `levels` is the number of coarser pyramid levels.
+    `warp` is a 3x3 map from source to target pixels that undoes most of the distortion.
     """
     if not len(guess):
         return guess, np.zeros(0, bool)
@@ -117,15 +121,20 @@ def follow(
     back, returned = _lucas_kanade(image, source.detail, there, start + there - guess, levels)
     miss = np.linalg.norm(np.einsum("pij,pj->pi", features.whitening, back - start), axis=1)
     found = arrived & returned & (miss < _MAX_RETURN_ERROR)
-    found &= _likeness(_patches(source.detail, start), _patches(image, there)) > _MIN_LIKENESS
+    found &= _correlation(_patches(source.detail, start), _patches(image, there)) > _MIN_CORRELATION
     there = there if warp is None else _apply(warp, there)
     return there, found & ((there > 2) & (there < np.subtract(target.size[::-1], 3))).all(1)
 
 
-def search(source: Picture, target: Picture, features: Features) -> tuple[np.ndarray, np.ndarray]:
-    """`follow` for frames that may be far apart."""
+def search(
+    source: TrackingImage, target: TrackingImage, features: Features
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find `features` in a `target` that may be far from `source`, without a starting guess.
+
+    Returns positions [P, 2] and a mask [P] of those found, as `follow` does.
+    """
     results = []
-    for warp in (None, *_planes(source, target)):
+    for warp in (None, *_affine_warps(source, target)):
         guess = _flow(source, target, features.pixels, warp)
         results.append(follow(source, target, features, guess, 1, warp))
     results.sort(key=lambda result: -result[1].sum())
@@ -136,8 +145,8 @@ def search(source: Picture, target: Picture, features: Features) -> tuple[np.nda
     return there, found
 
 
-def _planes(source: Picture, target: Picture) -> list[np.ndarray]:
-    """The affine map that most SIFT matches agree on, if there is a likely one."""
+def _affine_warps(source: TrackingImage, target: TrackingImage) -> list[np.ndarray]:
+    """Return a list of the 3x3 affine map that most SIFT matches agree on, or [] if implausible."""
     (ours, described), (theirs, other) = source.keypoints, target.keypoints
     if min(len(ours), len(theirs)) < 8:
         return []
@@ -155,9 +164,9 @@ def _planes(source: Picture, target: Picture) -> list[np.ndarray]:
 
 
 def _flow(
-    source: Picture, target: Picture, pixels: np.ndarray, warp: np.ndarray | None
+    source: TrackingImage, target: TrackingImage, pixels: np.ndarray, warp: np.ndarray | None
 ) -> np.ndarray:
-    """Where dense optical flow takes `pixels`."""
+    """Return where dense optical flow takes `pixels` [P, 2]. `warp` is as for `follow`."""
     image = target.half
     if warp is not None:
         small = np.diag([0.5, 0.5, 1]) @ warp @ np.diag([2, 2, 1])
@@ -184,6 +193,7 @@ def _apply(homography: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 def _lucas_kanade(
     source: np.ndarray, target: np.ndarray, pixels: np.ndarray, guess: np.ndarray, levels: int
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Track `pixels` [P, 2] from `guess`. Return their new positions, and a mask of success."""
     there, status, _ = cv2.calcOpticalFlowPyrLK(
         source,
         target,
@@ -198,13 +208,13 @@ def _lucas_kanade(
 
 
 def _patches(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """[P, n]: the values around each pixel."""
+    """Return 7x7 samples of `image`, two pixels apart, around each of `pixels`, as [P, 49]."""
     offsets = np.indices((7, 7), np.float32).reshape(2, -1).T * 2 - 6
     return cv2.remap(image, pixels[:, None] + offsets, None, cv2.INTER_LINEAR).astype(np.float32)
 
 
-def _likeness(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The correlation of each pair of rows."""
+def _correlation(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the normalised cross-correlation [P] of each pair of rows."""
     first, second = (rows - rows.mean(1, keepdims=True) for rows in (first, second))
     energy = np.square(first).sum(1) * np.square(second).sum(1)
     return (first * second).sum(1) / np.sqrt(energy + 1e-6)

@@ -1,4 +1,4 @@
-"""The focal length, for frames that come without intrinsics."""
+"""Estimating the focal length, for frames that come without intrinsics."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +8,11 @@ import numpy as np
 from graphkit import warn
 from graphkit.data import spread
 from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, adjust
-from graphkit.stages.deepv2d.video.tracking.initialisation import solve_afresh, triangulate
+from graphkit.stages.deepv2d.video.tracking.initialisation import solve_from_scratch, triangulate
 from graphkit.stages.deepv2d.video.tracking.odometry import first_window
 from graphkit.stages.deepv2d.video.tracking.tracks import Tracks
 
-_USUAL = 0.85  # times the longer side: a phone's main camera, or a webcam
+_DEFAULT_FOCAL = 0.85  # times the longer side: a phone's main camera, or a webcam
 #: Four coarse steps reach from 0.35 to 2.1 times the longer side: 110 to 27 degrees across.
 _COARSE, _FINE, _STEPS = 1.25, 1.045, 4
 _WINDOWS, _POINTS = 5, 400
@@ -20,24 +20,30 @@ _WINDOWS, _POINTS = 5, 400
 _CLEAR_SHARE, _CLEAR_COST = 0.01, 10.0
 
 
-def usual_intrinsics(size: tuple[int, int]) -> np.ndarray:
+def default_intrinsics(size: tuple[int, int]) -> np.ndarray:
+    """Return fx, fy, cx, cy of a typical phone or webcam, for frames of `size` (H, W)."""
     height, width = size
-    return np.array([_USUAL * max(size)] * 2 + [(width - 1) / 2, (height - 1) / 2])
+    return np.array([_DEFAULT_FOCAL * max(size)] * 2 + [(width - 1) / 2, (height - 1) / 2])
 
 
 def sample_windows(
     tracks: Tracks, intrinsics: np.ndarray, poses: np.ndarray | None = None
 ) -> list[Bundle]:
-    """A few solved windows from all over a video. `poses` [F, 4, 4] are used if given."""
+    """Return a few solved bundles, each a window of keyframes, from all over a video.
+
+    If world-to-camera `poses` [F, 4, 4] are given, only the depths are solved.
+    """
     starts = [
         (shot, first) for shot in tracks.shots for first in range(0, max(len(shot) - 4, 1), 4)
     ]
     windows = []
     for shot, first in (starts[index] for index in spread(len(starts), _WINDOWS)):
         bundle = first_window(tracks, shot[first:], intrinsics)
-        bundle = bundle.with_sightings(bundle.seen.point % (len(bundle.host) // _POINTS + 1) == 0)
+        bundle = bundle.with_observations(
+            bundle.observations.point % (len(bundle.host) // _POINTS + 1) == 0
+        )
         if poses is None:
-            windows.append(solve_afresh(bundle))
+            windows.append(solve_from_scratch(bundle))
         else:
             windows.append(
                 triangulate(replace(bundle, poses=poses[shot[first:][: len(bundle.poses)]]))
@@ -45,12 +51,15 @@ def sample_windows(
     return windows
 
 
-def estimate_intrinsics(windows: Sequence[Bundle], usual: np.ndarray, source: object) -> np.ndarray:
-    """From windows solved with the `usual` intrinsics, which stay if the frames do not tell.
+def estimate_intrinsics(
+    windows: Sequence[Bundle], default: np.ndarray, source: object
+) -> np.ndarray:
+    """Return fx, fy, cx, cy with the focal length that best fits the bundles `windows`.
 
-    The cost is traced over a range, since only its curve shows whether there is an answer.
+    They must have been solved with the `default` intrinsics. If the cost has no clear minimum over
+    a range of focal lengths, warn about the video `source` and return `default` itself.
     """
-    costs, solved = _profile(windows, _COARSE)
+    costs, solved = _cost_curve(windows, _COARSE)
     best = int(costs.argmin())
     margin = _CLEAR_SHARE * costs[best] + _CLEAR_COST
     if not 0 < best < 2 * _STEPS or costs[[best - 1, best + 1]].mean() < costs[best] + margin:
@@ -58,16 +67,19 @@ def estimate_intrinsics(windows: Sequence[Bundle], usual: np.ndarray, source: ob
             f"The motion in {source} does not show the focal length, so a usual one is assumed, "
             "and shapes may be stretched. Give the intrinsics if you have them."
         )
-        return usual
-    costs, solved = _profile(solved[best], _FINE)
+        return default
+    costs, solved = _cost_curve(solved[best], _FINE)
     best = int(costs[1:-1].argmin()) + 1
     lower, least, higher = costs[best - 1 : best + 2]
     between = np.clip((lower - higher) / (2 * max(lower + higher - 2 * least, 1e-9)), -1, 1)
     return _zoomed(solved[best][0].intrinsics, _FINE**between)
 
 
-def _profile(windows: Sequence[Bundle], step: float) -> tuple[np.ndarray, list[list[Bundle]]]:
-    """The windows' cost and solutions for focal lengths `_STEPS` steps down and up."""
+def _cost_curve(windows: Sequence[Bundle], step: float) -> tuple[np.ndarray, list[list[Bundle]]]:
+    """Solve `windows` again with the focal length times `step` ** k, for k within ±`_STEPS`.
+
+    Returns the total cost and the solved windows for each k, the shortest focal length first.
+    """
 
     def stepped(bundle: Bundle, factor: float) -> Bundle:
         free = np.arange(1, len(bundle.poses))

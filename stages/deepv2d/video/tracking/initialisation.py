@@ -12,11 +12,12 @@ _TILTS = ((0, 0), (0, 1), (0, -1), (1, 0), (-1, 0))
 _BASELINES = np.geomspace(0.005, 1.3, 9)
 
 
-def solve_afresh(bundle: Bundle) -> Bundle:
-    """Frame 0 stays where it is, and the median inverse depth becomes 1.
+def solve_from_scratch(bundle: Bundle) -> Bundle:
+    """Return `bundle` with its poses and depths solved, without a good guess of either.
 
-    A scene and its mirror image in depth explain small motions almost equally well, and neither
-    leads to the other, so several starts are tried.
+    Frame 0 stays where it is, and the median inverse depth becomes 1. Several starts are tried,
+    because a scene and its mirror image in depth explain small motions almost equally well, and
+    each is a local minimum.
     """
     if not len(bundle.seen.point):
         return bundle
@@ -31,11 +32,14 @@ def solve_afresh(bundle: Bundle) -> Bundle:
 
 
 def triangulate(bundle: Bundle) -> Bundle:
-    """Depths for known poses. All start at the one depth that suits most sightings."""
+    """Return `bundle` with its depths solved for its poses, which stay fixed.
+
+    All points start at the one depth that fits best. Without any translation, nothing changes.
+    """
     reach = np.linalg.norm(bundle.motions()[:, :3, 3], axis=1).max(initial=0)
     if reach < 1e-9:
         return bundle
-    some = bundle.with_sightings(slice(None, None, 8))
+    some = bundle.with_observations(slice(None, None, 8))
     planes = [np.full(len(bundle.host), share / reach) for share in _BASELINES]
     best = min(planes, key=lambda plane: replace(some, inverse_depth=plane).errors().mean())
     bundle, none = replace(bundle, inverse_depth=best), np.zeros(0, int)
@@ -43,6 +47,7 @@ def triangulate(bundle: Bundle) -> Bundle:
 
 
 def _from_depths(bundle: Bundle, inverse_depth: np.ndarray) -> Bundle:
+    """Solve `bundle` starting from `inverse_depth` [P]: first the poses, then everything."""
     free = np.arange(1, len(bundle.poses))
     bundle = replace(bundle, inverse_depth=inverse_depth)
     bundle = adjust(bundle, free, depths=False, tolerance=10, rounds=6)
@@ -51,4 +56,5 @@ def _from_depths(bundle: Bundle, inverse_depth: np.ndarray) -> Bundle:
 
 
 def _normalised(bundle: Bundle) -> Bundle:
+    """Return `bundle` scaled so that its median inverse depth is 1."""
     return bundle.scaled(float(np.median(bundle.inverse_depth)))

@@ -1,4 +1,4 @@
-"""The poses of a shot's keyframes, refined together in a window that moves along it."""
+"""Visual odometry: the poses of a shot's keyframes, by sliding-window bundle adjustment."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,23 +10,23 @@ from scipy import ndimage
 
 from graphkit import progress
 from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, adjust
-from graphkit.stages.deepv2d.video.tracking.initialisation import solve_afresh
-from graphkit.stages.deepv2d.video.tracking.parallax import turn_to
+from graphkit.stages.deepv2d.video.tracking.initialisation import solve_from_scratch
+from graphkit.stages.deepv2d.video.tracking.parallax import fit_rotation
 from graphkit.stages.deepv2d.video.tracking.tracks import Tracks
 
 #: Keyframes that a window refines, and earlier ones that hold it in place.
 _FREE, _FIXED = 8, 6
 #: Features last long enough to be compared this many keyframes apart.
 REACHES = (1, 2, 4, 8)
-#: For this many keyframes beside those with parallax, known points still tell a step from a turn.
+#: For this many keyframes beside those with parallax, known points still reveal translation.
 _MARGIN = 8
 _START_TRAVEL = 150  # pixels
 
 
-class Leg(NamedTuple):
-    """Successive keyframes, and their poses [K, 4, 4] from the first. The scale is the leg's own.
+class Segment(NamedTuple):
+    """Successive keyframes, and their poses [K, 4, 4] from the first, at a scale of their own.
 
-    A leg that `moves` has parallax. In any other, the camera is taken to only turn.
+    A segment that `moves` has parallax. In any other, the camera is taken to only rotate.
     """
 
     frames: Sequence[int]
@@ -34,55 +34,67 @@ class Leg(NamedTuple):
     moves: bool
 
 
-def legs(tracks: Tracks, keyframes: Sequence[int], intrinsics: np.ndarray) -> Iterator[Leg]:
-    """Each leg starts at the keyframe with which the one before ends."""
+def solve_segments(
+    tracks: Tracks, keyframes: Sequence[int], intrinsics: np.ndarray
+) -> Iterator[Segment]:
+    """Split a shot's `keyframes` into segments with and without parallax, and yield each solved.
+
+    Each segment starts at the keyframe with which the one before ends.
+    """
     steps = np.zeros(len(keyframes) - 1, bool)
     for place, frame in enumerate(progress(keyframes[:-1], "Measuring parallax")):
         reaches = [reach for reach in REACHES if place + reach < len(keyframes)]
-        star = tracks.star(frame, [keyframes[place + reach] for reach in reaches], intrinsics)
-        shown = (r for other, r in enumerate(reaches, 1) if turn_to(star, other).has_parallax)
+        bundle = tracks.host_bundle(
+            frame, [keyframes[place + reach] for reach in reaches], intrinsics
+        )
+        shown = (
+            r for other, r in enumerate(reaches, 1) if fit_rotation(bundle, other).has_parallax
+        )
         steps[place : place + next(shown, 0)] = True
     moves = ndimage.binary_dilation(steps, iterations=_MARGIN)
     edges = [0, *(np.flatnonzero(np.diff(moves)) + 1), len(moves)]
     for start, end in pairwise(edges):
         frames = keyframes[start : end + 1]
         if moves[start]:
-            poses = _with_motion(tracks, frames, int(steps[start:].argmax()), intrinsics)
+            poses = _solve_with_parallax(tracks, frames, int(steps[start:].argmax()), intrinsics)
         else:
-            poses = np.array([pose for pose, _ in _turns(tracks, frames, intrinsics)])
-        yield Leg(frames, poses @ np.linalg.inv(poses[0]), bool(moves[start]))
+            poses = np.array([pose for pose, _ in _rotation_only_poses(tracks, frames, intrinsics)])
+        yield Segment(frames, poses @ np.linalg.inv(poses[0]), bool(moves[start]))
 
 
 def first_window(tracks: Tracks, frames: Sequence[int], intrinsics: np.ndarray) -> Bundle:
-    """The first few of some keyframes, with the poses of a camera that only turns."""
+    """Return a bundle of the first few keyframes of `frames`, with rotation-only poses."""
     poses = []
-    for pose, travel in _turns(tracks, frames[: _FREE + 1], intrinsics):
+    for pose, travel in _rotation_only_poses(tracks, frames[: _FREE + 1], intrinsics):
         poses.append(pose)
         if travel > _START_TRAVEL and len(poses) > 3:
             break
-    return replace(tracks.chain(frames[: len(poses)], intrinsics)[0], poses=np.array(poses))
+    return replace(tracks.window_bundle(frames[: len(poses)], intrinsics)[0], poses=np.array(poses))
 
 
-def _turns(
+def _rotation_only_poses(
     tracks: Tracks, frames: Sequence[int], intrinsics: np.ndarray
 ) -> Iterator[tuple[np.ndarray, float]]:
-    """Each frame's pose by rotation alone, and how many pixels the features have moved so far."""
+    """Yield each frame's rotation from the first, and the features' total motion in pixels."""
     pose, travel = np.eye(4), 0.0
     yield pose, travel
     for before, after in pairwise(frames):
-        turn = turn_to(tracks.star(before, [after], intrinsics), 1)
+        turn = fit_rotation(tracks.host_bundle(before, [after], intrinsics), 1)
         pose, travel = turn.pose @ pose, travel + turn.travel
         yield pose, travel
 
 
-def _with_motion(
+def _solve_with_parallax(
     tracks: Tracks, frames: Sequence[int], start: int, intrinsics: np.ndarray
 ) -> np.ndarray:
-    """Solve the keyframes from `start`, where there is parallax, and spread both ways."""
-    solved = solve_afresh(first_window(tracks, frames[start:], intrinsics))
+    """Return world-to-camera poses [K, 4, 4] of the keyframes `frames`, at an arbitrary scale.
+
+    The first window begins at index `start`, where there is parallax, and then slides both ways.
+    """
+    solved = solve_from_scratch(first_window(tracks, frames[start:], intrinsics))
     first = list(frames[start : start + len(solved.poses)])
     poses = dict(zip(first, solved.poses, strict=True))
-    points = _Points.of(solved, tracks.chain(first, intrinsics)[1])
+    points = _Points.of(solved, tracks.window_bundle(first, intrinsics)[1])
     for window, rest in (
         (first, frames[start + len(first) :]),
         (first[::-1], frames[:start][::-1]),
@@ -90,8 +102,8 @@ def _with_motion(
         known = points
         for frame in progress(rest, "Solving poses"):
             window = [*window[1 - _FREE - _FIXED :], frame]
-            bundle, ids = tracks.chain(window, intrinsics)
-            step = turn_to(tracks.star(window[-2], [frame], intrinsics), 1).pose
+            bundle, ids = tracks.window_bundle(window, intrinsics)
+            step = fit_rotation(tracks.host_bundle(window[-2], [frame], intrinsics), 1).pose
             poses[frame] = step @ poses[window[-2]]
             bundle = known.placed_in(
                 replace(bundle, poses=np.array([poses[f] for f in window])), ids
@@ -103,35 +115,42 @@ def _with_motion(
 
 
 def _refine(bundle: Bundle, is_known: np.ndarray) -> Bundle:
-    """Place the last frame by the known points, then the new points, then all of the window."""
-    count, seen = len(bundle.poses), bundle.seen
-    last = (seen.frame == count - 1) & is_known[seen.point]
-    alone = adjust(bundle.with_sightings(last), np.array([count - 1]), depths=False, tolerance=4)
-    bundle = adjust(replace(alone, seen=seen), np.zeros(0, int), tolerance=4, rounds=2)
+    """Return `bundle` refined after a frame was appended to its window.
+
+    That frame is placed by the points that are `is_known` [P]; then the depths are solved, and then
+    the window's latest poses and the depths together.
+    """
+    count, observations = len(bundle.poses), bundle.observations
+    last = (observations.frame == count - 1) & is_known[observations.point]
+    alone = adjust(bundle.with_observations(last), np.array([count - 1]), depths=False, tolerance=4)
+    bundle = adjust(
+        replace(alone, observations=observations), np.zeros(0, int), tolerance=4, rounds=2
+    )
     return adjust(bundle, np.arange(max(count - _FREE, 2), count), rounds=4)
 
 
 class _Points(NamedTuple):
-    """Points that more than one frame agrees on."""
+    """The points solved so far that have an inlier observation, in world coordinates."""
 
     ids: np.ndarray  # [P], rising
     world: np.ndarray  # [P, 3]
-    usual_inverse_depth: float
+    median_inverse_depth: float
 
     @classmethod
     def of(cls, bundle: Bundle, ids: np.ndarray) -> "_Points":
-        kept = bundle.support() > 0
+        """Collect the points of a solved `bundle`, whose feature ids are `ids` [P]."""
+        kept = bundle.inlier_counts() > 0
         poses, own = bundle.poses[bundle.host], bundle.rays() / bundle.inverse_depth[:, None]
         world = np.einsum("pji,pj->pi", poses[:, :3, :3], own - poses[:, :3, 3])
         recent = kept & (bundle.host >= len(bundle.poses) - 4)
-        usual = np.median(bundle.inverse_depth[recent if recent.any() else slice(None)])
-        return cls(ids[kept], world[kept], float(usual))
+        median = np.median(bundle.inverse_depth[recent if recent.any() else slice(None)])
+        return cls(ids[kept], world[kept], float(median))
 
     def placed_in(self, bundle: Bundle, ids: np.ndarray) -> Bundle:
-        """Give a bundle's points these depths, and the usual one where there is none."""
+        """Return `bundle` with these points' depths where `ids` match, and the median elsewhere."""
         _, theirs, ours = np.intersect1d(ids, self.ids, return_indices=True)
         axes = bundle.poses[bundle.host[theirs], 2]
         depth = (axes[:, :3] * self.world[ours]).sum(1) + axes[:, 3]
-        inverse = np.full(len(ids), self.usual_inverse_depth)
+        inverse = np.full(len(ids), self.median_inverse_depth)
         inverse[theirs[depth > 0]] = 1 / depth[depth > 0]
         return replace(bundle, inverse_depth=inverse)

@@ -1,4 +1,4 @@
-"""Whether a camera moved or only turned. Only the part that no turn explains tells depth."""
+"""Telling whether a camera moved or only rotated. Only motion beyond a rotation reveals depth."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,35 +7,45 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from graphkit.geometry import homogeneous
-from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, Sightings, adjust
+from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, Observations, adjust
 
 _FEWEST_FEATURES = 20
-#: Parallax must exceed this many pixels, plus this share of the whole motion, which a rolling
-#: shutter and the lens's distortion bend by as much.
+#: Parallax must exceed this many pixels, plus this share of the features' whole motion, to allow
+#: for a rolling shutter and lens distortion.
 _NOISE, _DISTORTION = 1.5, 0.05
 
 
-class Turn(NamedTuple):
-    """The rotation that best explains a frame's sightings of the host's points."""
+class RotationFit(NamedTuple):
+    """The pure rotation that best explains a frame's observations of the host's points."""
 
     pose: np.ndarray  # [4, 4] from the host
     travel: float  # pixels that the features have moved
-    unexplained: float  # pixels of that which are left
+    unexplained: float  # pixels of that motion that the rotation does not explain
 
     @property
     def has_parallax(self) -> bool:
+        """Whether more motion is left unexplained than noise and lens distortion account for."""
         return self.unexplained > _NOISE + _DISTORTION * self.travel
 
 
-def turn_to(star: Bundle, frame: int) -> Turn:
-    """`star` has all its points hosted in frame 0."""
-    mine = star.seen.frame == frame
+def fit_rotation(bundle: Bundle, frame: int) -> RotationFit:
+    """Fit a pure rotation from frame 0, which must host all the bundle's points, to `frame`.
+
+    With too few observations, the result is the identity, without parallax.
+    """
+    mine = bundle.observations.frame == frame
     if mine.sum() < _FEWEST_FEATURES:
-        return Turn(np.eye(4), 0.0, 0.0)
-    seen = Sightings(np.ones(mine.sum(), int), star.seen.point[mine], star.seen.pixels[mine])
-    there = replace(star, pixels=seen.pixels).rays()
-    rotation = Rotation.align_vectors(there, star.rays()[seen.point])[0].as_matrix()
-    pair = replace(star, poses=homogeneous(np.array([np.eye(3), rotation])), seen=seen)
+        return RotationFit(np.eye(4), 0.0, 0.0)
+    observations = Observations(
+        np.ones(mine.sum(), int), bundle.observations.point[mine], bundle.observations.pixels[mine]
+    )
+    there = replace(bundle, pixels=observations.pixels).rays()
+    rotation = Rotation.align_vectors(there, bundle.rays()[observations.point])[0].as_matrix()
+    pair = replace(
+        bundle, poses=homogeneous(np.array([np.eye(3), rotation])), observations=observations
+    )
     pair = adjust(pair, np.array([1]), depths=False, translation=False, rounds=4, tolerance=4)
-    travel = np.median(np.linalg.norm(seen.pixels - star.pixels[seen.point], axis=1))
-    return Turn(pair.poses[1], float(travel), float(np.percentile(pair.errors(), 70)))
+    travel = np.median(
+        np.linalg.norm(observations.pixels - bundle.pixels[observations.point], axis=1)
+    )
+    return RotationFit(pair.poses[1], float(travel), float(np.percentile(pair.errors(), 70)))

@@ -1,4 +1,4 @@
-"""What is kept of every frame goes to disk, so that memory does not grow with a video."""
+"""A list on disk for per-frame data, so that memory does not grow with a video's length."""
 
 import os
 import pickle
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Spool(Generic[T]):
-    """A list in a temporary file that has no name, and so ends with the process."""
+    """An append-only list in an unnamed temporary file, which disappears with the process."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -1,4 +1,4 @@
-"""`predict` and `evaluate --sequence` on videos of synthetic rooms, with the weights that ship."""
+"""`predict` and `evaluate --sequence` on videos of synthetic scenes, with the shipped weights."""
 
 import re
 import shutil
@@ -171,7 +171,8 @@ def test_a_bare_room_is_reported_as_uncertain(tmp_path):
 def test_a_pause_and_a_covered_lens_leave_one_path(tmp_path):
     room, images, cameras = walk(frames=12)
     order = [*range(5), *[5] * 14, *range(6, 12)]
-    shown = [images[frame] * (number not in (20, 21)) for number, frame in enumerate(order)]
+    shown = [images[frame] for frame in order]
+    shown[20] = shown[21] = np.zeros_like(images[0])
     output, said = predict(encode(tmp_path / "a.mp4", shown), *known(tmp_path, room))
     assert [n for n, state in enumerate(column(output, "state")) if state == "lost"] == [20, 21]
     assert "lost in 2 of 25 frames (20-21)" in said and not depths(output)[20:22].any()

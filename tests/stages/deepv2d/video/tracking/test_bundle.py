@@ -1,4 +1,4 @@
-"""Bundle adjustment on made-up sightings, whose truth is known."""
+"""Bundle adjustment on made-up observations, whose truth is known."""
 
 from dataclasses import replace
 
@@ -7,11 +7,11 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from graphkit.geometry import fit_similarity, rigid
-from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, Sightings, adjust
+from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, Observations, adjust
 from graphkit.stages.deepv2d.video.tracking.distances import Distances
-from graphkit.stages.deepv2d.video.tracking.focal import estimate_intrinsics, usual_intrinsics
-from graphkit.stages.deepv2d.video.tracking.initialisation import solve_afresh, triangulate
-from graphkit.stages.deepv2d.video.tracking.parallax import turn_to
+from graphkit.stages.deepv2d.video.tracking.focal import default_intrinsics, estimate_intrinsics
+from graphkit.stages.deepv2d.video.tracking.initialisation import solve_from_scratch, triangulate
+from graphkit.stages.deepv2d.video.tracking.parallax import fit_rotation
 from support.notices import warned
 
 SEEDS = pytest.mark.parametrize("seed", range(4))
@@ -36,7 +36,7 @@ def scene(seed, step=0.15, turn=0.08, focal=500.0, hosts=1, noise=0.0, frames=4,
         pixels[host, each],
         np.tile(np.eye(2), (points, 1, 1)),
         1 / seen[host, each, 2],
-        Sightings(frame, point, measured),
+        Observations(frame, point, measured),
     )
 
 
@@ -62,21 +62,29 @@ def test_a_few_steps_undo_a_disturbance_whichever_frame_hosts_a_point(seed):
 @SEEDS
 def test_poses_and_depths_are_found_from_nothing_despite_false_matches(seed):
     truth = scene(seed, noise=0.3)
-    false = np.arange(len(truth.seen.frame)) % 7 == 0
-    pixels = truth.seen.pixels + false[:, None] * np.random.default_rng(0).normal(
+    false = np.arange(len(truth.observations.frame)) % 7 == 0
+    pixels = truth.observations.pixels + false[:, None] * np.random.default_rng(0).normal(
         0, 30, (len(false), 2)
     )
-    found = solve_afresh(forgotten(replace(truth, seen=truth.seen._replace(pixels=pixels))))
+    found = solve_from_scratch(
+        forgotten(replace(truth, observations=truth.observations._replace(pixels=pixels)))
+    )
     found = found.scaled(np.median(found.inverse_depth / truth.inverse_depth))
     np.testing.assert_allclose(found.poses, truth.poses, atol=0.012)
-    assert found.is_believed()[1:].all()
+    assert found.has_enough_inliers()[1:].all()
 
 
-def test_a_frame_of_false_matches_is_not_believed():
+def test_a_frame_of_false_matches_has_too_few_inliers():
     truth = scene(0)
-    shuffled = np.where(truth.seen.frame[:, None] == 2, truth.seen.pixels[::-1], truth.seen.pixels)
-    found = solve_afresh(forgotten(replace(truth, seen=truth.seen._replace(pixels=shuffled))))
-    assert found.is_believed()[1:].tolist() == [True, False, True]
+    shuffled = np.where(
+        truth.observations.frame[:, None] == 2,
+        truth.observations.pixels[::-1],
+        truth.observations.pixels,
+    )
+    found = solve_from_scratch(
+        forgotten(replace(truth, observations=truth.observations._replace(pixels=shuffled)))
+    )
+    assert found.has_enough_inliers()[1:].tolist() == [True, False, True]
 
 
 @pytest.mark.parametrize("unit", [0.01, 1, 1000])
@@ -91,24 +99,24 @@ def test_known_poses_give_depth_in_their_unit(unit):
 @SEEDS
 def test_a_turn_has_no_parallax_and_a_step_has(seed):
     turning = scene(seed, step=0, turn=0.15, noise=0.5)
-    turn = turn_to(forgotten(turning), 2)
+    turn = fit_rotation(forgotten(turning), 2)
     np.testing.assert_allclose(turn.pose, turning.poses[2], atol=2e-3)
     assert not turn.has_parallax and Distances.of(turning) is None
-    assert turn_to(forgotten(scene(seed, step=0.3, turn=0.02)), 2).has_parallax
+    assert fit_rotation(forgotten(scene(seed, step=0.3, turn=0.02)), 2).has_parallax
 
 
 @pytest.mark.parametrize(("focal", "step"), [(330, 0.15), (480, 0), (610, 0.15), (900, 0.15)])
 def test_the_focal_length_is_found(focal, step):
-    usual = usual_intrinsics((480, 640))
+    usual = default_intrinsics((480, 640))
     start = replace(forgotten(scene(0, step, 0.12, focal, noise=0.3)), intrinsics=usual)
-    found, warnings = warned(estimate_intrinsics, [solve_afresh(start)], usual, "clip")
+    found, warnings = warned(estimate_intrinsics, [solve_from_scratch(start)], usual, "clip")
     assert found == pytest.approx([focal, focal, 319.5, 239.5], rel=0.02) and not warnings
 
 
 def test_a_camera_that_never_turns_does_not_show_its_focal_length():
-    usual = usual_intrinsics((480, 640))
+    usual = default_intrinsics((480, 640))
     start = replace(forgotten(scene(0, turn=0, focal=400, noise=0.3)), intrinsics=usual)
-    found, (warning,) = warned(estimate_intrinsics, [solve_afresh(start)], usual, "clip")
+    found, (warning,) = warned(estimate_intrinsics, [solve_from_scratch(start)], usual, "clip")
     assert found is usual and "does not show the focal length" in warning
 
 

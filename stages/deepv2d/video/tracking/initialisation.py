@@ -19,7 +19,7 @@ def solve_from_scratch(bundle: Bundle) -> Bundle:
     because a scene and its mirror image in depth explain small motions almost equally well, and
     each is a local minimum.
     """
-    if not len(bundle.seen.point):
+    if not len(bundle.observations.point):
         return bundle
     rays = bundle.rays()[:, :2]
     tried = [_from_depths(bundle, (1 + rays @ tilt).clip(0.2)) for tilt in _TILTS]

@@ -23,7 +23,7 @@ stages:
     model: {training_stride: 16}
     train: {steps: 450, batch_per_tower: 3}
     optimizer:
-      learning_rate: 8e-4  # suits timm's a1 kernels, which are ten times the usual size
+      learning_rate: 8e-4  # suits timm's a1 weights, whose values are ten times the usual magnitude
       schedule: {warmup_steps: 20}
       freeze: [encoder/conv1/*, encoder/layer1/*]
   crf-finetune:

@@ -20,9 +20,10 @@ def crf_layer(
     images: tf.Tensor,
     superpixels: tf.Tensor | None = None,
 ) -> tf.Tensor:
-    """Refine the logits `unaries` [B, H, W, C] along `images` [B, H, W, 3], float RGB in 0-255.
+    """Return the logits `unaries` [B, H, W, C] refined by mean-field iterations, in the same shape.
 
-    The kinds with superpixel terms need `superpixels`: int32 [B, H, W].
+    `images` [B, H, W, 3] are float RGB in 0-255. If `options.kind` has superpixel terms, it needs
+    `superpixels`: int32 ids [B, H, W]. Variables are created under `crfrnn`.
     """
     classes = unaries.shape[-1]
     with tf.variable_scope(SCOPE):
@@ -51,9 +52,11 @@ def crf_layer(
 
 
 def kernel_features(images: tf.Tensor, options: CrfOptions) -> tuple[tf.Tensor, tf.Tensor]:
-    """Spatial (x, y) and bilateral (x, y, b, g, r) features, [B, H x W, 2 or 5].
+    """Return the spatial (x, y) and the bilateral (x, y, b, g, r) features of each pixel.
 
-    The lattice has no symmetry to spare, so order and origin are exactly the original's.
+    `images` [B, H, W, 3] are float RGB in 0-255. The results are [B, H x W, 2] and [B, H x W, 5],
+    divided by the kernel widths. The lattice's output depends on the order and the origin of the
+    features, so both are exactly the original's.
     """
     height, width = size_of(images)
     colours = centred_bgr(images)
@@ -67,5 +70,6 @@ def kernel_features(images: tf.Tensor, options: CrfOptions) -> tuple[tf.Tensor, 
 
 
 def _matrix(name: str, classes: int, diagonal: float) -> tf.Variable:
+    """Get a variable [classes, classes] that is initialised to `diagonal` times the identity."""
     initializer = tf.constant_initializer(diagonal * np.eye(classes))
     return tf.get_variable(name, [classes, classes], initializer=initializer)

@@ -1,4 +1,4 @@
-"""From the settings to the training and validation examples."""
+"""Building the training and validation datasets from the settings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from graphkit.stages.deeplab.options import ModelOptions, SegmentationData
 from graphkit.stages.deeplab.palette import colour_codes, palette
 from graphkit.stages.deeplab.readers.classes import VOC
 from graphkit.stages.deeplab.readers.layouts import open_layouts
-from graphkit.stages.deeplab.readers.matching import Matched, match_classes
+from graphkit.stages.deeplab.readers.matching import MatchedClasses, match_classes
 from graphkit.stages.deeplab.readers.pairs import Layout
 from graphkit.stages.deeplab.scenes import FileScene, Scene
 
@@ -25,24 +25,28 @@ _FEWEST_TO_TRAIN_ON = 3
 
 @dataclass(frozen=True)
 class Collection:
-    """Everything that the settings name. `val` is empty where the data has no split."""
+    """All scenes of a run, with their classes. `val` is empty if the data has no split."""
 
-    kind: str
+    kind: str  # the layout's name, for messages
     train: Sequence[Scene]
     val: Sequence[Scene]
     class_names: tuple[str, ...]
     palette: np.ndarray
-    matched: Matched | None  # None for synthetic data
+    matched: MatchedClasses | None  # None for synthetic data
 
     def split(self) -> tuple[Sequence[Scene], Sequence[Scene]]:
-        """The data's own split, or else with a tail held out, if there is enough for one."""
+        """Return the training and the validation scenes.
+
+        Data without a split of its own has its last tenth held out. If there are too few scenes for
+        that, the validation part is empty.
+        """
         if self.val:
             return self.train, self.val
         return hold_out(self.train, _HELD_OUT_SHARE, nearest=True, fewest_kept=_FEWEST_TO_TRAIN_ON)
 
 
 class Examples(Dataset):
-    """Random crops for training; `whole` gives an example as evaluation takes it."""
+    """A dataset of scenes: `example` gives a random training crop, and `whole` the full image."""
 
     def __init__(
         self,
@@ -56,7 +60,7 @@ class Examples(Dataset):
         self.class_names = collection.class_names
         self.palette = collection.palette
         self.renumbered = collection.matched and collection.matched.renumbered
-        #: What a baseline may learn from.
+        #: The scenes from which evaluation computes its baseline.
         self.training_scenes = training_scenes
         self.description = f"{collection.kind}, {len(scenes)} images"
         self._options = options
@@ -69,12 +73,20 @@ class Examples(Dataset):
         return self.scenes[index].name
 
     def content_checksum(self) -> int:
-        """Synthetic scenes follow from the settings alone."""
+        """Return a checksum of the image and label files.
+
+        Synthetic scenes add nothing, because the settings alone determine them.
+        """
         pairs = [scene.pair for scene in self.scenes if isinstance(scene, FileScene)]
         labels = list(dict.fromkeys(pair.labels for pair in pairs))  # COCO has one file for all
         return files_checksum(labels, files_checksum([pair.image for pair in pairs]))
 
     def whole(self, index: int) -> dict[str, np.ndarray]:
+        """Return an example at its full size, without augmentation.
+
+        It has `images` [H, W, 3] uint8 RGB, `labels` [H, W] int32 with -1 for ignored pixels, and
+        `superpixels` [H, W] int32 if the model takes them.
+        """
         scene = self.scenes[index]
         image, labels = scene.load()
         arrays = {"images": image, "labels": labels}
@@ -88,12 +100,15 @@ class Examples(Dataset):
 
 
 def default_classes(options: SegmentationData) -> int:
-    """The class count when neither the settings nor the data give one."""
+    """Return the class count to use when neither the settings nor the data give one."""
     return len(VOC.listed if options.paths else synthetic.CLASS_NAMES)
 
 
 def open_collection(options: SegmentationData, model: ModelOptions) -> Collection:
-    """List the data. What `model` leaves open about the classes, the data decides."""
+    """List the scenes that `options` names, or synthetic ones if it names no training data.
+
+    The classes' count, names and colours come from `model` where it sets them, or else the data.
+    """
     layouts, val_layouts = (open_layouts(p, options) for p in (options.paths, options.val_paths))
     if not layouts:
         return _synthetic(options, model, val_layouts)
@@ -112,7 +127,10 @@ def open_collection(options: SegmentationData, model: ModelOptions) -> Collectio
 
 
 def known_names(config: Mapping[str, Any] | None, count: int) -> tuple[str, ...]:
-    """A model's classes, or () if unknown. Weights without settings are the original's."""
+    """Return the names of a model's `count` classes from its dumped `config`, or () if unknown.
+
+    Weights without a config (None) are taken to be the original's, whose 21 classes are VOC's.
+    """
     if config is None:
         return VOC.names if count == len(VOC.names) else ()
     names = config.get("model", {}).get("class_names")
@@ -121,12 +139,14 @@ def known_names(config: Mapping[str, Any] | None, count: int) -> tuple[str, ...]
 
 
 def all_names(known: Sequence[str], count: int) -> tuple[str, ...]:
+    """Return exactly `count` class names: those `known`, then "class N" for the rest."""
     return (*known, *(f"class {index}" for index in range(len(known), count)))[:count]
 
 
 def _synthetic(
     options: SegmentationData, model: ModelOptions, val_layouts: Sequence[Layout]
 ) -> Collection:
+    """Return synthetic training scenes, validated on `val_layouts` or else on synthetic ones."""
     names = model.class_names or synthetic.CLASS_NAMES
     count = model.classes or len(names)
 
@@ -147,23 +167,24 @@ def _synthetic(
 
 
 def _scenes(
-    layouts: Sequence[Layout], matched: Matched, options: SegmentationData
+    layouts: Sequence[Layout], matched: MatchedClasses, options: SegmentationData
 ) -> list[list[list[Scene]]]:
-    """Each layout's training and validation scenes."""
+    """Return [training scenes, validation scenes] for each layout, and warn of `matched.notes`."""
     for note in matched.notes:
         warn(note)
     return [
         [
-            [FileScene(pair, layout.root, coding, options.masks_as_stored) for pair in pairs]
+            [FileScene(pair, layout.root, decoder, options.masks_as_stored) for pair in pairs]
             for pairs in (layout.train, layout.val)
         ]
-        for layout, coding in zip(layouts, matched.codings, strict=True)
+        for layout, decoder in zip(layouts, matched.decoders, strict=True)
     ]
 
 
 def training_splits(
     collection: Collection, options: SegmentationData, superpixel_size: int | None
 ) -> Splits[Examples]:
+    """Return the training and validation datasets, with a warning if the latter must be None."""
     train, val = collection.split()
     examples = Examples(collection, train, options, superpixel_size)
     if not val:

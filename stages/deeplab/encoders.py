@@ -6,7 +6,7 @@ from typing import Literal
 #: The originals' mean colour, as RGB on the 0-255 scale.
 MEAN_COLOUR = (122.67891434, 116.66876762, 104.00698793)
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 EncoderName = Literal[
     "deeplab",
@@ -18,16 +18,16 @@ EncoderName = Literal[
     "timm-resnet101",
     "small",
 ]
-Scopes = tuple[str, str]  # of a convolution and of its batch norm
+Scopes = tuple[str, str]  # the variable scopes of a convolution and of its batch norm
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A stem and four blocks. Blocks and units count from 0, a unit's convolutions from 1.
+    """The architecture of a ResNet with a stem and four blocks of `units` residual units each.
 
-    `caffe` and `slim` differ in names only: BGR input less the mean, SAME padding, and the stride
-    on a unit's first 1x1 convolution. `timm` takes standardised RGB, pads both sides alike, and
-    strides the 3x3 convolution.
+    `origin` names the conventions. `caffe` and `slim` differ only in variable names: both take BGR
+    minus the mean colour, use SAME padding, and stride a unit's first 1x1 convolution. `timm` takes
+    standardised RGB, pads symmetrically, and strides the 3x3 convolution.
     """
 
     origin: Literal["caffe", "slim", "timm"]
@@ -37,16 +37,20 @@ class Encoder:
 
     @property
     def epsilon(self) -> float:
+        """The epsilon of batch norm."""
         return 1e-5 if self.origin == "timm" else 1e-3
 
     @property
     def head_prefix(self) -> str:
+        """The prefix of the names of all the ASPP head's variables."""
         return "fc1_voc12_c" if self.origin == "caffe" else "decoder/aspp/conv"
 
     def head_scope(self, branch: int) -> str:
+        """Return the variable scope of an ASPP branch, counted from 0."""
         return f"{self.head_prefix}{branch + (self.origin != 'caffe')}"
 
     def stem_scopes(self) -> Scopes:
+        """Return the variable scopes of the first convolution and of its batch norm."""
         if self.origin == "caffe":
             return "conv1", "bn_conv1"
         if self.origin == "slim":
@@ -54,7 +58,10 @@ class Encoder:
         return "encoder/conv1", "encoder/bn1"
 
     def unit_scopes(self, block: int, unit: int, convolution: int | None) -> Scopes:
-        """The scopes of one convolution of the main path or, for None, of the shortcut."""
+        """Return the variable scopes of a convolution in a residual unit and of its batch norm.
+
+        `block` and `unit` count from 0. `convolution` counts from 1, and None is the shortcut.
+        """
         if self.origin == "caffe":
             numbered = unit > 0 and self.units[block] > 3
             letter = f"b{unit}" if numbered else "abc"[unit]
@@ -70,6 +77,7 @@ class Encoder:
         return f"{scope}/downsample/0", f"{scope}/downsample/1"
 
     def _slim_scopes(self, layer: str) -> Scopes:
+        """Return TF-Slim's scopes for the convolution `layer` and for its batch norm."""
         scope = f"resnet_v1_{3 * sum(self.units) + 2}/{layer}"
         return scope, f"{scope}/BatchNorm"
 

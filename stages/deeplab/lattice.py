@@ -15,9 +15,10 @@ from graphkit.stages.deeplab.incidence import incidence
 
 
 class Lattice:
-    """The lattice of `features` [B, n, d], in standard deviations. Images do not interact.
+    """A Gaussian filter over B images of n points each, with `features` [B, n, d].
 
-    Values have one row per point, [B x n, C], or one per vertex.
+    Features are in units of the kernel's standard deviation. The images do not interact. Values to
+    filter have one row for each point: [B x n, C].
     """
 
     def __init__(self, context: Context, features: tf.Tensor) -> None:
@@ -32,26 +33,33 @@ class Lattice:
         numbers, weights = (tf.reshape(x[:, :-1], [-1, self._corners]) for x in (numbers, weights))
         self._incidence = incidence(context, numbers, weights, count)
         ones = tf.ones_like(weights[:, :1])
-        self._sums = self._incidence.reader(weights)
-        self._means = self._incidence.reader(weights / self.filter(ones))
+        self._sums = self._incidence.slicer(weights)
+        self._means = self._incidence.slicer(weights / self.filter(ones))
 
     def filter(self, values: tf.Tensor) -> tf.Tensor:
-        """Each point's sum of all values, weighted about as exp(-distance^2 / 2)."""
+        """Return for each point the sum of its image's `values`, weighted by about exp(-r^2 / 2).
+
+        r is the distance between features. `values` and the result are [B x n, C].
+        """
         return self._sums(self._blur(self._incidence.splat(values))) * self._gain
 
     def average(self, values: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-        """`filter(values) / filter(ones)`, with `matrix` [C, C] then applied to each point.
+        """Return `filter(values) / filter(ones)` times the transpose of `matrix` [C, C].
 
-        The matrix commutes with the filter, so it is applied to the vertices, which are fewer.
+        `values` and the result are [B x n, C]. The matrix commutes with the filter, so it is
+        applied to the vertices, which are fewer than the points.
         """
         mixed = tf.matmul(self._incidence.splat(values), matrix * self._gain, transpose_b=True)
         return self._means(self._blur(mixed))
 
     @property
     def _gain(self) -> float:
+        """The filter's constant normalisation factor, 1 / (1 + 2^-d)."""
         return 1 / (1 + 2.0 ** (1 - self._corners))
 
     def _blur(self, values: tf.Tensor) -> tf.Tensor:
+        """Blur vertex `values` [V, C] along every axis, with a custom gradient in training."""
+
         # Each axis is symmetric, so the transpose takes them in reverse and needs no scatter.
         @tf.custom_gradient
         def blur(x: tf.Tensor) -> Any:
@@ -61,20 +69,23 @@ class Lattice:
 
 
 def _with_padding_point(features: tf.Tensor) -> tf.Tensor:
-    """Append a point that carries no value: the origin, or a harmless copy of the first.
+    """Append to `features` [B, n, d] one point that will carry no value, giving [B, n + 1, d].
 
-    The original works on four points at a time and fills the last group with zeros. Their
-    vertices pass values on during the blur, so weights trained with it expect them.
+    The original works on four points at a time and fills the last group with zeros. Their vertices
+    pass values on during the blur, so weights trained with it expect them. The new point is
+    therefore the origin or, if n is a multiple of 4, a harmless copy of the first point.
     """
     groups_are_full = tf.equal(tf.shape(features)[1] % 4, 0)
     return tf.concat([features, features[:, :1] * tf.cast(groups_are_full, tf.float32)], 1)
 
 
 def _simplices(features: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor], tf.Tensor]:
-    """Locate points [B, n, d] in the plane of d + 1 coordinates that sum to 0.
+    """Return the origins, ranks and weights of the simplices around `features` [B, n, d].
 
-    Returns, per coordinate, [B, n] whole numbers: the simplex's vertex 0 divided by d + 1, and
-    the rank of the point's offset from it, largest first. Then the weights [B, n, d + 1].
+    Points are lifted to d + 1 coordinates that sum to 0. `origins` and `ranks` hold one [B, n]
+    tensor of whole numbers for each coordinate: the simplex's vertex 0 divided by d + 1, and the
+    rank of the point's offset from that vertex (0 for the largest). The barycentric weights are
+    [B, n, d + 1].
     """
     d = features.shape[-1]
     corners = d + 1
@@ -105,7 +116,7 @@ def _simplices(features: tf.Tensor) -> tuple[list[tf.Tensor], list[tf.Tensor], t
 
 
 def _sort(columns: list[tf.Tensor]) -> list[tf.Tensor]:
-    """Sort element by element across a few tensors."""
+    """Sort a few tensors of one shape element-wise: the first result has the smallest values."""
     columns = list(columns)
     for end in range(len(columns) - 1, 0, -1):
         for i in range(end):
@@ -115,11 +126,12 @@ def _sort(columns: list[tf.Tensor]) -> list[tf.Tensor]:
 
 
 def _vertex_keys(origins: list[tf.Tensor], ranks: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-    """An int64 key for each vertex, [B, n, d + 1], and what a step along each axis adds to it.
+    """Return int64 keys [B, n, d + 1] of each point's vertices, and each axis's step [d + 1].
 
-    The first d axes are a basis of the lattice, and a step along the last is a step back along
-    all of them. So a key is a number with d digits, each as wide as these points need, and one
-    more for the image.
+    The arguments come from `_simplices`. Adding a step to a key moves one vertex along that axis.
+    The first d axes are a basis of the lattice, and a step along the last is a step back along all
+    of them. So a key is a number with d digits, each as wide as these points need, and one more
+    digit for the image.
     """
     d = len(origins) - 1
     digits = [origin - origins[d] for origin in origins[:d]]
@@ -143,10 +155,14 @@ def _vertex_keys(origins: list[tf.Tensor], ranks: list[tf.Tensor]) -> tuple[tf.T
 
 
 def _find_neighbours(vertices: tf.Tensor, steps: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
-    """Per axis, the numbers [V + 1] of each vertex's two neighbours. Row V stands for none."""
+    """Return for each axis the indices [V + 1] of every vertex's next and previous neighbour.
+
+    `vertices` [V] are distinct keys, and `steps` comes from `_vertex_keys`. Index V means that
+    there is no neighbour.
+    """
     count = tf.size(vertices, out_type=tf.int64)
     wanted = vertices + tf.concat([steps, -steps], 0)[:, None]
-    # Unique numbers keys by first appearance, which makes it a hash table for those in front.
+    # tf.unique numbers keys by first appearance, so putting the vertices first makes it a lookup.
     _, numbers = tf.unique(tf.concat([vertices, tf.reshape(wanted, [-1])], 0), tf.int64)
     found = tf.minimum(tf.reshape(numbers[tf.size(vertices) :], tf.shape(wanted)), count)
     axes = steps.shape[0]
@@ -155,6 +171,7 @@ def _find_neighbours(vertices: tf.Tensor, steps: tf.Tensor) -> list[tuple[tf.Ten
 
 
 def _blur(values: tf.Tensor, neighbours: list[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
+    """Convolve `values` [V, C] with [0.5, 1, 0.5] along each axis of `_find_neighbours`."""
     values = tf.pad(values, [[0, 1], [0, 0]])
     for ahead, behind in neighbours:
         values += 0.5 * (tf.gather(values, ahead) + tf.gather(values, behind))

@@ -1,4 +1,4 @@
-"""Cross-entropy with ignored pixels, which have a negative label."""
+"""Segmentation losses. Labels are integers [B, H, W], negative for ignored pixels."""
 
 from collections.abc import Callable
 
@@ -10,9 +10,11 @@ _SMALLEST_SHARE = 0.005  # so that a few pixels at a crop's edge cannot dominate
 
 
 def class_weights(labels: tf.Tensor, classes: int, power: float) -> tf.Tensor | None:
-    """[B, classes]: each class's share of an image to the -`power`, with a mean of 1 per pixel.
+    """Return loss weights [B, classes] that favour an image's rare classes; None if `power` is 0.
 
-    An image's weights depend on that image alone, and so not on how a batch is divided.
+    A weight is the class's share of the image's `labels` [B, H, W] raised to -`power`, scaled to a
+    mean of 1 over labelled pixels. It depends on that image alone, and so not on how a batch is
+    divided among towers.
     """
     if not power:
         return None
@@ -28,22 +30,34 @@ def scale_loss(
     weights: tf.Tensor | None = None,
     over_towers: Callable[[tf.Tensor], tf.Tensor] = tf.identity,
 ) -> tf.Tensor:
-    """The mean over the batch's labelled pixels at the logits' size; 0 if there are none."""
+    """Return the mean cross-entropy over the labelled pixels, or 0 if there are none.
+
+    `labels` [B, H, W] are resized to `logits` [B, h, w, C]. `weights` [B, C] come from
+    `class_weights`. `over_towers` is applied to the pixel count: pass `Context.over_towers`.
+    """
     labels = resize_indices(labels, size_of(logits))
     return _cross_entropy(logits, labels, weights) / _labelled_count(labels, over_towers)
 
 
 def crf_loss(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
-    """Twice the sum over labelled pixels, per pixel of any kind: the original's rates assume so."""
+    """Return twice the mean cross-entropy over all pixels, with ignored ones counting as 0.
+
+    `logits` are [B, H, W, C], `labels` [B, H, W], and `weights` [B, C] come from `class_weights`.
+    The original's learning rates assume this scale.
+    """
     return 2 * _cross_entropy(logits, labels, weights) / tf.cast(tf.size(labels), tf.float32)
 
 
 def weight_decay(kernels: list[tf.Variable], strength: float) -> tf.Tensor:
+    """Return `strength` times half the sum of squares of the `kernels`."""
     return strength * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
 
 
 def pixel_accuracy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """The share of labelled pixels that are right, at the logits' size."""
+    """Return the share of labelled pixels classified correctly, at the size of `logits`.
+
+    `labels` [B, H, W] are resized to `logits` [B, h, w, C].
+    """
     labels = resize_indices(labels, size_of(logits))
     right = tf.equal(tf.argmax(logits, 3, output_type=labels.dtype), labels)
     return tf.reduce_sum(tf.cast(right, tf.float32)) / _labelled_count(labels)
@@ -52,12 +66,15 @@ def pixel_accuracy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 def _labelled_count(
     labels: tf.Tensor, over_towers: Callable[[tf.Tensor], tf.Tensor] = tf.identity
 ) -> tf.Tensor:
-    """Never 0, to divide by."""
+    """Return `over_towers` of the number of labelled pixels, at least 1e-6 to divide by."""
     return tf.maximum(over_towers(tf.reduce_sum(tf.cast(labels >= 0, tf.float32))), 1e-6)
 
 
 def _cross_entropy(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor | None) -> tf.Tensor:
-    """The sum over labelled pixels. The others get no gradient."""
+    """Return the cross-entropy summed over labelled pixels. Ignored pixels get no gradient.
+
+    `logits` are [B, H, W, C], `labels` [B, H, W], and `weights` [B, C] or None.
+    """
     targets = tf.maximum(labels, 0)
     each = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=targets, logits=logits)
     if weights is not None:

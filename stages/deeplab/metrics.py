@@ -14,23 +14,30 @@ from graphkit.stages.deeplab.datasets import Examples
 from graphkit.stages.deeplab.overlays import Painter
 from graphkit.stages.deeplab.scenes import Scene
 
-#: From one example's `images` (and `superpixels`) to `labels`, and perhaps `labels_before_crf`.
+#: Maps one example's `images` (and `superpixels`) to `labels`, and perhaps `labels_before_crf`.
 Segmenter = Callable[[Arrays], Arrays]
 
-_PICTURES = 4
+_PREVIEWS = 4
 _PRIOR_SCENES = 64
 _PRIOR_GRID = (120, 120)
 
 
 def confusion(truth: np.ndarray, prediction: np.ndarray, classes: int) -> np.ndarray:
-    """[classes, classes] pixel counts, a row for each true class. Negative truth is left out."""
+    """Return the confusion matrix [classes, classes] in pixels, with a row for each true class.
+
+    `truth` and `prediction` are labels of one shape. Pixels with a negative truth are left out.
+    """
     kept = truth >= 0
     cells = truth[kept].astype(np.int64) * classes + prediction[kept]
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
 def scores(counts: np.ndarray, names: Sequence[str]) -> dict[str, float | None]:
-    """A class that is neither true nor predicted anywhere has no IoU, and no part in the mean."""
+    """Return `miou`, `pixel_accuracy` and each `iou/<name>` of the confusion matrix `counts`.
+
+    A class that is neither true nor predicted anywhere has an IoU of None, and is left out of the
+    mean. Without any pixel, every score is None.
+    """
     hits = np.diag(counts)
     unions = counts.sum(0) + counts.sum(1) - hits
     ious = [float(hit / union) if union else None for hit, union in zip(hits, unions, strict=True)]
@@ -43,7 +50,7 @@ def scores(counts: np.ndarray, names: Sequence[str]) -> dict[str, float | None]:
 
 
 def position_prior(scenes: Sequence[Scene], classes: int) -> np.ndarray:
-    """The commonest class at each cell of a grid laid over some of the scenes."""
+    """Return the commonest class at each position, [120, 120], over up to 64 of the `scenes`."""
     votes = np.zeros((*_PRIOR_GRID, classes), np.int32)
     for index in spread(len(scenes), _PRIOR_SCENES):
         labels = resize_nearest(scenes[index].load()[1], _PRIOR_GRID)
@@ -52,21 +59,25 @@ def position_prior(scenes: Sequence[Scene], classes: int) -> np.ndarray:
 
 
 def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str) -> Evaluation:
+    """Score `segment` on up to `most` evenly spaced whole images (None for all), and a baseline.
+
+    `protocol` is a sentence on how the model predicts, which opens the evaluation's description.
+    """
     classes = len(data.class_names)
     prior = position_prior(data.training_scenes, classes) if data.training_scenes else None
     counts: dict[str, np.ndarray] = {}
-    pictures: list[Arrays] = []
+    previews: list[Arrays] = []
     painter = Painter(data.class_names, data.palette)
     images = Breakdown("image", "miou", higher_is_better=True)
     indices = spread(len(data), most)
-    shown = {indices[place] for place in spread(len(indices), _PICTURES)}
+    shown = {indices[place] for place in spread(len(indices), _PREVIEWS)}
     for index in indices:
         example = data.whole(index)
         truth = example.pop("labels")
         predictions = dict(segment(example))
         draw = partial(painter.row, example["images"], truth, predictions)
         if index in shown:
-            pictures.append(draw())
+            previews.append(draw())
         if prior is not None:
             predictions["prior"] = resize_nearest(prior, truth.shape)
         own = {name: confusion(truth, labels, classes) for name, labels in predictions.items()}
@@ -94,17 +105,22 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
         f"{protocol} One confusion matrix is pooled over {len(indices)} whole images. "
         f"The baseline predicts {baseline}."
     )
-    trivial, tables = (
+    baseline_scores, tables = (
         scores(counts["prior"], data.class_names),
         _tables(counts["labels"], data.class_names),
     )
-    return Evaluation(metrics, trivial, protocol, pictures, images, tables)
+    return Evaluation(metrics, baseline_scores, protocol, previews, images, tables)
 
 
 def _require_renumbered(
     counts: np.ndarray, names: Sequence[str], source: object, order: list[int]
 ) -> None:
-    """A list of classes is easily sorted anew while its masks stay as they were."""
+    """Raise InputError if the masks seem to use the model's class numbers, not their list's.
+
+    That happens when the class list `source` is reordered and its masks are not. `counts` is the
+    confusion matrix with classes matched by name, and `order[i]` is the model's number for the
+    list's i-th class.
+    """
     by_name, by_number = (scores(c, names)["miou"] or 0 for c in (counts, counts[order]))
     if by_number > 1.5 * by_name + 0.1:
         raise InputError(
@@ -115,13 +131,22 @@ def _require_renumbered(
 
 
 def _tables(counts: np.ndarray, names: Sequence[str]) -> list[Table]:
+    """Return the table of per-class scores and the table of the confusion matrix `counts`."""
+
     def share(part: int, whole: int) -> float | None:
         return part / whole if whole else None
 
     columns = (np.diag(counts).tolist(), counts.sum(0).tolist(), counts.sum(1).tolist())
     classes = [
-        [name, share(hits, said), share(hits, true), share(hits, said + true - hits), true, said]
-        for name, hits, said, true in zip(names, *columns, strict=True)
+        [
+            name,
+            share(hits, predicted),
+            share(hits, true),
+            share(hits, predicted + true - hits),
+            true,
+            predicted,
+        ]
+        for name, hits, predicted, true in zip(names, *columns, strict=True)
     ]
     heading = ["class", "precision", "recall", "iou", "true pixels", "predicted pixels"]
     rows = [[name, *row] for name, row in zip(names, counts.tolist(), strict=True)]

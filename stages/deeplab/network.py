@@ -30,15 +30,21 @@ class Network:
 
     @property
     def kernels(self) -> list[tf.Variable]:
-        """What weight decay applies to, once the network has been called."""
+        """The convolution kernels, for weight decay. Empty until the network has been built."""
         return [*self._resnet.kernels.values(), *self._head_kernels]
 
     def logits(self, images: tf.Tensor) -> tf.Tensor:
-        """[B, ceil(H / 8), ceil(W / 8), classes] from the full size alone."""
+        """Return the logits [B, ceil(H / s), ceil(W / s), classes] of `images` at one scale.
+
+        The stride s is 8, or `training_stride` in training.
+        """
         return self._logits(self._resnet.preprocess(images))
 
     def pyramid(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Each scale's logits (`scale_100`, `scale_075` ...) and their maximum, `fused`."""
+        """Return the logits of `images` at each scale (`scale_100`, `scale_075` ...) and `fused`.
+
+        `fused` is their element-wise maximum, at the size of `scale_100`.
+        """
         inputs = self._resnet.preprocess(images)
         maps = {}
         for scale in (1, *self._scales):
@@ -51,6 +57,7 @@ class Network:
         return {"fused": functools.reduce(tf.maximum, enlarged, full), **maps}
 
     def _logits(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Return the logits that the encoder and the ASPP head give for preprocessed `inputs`."""
         features = self._resnet(inputs)[-1]
         shape = [3, 3, features.shape[-1], self._classes]
         kernels, biases = [], []
@@ -67,10 +74,11 @@ class Network:
 def atrous_sum(
     context: Context, x: tf.Tensor, kernels: list[tf.Tensor], rates: list[int]
 ) -> tf.Tensor:
-    """The sum of 3x3 convolutions of x, each at its own dilation, with SAME padding.
+    """Return the sum of dilated convolutions of x [B, H, W, D] with SAME padding, [B, H, W, C].
 
-    At these rates a convolution would spend most of its time on padding. So one 1x1 convolution
-    applies every tap, and only its narrow results are shifted into place.
+    Each of the `kernels` [3, 3, D, C] has its dilation in `rates`. At such rates a convolution
+    would spend most of its time on padding. So one 1x1 convolution applies every tap, and only its
+    narrow results are shifted into place.
     """
     _, _, depth, classes = kernels[0].shape
     taps = tf.reshape(tf.concat(kernels, 0), [-1, depth, classes])
@@ -81,7 +89,7 @@ def atrous_sum(
 
 
 def _shift(x: tf.Tensor, down: int, right: int) -> tf.Tensor:
-    """Cell (i, j) of the result is cell (i + down, j + right) of x, or 0 outside it."""
+    """Shift x [B, H, W, C] so that result[i, j] is x[i + down, j + right], or 0 outside x."""
     if not (down or right):
         return x
     margins = [[max(-offset, 0), max(offset, 0)] for offset in (down, right)]

@@ -26,8 +26,8 @@ SUPERPIXEL_TERMS = {
     "crfALL": ("superpixel", "containment", "attachment"),
 }
 
-# Absolute, so that a checkpoint finds it from any working directory.
-Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+# The path is made absolute, so that a stored config works from any working directory.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 Side = Annotated[int, Field(ge=16, le=4096)]
 Rate = Annotated[int, Field(gt=0), at_most(1024)]
 ColourCode = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
@@ -38,25 +38,28 @@ Bandwidth = Annotated[float, Field(ge=1)]
 
 
 class ModelOptions(Options):
+    """The settings under `model`: the network, its classes and its loss."""
+
     encoder: EncoderName = "deeplab"
     classes: Annotated[int, Field(ge=2, le=MAX_CLASSES)] | None = None  # default: the data's
-    #: Of the first classes, in order. A run takes both from its data, and later data is matched to
-    #: them.
+    #: The names and colours of the classes from 0 on, which need not cover all. A run takes both
+    #: from its data, and later data is matched to them.
     class_names: Annotated[tuple[str, ...], at_most(MAX_CLASSES)] = ()
     class_colours: Annotated[tuple[ColourCode, ...], at_most(MAX_CLASSES)] = ()
-    #: Fused with the full size.
+    #: Smaller scales whose logits are fused with those of the full size.
     extra_scales: Annotated[tuple[Scale, ...], at_most(16)] = (0.75, 0.5)
     aspp_rates: Annotated[tuple[Rate, ...], Field(min_length=1), at_most(32)] = (6, 12, 18, 24)
     train_batch_norm: bool = False
     #: 16 trains on every second row and column of the same logits, at a third of the cost.
     training_stride: PositiveInt = 8
-    head_rate_multiplier: NonNegativeFloat = 10.0  # for its kernels; its biases get twice that
-    #: 0 weighs all pixels alike in the loss, and 1 all the classes of an image.
+    head_rate_multiplier: NonNegativeFloat = 10.0  # for the head's kernels; doubled for its biases
+    #: At 0 every pixel counts equally in the loss; at 1 every class of an image does.
     loss_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
     weight_decay: NonNegativeFloat = 5e-4  # `deeplab` only
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        """Raise ValueError for repeated class names or scales, or an unusable training stride."""
         if len(set(self.class_names)) < len(self.class_names):
             raise ValueError("class_names has a name twice. Give each class its own")
         if self.training_stride not in (8, 16):
@@ -69,41 +72,47 @@ class ModelOptions(Options):
 
 
 class CrfOptions(Options):
+    """The settings under `crf`: the CRF-RNN layer of `crf-finetune`."""
+
     kind: Literal["crf", "crfSP", "crfSPIO", "crfSPAT", "crfALL", "none"] = "crf"
-    #: `crop`: one scale, squeezed to the crop size. `fused`: all scales, at the image's size.
+    #: `crop`: one scale, resized to the crop size. `fused`: all scales, at the image's size.
     refine: Literal["crop", "fused"] = "crop"
     iterations: Annotated[int, Field(ge=1, le=MAX_ITERATIONS)] = 5
     theta_alpha: Bandwidth = 160.0  # pixels, of the bilateral kernel
     theta_beta: Bandwidth = 90.0  # colour levels out of 255, of the bilateral kernel
     theta_gamma: Bandwidth = 3.0  # pixels, of the spatial kernel
-    weights: Place | None = None  # a Keras .h5 file that a new run's CRF starts from
+    weights: AbsolutePath | None = None  # a Keras .h5 file that a new run's CRF starts from
     rate_multiplier: NonNegativeFloat = 1.0
     superpixel_size: Annotated[int, Field(ge=2), at_most(4096)] = 16  # the side that SLIC aims for
 
     @property
     def superpixel_terms(self) -> tuple[str, ...]:
+        """The names of the superpixel terms that `kind` has; empty if it uses no superpixels."""
         return SUPERPIXEL_TERMS.get(self.kind, ())
 
 
 class SegmentationData(DataOptions):
-    root: Place | None = None  # what a list file's paths start from; default: near the list
+    """The settings under `data`: how files are read, and the augmentation."""
+
+    root: AbsolutePath | None = None  # what a list file's paths start from; default: near the list
     ignore_label: Annotated[int, Field(ge=0, le=65535)] | None = None  # default: the data's, or 255
-    #: Inside each of the paths, for a layout that is not recognised.
+    #: The folders of images and of masks in each data path, for a layout that is not recognised.
     image_folder: str | None = None
     label_folder: str | None = None
-    #: Pixels outside all shapes of COCO's or labelme's files. Default: by how much the shapes
-    #: cover.
+    #: The label of pixels outside all shapes of COCO's or labelme's files. By default it depends on
+    #: how much the shapes cover.
     uncovered: Literal["background", "ignored"] | None = None
-    masks_as_stored: bool = False  # they were made without regard to the images' EXIF turns
+    masks_as_stored: bool = False  # masks were drawn on the images before their EXIF rotation
     crop_height: Side = 321
     crop_width: Side = 321
     scale_range: tuple[PositiveFloat, PositiveFloat] = (0.5, 1.5)
     mirror: bool = True
-    #: The share of crops that are placed on a class, each of the image's being as likely.
+    #: The share of crops that must include a class picked uniformly from those in the image.
     crop_balance: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     @model_validator(mode="after")
-    def _scales_ascend(self) -> Self:
+    def _consistent(self) -> Self:
+        """Raise ValueError for a bad `scale_range`, or if only one of the two folders is named."""
         if not self.scale_range[0] <= self.scale_range[1] <= 16:
             raise ValueError("scale_range must be [smallest, largest], and at most 16")
         if bool(self.image_folder) != bool(self.label_folder):
@@ -112,10 +121,13 @@ class SegmentationData(DataOptions):
 
     @property
     def crop(self) -> tuple[int, int]:
+        """The (height, width) of a training crop."""
         return self.crop_height, self.crop_width
 
 
 class SegmentationConfig(Config):
+    """The settings that `deeplab` and `crf-finetune` share."""
+
     presets = Path(configs.__file__).parent / "deeplab"
     size_keys = ("data.crop_height", "data.crop_width")
     defaults = {
@@ -141,7 +153,7 @@ class SegmentationConfig(Config):
         return unused
 
     def kept_on_resume(self, stored: Self) -> dict[str, Any]:
-        # Unless names gave it, the count was a guess that the data may now contradict.
+        # A class count that did not come from names was a guess, which the data may now contradict.
         is_guess = not self.model.classes and stored.model.classes != len(stored.model.class_names)
         return {"model.classes": stored.model.classes} if is_guess else {}
 

@@ -1,4 +1,4 @@
-"""The colours of classes. Those that the data does not give are PASCAL VOC's."""
+"""The colours of classes: the data's own, or else PASCAL VOC's."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,18 +6,21 @@ import numpy as np
 
 
 def _voc_palette() -> np.ndarray:
-    """An index's bits are dealt to red, green and blue in turn, from the highest bit down."""
+    """Return PASCAL VOC's colour map, [256, 3] uint8 RGB.
+
+    An index's bits go to red, green and blue in turn, filling each from its highest bit down.
+    """
     indices = np.arange(256)[:, None]
     shares = [(indices >> (3 * turn + np.arange(3)) & 1) << (7 - turn) for turn in range(3)]
     return np.sum(shares, axis=0).astype(np.uint8)
 
 
-#: [256, 3]. An ignored pixel's label, -1, picks the last: VOC's cream.
+#: [256, 3] uint8 RGB. An ignored pixel's label, -1, indexes the last colour, VOC's cream.
 PALETTE = _voc_palette()
 
 
 def palette(codes: Sequence[str]) -> np.ndarray:
-    """`PALETTE`, with these colours, as #rrggbb, for the first classes."""
+    """Return a copy of `PALETTE` whose first rows are the colours `codes`, given as #rrggbb."""
     colours = PALETTE.copy()
     for number, code in enumerate(codes):
         colours[number] = list(bytes.fromhex(code[1:]))
@@ -25,7 +28,7 @@ def palette(codes: Sequence[str]) -> np.ndarray:
 
 
 def colour_codes(names: Sequence[str], own: Mapping[str, Sequence[int]]) -> tuple[str, ...]:
-    """Each class's own colour, or else VOC's."""
+    """Return #rrggbb for each class in `names`: its RGB in `own`, or else VOC's for its number."""
     return tuple(
         f"#{bytes(own.get(name, PALETTE[n].tolist())).hex()}" for n, name in enumerate(names)
     )

@@ -1,4 +1,4 @@
-"""Segmenting the user's own pictures."""
+"""`predict` for segmentation: masks and overlays of the user's images."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,11 @@ def predict(
     superpixel_size: int | None,
     painter: Painter,
 ) -> list[Path]:
-    """Write indices, colours and an overlay for each image of the images, folders and lists."""
+    """Write each image's class indices, class colours and overlay to `output`; return the paths.
+
+    `inputs` are images, folders and list files. `root` is the folder that a list's paths start from
+    (None to search near the list). `superpixel_size` is None if the model takes no superpixels.
+    """
     images = [path for given in inputs for path in _images_in(given, root)]
     outputs = Outputs(images)
     planned = {
@@ -41,10 +45,15 @@ def predict(
 
 
 def _result_names(image: Path) -> list[str]:
+    """Return the file names of an image's class indices, class colours and overlay."""
     return [f"{image.stem}_mask{ending}.png" for ending in ("", "_visual", "_overlay")]
 
 
 def _images_in(path: Path, root: Path | None) -> list[Path]:
+    """Return the images that `path` stands for: itself, a folder's, or a .txt list's.
+
+    Earlier results in a folder are left out. `root` is the folder that a list's paths start from.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist. Give images, a folder of them, or a list file.")
     if not path.is_dir():

@@ -29,9 +29,10 @@ _COMPATIBILITY = "crfrnn/compatibility_matrix_weights"
 
 
 def find_safetensors(source: str) -> Path | None:
-    """The local file that `source` names, downloaded if it is a hub's NAME or NAME@REVISION.
+    """Return the safetensors file that `source` names, or None if it names something else.
 
-    None if it is neither.
+    `source` is a file, a folder with model.safetensors, or a ResNet on Hugging Face as NAME or
+    NAME@REVISION, which is downloaded.
     """
     path = Path(source)
     if path.suffix.lower() == ".safetensors":
@@ -61,6 +62,7 @@ def find_safetensors(source: str) -> Path | None:
 
 
 def read_safetensors(path: Path) -> Arrays:
+    """Read a safetensors file into arrays by name, or raise InputError."""
     try:
         from safetensors import SafetensorError
         from safetensors.numpy import load_file
@@ -73,7 +75,10 @@ def read_safetensors(path: Path) -> Arrays:
 
 
 def encoder_weights(tensors: Arrays, encoder: str, source: str) -> Arrays:
-    """A timm or torchvision ResNet under our names, without its ImageNet head."""
+    """Convert a timm or torchvision ResNet to our variable names and layout, without its head.
+
+    Raise InputError, naming `source`, unless `tensors` fit `encoder`, a key of `ENCODERS`.
+    """
     found = _which_encoder(tensors)
     if found is None:
         raise InputError(
@@ -97,6 +102,7 @@ def encoder_weights(tensors: Arrays, encoder: str, source: str) -> Arrays:
 
 
 def _which_encoder(tensors: Arrays) -> str | None:
+    """Return the key in `ENCODERS` of the timm-style ResNet that `tensors` fit, or None."""
     shapes = {name: value.shape for name, value in tensors.items()}
     units = tuple(
         sum(bool(re.fullmatch(rf"layer{block}\.\d+\.conv1\.weight", name)) for name in shapes)
@@ -116,10 +122,11 @@ def _which_encoder(tensors: Arrays) -> str | None:
 
 
 def read_keras_crf(path: Path, classes: int, terms: int) -> Arrays:
-    """The layer `crfrnn` of a Keras 2 file, for a CRF with so many superpixel terms.
+    """Read the layer `crfrnn` of a Keras 2 .h5 file into arrays under our variable names.
 
-    Like Keras, this goes by the order of the layer's weights and not by their names. A plain
-    CRF's file also suits the other kinds, whose further weights then start as usual.
+    `terms` is the CRF's number of superpixel terms. Like Keras, this matches weights by order and
+    not by name. A plain CRF's file also suits the other kinds, whose further weights are then left
+    to their initialisers.
     """
     try:
         with h5py.File(path, "r", locking=False) as file:
@@ -128,7 +135,7 @@ def read_keras_crf(path: Path, classes: int, terms: int) -> Arrays:
             if any(own.file != file or own.external or own.is_virtual for own in stored):
                 raise InputError(f"{path} takes weights from another file, which is refused.")
             shapes = [own.shape for own in stored]
-            # None of a CRF's is larger, whatever a header claims.
+            # No weight of this CRF is larger, so a header that claims more is not worth loading.
             values = [
                 np.asarray(o, np.float32) for o in stored if o.size <= max(classes, terms) ** 2
             ]
@@ -155,7 +162,7 @@ def read_keras_crf(path: Path, classes: int, terms: int) -> Arrays:
 
 
 class WithCompatibilityAlias(Mapping[str, np.ndarray]):
-    """`weights`, with crfasrnn_keras's name for the compatibility matrix changed to ours."""
+    """A view of `weights` that gives crfasrnn_keras's compatibility matrix our name for it."""
 
     def __init__(self, weights: Arrays) -> None:
         self._weights = weights

@@ -1,4 +1,4 @@
-"""TensorFlow 1's resizing: output cell i reads position i x (old size / new size)."""
+"""Resizing by TensorFlow 1's rule: output pixel i reads position i x (old size / new size)."""
 
 import tensorflow.compat.v1 as tf
 
@@ -6,13 +6,13 @@ Size = tuple[int | tf.Tensor, int | tf.Tensor]
 
 
 def size_of(x: tf.Tensor) -> Size:
-    """Height and width of [B, H, W, ...], as plain numbers where the shape is static."""
+    """Return the height and width of x [B, H, W, ...]: ints where static, or else tensors."""
     height, width = x.shape[1:3]
     return height or tf.shape(x)[1], width or tf.shape(x)[2]
 
 
 def scaled(size: Size, scale: float) -> Size:
-    """Rounded down, but never to nothing."""
+    """Return (height, width) times `scale`, rounded down but at least 1."""
 
     def side(length: int | tf.Tensor) -> int | tf.Tensor:
         if isinstance(length, int):
@@ -23,12 +23,15 @@ def scaled(size: Size, scale: float) -> Size:
 
 
 def resize(x: tf.Tensor, size: Size) -> tf.Tensor:
-    """Bilinear, for [B, H, W, C]."""
+    """Resize x [B, H, W, C] bilinearly to `size`, which is (height, width)."""
     return x if _has_size(x, size) else tf.image.resize_bilinear(x, size)
 
 
 def resize_indices(indices: tf.Tensor, size: Size) -> tf.Tensor:
-    """Nearest, for integers [B, H, W] below 2^24. A GPU has this op for floats only."""
+    """Resize integers [B, H, W] to `size`, which is (height, width), by nearest neighbour.
+
+    They must be below 2^24, because a GPU has this op for floats only.
+    """
     if _has_size(indices, size):
         return indices
     resized = tf.image.resize_nearest_neighbor(tf.cast(indices, tf.float32)[..., None], size)
@@ -36,4 +39,5 @@ def resize_indices(indices: tf.Tensor, size: Size) -> tf.Tensor:
 
 
 def _has_size(x: tf.Tensor, size: Size) -> bool:
+    """Return whether x [B, H, W, ...] is statically known to have this height and width."""
     return all(isinstance(n, int) for n in size) and tuple(x.shape[1:3]) == tuple(size)

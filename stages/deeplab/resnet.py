@@ -8,8 +8,8 @@ import tensorflow.compat.v1 as tf
 from graphkit import Context
 from graphkit.layers import batch_norm, convolve, fold_batch_norm
 from graphkit.stages.deeplab.encoders import (
-    IMAGENET_DEVIATION,
     IMAGENET_MEAN,
+    IMAGENET_STD,
     MEAN_COLOUR,
     Encoder,
     Scopes,
@@ -20,12 +20,19 @@ _EXPANSION = 4  # a bottleneck's output width over its inner width
 
 
 def centred_bgr(images: tf.Tensor) -> tf.Tensor:
-    """RGB in 0-255 to what the originals feed their network and their CRF."""
+    """Convert RGB [B, H, W, 3] in 0-255 to BGR minus the mean colour.
+
+    The original programs feed this to both their network and their CRF.
+    """
     return tf.reverse(images - MEAN_COLOUR, [3])
 
 
 class ResNet:
-    """One tower's encoder. Calling it on several inputs shares the weights among them."""
+    """One tower's encoder. Calling it on several inputs shares the weights among them.
+
+    `output_stride` is the input's size over the last block's. `frozen` fixes batch norm's
+    statistics and parameters.
+    """
 
     def __init__(
         self, context: Context, encoder: Encoder, output_stride: int = 8, frozen: bool = True
@@ -39,14 +46,14 @@ class ResNet:
         self.kernels: dict[str, tf.Variable] = {}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        """[B, H, W, 3] float RGB in 0-255 to this encoder's input."""
+        """Normalise `images` [B, H, W, 3], float RGB in 0-255, as this encoder expects."""
         if self._encoder.origin != "timm":
             return centred_bgr(images)
-        mean, deviation = 255 * np.array([IMAGENET_MEAN, IMAGENET_DEVIATION], np.float32)
-        return (images - mean) / deviation
+        mean, std = 255 * np.array([IMAGENET_MEAN, IMAGENET_STD], np.float32)
+        return (images - mean) / std
 
     def __call__(self, inputs: tf.Tensor) -> list[tf.Tensor]:
-        """The outputs of the stem and of the four blocks."""
+        """Return the feature maps of the stem and of the four blocks for preprocessed `inputs`."""
         outputs = [self._stem(inputs)]
         total_stride, dilation = 4, 1
         for block, units in enumerate(self._encoder.units):
@@ -63,6 +70,7 @@ class ResNet:
         return outputs
 
     def _stem(self, x: tf.Tensor) -> tf.Tensor:
+        """Apply the 7x7 convolution and the max pooling, which together have a stride of 4."""
         encoder = self._encoder
         x = tf.nn.relu(self._layer(x, encoder.stem_scopes(), encoder.widths[0], 7, stride=2))
         if encoder.origin == "timm":  # after ReLU, a border of zeros never wins the maximum
@@ -72,7 +80,11 @@ class ResNet:
     def _unit(
         self, block: int, unit: int, stride: int, entry_dilation: int, dilation: int, x: tf.Tensor
     ) -> tf.Tensor:
-        """`entry_dilation` holds up to the convolution that carries the stride."""
+        """Apply a residual unit to x [B, H, W, C]. `block` and `unit` count from 0.
+
+        `entry_dilation` applies up to and including the convolution that has the `stride`, and
+        `dilation` after it.
+        """
         encoder = self._encoder
         scopes = partial(encoder.unit_scopes, block, unit)
         width = encoder.widths[block]
@@ -98,7 +110,10 @@ class ResNet:
         stride: int = 1,
         dilation: int = 1,
     ) -> tf.Tensor:
-        """A convolution and its batch norm."""
+        """Apply a `size` x `size` convolution and its batch norm to x, without an activation.
+
+        Batch norm is folded into the kernel unless it is being trained.
+        """
         context, (conv_scope, norm_scope) = self._context, scopes
         with tf.variable_scope(conv_scope, auxiliary_name_scope=False):
             kernel = tf.get_variable("weights", [size, size, x.shape[-1], channels])
@@ -123,4 +138,5 @@ class ResNet:
 
 
 def _pad(x: tf.Tensor, cells: int) -> tf.Tensor:
+    """Pad x [B, H, W, C] with `cells` pixels of zeros on all four sides."""
     return tf.pad(x, [[0, 0], [cells, cells], [cells, cells], [0, 0]])

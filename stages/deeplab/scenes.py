@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit import InputError
 from graphkit.formats.images import exif_turn, read_indices, read_rgb
-from graphkit.stages.deeplab.readers.masks import Coding
+from graphkit.stages.deeplab.readers.masks import MaskDecoder
 from graphkit.stages.deeplab.readers.pairs import Pair
 
 SUPERPIXEL_FOLDER = "sp_seg"
@@ -26,21 +26,27 @@ class Scene(ABC):
 
     @abstractmethod
     def load(self) -> tuple[np.ndarray, np.ndarray]:
-        """The image, [H, W, 3] uint8 RGB, and its labels, [H, W] int32."""
+        """Return the image, [H, W, 3] uint8 RGB, and its labels, [H, W] int32 (-1 is ignored)."""
 
     def superpixels(self, image: np.ndarray, size: int) -> np.ndarray:
-        """[H, W] int32 ids for the loaded `image`."""
+        """Return superpixel ids [H, W] int32 for the loaded `image`.
+
+        Computed superpixels are about `size` pixels on a side.
+        """
         return slic(image, size)
 
 
 @dataclass(frozen=True, slots=True)
 class FileScene(Scene):
-    """The image is turned as its EXIF tag says, as `predict` and labelling tools show it."""
+    """A scene on disk, in the data set's folder `root`.
+
+    The image is rotated upright by its EXIF tag, as `predict` and labelling tools show it.
+    """
 
     pair: Pair
     root: Path
-    coding: Coding
-    #: Whether masks go with the stored pixels even where their size does not tell.
+    decoder: MaskDecoder
+    #: Whether masks match the unrotated image, even where their size does not show it.
     masks_as_stored: bool = False
 
     @property
@@ -50,7 +56,7 @@ class FileScene(Scene):
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         try:
             image = read_rgb(self.pair.image, upright=True)
-            return image, self._aligned(self.coding.labels(self.pair), self.pair.labels, image)
+            return image, self._aligned(self.decoder.labels(self.pair), self.pair.labels, image)
         except InputError as error:
             if origin := self.pair.origin:
                 raise origin.error(str(error)) from None
@@ -63,6 +69,11 @@ class FileScene(Scene):
         return self._aligned(read_indices(file).astype(np.int32), file, image)
 
     def _aligned(self, values: np.ndarray, file: Path, image: np.ndarray) -> np.ndarray:
+        """Return the mask or superpixels `values` [H, W] oriented like the upright `image`.
+
+        They get the image's EXIF rotation if their size or `masks_as_stored` calls for it. Raise
+        InputError, naming `file`, if the sizes still differ.
+        """
         turn = exif_turn(self.pair.image)
         if turn and (self.masks_as_stored or values.shape != image.shape[:2]):
             values = turn(values) if turn(values).shape == image.shape[:2] else values
@@ -70,11 +81,15 @@ class FileScene(Scene):
 
 
 def superpixel_file(root: Path, image: Path) -> Path:
+    """Return the path at which the data set in `root` would store an image's superpixels."""
     return root / SUPERPIXEL_FOLDER / f"{image.stem}_sp.png"
 
 
 def superpixels_near(path: Path, image: np.ndarray, size: int) -> np.ndarray:
-    """For an image outside a data set: its stored map if one lies beside it, or else SLIC's."""
+    """Return superpixel ids [H, W] int32 for `image`, which was read from `path`.
+
+    They come from an sp_seg folder beside the file or one level up, or else from `slic`.
+    """
     for root in path.absolute().parents[:2]:
         if (file := superpixel_file(root, path)).is_file():
             return _same_size(read_indices(file).astype(np.int32), file, image)
@@ -82,7 +97,7 @@ def superpixels_near(path: Path, image: np.ndarray, size: int) -> np.ndarray:
 
 
 def slic(image: np.ndarray, size: int) -> np.ndarray:
-    """Superpixels of about `size` x `size` pixels."""
+    """Compute SLIC superpixels of about `size` x `size` pixels for an RGB image, as ids [H, W]."""
     try:
         from skimage import segmentation
     except ImportError:
@@ -95,6 +110,7 @@ def slic(image: np.ndarray, size: int) -> np.ndarray:
 
 
 def _same_size(values: np.ndarray, path: Path, image: np.ndarray) -> np.ndarray:
+    """Return `values` [H, W], or raise InputError naming `path` if `image` has another size."""
     if values.shape != image.shape[:2]:
         found, wanted = ("x".join(map(str, a.shape[:2])) for a in (values, image))
         raise InputError(f"{path} is {found}, but its image is {wanted}. Save both at one size.")

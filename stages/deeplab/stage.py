@@ -49,20 +49,23 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
 
     @property
     def classes(self) -> int:
+        """The number of classes."""
         model = self.config.model
         return model.classes or len(model.class_names) or datasets.default_classes(self.config.data)
 
     @property
     def superpixel_size(self) -> int | None:
-        """None when the model takes no superpixels."""
+        """The side of a superpixel in pixels, or None if the model takes no superpixels."""
         return None
 
     @property
     def _head(self) -> str:
+        """The prefix of the names of the ASPP head's variables."""
         return ENCODERS[self.config.model.encoder].head_prefix
 
     @property
     def _names(self) -> tuple[str, ...]:
+        """The name of each class, in order."""
         known = self.config.model.class_names or (() if self.config.data.paths else CLASS_NAMES)
         return datasets.all_names(known, self.classes)
 
@@ -89,7 +92,11 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return settings
 
     def settle_resume(self, stored: SegmentationConfig) -> Collection[str]:
-        """Colours change no update, and earlier releases stored none of these."""
+        """Return the keys that may differ from the `stored` config on a resume.
+
+        These are the colours, which affect no update, and keys that a run of an earlier release
+        lacks or that this run leaves open.
+        """
         unknown = {
             "model.class_names": not stored.model.class_names,
             "data.ignore_label": stored.data.ignore_label is None,
@@ -98,7 +105,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return ["model.class_colours", *(key for key, is_unknown in unknown.items() if is_unknown)]
 
     def fields(self) -> Mapping[str, Field]:
-        """`images` are RGB in 0-255. An ignored pixel's label is -1."""
+        """Return a crop's fields. `images` are RGB in 0-255, and an ignored pixel's label is -1."""
         crop = self.config.data.crop
         fields = {"images": Field((*crop, 3), sent_as="uint8"), "labels": Field(crop, "int32")}
         return fields | ({"superpixels": Field(crop, "int32")} if self.superpixel_size else {})
@@ -141,7 +148,11 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         ]
 
     def unfit_weights(self, weights: Arrays, stored: Mapping[str, Any] | None) -> Sequence[str]:
-        """The head, unless it was trained for these classes, as far as anything says."""
+        """Return the head's name pattern if `weights` are for other classes, and otherwise [].
+
+        The class counts must agree, and so must the names if both this config and `stored` give
+        them.
+        """
         shapes = [np.shape(weights[name]) for name in weights if name.startswith(self._head)]
         if not shapes or any(shape[-1:] != (self.classes,) for shape in shapes):
             return [f"{self._head}*"]
@@ -149,10 +160,10 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         theirs = datasets.known_names(stored, self.classes)
         if not (ours and theirs) or ours == theirs:
             return []
-        fate = "starts afresh" if self.config.init.exclude is None else "does not fit them"
+        outcome = "is not loaded" if self.config.init.exclude is None else "does not fit this run"
         warn(
             f"The starting weights' classes are {name_some(theirs, 4)}, and this run's are "
-            f"{name_some(ours, 4)}, so their head {fate}."
+            f"{name_some(ours, 4)}, so their head {outcome}."
         )
         return [f"{self._head}*"]
 
@@ -192,7 +203,10 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         )
 
     def infer(self, inputs: Tensors, context: Context, iterations: int | None = None) -> Tensors:
-        """`logits` [B, H, W, classes] for `images` [B, H, W, 3], RGB in 0-255, of any size."""
+        """Return `logits` [B, H, W, classes] for `images` [B, H, W, 3] of any size, RGB in 0-255.
+
+        `iterations` must be None, because this model has no CRF.
+        """
         if iterations is not None:
             raise InputError("--iterations sets a CRF's iterations, and this model has no CRF.")
         images = tf.cast(inputs["images"], tf.float32)
@@ -203,9 +217,11 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return losses.class_weights(batch["labels"], self.classes, self.config.model.loss_balance)
 
     def _protocol(self) -> str:
+        """Return a sentence on how the model predicts, for the evaluation's report."""
         return "The logits are fused over scales and enlarged to the image's size."
 
     def _inputs(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
+        """Return the (shape, dtype) of each input of the inference graph, by name."""
         inputs: dict[str, tuple[tuple[int | None, ...], str]] = {
             "images": ((None, None, None, 3), "uint8")
         }
@@ -214,6 +230,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return inputs
 
     def _sample(self, rng: np.random.Generator) -> Arrays:
+        """Return inputs for two synthetic scenes, on which an export can be verified."""
         numbers, crop = rng.integers(2**16, size=2), self.config.data.crop
         images, labels = zip(
             *(SyntheticScene("val", int(n), crop, self.classes).load() for n in numbers),
@@ -225,6 +242,11 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return {name: sample[name] for name in self._inputs()}
 
     def _segment(self, model: Model, example: Arrays, iterations: int | None = None) -> Arrays:
+        """Return `labels` [H, W], and with a CRF `labels_before_crf`, for one unbatched example.
+
+        `iterations` overrides `crf.iterations`.
+        """
+
         def build(inputs: Tensors, context: Context) -> Tensors:
             maps = self.infer(inputs, context, iterations)
             return {name.replace("logits", "labels"): _classify(x) for name, x in maps.items()}
@@ -267,7 +289,11 @@ class CrfFinetune(DeepLab):
         return pretrained.read_keras_crf(options.weights, self.classes, terms)
 
     def infer(self, inputs: Tensors, context: Context, iterations: int | None = None) -> Tensors:
-        """`logits` and, with a CRF, `logits_before_crf`."""
+        """Return `logits` and, unless `crf.kind` is none, `logits_before_crf`: [B, H, W, classes].
+
+        `inputs` has `images` [B, H, W, 3], RGB in 0-255, and `superpixels` [B, H, W] if the CRF
+        needs them. `iterations` overrides `crf.iterations`.
+        """
         options = self.config.crf
         images = tf.cast(inputs["images"], tf.float32)
         network = Network(context, self.config.model, self.classes)
@@ -285,9 +311,9 @@ class CrfFinetune(DeepLab):
             refined = crf.crf_layer(context, options, before, images, superpixels)
         else:  # in training the images have the crop's size, and nothing is resized
             crop = self.config.data.crop
-            squeezed = resize(coarse, crop), resize(images, crop)
+            resized = resize(coarse, crop), resize(images, crop)
             ids = None if superpixels is None else resize_indices(superpixels, crop)
-            refined = resize(crf.crf_layer(context, options, *squeezed, ids), size_of(images))
+            refined = resize(crf.crf_layer(context, options, *resized, ids), size_of(images))
         return {"logits": refined, "logits_before_crf": before}
 
     def _protocol(self) -> str:
@@ -300,26 +326,32 @@ class CrfFinetune(DeepLab):
 
 
 def _for_device(batch: Tensors, context: Context) -> Tensors:
-    """A GPU does int32 arithmetic on the host, so there the labels become int64."""
+    """Return `batch` with int64 labels on a GPU, which would do int32 arithmetic on the host."""
     return {**batch, "labels": tf.cast(batch["labels"], tf.int64)} if context.on_gpu else batch
 
 
 def _classify(logits: tf.Tensor, dtype: tf.DType = tf.int32) -> tf.Tensor:
+    """Return the most likely class [B, H, W] of `logits` [B, H, W, C]."""
     return tf.argmax(logits, 3, output_type=dtype)
 
 
 def _coloured(labels: tf.Tensor, colours: np.ndarray) -> tf.Tensor:
+    """Return `labels` [B, H, W] as uint8 RGB images, by the palette `colours` [256, 3]."""
     return tf.cast(tf.gather(colours.astype(np.float32), labels), tf.uint8)  # GPUs gather no uint8
 
 
 def _tower_output(
     terms: Tensors, batch: Tensors, logits: tf.Tensor, outputs: Tensors, colours: np.ndarray
 ) -> TowerOutput:
+    """Bundle the loss `terms` and `outputs` with the accuracy of `logits` and summary images.
+
+    The images show the batch's first example, with its labels in the palette `colours`.
+    """
     predicted = _classify(resize(logits[:1], size_of(batch["images"])), batch["labels"].dtype)
-    pictures = {
+    summaries = {
         "image": tf.cast(batch["images"][:1], tf.uint8),
         "labels": _coloured(batch["labels"][:1] % len(colours), colours),
         "prediction": _coloured(predicted, colours),
     }
     accuracy = {"pixel_accuracy": losses.pixel_accuracy(logits, batch["labels"])}
-    return TowerOutput(terms, accuracy, pictures, outputs=outputs)
+    return TowerOutput(terms, accuracy, summaries, outputs=outputs)

@@ -35,7 +35,7 @@ class SuperpixelTerms:
             self._apart = tf.cast(tf.not_equal(owners, self._others), tf.float32)[:, None]
 
     def energy(self, probabilities: tf.Tensor) -> tf.Tensor:
-        """[B x H x W, C] to the same shape."""
+        """Return each pixel's cost for each class, given `probabilities`; both [B x H x W, C]."""
         whole, rest = self._products(probabilities)
         agreement = {"superpixel": rest}
         if "containment" in self._terms:
@@ -52,18 +52,23 @@ class SuperpixelTerms:
         )
 
     def _products(self, factors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The product over each superpixel, and for each pixel that over the others in its own."""
+        """Return products of `factors` [B x H x W, C] over each of the S superpixels, [S, C].
+
+        The second result, [B x H x W, C], is for each pixel the product over the other pixels of
+        its superpixel.
+        """
         logs = tf.log(factors + _EPSILON)
         sums = self._pixels.sum(logs)
         return tf.exp(sums), tf.exp(tf.gather(sums, self._ids) - logs)
 
     def _neighbour_mean(self, values: tf.Tensor) -> tf.Tensor:
+        """Return for each superpixel the mean of `values` [S, C] over those that touch it."""
         total = self._pairs.sum(tf.gather(values, self._others) * self._apart)
         return total / tf.maximum(self._pairs.sum(self._apart), 1.0)
 
 
 def _weights(terms: int, classes: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """low [terms, C] and high [terms], under the original's names."""
+    """Get the weights `low` [terms, classes] and `high` [terms], under the original's names."""
     prefix, shape = ("superpixel", [classes]) if terms == 1 else ("complex_rel", [terms, classes])
     low = tf.get_variable(f"{prefix}_low_weights", shape, initializer=tf.ones_initializer())
     high = tf.get_variable(f"{prefix}_high_weight", [terms], initializer=tf.ones_initializer())
@@ -71,7 +76,11 @@ def _weights(terms: int, classes: int) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _touching(ids: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The distinct ordered pairs of ids that meet at a pixel edge, and each id with itself."""
+    """Return the ordered pairs of adjacent superpixels, as two vectors of first and second ids.
+
+    `ids` [B, H, W] are int64 below `count`. Each pair occurs once, and each id is also paired with
+    itself.
+    """
     edges = [(ids[:, 1:], ids[:, :-1]), (ids[:, :, 1:], ids[:, :, :-1])]
     pairs = [a * count + b for edge in edges for a, b in (edge, edge[::-1])]
     keys = [tf.range(count) * (count + 1), *(tf.reshape(pair, [-1]) for pair in pairs)]

@@ -1,4 +1,4 @@
-"""Built-in scenes: patterned shapes on a shaded ground. Colour says nothing about the class."""
+"""Synthetic scenes: patterned shapes on a shaded background, in colours unrelated to the class."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,10 @@ _LEAST_CONTRAST = 90.0  # between a shape's colour and those already used
 
 @dataclass(frozen=True, slots=True)
 class SyntheticScene(Scene):
-    """A function of the split, the number and the size, whatever the run's seed."""
+    """A generated scene of `size` (height, width), for the split "train" or "val".
+
+    Its fields alone determine it, whatever the run's seed.
+    """
 
     split: str
     number: int
@@ -50,7 +53,10 @@ class SyntheticScene(Scene):
 
 
 def _outline(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """The size that the shape must have to reach each point."""
+    """Return for each point (u, v) the smallest size at which class `label`'s shape covers it.
+
+    u and v are pixels from the shape's centre, along its own axes.
+    """
     if label == 1:
         return np.hypot(u, v)
     if label == 2:
@@ -59,6 +65,7 @@ def _outline(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 
 def _pattern(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """Return the brightness offset of class `label`'s texture at (u, v), in pixels on its axes."""
     along, across = np.sin(2 * np.pi / _PERIOD * np.stack([u, v]))
     if label == 1:
         return np.zeros_like(u)
@@ -66,6 +73,7 @@ def _pattern(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 
 def _distinct_colour(rng: np.random.Generator, used: list[np.ndarray]) -> np.ndarray:
+    """Return a random RGB colour far from those `used`, or the furthest of 16 tries."""
     candidates = rng.uniform(40, 215, (16, 3))
     contrast = np.linalg.norm(candidates[:, None] - np.array(used), axis=2).min(1)
     return candidates[np.argmax(np.minimum(contrast, _LEAST_CONTRAST))]

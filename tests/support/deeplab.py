@@ -42,6 +42,8 @@ class RecordedBatches(Dataset):
 
 
 class RecordedDeepLab(DeepLab):
+    """DeepLab that trains on the recording that `--data` names."""
+
     def training_data(self):
         return Splits(RecordedBatches(self.config.data.paths[0]))
 
@@ -53,6 +55,7 @@ class RecordedDeepLab(DeepLab):
 
 
 def make_stage(name, *overrides, preset=None, data=(), val_data=()):
+    """Return the stage `name`, configured with "key=value" `overrides` and these data paths."""
     flags = {"data.paths": tuple(data), "data.val_paths": tuple(val_data)}
     config = resolve_config(
         config_class(name), name, preset=preset, overrides=overrides, flags=flags
@@ -75,18 +78,19 @@ def compute(build, weights=None, feeds=None):
 
 
 def gradients_by_name(loss):
+    """Return the gradient of `loss` for each trainable variable, by the variable's name."""
     variables = tf.trainable_variables()
     return dict(zip([v.op.name for v in variables], tf.gradients(loss, variables), strict=True))
 
 
 def error(actual, expected):
-    """The largest difference over the largest expected value."""
+    """Return the largest absolute difference divided by the largest expected magnitude."""
     assert np.shape(actual) == np.shape(expected)
     return np.abs(actual - expected).max() / np.abs(expected).max()
 
 
 def write_folder(root, count=4, size=(24, 32), classes=3):
-    """A data set of `images/` and `labels/`, in which image i is grey level i throughout."""
+    """Write `images/`, where image i is all grey level i, and random `labels/`. Return `root`."""
     for folder in ("images", "labels"):
         (root / folder).mkdir(parents=True)
     for index in range(count):

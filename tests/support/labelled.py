@@ -15,6 +15,7 @@ COLOURS = np.random.default_rng(4).permutation(256 * 3).reshape(256, 3).astype(n
 
 
 def save(path, content):
+    """Write an array as an image, a string as text, or anything else as JSON."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, np.ndarray):
         Image.fromarray(content).save(path, compress_level=1)
@@ -23,7 +24,12 @@ def save(path, content):
 
 
 def folders(image, mask, table=None, stored=np.uint8, val="val", lists=False):
-    """`image` and `mask` are paths with {split} and {name}. `table` gives files of class names."""
+    """Return a `write(root, data, names)` that saves a set as image and mask files.
+
+    `image` and `mask` are paths with {split} and {name}. `table(names)` gives the class files' text
+    by path, and `stored(labels)` a mask's pixels. `val` names the validation split, and `lists`
+    adds train.txt and val.txt.
+    """
 
     def write(root, data, names):
         for split, examples in data.items():
@@ -44,6 +50,8 @@ def plain(names):
 
 
 def coloured(file, line, heading=""):
+    """Return a `table` for `folders` whose `line` is formatted with a name, red, green and blue."""
+
     def table(names):
         rows = [*zip(names, COLOURS, strict=False), ("Void", COLOURS[255])]
         return {file: heading + "".join(line.format(name, *rgb) + "\n" for name, rgb in rows)}
@@ -52,12 +60,14 @@ def coloured(file, line, heading=""):
 
 
 def runs(mask):
-    """COCO's counts: down the columns, starting with zeros."""
+    """Return COCO's run lengths of a boolean mask: down the columns, starting with zeros."""
     counts = [len(list(run)) for _, run in groupby(mask.T.ravel().tolist())]
-    return [0] * int(mask[0, 0]) + counts
+    return [0, *counts] if mask[0, 0] else counts
 
 
 def coco(annotations, images):
+    """Return a writer of COCO's layout. The JSON's path and the images' folder may hold {split}."""
+
     def write(root, data, names):
         for split, examples in data.items():
             content = {"images": [], "annotations": []}
@@ -81,6 +91,7 @@ def coco(annotations, images):
 
 
 def labelme_file(name, size, shapes):
+    """Return the content of labelme's JSON for the image `name` of `size` (height, width)."""
     return {
         "version": "5.5.0",
         "shapes": shapes,
@@ -92,6 +103,8 @@ def labelme_file(name, size, shapes):
 
 
 def labelme(root, data, names):
+    """Write a set as labelme's JSON files, with one mask shape for each class of an image."""
+
     def shape(label, mask):
         buffer = io.BytesIO()
         Image.fromarray(mask.astype(np.uint8)).save(buffer, "PNG")

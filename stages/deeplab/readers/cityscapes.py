@@ -5,12 +5,15 @@ from pathlib import Path
 from graphkit import InputError
 from graphkit.formats.files import list_files, list_folders
 from graphkit.stages.deeplab.readers.classes import CITYSCAPES_IDS, CITYSCAPES_TRAIN_IDS, classes_in
-from graphkit.stages.deeplab.readers.folders import folders_named, pictures
+from graphkit.stages.deeplab.readers.folders import folders_named, images_by_stem
 from graphkit.stages.deeplab.readers.pairs import Layout, Pair
 
 
 def open_cityscapes(root: Path) -> Layout | None:
-    """Its test split has no labels, and is left out."""
+    """List the Cityscapes data in `root`, or return None if it has another layout.
+
+    The test split has no labels, and is left out.
+    """
     images, labels = (
         folders_named(root, ["leftimg8bit"]),
         folders_named(root, ["gtfine", "gtcoarse"]),
@@ -35,7 +38,7 @@ def open_cityscapes(root: Path) -> Layout | None:
                 / (stem.removesuffix("_leftImg8bit") + ending),
             )
             for city in split
-            for stem, image in pictures(city).items()
+            for stem, image in images_by_stem(city).items()
         ]
         for split in cities.values()
     )

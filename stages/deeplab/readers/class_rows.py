@@ -1,4 +1,4 @@
-"""The rows of a file of classes: a table under a heading, or lines without one."""
+"""Parsing a file that lists classes, as a table with a heading or as plain lines."""
 
 import csv
 import re
@@ -15,7 +15,7 @@ _RGB = rf"[(\[]?(\d{{1,3}}){_GAP}(\d{{1,3}}){_GAP}(\d{{1,3}})[)\]]?|#([0-9a-fA-F
 _COLOUR = re.compile(rf"(?:{_GAP}(?:{_RGB})$)|(?:^(?:{_RGB}){_GAP})")
 _NUMBERED = re.compile(rf"(\d{{1,5}}){_GAP}(.+)")
 _NUMBER_AS_A_CELL = re.compile(r"(^|[,;\t])\s*\d[\d.e+]*\s*([,;\t]|$)")
-#: What headings call each column, the likeliest first. Other columns are passed over.
+#: The headings that each role's column may have, the likeliest first. Other columns are ignored.
 _HEADINGS = {
     "name": ("name", "classname", "classnames", "labelname", "class", "label", "category"),
     "value": ("pixelvalue", "value", "id", "classid", "labelid", "index", "idx", "label", "class"),
@@ -31,6 +31,8 @@ _FORMS = (
 
 
 class Row(NamedTuple):
+    """One class as a file lists it. `value` (in masks) and `colour` are None if not given."""
+
     line: Line
     name: str
     value: int | None
@@ -38,26 +40,29 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path) -> list[Row]:
-    lines = [line for line in read_lines(path) if _bare(line.text)]
+    """Read a class file into one row for each class, in the file's order."""
+    lines = [line for line in read_lines(path) if _stripped(line.text)]
     is_csv = path.suffix.lower() == ".csv"
     for place, line in enumerate(lines):
         for delimiter in ",;\t ":
             columns = _columns(_cells(line, delimiter))
-            # "red label" and "name" may be classes.
+            # A line such as "red label" or "name" may be a class, so a heading needs more evidence.
             is_table = is_csv and delimiter != " " and delimiter in line.text
             says_more = columns.keys() & {"value", "colour"} or columns.keys() >= _RGB_COLUMNS
             if "name" in columns and (is_table or says_more):
                 return [_table_row(row, delimiter, columns) for row in lines[place + 1 :]]
-    has_heading = is_csv and lines and _columns([_bare(lines[0].text)])
+    has_heading = is_csv and lines and _columns([_stripped(lines[0].text)])
     return _plain_rows(lines[1:] if has_heading else lines)
 
 
 def _cells(line: Line, delimiter: str) -> list[str]:
+    """Split a line at `delimiter` by CSV's quoting rules, and strip each cell."""
     cells = next(csv.reader([line.text[:10_000]], delimiter=delimiter, skipinitialspace=True))
     return [cell.strip() for cell in cells]
 
 
 def _columns(cells: Sequence[str]) -> dict[str, int]:
+    """Return the column index of each role of `_HEADINGS` that the heading's `cells` name."""
     words = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     columns: dict[str, int] = {}
     for role, headings in _HEADINGS.items():
@@ -68,22 +73,25 @@ def _columns(cells: Sequence[str]) -> dict[str, int]:
 
 
 def _table_row(line: Line, delimiter: str, columns: dict[str, int]) -> Row:
+    """Parse one line of a table whose heading gave `columns`, the column index of each role."""
     given = _cells(line, delimiter)
     cells = {role: "".join(given[place : place + 1]) for role, place in columns.items()}
-    for role in (role for role, cell in cells.items() if not cell):
-        raise line.error(f"the class's {role} is missing. Fill in each column of the heading.")
-    whole = {
-        role: _whole(line, cell) for role, cell in cells.items() if role not in ("name", "colour")
+    for role, cell in cells.items():
+        if not cell:
+            raise line.error(f"the class's {role} is missing. Fill in each column of the heading.")
+    integers = {
+        role: _integer(line, cell) for role, cell in cells.items() if role not in ("name", "colour")
     }
     colour = None
-    if whole.keys() >= _RGB_COLUMNS:
-        colour = _in_range(line, whole["red"], whole["green"], whole["blue"])
+    if integers.keys() >= _RGB_COLUMNS:
+        colour = _in_range(line, integers["red"], integers["green"], integers["blue"])
     elif "colour" in cells:
         colour = _colour(line, f" {cells['colour']}")
-    return Row(line, " ".join(cells["name"].split()), whole.get("value"), colour)
+    return Row(line, " ".join(cells["name"].split()), integers.get("value"), colour)
 
 
-def _whole(line: Line, cell: str) -> int:
+def _integer(line: Line, cell: str) -> int:
+    """Parse `cell` as a non-negative integer, or raise an InputError that names `line`."""
     (number,) = line.numbers(1, [cell])
     if number < 0 or number % 1:
         raise line.error(f"'{cell}' must be a whole number from 0 on.")
@@ -91,12 +99,15 @@ def _whole(line: Line, cell: str) -> int:
 
 
 def _plain_rows(lines: Sequence[Line]) -> list[Row]:
-    """A line is a name; with its number before it, or a colour at either end, or both."""
-    texts = [_bare(line.text.replace('"', "")) for line in lines]
+    """Parse lines without a heading. Each has a name, perhaps after a number.
+
+    A colour may come at either end of the line.
+    """
+    texts = [_stripped(line.text.replace('"', "")) for line in lines]
     colours: Sequence[Colour | None] = [None] * len(texts)
     if any(map(_COLOUR.search, texts)):
         colours = [_colour(line, text) for line, text in zip(lines, texts, strict=True)]
-        texts = [_bare(_COLOUR.sub("", text, 1)) for text in texts]
+        texts = [_stripped(_COLOUR.sub("", text, 1)) for text in texts]
     matches = [_NUMBERED.fullmatch(text) for text in texts]
     # A few names may begin with a number, as "2 wheels" does.
     has_numbers = 2 * len({int(match[1]) for match in matches if match}) > len(texts)
@@ -111,11 +122,13 @@ def _plain_rows(lines: Sequence[Line]) -> list[Row]:
     return rows
 
 
-def _bare(text: str) -> str:
+def _stripped(text: str) -> str:
+    """Strip separators, quotes and blanks from both ends of `text`."""
     return text.strip(',;:" \t')
 
 
 def _colour(line: Line, text: str) -> Colour:
+    """Parse the 'R G B' or #rrggbb at either end of `text`, or raise an error that names `line`."""
     if not (match := _COLOUR.search(text)):
         raise line.error(f"'{text.strip()[:40]}' has no colour, as each class needs. {_FORMS}")
     parts = [part for part in match.groups() if part]
@@ -123,6 +136,7 @@ def _colour(line: Line, text: str) -> Colour:
 
 
 def _in_range(line: Line, red: int, green: int, blue: int) -> Colour:
+    """Return (red, green, blue), or raise an InputError that names `line` if one is over 255."""
     if max(red, green, blue) > 255:
         raise line.error(f"{red} {green} {blue} is no colour. Each number is from 0 to 255.")
     return red, green, blue

@@ -16,12 +16,14 @@ _COLOUR_FILES = (
     *("colors.txt", "colours.txt", "colors.csv", "colours.csv", "palette.txt"),
 )
 _MOST_ROWS = 256
-IGNORE = "__ignore__"  # labelme's name, which takes no number
+IGNORE = "__ignore__"  # labelme's name for ignored pixels, which takes no class number
 _VOID = re.compile(r"void|unlabell?ed|ignored?", re.IGNORECASE)
 _BACKGROUND = re.compile(r"_*background_*", re.IGNORECASE)
 
 
 class Class(NamedTuple):
+    """A class of a data set, with the value and colour that mark it in masks."""
+
     name: str
     value: int  # as masks store it
     colour: Colour | None = None
@@ -29,7 +31,10 @@ class Class(NamedTuple):
 
 @dataclass(frozen=True)
 class Classes:
-    """`listed` is empty when the data does not say."""
+    """A data set's class table: the classes to learn, those to ignore, and the file they are from.
+
+    `listed` is empty if the data does not name its classes.
+    """
 
     listed: Sequence[Class] = ()
     ignored: Sequence[Class] = ()
@@ -41,20 +46,26 @@ class Classes:
 
 
 def in_order(names: Sequence[str], ignored: Sequence[int] = ()) -> Classes:
+    """Return a table that gives `names` the values 0, 1, ... and ignores the values `ignored`."""
     listed = [Class(name, value) for value, name in enumerate(names)]
     return Classes(listed, [Class("void", value) for value in ignored])
 
 
 def is_background(name: str) -> bool:
+    """Return whether `name` is "background", in any case and with any underscores around it."""
     return _BACKGROUND.fullmatch(name) is not None
 
 
 def is_void(name: str) -> bool:
+    """Return whether a class's name, such as "void" or "unlabelled", marks pixels to ignore."""
     return name == IGNORE or _VOID.fullmatch(name) is not None
 
 
 def classes_in(*folders: Path) -> Classes:
-    """From the first folder that has a file of names or colours. With both, colours go by name."""
+    """Read the class table of the first of `folders` that has one, or return an empty table.
+
+    If a folder has both a file of names and a file of colours, they are joined by class name.
+    """
     for folder in folders:
         files = {file.name.lower(): file for file in list_files(folder, [".txt", ".csv"])}
         found = [
@@ -73,13 +84,21 @@ def classes_in(*folders: Path) -> Classes:
 
 
 def read_classes(path: Path) -> Classes:
+    """Read one class file, such as classes.txt, into a table sorted by stored value.
+
+    Classes without a value are numbered in order. Raise InputError if two share a name, value or
+    colour.
+    """
     entries: dict[str, Class] = {}
     for place, (line, name, value, colour) in enumerate(read_rows(path)):
         if place > _MOST_ROWS:
             raise line.error(f"there are over {_MOST_ROWS} classes. Keep those that the masks use.")
         if name in entries:
             raise line.error(f"the class '{name}' is named twice. Give each its own name.")
-        value = 255 if name == IGNORE else place - (IGNORE in entries) if value is None else value
+        if name == IGNORE:
+            value = 255
+        elif value is None:
+            value = place - 1 if IGNORE in entries else place
         for other in entries.values():
             if (value == other.value and other.name != IGNORE) or (
                 colour and colour == other.colour
@@ -87,7 +106,7 @@ def read_classes(path: Path) -> Classes:
                 shared = "number" if value == other.value else "colour"
                 raise line.error(f"'{name}' has the {shared} of '{other.name}'. Give each its own.")
         entries[name] = Class(name, value, colour)
-    # A plain list names classes only, whatever they are called.
+    # In a list without colours, even a name such as "void" is a class to learn.
     void = [e for e in entries.values() if e.name == IGNORE or (e.colour and is_void(e.name))]
     listed = sorted((e for e in entries.values() if e not in void), key=lambda entry: entry.value)
     if not listed:

@@ -20,7 +20,9 @@ from graphkit.stages.deeplab.readers.pairs import UNCOVERED, Layout, Pair
 _OTHER_TASKS = ("captions", "person_keypoints", "image_info", "panoptic")
 
 
-class _Runs(BaseModel):
+class _RunLengths(BaseModel):
+    """A run-length encoded mask of `size` (height, width). A string of `counts` is compressed."""
+
     size: tuple[Side, Side]
     counts: str | list[NonNegativeInt]
 
@@ -28,7 +30,7 @@ class _Runs(BaseModel):
 class _Annotation(BaseModel):
     image_id: int | str
     category_id: int
-    segmentation: _Runs | list[list[Coordinate]] | None = None
+    segmentation: _RunLengths | list[list[Coordinate]] | None = None
 
 
 class _Image(BaseModel):
@@ -50,7 +52,11 @@ class _File(BaseModel):
 
 
 def open_coco(path: Path, root: Path | None) -> Layout | None:
-    """One file; or a folder's, which their names or folders divide into training and validation."""
+    """List the COCO data of a JSON file or a folder, or return None if the folder has none.
+
+    In a folder, the names of the files or of their folders tell training from validation. `root` is
+    the images' folder (None to search near the file).
+    """
     files = [path] if path.is_file() else _files_in(path)
     if not files:
         return None
@@ -82,6 +88,7 @@ def open_coco(path: Path, root: Path | None) -> Layout | None:
 
 
 def _files_in(root: Path) -> list[Path]:
+    """Return the COCO instance files in `root` and in its annotation and split folders."""
     inner = folders_named(root, ["annotations", "train", "val", "valid", "validation"])
     files = [file for folder in (root, *inner) for file in list_files(folder, [".json"])]
     return [
@@ -92,6 +99,10 @@ def _files_in(root: Path) -> list[Path]:
 
 
 def _pairs(file: Path, content: _File, values: Mapping[str, int], root: Path | None) -> list[Pair]:
+    """Return a pair for each image of `file`, skipping any in which an object has only a box.
+
+    `values` maps class names to stored values. `root` is the images' folder, if the user gave it.
+    """
     value_of = {category.id: values[category.name] for category in content.categories}
     shapes, boxed = defaultdict(list), set()
     for annotation in content.annotations:
@@ -109,7 +120,7 @@ def _pairs(file: Path, content: _File, values: Mapping[str, int], root: Path | N
     images = [image for image in content.images if image.id not in boxed]
     if not (shapes and images):
         raise InputError(
-            f"{file} has boxes at most, and no image with outlines. Export it with segmentation."
+            f"{file} has no image whose objects all have outlines. Export it with segmentation."
         )
     if boxed:
         warn(
@@ -117,10 +128,10 @@ def _pairs(file: Path, content: _File, values: Mapping[str, int], root: Path | N
             "in which an object has only a box."
         )
     names = [image.file_name.replace("\\", "/") for image in images]
-    folder, whole = _image_folder(file, names[0], root)
+    folder, keep_folders = _image_folder(file, names[0], root)
     return [
         Pair(
-            folder / (name if whole else Path(name).name),
+            folder / (name if keep_folders else Path(name).name),
             file,
             draw=partial(_draw, file, image, shapes[image.id]),
         )
@@ -129,24 +140,32 @@ def _pairs(file: Path, content: _File, values: Mapping[str, int], root: Path | N
 
 
 def _image_folder(file: Path, name: str, root: Path | None) -> tuple[Path, bool]:
-    """Where the first image is, and whether the folders in its name count."""
+    """Return the folder that holds the image `name`, and whether to keep the folders in `name`.
+
+    The search starts from `root` or, if that is None, near the JSON `file`. Raise InputError if the
+    image is not found.
+    """
     split = file.stem.rpartition("_")[2]
     inner = ("", split, "images", f"images/{split}", f"{split}/images", "data", "JPEGImages")
     starts = [root] if root else [file.parent, file.absolute().parent.parent]
-    for whole in (True, False):
+    for keep_folders in (True, False):
         for folder in (start / below for start in starts for below in inner):
-            if (folder / (name if whole else Path(name).name)).is_file():
-                return folder, whole
+            if (folder / (name if keep_folders else Path(name).name)).is_file():
+                return folder, keep_folders
     raise InputError(
-        f"{file} names the image '{name}', which is not near it. Name its folder: "
+        f"{file} names the image '{name}', which was not found. Name its folder: "
         "--set data.root=FOLDER."
     )
 
 
 def _draw(
-    file: Path, image: _Image, shapes: Sequence[tuple[int, _Runs | list[list[float]]]]
+    file: Path, image: _Image, shapes: Sequence[tuple[int, _RunLengths | list[list[float]]]]
 ) -> np.ndarray:
-    """COCO does not say which of two objects is in front, so the smaller is."""
+    """Rasterise `shapes`, each (stored value, mask or polygons), to labels [H, W] int32.
+
+    Other pixels are `UNCOVERED`. COCO does not say which of two objects is in front, so the smaller
+    one is put there. `file` is only named in errors.
+    """
     size, encoded = (image.height, image.width), []
     fault = InputError(
         f"{file}: a mask of {image.file_name} does not fit its size. Export it again."

@@ -1,4 +1,4 @@
-"""Pairing pictures with masks by their names."""
+"""Finding folders by name, and pairing images with masks."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,16 +11,22 @@ from graphkit.stages.deeplab.readers.pairs import Pair
 
 
 def folders_named(parent: Path, names: Sequence[str]) -> list[Path]:
-    """Those that exist, in any letter case, in the order of the lower-case `names`."""
+    """Return the subfolders of `parent` that have one of the lower-case `names`, in that order.
+
+    A folder's own name may be in any letter case.
+    """
     found = {folder.name.lower(): folder for folder in list_folders(parent)}
     return [found[name] for name in names if name in found]
 
 
-def pictures(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> dict[str, Path]:
+def images_by_stem(folder: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> dict[str, Path]:
+    """Return the files in `folder` that have one of the `suffixes`, by their stems."""
     return by_frame(list_files(folder, suffixes), key=str)
 
 
-def pair_folders(image_folder: Path, label_folder: Path, may_lack: bool = False) -> list[Pair]:
-    """Pair each image with its mask. With `may_lack`, an image without a mask is skipped."""
-    pairs = pair_masks(image_folder, label_folder, skip_unlabelled=may_lack)
+def pair_folders(
+    image_folder: Path, label_folder: Path, skip_unlabelled: bool = False
+) -> list[Pair]:
+    """Pair each image with its mask. One without is an error, unless `skip_unlabelled` is set."""
+    pairs = pair_masks(image_folder, label_folder, skip_unlabelled=skip_unlabelled)
     return [Pair(image, mask) for image, mask in pairs]

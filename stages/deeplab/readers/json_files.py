@@ -16,7 +16,10 @@ Coordinate = Annotated[float, Field(ge=-32_768, le=32_768)]
 
 
 def has_key(path: Path, *keys: str) -> bool:
-    """Whether a file starts or ends with one of these keys. It may be too large to read twice."""
+    """Return whether any of `keys` occurs, in quotes, in the first or last 64 KiB of a file.
+
+    The rest is not searched, because the file may be too large to read twice.
+    """
     with path.open("rb") as file:
         head = file.read(1 << 16)
         file.seek(max(path.stat().st_size - (1 << 16), 0))
@@ -25,6 +28,7 @@ def has_key(path: Path, *keys: str) -> bool:
 
 
 def read_json(path: Path, model: type[M], kind: str) -> M:
+    """Parse a JSON file as `model`, or raise an InputError that calls its format `kind`."""
     try:
         return model.model_validate(json.loads(read_text(path)))
     except ValidationError as error:
@@ -32,4 +36,4 @@ def read_json(path: Path, model: type[M], kind: str) -> M:
         fault = f"{'.'.join(map(str, first['loc'][:4]))}: {first['msg'].lower()}"
     except (ValueError, RecursionError) as error:
         fault = str(error)
-    raise InputError(f"{path} is not a sound {kind} file ({fault}). Export it again.")
+    raise InputError(f"{path} is not a valid {kind} file ({fault}). Export it again.")

@@ -1,4 +1,4 @@
-"""labelme's own files: one JSON of shapes beside each picture."""
+"""labelme's own files: one JSON file of shapes beside each image."""
 
 import base64
 import io
@@ -54,11 +54,15 @@ class _File(BaseModel):
 
 
 def is_labelme(folder: Path) -> bool:
+    """Return whether one of the first three JSON files in `folder` looks like labelme's."""
     return any(has_key(file, "imagePath") for file in list_files(folder, [".json"])[:3])
 
 
 def open_labelme(root: Path, folders: Sequence[Path]) -> Layout:
-    """`folders` has the training files, and perhaps then those for validation."""
+    """List the labelme data set in `root`.
+
+    `folders` is the training folder, optionally followed by the validation folder.
+    """
     splits = [
         {
             f: read_json(f, _File, "labelme")
@@ -91,24 +95,31 @@ def open_labelme(root: Path, folders: Sequence[Path]) -> Layout:
         root,
         train,
         val[0] if val else [],
-        Classes(listed, [ignored] * bool(void), classes.source),
+        Classes(listed, [ignored] if void else [], classes.source),
     )
 
 
 def _pairs(folder: Path, files: Mapping[Path, _File], values: Mapping[str, int]) -> list[Pair]:
+    """Pair each parsed JSON file in `folder` with its image, and warn of images that have none.
+
+    `values` maps class names to stored values.
+    """
     beside = {image.stem: image for image in list_files(folder, IMAGE_SUFFIXES)}
     pairs = []
     for file, content in files.items():
-        # Renaming a picture and its JSON leaves the old name inside.
+        # Prefer the image of the same stem, since a renamed JSON file still holds the old name.
         image = beside.get(file.stem) or folder / content.image.replace("\\", "/")
         pairs.append(Pair(image, file, draw=partial(_draw, file, content, values)))
-    if bare := len({*beside.values()} - {pair.image for pair in pairs}):
-        warn(f"Skipped {bare} of {len(beside)} images in {folder}, which have no JSON file.")
+    if skipped := len({*beside.values()} - {pair.image for pair in pairs}):
+        warn(f"Skipped {skipped} of {len(beside)} images in {folder}, which have no JSON file.")
     return pairs
 
 
 def _draw(file: Path, content: _File, values: Mapping[str, int]) -> np.ndarray:
-    """Later shapes lie over earlier ones."""
+    """Rasterise a file's shapes to labels [H, W] int32, with later shapes over earlier ones.
+
+    `values` maps class names to stored values. Other pixels are `UNCOVERED`.
+    """
     canvas = Image.new("I", (content.width, content.height), UNCOVERED)
     pen = ImageDraw.Draw(canvas)
     for shape in content.shapes:

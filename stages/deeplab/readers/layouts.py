@@ -1,4 +1,4 @@
-"""Recognising a data set on disk and listing its files, without opening any picture."""
+"""Recognising a data set on disk and listing its files, without opening any image."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -32,11 +32,14 @@ _Folders = tuple[Path, Path]
 
 
 class _UnknownLayoutError(InputError):
-    pass
+    """A path matches none of the known layouts."""
 
 
 def open_layouts(paths: Sequence[Path], options: SegmentationData) -> list[Layout]:
-    """Each path is a data set; or two are a folder of images and one of their masks."""
+    """List the data set at each of `paths`.
+
+    Two folders that are not data sets themselves are read as one: images, and then their masks.
+    """
     try:
         return [_open_named(path, options) or open_layout(path, options.root) for path in paths]
     except _UnknownLayoutError:
@@ -47,7 +50,10 @@ def open_layouts(paths: Sequence[Path], options: SegmentationData) -> list[Layou
 
 
 def open_layout(path: Path, root: Path | None = None) -> Layout:
-    """Open a data set's folder, or one file, whose paths start from `root` if given."""
+    """List the data set of a folder, a list file or a COCO file, or raise InputError.
+
+    `root` is the folder that such a file's paths start from (None to search near the file).
+    """
     if path.is_file() and path.suffix.lower() != ".json":
         root, pairs = read_list(path, root)
         return _layout("list file", root, pairs, [])
@@ -70,6 +76,7 @@ def open_layout(path: Path, root: Path | None = None) -> Layout:
 
 
 def _open_named(path: Path, options: SegmentationData) -> Layout | None:
+    """List `options.image_folder` and `label_folder` in `path`; None if unset or absent."""
     if not (options.image_folder and options.label_folder):
         return None
     images, labels = path / options.image_folder, path / options.label_folder
@@ -87,16 +94,22 @@ def _open_named(path: Path, options: SegmentationData) -> Layout | None:
 
 
 def _open_voc(path: Path) -> Layout | None:
+    """List PASCAL VOC's layout in `path` or its VOC2012 folder, or return None."""
     for folder in filter(is_voc, (path, path / "VOC2012", path / "VOCdevkit/VOC2012")):
         lists = folder / "ImageSets/Segmentation"
-        augmented = (folder / "SegmentationClassAug").is_dir()
-        names = [*["train_aug.txt", "trainaug.txt"] * augmented, "train.txt"]
+        names = ["train.txt"]
+        if (folder / "SegmentationClassAug").is_dir():
+            names = ["train_aug.txt", "trainaug.txt", *names]
         if train := next((lists / name for name in names if (lists / name).is_file()), None):
             return _from_lists("PASCAL VOC", train, lists / "val.txt", folder)
     return None
 
 
 def _open_lists(path: Path, root: Path | None) -> Layout | None:
+    """List the data that train.txt and val.txt in `path` name; `root` overrides where paths start.
+
+    Return None if there is no train.txt, or if the labels are already split into folders.
+    """
     lists = [file for name in ("train.txt", "val.txt") if (file := path / name).is_file()]
     is_split = any(
         (path / name).is_dir() for name in ("trainannot", "train/labels", "labels/train")
@@ -111,6 +124,11 @@ def _open_lists(path: Path, root: Path | None) -> Layout | None:
 
 
 def _open_split_folders(path: Path) -> Layout | None:
+    """List data that is split into folders, or return None.
+
+    The forms are train/ beside trainannot/ or the like, train/images/, and images/train/.
+    """
+
     def beside(names: Sequence[str]) -> _Folders | None:
         for folder in folders_named(path, names):
             endings = ("annot", "_labels", "_masks")
@@ -137,11 +155,13 @@ def _open_split_folders(path: Path) -> Layout | None:
 
 
 def _open_folders(path: Path) -> Layout | None:
+    """List the images and masks in `path` as data without a split, or return None."""
     folders = _two_folders(path)
     return folders and _from_folders("images and labels", path, [folders])
 
 
 def _open_labelme(path: Path) -> Layout | None:
+    """List labelme's files in `path`, its split folders or a usual subfolder, or return None."""
     splits = [*folders_named(path, _TRAIN)[:1], *folders_named(path, _VAL)[:1]]
     inner = folders_named(path, [*_LABELS, *_IMAGES, "json", "data_annotated"])
     for folders in ([path], splits, *([folder] for folder in inner)):
@@ -151,17 +171,22 @@ def _open_labelme(path: Path) -> Layout | None:
 
 
 def _by_split(find: Callable[[Sequence[str]], _Folders | None]) -> list[_Folders]:
-    """Those for training, and those for validation if there are any."""
+    """Return the training folders and then any validation folders, or [] without the former.
+
+    `find` takes the usual names of one split, and returns its (images, masks) folders or None.
+    """
     train = find(_TRAIN)
     return [train, *filter(None, [find(_VAL)])] if train else []
 
 
 def _inner(images: Path, labels: Path, names: Sequence[str]) -> _Folders | None:
+    """Return the subfolders of `images` and `labels` named by a split's `names`, or None."""
     both = zip(folders_named(images, names), folders_named(labels, names), strict=False)
     return next((pair for pair in both if list_files(pair[1], MASK_SUFFIXES)), None)
 
 
 def _two_folders(path: Path) -> _Folders | None:
+    """Return the (images, masks) folders in `path`, which may be the same folder, or None."""
     images = folders_named(path, _IMAGES)
     labels = [
         folder for folder in folders_named(path, _LABELS) if list_files(folder, MASK_SUFFIXES)
@@ -174,12 +199,14 @@ def _two_folders(path: Path) -> _Folders | None:
 
 
 def _from_folders(kind: str, root: Path, folders: Sequence[_Folders]) -> Layout:
-    # In VOC's layout, most pictures may be there for other tasks.
-    train, *val = (pair_folders(*both, may_lack=is_voc(both[0].parent)) for both in folders)
+    """Build a layout from the training (images, masks) `folders`, then any for validation."""
+    # In VOC's layout, most images may be there for other tasks, and have no mask.
+    train, *val = (pair_folders(*both, skip_unlabelled=is_voc(both[0].parent)) for both in folders)
     return _layout(kind, root, train, val[0] if val else [], folders[0][1])
 
 
 def _from_lists(kind: str, train: Path, val: Path, root: Path | None) -> Layout:
+    """Build a layout from the list files `train` and, if it exists, `val`."""
     root, pairs = read_list(train, root)
     return _layout(kind, root, pairs, read_list(val, root)[1] if val.is_file() else [])
 
@@ -187,7 +214,10 @@ def _from_lists(kind: str, train: Path, val: Path, root: Path | None) -> Layout:
 def _layout(
     kind: str, root: Path, train: Sequence[Pair], val: Sequence[Pair], *more: Path
 ) -> Layout:
-    """`more` are further folders in which the classes may be named."""
+    """Build a layout with the class table found in `root` or else in the folders `more`.
+
+    CamVid and PASCAL VOC get their built-in tables if they name no classes.
+    """
     classes = classes_in(root, *more)
     if (root / "trainannot").is_dir() and classes.names in ((), CAMVID.names):
         classes = CAMVID

@@ -7,7 +7,7 @@ from pathlib import Path
 from graphkit import InputError
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.formats.text import Line, read_lines
-from graphkit.stages.deeplab.readers.folders import pictures
+from graphkit.stages.deeplab.readers.folders import images_by_stem
 from graphkit.stages.deeplab.readers.pairs import Pair
 
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
@@ -18,7 +18,10 @@ _LEVELS_ABOVE_A_LIST = 3
 
 
 def listed_images(path: Path, root: Path | None = None) -> list[Path]:
-    """The images of a list file, whose lines may leave out the labels."""
+    """Return the images of a list file, whose lines may leave out the labels.
+
+    `root` is the folder that its paths start from (None to search near the list).
+    """
     lines, roots = _list_lines(path), _possible_roots(path, root)
     bare = [line.text.strip(_PUNCTUATION).replace("\\", "/") for line in lines]
     if voc := _voc_root(roots, lines):
@@ -29,11 +32,15 @@ def listed_images(path: Path, root: Path | None = None) -> list[Path]:
 
 
 def is_voc(folder: Path) -> bool:
+    """Return whether `folder` has VOC's JPEGImages folder."""
     return (folder / "JPEGImages").is_dir()
 
 
 def read_list(path: Path, root: Path | None) -> tuple[Path, list[Pair]]:
-    """Lines of `image labels`, or of VOC's bare ids. Returns the folder that they start from."""
+    """Read a list of `image labels` lines or VOC ids. Return the data's root folder and the pairs.
+
+    Paths start from `root` or, if that is None, from the list's folder or one of the two above it.
+    """
     lines, roots = _list_lines(path), _possible_roots(path, root)
     if voc := _voc_root(roots, lines):
         return voc, _voc_pairs(voc, lines)
@@ -46,11 +53,12 @@ def read_list(path: Path, root: Path | None) -> tuple[Path, list[Pair]]:
 
 
 def are_names(path: Path) -> bool:
-    """Whether a list's lines are bare names, and not paths."""
+    """Return whether a list file holds bare names, without any image suffix."""
     return not _has_paths(_list_lines(path))
 
 
 def named_in(path: Path, pairs: Sequence[Pair]) -> list[Pair]:
+    """Return the `pairs` whose image stems the list file `path` names, in the list's order."""
     by_name = {pair.image.stem: pair for pair in pairs}
     names = {line: line.text.strip(_PUNCTUATION) for line in _list_lines(path)}
     for line, name in names.items():
@@ -60,6 +68,7 @@ def named_in(path: Path, pairs: Sequence[Pair]) -> list[Pair]:
 
 
 def _list_lines(path: Path) -> list[Line]:
+    """Return a list file's non-empty lines, or raise InputError if there are none."""
     lines = [line for line in read_lines(path) if line.text.strip(_PUNCTUATION)]
     if not lines:
         raise InputError(f"{path} lists no examples. Write 'image labels' on each line.")
@@ -67,23 +76,26 @@ def _list_lines(path: Path) -> list[Line]:
 
 
 def _possible_roots(path: Path, root: Path | None) -> list[Path]:
+    """Return [`root`] if given, or else the folder of the list `path` and the two above it."""
     return [root] if root else list(path.absolute().parents)[:_LEVELS_ABOVE_A_LIST]
 
 
 def _voc_root(roots: Sequence[Path], lines: Sequence[Line]) -> Path | None:
-    """The data set's folder, if the lines are VOC's ids and not paths."""
+    """Return the first of `roots` in VOC's layout if the `lines` are bare ids, or else None."""
     return None if _has_paths(lines) else next(filter(is_voc, roots), None)
 
 
 def _has_paths(lines: Sequence[Line]) -> bool:
+    """Return whether any line holds an image suffix, such as .png."""
     return any(re.search(_SUFFIX, line.text, re.IGNORECASE) for line in lines)
 
 
 def _voc_pairs(root: Path, lines: Sequence[Line]) -> list[Pair]:
+    """Return the image and mask in the VOC folder `root` for each line's id."""
     folders = [root / f"SegmentationClass{kind}" for kind in ("", "PNG", "Aug")]
     # The benchmark's own labels come first; the augmented set fills in the other images.
-    labels = {s: p for f in folders[::-1] if f.is_dir() for s, p in pictures(f).items()}
-    images = pictures(root / "JPEGImages")
+    labels = {s: p for f in folders[::-1] if f.is_dir() for s, p in images_by_stem(f).items()}
+    images = images_by_stem(root / "JPEGImages")
     pairs = []
     for line in lines:
         name = line.text.strip(_PUNCTUATION)
@@ -95,6 +107,7 @@ def _voc_pairs(root: Path, lines: Sequence[Line]) -> list[Pair]:
 
 
 def _split(line: Line) -> tuple[str, str]:
+    """Return the image's and the labels' path from a list's line, with forward slashes."""
     match = _PAIR.fullmatch(line.text.replace("\\", "/"))
     if not match or _PAIR.fullmatch(match[2]):
         raise line.error(
@@ -105,10 +118,10 @@ def _split(line: Line) -> tuple[str, str]:
 
 
 def _find_start(roots: Sequence[Path], line: Line, names: Sequence[str]) -> tuple[Path, str]:
-    """The root, and the leading part of each path that it replaces, judged by the first line.
+    """Return which of `roots` a list's paths start from, and the prefix to strip from them.
 
-    The original's lists start with a slash that means the data folder, and SegNet's with the
-    folder that its authors used.
+    `names` are the paths on its first `line`, one of which must exist. The original's lists start
+    with a slash that means the data folder, and SegNet's with the folder that its authors used.
     """
     parts = names[0].split("/")
     prefixes = ["/".join([*parts[:n], ""]) for n in range(1, len(parts) - 1)]
@@ -123,4 +136,5 @@ def _find_start(roots: Sequence[Path], line: Line, names: Sequence[str]) -> tupl
 
 
 def _locate(root: Path, prefix: str, name: str) -> Path:
+    """Return the path `name` with its leading `prefix` replaced by `root`."""
     return root / name.removeprefix(prefix)

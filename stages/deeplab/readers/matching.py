@@ -15,7 +15,7 @@ from graphkit.stages.deeplab.readers.classes import (
 )
 from graphkit.stages.deeplab.readers.masks import (
     IGNORED,
-    Coding,
+    MaskDecoder,
     are_black_and_white,
     covered_share,
 )
@@ -27,23 +27,27 @@ _COVERING = 0.8
 
 
 @dataclass
-class Matched:
-    """The model's classes, and how each layout's labels lead to them."""
+class MatchedClasses:
+    """The model's classes, and a decoder from each layout's labels to them."""
 
     count: int
-    names: tuple[str, ...]  # of the first classes; empty if nothing names them
+    names: tuple[str, ...]  # from class 0 on; may be fewer than `count`, or empty
     colours: dict[str, Colour]
     ignore_label: int
-    codings: list[Coding] = field(default_factory=list)
-    #: For data that numbers its classes otherwise: its file, and each class's number there.
+    decoders: list[MaskDecoder] = field(default_factory=list)
+    #: If data lists the classes in another order: its file, and the model's number for each entry.
     renumbered: tuple[object, list[int]] | None = None
     notes: list[str] = field(default_factory=list)
 
 
 def match_classes(
     layouts: Sequence[Layout], model: ModelOptions, data: SegmentationData
-) -> Matched:
-    """A class goes by its name wherever both sides have names, and otherwise by its number."""
+) -> MatchedClasses:
+    """Decide the model's classes, and map the labels of each of the `layouts` to them.
+
+    Classes are matched by name where both sides have names, and otherwise by number. Whatever
+    `model` and `data` leave unset comes from the layouts.
+    """
     notes: list[str] = []
     binary = [_is_binary(layout, model) for layout in layouts]
     tables = [_with_background(layout, model, data, notes) for layout in layouts]
@@ -61,21 +65,24 @@ def match_classes(
     ignored = own[0] if len(own) == 1 and own[0] >= count else _USUALLY_IGNORED
     ignored = ignored if data.ignore_label is None else data.ignore_label
     colours = {e.name: e.colour for table in named[::-1] for e in table.listed if e.colour}
-    matched = Matched(count, names[:count], colours, ignored, notes=notes)
+    matched = MatchedClasses(count, names[:count], colours, ignored, notes=notes)
     for layout, table, is_binary in zip(layouts, tables, binary, strict=True):
         by_name = _by_name(layout, table, matched, names)
         if is_binary:
-            matched.codings.append(Coding({0: 0, 1: 1}, black_and_white=True))
+            matched.decoders.append(MaskDecoder({0: 0, 1: 1}, black_and_white=True))
             continue
         classes = {_USUALLY_IGNORED: IGNORED, UNCOVERED: IGNORED} | by_name | {ignored: IGNORED}
-        if ignored >= count:  # a remembered value, which this table may use for a class
+        if ignored >= count:  # the value may be a stored run's, and a class in this table
             classes |= by_name
         entries = (*table.listed, *table.ignored)
-        matched.codings.append(Coding(classes, {e.colour: e.value for e in entries if e.colour}))
+        matched.decoders.append(
+            MaskDecoder(classes, {e.colour: e.value for e in entries if e.colour})
+        )
     return matched
 
 
 def _is_binary(layout: Layout, model: ModelOptions) -> bool:
+    """Return whether a layout's masks are to be read as two classes, black and white."""
     table = layout.classes
     if layout.train[0].draw or any(entry.colour or entry.value > 1 for entry in table.listed):
         return False
@@ -85,7 +92,11 @@ def _is_binary(layout: Layout, model: ModelOptions) -> bool:
 def _with_background(
     layout: Layout, model: ModelOptions, data: SegmentationData, notes: list[str]
 ) -> Classes:
-    """For shapes, `UNCOVERED` joins the table as the background, unless it is to be ignored."""
+    """Return a layout's class table, with a background class for pixels outside all its shapes.
+
+    The table is unchanged for mask files, or if such pixels are to be ignored. Where that is
+    decided by how much the shapes cover, a sentence is appended to `notes`.
+    """
     table = layout.classes
     if not layout.train[0].draw:
         return table
@@ -98,7 +109,7 @@ def _with_background(
         uncovered = "ignored" if share > _COVERING and len(table.listed) > 1 else "background"
         notes.append(
             f"Shapes cover {share:.0%} of the pixels in {layout.root}, so the rest is {uncovered}. "
-            "data.uncovered can change that."
+            "Set data.uncovered to change that."
         )
     if uncovered == "ignored":
         return table
@@ -112,9 +123,13 @@ def _with_background(
 
 
 def _by_name(
-    layout: Layout, table: Classes, matched: Matched, names: Sequence[str]
+    layout: Layout, table: Classes, matched: MatchedClasses, names: Sequence[str]
 ) -> dict[int, int]:
-    """The class of each stored value."""
+    """Return the model's class number, or `IGNORED`, for each stored value of a layout's `table`.
+
+    `names` are the model's classes; raise InputError if the table has another. A different order is
+    recorded in `matched.notes` and `matched.renumbered`.
+    """
     ignored = {entry.value: IGNORED for entry in table.ignored}
     if not table.listed:
         return {number: number for number in range(matched.count)}
@@ -147,4 +162,5 @@ def _by_name(
 
 
 def _key(name: str) -> str:
+    """Return the name to match a class by, which is one for all spellings of "background"."""
     return "background" if is_background(name) else name

@@ -1,4 +1,4 @@
-"""What every layout is read into."""
+"""The types that every reader returns: a data set's layout, and its image and label pairs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,26 +9,26 @@ import numpy as np
 from graphkit.formats.text import Line
 from graphkit.stages.deeplab.readers.classes import Classes
 
-#: In labels that are drawn from shapes: a pixel that none covers.
+#: The stored value of a pixel that no shape covers, in labels that are drawn from shapes.
 UNCOVERED = -2
 
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    """An image and its labels. `origin` is the line that named them, if one did."""
+    """The files of an image and its labels. `origin` is the list file's line for them, if any."""
 
     image: Path
     labels: Path
     origin: Line | None = None
-    #: Where `labels` holds shapes: draws their classes' stored values, [H, W] int32.
+    #: If `labels` is a file of shapes, this rasterises them to stored values, [H, W] int32.
     draw: Callable[[], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
 class Layout:
-    """One data set. Where it has no split, everything is in `train`."""
+    """The files and classes of one data set. If it has no split, everything is in `train`."""
 
-    kind: str
+    kind: str  # the layout's name, for messages
     root: Path
     train: Sequence[Pair]
     val: Sequence[Pair]

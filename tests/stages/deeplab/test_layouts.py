@@ -129,7 +129,7 @@ def test_cocos_polygons_and_packed_runs_put_the_smaller_in_front(tmp_path):
     names, labels = first_labels(tmp_path / "result.json")
     assert names == ("background", "cat", "sofa") and (labels == expected).all()
     for change, said in (
-        ({"segmentation": []}, "boxes at most"),
+        ({"segmentation": []}, "no image whose objects all have outlines"),
         ({"category_id": 7}, "category 7"),
         ({"image_id": None}, "annotations.0.image_id"),
     ):
@@ -208,7 +208,9 @@ def test_turned_photos_line_up_with_their_masks(tmp_path, tag, quarters, as_stor
         )
     is_ambiguous = as_stored and tag == 3
     problems = make_stage("deeplab", data=[tmp_path]).check_data(True).problems
-    assert ["masks_as_stored" in problem for problem in problems] == [True] * is_ambiguous
+    assert ["masks_as_stored" in problem for problem in problems] == (
+        [True] if is_ambiguous else []
+    )
     example = (
         make_stage("deeplab", f"data.masks_as_stored={is_ambiguous}", data=[tmp_path])
         .evaluation_data()
@@ -225,9 +227,10 @@ def test_black_and_white_masks_have_two_classes(tmp_path, kind):
     labels[5:17, 7:] = 1
     for number, file in enumerate(sorted((folder / "labels").iterdir())):
         file.unlink()
-        mask = Image.fromarray(labels * 255 * (number in (0, 5)))
+        mask = Image.fromarray(labels * (255 if number in (0, 5) else 0))
         mask.convert(kind[:-4]).save(file.with_suffix(kind[-4:]))
-    stage = make_stage("deeplab", *["model.classes=2"] * (kind == "1.png"), data=[folder])
+    settings = ["model.classes=2"] if kind == "1.png" else []
+    stage = make_stage("deeplab", *settings, data=[folder])
     assert (
         stage.settings_from_data()["model.classes"] == 2 and stage.check_data(True).problems == []
     )
@@ -338,13 +341,8 @@ def notes_in(path):
     ["a.pb", "saved", *(pytest.param(n, marks=pytest.mark.slow) for n in ("a.onnx", "a.tflite"))],
 )
 def test_every_export_names_its_classes(run, tmp_path, name):
-    graphkit(
-        "export-ckpt",
-        run,
-        "--output",
-        tmp_path / name,
-        *["--format", "saved-model"] * (name == "saved"),
-    )
+    flags = ["--format", "saved-model"] if name == "saved" else []
+    graphkit("export-ckpt", run, "--output", tmp_path / name, *flags)
     colours = ["#{:02x}{:02x}{:02x}".format(*rgb) for rgb in COLOURS[:3]]
     assert json.loads(notes_in(tmp_path / name)) == {
         "format": 1,

@@ -82,7 +82,7 @@ def test_a_download_is_of_a_fixed_revision_or_names_the_one_it_got(
     monkeypatch.setattr(pytest.importorskip("huggingface_hub"), "hf_hub_download", download)
     _, warnings = warned(pretrained.find_safetensors, source)
     assert asked == [(source.partition("@")[0], revision)]
-    assert [f"{source}@abc123" in text for text in warnings] == [True] * warns
+    assert [f"{source}@abc123" in text for text in warnings] == ([True] if warns else [])
 
 
 def test_a_run_folder_is_not_taken_for_a_hub_name(tmp_path, monkeypatch):

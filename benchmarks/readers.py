@@ -88,7 +88,7 @@ def main() -> None:
         print(f"\nReaders: not measured, since {DATA} does not exist.")
         return
     load_tensorflow()
-    tune_allocator(frugal=False)  # as `train` does
+    tune_allocator(low_memory=False)  # as `train` does
     cores, rows, full_size = core_count(), [], []
     for label, stage, preset, folder, trains in READERS:
         values = {"data.paths": [DATA / folder], "init.source": "none"}

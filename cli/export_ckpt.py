@@ -74,7 +74,7 @@ def command(
     hide_gpus()
     check_settings(checkpoint, flags["best"], flags["stage"], flags["settings"])
     load_tensorflow()
-    tune_allocator(frugal=True)
+    tune_allocator(low_memory=True)
     from graphkit.export.checkpoint import export_checkpoint
 
     exported = export_checkpoint(checkpoint, output, format, **flags)

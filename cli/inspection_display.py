@@ -47,7 +47,11 @@ def print_inspection(inspection: Inspection, depth: int, everything: bool) -> No
 def _contents(inspection: Inspection, depth: int, everything: bool) -> list[Table]:
     """Return the tables that are not empty: the scopes, the inspection's own, and the variables."""
     scopes = list(_scope_rows(inspection.scopes, depth, everything))
-    sections = [wording.filled(Table("Scopes", ["scope", "ops", "parameters", "FLOPs"], scopes))]
+    sections = [
+        wording.without_empty_columns(
+            Table("Scopes", ["scope", "ops", "parameters", "FLOPs"], scopes)
+        )
+    ]
     sections += wording.tables(inspection)
     if everything or inspection.kind != "stage":
         # Variables with NaN come first and the optimiser's last, in case the list is cut.

@@ -111,22 +111,22 @@ def hide_gpus() -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
-def tune_allocator(frugal: bool) -> None:
-    """Make malloc keep freed memory for later tensors or, if `frugal`, return it to the system.
+def tune_allocator(low_memory: bool) -> None:
+    """Make malloc keep freed memory for later tensors or, if `low_memory`, return it to the system.
 
     Returned memory costs page faults, up to a third of a step's time. Large tensors come from
-    oneDNN's pool, which never shrinks, unless `frugal` is asked for before the process makes its
-    first tensor. Does nothing without `own_process`.
+    oneDNN's pool, which never shrinks, unless `low_memory` is asked for before the process makes
+    its first tensor. Does nothing without `own_process`.
     """
     if not _owns_process:
         return
-    if frugal:
+    if low_memory:
         os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
     libc = ctypes.CDLL(None)
     if hasattr(libc, "malloc_trim"):
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**19 if frugal else 2**25)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**19 if frugal else 2**30)
-        libc.mallopt(_M_TOP_PAD, 2**17 if frugal else 2**26)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**19 if low_memory else 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**19 if low_memory else 2**30)
+        libc.mallopt(_M_TOP_PAD, 2**17 if low_memory else 2**26)
         libc.malloc_trim(0)
 
 

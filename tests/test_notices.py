@@ -9,7 +9,7 @@ import graphkit as library
 from support.cli import graphkit, train
 from support.toy import LINEAR, WARNING as STAGE
 
-TEXTS = ["said in Splits", "said by the data", "said by the tower"]
+TEXTS = ["said by the data", "said by the tower"]
 
 
 def test_train_yields_each_warning_once_and_logs_none(tmp_path, caplog):
@@ -37,12 +37,12 @@ def test_a_warning_just_before_a_failure_is_not_lost(tmp_path):
 
 
 def test_check_data_reports_those_of_the_data_and_the_tower():
-    assert sorted(library.check_data(STAGE).warnings) == sorted(TEXTS[:3])
+    assert sorted(library.check_data(STAGE).warnings) == sorted(TEXTS)
 
 
 def test_commands_print_them_once_and_a_script_logs_them(tmp_path, caplog):
     for result in (train(STAGE, tmp_path), graphkit("evaluate", tmp_path, "--json")):
-        assert [result.stderr.count(text) for text in TEXTS] == [1, 1, 1]
+        assert [result.stderr.count(text) for text in TEXTS] == [1, 1]
         assert "said" not in result.stdout
     assert "said" not in caplog.text
     with library.load_model(tmp_path) as model:
@@ -58,7 +58,9 @@ def test_a_task_that_is_lost_twice_is_reported_twice(tmp_path, monkeypatch):
     def fail(loop, target):
         raise next(faults)
 
-    monkeypatch.setattr("graphkit.devices.server.silent_tasks", lambda workers: next(silences))
+    monkeypatch.setattr(
+        "graphkit.devices.server.unresponsive_tasks", lambda workers: next(silences)
+    )
     monkeypatch.setattr("graphkit.devices.server.start_server", Mock())
     monkeypatch.setattr("graphkit.training.train.join_workers", lambda plan, _: plan.placement)
     monkeypatch.setattr("graphkit.training.loop.Loop.run", fail)

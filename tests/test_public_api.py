@@ -14,23 +14,22 @@ import pytest
 import graphkit
 from support import snapshots
 from support.cli import assert_same_run, train
+from support.snapshots import public_modules
 from support.stages import TINY
 
 ROOT = Path(__file__).parents[1]
 RELEASES = sorted((ROOT / "tests/fixtures/api").glob("*.json"))
-FOLDERS = {"graphkit": "graphkit", "stages": "graphkit.stages"}
-
-
-def public_names():
-    """The `__all__` of each module that has one."""
-    found = {}
-    for folder, package in FOLDERS.items():
-        for file in (ROOT / folder).rglob("*.py"):
-            if re.search(r"^ *__all__ =", file.read_text(), re.MULTILINE):
-                parts = file.relative_to(ROOT / folder).with_suffix("").parts
-                module = ".".join([package, *parts]).removesuffix(".__init__")
-                found[module] = set(importlib.import_module(module).__all__)
-    return found
+#: Released names that are gone or take other arguments, and how the changelog calls each.
+REMOVED = {
+    "graphkit:Context.constant": "Context.constant",
+    "graphkit:DataReport": "DataReport.corrections",
+    "graphkit:DataReport.corrections": "DataReport.corrections",
+    "graphkit:Model": "Model(stage, weights)",
+    "graphkit:Model.mean_scalars": "Model.mean_scalars",
+    "graphkit:Settings.idle_warnings": "Settings.idle_warnings",
+    "graphkit:Splits": "Splits.warnings",
+    "graphkit:Splits.warnings": "Splits.warnings",
+}
 
 
 def accepts_the_same_calls(then, now):
@@ -70,20 +69,33 @@ def test_every_released_name_signature_and_flag_still_works(file):
         if name.startswith("graphkit "):
             broken += [f"{name} {f}" for f in then if f not in flags[name.split()[1]]]
             continue
+        if name in REMOVED and file != RELEASES[-1]:
+            continue
         now = snapshots.parameters(snapshots.resolve(name))
         if then is not None and not accepts_the_same_calls(then, now):
             broken.append(f"{name}: {then} is now {now}")
     assert broken == []
 
 
-def test_the_manual_lists_exactly_the_public_names():
+def test_each_removed_name_has_an_upgrade_step():
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert [name for name in REMOVED.values() if f"| `{name}" not in changelog] == []
+
+
+def test_the_public_api_grows_only_with_its_snapshot():
+    """Every name here is a promise, so adding one should be a decision."""
+    held = {name for file in RELEASES for name in json.loads(file.read_text())}
+    assert set(snapshots.api(snapshots.public_names())) - held == set()
+
+
+def test_the_manual_lists_exactly_the_public_modules():
     page = (ROOT / "docs/formats-and-api.md").read_text().partition("## The public API")[2]
     listed = {}
     for first, second in re.findall(r"^\| ([^|]+) \| ([^|]+) \|", page, re.MULTILINE):
         module = first.strip("`") if first.startswith("`") else "graphkit"
         listed.setdefault(module, set()).update(re.findall(r"`(\w+)`", second))
     listed["graphkit"].remove("graphkit")  # the table's heading
-    assert listed == public_names()
+    assert listed == public_modules()
 
 
 def test_type_checkers_see_the_names_that_load_lazily():
@@ -115,7 +127,7 @@ def engine_names(file):
 
 
 def test_the_built_in_stages_use_public_names_only():
-    public = public_names()
+    public = public_modules()
     used = {pair for file in ROOT.glob("stages/**/*.py") for pair in engine_names(file)}
     engine = {(m, name) for m, name in used if not m.startswith("graphkit.stages")}
     assert ("graphkit.layers", "conv") in engine

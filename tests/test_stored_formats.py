@@ -10,6 +10,7 @@ import yaml
 
 from graphkit import Settings
 from graphkit.config.nested import flatten
+from graphkit.config.resolve import ignored_among
 from support.cli import graphkit, graphkit_json, logged, train
 from support.imported import X, Y, arrays, predicted
 
@@ -52,8 +53,12 @@ def test_a_stored_run_exports_the_weights_that_it_did_then(folder, tmp_path):
 def test_a_stored_config_keeps_every_value(file):
     then = flatten(yaml.safe_load(file.read_text()))
     del then["format"]
-    now = flatten(Settings(files=[file]).resolve(file.stem).model_dump(mode="json"))
-    assert {key: now[key] for key in then} == then
+    settings = Settings(files=[file])
+    config = settings.resolve(file.name.partition(".")[0])
+    now = flatten(config.model_dump(mode="json"))
+    used = then.keys() - ignored_among(config, then)
+    assert {key: now[key] for key in used} == {key: then[key] for key in used}
+    assert "similarity" not in " ".join(settings.unused_setting_warnings(config))
 
 
 def test_a_run_of_a_users_model_scores_and_predicts_without_its_source(tmp_path):

@@ -25,7 +25,7 @@ class Placement:
 
     options: DeviceOptions
     #: On a CPU: give up a little speed for a much lower peak of memory.
-    frugal: bool = False
+    low_memory: bool = False
     #: In a cluster: each task loads its own towers' examples. Otherwise the first loads all.
     workers_read: bool = False
 
@@ -53,21 +53,21 @@ class Placement:
         return cls(options)
 
     def for_model(self, parameters: int) -> Self:
-        """Return a copy with `frugal` set to suit a model with this many `parameters`.
+        """Return a copy with `low_memory` set to suit a model with this many `parameters`.
 
         It is set on CPUs only, if the model is large or `--recompute` is on.
         """
         wanted = self.options.recompute or parameters > _LARGE_MODEL
-        return replace(self, frugal=wanted and not self.on_gpu)
+        return replace(self, low_memory=wanted and not self.on_gpu)
 
     def turns(self) -> list[range]:
         """Return the tower indices in groups that run at the same time, one group after another.
 
-        All towers form one group unless `frugal`, when a group has one tower of each task. A task's
+        All towers form one group. With `low_memory`, a group has one tower of each task. A task's
         CPU towers share cores that one large op fills, so waiting costs them little. Towers that
         exchange batch statistics need each other throughout, and always run together.
         """
-        count = self.towers_per_task if self.frugal and not self.synchronised else 1
+        count = self.towers_per_task if self.low_memory and not self.synchronised else 1
         return [range(turn, self.options.tower_count, count) for turn in range(count)]
 
     def local(self) -> Self:
@@ -197,7 +197,7 @@ class Placement:
             passes.memory_optimization = passes.NO_MEM_OPT
             passes.arithmetic_optimization = passes.shape_optimization = passes.OFF
             passes.loop_optimization = passes.layout_optimizer = passes.OFF
-            if self.frugal:  # folding would keep the slots' initial values in memory
+            if self.low_memory:  # folding would keep the slots' initial values in memory
                 passes.constant_folding = passes.OFF
         if self.options.workers:
             config.operation_timeout_in_ms = int(min(self.options.timeout_seconds, 1e9) * 1000)

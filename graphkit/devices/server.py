@@ -43,7 +43,7 @@ def start_server(
     return tf.train.Server({JOB: list(workers)}, JOB, index, config=config)
 
 
-def silent_tasks(workers: Sequence[str]) -> list[str]:
+def unresponsive_tasks(workers: Sequence[str]) -> list[str]:
     """Return the tasks after the first that do not answer a probe, as "task 1 (host:port)"."""
     with ThreadPoolExecutor(len(workers)) as pool:
         answers = list(pool.map(_answers, workers[1:]))

@@ -89,13 +89,13 @@ def read_rgb(path: Path, size: tuple[int, int] | None = None, upright: bool = Fa
     with open_image(path) as image:
         if size and not upright:
             image.draft("RGB", (size[1], size[0]))  # a reduced JPEG decodes much faster
-        picture = rgb_of(ImageOps.exif_transpose(image) if upright else image)
+        picture = to_rgb(ImageOps.exif_transpose(image) if upright else image)
         if size and picture.size != (size[1], size[0]):
             picture = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
         return np.asarray(picture)
 
 
-def rgb_of(picture: Image.Image) -> Image.Image:
+def to_rgb(picture: Image.Image) -> Image.Image:
     """Convert a Pillow image of any mode to 8-bit RGB. A 16-bit image keeps its high byte."""
     if picture.mode.startswith("I"):
         picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))

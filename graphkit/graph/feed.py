@@ -233,7 +233,7 @@ def batch_axes(fields: Mapping[str, Field]) -> dict[str, int]:
     return {name: field.batch_axis for name, field in fields.items()}
 
 
-def waiting_bytes(feed: Feed, config: Config, placement: Placement) -> dict[str, int]:
+def prefetched_bytes(feed: Feed, config: Config, placement: Placement) -> dict[str, int]:
     """Return the bytes of prefetched and loading batches on each host that reads, by its device.
 
     A loader holds its examples twice while it stacks them, and one more batch waits for a loader.
@@ -246,7 +246,7 @@ def waiting_bytes(feed: Feed, config: Config, placement: Placement) -> dict[str,
     return {placement.host_of(task): count * batch for task in range(placement.readers)}
 
 
-def batch_arithmetic(config: Config) -> str:
+def describe_batch(config: Config) -> str:
     """Return a line such as "4 per tower x 2 towers x 1 micro-batch = 8 per update"."""
     towers, accumulate = config.devices.tower_count, config.train.accumulate
     micro_batches = "micro-batches" if accumulate > 1 else "micro-batch"

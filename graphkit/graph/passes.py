@@ -17,7 +17,7 @@ from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.control_flow import control_flow_of
 from graphkit.tower.exchanges import Exchanges
-from graphkit.tower.failures import blaming_a_missing_gradient
+from graphkit.tower.failures import explaining_missing_gradients
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.tower.variables import added_to, by_name
 
@@ -102,7 +102,7 @@ def backward(tower: Tower, variables: Mapping[str, tf.Variable], seed: int) -> T
     with (
         on_tower(tower.index, tower.device, seed, _scope(tower.index)),
         control_flow_of(loss.graph),
-        blaming_a_missing_gradient(loss.graph),
+        explaining_missing_gradients(loss.graph),
     ):
         gradients = tf.gradients(loss, list(variables.values()))
         dense = {

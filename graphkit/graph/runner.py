@@ -20,7 +20,7 @@ from graphkit.graph.build import TrainGraph
 from graphkit.runtime import tensorflow_writing, tune_allocator
 from graphkit.stage.base import Stage
 from graphkit.tf_private import prepared
-from graphkit.tower.failures import blaming_the_model, failed_op
+from graphkit.tower.failures import explaining_model_errors, failed_op
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
 from graphkit.weights.base import Weights
@@ -124,7 +124,7 @@ class Runner(AbstractContextManager["Runner"]):
         self.step += 1
         return StepResult(scalars, time.perf_counter() - start, waited, images, skipped, also)
 
-    def settle(self, error: BaseException) -> bool:
+    def is_consistent_after(self, error: BaseException) -> bool:
         """After `advance` raised `error`, return whether the variables are consistent, to be saved.
 
         No variable changes before all of a step's gradients are computed. So they are consistent
@@ -238,7 +238,7 @@ class Runner(AbstractContextManager["Runner"]):
                 for text in filter(None, self._session.run(self._graph.feed.worker_errors)):
                     self._worker_failed = True
                     raise InputError(text.decode()) from None
-            with blaming_the_model(self._graph.graph, always=True):
+            with explaining_model_errors(self._graph.graph, always=True):
                 raise
 
     def _skipped_message(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:

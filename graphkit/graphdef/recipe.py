@@ -133,7 +133,11 @@ class Recipe:
             else:
                 pending += [
                     *node.inputs,
-                    *(Port(n) for n in node.controls if not _FED.fullmatch(nodes[n].op)),
+                    *(
+                        Port(n)
+                        for n in node.controls
+                        if n in nodes and not _FED.fullmatch(nodes[n].op)
+                    ),
                 ]
         order = {name: index for index, name in enumerate(nodes)}
         return sorted(found - self.switches.keys(), key=lambda p: (order[p.node], p.output))

@@ -96,6 +96,6 @@ RANDOM_OPS: dict[str, StandIn] = {
     "RandomShuffle": _shuffled,
 }
 #: The stateless op types that those replacements build.
-STATELESS_DRAWS = frozenset(
+STATELESS_RANDOM_OPS = frozenset(
     [*(f"Stateless{op}" for op in RANDOM_OPS), "StatelessRandomGammaV2", "StatelessRandomPoisson"]
 )

@@ -19,7 +19,7 @@ from graphkit.graphdef.program import Program, cut, rewrite
 from graphkit.graphdef.tensors import Shape
 from graphkit.imported.losses import BINARY, logits_behind
 from graphkit.imported.options import LABEL
-from graphkit.tower.regularization import penalised
+from graphkit.tower.regularization import regularised_variables
 from graphkit.weights.graphs import read_graph
 from graphkit.weights.record import DamagedError
 
@@ -118,9 +118,11 @@ class Blueprint:
     def unused_penalties(self) -> list[Port]:
         """The tensors in REGULARIZATION_LOSSES that the model's own loss does not include."""
         listed = self.graph.ports(tf.GraphKeys.REGULARIZATION_LOSSES)
-        counted = penalised(self.in_loss)
+        counted = regularised_variables(self.in_loss)
         return [
-            p for p in listed if p.node not in self.in_loss and not penalised([p.node]) & counted
+            p
+            for p in listed
+            if p.node not in self.in_loss and not regularised_variables([p.node]) & counted
         ]
 
     @cached_property

@@ -11,6 +11,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.data.dataset import Arrays, Field, field_name
 from graphkit.errors import InputError, name_some
 from graphkit.graphdef.inference_mode import InferenceGraph, for_inference
+from graphkit.graphdef.inlining import inlined
 from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.recipe import Recipe, tensor_name
 from graphkit.graphdef.stored_values import saver_keys, stored_values
@@ -162,8 +163,11 @@ class SavedModel:
             loss = None if partial else self._loss()
             ends = [*self._outputs().values(), *([loss] if isinstance(loss, Port) else [])]
             inputs = {f: recipe.port(n, "model.inputs") for f, n in self._options.inputs.items()}
-            self._modes[partial] = for_inference(recipe.graph, ends, inputs, self._given(False))
-            replace(self._modes[partial], constants={}).announce()  # `_report` lists the switches
+            flat = replace(recipe.graph, meta=inlined(recipe.graph.meta))
+            mode = for_inference(flat, ends, inputs, self._given(False))
+            replace(mode, constants={}).announce()  # `_report` lists the switches
+            is_changed = mode.constants or mode.statistics or mode.dropouts
+            self._modes[partial] = mode if is_changed else replace(mode, graph=recipe.graph)
         return self._modes[partial]
 
     def _outputs(self) -> dict[str, Port]:

@@ -15,7 +15,7 @@ from graphkit.stage.base import Signature, Stage, example_fields
 from graphkit.tf_private import is_deterministic
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
-from graphkit.tower.failures import blaming_the_model
+from graphkit.tower.failures import explaining_model_errors
 from graphkit.tower.faulty_ops import replacing_faulty_ops
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign, by_name, model_scope
@@ -53,7 +53,7 @@ class SessionModel:
             tensor: cast_exactly(inputs[name], tensor.dtype.as_numpy_dtype, f"The input '{name}'")
             for name, tensor in placeholders.items()
         }
-        with blaming_the_model(self._graph):
+        with explaining_model_errors(self._graph):
             return self._session.run(outputs, feeds)
 
     def run_tower(

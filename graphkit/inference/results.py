@@ -12,7 +12,7 @@ from graphkit.formats.figures import json_ready
 from graphkit.formats.images import encode_png
 from graphkit.formats.outputs import Outputs, is_output
 from graphkit.formats.tables import csv_bytes
-from graphkit.pages.pictures import picture_row
+from graphkit.pages.pictures import image_row
 from graphkit.pages.rendering import TEMPLATES, render_page
 from graphkit.stage.base import Evaluation, score_table
 from graphkit.stage.scores import Breakdown
@@ -54,8 +54,8 @@ def write_results(
             headline=headline,
             higher_is_better=higher_is_better,
             tables=[score_table("All scores", evaluation, headline), *small],
-            worst=[picture_row(pictures, name) for name, pictures in worst],
-            usual=[picture_row(pictures) for pictures in evaluation.pictures],
+            worst=[image_row(pictures, name) for name, pictures in worst],
+            usual=[image_row(pictures) for pictures in evaluation.pictures],
         ),
     }
     outputs = Outputs()

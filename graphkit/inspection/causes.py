@@ -2,7 +2,7 @@
 
 from graphkit.graph.build import TrainGraph
 from graphkit.graphdef.nodes import GraphView, Node, op_definition
-from graphkit.graphdef.stand_ins import STATELESS_DRAWS
+from graphkit.graphdef.stand_ins import STATELESS_RANDOM_OPS
 from graphkit.graphdef.training_mode import batch_statistics
 
 BATCH_STATISTICS = "batch statistics"
@@ -33,7 +33,7 @@ def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]
         if node.op == "Mean" and node.name in from_data:
             shape = view.shape(node.inputs[0])
             return UNEQUAL_COUNTS if shape and shape[0] is None else None  # after a boolean mask
-        if node.op in STATELESS_DRAWS:
+        if node.op in STATELESS_RANDOM_OPS:
             return STATELESS_RANDOMNESS
         is_random = "Random" in node.op or node.op in ("TruncatedNormal", "Multinomial")
         return STATEFUL_RANDOMNESS if is_random and op_definition(node.op).is_stateful else None

@@ -14,7 +14,7 @@ from graphkit.config.limit_checks import require_trainable
 from graphkit.devices.placement import Placement
 from graphkit.formats.outputs import Outputs
 from graphkit.graph.build import TrainGraph, build_graph
-from graphkit.graph.feed import batch_arithmetic, waiting_bytes
+from graphkit.graph.feed import describe_batch, prefetched_bytes
 from graphkit.graph.towers import UnsharedVariablesError
 from graphkit.graphdef.nodes import GraphView
 from graphkit.graphdef.tensors import Endpoint
@@ -150,7 +150,7 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
     facts = {
         "preset": config.preset,
         "devices": graph.placement.describe(),
-        "batch": batch_arithmetic(config),
+        "batch": describe_batch(config),
     }
     share = config.tower_batch_size
     fields = {**stage.fields(), **{f"state/{n}": f for n, f in stage.state_fields().items()}}
@@ -160,7 +160,7 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
         "images": list(output.images),
         "histograms": [] if graph.summaries.histograms is None else list(graph.gradients),
     }
-    waiting = waiting_bytes(graph.feed, config, graph.placement)
+    waiting = prefetched_bytes(graph.feed, config, graph.placement)
     described = describe_variables(short_name(config.stage), "stage", facts, variables)
     inspection = with_graph(described, view, runs)
     return replace(

@@ -65,14 +65,14 @@ def variable_table(variables: Sequence[Variable]) -> Table:
             figures = [*map(figure_text, (s.mean, s.std, s.min, s.max)), flag]
         place = [v.group or "", device_text(v.device)]
         rows.append([v.name, shape_text(v.shape), v.dtype, v.role, *place, *figures])
-    return filled(Table("Variables", heading, rows))
+    return without_empty_columns(Table("Variables", heading, rows))
 
 
 def tables(inspection: Inspection) -> list[Table]:
     """Return the non-empty tables of inputs and outputs, roles, devices, transfers and scaling."""
     made = [*_endpoints(inspection), _roles(inspection), _devices(inspection)]
     made += [_network(inspection), _links(inspection), _scaling(inspection)]
-    return [filled(table) for table in made if table.rows]
+    return [without_empty_columns(table) for table in made if table.rows]
 
 
 def diff_tables(inspection: Inspection) -> list[Table]:
@@ -98,7 +98,7 @@ def diff_tables(inspection: Inspection) -> list[Table]:
         Table(f"From here to {diff.other}", [*heading, "largest change", "relative"], scopes),
         Table("Changed variables", ["name", "change"], names),
     ]
-    return [filled(table) for table in made if table.rows]
+    return [without_empty_columns(table) for table in made if table.rows]
 
 
 def comparison_rows(inspection: Inspection) -> list[tuple[str, str]]:
@@ -219,7 +219,7 @@ def _scaling(inspection: Inspection) -> Table:
     return Table(title, heading, rows)
 
 
-def filled(table: Table) -> Table:
+def without_empty_columns(table: Table) -> Table:
     """Return the table without its empty columns."""
     kept = [index for index in range(len(table.heading)) if any(row[index] for row in table.rows)]
     rows = [[row[index] for index in kept] for row in table.rows]

@@ -18,7 +18,7 @@ class Row(NamedTuple):
     addresses: Mapping[str, str]
 
 
-def picture_row(pictures: Mapping[str, np.ndarray], title: str = "") -> Row:
+def image_row(pictures: Mapping[str, np.ndarray], title: str = "") -> Row:
     """Return a gallery row for `parts.gallery`, from uint8 RGB images keyed by caption."""
     return Row(title, {caption: _address(picture) for caption, picture in pictures.items()})
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphkit.formats.files import read_bytes, write_atomically
 from graphkit.formats.html import page_outputs
-from graphkit.pages.pictures import picture_row
+from graphkit.pages.pictures import image_row
 from graphkit.pages.rendering import TEMPLATES, render_page, render_part
 from graphkit.runs.comparison import SETTINGS_TITLE, Comparison, shown_folder
 from graphkit.runs.curves import CURVE_SCRIPTS, curves
@@ -34,7 +34,7 @@ class Pictures(NamedTuple):
 
 def draw_pictures(step: int, evaluation: Evaluation) -> Pictures:
     """Render the protocol and the images of the validation at `step` as HTML."""
-    rows = [picture_row(row) for row in evaluation.pictures]
+    rows = [image_row(row) for row in evaluation.pictures]
     template = TEMPLATES / "validation.html"
     return Pictures(step, render_part(template, protocol=evaluation.protocol, rows=rows))
 

@@ -1,6 +1,7 @@
 """Importing a user's own code, and pointing errors into it. `sys.path` is never changed."""
 
 import ast
+import functools
 import importlib
 import importlib.util
 import os
@@ -63,7 +64,7 @@ def is_function(name: str) -> bool:
     if not Path(file).is_file():
         return attribute.islower()
     try:
-        statements = ast.parse(read_bytes(Path(file)), file).body
+        statements = _parsed(read_bytes(Path(file)), file)
     except (SyntaxError, ValueError) as error:
         raise InputError(describe_exception(error, []) or f"{file}: {error}.") from None
     for statement in reversed(statements):
@@ -80,6 +81,12 @@ def is_function(name: str) -> bool:
     except InputError:
         return True
     return not (isinstance(found, type) and issubclass(found, Stage))
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(source: bytes, file: str) -> list[ast.stmt]:
+    """Return a file's top-level statements. One command asks about the same file many times."""
+    return ast.parse(source, file).body
 
 
 def import_plugin(name: str, *, is_entry_point: bool = False) -> ModuleType:

@@ -47,7 +47,8 @@ def stage_class(name: str) -> type[Stage[Any, Any]]:
         entry = BUILT_IN[name]
         module = importlib.import_module(f"graphkit.stages.{entry.package}.stage")
         return getattr(module, entry.stage_class)
-    installed = installed_stages()
+    # Listing entry points reads every installed package's metadata, and `FILE.py:NAME` is none.
+    installed = {} if ":" in name else installed_stages()
     target = installed.get(name, name)
     source, colon, attribute = target.rpartition(":")
     if not colon:

@@ -54,7 +54,7 @@ def describe_failure(graph: tf.Graph, error: tf.errors.OpError) -> str:
 
 
 @contextmanager
-def blaming_the_model(graph: tf.Graph, always: bool = False) -> Iterator[None]:
+def explaining_model_errors(graph: tf.Graph, always: bool = False) -> Iterator[None]:
     """Raise ModelFailure if an op rejects its inputs in the block: a fault of the model or data.
 
     Unless `always`, this applies only if `graph` holds a user's imported model, and TensorFlow's
@@ -77,7 +77,7 @@ def blaming_the_model(graph: tf.Graph, always: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def blaming_a_missing_gradient(graph: tf.Graph) -> Iterator[None]:
+def explaining_missing_gradients(graph: tf.Graph) -> Iterator[None]:
     """Turn TensorFlow's "No gradient defined" in the block into an InputError that names the op."""
     try:
         yield

@@ -23,7 +23,7 @@ def with_regularization(
     if not (requests.regularizers or collected):
         return output
     used = ancestors(*map(tf.convert_to_tensor, output.losses.values()))
-    counted = penalised(op.name for op in used)
+    counted = regularised_variables(op.name for op in used)
     with tf.name_scope(TERM):
         penalties = [
             regularizer(variable)
@@ -44,7 +44,7 @@ def with_regularization(
     return replace(output, losses={**terms, unused(TERM): total})
 
 
-def penalised(ops: Iterable[str]) -> set[str]:
+def regularised_variables(ops: Iterable[str]) -> set[str]:
     """Return the names of the variables whose regularisers include any of the ops named in `ops`.
 
     `get_variable` builds its penalty anew for each use, so only the names show that it is the same.

@@ -1,7 +1,7 @@
 """The facts that a run states before its first step."""
 
 from graphkit.graph.build import TrainGraph
-from graphkit.graph.feed import batch_arithmetic
+from graphkit.graph.feed import describe_batch
 from graphkit.graph.groups import ParameterGroup
 from graphkit.runs.checkpoints import Resumable
 from graphkit.stage.names import is_saved_graph
@@ -31,7 +31,7 @@ def start_event(
         "data": splits.train.description,
         "validation": "none" if splits.val is None else splits.val.description,
         "devices": ", ".join([plan.placement.describe(), *(n for n, on in switches.items() if on)]),
-        "batch": batch_arithmetic(config),
+        "batch": describe_batch(config),
         "groups": "\n".join(map(_describe_group, graph.model.groups)),
         "weights": weights,
     }

@@ -161,7 +161,7 @@ class Loop:
         if self.config.devices.workers and isinstance(error, TASK_FAULTS):
             return  # the variables may lie on the task that is lost
         with suppress(Exception):
-            if not runner.settle(error):
+            if not runner.is_consistent_after(error):
                 return
             if isinstance(error, ModelFailure) and self._has_diverged():
                 error.add_note(

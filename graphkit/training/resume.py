@@ -7,7 +7,7 @@ from typing import Any
 
 from graphkit.config import Config, with_settings
 from graphkit.config.nested import flatten, leaves
-from graphkit.config.resolve import validate_config
+from graphkit.config.resolve import ignored_among, validate_config
 from graphkit.data.dataset import Dataset, example_bytes, spread
 from graphkit.errors import InputError
 from graphkit.notices import Notice, notify, warn
@@ -190,10 +190,13 @@ def check_resume(
     new, old = flatten(config.model_dump(mode="json")), flatten(stored.model_dump(mode="json"))
     same_data = data.has_same_training_data(record)
     settled = stage.settle_resume(stored)
+    # If the two are different models, the key that selects one says more than all the others.
+    dropped = ignored_among(config, old) | ignored_among(stored, new)
     changed = [
         f"  {key}: {setting_text(old.get(key))} -> {setting_text(new.get(key))}"
         for key in {**old, **new}
         if old.get(key) != new.get(key)
+        and key not in dropped
         and key.partition(".")[0] not in _FREE
         and key not in settled
         and not config.may_change(key)

@@ -56,7 +56,7 @@ def train(
     that a cluster needs. The last event is a `Finished`. Leaving the loop early saves too.
     """
     request = make_request(stage, settings or Settings(), run_dir, fork)
-    tune_allocator(frugal=request.config.devices.recompute)
+    tune_allocator(low_memory=request.config.devices.recompute)
     yield from map(Notice, request.unused_setting_warnings())
     yield from with_notices(_train(request, stop, trusted_network))
 
@@ -262,7 +262,7 @@ def _wait_for_tasks(config: Config, stop: Callable[[], bool]) -> Generator[Notic
     timeout = config.devices.wait_seconds
     deadline = time.monotonic() + timeout
     named: list[str] = []
-    while not stop() and (silent := server.silent_tasks(config.devices.workers)):
+    while not stop() and (silent := server.unresponsive_tasks(config.devices.workers)):
         if time.monotonic() > deadline:
             raise RunError(
                 f"No answer from {name_some(silent)} for {timeout:g} s. Start "

@@ -48,7 +48,7 @@ def _train(settings: dict[str, Any], report: Callable[..., None]) -> None:
     """Take two steps with the nested `settings`, passing each phase and result to `report`."""
     report(phase="loading TensorFlow")
     own_process()
-    tune_allocator(frugal=settings["devices"]["recompute"])
+    tune_allocator(low_memory=settings["devices"]["recompute"])
     load_tensorflow()
     from graphkit.config.resolve import validate_config
     from graphkit.devices import gpus

@@ -146,3 +146,19 @@ def test_evaluate_and_predict_name_what_is_missing(tmp_path, trained_run, blobs)
     assert "gone does not exist" in graphkit("evaluate", run, "--data", "gone", status=2).stderr
     result = graphkit("predict", run, tmp_path, "--output", tmp_path / "out", status=2)
     assert "defines no predict()" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "command", "package"),
+    [
+        ("pygraphviz", ["inspect-graph", "--html", "page.html"], "pygraphviz"),
+        ("ai_edge_litert", ["export-ckpt", "--output", "model.tflite"], "ai-edge-litert"),
+    ],
+)
+def test_a_missing_extra_is_refused_with_its_command(
+    tmp_path, monkeypatch, module, command, package
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"pip install {package}" in graphkit(*command, "rooms", status=2).stderr
+    assert list(tmp_path.iterdir()) == []

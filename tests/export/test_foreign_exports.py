@@ -13,7 +13,8 @@ from graphkit.export import samples
 from graphkit.formats.images import encode_png
 from graphkit.tf_private import v1_control_flow
 from graphkit.tower.control_flow import use_v1_control_flow
-from support.cli import graphkit, graphkit_json
+from support.cli import graphkit, graphkit_json, logged, sets, train
+from support.imported import arrays, predicted
 
 X = np.random.default_rng(0).normal(size=(3, 4, 4, 2)).astype("f")
 MEAN, VARIANCE, GAMMA = np.float32([[5, -1], [4, 9], [2, 3]])
@@ -144,6 +145,50 @@ def test_training_mode_is_converted(tmp_path, mode, bare):
     net = save(tmp_path, TRAINING_MODES[mode], bare=bare)
     assert "Taken out of training mode" in export(net)
     np.testing.assert_allclose(result(net), NORMALISED, atol=1e-5)
+
+
+def predict(net, *flags):
+    data = arrays(net.parent / "x.npz", x=X)
+    return predicted(net, data, net.parent, "--set", "model.outputs=[y]", *flags)["y"]
+
+
+@pytest.mark.parametrize("functional", [False, True])
+@pytest.mark.parametrize("mode", TRAINING_MODES)
+def test_predict_leaves_training_mode_as_an_export_does(tmp_path, mode, functional):
+    net = save(tmp_path, TRAINING_MODES[mode], functional=functional)
+    np.testing.assert_allclose(predict(net), NORMALISED, atol=1e-5)
+
+
+def test_as_built_keeps_the_batchs_statistics_in_predict_and_in_a_stages_export(tmp_path):
+    net = save(tmp_path, fused)
+    expected = GAMMA * (X - X.mean((0, 1, 2))) / np.sqrt(X.var((0, 1, 2)) + 1e-3)
+    np.testing.assert_allclose(predict(net, "--set", "model.as_built=true"), expected, atol=1e-4)
+    for flags, wanted in (([], NORMALISED), (["--as-built"], expected)):
+        export(net, "--stage", net, "--set", "model.outputs=[y]", *flags, outputs=())
+        np.testing.assert_allclose(result(net), wanted, atol=1e-4)
+
+
+def test_a_run_from_before_as_built_goes_on_and_predicts_as_it_did(tmp_path):
+    """Its checkpoint lacks the moving statistics, which nothing in its graph used."""
+    net = save(tmp_path, lambda x: fused(x, updated=False))
+    data, run = arrays(tmp_path / "rows.npz", x=X, label=0 * X), tmp_path / "run"
+    model = sets(model__outputs="[y]", model__loss="squared_error", optimizer__learning_rate=0)
+    flags = ["--data", data, "--val-data", data, "--batch-size", 3, *model]
+    train(net, run, *flags, "--steps", 1, "--set", "model.as_built=true")
+    for file, key in (
+        ("config.yaml", b"  as_built: true\n"),
+        ("checkpoints/model.ckpt-1.json", b'"as_built": true,'),
+        ("checkpoints/model.graphkit", b'"as_built": true,'),
+    ):
+        content = (run / file).read_bytes()
+        assert key in content
+        (run / file).write_bytes(content.replace(key, b" " * (len(key) - 1) + b"\n"))
+    expected = GAMMA * (X - X.mean((0, 1, 2))) / np.sqrt(X.var((0, 1, 2)) + 1e-3)
+    np.testing.assert_allclose(predicted(run, data, tmp_path)["y"], expected, atol=1e-4)
+    train(net, run, *flags, "--steps", 2)
+    graphkit("train", "--run-dir", run, "--steps", 3)
+    scores = [line["loss"] for line in logged(run, "val")]
+    assert scores == pytest.approx([np.mean(expected**2)] * 3, rel=1e-4)
 
 
 def test_a_condition_of_functions_is_converted_and_its_switch_can_still_be_fed(tmp_path):

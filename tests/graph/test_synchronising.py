@@ -43,7 +43,16 @@ def test_the_layers_on_either_kind_of_device(tmp_path, monkeypatch, batch):
 
 @pytest.mark.parametrize(
     "kind",
-    ["fused", "moments", "written out", "mean of squares", "time first", "each example alone"],
+    [
+        "fused",
+        "moments",
+        "written out",
+        "mean of squares",
+        "time first",
+        "each example alone",
+        "layer norm",
+        "products",
+    ],
 )
 def test_tensorflows_own_norms(tmp_path, kind):
     common = ["--batch-size", 6, *sets(kind=kind)]

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
-from PIL import Image
+from PIL import ExifTags, Image
 
 from graphkit import InputError, Settings
 from graphkit.imported.data.examples import Sources
@@ -141,6 +141,17 @@ def test_masks_keep_their_numbers_when_resized(tmp_path):
     Image.fromarray(IMAGES[0]).save(tmp_path / "images/b.png")
     with pytest.raises(InputError, match=r"no file of the same name for .*b\.png"):
         sources(tmp_path)
+
+
+def test_a_mask_follows_its_exif_rotation_as_its_image_does(tmp_path):
+    upside_down = Image.Exif()
+    upside_down[ExifTags.Base.Orientation] = 3
+    for name, values in (("images", IMAGES[0]), ("masks", IMAGES[0, ..., 0])):
+        (tmp_path / name).mkdir()
+        Image.fromarray(values).save(tmp_path / name / "a.png", exif=upside_down)
+    found = everything(tmp_path, "image", "label")
+    np.testing.assert_array_equal(found["image"][0], IMAGES[0, ::-1, ::-1])
+    np.testing.assert_array_equal(found["label"][0], IMAGES[0, ::-1, ::-1, 0])
 
 
 def write_record(path, **features):

@@ -5,6 +5,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.inspection import stages
 from graphkit.stage.names import BUILT_IN
+from support import toy
 from support.cli import graphkit, graphkit_json, sets
 from support.faulty import FAULTY
 from support.stages import TINY
@@ -174,6 +175,11 @@ def test_a_rightful_difference_is_explained_and_passes(fault, cause):
     assert report["comparison"]["relative_difference"] > 0.01
     assert report["comparison"]["causes"] == [cause]
     assert [f["kind"] for f in report["findings"]] == ["expected_difference"]
+
+
+def test_the_check_starts_from_the_weights_that_training_starts_from():
+    report = graphkit_json("inspect-graph", "--stage", toy.SEEDED, "--towers", 2, "--check")
+    assert report["findings"] == [] and report["comparison"]["relative_difference"] < 1e-5
 
 
 def test_the_terminal_names_the_fault_and_the_verdict():

@@ -9,6 +9,11 @@ from support.toy import Rows, ToyConfig
 NORMS = f"{__file__}:Norms"
 
 
+def run_out_of_memory():
+    """TensorFlow reports this as it does its allocator's failure, which takes ten seconds."""
+    raise MemoryError
+
+
 class NormsConfig(ToyConfig):
     kind: str = "layers"
 
@@ -57,6 +62,15 @@ class Norms(graphkit.Stage):
                 flat = tf.transpose(tf.reshape(tf.stack(rows), [x.shape[0], 24]))
                 x = tf.reshape(tf.transpose(flat / tf.nn.moments(flat, [0])[1] ** 0.5), x.shape)
                 return self.fused(context, tf.map_fn(tf.image.per_image_standardization, x))
+            case "layer norm":
+                import tf_keras
+
+                x = tf_keras.layers.LayerNormalization(center=False, scale=False, name="ln")(x)
+                return self.fused(context, x)
+            case "products":
+                mean = tf.reduce_mean(x - 3, 0)
+                shifted = x - 3
+                return (shifted - mean) / tf.sqrt(tf.reduce_mean(shifted * shifted, 0) + 1)
             case "in a branch":
                 return tf.cond(context.step < 9, lambda: context.over_towers(x), lambda: x)
             case "fused in a branch":
@@ -66,7 +80,7 @@ class Norms(graphkit.Stage):
             case "first tower only":
                 return context.over_towers(x) if tower == "tower_0" else x
             case "last tower fails" if tower == "tower_2":
-                x += tf.reduce_max(tf.random_normal([2**20, 2**20, 2**8]))
+                x += tf.reshape(tf.numpy_function(run_out_of_memory, [], tf.float32), [])
         x = tf.tanh(layers.batch_norm(context, x, "maps", decay=0.5, unbiased=True))
         kernel = tf.get_variable("kernel", [1, 1, 4, 4])
         kernel, shift = layers.fold_batch_norm(context, x, kernel, "folded", decay=0.5)

@@ -4,12 +4,34 @@ import dataclasses
 import importlib
 import inspect
 import json
+import re
 import sys
+from pathlib import Path
 
 import pydantic
 
 import graphkit
 from graphkit.cli.main import main
+
+ROOT = Path(__file__).parents[2]
+FOLDERS = {"graphkit": "graphkit", "stages": "graphkit.stages"}
+
+
+def public_modules():
+    """The `__all__` of each module that has one."""
+    found = {}
+    for folder, package in FOLDERS.items():
+        for file in (ROOT / folder).rglob("*.py"):
+            if re.search(r"^ *__all__ =", file.read_text(), re.MULTILINE):
+                parts = file.relative_to(ROOT / folder).with_suffix("").parts
+                module = ".".join([package, *parts]).removesuffix(".__init__")
+                found[module] = set(importlib.import_module(module).__all__)
+    return found
+
+
+def public_names():
+    """Each public name, as `module:name`."""
+    return sorted(f"{module}:{name}" for module, own in public_modules().items() for name in own)
 
 
 def variables(stage, preset):
@@ -91,7 +113,9 @@ if __name__ == "__main__":
     if kind == "variables":
         sys.stdout.write("\n".join(variables(*arguments)) + "\n")
     else:
-        names = [f"graphkit:{name}" for name in graphkit.__all__] + arguments
-        entries = {**api(names), **{f"graphkit {name}": own for name, own in flags().items()}}
+        entries = {
+            **api(public_names()),
+            **{f"graphkit {name}": own for name, own in flags().items()},
+        }
         lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items()]
         sys.stdout.write("{\n" + ",\n".join(lines) + "\n}\n")

@@ -14,6 +14,7 @@ from graphkit import layers
 LINEAR = f"{__file__}:Linear"
 NOISY = f"{__file__}:Noisy"
 SHIFTED = f"{__file__}:Shifted"
+SEEDED = f"{__file__}:Seeded"
 WARNING = f"{__file__}:Warns"
 LATER = f"{__file__}:Later"
 PICTURED = f"{__file__}:Pictured"
@@ -164,7 +165,7 @@ class Noisy(Linear):
 class Warns(Linear):
     def training_data(self):
         graphkit.warn("said by the data")
-        return graphkit.Splits(Rows(self.config), Rows(self.config), ["said in Splits"])
+        return graphkit.Splits(Rows(self.config), Rows(self.config))
 
     def tower(self, batch, context):
         graphkit.warn("said by the tower")
@@ -214,6 +215,17 @@ class Shifted(Linear):
 
     def training_data(self):
         return graphkit.Splits(Rows(self.config), ShiftedRows(self.config))
+
+
+class Seeded(Linear):
+    """Its update is finite only from its `initial_weights`."""
+
+    def tower(self, batch, context):
+        error, w = self.residual(batch["x"], batch)
+        return graphkit.TowerOutput({"data": tf.reduce_mean(error**2) + tf.log(w[2])})
+
+    def initial_weights(self):
+        return {"w": np.abs(W0)}
 
 
 class Windows(Rows):

@@ -72,6 +72,7 @@ def test_an_input_error_surfaces_as_itself_and_loses_no_step(tmp_path, mode, pro
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
+@pytest.mark.slow  # TensorFlow's allocator tries again for ten seconds
 def test_running_out_of_memory_suggests_remedies(tmp_path):
     result = train(toy.LINEAR, tmp_path, *sets(fault="huge"), status=1)
     assert "--batch-size 2 --accumulate 2" in result.stderr and "--recompute" in result.stderr

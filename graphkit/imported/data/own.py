@@ -36,7 +36,8 @@ class UserDataset(Table):
             return self._data.content_checksum()
 
     def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
-        return np.asarray(self._data.order(epoch, rng))
+        with self._importer.user_errors():
+            return np.asarray(self._data.order(epoch, rng))
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         with self._importer.user_errors():

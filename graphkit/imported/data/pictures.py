@@ -119,7 +119,8 @@ class ImagesWithMasks(ImageFiles):
         return files_checksum([self._masks[row] for row in rows], super().checksum(rows, wanted))
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
-        image, mask = read_rgb(self.files[index], upright=True), read_indices(self._masks[index])
+        image = read_rgb(self.files[index], upright=True)
+        mask = read_indices(self._masks[index], upright=True)
         if image.shape[:2] != mask.shape:
             raise InputError(
                 f"{self.files[index]} is {image.shape[0]}x{image.shape[1]} as a viewer shows it, "

@@ -14,7 +14,7 @@ from PIL import Image
 
 from graphkit.data.dataset import Example, Field, field_name, spread
 from graphkit.errors import InputError
-from graphkit.formats.images import IMAGE_FORMATS, rgb_of
+from graphkit.formats.images import IMAGE_FORMATS, to_rgb
 from graphkit.formats.tfrecord import MOST_CHECKED, RecordFile, records_checksum
 from graphkit.geometry.resizing import resize_nearest
 from graphkit.imported.data.pictures import IMAGE, image_field, resize_image
@@ -127,7 +127,7 @@ class Records(Table):
         try:
             with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
                 is_map = _NAMED_LIKE_A_MAP.search(name)
-                return np.asarray(image, np.int32) if is_map else np.asarray(rgb_of(image))
+                return np.asarray(image, np.int32) if is_map else np.asarray(to_rgb(image))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"{self.name(index)} has a damaged image. Write it again.") from error
 

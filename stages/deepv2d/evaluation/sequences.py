@@ -18,8 +18,8 @@ from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
 from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
 from graphkit.stages.deepv2d.synthetic.walks import Walk
 from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
-from graphkit.stages.deepv2d.video.filmed import TrackedVideo
 from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
+from graphkit.stages.deepv2d.video.tracked_video import TrackedVideo
 from graphkit.stages.deepv2d.video.tracking.features import tracking_size, working_size
 from graphkit.stages.deepv2d.video.tracking.trajectory import estimate_trajectory
 

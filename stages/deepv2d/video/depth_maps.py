@@ -12,8 +12,8 @@ from graphkit import Model
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.posed_depth import PosedDepth
-from graphkit.stages.deepv2d.video.filmed import TrackedVideo
 from graphkit.stages.deepv2d.video.neighbours import choose_neighbours
+from graphkit.stages.deepv2d.video.tracked_video import TrackedVideo
 from graphkit.stages.deepv2d.video.tracking.trajectory import Trajectory
 
 #: A pixel that no keyframe saw takes a depth from up to this share of the longer side away.

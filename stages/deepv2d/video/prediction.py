@@ -19,9 +19,9 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.video.cloud import Cloud, ply_bytes
 from graphkit.stages.deepv2d.video.depth_files import DepthFiles
 from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
-from graphkit.stages.deepv2d.video.filmed import TrackedVideo
 from graphkit.stages.deepv2d.video.pose_check import check_poses
 from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
+from graphkit.stages.deepv2d.video.tracked_video import TrackedVideo
 from graphkit.stages.deepv2d.video.tracking.distances import (
     ASSUMED_DEPTH,
     Distances,

@@ -1,5 +1,6 @@
 """The preset `rooms`: its synthetic data, its network, and the weights that ship."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import tensorflow.compat.v1 as tf
 import yaml
 
 import graphkit as library
+from graphkit import Settings
 from graphkit.graph.build import build_graph
 from graphkit.stage.settings import make_stage
 from graphkit.stages.deepv2d.data.reprojection import back_project, differences
@@ -133,15 +135,35 @@ def test_starting_from_the_weights_takes_their_preset_and_resumes(tmp_path, room
     assert ours["global_step"] == 2 and all((ours[name] == shipped[name]).all() for name in shipped)
 
 
-@pytest.mark.parametrize(
-    ("settings", "said"),
-    [
-        ({"model__stereo__mode": "similarity"}, "--init-from none"),
-        ({"preset": "rooms", "inference__mode": "global"}, "--sequence"),
-    ],
-)
-def test_what_needs_a_motion_network_is_refused(tmp_path, settings, said):
-    assert said in train("stage2", tmp_path, *sets(**settings), status=2).stderr
+def test_the_global_mode_is_refused(tmp_path):
+    flags = sets(preset="rooms", inference__mode="global")
+    assert "--sequence" in train("stage2", tmp_path, *flags, status=2).stderr
+
+
+def test_the_mode_selects_a_stage_that_has_only_its_own_keys(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("loss: {flow_weight: 2, slope_weight: 3}")
+    settings = Settings(files=[file], overrides=["model.stereo.mode=similarity"])
+    config = settings.resolve("stage2")
+    assert type(make_stage(config)).__name__ == "Similarity" and config.stage == "stage2"
+    assert config.loss.model_dump() == {
+        "depth_weight": 1,
+        "slope_weight": 3,
+        "matching_weight": 0.05,
+    }
+    assert settings.resolve_earlier(config) is None
+    assert settings.unused_setting_warnings(config) == [
+        "Setting loss.flow_weight has no effect, because model.stereo.mode is similarity."
+    ]
+    published = Settings(files=[file])
+    (warning,) = published.unused_setting_warnings(published.resolve("stage2"))
+    assert "loss.slope_weight has no effect" in warning
+
+
+def test_a_run_of_one_network_is_not_resumed_as_the_other(tmp_path, trained_run):
+    run = shutil.copytree(trained_run("stage2"), tmp_path / "run")
+    said = train("stage2", run, "--preset", "rooms", "--steps", 3, status=2).stderr
+    assert "model.stereo.mode: avg -> similarity" in said
 
 
 def test_on_a_gpu_only_the_similarities_are_float32_products():

@@ -92,7 +92,7 @@ STILL = row(np.eye(4))
         ("", "holds no poses"),
         (STILL, "has one pose"),
         ("0 0 0 0 0 0 1", "line 1: found 7 numbers"),
-        (f"{STILL}\n1 0 0", "line 2: expected 12 numbers"),
+        (f"{STILL}\n1 0 0", "line 2: found 3 numbers"),
         (f"{STILL}\n{row(2 * np.eye(4))}", "line 2: the left 3x3 part is not a rotation"),
         (f"1 {STILL}\n1 {STILL}", "line 2: the first of 13"),
         (f"0 {STILL}\n0.1 {STILL}", "line 2: the first of 13"),

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, Observations
-from graphkit.stages.deepv2d.video.tracking.following import FrameFeatures, follow_video
 from graphkit.stages.deepv2d.video.tracking.spool import Spool
+from graphkit.stages.deepv2d.video.tracking.tracker import FrameFeatures, follow_video
 
 
 class Tracks:

@@ -126,7 +126,7 @@ def test_poses_that_cannot_be_right_are_refused_or_reported(tmp_path):
         (np.linalg.inv(cameras).reshape(-1, 16), 2, "seem inverted"),
         (cameras[:9].reshape(-1, 16), 2, "9 poses for 12 frames"),
         (videos.tum_rows(np.arange(9), cameras[:9]), 2, "the frame at 9.000 s"),
-        (cameras[0], 2, "line 1: expected"),
+        (cameras[0], 2, "line 1: found 4 numbers"),
         ((cameras @ np.diag([1, -1, -1, 1])).reshape(-1, 16), 0, "x right, y down"),
     ):
         np.savetxt(file, rows)
@@ -227,7 +227,7 @@ def test_any_stage2_checkpoint_takes_several_videos(tmp_path, trained_run, monke
 
 def test_other_stages_say_that_they_take_no_video(tmp_path, trained_run):
     video = encode(tmp_path / "a.mp4", walk()[1][:2])
-    assert "such as rooms" in predict(video, model=[trained_run("stage1")], status=2)[1]
+    assert "stage1 takes no videos" in predict(video, model=[trained_run("stage1")], status=2)[1]
     assert "--sequence" in graphkit("evaluate", trained_run("rpn"), "--sequence", status=2).stderr
 
 

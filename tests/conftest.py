@@ -1,10 +1,18 @@
-import functools
 import os
+import zlib
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
+from hypothesis import settings
 
 from graphkit.runtime import load_tensorflow, own_process
+from graphkit.stage.names import trust_stage
+from support import speed
+
+# Property tests draw the same examples in every run, and leave no files behind.
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
+settings.load_profile("seeded")
 
 own_process()  # as the command line does, which most tests run in this process
 load_tensorflow()
@@ -34,15 +42,24 @@ def blobs():
 
 
 @pytest.fixture(scope="session")
-def trained_run(tmp_path_factory):
-    """`trained_run(stage)` is the folder of a tiny two-step run, made once. Do not change it."""
+def trained_run(tmp_path_factory, worker_id):
+    """`trained_run(stage)` is the folder of a tiny two-step run. Do not change it.
+
+    Each is trained once, by whichever of xdist's workers first asks for it.
+    """
     from support.cli import train
     from support.stages import TINY
 
-    @functools.cache
+    base = tmp_path_factory.getbasetemp()
+    shared_by_workers = base if worker_id == "master" else base.parent
+
     def run(stage):
-        folder = tmp_path_factory.mktemp("trained")
-        train(stage, folder, "--steps", 2, "--init-from", "none", *TINY.get(stage, []))
+        folder = shared_by_workers / f"trained-{zlib.crc32(stage.encode())}"
+        with FileLock(f"{folder}.lock"), speed.grappler(False):
+            if not (done := folder.with_suffix(".done")).exists():
+                train(stage, folder, "--steps", 2, "--init-from", "none", *TINY.get(stage, []))
+                done.touch()
+        trust_stage(stage)  # each worker has its own record of trusted code
         return folder
 
     return run

@@ -9,6 +9,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 
+pytestmark = pytest.mark.slow
+
 
 def lint_imports(folder, file=None, line=""):
     """The linter's verdict on a copy of the installed layout, with `line` added to `file`."""

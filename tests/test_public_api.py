@@ -163,6 +163,7 @@ print("tensorflow" in sys.modules)
     assert python(script, tmp_path) == "False\n"
 
 
+@pytest.mark.slow
 def test_a_neighbour_comes_after_a_module_but_before_a_plain_folder(tmp_path):
     for folder in ("code", "data"):
         (tmp_path / folder).mkdir()
@@ -181,6 +182,7 @@ print(mine.data.SIZE, round(1 / mine.colorsys.ONE_THIRD))
     assert python(script, tmp_path) == "16 3\n"
 
 
+@pytest.mark.slow
 def test_the_library_leaves_the_import_path_and_the_allocator_alone(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/neighbour.py").write_text("SIZE = 16")

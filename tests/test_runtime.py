@@ -23,6 +23,7 @@ def printed(script):
 
 
 @pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.slow
 def test_a_freed_tensors_memory_is_kept_unless_the_run_recomputes(tmp_path, recompute):
     values = {"train.steps": 1, "devices.recompute": recompute}
     (kept,) = printed(f"""
@@ -36,6 +37,7 @@ print(psutil.Process().memory_info().rss - before)
 
 
 @pytest.mark.parametrize("use", ["layers = tf.keras.layers", "from tensorflow.keras import layers"])
+@pytest.mark.slow
 def test_keras_is_imported_only_once_it_is_used(use):
     script = f"""
 import gc, sys, tensorflow as tf

@@ -49,6 +49,7 @@ main(prog_name="graphkit")
         (f"export-ckpt {STORED}/exports/weights.h5 --output a.pb --size 2x9000", 2, "most 8,192"),
     ],
 )
+@pytest.mark.slow
 def test_help_and_mistakes_do_not_load_tensorflow(tmp_path, arguments, status, message):
     command = [sys.executable, "-c", WATCHED, *arguments.split()]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -95,6 +96,7 @@ def test_names_stay_text_in_the_terminal_and_the_report(tmp_path):
     assert not re.search(r'(src|href)="(?!data:)', page)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_the_live_display(tmp_path):
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "graphkit", "train", "--stage", toy.LINEAR, "--profile"]

@@ -21,6 +21,8 @@ from support.stages import TINY
 TESTS = str(Path(__file__).parents[1])
 HANG_UP_HEARD = ["env", "--default-signal=HUP"]  # even if the tests themselves run under nohup
 
+pytestmark = pytest.mark.grappler
+
 
 @contextmanager
 def start(stage, run_dir, *arguments, wrapper=(), stream=subprocess.PIPE):
@@ -50,6 +52,7 @@ def read_until(process, text):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_finishes_the_step_and_saves(tmp_path, number):
     arguments = ["--steps", 1000000, "--input", "queue"]
     with start(toy.LINEAR, tmp_path, *arguments, wrapper=HANG_UP_HEARD) as process:
@@ -184,12 +187,18 @@ def test_a_display_that_raises_stops_neither_training_nor_saving(tmp_path, monke
 
 
 @pytest.mark.slow
-def test_twenty_kills_change_nothing(tmp_path):
-    stage, arguments = "stage2", ["--steps", 70, "--init-from", "none", *TINY["stage2"]]
+@pytest.mark.parametrize(
+    ("stage", "kills", "steps"),
+    [(toy.CARRIED, 20, 400), ("stage2", 3, 15)],
+    ids=["carried state", "stage2"],
+)
+def test_kills_change_nothing(tmp_path, stage, kills, steps):
+    """Each kill costs a new graph, so the small stage takes most of them."""
+    arguments = ["--steps", steps, "--init-from", "none", *TINY.get(stage, [])]
     arguments = [*arguments, "--save-every", 1, "--log-every", 1, *sets(checkpoints__keep=2)]
     command = ["train", "--stage", stage, "--run-dir", tmp_path / "killed", *arguments]
     done = subprocess.run(
-        [sys.executable, "-P", victim.__file__, "20", *map(str, command)],
+        [sys.executable, "-P", victim.__file__, *map(str, [kills, *command])],
         capture_output=True,
         text=True,
         timeout=900,

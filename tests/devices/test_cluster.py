@@ -21,6 +21,8 @@ from support.stages import TINY
 # The process namespace ends every task with the test, however the test ends.
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child"]
 
+pytestmark = pytest.mark.grappler
+
 
 @pytest.fixture
 def namespaces():

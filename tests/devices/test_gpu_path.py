@@ -112,6 +112,7 @@ def test_pictures_are_computed_only_when_due(tmp_path, every, drawn):
     assert trace.name == "step-3.json" and traced_ops(tmp_path)["Erf"] == drawn
 
 
+@pytest.mark.grappler
 def test_deterministic_is_on_while_training_and_orders_a_gpus_sums(tmp_path):
     import graphkit as library
 

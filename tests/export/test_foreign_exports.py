@@ -316,6 +316,7 @@ def second(tmp_path_factory):
     ("name", "expected"),
     [("versions", X @ KERNEL), ("keras", NORMALISED @ KERNEL), ("tf_keras", NORMALISED @ KERNEL)],
 )
+@pytest.mark.slow
 def test_tensorflow_2s_saved_models_export_and_predict(second, tmp_path, name, expected):
     export(second / name, outputs=())
     np.testing.assert_allclose(result(second / name, "scores"), expected, atol=1e-4)

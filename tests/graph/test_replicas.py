@@ -70,6 +70,7 @@ def test_a_run_resumes_under_the_other_policy_as_if_undisturbed(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.grappler
 def test_a_killed_run_resumes_bit_for_bit(tmp_path):
     flags = ["--towers", 3, "--batch-size", 6, "--accumulate", 2, *REPLICATED, *sets(**RICH)]
     flags += ["--steps", 1500, "--save-every", 40]

@@ -35,6 +35,7 @@ SHARED, REPLICATED = (["--towers", 3, "--variables", v] for v in ("shared", "rep
 
 
 @pytest.mark.parametrize("batch", [3, 6])
+@pytest.mark.slow
 def test_the_layers_on_either_kind_of_device(tmp_path, monkeypatch, batch):
     pretend_gpus(monkeypatch)
     variants = [SHARED, [*REPLICATED, "--recompute"], ["--num-gpus", 3, "--recompute"]]

@@ -118,6 +118,7 @@ lstm/kernel lstm/recurrent_kernel lstm/bias
 """
 
 
+@pytest.mark.slow
 def test_variables_have_the_names_that_tensorflow_1_gave_them(tmp_path):
     described = graphkit_json(
         "inspect-graph",

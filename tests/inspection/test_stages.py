@@ -205,9 +205,11 @@ def test_an_update_too_large_for_the_machine_is_not_run(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", BUILT_IN)
-def test_every_stage_passes_the_check_for_eight_gpus(stage):
-    report = inspect(stage, "--num-gpus", 8, "--check", *TINY[stage])
-    assert report["comparison"]["towers"] == 8
-    assert sum("GPU" in device for device in report["devices"]) == 8
+def test_every_stage_passes_the_check_for_several_gpus(stage):
+    """One engine joins every stage's towers, so the quickest stage stands for all at eight."""
+    gpus = 8 if stage == "rpn" else 2
+    report = inspect(stage, "--num-gpus", gpus, "--check", *TINY[stage])
+    assert report["comparison"]["towers"] == gpus
+    assert sum("GPU" in device for device in report["devices"]) == gpus
     # The CRF's lattice has as many vertices as the image makes it, which no graph can know.
     assert ("not in FLOPs" in report["facts"]) == (stage == "crf-finetune")

@@ -38,6 +38,7 @@ def stop_at(step, *arguments):
             break
 
 
+@pytest.mark.slow
 def test_a_day_with_two_rpn_runs(tmp_path):
     fast, slow = tmp_path / "fast", tmp_path / "slow"
     for run, rate in ((fast, 0.004), (slow, 0.002)):

@@ -44,12 +44,14 @@ def test_every_preset_has_a_golden_and_none_is_gone():
     assert {f.name for f in GOLDENS.iterdir()} == {f"{s}.{preset}.txt" for s, preset in PRESETS}
 
 
+@pytest.mark.grappler
 def test_the_example_stage_conforms(blobs):
     check_stage(blobs)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", BUILT_IN)
+@pytest.mark.grappler
 def test_a_resume_is_exact_with_towers_accumulation_and_clipping(stage):
     check_stage(stage, Settings(overrides=OVERRIDES[stage]))
 

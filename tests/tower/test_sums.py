@@ -19,6 +19,8 @@ from support.stages import OVERRIDES
 
 SIZE = 64
 
+pytestmark = pytest.mark.grappler
+
 
 def in_a_tower(terms):
     return graphkit.build_towers(lambda _: tf.add_n(terms), ["/cpu:0"])[0]

@@ -88,6 +88,7 @@ def test_without_its_state_the_run_goes_on_and_says_so(run, was, has_digest):
     assert [line["found"] for line in logged(run)] == [0, 1, 1, 0, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_locked_file_is_named_and_costs_nothing(runs, run):
     with closing(sqlite3.connect(run / "state.sqlite")) as viewer:
         viewer.execute("BEGIN")

@@ -78,6 +78,7 @@ def test_layer_and_its_gradients_match_the_original(case, size, theta_beta):
 
 
 @pytest.mark.parametrize("kind", ["crfSP", "crfSPIO", "crfSPAT", "crfALL"])
+@pytest.mark.slow
 def test_superpixel_layers_match_their_recordings(shared, kind):
     recorded = dict(np.load(shared / "reference/crf-rnn/superpixel.npz"))
     options, weights = CrfOptions(kind=kind), dict(recorded)

@@ -295,6 +295,7 @@ def run(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 def test_a_run_remembers_its_classes_for_data_that_has_none_or_another_order(run, tmp_path):
     own = graphkit_json("evaluate", run, "--data", run.parent / "data")["metrics"]
     assert list(own)[2:] == [f"iou/{name}" for name in NAMES] and own["miou"] > 0.5
@@ -352,6 +353,7 @@ def test_every_export_names_its_classes(run, tmp_path, name):
     }
 
 
+@pytest.mark.slow
 def test_a_run_of_the_first_release_resumes_and_is_told_that_the_readers_changed(tmp_path):
     folder, run = write_folder(tmp_path / "set"), tmp_path / "run"
     flags = ["--data", folder, *TINY_FLAGS]

@@ -29,7 +29,8 @@ def run(tmp_path_factory):
             layer[name] = diagonal * np.eye(4)
     graphkit(
         *("train", "--stage", "crf-finetune", "--run-dir", folder / "run", *TINY_FLAGS),
-        *("--set", "train.steps=2", "--log-every", 1, "--set", "crf.kind=crfSP"),
+        *("--steps", 2, "--set", "stages.deeplab.train.steps=2"),
+        *("--log-every", 1, "--set", "crf.kind=crfSP"),
         *("--set", "stages.crf-finetune.optimizer.learning_rate=1e-9"),
         *("--set", "crf.rate_multiplier=1e7", "--set", f"crf.weights={folder / 'crf.h5'}"),
     )
@@ -130,6 +131,7 @@ def test_head_kernels_and_biases_train_at_10_and_20_times_the_rate(kind):
     assert rates.get("crfrnn/spatial_ker_weights") == (3 if kind == "crf" else None)
 
 
+@pytest.mark.slow
 def test_a_head_is_kept_only_if_its_classes_fit(tmp_path):
     def excluded(source, *arguments):
         flags = ["--stage", "deeplab", *TINY_FLAGS, "--init-from", source, *arguments]

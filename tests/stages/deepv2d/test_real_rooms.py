@@ -7,7 +7,7 @@ from graphkit.formats.images import read_rgb
 from support import videos
 from support.cli import graphkit, graphkit_json
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.grappler]
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,7 @@ def test_depth_comes_from_matching_and_follows_the_poses_scale():
         )
 
 
+@pytest.mark.slow
 def test_the_name_yields_only_to_a_checkpoint_of_the_users(tmp_path, monkeypatch, trained_run):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "rooms").mkdir()
@@ -125,6 +126,7 @@ def test_the_name_yields_only_to_a_checkpoint_of_the_users(tmp_path, monkeypatch
     assert locate(Path("rooms")) == Path("rooms/checkpoints/model.ckpt-2")
 
 
+@pytest.mark.slow
 def test_starting_from_the_weights_takes_their_preset_and_resumes(tmp_path, room):
     data, run = deepv2d.write_plain(tmp_path / "data", *room), tmp_path / "run"
     flags = ["--data", data, *SMALL_FLAGS, *sets(optimizer__learning_rate=0)]
@@ -173,6 +175,7 @@ def test_on_a_gpu_only_the_similarities_are_float32_products():
 
 
 @pytest.mark.slow
+@pytest.mark.grappler
 def test_the_recipe_learns(tmp_path):
     train(
         "stage2",

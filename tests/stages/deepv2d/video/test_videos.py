@@ -84,6 +84,7 @@ def test_the_preview_has_each_picture_beside_its_depth(result):
 
 
 @needs_browser
+@pytest.mark.slow
 def test_the_viewer_draws_the_cloud_and_keeps_names_as_text(result, tmp_path):
     with opened(Path(shutil.copy(result[0] / "viewer.html", tmp_path))) as page:
         before = page.inner_text("#count")
@@ -95,6 +96,7 @@ def test_the_viewer_draws_the_cloud_and_keeps_names_as_text(result, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["tum", "matrices"])
+@pytest.mark.slow
 def test_given_poses_are_kept_and_make_depth_and_cloud_metric(tmp_path, form):
     room, images, cameras = walk(frames=12)
     times = 1305031102 + np.arange(12) / 8
@@ -134,6 +136,7 @@ def test_poses_that_cannot_be_right_are_refused_or_reported(tmp_path):
         assert expected in said and output.exists() == (status == 0)
 
 
+@pytest.mark.slow
 def test_a_phone_held_upright_gives_upright_depth(tmp_path):
     room, images, cameras = walk(frames=12, size=(176, 96))
     output, _ = predict(
@@ -168,6 +171,7 @@ def test_a_bare_room_is_reported_as_uncertain(tmp_path):
     assert "hardly any corners" in said and np.median(column(output, "corners")) < 25
 
 
+@pytest.mark.slow
 def test_a_pause_and_a_covered_lens_leave_one_path(tmp_path):
     room, images, cameras = walk(frames=12)
     order = [*range(5), *[5] * 14, *range(6, 12)]
@@ -181,6 +185,7 @@ def test_a_pause_and_a_covered_lens_leave_one_path(tmp_path):
     assert videos.evo_errors(output, np.arange(25) / 30, cameras[order])[1] < 0.015
 
 
+@pytest.mark.slow
 def test_a_cut_starts_a_new_shot_and_the_cloud_holds_only_the_longest(tmp_path):
     room, images, _ = walk(frames=12)
     red = [image * np.uint8([1, 0, 0]) for image in walk(0, frames=7)[1]]
@@ -212,6 +217,7 @@ def test_a_users_files_are_never_replaced(tmp_path, room):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_any_stage2_checkpoint_takes_several_videos(tmp_path, trained_run, monkeypatch):
     _, images, cameras = walk(frames=8)
     inputs = [encode(tmp_path / "a.mp4", images), save_frames(tmp_path / "b", images)]
@@ -231,6 +237,7 @@ def test_other_stages_say_that_they_take_no_video(tmp_path, trained_run):
     assert "--sequence" in graphkit("evaluate", trained_run("rpn"), "--sequence", status=2).stderr
 
 
+@pytest.mark.slow
 def test_evaluate_agrees_with_evo_on_the_predicted_path(tmp_path):
     room, images, cameras = walk(frames=12)
     data = deepv2d.write_plain(tmp_path / "data", images, map(room.depth, cameras), cameras)

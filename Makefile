@@ -1,23 +1,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+# Compiled first, or with PYTHONDONTWRITEBYTECODE every child process would compile it all again.
+PYTEST := $(BIN)/python -m compileall -q graphkit stages cli && $(BIN)/pytest -n 2
 CUDA := $(shell nvidia-smi -L > /dev/null 2>&1 && echo ',cuda')
 EXTRAS ?= [video$(CUDA)]
 
-.PHONY: demo test test-slow lint types imports bench
+.PHONY: constraints demo test test-slow lint types imports bench
 
 demo: $(VENV)/.runtime
 	$(BIN)/graphkit train --stage stage2
 
 test: $(VENV)/.dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --dist loadfile -m "not slow"
 
 test-slow: $(VENV)/.dev
-	$(BIN)/pytest -n 2 -m slow
+	$(PYTEST) --dist worksteal -m slow
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
+
+# Pins CI to the newest versions that setup.py allows. Run the tests with them before committing.
+constraints:
+	@env=$$(mktemp -d) && trap 'rm -rf "$$env"' EXIT && $(PYTHON) -m venv "$$env" && \
+		"$$env/bin/pip" install --quiet --no-compile -e ".[dev]" && \
+		"$$env/bin/pip" list --format=freeze --exclude-editable --exclude pip --exclude setuptools > .ci/constraints.txt
 
 lint: $(VENV)/.dev types imports
 	$(BIN)/ruff check .

@@ -38,6 +38,7 @@ def test_links_lead_somewhere_and_commands_are_valid(page):
             settings.resolve(given["stage"])
 
 
+@pytest.mark.slow
 def test_the_commands_of_the_plug_in_guide_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")

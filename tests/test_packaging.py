@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -55,12 +56,20 @@ def install(folder, *requirements):
     return lambda *arguments: run(python, "-m", "graphkit", *arguments, cwd=folder)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_main_job(clone, wheel, tmp_path, source):
-    graphkit = install(tmp_path, wheel if source == "wheel" else f"git+file://{clone}")
+def test_an_installed_copy_runs_the_main_job(wheel, tmp_path):
+    graphkit = install(tmp_path, wheel)
     short = ["--steps", 2, "--set", "stages.stage1.train.steps=2"]
     output = graphkit("train", "--stage", "stage2", *short, *TINY["stage2"])
     assert "stage1 finished at step 2" in output and "stage2 finished at step 2" in output
+
+
+def test_installing_from_git_gives_the_wheels_files(clone, wheel, tmp_path):
+    install(tmp_path, f"git+file://{clone}")
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if name.startswith("graphkit/")]
+        assert "graphkit/configs/deepv2d/rooms.npz" in names
+        assert [n for n in names if (packages / n).read_bytes() != archive.read(n)] == []
 
 
 TYPED_PROGRAM = """

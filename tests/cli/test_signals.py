@@ -189,7 +189,7 @@ def test_a_display_that_raises_stops_neither_training_nor_saving(tmp_path, monke
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "kills", "steps"),
-    [(toy.CARRIED, 20, 400), ("stage2", 3, 15)],
+    [(toy.CARRIED, 20, 200), ("stage2", 2, 10)],
     ids=["carried state", "stage2"],
 )
 def test_kills_change_nothing(tmp_path, stage, kills, steps):

@@ -113,6 +113,7 @@ def test_pictures_are_computed_only_when_due(tmp_path, every, drawn):
 
 
 @pytest.mark.grappler
+@pytest.mark.slow
 def test_deterministic_is_on_while_training_and_orders_a_gpus_sums(tmp_path):
     import graphkit as library
 

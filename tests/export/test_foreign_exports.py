@@ -329,6 +329,7 @@ def test_tensorflow_2s_saved_models_export_and_predict(second, tmp_path, name, e
     np.testing.assert_allclose(np.load(tmp_path / "outputs.npz")["scores"], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_without_a_signature_says_so(second):
     assert "without a signature" in export(second / "unsigned", outputs=(), status=2)
 

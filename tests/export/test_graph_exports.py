@@ -30,9 +30,8 @@ def predicted_depth(run, inputs, folder):
     return np.load(folder / "predicted/depth.npy")
 
 
-@pytest.mark.parametrize(
-    "stage", ["blobs", *(pytest.param(name, marks=pytest.mark.slow) for name in BUILT_IN)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", ["blobs", *BUILT_IN])
 def test_every_format_gives_the_checkpoints_answers_without_graphkit(
     stage, blobs, trained_run, tmp_path
 ):

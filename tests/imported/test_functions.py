@@ -311,6 +311,7 @@ def test_the_slim_example_conforms_and_exports(tmp_path):
     ("flags", "tolerance"),
     [(["--xla"], 1e-5), (["--precision", "mixed"], 3e-2), (["--input", "queue"], 1e-5)],
 )
+@pytest.mark.grappler
 def test_the_engines_switches_keep_the_update(tmp_path, flags, tolerance):
     body = LINEAR.replace("tf.reduce_sum(x * w, 1)", "(x @ w[:, None])[:, 0]") + RESULTS
     fit(function(tmp_path, body), tmp_path, "--towers", 2, *flags)

@@ -14,7 +14,7 @@ from support.stages import OVERRIDES
 SWEEP = Path(__file__).parents[1] / "support/convolution_sweep.py"
 
 
-@pytest.mark.parametrize("part", ["pointwise", "raw", "all"])
+@pytest.mark.parametrize("part", ["raw", "layers"])
 @pytest.mark.slow
 def test_convolutions_of_1_to_17_channels_give_numpys_sums_and_leave_the_heap_whole(part):
     assert run_with_heap_checks(SWEEP, part).stdout.endswith("all agree\n")
@@ -32,7 +32,6 @@ def strided_pointwise_gradients(graph):
 
 
 @pytest.mark.parametrize("xla", [False, True])
-@pytest.mark.slow
 def test_the_faulty_kernel_is_absent_whatever_this_cpus_vector_width(xla):
     settings = Settings(overrides=OVERRIDES["stage1"], values={"devices.xla": xla})
     graph = build_graph(make_stage(settings.resolve("stage1"))).graph

@@ -23,6 +23,7 @@ def changed_run(tmp_path_factory):
 
 
 @needs_browser
+@pytest.mark.slow
 def test_the_report_reads_out_smooths_and_marks_its_curves(changed_run):
     losses = np.array([line["loss"] for line in logged(changed_run)])
     with opened(changed_run / "report.html") as page:
@@ -66,6 +67,7 @@ def test_the_comparison_overlays_the_runs(changed_run, tmp_path):
 
 
 @needs_browser
+@pytest.mark.slow
 def test_an_open_report_follows_the_run(tmp_path):
     events = library.train(toy.LINEAR, None, tmp_path)
     next(event for event in events if isinstance(event, library.Stepped))

@@ -34,7 +34,9 @@ def test_every_preset_resolves(stage):
     ],
 )
 def test_every_preset_builds_the_variables_that_checkpoints_hold(stage, preset):
-    graph = build_graph(make_stage(Settings(preset).resolve(stage)))
+    # Further rounds of the motion network use the same variables, and would only take time.
+    quicker = ["model.motion.iterations=1"] if BUILT_IN[stage].family == "deepv2d" else []
+    graph = build_graph(make_stage(Settings(preset, overrides=quicker).resolve(stage)))
     assert (graph.unreached, graph.towers[0].warnings) == ([], [])
     built = {name: (graph.roles[name], v.shape.as_list()) for name, v in graph.variables.items()}
     assert variable_lines(built) == (GOLDENS / f"{stage}.{preset}.txt").read_text().splitlines()

@@ -125,6 +125,7 @@ def test_an_earlier_evaluations_worst_pictures_go_and_the_users_stay(segmented, 
 
 
 @needs_browser
+@pytest.mark.slow
 def test_the_page_and_the_report_keep_class_names_as_text(segmented):
     for file in ("scores/evaluation.html", "run/report.html"):
         with opened(segmented / file) as page:

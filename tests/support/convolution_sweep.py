@@ -1,6 +1,6 @@
 """Run many convolutions and their gradients, and compare each with NumPy's sums.
 
-Usage: convolution_sweep.py all|pointwise|raw. Each form is printed before it runs, so the last
+Usage: convolution_sweep.py layers|raw. Each form is printed before it runs, so the last
 line names the one that crashed.
 """
 
@@ -138,8 +138,6 @@ def sweep_raw_ops():
 if __name__ == "__main__":
     if sys.argv[1] == "raw":
         sweep_raw_ops()
-    elif sys.argv[1] == "pointwise":
-        sweep_layers([((1, 1), 2, 1), ((1, 1), (1, 2), 1), ((1, 1, 1), 2, 1)], [(1, 2)], [4])
     else:
         flat = [(1, 1), (2, 2), (3, 3), (5, 5), (7, 7), (1, 7), (5, 1), (3, 5)]
         forms = [(size, stride, 1) for size in flat for stride in (1, 2, (1, 2), 4)]

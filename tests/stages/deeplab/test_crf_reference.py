@@ -13,6 +13,8 @@ from support.reference import seeded_weight
 
 COMPATIBILITY = "crfrnn/compatibility_matrix"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def case(shared):
@@ -78,7 +80,6 @@ def test_layer_and_its_gradients_match_the_original(case, size, theta_beta):
 
 
 @pytest.mark.parametrize("kind", ["crfSP", "crfSPIO", "crfSPAT", "crfALL"])
-@pytest.mark.slow
 def test_superpixel_layers_match_their_recordings(shared, kind):
     recorded = dict(np.load(shared / "reference/crf-rnn/superpixel.npz"))
     options, weights = CrfOptions(kind=kind), dict(recorded)

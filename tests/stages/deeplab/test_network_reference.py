@@ -16,6 +16,8 @@ from support.reference import read_tsv, seeded_weights, shape_of
 
 SCALES = {"100": "scale_100", "075": "scale_075", "050": "scale_050", "fused": "fused"}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(shared):
@@ -82,7 +84,6 @@ def test_res50_has_slims_variables_and_the_originals_logits(folder, case, first_
     assert error(logits, np.load(folder / "res50.npz")["logits_100"]) < 1e-4
 
 
-@pytest.mark.slow
 def test_logits_losses_and_gradients_match_the_original(folder, case, weights, first_examples):
     def build():
         batch = first_examples(2)
@@ -111,7 +112,6 @@ def test_logits_losses_and_gradients_match_the_original(folder, case, weights, f
         assert error(corner(results["gradients"][key[5:]]), case[key]) < 1e-2, key
 
 
-@pytest.mark.slow
 def test_two_accumulated_updates_match_the_original(folder, case, weights, tmp_path):
     np.savez(tmp_path / "start.npz", **weights)
     graphkit(
@@ -133,7 +133,6 @@ def test_two_accumulated_updates_match_the_original(folder, case, weights, tmp_p
         assert np.array_equal(trained[name], weights[name])
 
 
-@pytest.mark.slow
 def test_fine_tuning_loss_and_gradients_match_the_original(folder, weights, first_examples):
     recorded = np.load(folder / "finetune.npz")
     stage = make_stage("crf-finetune", "data.crop_height=60", "data.crop_width=202", preset="voc")

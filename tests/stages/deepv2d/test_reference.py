@@ -34,6 +34,8 @@ GROUPS = {
     "zoom": ("zoomed/",),
 }
 
+pytestmark = pytest.mark.slow
+
 
 class Recording:
     def __init__(self, folder, preset):
@@ -112,7 +114,7 @@ def total(losses, terms):
     return sum(losses[term] for term in terms)
 
 
-@pytest.fixture(scope="module", params=["nyu", pytest.param("kitti", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=["nyu", "kitti"])
 def recording(request, shared):
     return Recording(shared / "reference" / f"deepv2d-{request.param}", request.param)
 
@@ -156,7 +158,6 @@ def test_inference(recording):
     recording.compare("inference", found | recording.motion_keys("infer", outputs))
 
 
-@pytest.mark.slow
 def test_global_uncalibrated_and_rescaled_variants(recording):
     model = recording.stage().config.model
 
@@ -209,7 +210,6 @@ def frozen_motion_losses(config, batch, context):
     return estimate_motion(config, batch, context, network, subsample(batch["filled"]))[0].losses
 
 
-@pytest.mark.slow
 def test_iterated_inference(recording):
     stage = recording.stage()
     inputs = {
@@ -277,7 +277,6 @@ def test_stage1_update(recording):
     recording.compare("stage1", found | recording.motion_keys("stage1", outputs))
 
 
-@pytest.mark.slow
 def test_stage2_variables_and_updates(recording):
     updates, found = Updates(recording, recording.stage()), {}
     variables = updates.graph.with_role("weight", "statistic")

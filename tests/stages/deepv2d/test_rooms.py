@@ -162,6 +162,7 @@ def test_the_mode_selects_a_stage_that_has_only_its_own_keys(tmp_path):
     assert "loss.slope_weight has no effect" in warning
 
 
+@pytest.mark.slow
 def test_a_run_of_one_network_is_not_resumed_as_the_other(tmp_path, trained_run):
     run = shutil.copytree(trained_run("stage2"), tmp_path / "run")
     said = train("stage2", run, "--preset", "rooms", "--steps", 3, status=2).stderr

@@ -18,6 +18,8 @@ from graphkit.tower.context import Context
 from support.odometry import compute
 from support.reference import read_tsv, seeded_weights
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(shared):

@@ -121,6 +121,7 @@ def test_given_poses_are_kept_and_make_depth_and_cloud_metric(tmp_path, form):
     )
 
 
+@pytest.mark.slow
 def test_poses_that_cannot_be_right_are_refused_or_reported(tmp_path):
     room, images, cameras = walk(frames=12)
     folder, file = save_frames(tmp_path / "frames", images), tmp_path / "poses.txt"
@@ -195,6 +196,7 @@ def test_a_cut_starts_a_new_shot_and_the_cloud_holds_only_the_longest(tmp_path):
     assert np.mean(videos.cloud(output)["colour"][:, 1] < 5) < 0.01
 
 
+@pytest.mark.slow
 def test_a_truncated_video_replaces_all_of_an_earlier_result(result, tmp_path):
     path = encode(tmp_path / "a.mp4", walk()[1], movflags="faststart")
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
@@ -231,6 +233,7 @@ def test_any_stage2_checkpoint_takes_several_videos(tmp_path, trained_run, monke
         assert sorted(file.name for file in written) == [f for f in FILES if f != "preview.mp4"]
 
 
+@pytest.mark.slow
 def test_other_stages_say_that_they_take_no_video(tmp_path, trained_run):
     video = encode(tmp_path / "a.mp4", walk()[1][:2])
     assert "stage1 takes no videos" in predict(video, model=[trained_run("stage1")], status=2)[1]
@@ -270,6 +273,7 @@ def test_a_clip_has_a_trajectory_that_is_the_inverse_of_its_poses(tmp_path):
     assert depth_error(scale * depth, room, cameras[2:3]) < 0.6
 
 
+@pytest.mark.slow
 def test_a_long_or_squashed_clip_gets_a_hint(tmp_path, trained_run):
     upright = [np.rot90(image) for image in walk()[1]]
     _, said = predict(save_frames(tmp_path / "long", upright[:17]), model=[trained_run("stage2")])
@@ -277,6 +281,7 @@ def test_a_long_or_squashed_clip_gets_a_hint(tmp_path, trained_run):
     assert "add --sequence" in predict(save_frames(tmp_path / "longer", upright * 2), status=2)[1]
 
 
+@pytest.mark.slow
 def test_a_users_own_trajectory_stops_a_clip_before_anything_is_written(tmp_path, trained_run):
     output = tmp_path / "clip out"
     output.mkdir()

@@ -29,7 +29,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def name_some(names: Iterable[str], most: int = 5) -> str:
-    """Join the first few names and count the rest, so that a message stays short."""
+    """Join the first `most` names and count the rest, so that a message stays short."""
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest

@@ -56,7 +56,11 @@ def create_op(
     name: str,
     attributes: Mapping[str, tf.AttrValue],
 ) -> tf.Operation:
-    """Add an op from its raw attributes, without the checks and defaults of its Python wrapper."""
+    """Add an op from its raw attributes, without the checks and defaults of its Python wrapper.
+
+    `op_type` is a registered name such as "Conv2D", and `attributes` are keyed by their names in
+    its OpDef, such as "strides".
+    """
     return graph._create_op_internal(op_type, inputs, name=name, attrs=attributes)
 
 

@@ -15,7 +15,9 @@ def stack_examples(
 ) -> dict[str, np.ndarray]:
     """Stack `examples` along each field's batch axis, and return the batch by field name.
 
-    Raises InputError if one does not match `fields`. `data` and `indices` serve to name it.
+    Each array has its field's shape, with an axis of `len(examples)` inserted at `batch_axis`.
+    Raises InputError if an example does not match `fields`, and names it by its entry in `indices`,
+    which are the examples' indices in `data`.
     """
     batch = {}
     for name, field in fields.items():
@@ -43,7 +45,9 @@ def fit_batch(
 ) -> dict[str, np.ndarray]:
     """Return `whole`, the result of `data.whole_batch(indices)`, as a batch that matches `fields`.
 
-    It is checked, cast and laid out as `stack_examples` would.
+    `whole` is keyed by field name, with the examples along each array's first axis. The result has
+    each field's declared type, and the examples along its `batch_axis`. Raises InputError if an
+    example does not match `fields`.
     """
     if all(
         name in whole

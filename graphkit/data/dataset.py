@@ -59,7 +59,10 @@ class Dataset(ABC):
 
     @abstractmethod
     def example(self, index: int, rng: np.random.Generator) -> Example:
-        """Load or make an example. All randomness must come from `rng`, or a resume differs."""
+        """Load or make example `index`, from 0 to `len(self)` - 1, as its values by field name.
+
+        The values have no batch axis. All randomness must come from `rng`, or a resume differs.
+        """
 
     def whole_batch(self, indices: Sequence[int]) -> Arrays | None:
         """Return these examples at once, by field and along a first axis, or None to use `example`.

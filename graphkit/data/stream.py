@@ -94,7 +94,10 @@ class ExampleStream:
         return batch
 
     def batch_at(self, position: int) -> list[np.ndarray]:
-        """Seek to the micro-batch that starts at stream `position`, then return `next_batch()`."""
+        """Seek to the micro-batch that starts at stream `position`, then return `next_batch()`.
+
+        `position` counts examples from the start of training, across epochs.
+        """
         if not self._pending or self._pending[0][0] != position:
             later = self._first_positions(position // self._config.examples_per_update)
             self._positions = itertools.dropwhile(position.__ne__, later)

@@ -40,7 +40,11 @@ def all_reduce(buffers: Sequence[tf.Tensor], machines: Machines, nccl: bool) -> 
 
 
 def machine_sums(values: Sequence[tf.Tensor], machines: Machines) -> list[tf.Tensor]:
-    """Sum one value per tower within each machine, and return each sum on its first tower."""
+    """Sum one value per tower within each machine, and return each sum on its first tower.
+
+    `values` are in tower order, and `machines` lists each machine's tower devices. The result has
+    one tensor per machine.
+    """
     sums = []
     for own, devices in zip(by_machine(values, machines), machines, strict=True):
         with tf.device(devices[0]):
@@ -57,7 +61,11 @@ def by_machine(values: Sequence[T], machines: Machines) -> list[list[T]]:
 def _scatter_sum(
     buffers: Sequence[tf.Tensor], devices: Sequence[str], nccl: bool
 ) -> list[tf.Tensor]:
-    """Reduce-scatter one vector per device: return slice j of their sum on device j, for each j."""
+    """Reduce-scatter one vector per device: return slice j of their sum on device j, for each j.
+
+    `buffers` are the vectors, all [n], and the slices are nearly equal in length. With `nccl`, NCCL
+    does the sum, so `devices` must be GPUs of one machine.
+    """
     count, length = len(devices), buffers[0].shape[0]
     if count == 1:
         return list(buffers)

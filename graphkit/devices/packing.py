@@ -28,7 +28,10 @@ class Packing:
             filling[variable.dtype] = names, used + self._size(name) * variable.dtype.size
 
     def pack(self, tensors: Tensors) -> list[tf.Tensor]:
-        """Return `tensors` flattened and joined into buffers. A missing one counts as zeros."""
+        """Return `tensors`, keyed like `like`, flattened and joined into one vector per buffer.
+
+        A missing one counts as zeros.
+        """
 
         def row(name: str) -> tf.Tensor:
             shape = [self._size(name)]

@@ -29,7 +29,8 @@ def call(
 ) -> list[tf.Tensor]:
     """Build an op that runs the function offered as `token` in the process that owns `device`.
 
-    Returns the function's results, one tensor for each of `dtypes`.
+    The function gets the values of the tensors `arguments` as positional NumPy arguments. Returns
+    its results, one tensor of unknown static shape for each of `dtypes`.
     """
     with tf.device(device):
         return tf.raw_ops.PyFunc(

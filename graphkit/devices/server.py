@@ -44,7 +44,10 @@ def start_server(
 
 
 def unresponsive_tasks(workers: Sequence[str]) -> list[str]:
-    """Return the tasks after the first that do not answer a probe, as "task 1 (host:port)"."""
+    """Return the tasks after the first that do not answer a probe, as "task 1 (host:port)".
+
+    `workers` has the "host:port" of every task in order, including the first.
+    """
     with ThreadPoolExecutor(len(workers)) as pool:
         answers = list(pool.map(_answers, workers[1:]))
     return [f"task {i} ({workers[i]})" for i, answer in enumerate(answers, 1) if not answer]

@@ -47,7 +47,10 @@ def with_colour_bar(
 
 
 def with_legend(picture: np.ndarray, entries: Sequence[tuple[str, Sequence[int]]]) -> np.ndarray:
-    """Return a uint8 RGB image, `enlarged`, with a legend of (name, RGB colour) `entries` below."""
+    """Return a uint8 `picture` [H, W, 3], `enlarged`, with a legend in further rows below it.
+
+    `entries` are (name, RGB colour) pairs, with colours from 0 to 255.
+    """
     picture = enlarged(picture)
     width, size = picture.shape[1], _text_size(picture)
     placed: list[tuple[int, int, str, tuple[int, ...]]] = []

@@ -33,7 +33,11 @@ class Calibration:
         return key in self._lines
 
     def matrix(self, key: str, rows: int, columns: int) -> np.ndarray:
-        """Return the numbers under `key` as a row-major float64 matrix, or raise InputError."""
+        """Return the line `key` as a float64 matrix [rows, columns], filled row by row.
+
+        `key` is given without its colon. Raises InputError if the line is missing or has another
+        count of numbers.
+        """
         if key not in self._lines:
             raise InputError(
                 f"{self.path} has no line '{key}:' (it has {', '.join(self._lines) or 'none'}). "

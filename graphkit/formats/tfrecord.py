@@ -61,7 +61,7 @@ class RecordFile:
         return payload
 
     def stored_checksum(self, index: int) -> bytes:
-        """Return the four checksum bytes stored after a record, without reading its payload."""
+        """Return the four checksum bytes after record `index` (from 0), skipping its payload."""
         try:
             with self.path.open("rb", buffering=0) as file:
                 file.seek(sum(self._spans[index]))

@@ -116,7 +116,8 @@ def read_tum(path: Path) -> tuple[np.ndarray, np.ndarray]:
 def nearest_times(times: np.ndarray, wanted: np.ndarray, seconds: float) -> np.ndarray:
     """Return, for each `wanted` time, the index of the nearest of the sorted `times`.
 
-    The index is -1 where the nearest is more than `seconds` away.
+    `times` [N] and `wanted` [M] are in seconds, and the result is [M]. The index is -1 where the
+    nearest is more than `seconds` away.
     """
     if not len(times):
         return np.full(len(wanted), -1)

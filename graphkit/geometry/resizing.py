@@ -16,6 +16,9 @@ def resize_nearest(values: np.ndarray, size: Sequence[int]) -> np.ndarray:
 
 
 def resize_intrinsics(intrinsics: np.ndarray, old: Sequence[int], new: Sequence[int]) -> np.ndarray:
-    """Return `intrinsics` (fx, fy, cx, cy) after resizing from `old` to `new` (height, width)."""
+    """Return `intrinsics` (fx, fy, cx, cy) after resizing from `old` to `new` (height, width).
+
+    Both the argument and the result are [4], in pixels, with pixel centres at whole numbers.
+    """
     scale = np.array([new[1] / old[1], new[0] / old[0]])
     return np.concatenate([intrinsics[:2] * scale, (intrinsics[2:] + 0.5) * scale - 0.5])

@@ -274,7 +274,8 @@ def _learning_rates(
 ) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
     """Return each group's learning rate before its multiplier, and the rates to log, by name.
 
-    The logged ones are the stage's rate and that of each group that has its own.
+    `step` is the number of updates done so far. The rates are scalars, in the order of
+    `model.groups`. The logged ones are the stage's rate and that of each group that has its own.
     """
     common = tf.cast(stage.learning_rate(step), tf.float32)
     rates, logged = [], {"learning_rate": common}

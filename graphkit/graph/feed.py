@@ -224,7 +224,10 @@ def split_batch(
 
 
 def join_batch(shares: Sequence[Tensors], axes: Mapping[str, int]) -> dict[str, tf.Tensor]:
-    """Concatenate the towers' `shares` along each name's batch axis, undoing `split_batch`."""
+    """Concatenate the towers' `shares` along each name's batch axis, undoing `split_batch`.
+
+    Each share has one tower's tensors by name, and `axes` must give the batch axis of every name.
+    """
     return {name: tf.concat([share[name] for share in shares], axes[name]) for name in shares[0]}
 
 

@@ -41,7 +41,10 @@ class ParameterGroup:
         return {n: (gradients[n], v) for n, v in self.variables.items() if n in gradients}
 
     def own_rate(self, config: Config, step: tf.Tensor) -> tf.Tensor | None:
-        """Return the group's learning rate before its multiplier, or None to use the stage's."""
+        """Return the group's learning rate before its multiplier, or None to use the stage's.
+
+        `step` is the number of updates done so far, and the rate is a float32 scalar.
+        """
         if "schedule" in self.own:
             period = self.options.schedule.period(config.train.steps)
             return learning_rate(self.options, step, period)

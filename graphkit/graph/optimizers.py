@@ -62,7 +62,11 @@ def group_norms(
 def clip_groups(
     gradients: Tensors, norms: Sequence[tf.Tensor], groups: Sequence[ParameterGroup]
 ) -> dict[str, tf.Tensor]:
-    """Return `gradients` by name, clipped by their groups' limits, given the `group_norms`."""
+    """Return `gradients`, which are keyed by weight name, clipped by their groups' limits.
+
+    `norms` has one scalar for each of `groups`: the global norm that is compared with its
+    `clip_norm`, as `group_norms` computes it.
+    """
     clipped: dict[str, tf.Tensor] = {}
     for entry, norm in zip(groups, norms, strict=True):
         if pairs := entry.pairs(gradients):

@@ -242,7 +242,11 @@ class Runner(AbstractContextManager["Runner"]):
                 raise
 
     def _skipped_message(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
-        """Return the message for a skipped update, naming its non-finite values and examples."""
+        """Return the message for a skipped update, naming its non-finite values and examples.
+
+        `scalars` are the update's logged values by name, and `squared_norms` has one entry for each
+        of the graph's `gradients`, in their order.
+        """
         names = map(self._data.name, self.examples_of(self.step + 1))
         terms = [n for n in self._graph.towers[0].output.losses if not np.isfinite(scalars[n])]
         variables = list(compress(self._graph.gradients, ~np.isfinite(squared_norms)))
@@ -275,7 +279,11 @@ class Runner(AbstractContextManager["Runner"]):
 def trial_runner(
     graph: TrainGraph, stage: Stage[Any, Any], data: Dataset, also: Tensors | None = None
 ) -> Iterator[Runner]:
-    """Yield a `Runner` that starts as a new run would, but keeps its carried state in memory."""
+    """Yield a `Runner` that starts as a new run would, but keeps its carried state in memory.
+
+    It trains on `data`. `also` has further tensors to fetch with each update, whose values come
+    back under the same keys in `StepResult.also`.
+    """
     with (
         StateStore(stage.state_fields()) as store,
         Runner(graph, stage, data, store, also=also) as runner,

@@ -55,11 +55,19 @@ def build_update(
 ) -> Update:
     """Build the ops that accumulate gradients over `count` micro-batches and apply them.
 
-    `towers` has each tower's dense gradients, and `reached` their `reached_weights`. `scalars` is
-    the vector to log, with the loss first. `copies` are the model's variables on each of the
-    placement's `update_devices`. `statistics` are the next values of moving statistics, and `rates`
-    has one learning rate per group. No variable changes until the gradients and everything in
-    `after` are computed, so none of those sees a new value.
+    `towers` has each tower's dense gradients, and `copies` the model's variables on each of the
+    placement's `update_devices`. `statistics` are the next values of moving statistics. All these
+    mappings are keyed by the first copy's variable names, without ":0". `reached` lists the names
+    that have a gradient in some tower.
+
+    `scalars` is the vector to log, with the loss first. `rates` has one scalar learning rate for
+    each of `model.groups`, before its multiplier. `average` keeps the weights' moving averages, and
+    is None if there are none.
+
+    `step` is the global step variable, to which every update adds 1, even a skipped one.
+    `step_value` is a read of it: the number of updates before this one. No variable of the model
+    changes until that read, the gradients and everything in `after` are computed, so none of those
+    sees a new value.
     """
     devices = placement.update_devices
     weights = [{name: copy[name] for name in reached} for copy in copies]

@@ -36,8 +36,12 @@ def conv(
 ) -> tf.Tensor:
     """Convolve x, [B, H, W, C] or [B, D, H, W, C], with `channels` filters of the given `size`.
 
-    No activation follows. Variables: `weights` [*size, C, channels], Glorot-uniform by default, and
-    `biases`, zero.
+    `size` and `stride` are one number, or one per spatial axis. `padding` is "SAME" or "VALID".
+    `dilation` is the spacing of the kernel's taps, and above 1 needs a stride of 1. The result has
+    `channels` last, and with "SAME" each spatial size is x's divided by the stride, rounded up.
+
+    No activation follows. Variables, in the scope `name`: `weights` [*size, C, channels], from
+    `initializer` or else Glorot-uniform, and with `bias` also `biases`, zero.
     """
     size = _per_axis(size, x)
     with tf.variable_scope(name):
@@ -58,8 +62,8 @@ def conv_transpose(
 ) -> tf.Tensor:
     """Upsample x [B, H, W, C], of static shape, by a transposed convolution with SAME padding.
 
-    Returns [B, H x stride, W x stride, channels]. Variables: `weights` [size, size, channels, C]
-    and `biases`.
+    Returns [B, H x stride, W x stride, channels]. Variables, in the scope `name`: `weights`
+    [size, size, channels, C], from `initializer` or else Glorot-uniform, and `biases`, zero.
     """
     batch, height, width, depth = x.shape
     with tf.variable_scope(name):
@@ -77,7 +81,7 @@ def conv_transpose(
 
 
 def add_bias(x: tf.Tensor) -> tf.Tensor:
-    """Add the current scope's `biases` along the last axis."""
+    """Return x [..., C] plus the current scope's variable `biases` [C], which starts at zero."""
     biases = tf.get_variable("biases", [x.shape[-1]], initializer=tf.zeros_initializer())
     return tf.nn.bias_add(x, biases)
 
@@ -92,6 +96,10 @@ def convolve(
     padding: str = "SAME",
 ) -> tf.Tensor:
     """Convolve x, [B, H, W, in] or [B, D, H, W, in], with a given kernel [*size, in, out].
+
+    `stride` is one number, or one per spatial axis. `padding` is "SAME" or "VALID". `dilation` is
+    the spacing of the kernel's taps, and above 1 needs a stride of 1. The result has x's type and
+    `out` channels, and with "SAME" each spatial size is x's divided by the stride, rounded up.
 
     This creates no variables, and chooses the ops that suit the tower's device.
     """
@@ -158,7 +166,11 @@ def _volume_as_maps(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 def _on_cpu(
     x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str, training: bool
 ) -> tf.Tensor:
-    """Convolve as `_native` does, avoiding the cases where oneDNN uses slow reference code."""
+    """Convolve channels-last x in 2-D or 3-D, avoiding oneDNN's slow reference code.
+
+    `kernel` is [*size, in, out], and `steps` are the spatial strides. `training` says that
+    gradients will be taken, so the form is chosen for their speed too.
+    """
     static = x.shape.is_fully_defined()
     if static and set(steps) == set(kernel.shape[:-2]) == {1}:
         return _pointwise(x, kernel, training)
@@ -181,7 +193,8 @@ def _on_cpu(
 def _kernel_outweighs(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> bool:
     """Return whether the 2-D kernel is large, and larger than all of x's patches together.
 
-    oneDNN would then spend its time reordering the kernel, so `_by_patches` is faster.
+    oneDNN would then spend its time reordering the kernel, so `_by_patches` is faster. `steps` are
+    the two spatial strides.
     """
     return (
         padding in ("SAME", "VALID")
@@ -192,7 +205,11 @@ def _kernel_outweighs(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding
 
 
 def _by_patches(x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str) -> tf.Tensor:
-    """Compute a 2-D convolution by im2col: one row per patch, times the kernel as a matrix."""
+    """Compute a 2-D convolution by im2col: one row per patch, times the kernel as a matrix.
+
+    x is [B, H, W, in], of static shape, and `kernel` [height, width, in, out]. `steps` are the two
+    spatial strides, and `padding` is "SAME" or "VALID".
+    """
     count, size = x.shape[:-1].num_elements(), kernel.shape[:2].as_list()
     numbers = np.arange(count).reshape(x.shape[:-1])
     if padding == "SAME":

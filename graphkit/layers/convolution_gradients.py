@@ -120,7 +120,11 @@ def _after_gradient(dy: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 def _gradients_2d(
     x: tf.Tensor, kernel: tf.Tensor, dy: tf.Tensor, steps: list[int], padding: str | list[list[int]]
 ) -> Gradients:
-    """Return the gradients of a 2-D convolution's input x and kernel, given its output's, `dy`."""
+    """Return the gradients of a 2-D convolution's input x and kernel, given its output's, `dy`.
+
+    `steps` are the two spatial strides. `padding` is "SAME", "VALID", or a [before, after] pair for
+    each of x's four axes.
+    """
     strides = [1, *steps, 1]
     dx = tf.nn.conv2d_backprop_input(tf.shape(x), kernel, dy, strides, padding)
     if isinstance(padding, str) and (form := _product_form(x, kernel, steps, padding)):
@@ -133,7 +137,8 @@ def _product_form(
 ) -> Callable[[tf.Tensor, tf.Tensor, tf.TensorShape], tf.Tensor] | None:
     """Choose a function (x, dy, kernel shape) that gives the filter gradient by matrix products.
 
-    Returns None if TensorFlow's own op should be used for this convolution.
+    `steps` are the two spatial strides. Returns None if TensorFlow's own op should be used for this
+    convolution.
     """
     if not (onednn_uses_avx2() and x.shape.is_fully_defined() and x.dtype == tf.float32):
         return None

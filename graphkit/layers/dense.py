@@ -13,7 +13,8 @@ def dense(
 ) -> tf.Tensor:
     """Apply a fully connected layer without activation, from x [..., C] to [..., units].
 
-    Variables: `weights` [C, units], Glorot-uniform by default, and `biases`.
+    Variables, in the scope `name`: `weights` [C, units], from `initializer` or else Glorot-uniform,
+    and `biases`, zero.
     """
     with tf.variable_scope(name):
         weights = tf.get_variable("weights", [x.shape[-1], units], initializer=initializer)

@@ -77,7 +77,7 @@ class BatchMoments:
 
     @cached_property
     def _own_variance(self) -> tf.Tensor:
-        """This tower's biased variance, [C]."""
+        """The biased variance [C] over this tower alone."""
         if self._count == 1:  # cuDNN divides by n - 1
             return tf.zeros(self._x.shape[-1:])
         return self._first.batch_variance * self._context._constant(_bias(self._count))
@@ -125,7 +125,7 @@ class BatchMoments:
 
     @cached_property
     def _own(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """This tower's mean and variance, with the gradient that the fused op does not give."""
+        """The tower's own mean and biased variance [C], with the gradient the fused op lacks."""
         if (count := self._count) == 1:
             mean = tf.reshape(self._x, [-1])
             return mean, self._own_variance
@@ -172,7 +172,7 @@ def moments_of_product(
 
 
 def pooled(context: Context, mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Return the mean and biased variance over all towers, given this tower's.
+    """Return the mean and biased variance [C] over all towers, given this tower's, also [C].
 
     Every tower must have equally many values. In float64, the mean square loses no digit of the
     variance, so one exchange is enough.

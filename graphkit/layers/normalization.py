@@ -18,7 +18,10 @@ def batch_norm(
     frozen: bool = False,
     unbiased: bool = False,
 ) -> tf.Tensor:
-    """Normalise by the batch in training, and otherwise by the moving statistics.
+    """Normalise x [..., C] by the batch in training, and otherwise by the moving statistics.
+
+    The statistics are per channel, and the result has x's shape. `decay` is the share of a moving
+    statistic's old value that each update keeps, and `epsilon` is added to the variance.
 
     Variables: `gamma` (with `scale`), `beta`, `moving_mean` and `moving_variance`. A `frozen`
     layer always uses the moving statistics and trains nothing. The moving variance follows the
@@ -50,9 +53,12 @@ def fold_batch_norm(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Fold a `batch_norm` into the preceding convolution, and return the new kernel and biases.
 
-    `x` [B, H, W, C], `kernel` and `biases` are the convolution's, and the variables are
-    `batch_norm`'s. x is read only for the batch's statistics, in training unless `frozen`, and the
-    kernel must then be [1, 1, C, channels].
+    `x` [B, H, W, C], `kernel` and `biases` [channels] are the convolution's. The new kernel has the
+    old one's shape, and the new biases are [channels]. x is read only for the batch's statistics,
+    in training unless `frozen`, and the kernel must then be [1, 1, C, channels].
+
+    The variables, in the scope `name`, are `batch_norm`'s. `decay` is the share of a moving
+    statistic's old value that each update keeps, and `epsilon` is added to the variance.
     """
     with tf.variable_scope(name, auxiliary_name_scope=False):
         gamma, beta, mean, variance = batch_norm_variables(kernel.shape[-1], frozen=frozen)

@@ -44,6 +44,9 @@ def batch_renorm(
 ) -> tf.Tensor:
     """Apply batch renormalisation to x [..., C], over all axes but the last.
 
+    The result has x's shape. A decay is the share of a moving average's old value that each update
+    keeps, and `epsilon` is added to the variance.
+
     In training, batch norm's output is corrected to the running statistics, without gradient and
     within `limits` (None: unlimited). Variables: those of `batch_norm`, which are all that
     inference reads, and in training also `moving_stddev` (a moving average with `decay`),

@@ -26,6 +26,9 @@ def _safe_outputs(
 ) -> list[tf.Tensor] | None:
     """Return safe outputs for a new op of type `kind`, or None to leave it alone (an op callback).
 
+    TensorFlow passes the op's input and output tensors, its `attributes` (unused here), and
+    keywords that include its `graph`, which is None in eager mode.
+
     Returning `outputs` instead of None would turn a list of them into a tuple. One callback serves
     all faults, because a second would be given that None as its `outputs`.
     """

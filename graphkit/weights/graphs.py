@@ -115,6 +115,9 @@ def _from_text(content: bytes, empty: Any) -> Any:
 def _checked(path: Path, kind: str, parsed: Any) -> StoredGraph | None:
     """Wrap a `parsed` GraphDef, MetaGraphDef or SavedModel, or return None if it holds no graph.
 
+    `path` is the file that it came from, and `kind` names the format for users, such as
+    "text GraphDef".
+
     Many other files also parse, as a message with no known field. Raise InputError if the graph has
     more than `MAX_NODES` nodes.
     """

@@ -155,7 +155,11 @@ def shipped_weights() -> dict[str, Path]:
 
 
 def _locate_on_disk(path: Path, best: bool) -> Path:
-    """Resolve `path` as `locate` does, but without falling back on the shipped weights."""
+    """Resolve `path` to a checkpoint prefix, a single file or a SavedModel's folder.
+
+    A run folder gives its newest checkpoint, or with `best` its best one. Unlike `locate`, this
+    does not fall back on the shipped weights.
+    """
     for folder in (path / CHECKPOINT_FOLDER, path):
         if steps := saved_steps(folder):
             newest = checkpoint_prefix(folder, steps[-1])

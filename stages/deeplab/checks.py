@@ -103,6 +103,7 @@ def _survey(
     """Read the `scenes` of the split "train" or "val", and return their statistics and errors.
 
     `quick` reads only a sample. Otherwise a few previews are also added to `report`.
+    `superpixel_size` is a superpixel's rough side in pixels, or None to check no superpixels.
     """
     classes = len(collection.class_names)
     survey = _Survey(np.zeros(classes + 1, np.int64))
@@ -209,7 +210,8 @@ def _has_stored_superpixels(scene: Scene) -> bool:
 def _describe(seen: _Survey, held_out: _Survey, names: Sequence[str], report: DataReport) -> None:
     """Add image sizes and class shares to `report`, and warn of classes without a training pixel.
 
-    `seen` is the survey of the training split, and `held_out` that of the validation split.
+    `seen` is the survey of the training split, and `held_out` that of the validation split. `names`
+    are the class names, in the order of their numbers.
     """
     sizes = sorted(seen.sizes | held_out.sizes, key=np.prod)
     report.facts["image size"] = " to ".join(

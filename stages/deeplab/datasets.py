@@ -184,7 +184,11 @@ def _scenes(
 def training_splits(
     collection: Collection, options: SegmentationData, superpixel_size: int | None
 ) -> Splits[Examples]:
-    """Return the training and validation datasets, with a warning if the latter must be None."""
+    """Return the training and validation datasets, with a warning if the latter must be None.
+
+    `superpixel_size` is the rough side, in pixels, of superpixels that have to be computed. With
+    None, the examples have no superpixels.
+    """
     train, val = collection.split()
     examples = Examples(collection, train, options, superpixel_size)
     if not val:

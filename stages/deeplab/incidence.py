@@ -48,7 +48,10 @@ def _points(numbers: tf.Tensor) -> tf.Tensor:
 
 
 def _sparse(numbers: tf.Tensor, weights: tf.Tensor, count: tf.Tensor) -> Incidence:
-    """Implement `incidence` with sparse matrix products."""
+    """Implement `incidence` with sparse matrix products.
+
+    `numbers` [n, corners] are each point's vertices, below `count`, and `weights` their shares.
+    """
     entries = tf.stack([_points(numbers), _flat(numbers)], 1)
     shape = tf.stack([tf.shape(numbers, out_type=tf.int64)[0], count])
 
@@ -68,7 +71,8 @@ def _sparse(numbers: tf.Tensor, weights: tf.Tensor, count: tf.Tensor) -> Inciden
 def _by_segments(vertices: Segments, numbers: tf.Tensor, weights: tf.Tensor) -> Incidence:
     """Implement `incidence` with segment sums and gathers, which are deterministic on a GPU.
 
-    `vertices` groups the flattened entries of `numbers` by vertex.
+    `vertices` groups the flattened entries of `numbers` by vertex. `numbers` [n, corners] are each
+    point's vertices, and `weights` their shares.
     """
 
     def splat(values: tf.Tensor) -> tf.Tensor:
@@ -85,7 +89,8 @@ def _for_export(vertices: Segments, numbers: tf.Tensor, weights: tf.Tensor) -> I
     """Implement `incidence` in ops that ONNX and TFLite have.
 
     `vertices` groups the flattened entries of `numbers` by vertex. Slicing gathers one corner at a
-    time, because runtimes are slow to sum along a short axis.
+    time, because runtimes are slow to sum along a short axis. `numbers` [n, corners] are each
+    point's vertices, and `weights` their shares.
     """
     corners = tf.unstack(tf.cast(numbers, tf.int32), axis=1)
 

@@ -128,6 +128,8 @@ def _sort(columns: list[tf.Tensor]) -> list[tf.Tensor]:
 def _vertex_keys(origins: list[tf.Tensor], ranks: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
     """Return int64 keys [B, n, d + 1] of each point's vertices, and each axis's step [d + 1].
 
+    `origins` and `ranks` each hold d + 1 tensors [B, n], one for each lifted coordinate.
+
     The arguments come from `_simplices`. Adding a step to a key moves one vertex along that axis.
     The first d axes are a basis of the lattice, and a step along the last is a step back along all
     of them. So a key is a number with d digits, each as wide as these points need, and one more
@@ -171,7 +173,11 @@ def _find_neighbours(vertices: tf.Tensor, steps: tf.Tensor) -> list[tuple[tf.Ten
 
 
 def _blur(values: tf.Tensor, neighbours: list[tuple[tf.Tensor, tf.Tensor]]) -> tf.Tensor:
-    """Convolve `values` [V, C] with [0.5, 1, 0.5] along each axis of `_find_neighbours`."""
+    """Convolve `values` [V, C] with [0.5, 1, 0.5] along each axis of `_find_neighbours`.
+
+    `neighbours` has, for each axis, the indices [V + 1] of the next and the previous vertex. Index
+    V stands for none.
+    """
     values = tf.pad(values, [[0, 1], [0, 0]])
     for ahead, behind in neighbours:
         values += 0.5 * (tf.gather(values, ahead) + tf.gather(values, behind))

@@ -66,7 +66,10 @@ def pixel_accuracy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 def _labelled_count(
     labels: tf.Tensor, over_towers: Callable[[tf.Tensor], tf.Tensor] = tf.identity
 ) -> tf.Tensor:
-    """Return `over_towers` of the number of labelled pixels, at least 1e-6 to divide by."""
+    """Return `over_towers` of the number of labelled pixels, at least 1e-6 to divide by.
+
+    `over_towers` combines this tower's scalar count with those of the other towers.
+    """
     return tf.maximum(over_towers(tf.reduce_sum(tf.cast(labels >= 0, tf.float32))), 1e-6)
 
 

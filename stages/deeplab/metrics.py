@@ -50,7 +50,10 @@ def scores(counts: np.ndarray, names: Sequence[str]) -> dict[str, float | None]:
 
 
 def position_prior(scenes: Sequence[Scene], classes: int) -> np.ndarray:
-    """Return the commonest class at each position, [120, 120], over up to 64 of the `scenes`."""
+    """Return the commonest class at each position, [120, 120], over up to 64 of the `scenes`.
+
+    `classes` is the number of classes. Each scene's labels are first resized to that grid.
+    """
     votes = np.zeros((*_PRIOR_GRID, classes), np.int32)
     for index in spread(len(scenes), _PRIOR_SCENES):
         labels = resize_nearest(scenes[index].load()[1], _PRIOR_GRID)
@@ -131,7 +134,11 @@ def _require_renumbered(
 
 
 def _tables(counts: np.ndarray, names: Sequence[str]) -> list[Table]:
-    """Return the table of per-class scores and the table of the confusion matrix `counts`."""
+    """Return the table of per-class scores and the table of the confusion matrix `counts`.
+
+    `counts` [classes, classes] is indexed by true and then predicted class, in the order of
+    `names`.
+    """
 
     def share(part: int, whole: int) -> float | None:
         return part / whole if whole else None

@@ -43,7 +43,9 @@ class Network:
     def pyramid(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Return the logits of `images` at each scale (`scale_100`, `scale_075` ...) and `fused`.
 
-        `fused` is their element-wise maximum, at the size of `scale_100`.
+        `fused` is their element-wise maximum, at the size of `scale_100`. `images` is [B, H, W, 3],
+        float RGB in 0-255. Each result is [B, h, w, classes], smaller than its scaled image by the
+        output stride.
         """
         inputs = self._resnet.preprocess(images)
         maps = {}
@@ -57,7 +59,10 @@ class Network:
         return {"fused": functools.reduce(tf.maximum, enlarged, full), **maps}
 
     def _logits(self, inputs: tf.Tensor) -> tf.Tensor:
-        """Return the logits that the encoder and the ASPP head give for preprocessed `inputs`."""
+        """Return the logits that the encoder and the ASPP head give for preprocessed `inputs`.
+
+        `inputs` is [B, H, W, 3], and the result [B, h, w, classes], at the output stride.
+        """
         features = self._resnet(inputs)[-1]
         shape = [3, 3, features.shape[-1], self._classes]
         kernels, biases = [], []

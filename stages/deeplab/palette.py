@@ -20,7 +20,10 @@ PALETTE = _voc_palette()
 
 
 def palette(codes: Sequence[str]) -> np.ndarray:
-    """Return a copy of `PALETTE` whose first rows are the colours `codes`, given as #rrggbb."""
+    """Return a copy of `PALETTE` whose first rows are the colours `codes`, given as #rrggbb.
+
+    The result is [256, 3] uint8 RGB, indexed by class number.
+    """
     colours = PALETTE.copy()
     for number, code in enumerate(codes):
         colours[number] = list(bytes.fromhex(code[1:]))

@@ -124,6 +124,8 @@ def _which_encoder(tensors: Arrays) -> str | None:
 def read_keras_crf(path: Path, classes: int, terms: int) -> Arrays:
     """Read the layer `crfrnn` of a Keras 2 .h5 file into arrays under our variable names.
 
+    `classes` is the number of classes, which the stored weights' shapes must match.
+
     `terms` is the CRF's number of superpixel terms. Like Keras, this matches weights by order and
     not by name. A plain CRF's file also suits the other kinds, whose further weights are then left
     to their initialisers.

@@ -53,7 +53,11 @@ class ResNet:
         return (images - mean) / std
 
     def __call__(self, inputs: tf.Tensor) -> list[tf.Tensor]:
-        """Return the feature maps of the stem and of the four blocks for preprocessed `inputs`."""
+        """Return the feature maps of the stem and of the four blocks for preprocessed `inputs`.
+
+        `inputs` is [B, H, W, 3]. The five maps are [B, h, w, C], at strides of 4, 4, 8, 16 and 32,
+        or at the output stride where that is less.
+        """
         outputs = [self._stem(inputs)]
         total_stride, dilation = 4, 1
         for block, units in enumerate(self._encoder.units):
@@ -112,7 +116,9 @@ class ResNet:
     ) -> tf.Tensor:
         """Apply a `size` x `size` convolution and its batch norm to x, without an activation.
 
-        Batch norm is folded into the kernel unless it is being trained.
+        Batch norm is folded into the kernel unless it is being trained. `x` is [B, H, W, C], and
+        the result has `channels` channels. `scopes` are the variable scopes of the convolution and
+        of the norm.
         """
         context, (conv_scope, norm_scope) = self._context, scopes
         with tf.variable_scope(conv_scope, auxiliary_name_scope=False):

@@ -88,7 +88,8 @@ def superpixel_file(root: Path, image: Path) -> Path:
 def superpixels_near(path: Path, image: np.ndarray, size: int) -> np.ndarray:
     """Return superpixel ids [H, W] int32 for `image`, which was read from `path`.
 
-    They come from an sp_seg folder beside the file or one level up, or else from `slic`.
+    They come from an sp_seg folder beside the file or one level up, or else from `slic`. `size` is
+    the rough side of a computed superpixel, in pixels. Stored ones ignore it.
     """
     for root in path.absolute().parents[:2]:
         if (file := superpixel_file(root, path)).is_file():

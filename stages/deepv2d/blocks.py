@@ -84,7 +84,11 @@ class Blocks:
 
 
 def halve(x: tf.Tensor, on_gpu: bool) -> tf.Tensor:
-    """Max-pool every spatial axis by 2, rounding sizes up."""
+    """Max-pool every spatial axis by 2, rounding sizes up.
+
+    `x` is [B, H, W, C] or [B, H, W, D, C]. `on_gpu` chooses the ops, and does not change the
+    result.
+    """
     if x.shape.rank == 4:
         return tf.nn.max_pool(x, 2, 2, "SAME")
     if on_gpu:  # where each reshape would cost a change of layout
@@ -98,7 +102,10 @@ def halve(x: tf.Tensor, on_gpu: bool) -> tf.Tensor:
 
 
 def enlarge(x: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
-    """Repeat every element twice along each spatial axis, and drop what exceeds `shape`."""
+    """Repeat every element twice along each spatial axis, and drop what exceeds `shape`.
+
+    `x` is [B, H, W, C] or [B, H, W, D, C], and `shape` has the same axes.
+    """
     doubled = x.shape.as_list()
     for axis in range(len(doubled) - 2, 0, -1):
         rows = tf.reshape(x, [-1, math.prod(doubled[axis + 1 :])])

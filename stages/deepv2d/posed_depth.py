@@ -28,7 +28,9 @@ class PosedNetwork(ABC):
         """Return the first frame's depth [1, H, W], in the unit of the poses' translations.
 
         `images` is [1, N, H, W, 3] BGR in 0..255. `relative` [1, N - 1, 4, 4] leads from the first
-        camera to each other one, and `intrinsics` [1, 4] is fx, fy, cx, cy.
+        camera to each other one, and `intrinsics` [1, 4] is fx, fy, cx, cy. `for_export` makes the
+        similarity network interpolate features instead of rounding positions, so that runtimes
+        agree. The published network ignores it.
         """
 
     @abstractmethod
@@ -44,7 +46,9 @@ class PosedNetwork(ABC):
         """Return the graph that gives the first frame's `depth`, for frames of `size` (H, W).
 
         Its `poses` [N, 4, 4] lead from the first camera to each, `depth` is in their unit, and
-        `near` is the `unit_length`.
+        `near` is the `unit_length`. N is the number of `frames`. The other inputs are `images`
+        [N, H, W, 3] uint8 RGB and `intrinsics` [4]. `for_export` makes the similarity network
+        interpolate features instead of rounding positions.
         """
 
         def build(inputs: Tensors, context: Context) -> Tensors:

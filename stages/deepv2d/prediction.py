@@ -47,7 +47,11 @@ class Frames:
 def plan_outputs(
     clips: Sequence[ClipFiles], names: Sequence[str], trusts_intrinsics: bool = True
 ) -> Outputs:
-    """Check that each clip's camera files, and its files of the given `names`, may be written."""
+    """Check that each clip's camera files, and its files of the given `names`, may be written.
+
+    Each of `clips` is its frames' files and its output folder. Estimated intrinsics are planned
+    too, unless the frames have their own and `trusts_intrinsics` is set. Returns the plan.
+    """
     # Training would read predicted poses in a data set's folder as true ones, and backwards.
     data_sets = [f for _, f in clips if PlainVideo.recognises(f) and (f / "depth").is_dir()]
     inputs = [file for files, _ in clips for file in files]
@@ -117,7 +121,11 @@ def write_depth(outputs: Outputs, folder: Path, frames: Frames, result: Arrays) 
 
 
 def _point_cloud(images: np.ndarray, depths: np.ndarray, result: Arrays) -> bytes:
-    """Return a PLY file of all depth maps' pixels, as coloured points in the keyframe's camera."""
+    """Return a PLY file of all depth maps' pixels, as coloured points in the keyframe's camera.
+
+    `depths` [K, H, W] belong to the first K of the RGB `images` [N, H, W, 3]. `result` holds
+    `intrinsics` [4], and `poses` [N, 4, 4] from the keyframe's camera to each.
+    """
     points = [
         (back_project(depth, result["intrinsics"]) - pose[:3, 3]) @ pose[:3, :3]
         for depth, pose in zip(depths, result["poses"], strict=False)

@@ -42,11 +42,11 @@ class Drive(ABC):
 
     @abstractmethod
     def _load_poses(self) -> np.ndarray:
-        """Return the value of `poses`, which caches it."""
+        """Read the true poses [N, 4, 4], body to world, for `poses` to cache."""
 
     @abstractmethod
     def _load_imu(self) -> np.ndarray:
-        """Return the value of `imu`, which caches it."""
+        """Read the rates, accelerations and durations [N - 1, 7], for `imu` to cache."""
 
     @cached_property
     def poses(self) -> np.ndarray:

@@ -76,7 +76,10 @@ def _trajectory_plot(name: str, track: Track) -> Arrays:
 
 
 def _with_mean_motion(windows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Return a result of `_cut_windows` with every estimate replaced by the mean true motion."""
+    """Return a result of `_cut_windows` with every estimate replaced by the mean true motion.
+
+    `windows` has the truth under `motions` and the estimates under `mean`, both [window, B, 6].
+    """
     truth = windows["motions"]
     mean = truth.mean(axis=(0, 1)) if truth.size else truth
     return windows | {"mean": np.broadcast_to(mean, truth.shape)}

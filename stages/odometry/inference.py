@@ -50,7 +50,8 @@ def run_drive(
     """Run the model along a drive, and return its motions [N - 1, 6] and covariances [N - 1, 6, 6].
 
     A drive without an IMU runs without the filter. `read_frame` replaces `drive.frame`, for example
-    with a cached version. Raises LostTrackError if a motion is not finite.
+    with a cached version. Raises LostTrackError if a motion is not finite. `window` is the number
+    of motions that one run of the graph estimates, from `window` + 1 frames.
     """
     options = drive.options.model_copy(update={"filter": uses_filter(drive)})
     signature = window_signature(options, window)
@@ -86,7 +87,9 @@ def _window(
 ) -> dict[str, np.ndarray]:
     """Return the signature's inputs, except the states, for the window from frame `start`.
 
-    A window that runs past the drive's end repeats the last frame.
+    A window that runs past the drive's end repeats the last frame. They are `frames`
+    [window + 1, 1, ...], `restart` [1] and, for the filter, `imu` [window, 1, 6] and `dt`
+    [window, 1].
     """
     numbers = np.arange(start, start + window + 1).clip(max=drive.length - 1)
     inputs = {

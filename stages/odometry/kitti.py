@@ -118,7 +118,10 @@ class _CalibratedDrive(FrameFolder):
         self.to_camera[0, 3] = -self._projection[0, 3] / self._projection[0, 0]
 
     def _mount_imu(self, oxts: Oxts, lidar_to_camera: np.ndarray, calibration: Path) -> None:
-        """Attach IMU records. `calibration` is the file with the transform from IMU to LiDAR."""
+        """Attach IMU records. `calibration` is the file with the transform from IMU to LiDAR.
+
+        `lidar_to_camera` is the 4x4 transform from the LiDAR's frame to the camera's.
+        """
         imu_to_lidar = _check_rotation(Calibration(calibration).rigid(), calibration, "R")
         self._oxts = oxts
         self._imu_to_body = np.linalg.inv(self.to_camera) @ lidar_to_camera @ imu_to_lidar

@@ -33,7 +33,8 @@ class Track:
     ) -> "Track":
         """Return a track with both trajectories relative to the first frame that has an estimate.
 
-        `frames` defaults to 0, 1, 2 and so on.
+        `frames` defaults to 0, 1, 2 and so on. `truth` is [N, 4, 4]. `estimate` [M, 4, 4] has the
+        poses of the indices `frames` [M] into it.
         """
         frames = np.arange(len(estimate)) if frames is None else frames
         truth = np.linalg.inv(truth[frames[0]]) @ truth

@@ -32,7 +32,10 @@ def range_image(points: np.ndarray, size: tuple[int, int], fill_rows: bool = Fal
 
 
 def cell_directions(size: tuple[int, int]) -> np.ndarray:
-    """Return unit vectors [H * W, 3] through the centres of a range image's cells, row by row."""
+    """Return unit vectors [H * W, 3] through the centres of a range image's cells, row by row.
+
+    `size` is the image's (H, W). The vectors have x forward, y left and z up.
+    """
     height, width = size
     elevation, azimuth = np.meshgrid(
         np.linspace(HIGHEST, LOWEST, height),

@@ -47,7 +47,10 @@ def pose_mismatch(drive: Drive, pairs: int) -> Mismatch | None:
 
 
 def _moving_pairs(poses: np.ndarray, count: int) -> list[tuple[int, int]]:
-    """Return up to `count` pairs of frame indices, a few frames and more than 1 m apart."""
+    """Return up to `count` pairs of frame indices, a few frames and more than 1 m apart.
+
+    `poses` [N, 4, 4] are the frames' poses in the world, in metres.
+    """
     pairs = []
     for first in np.unique(np.linspace(0, len(poses) - 2, count, endpoint=False).astype(int)):
         following = poses[first : first + _MAX_FRAMES_APART + 1, :3, 3]

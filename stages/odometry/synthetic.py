@@ -46,7 +46,11 @@ class Route:
         return Rotation.from_euler("ZYX", self.angles(times))
 
     def ideal_imu(self, times: np.ndarray) -> np.ndarray:
-        """Return noise-free rates and accelerations [N, 6] in the body frame, gravity included."""
+        """Return noise-free rates and accelerations [N, 6] in the body frame, gravity included.
+
+        `times` [N] are in seconds. Each row is 3 angular rates (rad/s), then 3 accelerations
+        (m/s^2).
+        """
         instant = 1e-3
         turn = self.rotation(times - instant / 2).inv() * self.rotation(times + instant / 2)
         force = self.position(times, 2) + np.array([0, 0, GRAVITY])

@@ -103,7 +103,8 @@ def _survey(
 ) -> dict[bytes, str]:
     """Add one split's statistics to `survey`, and its previews to `report`.
 
-    Returns the scans' names keyed by a hash of their points, for finding duplicates.
+    Returns the scans' names keyed by a hash of their points, for finding duplicates. `quick` reads
+    at most `QUICK_SCANS` scans, and draws no previews.
     """
     contents = {}
     previewed = [] if quick else spread(len(scans), PREVIEWS)
@@ -152,7 +153,10 @@ def _boxes_miss(fits: np.ndarray, floor_heights: np.ndarray) -> bool:
 
 
 def _report_survey(survey: Survey, config: RpnConfig, quick: bool, report: DataReport) -> None:
-    """Turn the statistics in `survey` into facts, warnings and problems in `report`."""
+    """Turn the statistics in `survey` into facts, warnings and problems in `report`.
+
+    With `quick`, boxes that miss their points are only a warning, unless most of them do.
+    """
     report.problems += survey.unreadable[:10]
     if len(survey.unreadable) > 10:
         report.problems.append(f"{len(survey.unreadable) - 10} more scans cannot be read.")

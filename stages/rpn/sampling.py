@@ -165,7 +165,8 @@ class Regions(Dataset):
     ) -> Example | None:
         """Sample a negative example at a random occupied position plus `shift` [3] metres.
 
-        Returns None if the sampled region is empty or is not a negative.
+        Returns None if the sampled region is empty or is not a negative. `pool` is the number of
+        the pool to draw a scan from. `frame` [3, 3] rotates the region about z or mirrors it.
         """
         members = self._members(pool)
         scan, labeller = self._scan(members[rng.integers(len(members))])
@@ -217,7 +218,12 @@ def _example(
     size: ArrayLike = (1, 1, 1),
     yaw: float = 0.0,
 ) -> Example:
-    """Return an example with the fields of `Rpn.fields`. The defaults describe a negative."""
+    """Return an example with the fields of `Rpn.fields`. The defaults describe a negative.
+
+    `points` [n, 3] are relative to the region's centre, and `objectness` is 1 for a positive.
+    `offsets` [3] lead from that centre to the object's, divided by `config.reaches`. `size` [3] is
+    the object's in metres, and `yaw` its heading in the region's frame, in radians.
+    """
     return {
         "points": points,
         "objectness": np.float32(objectness),

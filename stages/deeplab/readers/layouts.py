@@ -199,14 +199,20 @@ def _two_folders(path: Path) -> _Folders | None:
 
 
 def _from_folders(kind: str, root: Path, folders: Sequence[_Folders]) -> Layout:
-    """Build a layout from the training (images, masks) `folders`, then any for validation."""
+    """Build a layout from the training (images, masks) `folders`, then any for validation.
+
+    `kind` is the layout's name, such as "CamVid", and `root` is the data set's folder.
+    """
     # In VOC's layout, most images may be there for other tasks, and have no mask.
     train, *val = (pair_folders(*both, skip_unlabelled=is_voc(both[0].parent)) for both in folders)
     return _layout(kind, root, train, val[0] if val else [], folders[0][1])
 
 
 def _from_lists(kind: str, train: Path, val: Path, root: Path | None) -> Layout:
-    """Build a layout from the list files `train` and, if it exists, `val`."""
+    """Build a layout from the list files `train` and, if it exists, `val`.
+
+    `kind` is the layout's name, such as "PASCAL VOC".
+    """
     root, pairs = read_list(train, root)
     return _layout(kind, root, pairs, read_list(val, root)[1] if val.is_file() else [])
 
@@ -216,7 +222,8 @@ def _layout(
 ) -> Layout:
     """Build a layout with the class table found in `root` or else in the folders `more`.
 
-    CamVid and PASCAL VOC get their built-in tables if they name no classes.
+    CamVid and PASCAL VOC get their built-in tables if they name no classes. `kind` is the layout's
+    name, such as "list file".
     """
     classes = classes_in(root, *more)
     if (root / "trainannot").is_dir() and classes.names in ((), CAMVID.names):

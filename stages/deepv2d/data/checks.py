@@ -184,7 +184,10 @@ def _samples(
 
 
 def _check_geometry(report: DataReport, splits: Sequence[Clips], quick: bool) -> None:
-    """Check depth range, alignment and parallax on sample clips, adding results to `report`."""
+    """Check depth range, alignment and parallax on sample clips, adding results to `report`.
+
+    `quick` checks a smaller sample, and draws no previews.
+    """
     config = splits[0].config
     rows = []
     _report_videos(report, splits, quick)

@@ -52,7 +52,11 @@ class Clips(Dataset):
 
     @abstractmethod
     def clip(self, index: int, rng: np.random.Generator | None = None) -> Clip:
-        """Load a clip. With `rng` its other frames are drawn at random, as `choose` does."""
+        """Load the clip `index`.
+
+        With `rng`, and `data.neighbours` set, the frames that join the keyframe are drawn at
+        random.
+        """
 
     @property
     def stored_size(self) -> tuple[int, int]:
@@ -79,7 +83,7 @@ class Clips(Dataset):
         return [index for index in spread(len(self), most) if self.has_pose(index)] or [0]
 
     def truth(self, index: int) -> np.ndarray:
-        """Return the keyframe's true depth in metres, at the resolution of its measurement."""
+        """Return the keyframe's true depth [H, W] in metres, at its measured resolution."""
         return self.clip(index).depth * self.config.model.unit
 
     def choose(self, available: int, rng: np.random.Generator | None) -> list[int]:
@@ -111,7 +115,10 @@ class Clips(Dataset):
 
 
 def recolour(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Change the gamma, brightness and colour balance of uint8 frames, all alike."""
+    """Change the gamma, brightness and colour balance of uint8 frames, all alike.
+
+    `images` is [..., 3], in any channel order, and the result has the same shape and type.
+    """
     gamma, brightness, gains = (
         rng.uniform(0.9, 1.1),
         rng.uniform(0.8, 1.2),

@@ -54,7 +54,10 @@ class Sources:
         return list(dict.fromkeys(stretch.video for stretch in self.stretches))
 
     def clips(self, config: DeepV2DConfig, training: bool) -> Clips:
-        """Return the sources as a data set. Raise `InputError` if they mix frames and records."""
+        """Return the sources as a data set. Raise `InputError` if they mix frames and records.
+
+        With `training`, its examples are augmented at random.
+        """
         if self.stretches and self.records:
             raise InputError(
                 f"{self.records[0][0].path} holds TFRecords and {self.videos[0].folder} frames. "

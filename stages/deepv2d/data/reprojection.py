@@ -35,5 +35,9 @@ def differences(clip: Clip, motions: np.ndarray) -> np.ndarray:
 
 
 def difference_picture(clip: Clip, motions: np.ndarray) -> np.ndarray:
-    """Return the second frame's `differences` as an RGB image, dark where the frames agree."""
+    """Return the second frame's `differences` as an RGB image, dark where the frames agree.
+
+    `motions` [N, 4, 4] lead from the keyframe's camera to each camera, in the model's units. The
+    result is [H, W, 3].
+    """
     return colourise(differences(clip, motions)[0], 0, 64, "magma")

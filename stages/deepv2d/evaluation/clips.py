@@ -86,7 +86,11 @@ def score_depth(
 
 
 def _alignment_row(clip: Clip, found: np.ndarray, unit: float) -> Arrays:
-    """Return captioned images that compare the alignment by true and `found` poses (in metres)."""
+    """Return captioned images that compare the alignment by true and `found` poses (in metres).
+
+    `found` [N, 4, 4] lead from the keyframe's camera to each. `unit` is the model's unit in metres.
+    The images are keyed by caption.
+    """
     found = found.copy()
     found[:, :3, 3] /= unit
     return {

@@ -76,7 +76,10 @@ class DepthScore:
     def _scored_region(
         self, truth: np.ndarray, prediction: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return `truth` and `prediction` at one size, cropped as the protocol prescribes."""
+        """Return `truth` and `prediction` at one size, cropped as the protocol prescribes.
+
+        Both are depth maps [H, W] in metres, and may arrive at different sizes.
+        """
         crop: tuple[slice, ...] = np.s_[:, :]
         if self._protocol == "nyu":
             truth, crop = resize_nearest(truth, _NYU_SIZE), _NYU_CROP
@@ -97,7 +100,10 @@ class DepthScore:
 
 
 def resize_bilinear(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-    """Resize [H, W] with pixel centres at half-integers and no antialiasing, as OpenCV does."""
+    """Resize [H, W] with pixel centres at half-integers and no antialiasing, as OpenCV does.
+
+    `size` is the result's (height, width).
+    """
     if values.shape == size:
         return values
     factors = np.divide(size, values.shape)
@@ -107,7 +113,9 @@ def resize_bilinear(values: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 def pose_errors(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float | None]:
     """Return mean rotation and translation errors of motions [n, 4, 4], in degrees and metres.
 
-    `translation_deg` leaves out translations of zero. A mean over no motions is None.
+    `translation_deg` leaves out translations of zero. A mean over no motions is None. The keys are
+    `rotation_deg`, `translation_m`, `translation_m_scaled` (after scaling each estimate to fit its
+    truth best) and `translation_deg` (the angle between the translations).
     """
     turns = truth[:, :3, :3].transpose(0, 2, 1) @ estimate[:, :3, :3]
     wanted, found = truth[:, :3, 3], estimate[:, :3, 3]
@@ -124,7 +132,10 @@ def pose_errors(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float | No
 
 
 def _mean_errors(truth: np.ndarray, prediction: np.ndarray) -> Mapping[str, float]:
-    """Return the depth errors by name. `rmse` and `log_rmse` are still squared, for pooling."""
+    """Return the depth errors by name. `rmse` and `log_rmse` are still squared, for pooling.
+
+    `truth` and `prediction` are positive depths of the same pixels, in the same unit.
+    """
     miss = np.abs(truth - prediction)
     relative, log_miss = miss / truth, np.abs(np.log(truth / prediction))
     errors = {

@@ -6,7 +6,10 @@ from graphkit.formats.pictures import colour_table
 
 
 def depth_metrics(depth: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
-    """Return the scalars `abs_rel` and `delta1`, unscaled, over true depths of 0.1 to 10 units."""
+    """Return the scalars `abs_rel` and `delta1`, unscaled, over true depths of 0.1 to 10 units.
+
+    `depth` is the prediction, with the shape and the unit of `truth`.
+    """
     scored = tf.cast((truth > 0.1) & (truth < 10.0), tf.float32)
     ratio = depth / tf.maximum(truth, 0.1)
     close = tf.cast((ratio > 0.8) & (ratio < 1.25), tf.float32)

@@ -16,6 +16,7 @@ def sample(
     The result is zero unless all four neighbours exist, that is unless 0 <= x < W - 1 and
     0 <= y < H - 1, and is multiplied by `mask` [..., 1, P]. Shapes are static. There are
     gradients for `maps` and `pixels`.
+    `on_gpu` computes the indices in int64, which keeps that work on a GPU.
     """
     *leading, _, _, channels = maps.shape
     corners, weights = _corners(maps.shape, pixels, mask, on_gpu)
@@ -28,8 +29,9 @@ def sample_products(
 ) -> tf.Tensor:
     """Return the dot products [R, 1, D] of `vectors` [R, 1, C] with bilinear samples of `maps`.
 
-    `maps` and `pixels` are as for `sample`, with R x D points in all: each vector takes the next D.
-    Interpolating the products instead of the samples is C times less work.
+    `maps` is [..., H, W, C], and `pixels` [..., 2, P] are (x, y), with R x D points in all: each
+    vector takes the next D. `on_gpu` makes the indices int64. Interpolating the products instead of
+    the samples is C times less work.
     """
     count, _, channels = vectors.shape
     corners, weights = _corners(maps.shape, pixels, None, on_gpu)
@@ -46,7 +48,8 @@ def _corners(
     """Return each point's four neighbours and their bilinear weights [4, n, P].
 
     The neighbours are four index tensors [n x P] into maps of `shape`, flattened to rows of C
-    channels. Weights are multiplied by `mask`, and are zero for points outside the maps.
+    channels. Weights are multiplied by `mask`, and are zero for points outside the maps. `pixels`
+    [..., 2, P] are (x, y) in n maps. `on_gpu` makes the indices int64, rather than int32.
     """
     *leading, height, width, _ = shape
     count, points = int(np.prod(leading)), pixels.shape[-1]
@@ -102,7 +105,10 @@ def _blend(rows: tf.Tensor, corners: list[tf.Tensor], weights: tf.Tensor) -> tf.
 
 
 def sample_in_place(maps: tf.Tensor) -> tf.Tensor:
-    """Return what `sample` reads at each pixel itself: `maps` with a zero last row and column."""
+    """Return what `sample` reads at each pixel itself: `maps` with a zero last row and column.
+
+    `maps` is [..., H, W, C], and so is the result.
+    """
     return maps * np.pad(np.ones(np.subtract(maps.shape[-3:-1], 1), np.float32), (0, 1))[..., None]
 
 
@@ -110,7 +116,8 @@ def sample_nearest(maps: tf.Tensor, pixels: tf.Tensor, on_gpu: bool = False) -> 
     """Approximate `sample` by rounding `pixels` to a third of a pixel. Only `maps` has a gradient.
 
     Positions must lie inside the maps. Enlarging the maps first leaves one lookup per point in
-    place of four.
+    place of four. `maps` is [..., H, W, C], `pixels` [..., 2, P] are (x, y), and the result is
+    [..., P, C]. `on_gpu` computes the indices in int64, which keeps that work on a GPU.
     """
     *leading, height, width, channels = maps.shape
     count, points = int(np.prod(leading)), pixels.shape[-1]

@@ -61,7 +61,12 @@ class Reconstruction:
         return Signature("video to depth", self._inputs(), build)
 
     def start(self, inputs: Tensors, context: Context) -> dict[str, tf.Tensor]:
-        """Build the first state: both networks' features, intrinsics, and first poses and depth."""
+        """Build the first state: both networks' features, intrinsics, and first poses and depth.
+
+        `inputs` has `images` [N, H, W, 3] uint8 RGB and `intrinsics` [4]. The state has
+        `motion_features` and `stereo_features` [1, N, h, w, C], `poses` [1, N, 4, 4], `intrinsics`
+        [1, 4] and `depth` [1, 1, H, W] ([1, N, H, W] in global mode), in model units.
+        """
         images = network_images(inputs["images"])
         motion, stereo = MotionNetwork(context, self.options), StereoNetwork(context, self.options)
         features = stereo.encode(images)
@@ -75,7 +80,11 @@ class Reconstruction:
         }
 
     def round(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
-        """Build one motion update and one depth update, and return the state's changed entries."""
+        """Build one motion update and one depth update, and return the state's changed entries.
+
+        `state` is keyed as `start` returns it. The result has new `poses`, `depth` and `intrinsics`
+        of the same shapes, and under `FAILED` the number of failed solves.
+        """
         views, stereo = self._views(), StereoNetwork(context, self.options)
         last = MotionNetwork(context, self.options).refine(
             state["motion_features"],
@@ -94,7 +103,11 @@ class Reconstruction:
         }
 
     def finish(self, state: Tensors, context: Context) -> dict[str, tf.Tensor]:
-        """Convert the last state to the results `depth`, `poses` and `intrinsics`."""
+        """Convert the last state to the results `depth`, `poses` and `intrinsics`.
+
+        They are [H, W] ([N, H, W] in global mode), [N, 4, 4] and [4]. Lengths are in metres, and
+        the poses lead from the keyframe's camera to each camera.
+        """
         depth = state["depth"][0] if self.mode == "global" else state["depth"][0, 0]
         return {
             "depth": depth * self.options.unit,

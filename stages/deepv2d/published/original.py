@@ -102,7 +102,10 @@ def _typed(key: str, value: Any, path: Path) -> Any:
 
 
 def _computed(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return graphkit's dotted settings for the original's keys that are in `_COMPUTED`."""
+    """Return graphkit's dotted settings for the original's keys that are in `_COMPUTED`.
+
+    `given` holds the values under dotted upper-case keys, such as "TRAIN.LR".
+    """
     dotted: dict[str, Any] = {}
     if "INPUT.FRAMES" in given or "INPUT.SAMPLES" in given:
         frames, samples = given.get("INPUT.FRAMES", 9), given.get("INPUT.SAMPLES", 3)
@@ -126,6 +129,7 @@ def convert_renormalisation(weights: Mapping[str, np.ndarray]) -> Mapping[str, n
     """Convert batch renorm statistics of TensorFlow 1.12 or earlier to the layout of 1.15.
 
     The old layout has no `moving_stddev`, and keeps each running value as a sum and a weight.
+    `weights` and the result are keyed by variable name. All other variables are kept as they are.
     """
     layers = [name.removesuffix("renorm_mean") for name in weights if name.endswith("/renorm_mean")]
     old = [layer for layer in layers if f"{layer}moving_stddev" not in weights]

@@ -74,7 +74,10 @@ def predict_motion(
 
 
 def _load(files: Sequence[Path], options: ModelOptions, mode: str) -> tuple[Frames, ModelOptions]:
-    """Return the frames, and options that estimate the focal length if the frames lack one."""
+    """Return the frames, and options that estimate the focal length if the frames lack one.
+
+    `mode`, "keyframe" or "global", only decides how many `files` are accepted.
+    """
     sequence = ImageSequence(files)
     check_count(sequence.source, len(files), options, mode)
     height, width = sequence.size

@@ -155,7 +155,9 @@ def _focal_jacobian(
 ) -> list[tf.Tensor]:
     """Return, in a list, the Jacobian [B, E, 2, P] of normalised positions by log focal length.
 
-    It includes the focal length's effect on both back-projection and projection.
+    It includes the focal length's effect on both back-projection and projection. `relative`
+    [B, E, 4, 4] are the edges' motions. `points` are in the source cameras, before those motions,
+    and `projected` is their projection after them.
     """
     moved = matmul(relative[:, :, :3, :2], -points[:, :, :2] / camera.focal)
     sideways, forwards = tf.split(moved, [2, 1], 2)
@@ -169,7 +171,10 @@ def _twist_damping(options: MotionOptions) -> list[float]:
 
 
 def _damp(matrix: tf.Tensor, relative: list[float], absolute: list[float]) -> tf.Tensor:
-    """Multiply the diagonal of `matrix` by 1 + `relative`, and add `absolute` to it."""
+    """Multiply the diagonal of `matrix` by 1 + `relative`, and add `absolute` to it.
+
+    `matrix` is [..., n, n], and each list has one value for each of the n diagonal entries.
+    """
     gain, offset = (np.diag(values).astype(np.float32) for values in (relative, absolute))
     return matrix * (1.0 + gain) + offset
 

@@ -60,7 +60,10 @@ class StereoNetwork:
         return self._heads(anchors, targets, partial(self.sweep, relative, intrinsics))
 
     def motionless_logits(self, features: tf.Tensor) -> list[tf.Tensor]:
-        """Return each head's logits for each frame of `features`, matched with its own copies."""
+        """Return each head's logits for each frame of `features`, matched with its own copies.
+
+        `features` is [B, N, h, w, C], and each result [B x N, H, W, D], over the D depth planes.
+        """
         copies = 1 if self._options.mode == "avg" else self._model.frames - 1
         targets = pick(features, [i for i in range(features.shape[1]) for _ in range(copies)])
         return self._heads(features, targets, self.sweep_in_place)
@@ -73,7 +76,11 @@ class StereoNetwork:
         return tf.reshape(shares @ self._planes[:, None], logits.shape[:-1])
 
     def sweep(self, relative: tf.Tensor, intrinsics: tf.Tensor, maps: tf.Tensor) -> tf.Tensor:
-        """Sample `maps` [B, E, h, w, C] where each depth plane projects: [B, E, h, w, D, C]."""
+        """Sample `maps` [B, E, h, w, C] where each depth plane projects: [B, E, h, w, D, C].
+
+        `relative` [B, E, 4, 4] leads from each edge's anchor to the camera of its map, in model
+        units. `intrinsics` [B, 4] are fx, fy, cx, cy at full resolution.
+        """
         batch, _, height, width, channels = maps.shape
         camera = quarter_camera(intrinsics)
         pixels = tf.repeat(pixel_grid(height, width), len(self._planes), 1)
@@ -83,13 +90,20 @@ class StereoNetwork:
         return tf.reshape(swept, [*maps.shape[:4], -1, channels])
 
     def sweep_in_place(self, maps: tf.Tensor) -> tf.Tensor:
-        """Return `sweep` for a camera that does not move, for which every plane is the same."""
+        """Return `sweep` for a camera that does not move, for which every plane is the same.
+
+        `maps` is [B, E, h, w, C], and the result [B, E, h, w, D, C].
+        """
         rows = tf.reshape(sample_in_place(maps), [-1, maps.shape[-1]])
         repeated = tf.concat([rows] * len(self._planes), 1)
         return tf.reshape(repeated, [*maps.shape[:4], -1, maps.shape[-1]])
 
     def _heads(self, anchors: tf.Tensor, targets: tf.Tensor, sweep: Sweep) -> list[tf.Tensor]:
-        """Build the cost volume from both sets of features, and return each hourglass's logits."""
+        """Build the cost volume from both sets of features, and return each hourglass's logits.
+
+        `anchors` is [B, row, h, w, C] and `targets` [B, E, h, w, C], which `sweep` turns into
+        volumes. Each result is [B x row, H, W, D].
+        """
         options = self._options
         merge = self._average if options.mode == "avg" else self._concatenate
         with tf.variable_scope("stereo"):
@@ -107,8 +121,9 @@ class StereoNetwork:
     def _average(self, anchors: tf.Tensor, targets: tf.Tensor, sweep: Sweep) -> tf.Tensor:
         """Compare the anchor with each other frame, and take the mean over those pairs.
 
-        The first layer is 1x1x1, so it can act on the maps before they are swept: on a fraction
-        of the values, and without the joined volume ever being stored.
+        The first layer is 1x1x1, so it can act on the maps before they are swept: on a fraction of
+        the values, and without the joined volume ever being stored. `anchors` is [B, row, h, w, C],
+        `targets` [B, E, h, w, C], and the result [B x row, h, w, D, channels].
         """
         blocks, batch, width = self._blocks(), anchors.shape[0], self._options.volume_width
         with tf.variable_scope(blocks.next_name("Conv")):
@@ -137,7 +152,11 @@ class StereoNetwork:
         return tf.reshape(tf.reduce_mean(rows, 1), [count, *shape])
 
     def _concatenate(self, anchors: tf.Tensor, targets: tf.Tensor, sweep: Sweep) -> tf.Tensor:
-        """Join all frames' volumes on the channel axis, in frame order."""
+        """Join all frames' volumes on the channel axis, in frame order.
+
+        `anchors` is [B, row, h, w, C], `targets` [B, E, h, w, C], and the result
+        [B x row, h, w, D, channels].
+        """
         blocks, own = self._blocks(), fold(self.sweep_in_place(anchors))
         others = tf.reshape(sweep(targets), [own.shape[0], -1, own.shape[1:].num_elements()])
         volumes = [own, *(tf.reshape(other, own.shape) for other in tf.unstack(others, axis=1))]

@@ -18,13 +18,20 @@ CACHED_DEPTH = "cached_depth"
 
 
 def motion_tower(config: PublishedConfig, batch: Tensors, context: Context) -> TowerOutput:
-    """Build stage1's tower, which estimates poses from the images and the true depth."""
+    """Build stage1's tower, which estimates poses from the images and the true depth.
+
+    `batch` has `images`, `poses`, `filled` and `intrinsics`: a `Clip`'s arrays with a batch axis.
+    """
     network = MotionNetwork(context, config.model, frozen_norm=False)
     return estimate_motion(config, batch, context, network, subsample(batch["filled"]))[0]
 
 
 def joint_tower(config: PublishedConfig, batch: Tensors, context: Context) -> TowerOutput:
-    """Build stage2's tower: poses from the true or the cached depth, then depth from the poses."""
+    """Build stage2's tower: poses from the true or the cached depth, then depth from the poses.
+
+    `batch` has `images`, `poses`, `depth`, `filled` and `intrinsics`: a `Clip`'s arrays with a
+    batch axis.
+    """
     recipe = config.recipe
     given, scheduled = subsample(batch["filled"]), {}
     if context.training:
@@ -91,7 +98,8 @@ def estimate_motion(
 ) -> tuple[TowerOutput, Iterate]:
     """Build the motion network's part of a tower, given the keyframe's `depth` [B, h, w].
 
-    Returns its losses, metrics and outputs, and its last iteration's result.
+    Returns its losses, metrics and outputs, and its last iteration's result. `batch` has `images`,
+    `poses`, `filled` and `intrinsics`: a `Clip`'s arrays with a batch axis.
     """
     images, intrinsics = batch["images"], batch["intrinsics"]
     views = Views.keyframe(config.model.frames)

@@ -82,7 +82,8 @@ class SimilarityNetwork:
     def _encode(self, images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return all frames' unit-length features [B, N, h, w, C], and the keyframe's appearance.
 
-        The appearance is the encoder's last hidden layer, [B, h, w, 2 x `encoder_width`].
+        The appearance is the encoder's last hidden layer, [B, h, w, 2 x `encoder_width`]. `images`
+        is [B, N, H, W, 3], BGR in 0..255, with the keyframe first.
         """
         x, width, batch = (
             _normalise_contrast(fold(images)),
@@ -97,7 +98,11 @@ class SimilarityNetwork:
         return unfold(tf.nn.l2_normalize(features, -1, 1e-4), batch), unfold(x, batch)[:, 0]
 
     def _guide(self, image: tf.Tensor, appearance: tf.Tensor) -> tf.Tensor:
-        """Return features [B, h, w, C] of the keyframe `image` that show where surfaces end."""
+        """Return features [B, h, w, C] of the keyframe `image` that show where surfaces end.
+
+        `image` is [B, H, W, 3] in 0..255, and `appearance` the encoder's hidden layer at size
+        (h, w).
+        """
         shades = tf.log(image + 16.0)
         shades = 2.0 * (shades - tf.reduce_mean(shades, [1, 2], keepdims=True))
         shades = self._unit(shades, 16, "guide/shades", STRIDE, STRIDE)
@@ -109,7 +114,9 @@ class SimilarityNetwork:
         """Sweep the planes, and return three volumes [B, h, w, D].
 
         They are the mean and the highest similarity of the keyframe to the other frames, and the
-        share of those frames that have the point in view.
+        share of those frames that have the point in view. `features` is [B, N, h, w, C]. `relative`
+        [B, N - 1, 4, 4] leads from the keyframe's camera to each other one, and `intrinsics` [B, 4]
+        are fx, fy, cx, cy at full resolution.
         """
         batch, frames, height, width, channels = features.shape
         count, centre = len(self.planes), [0, 0, 0.5, 0.5]
@@ -158,7 +165,10 @@ class SimilarityNetwork:
         return tf.squeeze(self._conv(x, 1, 1, "out", 0.01), -1)
 
     def _upsample(self, inverse: tf.Tensor, guide: tf.Tensor) -> tf.Tensor:
-        """Upsample inverse depth [B, h, w, 1] to [B, H, W], by learnt mixes of 3x3 cells."""
+        """Upsample inverse depth [B, h, w, 1] to [B, H, W], by learnt mixes of 3x3 cells.
+
+        `guide` [B, h, w, C] are the keyframe's features, which help to choose each mix.
+        """
         batch, height, width, _ = inverse.shape
         padded = tf.pad(inverse, [[0, 0], [1, 1], [1, 1], [0, 0]], "SYMMETRIC")
         shifted = [padded[:, y : y + height, x : x + width] for y in range(3) for x in range(3)]

@@ -16,7 +16,11 @@ _GRADIENT_STEPS = (1, 4, 16)  # pixels
 
 
 def similarity_tower(config: SimilarityConfig, batch: Tensors, context: Context) -> TowerOutput:
-    """Build one tower's depth estimate, losses and metrics. Training adds noise to the poses."""
+    """Build one tower's depth estimate, losses and metrics. Training adds noise to the poses.
+
+    `batch` has `images` [B, N, H, W, 3], `poses` [B, N, 4, 4] from the keyframe's camera to each,
+    `depth` [B, H, W], `intrinsics` [B, 4], and `near` [B], the depth that the network takes as 1.
+    """
     near, relative = batch["near"], batch["poses"][:, 1:]
     if context.training:
         near *= tf.exp(_NEAR_STDDEV * context.normal([], "near"))

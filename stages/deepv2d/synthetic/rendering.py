@@ -48,7 +48,8 @@ def _window(
 ) -> tuple[slice, ...] | None:
     """Return the slices of rows and columns that a solid can cover, or None if it is out of view.
 
-    `x` and `y` are the normalised coordinates of the image's columns and rows.
+    `x` and `y` are the normalised coordinates of the image's columns and rows. `camera` is the 4x4
+    camera-to-world pose.
     """
     corners = (_CORNERS * solid.half_size) @ solid.rotation.T + solid.centre
     corners = (corners - camera[:3, 3]) @ camera[:3, :3]
@@ -66,7 +67,8 @@ def _crossing(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the depths [h, w] at which each ray (x, y, 1) enters and leaves `solid`.
 
-    A ray that misses has NaN, or leaves before it enters.
+    A ray that misses has NaN, or leaves before it enters. `camera` is the 4x4 camera-to-world pose.
+    `x` [w] and `y` [h] are the normalised coordinates of the columns and rows.
     """
     to_unit = solid.rotation.T / solid.half_size[:, None]
     start = (to_unit @ (camera[:3, 3] - solid.centre)).astype("f")[:, None, None]

@@ -99,7 +99,10 @@ def _upright(rng: np.random.Generator) -> np.ndarray:
 
 
 def _cabinet(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Solid]:
-    """Return a box or cylinder on the floor below the point `at`, and things on top of it."""
+    """Return a box or cylinder on the floor below the point `at`, and things on top of it.
+
+    `depth` is not used.
+    """
     half = log_uniform(rng, 0.12, 0.6, 3) * [1, 1.5, 1]
     shape = Shape.CYLINDER if rng.random() < 0.15 else Shape.BOX
     body = Solid(shape, np.array([at[0], -half[1], at[2]]), half, _upright(rng))
@@ -107,7 +110,10 @@ def _cabinet(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Sol
 
 
 def _table(rng: np.random.Generator, at: np.ndarray, depth: float) -> list[Solid]:
-    """Return the solids of a table or chair on the floor below `at`, and things on top of it."""
+    """Return the solids of a table or chair on the floor below `at`, and things on top of it.
+
+    `depth` is not used.
+    """
     height, turn, leg = rng.uniform(0.4, 0.95), _upright(rng), rng.uniform(0.012, 0.04)
     half = log_uniform(rng, 0.2, 0.9, 3) * [1, 0, 1] + [0, rng.uniform(0.01, 0.05), 0]
     top = Solid(Shape.BOX, np.array([at[0], -height, at[2]]), half, turn)

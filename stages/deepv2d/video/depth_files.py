@@ -51,7 +51,10 @@ class DepthFiles(ExitStack):
         self.callback(self._wait_until, 0)
 
     def add(self, file: Path, seconds: float, image: np.ndarray, depth: DepthMap) -> None:
-        """Queue `depth` for `file`, as 16-bit millimetres, and for the preview at `seconds`."""
+        """Queue `depth` for `file`, as 16-bit millimetres, and for the preview at `seconds`.
+
+        `image` is the frame itself, which only the preview shows.
+        """
         self._pending.append(self._writer.submit(self._write, file, seconds, image, depth))
         self._wait_until(_WAITING)
 

@@ -112,7 +112,10 @@ class DepthMaps:
         )
 
     def _carried(self, keyframe: int, frame: int) -> np.ndarray:
-        """Return the depth of `keyframe`, warped into the view of `frame`."""
+        """Return the depth of `keyframe`, warped into the view of `frame`.
+
+        Both are frame numbers. The result is [h, w], at the network's size.
+        """
         motion = self._trajectory.poses[frame] @ np.linalg.inv(self._trajectory.poses[keyframe])
         return carry(self._matched(keyframe), motion, self.intrinsics)
 

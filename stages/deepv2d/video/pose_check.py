@@ -14,7 +14,8 @@ _MAX_ERROR = 3.0  # pixels: the median error that poses from another instrument 
 def check_poses(tracks: Tracks, intrinsics: np.ndarray, poses: np.ndarray, file: Path) -> None:
     """Check world-to-camera `poses` [F, 4, 4], read from `file`, against the feature tracks.
 
-    Raises `InputError` if they fit only when inverted, and warns if they fit badly.
+    Raises `InputError` if they fit only when inverted, and warns if they fit badly. `intrinsics`
+    are fx, fy, cx, cy at the size at which the frames were tracked.
     """
 
     def error(poses: np.ndarray) -> float:

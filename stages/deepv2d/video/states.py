@@ -67,6 +67,7 @@ def tracking_warnings(
     """Yield a warning for each kind of trouble in the `frame_states` of the video `source`.
 
     `has_poses` says that the user gave the poses, so that a lack of corners does not matter.
+    `states` has one entry for each frame, in order.
     """
 
     def having(**wanted: object) -> str:

@@ -98,7 +98,10 @@ class ImageSequence(Footage):
 
 
 def read_same_size(file: Path, first: Path, size: tuple[int, int]) -> np.ndarray:
-    """Read `file` as upright uint8 RGB. Raise `InputError` unless it has `first`'s `size`."""
+    """Read `file` as upright uint8 RGB. Raise `InputError` unless it has `first`'s `size`.
+
+    `size` is (H, W), and the result [H, W, 3]. The file `first` is only named in the error.
+    """
     image = read_rgb(file, upright=True)
     if image.shape[:2] != size:
         raise InputError(

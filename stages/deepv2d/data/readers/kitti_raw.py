@@ -128,7 +128,10 @@ class KittiVideo(Video):
     def _project_scan(
         self, frame: int, intrinsics: np.ndarray, size: tuple[int, int]
     ) -> np.ndarray:
-        """Project the frame's LiDAR scan to a depth map of `size` in metres, 0 where unknown."""
+        """Project the frame's LiDAR scan to a depth map of `size` in metres, 0 where unknown.
+
+        `size` is (H, W), and `intrinsics` are fx, fy, cx, cy at that size.
+        """
         path = self.depths[frame]
         assert path is not None
         points = (

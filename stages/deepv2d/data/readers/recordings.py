@@ -103,7 +103,7 @@ class Video(ABC):
             )
 
     def depth(self, frame: int, divisor: float | None) -> np.ndarray:
-        """Read a frame's depth at its stored resolution, as float32 metres, 0 where unknown.
+        """Read a frame's depth [H, W] at its stored size, as float32 metres, 0 where unknown.
 
         `divisor` is the stored value of one metre, or None for the layout's default.
         """
@@ -119,7 +119,10 @@ class Video(ABC):
         return depth
 
     def resized_depth(self, frame: int, divisor: float | None, size: tuple[int, int]) -> np.ndarray:
-        """Read a frame's `depth` at `size` (H, W)."""
+        """Read a frame's depth in metres, 0 where unknown, resized to `size` (H, W).
+
+        `divisor` is the stored value of one metre, or None for the layout's default.
+        """
         return resize_nearest(self.depth(frame, divisor), size)
 
     def neighbours(self, frame: int, span: range, count: int, spacing: float) -> list[int]:
@@ -263,7 +266,7 @@ class VideoClips(Clips):
         raise InputError(f"{video.folder} has no two nearby frames with valid poses. Leave it out.")
 
     def _read_image(self, video: Video, frame: int) -> np.ndarray:
-        """Return a frame at the model's size as uint8 BGR, through the disk cache."""
+        """Return a frame at the model's size as uint8 BGR [H, W, 3], through the disk cache."""
         size = self.config.model.size
 
         def bgr() -> np.ndarray:
@@ -273,7 +276,7 @@ class VideoClips(Clips):
         return self._cache.get(video.images[frame], ("image", video.cache_key(), size), bgr)
 
     def _read_depths(self, video: Video, frame: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a frame's depth in the model's size and units: with holes as 0, and filled."""
+        """Return a frame's depth [H, W] in the model's size and units: holes as 0, and filled."""
         model, divisor = self.config.model, self.config.data.depth_divisor
         path = video.depths[frame]
         assert path is not None

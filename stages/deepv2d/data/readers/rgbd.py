@@ -192,7 +192,8 @@ class SevenScenesVideo(_FilePerFrameVideo):
         """Read depth in metres, rescaled to the colour camera's wider view, with 0 at the border.
 
         The offset between the two cameras is ignored. With a user's intrinsics, nothing is
-        rescaled.
+        rescaled. The result is [H, W]. `divisor` is the stored value of one metre, or None for the
+        default.
         """
         depth = super().depth(frame, divisor)
         if not self._is_kinect:

@@ -71,6 +71,7 @@ class PublishedClips(Clips):
         """Build a `Clip` from RGB `images` at the model's size and the depth `truth` in metres.
 
         `poses` are camera-to-world, for the first few frames. The other frames' poses become NaN.
+        `intrinsics` are fx, fy, cx, cy at the model's size. `truth` is [H, W], of any size.
         """
         model, known = self.config.model, np.full((len(images), 4, 4), np.nan)
         known[0] = np.eye(4)

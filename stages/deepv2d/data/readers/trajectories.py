@@ -22,7 +22,11 @@ def tum_text(times: np.ndarray, poses: np.ndarray) -> bytes:
 
 
 def read_camera_poses(path: Path, allow_lost: bool = False) -> PoseFile:
-    """Read a user's camera-to-world poses, which must cover every frame from the first on."""
+    """Read a user's camera-to-world poses, which must cover every frame from the first on.
+
+    Each line is a TUM row or a row-major 3x4 or 4x4 matrix (see `read_poses`). With `allow_lost`, a
+    matrix of infinities or NaN becomes a pose of NaN instead of an error.
+    """
     if path.name == "poses.txt" and is_output(path):
         raise InputError(
             f"{path} was written by graphkit predict, whose poses are estimates and run from the "

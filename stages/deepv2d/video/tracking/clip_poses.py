@@ -11,6 +11,7 @@ def clip_bundle(images: np.ndarray, intrinsics: np.ndarray) -> Bundle:
     """Match the first of `images` (uint8 RGB [N, H, W, 3]) to the rest, and return a solved bundle.
 
     Frame 0 hosts all points. A frame without observations stays at the first frame's pose.
+    `intrinsics` are fx, fy, cx, cy, in pixels of `images`.
     """
     first, *others = map(TrackingImage, images)
     features = first.features()

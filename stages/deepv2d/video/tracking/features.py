@@ -36,7 +36,10 @@ def working_size(size: tuple[int, int]) -> tuple[int, int]:
 
 
 def tracking_size(size: tuple[int, int], source: Path | str) -> tuple[int, int]:
-    """Return `working_size`. Raise `InputError`, naming `source`, if that is too small to track."""
+    """Return the (H, W) at which frames of `size` (H, W) are tracked.
+
+    Raises `InputError`, naming `source`, if that is too small to track.
+    """
     working = working_size(size)
     if min(working) < _CELL + _WINDOW:
         raise InputError(
@@ -193,7 +196,11 @@ def _apply(homography: np.ndarray, pixels: np.ndarray) -> np.ndarray:
 def _lucas_kanade(
     source: np.ndarray, target: np.ndarray, pixels: np.ndarray, guess: np.ndarray, levels: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Track `pixels` [P, 2] from `guess`. Return their new positions, and a mask of success."""
+    """Track `pixels` [P, 2] from `guess`. Return their new positions, and a mask of success.
+
+    `pixels` are in the grey image `source`, and `guess` [P, 2] in `target`. `levels` is the number
+    of times that the pyramid halves the images.
+    """
     there, status, _ = cv2.calcOpticalFlowPyrLK(
         source,
         target,

@@ -31,7 +31,8 @@ def sample_windows(
 ) -> list[Bundle]:
     """Return a few solved bundles, each a window of keyframes, from all over a video.
 
-    If world-to-camera `poses` [F, 4, 4] are given, only the depths are solved.
+    If world-to-camera `poses` [F, 4, 4] are given, only the depths are solved. `intrinsics` are fx,
+    fy, cx, cy at the size at which the frames were tracked.
     """
     starts = [
         (shot, first) for shot in tracks.shots for first in range(0, max(len(shot) - 4, 1), 4)

@@ -39,7 +39,8 @@ def solve_segments(
 ) -> Iterator[Segment]:
     """Split a shot's `keyframes` into segments with and without parallax, and yield each solved.
 
-    Each segment starts at the keyframe with which the one before ends.
+    Each segment starts at the keyframe with which the one before ends. `intrinsics` are fx, fy, cx,
+    cy at the size at which the frames were tracked.
     """
     steps = np.zeros(len(keyframes) - 1, bool)
     for place, frame in enumerate(progress(keyframes[:-1], "Measuring parallax")):
@@ -63,7 +64,10 @@ def solve_segments(
 
 
 def first_window(tracks: Tracks, frames: Sequence[int], intrinsics: np.ndarray) -> Bundle:
-    """Return a bundle of the first few keyframes of `frames`, with rotation-only poses."""
+    """Return a bundle of the first few keyframes of `frames`, with rotation-only poses.
+
+    `intrinsics` are fx, fy, cx, cy at the size at which the frames were tracked.
+    """
     poses = []
     for pose, travel in _rotation_only_poses(tracks, frames[: _FREE + 1], intrinsics):
         poses.append(pose)

@@ -49,7 +49,8 @@ class Tracks:
     def host_bundle(self, host: int, others: Sequence[int], intrinsics: np.ndarray) -> Bundle:
         """Return an unsolved bundle of the features of frame `host`, as observed in `others`.
 
-        The bundle's frame 0 is `host`, and `others` follow in order.
+        The bundle's frame 0 is `host`, and `others` follow in order. `intrinsics` are fx, fy, cx,
+        cy at the size at which the frames were tracked.
         """
         return self.window_bundle([host, *others], intrinsics, hosts=1)[0]
 
@@ -59,7 +60,8 @@ class Tracks:
         """Return an unsolved bundle of `frames`, and the feature id [P] of each of its points.
 
         A point's host is the first of `frames` that has it. Only the features of the first `hosts`
-        frames (default: all) become points.
+        frames (default: all) become points. `intrinsics` are fx, fy, cx, cy at the size at which
+        the frames were tracked.
         """
         observed = [self[frame] for frame in frames]
         frame = np.repeat(np.arange(len(frames)), [len(each.ids) for each in observed])

@@ -34,7 +34,8 @@ def estimate_trajectory(tracks: Tracks, intrinsics: np.ndarray, unit: float) -> 
     """Estimate every frame's pose from the feature tracks. `unit` is `model.unit`, in metres.
 
     Each shot starts where the last ended, and is scaled so that its first view has a median depth
-    of `ASSUMED_DEPTH` x `unit`.
+    of `ASSUMED_DEPTH` x `unit`. `intrinsics` are fx, fy, cx, cy at the size at which the frames
+    were tracked.
     """
     count = len(tracks)
     trajectory = Trajectory(
@@ -57,7 +58,8 @@ def estimate_trajectory(tracks: Tracks, intrinsics: np.ndarray, unit: float) -> 
 def trajectory_from_poses(tracks: Tracks, intrinsics: np.ndarray, poses: np.ndarray) -> Trajectory:
     """Return the trajectory of known world-to-camera `poses` [F, 4, 4], with keyframe distances.
 
-    No frame is lost: one that could not be tracked becomes a keyframe itself.
+    No frame is lost: one that could not be tracked becomes a keyframe itself. `intrinsics` are fx,
+    fy, cx, cy at the size at which the frames were tracked.
     """
     zeros = np.zeros(len(tracks), int)
     trajectory = Trajectory(poses, zeros.astype(bool), zeros, zeros)

@@ -60,7 +60,10 @@ def print_warning(message: str, to: Console | None = None) -> None:
 
 
 def with_bar(items: Iterable[Any], description: str, total: int | None) -> Iterator[Any]:
-    """Yield `items`, showing progress on stderr: a bar on a terminal, or else periodic lines."""
+    """Yield `items`, showing progress on stderr: a bar on a terminal, or else periodic lines.
+
+    `description` labels the progress, and `total` is the number of items, or None if unknown.
+    """
     out, last = console(stderr=True), time.monotonic()
     if out.is_terminal:
         columns = [*Progress.get_default_columns(), MofNCompleteColumn()]

@@ -45,7 +45,11 @@ def print_inspection(inspection: Inspection, depth: int, everything: bool) -> No
 
 
 def _contents(inspection: Inspection, depth: int, everything: bool) -> list[Table]:
-    """Return the tables that are not empty: the scopes, the inspection's own, and the variables."""
+    """Return the tables that are not empty: the scopes, the inspection's own, and the variables.
+
+    `depth` is the number of levels of nested scopes to list. `everything` lists minor scopes too,
+    and the variables of a stage, which are otherwise left out.
+    """
     scopes = list(_scope_rows(inspection.scopes, depth, everything))
     sections = [
         wording.without_empty_columns(
@@ -69,7 +73,11 @@ def _contents(inspection: Inspection, depth: int, everything: bool) -> list[Tabl
 def _scope_rows(
     scope: Scope, depth: int, everything: bool, indent: str = ""
 ) -> Iterator[list[str]]:
-    """Yield an indented row of name, ops, parameters and FLOPs for `depth` levels below `scope`."""
+    """Yield an indented row of name, ops, parameters and FLOPs for `depth` levels below `scope`.
+
+    Without `everything`, minor scopes are only counted, and towers after the first are not
+    expanded. `indent` starts each name.
+    """
     shown = scope.children if everything else _notable(scope, is_top=not indent)
     for child in shown:
         figures = [f"{child.ops:,}", f"{child.parameters:,}", scaled(child.flops)]

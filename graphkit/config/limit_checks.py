@@ -29,7 +29,11 @@ def require_within_limits(config: Config, stored: Mapping[str, Any] | None = Non
 
 
 def require_trainable(config: Config, stored: Mapping[str, Any] | None = None) -> None:
-    """Like `require_within_limits`, but also check the tower count and the batch's size."""
+    """Raise `InputError` if a setting, the tower count or the batch's size is over its limit.
+
+    `stored` is a checkpoint's config, as nested dictionaries. A setting that equals the one there
+    is excused from its own `at_most` limit.
+    """
     require_within_limits(config, stored)
     if (towers := config.devices.tower_count) > MAX_TOWERS:
         raise InputError(

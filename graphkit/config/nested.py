@@ -16,7 +16,10 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def leaves(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Like `flatten`, but keep a table keyed by numbers, such as a schedule, as one value."""
+    """Return nested `settings` as a flat dictionary by dotted key, each starting with `prefix`.
+
+    Unlike `flatten`, it keeps a table keyed by numbers, such as a schedule, as one value.
+    """
     flat: dict[str, Any] = {}
     for key, value in settings.items():
         if value and _is_section(value):
@@ -52,7 +55,10 @@ def merge(base: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def without(settings: Mapping[str, Any], keys: Container[str], prefix: str = "") -> dict[str, Any]:
-    """Return a copy of nested `settings` without the dotted `keys`, which may name sections."""
+    """Return a copy of nested `settings` without the dotted `keys`, which may name sections.
+
+    `prefix` is the dotted place of `settings` within the whole, such as "train.".
+    """
     return {
         key: without(value, keys, f"{prefix}{key}.") if _is_section(value) else value
         for key, value in settings.items()

@@ -174,7 +174,7 @@ def unused_changed_keys(config: Config, stage: str, overrides: Sequence[str]) ->
 
 
 def with_settings(config: C, settings: Mapping[str, Any]) -> C:
-    """Return a validated copy with some dotted keys changed."""
+    """Return a validated copy of `config` with `settings`, new values by dotted key, applied."""
     return validate_config(type(config), [("", config.model_dump()), ("", nest(settings))])
 
 

@@ -59,9 +59,24 @@ def export_checkpoint(
     sample: Sequence[str] = (),
     as_built: bool = False,
 ) -> Exported:
-    """Write weights or an inference graph. The arguments are the flags of `export-ckpt`.
+    """Write `checkpoint` as weights or as an inference graph, as `export-ckpt` does.
 
     The export is loaded again and compared with the checkpoint before it appears at `output`.
+
+    `format` is h5, npz or ckpt for weights, or saved-model, frozen, onnx or tflite for a graph; by
+    default the suffix of `output` decides. `stage` and `settings` describe the model, for weights
+    from another program. `best` takes a run's best checkpoint instead of its newest, and `ema` its
+    moving averages, if it has them. Each of `rename` is "OLD=NEW", and replaces whole parts of
+    variables' names. `force` replaces an earlier export.
+
+    For weights only: `include` and `exclude` choose variables by patterns such as "encoder/*",
+    `float16` stores floats in 16 bits, and `keep_optimizer` also keeps the optimiser's slots, the
+    averages and the step.
+
+    For a graph only: `outputs` names what it computes, and `inputs` the tensors of a foreign graph
+    to feed, as "NAME" or with a shape as "NAME=2x3". `graph` is a GraphDef or MetaGraph file that
+    is not beside the checkpoint. `sample` gives real inputs to verify on, each as "NAME=VALUE",
+    "NAME=FILE.npy" or "FILE.npz". `as_built` keeps training-mode switches and batch statistics.
     """
     destination = Destination(Path(output), choose_format(Path(output), format), force)
     selection = Selection(include, exclude, rename, float16, keep_optimizer)

@@ -46,7 +46,10 @@ def inlined(meta: tf.MetaGraphDef) -> tf.MetaGraphDef:
 
 
 def _expand(graph: tf.GraphDef, call: tf.NodeDef, functions: dict[str, Any]) -> None:
-    """Add the body of the call or If `call` to `graph`, and make `call` forward its results."""
+    """Add the body of the call or If `call` to `graph`, and make `call` forward its results.
+
+    `functions` holds the graph's FunctionDefs by name.
+    """
     given = [text for text in call.input if not text.startswith("^")]
     waits = [text for text in call.input if text.startswith("^")]
     types, kind = list(call.attr["Tout"].list.type), call.op

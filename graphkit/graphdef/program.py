@@ -120,8 +120,8 @@ def rewrite(
 
     `constants` fixes the values of some tensors, such as mode switches. `updates` names ops to run
     as well, as in a training step; None means inference, where control dependencies on variable
-    writes are dropped. `defaults` is as for `cut`. Raise `UnfitOpError` if an unsupported op is
-    needed.
+    writes are dropped. If `defaults`, each PlaceholderWithDefault becomes its default value and
+    can no longer be fed. Raise `UnfitOpError` if an unsupported op is needed.
     """
     nodes, moved = cut(graph, inputs, constants or {}, defaults)
     ports = {name: moved.get(port, port) for name, port in results.items()}

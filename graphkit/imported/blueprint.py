@@ -164,7 +164,8 @@ class Blueprint:
         """Call `rewrite` with this blueprint's inputs and constants, and return the program.
 
         Raise InputError if it needs an unsupported op, an unfed placeholder or a `tf.metrics`
-        total.
+        total. `results` are the tensors to compute, by result name. `updates` names ops to run as
+        well, as in a training step; None means inference.
         """
         graph = self.graph
         fed = "Return a placeholder in 'inputs'" if graph.code else "Name it in model.inputs"

@@ -91,7 +91,8 @@ def fitted_fields(
 def _fitted_shape(stored: tuple[int, ...], wanted: Shape, is_image: bool) -> tuple[int, ...] | None:
     """Return the shape in which an example of shape `stored` feeds an input of shape `wanted`.
 
-    An image may be resized for that. Return None if the shapes cannot be made to fit.
+    An image may be resized for that. Return None if the shapes cannot be made to fit. No shape here
+    has a batch axis, and `is_image` says whether the example is an image.
     """
     if len(stored) == len(wanted):
         filled = tuple(size or own for size, own in zip(wanted, stored, strict=True))

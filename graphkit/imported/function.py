@@ -60,7 +60,11 @@ class FunctionModel:
         return self._blueprint(self._inference_trace(fields, size, partial), False)
 
     def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
-        """Run the initialisers of the variables `names`, in either mode, and return the values."""
+        """Run the initialisers of the variables `names`, in either mode, and return the values.
+
+        `fields` describes the data, by field name, for tracing. The result is keyed by variable
+        name.
+        """
         model = self._training_trace(fields).graph
         others = self.inference(fields, self._config.tower_batch_size).graph
         values: dict[str, np.ndarray] = {}
@@ -76,7 +80,11 @@ class FunctionModel:
     def _inference_trace(
         self, fields: Mapping[str, Field], size: int | None, partial: bool
     ) -> Trace:
-        """Trace inference for batches of `size` (None for any). `partial` is as for `inference`."""
+        """Trace inference for batches of `size` (None for any).
+
+        `fields` describes the data, by field name. If `partial`, parameters that `fields` lacks get
+        placeholders that nothing will feed.
+        """
         specs = self._specs(fields, size)
         try:
             return self._trace(specs, False)
@@ -86,7 +94,10 @@ class FunctionModel:
             return self._trace_without(missing, specs)
 
     def _trace_without(self, missing: MissingFields, specs: Mapping[str, Spec]) -> Trace:
-        """Trace inference with guessed dtypes for the `missing` fields, or raise `missing`."""
+        """Trace inference with guessed dtypes for the `missing` fields, or raise `missing`.
+
+        `specs` describes the placeholders of the other fields, by field name.
+        """
         for guesses in itertools.product(_ABSENT, repeat=len(missing.names)):
             with suppress(InputError):
                 return self._trace(
@@ -107,7 +118,11 @@ class FunctionModel:
         }
 
     def _trace(self, specs: Mapping[str, Spec], training: bool) -> Trace:
-        """Return a trace of the function in one mode, reusing an earlier one if it fits `specs`."""
+        """Return a trace of the function in one mode, reusing an earlier one if it fits `specs`.
+
+        `specs` describes the placeholders, by field name. `training` chooses training mode, or else
+        inference.
+        """
         call = (self._file, self._name, self._root)
         key = (*call, training, self._config.seed)
 
@@ -159,7 +174,10 @@ def _placeholder_dtype(name: str, field: Field) -> str:
 
 
 def _describe(traced: Trace, training: bool, config: ImportedConfig) -> Blueprint:
-    """Make a blueprint from a trace, sorting its results into loss, scalar metrics and outputs."""
+    """Make a blueprint from a trace, sorting its results into loss, scalar metrics and outputs.
+
+    `training` is the mode that it was traced in, and decides the values of the mode switches.
+    """
     graph, view = traced.graph, traced.graph.view
     if places := list(dict.fromkeys(filter(None, traced.session_runs))):
         warn(

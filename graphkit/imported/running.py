@@ -81,7 +81,10 @@ class Batches:
         return self._model.run(self._signature, batch | {NOISE_SEED: np.asarray(indices[0])})
 
     def _rows(self, indices: list[int]) -> Arrays:
-        """Run one batch, and return each output in shape [examples, rows per example, ...]."""
+        """Run one batch, and return each output in shape [examples, rows per example, ...].
+
+        `indices` are the positions in the data of the batch's examples.
+        """
         count, rows = len(indices), {}
         for name, result in self._run(indices).items():
             value = np.atleast_1d(result)
@@ -99,7 +102,11 @@ class Batches:
                 raise self._not_by_example(name, shape, len(indices))
 
     def _warn_of_batch_dependence(self, indices: list[int], rows: Arrays) -> None:
-        """Warn if the first example's outputs in `rows` depend on the rest of its batch."""
+        """Warn if the first example's outputs in `rows` depend on the rest of its batch.
+
+        `rows` holds the outputs by name, each [examples, rows per example, ...], for the examples
+        at `indices` in the data.
+        """
         alone = self._rows(indices[:1] * len(indices))
         if names := [name for name in rows if _differs(alone[name][0], rows[name][0])]:
             warn(

@@ -77,7 +77,10 @@ class SavedModel:
         return self._blueprint(fields, False, partial)
 
     def warn_of_fresh_statistics(self, partial: bool) -> None:
-        """Warn if inference uses moving statistics that the graph's own training never updated."""
+        """Warn if inference uses moving statistics that the graph's own training never updated.
+
+        If `partial`, only the outputs count, and not the loss.
+        """
         mode = self._inference_mode(partial)
         values = stored_values(mode.graph, mode.statistics, self._weights)
         mode.warn_of_fresh_statistics(values, "--set model.as_built=true")
@@ -86,7 +89,7 @@ class SavedModel:
         """Return the stored values of the variables `names`, by name.
 
         Variables that `init.exclude` matches get fresh values from the graph's initialisers
-        instead.
+        instead. `fields` is ignored.
         """
         graph, weights = self._recipe.graph, self._weights
         # With --init-from, excluded variables keep the graph's stored values instead.
@@ -116,7 +119,11 @@ class SavedModel:
         return stay | stored_values(graph, moved, weights)
 
     def _blueprint(self, fields: Mapping[str, Field], training: bool, partial: bool) -> Blueprint:
-        """Return the cached blueprint for one mode. If `partial`, it has no loss."""
+        """Return the cached blueprint for one mode. If `partial`, it has no loss.
+
+        `fields` describes the data, by field name. `training` chooses training mode, or else
+        inference.
+        """
         key = (tuple(fields.items()), training, partial)
         if key not in self._blueprints:
             outputs, constants = self._outputs(), self._constants(training)
@@ -155,7 +162,10 @@ class SavedModel:
         return self._blueprints[key]
 
     def _inference_mode(self, partial: bool) -> InferenceGraph:
-        """Return the graph out of training mode, as `export-ckpt` would write it."""
+        """Return the graph out of training mode, as `export-ckpt` would write it.
+
+        If `partial`, only the outputs count, and not the loss.
+        """
         recipe = self._recipe
         if self._options.as_built:
             return InferenceGraph(recipe.graph, {}, [], [])
@@ -216,7 +226,8 @@ class SavedModel:
 
         Pairs come first from `model.inputs`, then from equal names, then from being the only fit in
         shape and dtype. `needs_label` keeps the label out of that last step, for a named loss.
-        Raise InputError if an input is left unpaired.
+        Raise InputError if an input is left unpaired. `constants` gives the values of tensors that
+        are fixed, and so need no field.
         """
         recipe = self._recipe
         inputs = {f: recipe.port(name, "model.inputs") for f, name in self._options.inputs.items()}

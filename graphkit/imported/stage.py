@@ -252,7 +252,9 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def _trained(self, fields: Fields, most: int | None = None, partial: bool = False) -> Blueprint:
         """Return `_inference`'s blueprint, after checking that the weights were trained with it.
 
-        A changed source raises InputError, or only warns if `model.accept_changes` is set.
+        A changed source raises InputError, or only warns if `model.accept_changes` is set. `most`
+        is the number of examples, where that may be less than a batch. If `partial`, `fields` need
+        only hold what the outputs need.
         """
         blueprint, stored = self._inference(fields, most, partial), self.config.model.sources
         if not stored and isinstance(self._model, SavedModel):  # the weights are the graph's

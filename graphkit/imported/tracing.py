@@ -149,7 +149,8 @@ def _function(importer: Importer, name: str) -> Callable[..., Any]:
 def _parameters(function: Callable[..., Any], specs: Mapping[str, Spec], label: str) -> list[str]:
     """Return the names of the function's parameters that can be passed by keyword.
 
-    Raise `MissingFields` if a required one is neither in `specs` nor the training flag.
+    Raise `MissingFields` if a required one is neither in `specs` nor the training flag. `specs` is
+    keyed by field name, and `label` names the function in errors.
     """
     declared = inspect.signature(function).parameters.values()
     named = [p for p in declared if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
@@ -164,7 +165,8 @@ def _tensors(
 ) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
     """Check what the user's function `returned`, and return (inputs, results), each by name.
 
-    The inputs are the placeholders in `fed`, and those that it returned under "inputs".
+    The inputs are the placeholders in `fed`, and those that it returned under "inputs". `label`
+    names the function in errors.
     """
     example = 'Return a dictionary, such as {"loss": loss, "logits": logits}.'
     if not isinstance(returned, Mapping) or not returned.keys() - {"inputs"}:

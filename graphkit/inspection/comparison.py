@@ -161,7 +161,10 @@ def _relative_difference(first: Arrays, second: Arrays) -> float:
 
 
 def _largest_difference(first: Arrays, second: Arrays) -> tuple[float, str]:
-    """Return the largest absolute difference of any element, and the name of its array."""
+    """Return the largest absolute difference of any element, and the name of its array.
+
+    `first` and `second` hold arrays under the same names and in the same shapes.
+    """
     return max((float(np.abs(first[n] - second[n]).max(initial=0)), n) for n in first)
 
 

@@ -34,6 +34,8 @@ def diff_weights(
 
     `shapes` and `values` describe the first set; if `values` is None, only names and shapes are
     compared. `other` is the other set's label. Totals group names by their first `depth` scopes.
+    `other_shapes` and `other_values` describe the other set. All four mappings are keyed by
+    variable name.
     """
     states = {name: "added" for name in other_shapes if name not in shapes}
     distances = {}

@@ -191,7 +191,11 @@ def _scaling(stage: Stage[Any, Any], graph: TrainGraph, inspection: Inspection) 
 
 
 def _diff(inspection: Inspection, stage: Stage[Any, Any], path: Path, depth: int) -> Diff:
-    """Compare the names and shapes of the stage's variables with the weights at `path`."""
+    """Compare the names and shapes of the stage's variables with the weights at `path`.
+
+    `path` is a run folder, a checkpoint or a weight file. `depth` is the number of leading scopes
+    by which the totals group names: with 1, `a/b/w` counts under `a`, and with 2 under `a/b`.
+    """
     weights = open_weights(path)
     other = stage.convert_weights(weights.model())
     shapes = {v.name: v.shape for v in inspection.variables if v.role in MODEL_ROLES}

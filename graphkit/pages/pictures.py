@@ -19,7 +19,7 @@ class Row(NamedTuple):
 
 
 def image_row(pictures: Mapping[str, np.ndarray], title: str = "") -> Row:
-    """Return a gallery row for `parts.gallery`, from uint8 RGB images keyed by caption."""
+    """Return a gallery row for `parts.gallery`, from uint8 RGB [H, W, 3] images by caption."""
     return Row(title, {caption: _address(picture) for caption, picture in pictures.items()})
 
 

@@ -151,7 +151,11 @@ def _by_validation_data(folders: Mapping[str, RunFolder]) -> list[list[str]]:
 
 
 def _history(run: Status, key: str, value: Any) -> str:
-    """Return a setting's first value and its changes as text, or `value` if it never changed."""
+    """Return a setting's first value and its changes as text, or `value` if it never changed.
+
+    `key` is the dotted name of the setting, and `value` its current value. "train.steps" is always
+    given as `value` alone.
+    """
     changes = [change for change in run.changes if change.key == key]
     if not changes or key == "train.steps":
         return setting_text(value)

@@ -47,7 +47,8 @@ class Log:
     def add(self, step: int, split: str, metrics: Mapping[str, Any], **bookkeeping: Any) -> None:
         """Append a line for `step`.
 
-        `split` is "train" or "val", and `bookkeeping` adds other keys.
+        `split` is "train" or "val", and `bookkeeping` adds other keys. `metrics` holds the step's
+        figures by metric name.
         """
         own = {
             _ESCAPE + name if _NEEDS_ESCAPE.fullmatch(name) else name: value

@@ -140,7 +140,7 @@ def run_status(folder: RunFolder, is_live: bool | None = None) -> Status:
 
 
 def status_or_problem(folder: RunFolder) -> Status:
-    """Like `run_status`, but return the state "unreadable" instead of raising."""
+    """Return a run's status, with the state "unreadable" where `run_status` would raise."""
     try:
         return run_status(folder)
     except (InputError, OSError, OverflowError) as error:
@@ -168,7 +168,10 @@ def resume_command(folder: RunFolder, settings: Mapping[str, Any], is_finished: 
 
 
 def _in_earlier_stage(folder: RunFolder, before: Status, is_live: bool) -> Status:
-    """Return the status of a run whose own stage has not begun. `before` is its earlier stage's."""
+    """Return the status of a run whose own stage has not begun. `before` is its earlier stage's.
+
+    `is_live` says that a process is working on the run now.
+    """
     settings = folder.current_settings()
     later = f"before {short_name(settings['stage'])}" if settings else "the earlier stage"
     state = "stopped" if before.state == "finished" else before.state
@@ -191,7 +194,8 @@ def _state(
     """Return a run's state and a detail, which may be empty.
 
     `activity` is its status file, `record` its newest checkpoint's, and `logged` the last step in
-    its log.
+    its log. `is_live` says that a process is working on the run now. `settings` is its config, as
+    nested dictionaries.
     """
     saved = record.step if record else 0
     if is_live:

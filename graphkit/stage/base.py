@@ -188,7 +188,10 @@ class Stage(ABC, Generic[C, D]):
         return [Group("all")]
 
     def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
-        """Return the learning rate at an int64 `step`, before each group's multiplier."""
+        """Return the learning rate at an int64 `step`, before each group's multiplier.
+
+        Both `step` and the result are scalar tensors.
+        """
         from graphkit.schedules import learning_rate
 
         return learning_rate(self.config.optimizer, step, self.config.schedule_period)
@@ -297,7 +300,10 @@ class Stage(ABC, Generic[C, D]):
         raise InputError(f"Stage {self.config.stage} cannot predict: it defines no predict().")
 
     def evaluate_sequence(self, model: Model, data: D, most: int | None) -> Evaluation:
-        """Score whole recordings instead of clips, for `evaluate --sequence`."""
+        """Score whole recordings instead of clips, for `evaluate --sequence`.
+
+        `most` limits the number of frames scored in each recording; None means all.
+        """
         raise self._takes_no_videos()
 
     def predict_sequence(

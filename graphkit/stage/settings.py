@@ -54,7 +54,10 @@ class Settings:
         return self.resolve_stored(named_stage(stage), stored)
 
     def resolve_stored(self, name: str, stored: Mapping[str, Any] | None) -> Config:
-        """Like `resolve`, but do not trust the stage `name`, which may come from a file."""
+        """Return the config of the stage `name` without trusting it, as it may come from a file.
+
+        `stored` is a checkpoint's config, as nested dictionaries, which takes the preset's place.
+        """
         return self._resolve(name, stored=stored)
 
     def resolve_earlier(

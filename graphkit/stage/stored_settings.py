@@ -77,7 +77,8 @@ def _has_graph(found: Path) -> bool:
 def check_settings(checkpoint: Path, best: bool, stage: str | None, settings: Settings) -> None:
     """Raise the error that `config_for` would, reading only the checkpoint's record.
 
-    With `best`, a run folder stands for its best checkpoint instead of its newest.
+    With `best`, a run folder stands for its best checkpoint instead of its newest. `settings` go on
+    top of the recorded config. Only files from other programs need `stage`.
     """
     if not stage and settings == Settings():
         return

@@ -67,7 +67,7 @@ def replaced(owner: Any, names: dict[str, Any]) -> AbstractContextManager[None]:
 
 @contextmanager
 def added(owner: Any, names: dict[str, Any]) -> Iterator[None]:
-    """Set attributes of `owner` for the duration of the block, whether or not it has them."""
+    """Set `names`, values by attribute name, on `owner` for the block, even if it lacks them."""
     before = {name: vars(owner)[name] for name in names if name in vars(owner)}
     for name, value in names.items():
         setattr(owner, name, value)

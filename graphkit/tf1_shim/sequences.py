@@ -21,6 +21,8 @@ def rnn_decoder(
     """Run `cell` over a list of [B, size] inputs, and return (each step's output, final state).
 
     If given, `loop_function(previous output, step)` makes each input after the first.
+    `initial_state` is the cell's state before the first step, and `scope` the variable scope
+    (default "rnn_decoder").
     """
     outputs: list[tf.Tensor] = []
     state = initial_state
@@ -48,6 +50,8 @@ def sequence_loss_by_example(
 
     The lists hold one tensor per time step: `logits` [B, classes], `targets` [B] and `weights` [B].
     `average_across_timesteps` divides each sequence's sum by its total weight.
+    `softmax_loss_function(labels=, logits=)` replaces the cross-entropy of one step, and returns
+    [B].
     """
 
     def step_loss(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -71,7 +75,14 @@ def legacy_sequence_loss(
     softmax_loss_function: Callable[..., tf.Tensor] | None = None,
     name: str | None = None,
 ) -> tf.Tensor:
-    """Return the mean of `sequence_loss_by_example` over the batch, or else its sum."""
+    """Return the weighted cross-entropy of a batch of sequences, as a scalar.
+
+    The lists hold one tensor per time step: `logits` [B, classes], `targets` [B] and `weights` [B].
+    `average_across_timesteps` divides each sequence's sum by its total weight, and
+    `average_across_batch` takes the mean of the sequences instead of their sum.
+    `softmax_loss_function(labels=, logits=)` replaces the cross-entropy of one step, and returns
+    [B].
+    """
     with tf.name_scope(name or "sequence_loss"):
         each = sequence_loss_by_example(
             logits, targets, weights, average_across_timesteps, softmax_loss_function
@@ -89,7 +100,9 @@ def sequence_loss(
 ) -> tf.Tensor:
     """Return the weighted cross-entropy of `logits` [B, T, classes] against `targets` [B, T].
 
-    `weights` is [B, T]. An axis that is not averaged stays in the result.
+    `weights` is [B, T]. An axis that is not averaged stays in the result. So it is a scalar by
+    default, [B] without `average_across_batch`, [T] without `average_across_timesteps`, and [B, T]
+    without both.
     """
     axes = []
     if average_across_batch:
@@ -118,6 +131,10 @@ def stack_bidirectional_dynamic_rnn(
 
     Return the top layer's outputs [B, T, forward + backward size], each layer's final forward
     state, and each layer's final backward state. `options` go to `tf.nn.bidirectional_dynamic_rnn`.
+
+    `inputs` is [B, T, size]. `cells_fw` and `cells_bw` hold each layer's forward and backward cell,
+    lowest first, and `initial_states_fw` and `initial_states_bw` their first states (default
+    zeros). `scope` is the variable scope.
     """
     states = []
     with tf.variable_scope(scope or "stack_bidirectional_rnn"):

@@ -16,7 +16,8 @@ def open_state(
 ) -> Iterator[StateStore]:
     """Open the carried state at `path`, rewound to `record`'s step, or empty for a new run.
 
-    Warns if some of the state is lost, and raises if the file is damaged.
+    Warns if some of the state is lost, and raises if the file is damaged. `fields` gives the shape
+    and dtype of each piece of one example's state, by name.
     """
     if fields and record is None and path.is_file():
         path.unlink()  # left by an attempt that saved no checkpoint, so nothing in it is needed

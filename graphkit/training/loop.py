@@ -272,7 +272,7 @@ class Loop:
         """Add this step's `TowerOutput.failures` counts to their totals, yielding warnings.
 
         A warning comes at the first failure, whenever a total gains a digit, and at the `last`
-        step.
+        step. `scalars` holds the step's values by name, the counts among them.
         """
         for name in self.graph.towers[0].output.failures:
             before = self.failures[name]

@@ -81,7 +81,10 @@ class _Monitor:
             self._end("failed", str(error).partition("\n")[0] or type(error).__name__)
 
     def _end(self, state: str, detail: str = "") -> None:
-        """Write the final status and, if training had started, the report."""
+        """Write the final status and, if training had started, the report.
+
+        `state` is "finished", "stopped" or "failed", and `detail` the cause of a failure.
+        """
         self._write_status(state, detail)
         if self._facts is not None:
             self._write_report()

@@ -50,7 +50,10 @@ class Request:
         return _BATCH in _typed(self.settings)
 
     def with_batch(self, values: Mapping[str, int]) -> "Request":
-        """Return a copy with the result of `find_batch` applied, as if the user had typed it."""
+        """Return a copy with the result of `find_batch` applied, as if the user had typed it.
+
+        `values` holds "train.batch_size" and "train.accumulate", under those keys.
+        """
         settings = replace(self.settings, values={**self.settings.values, **values})
         return replace(self, config=with_settings(self.config, values), settings=settings)
 
@@ -115,10 +118,11 @@ class Request:
 def make_request(
     stage: StageName | None, settings: Settings, run_dir: str | Path | None, fork: str | Path | None
 ) -> Request:
-    """Resolve the arguments of `train`, which has their meanings, into a `Request`.
+    """Return the `Request` to train `stage` in `run_dir` (default `runs/<stage>`), or resume it.
 
     With `stage` and no `fork`, `settings` apply on top of a preset. Otherwise they apply on top of
-    the settings of the run that is resumed or forked.
+    the settings of the run that is resumed or forked. `fork` is another run or its checkpoint, to
+    continue in `run_dir`.
     """
     finds_batch = settings.values.get(_BATCH) == AUTO
     if finds_batch:

@@ -104,7 +104,10 @@ def dry_run(request: Request) -> DryRun:
 
 
 def _plan(request: Request, runs_here: bool = True) -> Plan:
-    """Return `make_plan`'s result, after searching for the batch size if that is `auto`."""
+    """Return `make_plan`'s result, after searching for the batch size if that is `auto`.
+
+    With `runs_here` false, as in a dry run, this machine need not have the requested GPUs.
+    """
     plan = make_plan(request, runs_here)
     if request.fork and _is_over(plan):
         raise InputError(
@@ -132,7 +135,8 @@ def _train(
     """Train one stage under its folder's lock, after the earlier stage if it needs one.
 
     Yields events and returns the `Finished`. `trusted` is `--trusted-network`, and `later` is the
-    plan of the stage that waits for this one.
+    plan of the stage that waits for this one. When `stop()` becomes true, the step is finished and
+    saved, and the run ends.
     """
     folder = request.folder
     # A mistake should leave no folder behind, yet an existing one may only be read under its lock.
@@ -196,7 +200,8 @@ def _already_completed(plan: Plan) -> Generator[Event, None, Finished]:
 def _run(plan: Plan, stop: Callable[[], bool], trusted: bool) -> Generator[Event, None, Finished]:
     """Build the graph and run the loop, in this process or on a cluster.
 
-    Return the `Finished`. `trusted` is `--trusted-network`.
+    Return the `Finished`. `trusted` is `--trusted-network`. When `stop()` becomes true, the step is
+    finished and saved, and the run ends.
     """
     for notice in plan.notices:
         notify(notice)  # `notify` drops the repeats from validation or a later stage
@@ -219,7 +224,8 @@ def _run_on_cluster(
 ) -> Generator[Event, None, Finished]:
     """Run the loop on the cluster whose session target is `target`, and return the `Finished`.
 
-    After a fault, it waits for the lost tasks and resumes from the newest checkpoint.
+    After a fault, it waits for the lost tasks and resumes from the newest checkpoint. When `stop()`
+    becomes true, the step is finished and saved, and the run ends.
     """
     config, resumable, unexplained = plan.config, plan.resumable, 0
     graph: TrainGraph | None = None

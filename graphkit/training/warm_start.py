@@ -102,7 +102,11 @@ class WarmStart:
 
 
 def open_source(stage: Stage[Any, Any], source: str) -> Source:
-    """Open an `--init-from` value: pretrained weights that the stage knows, or a checkpoint."""
+    """Open an `--init-from` value: pretrained weights that the stage knows, or a checkpoint.
+
+    `source` is the name of such weights, or the path of a run folder, a checkpoint or a weight
+    file.
+    """
     pretrained = stage.pretrained_weights(source)
     if pretrained is not None:
         return Source(source, pretrained)

@@ -69,7 +69,10 @@ class Worker:
         return json.dumps(answer)
 
     def _open_data(self, settings: dict[str, Any]) -> dict[str, int]:
-        """Open this task's share of the training data, and return the data's fingerprint."""
+        """Open this task's share of the training data, and return the data's fingerprint.
+
+        `settings` is the first task's config, as nested dictionaries.
+        """
         for file, changed in self._loaded.items():
             if _changed_at(file) != changed:
                 raise InputError(
@@ -85,7 +88,10 @@ class Worker:
         return _fingerprint(data, config, data.content_checksum())
 
     def _load(self, position: np.ndarray) -> list[np.ndarray]:
-        """Return the arrays of this task's share of the batch at `position` in the stream."""
+        """Return the arrays of this task's share of the batch at `position` in the stream.
+
+        `position` is an integer scalar that counts examples. There is one array for each field.
+        """
         with self._lock:
             assert self._stream
             return self._stream.batch_at(int(position))
@@ -129,7 +135,10 @@ def join_workers(plan: Plan, target: str) -> Placement:
 
 
 def _fingerprint(data: Dataset, config: Config, content_checksum: int) -> dict[str, int]:
-    """Return checksums of `data`'s examples and order, which two tasks compare."""
+    """Return checksums of `data`'s examples and order, which two tasks compare.
+
+    `content_checksum` is the result of `data.content_checksum()`, and is included as it is.
+    """
     order = np.asarray(data.order(0, np.random.default_rng([config.seed, 0])), np.int64)
     sample = validation_digest(data, _COMPARED_EXAMPLES).model_dump()
     return sample | {"order": zlib.crc32(order.tobytes()), "content": content_checksum}
@@ -154,7 +163,11 @@ def _ask(session: tf.Session, host: str, config: Config) -> dict[str, Any]:
 
 
 def _lacking_devices(placement: Placement, task: int, lacking: int, answer: dict[str, Any]) -> str:
-    """Return the error message for a `task` that has `lacking` too few devices."""
+    """Return the error message for a `task` that has `lacking` too few devices.
+
+    `answer` is the task's reply, which may hold its number of GPUs under "found" and the reason for
+    missing ones under "gpus".
+    """
     wanted, address = placement.towers_per_task, placement.options.workers[task]
     start = f"Task {task} ({address}) has {wanted - lacking} of the {wanted} devices it needs."
     if not placement.on_gpu:

@@ -91,7 +91,10 @@ def _remedy(trial: Trial, config: Config, cpu: Mapping[str, Any]) -> str:
 
 
 def _workaround(config: Config, cpu: Mapping[str, Any], failed: Trial) -> str:
-    """Repeat the `failed` trial with each workaround, and return a sentence on what helps."""
+    """Repeat the `failed` trial with each workaround, and return a sentence on what helps.
+
+    `cpu` holds facts about the machine, of which only "free_memory_bytes" is used.
+    """
     for name, value in _WORKAROUNDS:
         if name == "CUDA_VISIBLE_DEVICES" and not failed.facts.get("gpus"):
             continue

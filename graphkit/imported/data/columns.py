@@ -36,7 +36,7 @@ class Column(Protocol):
     def rows(self, indices: np.ndarray) -> np.ndarray: ...
 
     def span(self, start: int, stop: int) -> np.ndarray:
-        """Return the rows from `start` up to but excluding `stop`, in one read."""
+        """Return rows `start` up to but excluding `stop` as [rows, ...], in one read."""
 
 
 class _NpyColumn:

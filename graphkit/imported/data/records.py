@@ -100,7 +100,8 @@ class Records(Table):
     def _fitted(self, value: np.ndarray | bytes, name: str, field: Field, index: int) -> np.ndarray:
         """Return a feature's `value` as an array. An image is decoded and resized to `field`.
 
-        `name` is the field's name, and `index` identifies the example in errors.
+        `name` is the field's name, and `index` identifies the example in errors. An image comes
+        back as [H, W, C]; anything else is 1-D, and not yet in the field's shape.
         """
         if not isinstance(value, bytes):
             return value
@@ -120,9 +121,10 @@ class Records(Table):
         return resize_image(decoded, field.shape)
 
     def _decoded(self, content: bytes, name: str, index: int) -> np.ndarray:
-        """Decode an image of field `name` to uint8 RGB, or a mask or depth map to int32.
+        """Decode an image of field `name` to uint8 RGB [H, W, 3], or a mask or depth map to int32.
 
-        `index` identifies the example in errors.
+        A map is [H, W], or [H, W, C] if its file has several channels. `content` is the image
+        file's bytes, and `index` identifies the example in errors.
         """
         try:
             with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:

@@ -17,7 +17,10 @@ _AS_TRAINED = {"float64": "float32", "float16": "float32", "uint32": "int64", "u
 
 
 def field_like(shape: Sequence[int], dtype: np.dtype) -> Field:
-    """Return the field for a stored array: floats become float32, and uint32 or uint64 int64."""
+    """Return the field for a stored array: floats become float32, and uint32 or uint64 int64.
+
+    `shape` is that of one example, without a batch axis.
+    """
     return Field(tuple(shape), _AS_TRAINED.get(dtype.name, dtype.name))
 
 
@@ -55,7 +58,7 @@ class Table(ABC):
         return examples_checksum(len(rows), lambda at, rng: self.example(rows[at], rng, wanted))
 
     def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
-        """Return the permutation of all rows in which `epoch` visits them."""
+        """Return the indices of all rows, of shape [rows], in the order `epoch` visits them."""
         return rng.permutation(len(self))
 
     def split(self) -> tuple[Sequence[int], Sequence[int]]:

@@ -12,7 +12,7 @@ from graphkit import Settings
 from graphkit.config.nested import flatten
 from graphkit.config.resolve import ignored_among
 from support.cli import graphkit, graphkit_json, logged, train
-from support.imported import X, Y, arrays, predicted
+from support.imported import X, Y, arrays, fit, function, predicted
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMATS = sorted(FIXTURES.glob("format-*"))
@@ -69,3 +69,18 @@ def test_a_run_of_a_users_model_scores_and_predicts_without_its_source(tmp_path)
     scores = graphkit_json("evaluate", run, "--data", data)["metrics"]
     assert scores["loss"] == pytest.approx(np.mean((X @ w - Y) ** 2) + w @ w / 2, rel=1e-5)
     assert scores["level"] == pytest.approx(np.mean(X @ w), rel=1e-5)
+
+
+def test_a_functions_run_from_before_as_built_resumes_by_its_folder(tmp_path):
+    body = 'return {"loss": tf.reduce_mean((x * tf.get_variable("w", [3])) ** 2)}'
+    fit(function(tmp_path, body, "x"), tmp_path)
+    run = tmp_path / "run"
+    for name, key in (
+        ("config.yaml", "  as_built: null\n"),
+        ("checkpoints/model.ckpt-1.json", '"as_built": null,'),
+    ):
+        text = (run / name).read_text()
+        assert key in text
+        (run / name).write_text(text.replace(key, ""))
+    graphkit("train", "--run-dir", run, "--steps", 2)
+    assert [line["step"] for line in logged(run)] == [1, 2]

@@ -84,7 +84,8 @@ def for_inference(
     """Set a graph's switches for inference, use moving statistics, and remove dropout.
 
     Only the ops that `results` need are changed, in a copy. `inputs` stay inputs even if they are
-    switches, and the switches in `given` keep the values that the user gave them.
+    switches. `given` has the user's own values for tensors. If one of them is not a switch's
+    inference value, as for Monte Carlo dropout, the other switches are set but no op is changed.
     """
     ends = [port.node for port in results]
 
@@ -96,7 +97,7 @@ def for_inference(
         )
         return folded
 
-    constants = dict(given or {})
+    constants: dict[Port, Any] = {}
     known = Recipe(graph).switches
     for port in _scalars(graph, needed(constants).nodes)[:_MOST_SWITCHES]:
         off, on = (count_training_ops(needed(constants | {port: value}).nodes) for value in (0, 1))
@@ -109,7 +110,10 @@ def for_inference(
             constants[port] = bool(on < off) if _dtype(graph, port).is_bool else int(on < off)
         elif port in known:
             constants[port] = known[port][1]
-    editor = _Editor(graph, needed(constants))
+    given = given or {}
+    if any(constants.get(port, value) != value for port, value in given.items()):
+        return InferenceGraph(graph, {**constants, **given}, [], [])
+    editor = _Editor(graph, needed({**constants, **given}))
     statistics, dropouts = editor.use_moving_statistics(), editor.remove_dropouts()
     edited = replace(graph, meta=editor.meta) if statistics or dropouts else graph
     return InferenceGraph(edited, constants, statistics, dropouts)
@@ -170,7 +174,16 @@ class _Editor:
             elif moving := followers.get(Port(name)):
                 self._replace(name, self._read(moving, self._shape_like(node, moving)))
                 used.append(moving)
+        self._stop_waiting_for_updates(set(used))
         return list(dict.fromkeys(used))
+
+    def _stop_waiting_for_updates(self, statistics: set[str]) -> None:
+        """Remove the control edges from the ops that write these variables."""
+        view = self._view
+        updates = {f"^{name}" for name in view.nodes if statistics & set(view.written_by(name))}
+        for proto in self._protos.values():
+            if updates.intersection(proto.input):
+                proto.input[:] = [text for text in proto.input if text not in updates]
 
     def remove_dropouts(self) -> list[str]:
         """Replace each dropout by its input, and return the names of the replaced ops.

@@ -79,10 +79,11 @@ class ImportedConfig(Config):
         statistics, and its earlier scores could not be compared with scores in inference mode.
         """
         model = given.get("model") if isinstance(given, dict) else None
-        is_old_run = isinstance(model, dict) and model.get("sources") and "as_built" not in model
-        if model and is_old_run and ".py:" not in str(given.get("stage")):
-            return given | {"model": model | {"as_built": True}}
-        return given
+        if not isinstance(model, dict) or "as_built" in model:
+            return given
+        sources = model.get("sources")  # only a run's config has any: "NAME CHECKSUM" for each file
+        is_saved_graph = sources and ".py " not in str(sources)
+        return given | {"model": model | {"as_built": True}} if is_saved_graph else given
 
     def kept_on_resume(self, stored: Self) -> dict[str, Any]:
         return {"model.as_built": stored.model.as_built} if self.model.as_built is None else {}

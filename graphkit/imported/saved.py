@@ -76,6 +76,10 @@ class SavedModel:
         """
         return self._blueprint(fields, False, partial)
 
+    def substituted_statistics(self) -> list[str]:
+        """Return the moving statistics that inference uses in place of a batch's."""
+        return self._inference_mode(partial=False).statistics
+
     def warn_of_fresh_statistics(self, partial: bool) -> None:
         """Warn if inference uses moving statistics that the graph's own training never updated.
 

@@ -67,6 +67,13 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 {*step.blueprint.sources, *self._inference(sources.fields).sources}
             ),
         }
+        if stale := self._stale_statistics(step):
+            warn(
+                f"Training does not update {name_some(stale, 3)}, so this run keeps the graph's "
+                "batch statistics and dropout in inference, as model.as_built=true does. To use "
+                "the stored statistics anyway, name them in optimizer.freeze."
+            )
+            settings["model.as_built"] = True
         if step.blueprint.batch_is_built_in:
             settings["model.batch_size"] = step.blueprint.batch
         size = settings.get("model.batch_size", config.model.batch_size)
@@ -224,6 +231,17 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     @cached_property
     def _sources(self) -> Sources:
         return Sources(self.config.data.paths, self.config.data.val_paths, self.config)
+
+    def _stale_statistics(self, step: Step) -> list[str]:
+        """Return the moving statistics that inference would use, but that training leaves behind.
+
+        There are none if the user has decided, by freezing them or by setting `model.as_built`.
+        """
+        if not isinstance(self._model, SavedModel) or self.config.model.as_built is not None:
+            return []
+        frozen = matching(step.variables, self.config.optimizer.freeze, "optimizer.freeze")
+        kept_up = {*step.program.writes, *frozen}
+        return [name for name in self._model.substituted_statistics() if name not in kept_up]
 
     def _plan(self, fields: Fields) -> Step:
         """Return the cached plan of a training step on data with these `fields`."""

@@ -168,6 +168,41 @@ def test_as_built_keeps_the_batchs_statistics_in_predict_and_in_a_stages_export(
         np.testing.assert_allclose(result(net), wanted, atol=1e-4)
 
 
+def test_a_dropout_level_that_the_user_gives_for_inference_is_kept(tmp_path):
+    net = save(
+        tmp_path, lambda x: old_dropout(affine()[0] * x, tf.placeholder("float", [], "keep"))
+    )
+    factors = predict(net, "--set", "model.inference={keep: 0.5}") / (GAMMA * X)
+    assert set(factors.round(3).flat) == {0, 2}
+
+
+def test_updates_that_a_converted_graph_waited_for_are_not_warned_of(tmp_path):
+    net, data = save(tmp_path, unfused), arrays(tmp_path / "x.npz", x=X)
+    flags = ["--output", tmp_path / "out", "--set", "model.outputs=[y]"]
+    assert "Warning" not in graphkit("predict", net, data, *flags).stderr
+
+
+@pytest.mark.parametrize("case", ["updated", "not updated", "frozen"])
+def test_a_run_validates_with_moving_statistics_only_if_they_keep_up(tmp_path, case):
+    net = save(tmp_path, lambda x: fused(x, updated=case == "updated"))
+    data, run = arrays(tmp_path / "rows.npz", x=X, label=0 * X), tmp_path / "run"
+    flags = sets(model__outputs="[y]", model__loss="squared_error", optimizer__learning_rate=0)
+    flags += sets(optimizer__freeze="[bn/moving*]") if case == "frozen" else []
+    flags += ["--data", data, "--val-data", data, "--batch-size", 3]
+    said = train(net, run, *flags, "--steps", 1).stderr
+    assert ("does not update bn/moving_mean" in said) == (case == "not updated")
+    mean, variance = X.mean((0, 1, 2)), X.var((0, 1, 2))
+    if case == "updated":
+        unbiased = X.var((0, 1, 2), ddof=1)
+        mean, variance = 0.9 * MEAN + 0.1 * mean, 0.9 * VARIANCE + 0.1 * unbiased
+    elif case == "frozen":
+        mean, variance = MEAN, VARIANCE
+    expected = GAMMA * (X - mean) / np.sqrt(variance + 1e-3)
+    assert logged(run, "val")[0]["loss"] == pytest.approx(np.mean(expected**2), rel=1e-4)
+    np.testing.assert_allclose(predicted(run, data, tmp_path)["y"], expected, atol=1e-4)
+    train(net, run, *flags, "--steps", 2)
+
+
 def test_a_run_from_before_as_built_goes_on_and_predicts_as_it_did(tmp_path):
     """Its checkpoint lacks the moving statistics, which nothing in its graph used."""
     net = save(tmp_path, lambda x: fused(x, updated=False))

@@ -58,7 +58,11 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
 
 @contextmanager
 def showing_progress(bar: Bar) -> Iterator[None]:
-    """Make `progress` use `bar` inside the block."""
+    """Make `progress` use `bar` inside the block.
+
+    `bar(items, description, total)` returns an iterable of the same items that shows how far it has
+    got. `total` may be None.
+    """
     _bars.append(bar)
     try:
         yield
@@ -83,6 +87,7 @@ def listening(listener: Listener) -> Iterator[None]:
     """Send the notices issued inside the block, on any thread, to `listener`.
 
     Do not yield from a generator inside the block: its caller's notices would be captured too.
+    `listener` is called with each `Notice`, and its result is ignored.
     """
     _listeners.append(listener)
     try:

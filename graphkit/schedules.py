@@ -40,7 +40,8 @@ def learning_rate(options: OptimizerOptions, step: tf.Tensor, period: int) -> tf
     """Return the learning rate that `options` gives at `step`, warm-up included.
 
     `period` is the steps between exponential decays, or the length of a polynomial decay. It is
-    usually `Config.schedule_period`.
+    usually `Config.schedule_period`. `step` is an integer scalar, the number of updates done so
+    far, and the rate is a float32 scalar.
     """
     start, schedule = options.learning_rate, options.schedule
     if schedule.kind == "exponential":

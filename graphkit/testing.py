@@ -40,6 +40,7 @@ def check_stage(stage: StageName, settings: Settings | None = None) -> None:
 
     It trains a few steps with two towers, accumulation and clipping, once straight through and once
     interrupted, and requires bit-identical results. Give `settings` that make the model tiny.
+    `stage` is a `Stage` subclass or a `--stage` value, such as "file.py:Class".
     """
     settings = settings or Settings()
     settings = replace(settings, values={**_TRIAL, **settings.values})

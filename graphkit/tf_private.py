@@ -42,7 +42,10 @@ def set_device(op: tf.Operation, device: str) -> None:
 
 
 def set_gradient_function(op: tf.Operation, function: Callable[..., Any]) -> None:
-    """Make `tf.gradients` call `function(op, *output_gradients)` for this op alone."""
+    """Make `tf.gradients` call `function(op, *output_gradients)` for this op alone.
+
+    `function` returns one gradient, or None, for each of the op's inputs.
+    """
     op._gradient_function = function
 
 
@@ -66,7 +69,11 @@ def create_op(
 
 @contextmanager
 def op_callback(callback: Callable[..., Any]) -> Iterator[None]:
-    """Call `callback` for each op that this thread builds. Nesting the same one adds it once."""
+    """Call `callback` for each op that this thread builds. Nesting the same one adds it once.
+
+    The call is `callback(op_type, inputs, attributes, outputs, op_name=..., graph=...)`. It returns
+    tensors to replace `outputs`, or None to keep them.
+    """
     if callback in context.context().op_callbacks:
         yield
         return
@@ -81,7 +88,10 @@ def op_callback(callback: Callable[..., Any]) -> Iterator[None]:
 
 
 def control_flow_context(owner: tf.Graph | tf.Operation) -> Any:
-    """Return the TensorFlow 1 loop or branch that an op is in, or that a graph is building."""
+    """Return the TensorFlow 1 loop or branch that an op is in, or that a graph is building.
+
+    That is the innermost `WhileContext` or `CondContext`, or None outside any.
+    """
     return owner._get_control_flow_context()
 
 
@@ -109,17 +119,28 @@ def function_body(graph: tf.Graph, name: str) -> tf.Graph | None:
 
 
 def op_definition(op_type: str) -> Any:
-    """Return the OpDef, or None if this TensorFlow lacks the op."""
+    """Return the OpDef, or None if this TensorFlow lacks the op.
+
+    `op_type` is a registered name such as "Conv2D". The OpDef is a protocol buffer that lists the
+    op's `input_arg`, `output_arg` and `attr`.
+    """
     return op_def_registry.get(op_type)
 
 
 def registered_kernels(op_type: str) -> Any:
-    """Return the KernelList of an op, for all kinds of device."""
+    """Return the KernelList of an op, for all kinds of device.
+
+    `op_type` is a registered name such as "Conv2D". The list is a protocol buffer whose `kernel`
+    has one entry, with a `device_type`, per kernel, and is empty if there is none.
+    """
     return kernels.get_registered_kernels_for_op(op_type)
 
 
 def register_py_func(token: str, function: Callable[..., Any]) -> None:
-    """Let `PyFunc` ops with this `token` call `function`. TensorFlow's reference to it is weak."""
+    """Let `PyFunc` ops with this `token` call `function`. TensorFlow's reference to it is weak.
+
+    `function` gets the op's inputs as positional NumPy values, and returns one array per output.
+    """
     script_ops._py_funcs._funcs[token] = function
 
 
@@ -138,8 +159,10 @@ def set_deterministic(on: bool) -> None:
 def prepared(session: tf.Session, fetches: Any) -> Callable[[], Any]:
     """Return a function that gives `session.run(fetches)`, with the graph already optimised.
 
-    `Session.make_callable` would look the fetches up by name in every call, and would optimise
-    the graph in the first, which would then seem to have waited for its input.
+    `Session.make_callable` would look the fetches up by name in every call, and would optimise the
+    graph in the first, which would then seem to have waited for its input. `fetches` are tensors
+    and ops in any nesting of lists and dicts, and their values come back nested alike. Nothing can
+    be fed.
     """
     handler = _FetchHandler(session.graph, fetches, {})
     run = session._make_callable_from_options(

@@ -64,7 +64,8 @@ def cast_exactly(values: Any, dtype: DTypeLike, owner: str) -> np.ndarray:
     """Return `values` as an array of `dtype`, or raise InputError if the cast would change one.
 
     Floats may be rounded, but no value may be truncated, wrapped or lost. `owner` is what the error
-    calls the values.
+    calls the values. `values` is anything that `np.asarray` takes, and keeps its shape. For a bool
+    `dtype`, any whole number is allowed, and all but 0 become True.
     """
     wanted = np.dtype(dtype)
     if wanted.kind not in "biuf":

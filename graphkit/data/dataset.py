@@ -121,7 +121,10 @@ def spread(length: int, most: int | None) -> list[int]:
 
 
 def example_bytes(load: Loader, index: int) -> bytes:
-    """Return the bytes of example `index`'s arrays, for a checksum, or b"" if `load` fails."""
+    """Return the bytes of example `index`'s arrays, for a checksum, or b"" if `load` fails.
+
+    `load(index, rng)` returns the example's values by field name.
+    """
     try:
         example = load(index, np.random.default_rng(index))
         arrays = [np.asarray(example[name]) for name in sorted(example)]

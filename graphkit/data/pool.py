@@ -47,6 +47,7 @@ class Loaders:
         """Start `load(*arguments)`, and return a function that waits for its result or error.
 
         While loads are very quick, that function does the loading itself, on the caller's thread.
+        `load` is the function that this pool was made with.
         """
         if self._quick_in_a_row >= _QUICK_STREAK:
             return lambda: self._call_timed(*arguments)[0]

@@ -63,7 +63,9 @@ class StateStore(AbstractContextManager["StateStore"]):
     def read(self, keys: np.ndarray) -> list[np.ndarray]:
         """Return [B] bools that say which of `keys` [B] were found, then a batch for each field.
 
-        A batch holds each key's newest value, or zeros if the key was not found.
+        A batch holds each key's newest value, or zeros if the key was not found. The keys are
+        integers. The batches are in the order of `fields`, with the B examples along each field's
+        batch axis.
         """
         found = np.array([key in self._checksums for key in keys.tolist()], bool)
         batches = [np.zeros(f.batched(len(keys)), f.dtype) for f in self.fields.values()]
@@ -83,7 +85,9 @@ class StateStore(AbstractContextManager["StateStore"]):
     def write(self, step: int, keys: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
         """Store each example of the batches in `values` under its entry of `keys` [B], at `step`.
 
-        An example is skipped if its key is negative or any of its values is not finite.
+        An example is skipped if its key is negative or any of its values is not finite. `values` is
+        keyed by field name and must have all of `fields`, with the B examples along each one's
+        batch axis. `step` counts the updates done, including the one that made the values.
         """
         for row, key in enumerate(keys.tolist()):
             arrays = [values[name].take(row, f.batch_axis) for name, f in self.fields.items()]

@@ -23,7 +23,8 @@ def all_reduce(buffers: Sequence[tf.Tensor], machines: Machines, nccl: bool) -> 
 
     With `nccl`, NCCL does the sums within a machine. Tower j of a machine sums slice j, first over
     that machine and then with the other machines' towers j. So each of M machines sends 2 (M - 1) /
-    M times the buffer, and receives as much.
+    M times the buffer, and receives as much. `buffers` and the result are in tower order.
+    `machines` lists each machine's tower devices, and all must have equally many.
     """
     local = by_machine(buffers, machines)
     if nccl and len(machines) == 1:

@@ -30,7 +30,8 @@ class Packing:
     def pack(self, tensors: Tensors) -> list[tf.Tensor]:
         """Return `tensors`, keyed like `like`, flattened and joined into one vector per buffer.
 
-        A missing one counts as zeros.
+        A missing one counts as zeros. `like` is the mapping of variables by name that this layout
+        was made from.
         """
 
         def row(name: str) -> tf.Tensor:

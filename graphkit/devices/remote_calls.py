@@ -19,7 +19,11 @@ _offered: dict[str, Callable[..., Any]] = {}
 
 
 def offer(token: str, function: Callable[..., Any]) -> None:
-    """Register `function` in this process, to be run by ops that `call` builds with `token`."""
+    """Register `function` in this process, to be run by ops that `call` builds with `token`.
+
+    It gets the op's inputs as positional NumPy values, and returns one array for each of that
+    `call`'s `dtypes`.
+    """
     _offered[token] = function  # TensorFlow's reference is weak
     tf_private.register_py_func(token, function)
 
@@ -30,7 +34,8 @@ def call(
     """Build an op that runs the function offered as `token` in the process that owns `device`.
 
     The function gets the values of the tensors `arguments` as positional NumPy arguments. Returns
-    its results, one tensor of unknown static shape for each of `dtypes`.
+    its results, one tensor of unknown static shape for each of `dtypes`. A dtype is a TensorFlow
+    type or its name, such as "float32".
     """
     with tf.device(device):
         return tf.raw_ops.PyFunc(

@@ -25,7 +25,9 @@ def cast_rays(
     """Return the first hit of each ray in `directions` [N, 3] from `origin` [3] on K >= 1 boxes.
 
     A box around the origin is hit from inside, like a room. centres, half_sizes: [K, 3]. rotations:
-    [K, 3, 3], box to world.
+    [K, 3, 3], box to world. All but `half_sizes`, which lie along each box's own axes, are in the
+    world's frame. The directions need not be unit vectors: a hit's distance is in multiples of its
+    direction, and inf for a miss.
     """
     rays = np.ascontiguousarray(directions.T, np.float32)
     starts = np.einsum("kji,kj->ki", rotations, origin - centres).astype(np.float32)

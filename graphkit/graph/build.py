@@ -75,7 +75,11 @@ class TrainGraph:
 
     @property
     def train_fetches(self) -> list[Any]:
-        """The fetches of the `Session.run` that applies an update."""
+        """The fetches of the `Session.run` that applies an update.
+
+        They are a list, the image summary and `next_state`. The list has the update op, whether it
+        was applied, the gradients' squared norms, and the vector of scalars to log.
+        """
         update, summaries = self.update, self.summaries
         return [
             [update.train, update.applied, update.squared_norms, summaries.values],
@@ -85,7 +89,10 @@ class TrainGraph:
 
     @property
     def accumulate_fetches(self) -> list[Any]:
-        """The fetches of each earlier `Session.run` of an update, which only accumulates."""
+        """The fetches of each earlier `Session.run` of an update, which only accumulates.
+
+        They are [a list of ops, `next_state`], so only the last gives values.
+        """
         sends = [self.feed.sends.next] if self.feed.sends else []
         return [[self.update.accumulate, *sends], self.next_state]
 
@@ -200,6 +207,7 @@ def _all_towers(
     """Build the towers after `first` and all backward passes; return the towers and gradients.
 
     Both lists are in tower order. Among towers that run together, all forward passes come first.
+    Each tower's gradients are keyed by weight name.
     """
     towers, gradients = {0: first}, dict[int, Tensors]()
     for turn in placement.turns():
@@ -276,6 +284,7 @@ def _learning_rates(
 
     `step` is the number of updates done so far. The rates are scalars, in the order of
     `model.groups`. The logged ones are the stage's rate and that of each group that has its own.
+    Their keys are `learning_rate` and `learning_rate/<group name>`.
     """
     common = tf.cast(stage.learning_rate(step), tf.float32)
     rates, logged = [], {"learning_rate": common}

@@ -134,7 +134,9 @@ def _read_state(
 ) -> list[dict[str, tf.Tensor]]:
     """Build the op that calls `read` on `keys[READ_KEY]`, and return each tower's share of state.
 
-    A part has the state fields and the `_FOUND` flags. All parts are empty if `keys` is.
+    A part has the state fields and the `_FOUND` flags. All parts are empty if `keys` is. `read`
+    takes the integer keys [B] of a micro-batch, and returns [B] bools that say which were found,
+    then a batch for each state field in order.
     """
     config, fields = stage.config, {_FOUND: Field((), "bool"), **stage.state_fields()}
     stored: Tensors = {}
@@ -149,7 +151,8 @@ def _load_on_worker(
     """Have the worker at `host` load its `size` examples of a micro-batch; return them by field.
 
     `position` is where the micro-batch starts in the example stream. It is sent with every call, so
-    that the worker cannot fall behind.
+    that the worker cannot fall behind. `host` is the name of that worker's CPU device, and
+    `position` a scalar that counts examples.
     """
     dtypes = [field.dtype for field in fields.values()]
     with tf.device(host):

@@ -84,7 +84,9 @@ def classify_variables(
     """Sort `variables` into moving statistics, which `moving` names, and groups of weights.
 
     Each weight goes into exactly one group, or InputError is raised. Weights that are not trainable
-    or that a `freeze` option names go to `FROZEN`, whatever else they match.
+    or that a `freeze` option names go to `FROZEN`, whatever else they match. `variables` is keyed
+    by name without ":0", which is what `moving` holds and what the patterns of `groups` and
+    `options.freeze` match.
     """
     weights = {name: variable for name, variable in variables.items() if name not in moving}
     statistics = [name for name in variables if name in moving]

@@ -96,7 +96,9 @@ def check_labels(
 def label_ranges(batch: Tensors, results: Tensors) -> list[LabelRange]:
     """Return the range of each field of a tower's `batch` that an op behind `results` limits.
 
-    A field gets its narrowest strict range, or its narrowest range if none is strict.
+    A field gets its narrowest strict range, or its narrowest range if none is strict. `batch` is
+    keyed by field name. `results` are the tower's outputs, such as its losses, under any keys. A
+    field that no op limits is left out.
     """
     needed = ancestors(*results.values(), controls=True)
     ranges = []

@@ -81,7 +81,8 @@ def apply_groups(
     """Return an op that applies each group's gradients with that group's own optimiser.
 
     A group's learning rate is its entry in `rates` times its multiplier. `prefix` is the variables'
-    `replica_prefix`, which is empty for the first copy.
+    `replica_prefix`, which is empty for the first copy. `gradients` is keyed by the same weight
+    names as the groups' variables, and a weight without an entry is left alone.
     """
     applied = []
     for entry, rate in zip(groups, rates, strict=True):

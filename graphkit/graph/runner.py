@@ -77,7 +77,8 @@ class Runner(AbstractContextManager["Runner"]):
         """Start a new run at step 0.
 
         Each variable takes its value from the last of these that has one: its initialiser, the
-        stage's `starting_values`, `warm_start`, and the stage's `initial_weights`.
+        stage's `starting_values`, `warm_start`, and the stage's `initial_weights`. `warm_start` has
+        arrays by variable name, without ":0", and may name only variables of the graph.
         """
         variables = self._graph.variables
         layers = (self._stage.starting_values(), warm_start or {}, self._stage.initial_weights())
@@ -207,7 +208,9 @@ class Runner(AbstractContextManager["Runner"]):
     def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:
         """Run one micro-batch, and return its fetched values and the seconds it waited for input.
 
-        Micro-batch 0 runs last: it applies the update, and fills `trace` if that is given.
+        Micro-batch 0 runs last: it applies the update, and fills `trace` if that is given. Its
+        values are [the values of `also`, *those of `train_fetches`], and any other's are those of
+        `accumulate_fetches`. Both end with the next state by name.
         """
         assert self._stream
         start = time.perf_counter()

@@ -22,7 +22,11 @@ class Staging:
         self._gets: list[tf.Operation] = []
 
     def ahead(self, batch: Tensors, host: str, device: str) -> Tensors:
-        """Stage `batch` from `host` to `device`, and return what the previous run staged."""
+        """Stage `batch` from `host` to `device`, and return what the previous run staged.
+
+        `batch` and the result are keyed by field name, with the same shapes and types. `host` and
+        `device` are TensorFlow device names.
+        """
         with tf.device(host):
             sent = {name: _narrowed(t, self._fields[name].sent_as) for name, t in batch.items()}
         # TensorFlow keeps a GPU's int32 and string tensors in host memory anyway.

@@ -28,7 +28,11 @@ class Summaries:
 def build_summaries(
     config: Config, scalars: Tensors, image_summary: tf.Tensor, trained: Iterable[tf.Variable]
 ) -> Summaries:
-    """Gather the `scalars` to log, the image summary, and histograms of the `trained` weights."""
+    """Gather the `scalars` to log, the image summary, and histograms of the `trained` weights.
+
+    `scalars` are keyed by the names to log them under, and must be of one type. `image_summary` is
+    a serialised summary, as `image_summary_when_due` returns.
+    """
     return Summaries(
         list(scalars),
         tf.stack(list(scalars.values())),
@@ -73,7 +77,8 @@ def scalar_summaries(scalars: Tensors, prefix: str = "") -> tf.Tensor:
 def image_summaries(images: Tensors, count: int | tf.Tensor = 1, prefix: str = "") -> tf.Tensor:
     """Return one serialised summary of the first `count` (0 or 1) images of each [n, H, W, C].
 
-    Each is tagged with `prefix` + its name.
+    Each is tagged with `prefix` + its name. C is 1, 3 or 4. A uint8 image is shown as it is, and a
+    float one is rescaled to fit 0 to 255.
     """
     summaries = []
     for name, batch in images.items():

@@ -27,7 +27,8 @@ def connect(towers: Sequence[Exchanges], machines: Machines) -> None:
     """Rewire the towers' placeholder identity ops to means over all towers.
 
     Each mean crosses the network once each way. Raises InputError if the towers do not all take the
-    same batch statistics.
+    same batch statistics. `towers` are in tower order, and `machines` lists each machine's tower
+    devices.
     """
     keys = towers[0].identities.keys()
     if odd := {key[0] for tower in towers for key in keys ^ tower.identities.keys()}:

@@ -41,7 +41,8 @@ def conv(
     `channels` last, and with "SAME" each spatial size is x's divided by the stride, rounded up.
 
     No activation follows. Variables, in the scope `name`: `weights` [*size, C, channels], from
-    `initializer` or else Glorot-uniform, and with `bias` also `biases`, zero.
+    `initializer` or else Glorot-uniform, and with `bias` also `biases`, zero. `initializer` is what
+    `tf.get_variable` takes, such as `tf.zeros_initializer()`.
     """
     size = _per_axis(size, x)
     with tf.variable_scope(name):
@@ -64,6 +65,7 @@ def conv_transpose(
 
     Returns [B, H x stride, W x stride, channels]. Variables, in the scope `name`: `weights`
     [size, size, channels, C], from `initializer` or else Glorot-uniform, and `biases`, zero.
+    `initializer` is what `tf.get_variable` takes, such as `tf.zeros_initializer()`.
     """
     batch, height, width, depth = x.shape
     with tf.variable_scope(name):

@@ -14,7 +14,8 @@ def dense(
     """Apply a fully connected layer without activation, from x [..., C] to [..., units].
 
     Variables, in the scope `name`: `weights` [C, units], from `initializer` or else Glorot-uniform,
-    and `biases`, zero.
+    and `biases`, zero. `initializer` is what `tf.get_variable` takes, such as
+    `tf.zeros_initializer()`.
     """
     with tf.variable_scope(name):
         weights = tf.get_variable("weights", [x.shape[-1], units], initializer=initializer)
@@ -26,8 +27,10 @@ def dense(
 def dropout(context: Context, x: tf.Tensor, keep: float, name: str) -> tf.Tensor:
     """In training, keep each element with probability `keep`, scaled by 1 / keep.
 
-    x has a static shape and is batch-major: each example's elements lie together, though other
-    axes may be folded into the first. An example's mask is the same on whichever tower it lands.
+    x has a static shape and is batch-major: each example's elements lie together, though other axes
+    may be folded into the first. An example's mask is the same on whichever tower it lands. `name`
+    seeds the mask, so two dropouts of one name in one variable scope draw the same numbers. Outside
+    training, x is returned unchanged.
     """
     if not context.training or keep >= 1:
         return x

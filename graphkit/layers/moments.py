@@ -72,7 +72,10 @@ class BatchMoments:
 
     @cached_property
     def _first(self) -> Any:
-        """The outputs of the fused op with the `usual` scaling, including this tower's moments."""
+        """The outputs of the fused op with the `usual` scaling, including this tower's moments.
+
+        They are a named tuple with `y`, `batch_mean` [C] and the unbiased `batch_variance` [C].
+        """
         return self._fused(self._usual)
 
     @cached_property
@@ -85,7 +88,9 @@ class BatchMoments:
     def _fused(self, scaling: Scaling, *given: tf.Tensor) -> Any:
         """Build a fused batch norm of x, and return all the op's outputs.
 
-        It normalises by this tower's moments, or by a `given` mean and variance.
+        It normalises by this tower's moments, or by a `given` mean and variance. The result is a
+        named tuple with `y`, which is the normalised x in the op's 4-D or 5-D shape, and
+        `batch_mean` and `batch_variance`, each [C].
         """
         mean, variance = given or [self._context._constant(())] * 2
         return tf.raw_ops.FusedBatchNormV3(

@@ -78,7 +78,7 @@ class Context:
         """Return float32 [B, *shape] uniform random numbers in [0, 1).
 
         They depend only on the seed, `name` within the variable scope, and each example's position
-        in the run's stream of examples.
+        in the run's stream of examples. B is this tower's `batch_size`.
         """
         return self._random(tf.raw_ops.StatelessRandomUniformV2, shape, name)
 
@@ -95,7 +95,10 @@ class Context:
         return recomputed(block, x) if self.training and self.save_memory else block(x)
 
     def _random(self, op: Callable[..., tf.Tensor], shape: Sequence[int], name: str) -> tf.Tensor:
-        """Return [B, *shape] from the stateless random `op`, seeded as `uniform` describes."""
+        """Return [B, *shape] from the stateless random `op`, seeded as `uniform` describes.
+
+        `op` is a raw op with the arguments of `StatelessRandomUniformV2`. The result is float32.
+        """
         # Philox is counter-based, so starting at this tower's first example gives each example the
         # same numbers however the batch is divided among towers and micro-batches.
         size = math.prod(shape)

@@ -48,7 +48,11 @@ class Exchanges:
         return exchanged(x)
 
     def _key(self, scope: str, direction: str) -> Key:
-        """Return the next unused key for this variable scope and direction."""
+        """Return the next unused key for this variable scope and direction.
+
+        `direction` is "forward", or "gradient N" for the gradient of the scope's Nth forward mean.
+        The key is (scope, direction, a count from 1).
+        """
         self._counts[scope, direction] += 1
         return scope, direction, self._counts[scope, direction]
 

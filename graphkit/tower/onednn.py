@@ -23,7 +23,8 @@ def subsample(x: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
 def overruns_heap(kind: str, outputs: Sequence[tf.Tensor]) -> bool:
     """Return whether an op of type `kind` is a filter gradient that may reach the faulty kernel.
 
-    The answer is the same on every CPU.
+    The answer is the same on every CPU. `outputs` are that op's output tensors. The fault needs a
+    1x1 filter and a stride above 1.
     """
     return (
         kind in _FILTER_GRADIENTS

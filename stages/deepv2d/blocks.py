@@ -29,7 +29,12 @@ class Blocks:
         return f"{kind}_{number}" if number else kind
 
     def conv(self, x: tf.Tensor, channels: int, size: Any, **options: Any) -> tf.Tensor:
-        """Apply a convolution with kernel `size`. `options` go to `graphkit.layers.conv`."""
+        """Apply a convolution with kernel `size`. `options` go to `graphkit.layers.conv`.
+
+        `size` is one number, or one for each spatial axis of `x`, whose channels come last. The
+        options are `stride`, `dilation`, `padding`, `bias` and `initializer`. No activation
+        follows.
+        """
         return conv(self._context, x, channels, size, self.next_name("Conv"), **options)
 
     def activate(self, x: tf.Tensor) -> tf.Tensor:

@@ -65,7 +65,11 @@ def plan_outputs(
 
 
 def find_clips(inputs: Sequence[Path], output: Path) -> list[ClipFiles]:
-    """Return one clip for each folder in `inputs`, or one clip of loose files in their order."""
+    """Return one clip for each folder in `inputs`, or one clip of loose files in their order.
+
+    Each clip is a pair of its frames' files and its folder of results: `output` itself for a single
+    clip, and otherwise a folder within it. A mix of files and folders raises `InputError`.
+    """
     folders = [path for path in inputs if path.is_dir()]
     if not folders:
         return [(list(inputs), output)]
@@ -101,7 +105,11 @@ def load_frames(
 
 
 def write_cameras(outputs: Outputs, folder: Path, frames: Frames, result: Arrays) -> None:
-    """Write the `poses` of `result`, and its `intrinsics` if they were estimated."""
+    """Write the `poses` of `result`, and its `intrinsics` if they were estimated.
+
+    `poses` [N, 4, 4] lead from the keyframe's camera to each. `intrinsics` are fx, fy, cx, cy at
+    the size of `frames.images`, and are written for the frames' stored size.
+    """
     poses = result["poses"].astype(np.float64)
     outputs.write(folder / _POSES, pose_text(result["poses"]))
     outputs.write(folder / TRAJECTORY, tum_text(np.arange(len(poses)), np.linalg.inv(poses)))
@@ -112,7 +120,11 @@ def write_cameras(outputs: Outputs, folder: Path, frames: Frames, result: Arrays
 
 
 def write_depth(outputs: Outputs, folder: Path, frames: Frames, result: Arrays) -> None:
-    """Write the `DEPTH_FILES`. The `depth` of `result` is [H, W], or [N, H, W] for every frame."""
+    """Write the `DEPTH_FILES`. The `depth` of `result` is [H, W], or [N, H, W] for every frame.
+
+    It has the size of `frames.images`. For the point cloud, `result` also needs `intrinsics` (fx,
+    fy, cx, cy) and `poses` [N, 4, 4] from the keyframe's camera to each.
+    """
     depths = result["depth"].reshape(-1, *frames.images.shape[1:3])
     low, high = np.percentile(depths[0], [1, 99])
     outputs.write_array(folder / "depth.npy", depths[0])

@@ -42,7 +42,11 @@ class ClipStage(Stage[C, Clips]):
     """A stage that trains on clips: a keyframe with its true depth, other frames, and poses."""
 
     def _clip_fields(self, **others: Field) -> Mapping[str, Field]:
-        """Return the fields that every clip has, with the network's `others` among them."""
+        """Return the fields that every clip has, with the network's `others` among them.
+
+        The keys are `images`, `poses`, `depth`, the names of `others`, and `intrinsics`, in that
+        order.
+        """
         model = self.config.model
         # A checkpoint's checksum of its first example depends on this order.
         return {

@@ -208,7 +208,10 @@ def resize_image(image: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 
 
 def require_frame_count(clip: object, count: int, most: int, mode: str) -> None:
-    """Raise `InputError` unless `count` is 2 to `most`. The message names `clip` and `mode`."""
+    """Raise `InputError` unless `count` is 2 to `most`. The message names `clip` and `mode`.
+
+    `clip` is a name or path, and `mode` a word such as "keyframe". Both are only printed.
+    """
     if not 2 <= count <= most:
         raise InputError(
             f"{clip}: found {count} frames; {mode} mode takes 2 to {most}. Give a few frames that "

@@ -24,8 +24,9 @@ Estimator = Callable[[Clip, str], Arrays]
 def clip_inputs(clip: Clip, unit: float) -> Arrays:
     """Return a clip as inference inputs, with lengths in metres. `unit` is `model.unit`.
 
-    The keys are `images` (RGB), `intrinsics`, `depth` (filled), `poses` (from the keyframe) and
-    `near`.
+    The keys are `images` [N, H, W, 3] in uint8 RGB and, in float32, `intrinsics` (fx, fy, cx, cy),
+    the keyframe's `depth` [H, W] with its holes filled, `poses` [N, 4, 4] from the keyframe's
+    camera to each, and `near` [1], the keyframe's `near_depth`.
     """
     poses = clip.relative_poses()
     poses[:, :3, 3] *= unit
@@ -37,7 +38,11 @@ def clip_inputs(clip: Clip, unit: float) -> Arrays:
 def score_motion(
     config: DeepV2DConfig, data: Clips, indices: Sequence[int], estimate: Estimator
 ) -> Evaluation:
-    """Score the `poses` that `estimate` finds for the clips at `indices`."""
+    """Score the `poses` that `estimate` finds for the clips at `indices`.
+
+    `estimate` takes a clip and its name. It returns a dict with `poses` [N, 4, 4], from the
+    keyframe's camera to each, in metres.
+    """
     options = config.model
     poses, pictures = _PoseScore(options.unit), []
     clips = Breakdown("clip", "translation_m")
@@ -61,7 +66,9 @@ def score_depth(
 ) -> Evaluation:
     """Score the `depth` and `poses` that `estimate` finds for the clips at `indices`.
 
-    `method` says in the protocol how they were found, such as "5 rounds".
+    `method` says in the protocol how they were found, such as "5 rounds". `estimate` takes a clip
+    and its name. It returns a dict, in metres, with `poses` [N, 4, 4] from the keyframe's camera to
+    each, and `depth` [H, W] or [N, H, W] at the clip's size, of which the first map is scored.
     """
     options, name = config.model, config.inference.protocol or data.protocol
     depths, constant, poses = DepthScore(name), DepthScore(name), _PoseScore(options.unit)
@@ -113,7 +120,12 @@ class _PoseScore:
         self._truth = self._found = np.zeros((0, 4, 4))
 
     def add(self, clip: Clip, found: np.ndarray, name: str) -> dict[str, float | None]:
-        """Add poses `found` [N, 4, 4], from the keyframe in metres. Return the clip's errors."""
+        """Add poses `found` [N, 4, 4], from the keyframe in metres. Return the clip's errors.
+
+        They are `rotation_deg`, `translation_m`, `translation_m_scaled` and `translation_deg`, or
+        None where no motion could be scored. Poses that are not finite raise `RunError`, which
+        calls the clip `name`.
+        """
         if not np.isfinite(found).all():
             raise RunError(f"The poses found for {name} are not finite. The weights have diverged.")
         truth = clip.relative_poses()
@@ -127,5 +139,9 @@ class _PoseScore:
         return pose_errors(self._truth, self._found)
 
     def baseline(self) -> dict[str, float | None]:
-        """Return the errors of predicting no motion."""
+        """Return the errors of predicting no motion.
+
+        The keys are `rotation_deg`, `translation_m`, `translation_m_scaled` and `translation_deg`.
+        A value is None where no motion could be scored.
+        """
         return pose_errors(self._truth, np.tile(np.eye(4), (len(self._truth), 1, 1)))

@@ -13,7 +13,8 @@ def depth_row(image: np.ndarray, truth: np.ndarray, prediction: np.ndarray) -> A
     """Return captioned images of the frame, the true depth, the prediction and its error.
 
     Depth maps are in metres, 0 where unknown. The prediction is median-scaled to the truth, as for
-    the `_scaled` metrics.
+    the `_scaled` metrics. They are [H, W], and may differ in size. `image` is the RGB frame. The
+    keys are `image`, `truth`, `prediction` and `error`.
     """
     truth = np.where(truth > 0, truth, np.nan)
     prediction = resize_nearest(np.where(prediction > 0, prediction, np.nan), truth.shape[:2])

@@ -38,7 +38,10 @@ class DepthScore:
         """Score one depth map in metres against `truth`, and return its errors by name.
 
         A `prediction` of None stands for the baseline: the truth's median everywhere. The result is
-        empty if the protocol scores no pixel of this map.
+        empty if the protocol scores no pixel of this map. Otherwise its keys are `abs_rel`,
+        `delta1` to `delta3`, `delta_10pct`, `rmse`, `log_rmse`, `log10`, `sq_rel` and `sq_rel2`,
+        each also with the suffix `_scaled`, for the median-scaled prediction. The maps are [H, W],
+        and may differ in size.
         """
         truth, prediction = self._scored_region(truth, prediction)
         low, high = _SCORED.get(self._protocol, (0, np.inf))
@@ -65,7 +68,11 @@ class DepthScore:
         return own
 
     def result(self) -> dict[str, float | None]:
-        """Return the errors over all added maps by name. Values are None if nothing was scored."""
+        """Return the errors over all added maps by name. Values are None if nothing was scored.
+
+        The keys are those that `add` returns, such as `abs_rel` and `abs_rel_scaled`, and
+        `scale_invariant`: the mean over maps of the standard deviation of the log depth's error.
+        """
         means = {name: total / self._weight for name, total in self._sums.items()}
         if self._protocol not in _PER_IMAGE:
             means |= {n: v**0.5 for n, v in means.items() if n.removesuffix("_scaled") in _ROOTED}
@@ -134,7 +141,10 @@ def pose_errors(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float | No
 def _mean_errors(truth: np.ndarray, prediction: np.ndarray) -> Mapping[str, float]:
     """Return the depth errors by name. `rmse` and `log_rmse` are still squared, for pooling.
 
-    `truth` and `prediction` are positive depths of the same pixels, in the same unit.
+    `truth` and `prediction` are positive depths of the same pixels, in the same unit. The other
+    keys are `abs_rel`, `log10`, `sq_rel` (squared error over truth), `sq_rel2` (squared relative
+    error), and the shares of pixels within a factor of 1.25 ** k (`delta1` to `delta3`) and of 1.1
+    (`delta_10pct`).
     """
     miss = np.abs(truth - prediction)
     relative, log_miss = miss / truth, np.abs(np.log(truth / prediction))

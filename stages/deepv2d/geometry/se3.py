@@ -23,7 +23,8 @@ def identity(*shape: int) -> tf.Tensor:
 def exp(twist: tf.Tensor) -> tf.Tensor:
     """Map twists [..., 6] to poses [..., 4, 4] by the exponential map.
 
-    The gradient is that at a twist of zero, which suits small steps.
+    A twist is a translation part and then a rotation vector in radians. The gradient is that at a
+    twist of zero, which suits small steps.
     """
     first = _combine(twist, _GENERATORS)
     second = matmul(first, first)
@@ -47,7 +48,10 @@ def scaled(pose: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
 
 
 def adjoint(pose: tf.Tensor) -> tf.Tensor:
-    """Return the matrices [..., 6, 6] for which pose · exp(ξ) = exp(adjoint · ξ) · pose."""
+    """Return the matrices [..., 6, 6] for which pose · exp(ξ) = exp(adjoint · ξ) · pose.
+
+    `pose` is [..., 4, 4], and a twist ξ has its translation part first.
+    """
     rotation = pose[..., :3, :3]
     top = tf.concat([rotation, matmul(_combine(pose[..., :3, 3], CROSS), rotation)], -1)
     return tf.concat([top, tf.concat([tf.zeros_like(rotation), rotation], -1)], -2)

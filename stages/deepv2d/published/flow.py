@@ -59,7 +59,10 @@ class FlowNetwork:
         return tf.split(columns, 2, 2)
 
     def _rest(self, first: tf.Tensor) -> tf.Tensor:
-        """Run the U-Net from its first layer's output, to 2 channels of flow and 2 of logits."""
+        """Run the U-Net from its first layer's output, to 2 channels of flow and 2 of logits.
+
+        `first` is [B x E, h / 2, w / 2, C], before its ReLU, and the result is [B x E, h, w, 4].
+        """
 
         def linear(x: tf.Tensor, channels: int, size: int, name: str, **how: Any) -> tf.Tensor:
             op = conv_transpose if name.startswith("up") else conv

@@ -36,8 +36,10 @@ class Reconstruction:
     def run(self, model: Model, inputs: Arrays, iterations: int, clip: object = "a clip") -> Arrays:
         """Run `iterations` rounds of motion and depth on `inputs`, and return the results.
 
-        `clip` names the inputs in warnings. The loop is in Python, so more rounds take no more
-        graph building.
+        `inputs` has `images` [N, H, W, 3] uint8 RGB and `intrinsics` (fx, fy, cx, cy). The results
+        are `depth` [H, W] ([N, H, W] in global mode) and `poses` [N, 4, 4] from the keyframe's
+        camera to each, both in metres, and `intrinsics` [4]. `clip` names the inputs in warnings.
+        The loop is in Python, so more rounds take no more graph building.
         """
         name = f"{self.frames} frames, {self.mode}, calibrated {self.options.motion.calibrated}"
         state = model.run(Signature(f"start: {name}", self._inputs(), self.start), inputs)
@@ -127,6 +129,8 @@ def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -
 
     Its inputs are `images`, `intrinsics` and the keyframe's `depth` in metres, without holes. Its
     results are `poses` from the keyframe, `intrinsics` and, if `counted`, the `FAILED` count.
+    `images` is [N, H, W, 3] uint8 RGB, `depth` [H, W], `intrinsics` are fx, fy, cx, cy, and `poses`
+    are [N, 4, 4] in metres.
     """
 
     def build(inputs: Tensors, context: Context) -> Tensors:
@@ -147,7 +151,10 @@ def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -
 
 
 def check_count(clip: object, count: int, options: ModelOptions, mode: str) -> None:
-    """Raise `InputError`, naming `clip`, if the model cannot take `count` frames in this `mode`."""
+    """Raise `InputError`, naming `clip`, if the model cannot take `count` frames in this `mode`.
+
+    `mode` is "keyframe" or "global". `clip` is a name or path, which is only printed.
+    """
     if (options.motion.stack_frames or options.stereo.mode == "concat") and count != options.frames:
         raise InputError(
             f"{clip}: found {count} frames, but this model joins exactly {options.frames} on "

@@ -24,7 +24,8 @@ def motion_losses(
     """Return the motion network's weighted losses by name, from the keyframe's reprojection.
 
     `guess` (the regressor's motions) and `truth` are [B, E, 4, 4], along the edges. `depth` is
-    [B, 1, h, w] without holes, and `intrinsics` [B, 4] are at full resolution.
+    [B, 1, h, w] without holes, and `intrinsics` [B, 4] are at full resolution. The losses are the
+    scalars `pose`, `residual`, `confidence` and, unless `options.flow_weight` is 0, `flow`.
     """
     count = len(iterates)
     camera = quarter_camera(intrinsics)

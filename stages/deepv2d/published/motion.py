@@ -82,7 +82,11 @@ class MotionNetwork:
         self._frozen_norm = frozen_norm
 
     def regress(self, images: tf.Tensor) -> tf.Tensor:
-        """Predict first poses [B, N, 4, 4] from images alone. The keyframe's is the identity."""
+        """Predict first poses [B, N, 4, 4] from images alone. The keyframe's is the identity.
+
+        `images` is [B, N, H, W, 3], BGR in 0..255, with the keyframe first. The poses lead from its
+        camera to each camera.
+        """
         batch, frames = images.shape[:2]
         scaled = images / 127.5 - 1.0 if self._options.rescale_images else images / 255.0
         small = unfold(tf.nn.avg_pool(fold(scaled), 2, 2, "VALID"), batch)
@@ -104,7 +108,10 @@ class MotionNetwork:
         return tf.concat([se3.identity(batch, 1), se3.from_euler(vectors)], 1)
 
     def encode(self, images: tf.Tensor) -> tf.Tensor:
-        """Return the images' features [B, N, h, w, C], at quarter resolution."""
+        """Return the images' features [B, N, h, w, C], at quarter resolution.
+
+        `images` is [B, N, H, W, 3], BGR in 0..255, with the keyframe first.
+        """
         x = fold(images / 127.5 - 1.0 if self._options.rescale_images else images)
         with tf.variable_scope("motion/encoder"):
             blocks = self._blocks()

@@ -183,7 +183,8 @@ def _damp(matrix: tf.Tensor, relative: list[float], absolute: list[float]) -> tf
 def _cholesky_solve(matrix: tf.Tensor, vector: tf.Tensor) -> Any:
     """Solve `matrix` x = `vector` in float64. Return float32 x, and a mask of 1 where it is finite.
 
-    Other entries of x are 0. The gradient reuses the Cholesky factor, where TensorFlow's would
+    `matrix` [..., n, n] is positive definite. `vector`, x and the mask are [..., n, 1]. Other
+    entries of x are 0. The gradient reuses the Cholesky factor, where TensorFlow's would
     differentiate it.
     """
     factor = tf.linalg.cholesky(tf.cast(matrix, tf.float64))

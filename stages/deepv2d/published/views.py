@@ -51,7 +51,10 @@ class Views:
         return pick(x, [number for number, row in enumerate(self.rows) for _ in row[1:]])
 
     def relative(self, poses: tf.Tensor) -> tf.Tensor:
-        """Return each edge's source-to-target motion, from world-to-camera `poses` [B, N, 4, 4]."""
+        """Return each edge's source-to-target motion, from world-to-camera `poses` [B, N, 4, 4].
+
+        The result is [B, E, 4, 4], with the edges in the order of `sources` and `targets`.
+        """
         to_world = self.per_edge(se3.inverse(pick(poses, self.anchors)))
         return matmul(pick(poses, self.targets), to_world)
 

@@ -81,12 +81,18 @@ def _clouds(rng: np.random.Generator) -> np.ndarray:
 
 
 def _grain(rng: np.random.Generator) -> np.ndarray:
-    """Return a texture like wood or cloth, which can be matched in one direction only."""
+    """Return a texture like wood or cloth, which can be matched in one direction only.
+
+    It is [SIDE, SIDE, 3], with colours around 0.
+    """
     return _noise(rng, rng.uniform(0.6, 1.5), rng.uniform(6, 60))[..., None] * _colours(rng, 1)
 
 
 def _tiles(rng: np.random.Generator) -> np.ndarray:
-    """Return a texture of tiles, planks or stripes, whose repeats invite false matches."""
+    """Return a texture of tiles, planks or stripes, whose repeats invite false matches.
+
+    It is [SIDE, SIDE, 3], with colours around 0.
+    """
     rows, columns = 2 ** rng.integers(0, 5), 2 ** rng.integers(1, 5)
     y, x = np.indices((SIDE, SIDE))
     shades = rng.choice([0.05, 0.3, 1]) * _colours(rng, int(rows * columns))
@@ -97,7 +103,10 @@ def _tiles(rng: np.random.Generator) -> np.ndarray:
 
 
 def _leaves(rng: np.random.Generator) -> np.ndarray:
-    """Return a dead-leaves texture: overlapping discs and rectangles, with edges like a photo's."""
+    """Return a dead-leaves texture: overlapping discs and rectangles, with edges like a photo's.
+
+    It is [SIDE, SIDE, 3], with colours around 0.
+    """
     count = int(rng.choice([30, 150, 600]))
     sizes = np.sort(rng.uniform(2, 8) / rng.uniform(0.004, 1, count) ** 0.55)[::-1]
     picture, squares = np.zeros((SIDE, SIDE, 3), np.float32), rng.choice([0, 0.6, 1])
@@ -111,7 +120,10 @@ def _leaves(rng: np.random.Generator) -> np.ndarray:
 
 
 def _marks(rng: np.random.Generator) -> np.ndarray:
-    """Return a texture of a few scratches and specks on a blank surface."""
+    """Return a texture of a few scratches and specks on a blank surface.
+
+    It is [SIDE, SIDE, 3], with colours around 0.
+    """
     picture = np.zeros((SIDE, SIDE, 3), np.float32)
     length = rng.choice([2, 8, 30])
     for colour in _colours(rng, int(rng.choice([6, 25, 120]))):

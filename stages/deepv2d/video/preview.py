@@ -27,7 +27,10 @@ class Preview(AbstractContextManager["Preview"]):
         self._stream.codec_context.time_base = Fraction(1, _TICKS)
 
     def add(self, seconds: float, image: np.ndarray, depth: np.ndarray) -> None:
-        """Append RGB `image` beside `depth` at time `seconds`. Near is blue, far red, 0 black."""
+        """Append RGB `image` beside `depth` at time `seconds`. Near is blue, far red, 0 black.
+
+        `image` is uint8 [H, W, 3] and `depth` is [H, W], where (H, W) is the writer's `size`.
+        """
         import av
 
         coloured = colourise(-1 / np.where(depth > 0, depth, np.nan), *self._range)

@@ -19,7 +19,10 @@ def frame_states(
 ) -> list[dict[str, Any]]:
     """Return each frame's entry for `frames.json`, without its name and time.
 
-    `matched` lists the keyframes with parallax, and `made` has each frame's `DepthMap.made`.
+    `matched` lists the keyframes with parallax, and `made` has each frame's `DepthMap.made`. An
+    entry has `state` ("keyframe", "tracked" or "lost"), `motion` ("still", "moving", "rotation", or
+    None if lost), the flags `parallax` and `cut` (a new shot starts here), the count `corners`, the
+    index `shot`, and `depth`, which is the frame's `made`.
     """
     keyframes, frames = np.array(sorted(trajectory.keyframes), int), np.arange(len(tracks))
     # A frame has the parallax of the keyframes on either side of it.

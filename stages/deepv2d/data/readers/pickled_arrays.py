@@ -38,7 +38,11 @@ class _Array:
 
 
 def _values(content: Any, kind: _Type, shape: Any = (), order: Any = "C") -> np.ndarray:
-    """Decode the raw bytes `content` as an array of type `kind`."""
+    """Decode the raw bytes `content` as an array of type `kind`.
+
+    `content` may be a str, as Python 2's bytes are when read as Latin-1. `shape` is the result's
+    tuple of sizes, and `order` is "C" for row-major bytes or "F" for column-major ones.
+    """
     if isinstance(content, str):  # Python 2's bytes
         content = content.encode("latin-1")
     return np.frombuffer(content, kind.byte_order + kind.code).reshape(shape, order=order)
@@ -64,6 +68,7 @@ class _Unpickler(pickle.Unpickler):
 def load_arrays(file: IO[bytes]) -> Any:
     """Unpickle `file` safely. Pass each array in the result to `numpy.asarray` before use.
 
+    The result is whatever was pickled: arrays and plain values, perhaps in lists, tuples or dicts.
     Raises `pickle.UnpicklingError` if the pickle names any class or function but an array's.
     """
     try:

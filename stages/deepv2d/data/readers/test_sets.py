@@ -247,7 +247,11 @@ def _not_found(line: Line, path: Path, what: str) -> InputError:
 
 
 def _read_maps(path: Path, images: int) -> list[tuple[int, np.ndarray]]:
-    """Read KITTI's ground-truth pickle as pairs of an index below `images` and a depth map."""
+    """Read KITTI's ground-truth pickle as pairs of an index below `images` and a depth map.
+
+    `images` is the length of the list of test images, into which the indices point. Each map is
+    float32 [H, W]. Raises `InputError` if the file holds anything else.
+    """
     try:
         with path.open("rb") as file:
             pairs = load_arrays(file)

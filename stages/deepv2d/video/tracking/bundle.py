@@ -116,7 +116,7 @@ class _Fit:
         """Return the Jacobians of the residuals [S, 2].
 
         They are by the observing frame's twist [S, 2, 6], by the host's twist [S, 2, 6], and by the
-        point's inverse depth [S, 2].
+        point's inverse depth [S, 2]. A twist has its translation first, and then its rotation.
         """
         bundle, moved, scale = self.bundle, self.moved, self.inverse_depth[:, None, None]
         whitening = bundle.whitening[bundle.observations.point]
@@ -211,7 +211,11 @@ def _normal_equations(fit: _Fit, unknown: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _stepped(bundle: Bundle, twists: np.ndarray, steps: np.ndarray) -> Bundle:
-    """Return `bundle` with `twists` [F, 6] applied to poses and `steps` [P] to inverse depths."""
+    """Return `bundle` with `twists` [F, 6] applied to poses and `steps` [P] to inverse depths.
+
+    A twist is a translation and then a rotation vector in radians, and multiplies its pose on the
+    left. The steps are added.
+    """
     poses = rigid(Rotation.from_rotvec(twists[:, 3:]).as_matrix(), twists[:, :3]) @ bundle.poses
     inverse = bundle.inverse_depth
     furthest = np.minimum(_FURTHEST * np.median(inverse), inverse)

@@ -61,7 +61,10 @@ class TrackingImage:
         )
 
     def features(self, taken: np.ndarray | None = None) -> Features:
-        """Detect the best corner, or else edge, in each grid cell free of `taken` pixels [P, 2]."""
+        """Detect the best corner, or else edge, in each grid cell free of `taken` pixels [P, 2].
+
+        `taken` are (x, y). With None, every cell is free.
+        """
         smooth = cv2.GaussianBlur(self.detail.astype(np.float32), (5, 5), 1)
         dx, dy = (cv2.Sobel(smooth, -1, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
         products = (dx * dx, dx * dy, dy * dy)
@@ -92,7 +95,10 @@ class TrackingImage:
 
     @cached_property
     def keypoints(self) -> tuple[np.ndarray, np.ndarray]:
-        """SIFT's positions [K, 2] and descriptors [K, 128]."""
+        """SIFT's positions [K, 2] and descriptors [K, 128].
+
+        Positions are (x, y) in pixels. If SIFT finds nothing, the descriptors are None.
+        """
         sift = cv2.SIFT.create(1500, contrastThreshold=0.01)
         found, descriptors = sift.detectAndCompute(self.grey, None)
         return np.array([point.pt for point in found], "f").reshape(-1, 2), descriptors
@@ -110,7 +116,8 @@ def follow(
 
     Returns their positions [P, 2], and a mask [P] of those found: the patch looks the same there,
     and tracking it back returns to its start. `levels` is the number of coarser pyramid levels.
-    `warp` is a 3x3 map from source to target pixels that undoes most of the distortion.
+    `warp` is a 3x3 map from source to target pixels that undoes most of the distortion. All
+    positions are (x, y) in pixels, and `guess` is in `target`.
     """
     if not len(guess):
         return guess, np.zeros(0, bool)
@@ -169,7 +176,11 @@ def _affine_warps(source: TrackingImage, target: TrackingImage) -> list[np.ndarr
 def _flow(
     source: TrackingImage, target: TrackingImage, pixels: np.ndarray, warp: np.ndarray | None
 ) -> np.ndarray:
-    """Return where dense optical flow takes `pixels` [P, 2]. `warp` is as for `follow`."""
+    """Return where dense optical flow takes `pixels` [P, 2].
+
+    `pixels` are (x, y) in `source`, and the result [P, 2] is in `target`. `warp` is None, or a 3x3
+    map from source to target pixels that undoes most of the distortion.
+    """
     image = target.half
     if warp is not None:
         small = np.diag([0.5, 0.5, 1]) @ warp @ np.diag([2, 2, 1])

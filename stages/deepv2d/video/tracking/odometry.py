@@ -79,7 +79,11 @@ def first_window(tracks: Tracks, frames: Sequence[int], intrinsics: np.ndarray) 
 def _rotation_only_poses(
     tracks: Tracks, frames: Sequence[int], intrinsics: np.ndarray
 ) -> Iterator[tuple[np.ndarray, float]]:
-    """Yield each frame's rotation from the first, and the features' total motion in pixels."""
+    """Yield each frame's rotation from the first, and the features' total motion in pixels.
+
+    The rotation is a pose [4, 4] from the first frame's camera, and the motion is summed from that
+    frame on. `intrinsics` are fx, fy, cx, cy at the size at which the frames were tracked.
+    """
     pose, travel = np.eye(4), 0.0
     yield pose, travel
     for before, after in pairwise(frames):

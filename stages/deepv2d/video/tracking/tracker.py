@@ -138,7 +138,8 @@ class _Shot:
 def _travel(before: np.ndarray, after: np.ndarray, features: Features, found: np.ndarray) -> float:
     """Return the 70th percentile of the `found` features' motion from `before` to `after`.
 
-    It is in pixels. Motion along an edge cannot be measured, and so hardly counts.
+    It is in pixels. Motion along an edge cannot be measured, and so hardly counts. `before` and
+    `after` are the positions [P, 2] of all `features`, and `found` is a mask [P].
     """
     whitening = features.whitening[found]
     across = whitening / np.linalg.norm(whitening, axis=2).max(1)[:, None, None]

@@ -83,7 +83,11 @@ def _shot_numbers(tracks: Tracks) -> np.ndarray:
 def _in_world(
     segment: Segment, start: np.ndarray, depth: float, tracks: Tracks, intrinsics: np.ndarray
 ) -> Segment:
-    """Return `segment` starting at the pose `start`, with a first view of median depth `depth`."""
+    """Return `segment` starting at the pose `start`, with a first view of median depth `depth`.
+
+    `start` is a world-to-camera pose [4, 4]. If no depth can be measured, the scale is kept.
+    `intrinsics` are fx, fy, cx, cy at the size at which the frames were tracked.
+    """
     views = (
         _points(tracks, segment.frames, p, segment.poses, intrinsics)
         for p in range(len(segment.frames))
@@ -136,7 +140,8 @@ def _points(
 ) -> Bundle:
     """Return a bundle of the features of `keyframes[place]`, triangulated from nearby keyframes.
 
-    `poses` [K, 4, 4] are those of `keyframes`.
+    The world-to-camera `poses` [K, 4, 4] are those of `keyframes`. `intrinsics` are fx, fy, cx, cy
+    at the size at which the frames were tracked.
     """
     around = [place + side * reach for reach in REACHES for side in (1, -1)]
     around = [other for other in around if 0 <= other < len(keyframes)]

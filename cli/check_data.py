@@ -70,7 +70,7 @@ def _print_report(report: DataReport, previews: list[Path], as_json: bool) -> No
 
 
 def _write_previews(pictures: Arrays, folder: Path) -> list[Path]:
-    """Write each image as `<key>.png` in `folder`, and return the paths."""
+    """Write each uint8 RGB `[H, W, 3]` image as `<key>.png` in `folder`, and return the paths."""
     outputs = Outputs()
     planned = {outputs.plan(folder / f"{stem}.png"): picture for stem, picture in pictures.items()}
     for path, picture in planned.items():

@@ -95,7 +95,10 @@ def model_options(command: Command) -> Command:
 
 
 def split_addresses(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    """Split a comma-separated option into a list of addresses. It is a click callback."""
+    """Split a comma-separated option into a list of addresses. It is a click callback.
+
+    An absent option stays None, and an empty one stays "".
+    """
     return text and [address.strip() for address in text.split(",") if address.strip()]
 
 

@@ -41,7 +41,10 @@ def command(paths: tuple[Path, ...], as_json: bool) -> None:
 
 
 def status_json(status: Status) -> dict[str, Any]:
-    """Return `status` as the dictionary that `status --json` prints."""
+    """Return `status` as the dictionary that `status --json` prints.
+
+    Its keys are the fields of `Status`. The scores and each change become dictionaries too.
+    """
     return {**asdict(status), "changes": [change.model_dump() for change in status.changes]}
 
 

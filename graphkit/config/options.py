@@ -72,7 +72,11 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_section(cls, given: Any) -> Any:
-        """A heading whose keys are all commented out reads as null."""
+        """Return an empty section if `given` is None.
+
+        Every other value is returned as it is. A heading whose keys are all commented out reads as
+        null.
+        """
         return {} if given is None else given
 
 
@@ -283,7 +287,8 @@ class Config(Options):
     def translate(cls, settings: dict[str, Any], path: Path) -> dict[str, Any]:
         """Return the `settings` of the file `path`, converted from another program's config format.
 
-        Scalars are still text. By default, nothing is changed.
+        Scalars are still text. By default, nothing is changed. Both `settings` and the result are
+        nested dictionaries.
         """
         return settings
 
@@ -367,7 +372,8 @@ class Config(Options):
     def schedule_periods(self) -> dict[str, int]:
         """Return the period in steps of each schedule that may depend on `train.steps`, by name.
 
-        A resume with different `--steps` reports which of them change.
+        A resume with different `--steps` reports which of them change. A name is for messages, as
+        in "the <kind> learning-rate schedule".
         """
         kind = self.optimizer.schedule.kind
         has_period = "every" in _SCHEDULE_KEYS.get(kind, ())

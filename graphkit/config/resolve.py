@@ -119,7 +119,11 @@ def _learning_rate_of(config_class: type[Config], layers: Sequence[Layer]) -> fl
 
 
 def typed_layers(overrides: Sequence[str], flags: Mapping[str, Any]) -> list[Layer]:
-    """Return one layer for each `--set` in `overrides`, and then one for the named `flags`."""
+    """Return one layer for each `--set` in `overrides`, and then one for the named `flags`.
+
+    `overrides` are "a.b=value" texts, and `flags` are values by dotted key. A layer is a pair of
+    its origin, for messages, and its nested settings.
+    """
     layers: list[Layer] = [(f"--set {text}", _parse_override(text)) for text in overrides]
     return [*layers, ("the command line", nest(flags))]
 
@@ -130,7 +134,10 @@ def unused_keys(config: Config) -> dict[str, str]:
 
 
 def ignored_among(config: Config, keys: Iterable[str]) -> dict[str, str]:
-    """Return those of the dotted `keys` that `config` has dropped, with the reason."""
+    """Return those of the dotted `keys` that `config` has dropped, with the reason.
+
+    They are those that `config.ignored_keys` lists, themselves or by their section.
+    """
     return _reasons(keys, config.ignored_keys)
 
 

@@ -45,7 +45,11 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def read_typed(path: Path) -> Any:
-    """Read a file with PyYAML's own types, which are right for a config that graphkit wrote."""
+    """Read a file with PyYAML's own types, which are right for a config that graphkit wrote.
+
+    Returns whatever the YAML document holds, which need not be a dictionary, or None if it is
+    empty. Raises `InputError` if it is invalid.
+    """
     text, depth = read_text(path, MAX_STORED_BYTES), 0
     try:
         # The fast loader recurses in C, where deep nesting would crash the process.
@@ -65,7 +69,8 @@ def read_typed(path: Path) -> Any:
 def parse_yaml(text: str, source: str) -> Any:
     """Parse one YAML document, leaving scalars as text and nulls as None.
 
-    `source` names the document in messages.
+    `source` names the document in messages. The result is a dictionary, a list, a string, or None
+    for an empty document. Raises `InputError` if it is invalid.
     """
     lines = [_INDENT.sub(lambda found: found[0].expandtabs(4), ln) for ln in text.splitlines()]
     try:

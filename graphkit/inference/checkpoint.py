@@ -71,7 +71,8 @@ def evaluate(
 ) -> Evaluation:
     """Score `model` on the paths in `data`, or without any on its own run's validation data.
 
-    `most` limits the number of examples. `sequence` scores whole recordings instead of clips.
+    `most` limits the number of examples; None scores all. `sequence` scores whole recordings
+    instead of clips, and `most` then limits the frames of each.
     """
     trust_settings({"data": {"paths": list(data)}})
     dataset = _evaluation_data(model.stage, [Path(path) for path in data])
@@ -94,8 +95,10 @@ def predict(
 ) -> list[Path]:
     """Run the model on files or folders, and return the files written in the folder `output`.
 
-    `iterations` is the number of refinement rounds, where a stage has them. With `sequence`, or a
-    file of `intrinsics` or `poses`, a folder of frames is a whole video.
+    `iterations` is the number of refinement rounds, where a stage has them, or None for its
+    default. With `sequence`, `intrinsics` or `poses`, a folder of frames is a whole video.
+    `intrinsics` is a text file of fx, fy, cx, cy in pixels, or of a camera matrix. `poses` has a
+    camera-to-world pose on each line, as a TUM row or a row-major 3x4 or 4x4 matrix.
     """
     if iterations is not None and not 0 <= iterations <= MAX_ITERATIONS:
         raise InputError(f"iterations is {iterations}. Give at most {MAX_ITERATIONS}.")

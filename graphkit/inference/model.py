@@ -130,5 +130,5 @@ class SessionModel:
 
 
 def _section(named: Any, prefix: str) -> dict[str, Any]:
-    """Return the entries of `named` whose keys start with `prefix`, with that removed."""
+    """Return the entries of the mapping `named` whose keys start with `prefix`, without it."""
     return {n.removeprefix(prefix): value for n, value in named.items() if n.startswith(prefix)}

@@ -22,7 +22,11 @@ _MOST_CELLS_ON_PAGE = 5000
 
 
 def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
-    """Return the contents of `metrics.json` and of `evaluate --json`."""
+    """Return the contents of `metrics.json` and of `evaluate --json`.
+
+    "metrics" and "baseline" hold values by metric name. "spread" has the fields of
+    `ScoreQuartiles`, and is left out if they are unknown.
+    """
     spread = {"spread": asdict(evaluation.spread)} if evaluation.spread else {}
     return {"metrics": evaluation.metrics, "baseline": evaluation.baseline, **spread}
 
@@ -67,7 +71,11 @@ def write_results(
 
 
 def _picture_files(prefix: str, rows: Sequence[Arrays]) -> Iterator[tuple[str, bytes]]:
-    """Yield a file name and PNG bytes for each image in `rows`, which hold images by caption."""
+    """Yield a file name and PNG bytes for each image in `rows`, which hold images by caption.
+
+    The images are uint8 RGB. A name is `<prefix><row index>_<caption>.png`, with the caption made
+    fit for a file name.
+    """
     for number, row in enumerate(rows):
         for caption, picture in row.items():
             yield f"{prefix}{number}_{_stem(caption)}.png", encode_png(picture)

@@ -113,7 +113,8 @@ def _as_used(run: Status, folder: RunFolder) -> dict[str, Any]:
 def _differing(runs: Sequence[Status], folders: Sequence[RunFolder]) -> dict[str, list[Any]]:
     """Return each run's value of every dotted key that differs now, or did at some step.
 
-    A key that one of the runs lacks altogether is left out.
+    A key that one of the runs lacks altogether is left out. `folders` has the folder of each of
+    `runs`, and each list of values is in their order.
     """
     settings = [_as_used(run, folder) for run, folder in zip(runs, folders, strict=True)]
     shared = [key for key in settings[0] if all(key in own for own in settings)]
@@ -130,6 +131,7 @@ def _by_validation_data(folders: Mapping[str, RunFolder]) -> list[list[str]]:
     """Group the names of the runs in `folders` by the validation data that they were scored on.
 
     Checksums of the examples decide. If a run has none, the settings and the baseline scores do.
+    `folders` is keyed by run name, and each run must have logged a validation.
     """
     records = {name: folder.newest_record() for name, folder in folders.items()}
     digests = {name: record and record.validation for name, record in records.items()}

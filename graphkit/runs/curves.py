@@ -23,7 +23,10 @@ _MOST_POINTS = 600
 def curves(runs: Sequence[tuple[Status, Sequence[Line]]]) -> dict[str, Any]:
     """Return the JSON data that `curves.js` draws, from each run's status and log lines.
 
-    The module's docstring gives its layout.
+    "runs" lists the names. "marks" has a `run`, `step` and `text` for each changed setting. Each of
+    "sections" has a `title`, a flag `folded` and `charts`, each with a `name` and `series`. A
+    series has `run`, `baseline`, `steps`, `values`, `lows` and `highs`. Every `run` is an index
+    into `runs`.
     """
     charts: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
     for number, (_, lines) in enumerate(runs):

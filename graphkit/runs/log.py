@@ -29,7 +29,10 @@ _TAIL_BYTES = 1 << 17
 
 
 def figures(line: Mapping[str, Any]) -> dict[str, float | None]:
-    """Return a log line's metrics by name, without bookkeeping keys and non-numeric values."""
+    """Return a log line's metrics by name, without bookkeeping keys and non-numeric values.
+
+    A value that was logged as null is kept, as None.
+    """
     return {
         name.removeprefix(_ESCAPE) if _NEEDS_ESCAPE.fullmatch(name) else name: value
         for name, value in line.items()
@@ -47,8 +50,9 @@ class Log:
     def add(self, step: int, split: str, metrics: Mapping[str, Any], **bookkeeping: Any) -> None:
         """Append a line for `step`.
 
-        `split` is "train" or "val", and `bookkeeping` adds other keys. `metrics` holds the step's
-        figures by metric name.
+        `split` is "train" or "val", and `metrics` holds the step's figures by metric name.
+        `bookkeeping` adds other keys, such as `wall_time` in seconds since 1970, `baseline` (values
+        by metric name) and `validation_spread` (the fields of `ScoreQuartiles`).
         """
         own = {
             _ESCAPE + name if _NEEDS_ESCAPE.fullmatch(name) else name: value

@@ -54,8 +54,8 @@ def write_report(
 ) -> None:
     """Write the run's `report.html`.
 
-    `facts` are those of `Started`, and `is_live` says that the run is still training. Without
-    `pictures`, as after a resume, the images of the previous page are kept.
+    `facts` are lines of text by short heading, as in `Started`, and `is_live` says that the run is
+    still training. Without `pictures`, as after a resume, the images of the previous page are kept.
     """
     status, evaluation = run_status(folder, is_live), last_evaluation(folder.log)
     last, pictures = status.last, pictures or _kept_pictures(folder.report)

@@ -235,7 +235,10 @@ def _logged_pace(recent: Sequence[Line]) -> float | None:
 
 
 def _seconds_left(state: State, steps: int, pace: float | None) -> float | None:
-    """Return the time that `steps` more steps take at `pace` seconds each, or None if unknown."""
+    """Return the seconds that `steps` more steps take at `pace` seconds each, or None if unknown.
+
+    It is 0 if `state` is "finished".
+    """
     return 0.0 if state == "finished" else pace and max(steps, 0) * pace
 
 
@@ -252,7 +255,10 @@ def _headline(record: Record, validations: Sequence[Line]) -> str | None:
 
 
 def _score(line: Mapping[str, Any], metric: str | None, step: int) -> Score:
-    """Return the `Score` for `metric` in a validation's log line."""
+    """Return the `Score` for `metric` in a validation's log line.
+
+    `step` is the step to report it at. Its value is None if `metric` is None or not in the line.
+    """
     baseline = (line.get("baseline") or {}).get(metric)
     return Score(
         metric, figures(line).get(metric or ""), step, baseline, line.get("validation_spread")

@@ -112,20 +112,23 @@ class Model(Protocol):
     def stage(self) -> Stage[Any, Any]: ...
 
     def run(self, signature: Signature, inputs: Arrays) -> dict[str, np.ndarray]:
-        """Feed `inputs`, by name, and return every output of `signature`, by name."""
+        """Feed `inputs`, by name, and return every output of `signature`, by name.
+
+        `inputs` needs an array for each of `signature.inputs`, with the shape declared there.
+        """
 
     def run_tower(
         self, data: Dataset, batches: Sequence[Sequence[int]]
     ) -> Iterator[tuple[Arrays, dict[str, float], Arrays]]:
         """Run the stage's tower in inference mode on each batch of `data`, in order.
 
-        Each of `batches` is a list of example indices. Yields the batch's arrays, its scalars
-        (`loss`, each loss term and each metric) and the tower's `outputs`. Carried state starts
-        empty and is separate from the training run's.
+        Each of `batches` is a list of example indices. For each, it yields the batch's `[B, ...]`
+        arrays by field name, its scalars (`loss`, each loss term and each metric) and the tower's
+        `outputs` by name. Carried state starts empty and is separate from the training run's.
         """
 
     def load(self, weights: Arrays) -> None:
-        """Replace the weights, keeping the graphs built so far."""
+        """Replace the weights with `weights`, by variable name, keeping the graphs built so far."""
 
     def close(self) -> None: ...
 
@@ -222,8 +225,9 @@ class Stage(ABC, Generic[C, D]):
     def unfit_weights(self, weights: Arrays, stored: Mapping[str, Any] | None) -> Sequence[str]:
         """Return name patterns of the variables that a warm start from `weights` should not load.
 
-        Another task's head is an example. The patterns apply when `init.exclude` is None. `stored`
-        is the config that `weights` were trained with, if they have one.
+        Another task's head is an example. The patterns are shell-style, match whole names, and must
+        each match a variable. They apply when `init.exclude` is None. `weights` are by variable
+        name, and `stored` is the nested config that they were trained with, if they have one.
         """
         return ()
 
@@ -241,7 +245,8 @@ class Stage(ABC, Generic[C, D]):
     def pretrained_weights(self, source: str) -> Arrays | None:
         """Return the weights for an `--init-from` such as a name on a model hub.
 
-        None means that `source` is to be opened as a checkpoint.
+        They are keyed by this stage's variable names. None means that `source` is to be opened as a
+        checkpoint.
         """
         return None
 
@@ -317,7 +322,9 @@ class Stage(ABC, Generic[C, D]):
         """Like `predict`, but treat each input as a whole video.
 
         It is called for `--sequence`, `--intrinsics` or `--poses`. The last two are the user's
-        files of camera intrinsics and camera-to-world poses, or None.
+        files, or None. `intrinsics` is a text file of fx, fy, cx, cy in pixels, or of a camera
+        matrix. `poses` has a camera-to-world pose on each line, as a TUM row or a row-major 3x4 or
+        4x4 matrix.
         """
         raise self._takes_no_videos()
 

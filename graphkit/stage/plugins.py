@@ -85,7 +85,10 @@ def is_function(name: str) -> bool:
 
 @functools.lru_cache(maxsize=8)
 def _parsed(source: bytes, file: str) -> list[ast.stmt]:
-    """Return a file's top-level statements. One command asks about the same file many times."""
+    """Return the top-level statements of `source`, the contents of a Python file.
+
+    `file` names it in a `SyntaxError`. One command asks about the same file many times.
+    """
     return ast.parse(source, file).body
 
 

@@ -13,7 +13,11 @@ from graphkit.training.warm_start import WarmStart
 def start_event(
     plan: Plan, graph: TrainGraph, resumable: Resumable | None, warm_start: WarmStart | None
 ) -> Started:
-    """Return the `Started` event, which describes the data, devices, batch, groups and weights."""
+    """Return the `Started` event, which describes the data, devices, batch, groups and weights.
+
+    `resumable` is the checkpoint that the run resumes from, and `warm_start` the weights that a new
+    run loads. Each is None if there is none.
+    """
     config, splits = plan.config, plan.splits
     weights = f"random, from seed {config.seed}"
     if is_saved_graph(config.stage):

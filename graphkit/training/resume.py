@@ -55,7 +55,8 @@ def thread_count(config: Config) -> int:
 def stored_config(config: Config, record: Record, run: object) -> Config:
     """Return `record`'s config, validated.
 
-    Raise `InputError` if its stage is not `config`'s. `run` names the run in messages.
+    Raise `InputError` if its stage is not `config`'s. `run` is the run's folder, or anything else
+    whose `str` names it in messages.
     """
     stage = short_name(record.config["stage"])
     if stage != short_name(config.stage):
@@ -183,8 +184,9 @@ def check_resume(
 ) -> None:
     """Raise `InputError` if the stage's config differs from `stored` in a key that may not change.
 
-    Allowed changes, such as to the learning rate or the data, are reported as notices. `data`
-    identifies the current data, and `run` names the run in messages.
+    Allowed changes, such as to the learning rate or the data, are reported as notices. `stored` is
+    the config in `record`, that of the resumed checkpoint. `data` identifies the current data.
+    `run` is the run's folder, or anything else whose `str` names it in messages.
     """
     config = stage.config
     new, old = flatten(config.model_dump(mode="json")), flatten(stored.model_dump(mode="json"))

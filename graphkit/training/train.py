@@ -71,7 +71,12 @@ class DryRun:
     earlier: Config | None
 
     def as_json(self) -> dict[str, Any]:
-        """Return what `train --dry-run --json` prints."""
+        """Return what `train --dry-run --json` prints.
+
+        The keys are "run_dir", "step", "facts", "config", "notices", "earlier" (a config or None)
+        and "warm_start". That is None, or has "source" and lists of variable names under "loaded",
+        "reshaped", "missing", "excluded" and "unused".
+        """
         started, start = self.started, self.warm_start
         lists = ("loaded", "reshaped", "missing", "excluded", "unused")
         return {

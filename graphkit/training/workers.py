@@ -71,7 +71,8 @@ class Worker:
     def _open_data(self, settings: dict[str, Any]) -> dict[str, int]:
         """Open this task's share of the training data, and return the data's fingerprint.
 
-        `settings` is the first task's config, as nested dictionaries.
+        `settings` is the first task's config, as nested dictionaries. The fingerprint has the keys
+        "count", "checksum", "order" and "content", as in `_fingerprint`.
         """
         for file, changed in self._loaded.items():
             if _changed_at(file) != changed:
@@ -90,7 +91,8 @@ class Worker:
     def _load(self, position: np.ndarray) -> list[np.ndarray]:
         """Return the arrays of this task's share of the batch at `position` in the stream.
 
-        `position` is an integer scalar that counts examples. There is one array for each field.
+        `position` is an integer scalar that counts examples from the start of training. There is
+        one `[B, ...]` array for each of `example_fields`, in their order.
         """
         with self._lock:
             assert self._stream
@@ -137,7 +139,8 @@ def join_workers(plan: Plan, target: str) -> Placement:
 def _fingerprint(data: Dataset, config: Config, content_checksum: int) -> dict[str, int]:
     """Return checksums of `data`'s examples and order, which two tasks compare.
 
-    `content_checksum` is the result of `data.content_checksum()`, and is included as it is.
+    "count" and "checksum" describe a sample of the examples, and "order" is the checksum of the
+    first epoch's order. "content" is `content_checksum`, the result of `data.content_checksum()`.
     """
     order = np.asarray(data.order(0, np.random.default_rng([config.seed, 0])), np.int64)
     sample = validation_digest(data, _COMPARED_EXAMPLES).model_dump()
@@ -145,12 +148,16 @@ def _fingerprint(data: Dataset, config: Config, content_checksum: int) -> dict[s
 
 
 def _changed_at(file: str) -> float | None:
-    """Return the file's modification time, or None if it does not exist."""
+    """Return the file's modification time in seconds since 1970, or None if it does not exist."""
     return Path(file).stat().st_mtime if Path(file).exists() else None
 
 
 def _ask(session: tf.Session, host: str, config: Config) -> dict[str, Any]:
-    """Send `config` to the worker on the device `host`, and return its `Worker._join` answer."""
+    """Send `config` to the worker on the device `host`, and return its `Worker._join` answer.
+
+    That has "found" (the GPU count), "gpus" (why any is missing), and either "data" (a fingerprint)
+    or "problem" (a message). A task that is no worker of this version gives only "problem".
+    """
     try:
         return json.loads(session.run(call(host, JOIN, [config.model_dump_json()], [tf.string])[0]))
     except TASK_FAULTS:

@@ -17,7 +17,11 @@ _UPDATES = 2  # the second step's peak memory includes what the first left alloc
 
 
 def main(settings: Path, reports: Path) -> None:
-    """Train two steps with the JSON config in `settings`, appending JSON lines to `reports`."""
+    """Train two steps with the JSON config in `settings`, appending JSON lines to `reports`.
+
+    Besides what `_train` reports, a line has "peak_bytes" after a success. After a failure it has
+    "error" and "out_of_memory", and the process exits with status 1.
+    """
 
     def report(**facts: Any) -> None:
         with reports.open("a") as file:
@@ -45,7 +49,11 @@ def _leave_with_parent() -> None:
 
 
 def _train(settings: dict[str, Any], report: Callable[..., None]) -> None:
-    """Take two steps with the nested `settings`, passing each phase and result to `report`."""
+    """Take two steps with the nested `settings`, passing each phase and result to `report`.
+
+    `report` is called with JSON values as keywords: `phase`, `gpus` (their names), `no_gpu_cause`,
+    `device`, and finally the first step's `loss` and the second's `seconds`.
+    """
     report(phase="loading TensorFlow")
     own_process()
     tune_allocator(low_memory=settings["devices"]["recompute"])

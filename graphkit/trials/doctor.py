@@ -75,7 +75,7 @@ def diagnose(config: Config) -> Diagnosis:
 def _remedy(trial: Trial, config: Config, cpu: Mapping[str, Any]) -> str:
     """Return advice for a failed `trial`, or "" if there is none.
 
-    `cpu` is `describe_processor`'s.
+    `cpu` is the result of `describe_processor`, of which only "free_memory_bytes" is used.
     """
     is_loading = trial.phase == "loading TensorFlow"
     if trial.signal == "SIGILL" and is_loading:
@@ -142,7 +142,10 @@ def _unmet(needed: Requirement) -> list[str]:
 
 
 def describe_processor() -> dict[str, Any]:
-    """Return the CPU's `name`, `cores` and vector `instructions`, and `free_memory_bytes`."""
+    """Return the CPU's `name`, `cores` and vector `instructions`, and `free_memory_bytes`.
+
+    `cores` is a count, and `instructions` a list of the names of instruction sets.
+    """
     return {
         "name": processor_name(),
         "cores": core_count(),

@@ -14,7 +14,10 @@ _CONTROL_FILES = (
 
 
 def memory_budget(gigabytes: float | None) -> int:
-    """Return the bytes that a trial may use: `gigabytes` if given, or else most of what is free."""
+    """Return the bytes that a trial may use: `gigabytes` if given, or else most of what is free.
+
+    A gigabyte is 10**9 bytes, and 0 counts as not given.
+    """
     return int(gigabytes * 1e9 if gigabytes else _SHARE_OF_FREE * free_memory())
 
 

@@ -11,7 +11,11 @@ def figure_text(value: float | None) -> str:
 
 
 def json_ready(value: Any) -> Any:
-    """Return nested `value` with NumPy values as Python ones, and NaN and infinity as None."""
+    """Return nested `value` with NumPy values as Python ones, and NaN and infinity as None.
+
+    Mappings become dicts with string keys, and tuples and arrays become lists. Any other value is
+    returned as it is.
+    """
     if isinstance(value, Mapping):
         return {str(key): json_ready(item) for key, item in value.items()}
     value = value.tolist() if hasattr(value, "tolist") else value

@@ -46,7 +46,10 @@ class Calibration:
         return self._lines[key].numbers(rows * columns).reshape(rows, columns)
 
     def rigid(self) -> np.ndarray:
-        """Return the 4x4 transform given by the lines R and T, as in KITTI's raw data."""
+        """Return the 4x4 transform given by the lines R and T, as in KITTI's raw data.
+
+        It maps a point p to R p + T, with T in the file's units (metres in KITTI).
+        """
         return homogeneous(np.hstack([self.matrix("R", 3, 3), self.matrix("T", 3, 1)]))
 
 

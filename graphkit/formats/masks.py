@@ -55,7 +55,8 @@ def pair_masks(
 def separate_masks(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
     """Return the images and the masks of a folder that mixes them, each by its file's stem.
 
-    A file is a mask if it is named like another plus an affix, as a_mask.png is beside a.jpg.
+    A file is a mask if it is named like another plus an affix, as a_mask.png is beside a.jpg. A
+    mask's key keeps the affix: that pair has the keys `a` and `a_mask`.
     """
     files = list_files(folder, MASK_SUFFIXES)
     stems = {file.stem for file in files}

@@ -16,7 +16,10 @@ def is_plausible(claimed: int, stored: int) -> bool:
 
 
 def require_plausible(path: Path, arrays: Mapping[str, tuple[tuple[int, ...], int]]) -> None:
-    """Raise InputError if the file is too small for `arrays`, given as {name: (shape, bytes)}."""
+    """Raise InputError if the file is too small for `arrays`, given as {name: (shape, bytes)}.
+
+    The bytes are each array's size once decompressed. The shape is only for the message.
+    """
     claimed = sum(size for _, size in arrays.values())
     if not is_plausible(claimed, stored := path.stat().st_size):
         largest = max(arrays, key=lambda name: arrays[name][1])

@@ -46,7 +46,10 @@ class RecordFile:
         return len(self._spans)
 
     def read(self, index: int) -> bytes:
-        """Return the payload of record `index`, or raise InputError if it fails its checksum."""
+        """Return the payload of record `index`, or raise InputError if it fails its checksum.
+
+        Records are counted from 0.
+        """
         start, length = self._spans[index]
         try:
             with self.path.open("rb") as file:
@@ -77,13 +80,20 @@ class RecordFile:
             raise self._damaged(index, "is not a tf.train.Example") from None
 
     def features(self, index: int) -> dict[str, bytes]:
-        """Return the first value of each `bytes_list` feature of record `index`, by name."""
+        """Return the first value of each `bytes_list` feature of record `index`, by name.
+
+        Records are counted from 0. Features of other types, and empty ones, are left out.
+        """
         features = self.example(index).features.feature
         lists = {name: feature.bytes_list.value for name, feature in features.items()}
         return {name: values[0] for name, values in lists.items() if values}
 
     def _length(self, header: bytes) -> int:
-        """Return the payload's length from the next record's header, or raise InputError."""
+        """Return the payload's length from the next record's header, or raise InputError.
+
+        `header` is the 12 bytes before the payload, or fewer if the file ends there. The length is
+        in bytes.
+        """
         if len(header) < _HEADER.size:
             raise self._damaged(len(self), "is cut short")
         length, checksum = _HEADER.unpack(header)

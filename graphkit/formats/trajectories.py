@@ -33,9 +33,10 @@ class PoseFile(NamedTuple):
 def read_poses(path: Path, *, allow_lost: bool = False) -> PoseFile:
     """Read a file with one pose on each line. The first pose decides the format.
 
-    A line is a TUM row (see `read_tum`), a row-major 3x4 or 4x4 matrix, or a frame number and a
-    3x4 matrix. With `allow_lost`, a matrix of infinities or NaN, which is how recordings mark lost
-    tracking, becomes a pose of NaN instead of an error.
+    A line is a TUM row ('t tx ty tz qx qy qz qw'), a row-major 3x4 or 4x4 matrix, or a frame number
+    and a 3x4 matrix. The result has `poses` [N, 4, 4], with `times` [N] for TUM rows and `frames`
+    [N] for numbered ones. With `allow_lost`, a matrix of infinities or NaN, which is how recordings
+    mark lost tracking, becomes a pose of NaN instead of an error.
     """
     lines = read_lines(path)
     if not lines:
@@ -63,7 +64,7 @@ def read_poses(path: Path, *, allow_lost: bool = False) -> PoseFile:
 
 
 def _matrix_numbers(line: Line) -> np.ndarray:
-    """Return the 12 numbers of the top three rows of the line's matrix."""
+    """Return the top three rows of the line's 3x4 or 4x4 matrix, row by row, as float64 [12]."""
     numbers = line.numbers()
     if len(numbers) not in _MATRIX_COLUMNS:
         raise line.error(
@@ -77,7 +78,11 @@ def _matrix_numbers(line: Line) -> np.ndarray:
 
 
 def _rigid_motions(table: np.ndarray, lines: Sequence[Line]) -> np.ndarray:
-    """Turn rows [N, 12] into poses [N, 4, 4], and name the first line that is no rigid motion."""
+    """Turn `table` [N, 12], of row-major 3x4 matrices, into poses [N, 4, 4].
+
+    `lines` are the N lines that the rows came from. Raise InputError for the first whose left 3x3
+    part is not a rotation.
+    """
     poses = homogeneous(table.reshape(-1, 3, 4))
     _require(
         is_rotation(poses[:, :3, :3]),
@@ -88,7 +93,10 @@ def _rigid_motions(table: np.ndarray, lines: Sequence[Line]) -> np.ndarray:
 
 
 def _require(is_good: np.ndarray, lines: Sequence[Line], problem: str) -> None:
-    """Raise InputError with `problem` for the first of `lines` for which `is_good` is false."""
+    """Raise InputError with `problem` for the first of `lines` for which `is_good` is false.
+
+    `is_good` is a bool array with one element for each line.
+    """
     if not is_good.all():
         raise lines[int(is_good.argmin())].error(problem)
 
@@ -96,7 +104,9 @@ def _require(is_good: np.ndarray, lines: Sequence[Line], problem: str) -> None:
 def read_tum(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Read rows of 't tx ty tz qx qy qz qw', and return (times [N], poses [N, 4, 4]) by time.
 
-    As in the TUM benchmark's tools, a row with NaN or a quaternion of zeros is skipped.
+    As in the TUM benchmark's tools, a row with NaN or a quaternion of zeros is skipped. Times are
+    in seconds. Each pose rotates by the quaternion and then translates by (tx, ty, tz), in the
+    file's units.
     """
     rows, lines = [], read_lines(path)
     for line in lines:

@@ -16,7 +16,9 @@ _DIVISIONS = frozenset(["RealDiv", "Div", "DivNoNan", "Reciprocal"])
 def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]]:
     """Return {cause: the loss terms it affects} for ops that depend on how the batch is divided.
 
-    The causes are this module's constants. `graph` has one tower, with `batch_size` > 1 examples.
+    A cause is `BATCH_STATISTICS`, `UNEQUAL_COUNTS`, `STATEFUL_RANDOMNESS` or
+    `STATELESS_RANDOMNESS`, and is a key only if it affects a term. `graph` has one tower, with
+    `batch_size` > 1 examples.
     """
     view, tower = GraphView(graph.graph.as_graph_def(add_shapes=True)), graph.towers[0]
     from_data = view.descendants(tensor.op.name for tensor in graph.feed.input.batch.values())

@@ -151,7 +151,10 @@ def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: 
 
 
 def _relative_difference(first: Arrays, second: Arrays) -> float:
-    """Return |first - second| / |first|, in the L2 norm of all arrays; 1 if only `first` is 0."""
+    """Return |first - second| / |first|, in the L2 norm of all arrays; 1 if only `first` is 0.
+
+    Both hold arrays under the same names and in the same shapes.
+    """
 
     def norm(arrays: Iterable[np.ndarray]) -> float:
         return math.sqrt(sum(np.square(array, dtype=np.float64).sum() for array in arrays))
@@ -200,7 +203,8 @@ def _judge(
 ) -> list[Finding]:
     """Return the verdict on a comparison: a fault, a note that explains the difference, or nothing.
 
-    `causes` comes from `structural_causes` and `summed` from `_summed_terms`. `pooled` says whether
+    `causes` maps each structural cause, such as `BATCH_STATISTICS`, to the names of the loss terms
+    that it affects. `summed` names the terms that are sums over the batch. `pooled` says whether
     batch norm is synchronised across towers.
     """
     difference = f"Dividing the batch changes the gradient by {comparison.relative_difference:.1%}"

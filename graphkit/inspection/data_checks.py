@@ -22,7 +22,8 @@ _EXAMPLES_TRIED = 16
 def check_data(stage: StageName, settings: Settings | None = None) -> DataReport:
     """Check the data that `settings` name for `stage`, and return the report.
 
-    An unreadable file is listed among the report's `problems` instead of raising.
+    `stage` is a name, a path or a `Stage` class, and `settings` of None means its defaults. An
+    unreadable file is listed among the report's `problems` instead of raising.
     """
     config = (settings or Settings()).resolve(stage)
     require_within_limits(config)

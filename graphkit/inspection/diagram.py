@@ -60,7 +60,9 @@ class _Numbered(dict[Any, int]):
 def diagram(inspection: Inspection) -> dict[str, Any]:
     """Return the JSON-ready data that `pages/graph.js` draws; the module docstring has its format.
 
-    An inspection without a graph is drawn as the tree of its variables.
+    Its keys are `members`, `levels`, `layouts`, `texts`, `shares`, `devices` (their short names)
+    and `box` (a box's width and height in pixels). An inspection without a graph is drawn as the
+    tree of its variables.
     """
     ops = inspection.ops or {
         v.name: Op(shape_text(v.shape), UNPLACED) for v in inspection.variables
@@ -133,7 +135,10 @@ def _tree(inspection: Inspection, ops: Ops) -> tuple[dict[str, _Member], _Member
 
 
 def _scopes(scope: Scope, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Scope]]:
-    """Yield (path, scope) for `scope`, which lies at `path`, and for every scope inside it."""
+    """Yield (path, scope) for `scope`, which lies at `path`, and for every scope inside it.
+
+    A path is the names of the scopes from the outermost down to that one. The root's is empty.
+    """
     yield path, scope
     for child in scope.children:
         yield from _scopes(child, (*path, child.name))
@@ -214,7 +219,10 @@ def _level(
 ) -> dict[str, Any]:
     """Return the entry of `levels` for `scope`, choosing its heaviest `links` to draw as arrows.
 
-    The labels and the layout that it needs are added to `texts` and `layouts`.
+    `links` has the scope's edges by (source, target) member numbers. The entry has `drawn` and
+    `loose` (the numbers of the members with and without an arrow), `edges` as [source, target,
+    label, bytes sent], and `layout`. The label and the bytes are indices into `texts`, and `layout`
+    is one into `layouts`; new values are added to both.
     """
     inside = {member.chain[-1] for member in scope.members}
     carried = {ends: _describe_arrow(edges, ops) for ends, edges in links.items()}

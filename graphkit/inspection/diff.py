@@ -103,7 +103,11 @@ def _distance(old: np.ndarray, new: np.ndarray) -> _Distance:
 
 
 def _movement(name: str, distances: list[_Distance]) -> Movement:
-    """Combine the `distances` of one or more variables. With none, both figures are None."""
+    """Combine the `distances` of one or more variables. With none, both figures are None.
+
+    `name` is the variable's or the scope's. The figures are the largest change of any element, and
+    |change| / |old| in the L2 norm, which is None if the old values are all 0.
+    """
     if not distances:
         return Movement(name, None, None)
     largest, changes, lengths = np.array(distances).T

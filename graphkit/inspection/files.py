@@ -38,7 +38,8 @@ def inspect_file(
 
     `check` looks for faults in the graph. `best` takes a run's best checkpoint instead of its
     newest. `diff` names weights to compare with, totalled by scopes down to `depth`; with `ema`,
-    moving averages stand in for the weights on both sides.
+    moving averages stand in for the weights on both sides. At `depth` 1, `a/b/w` counts under `a`,
+    and at 2 under `a/b`.
     """
     found, weights = open_located(Path(path), best, lambda found: (found, stored_variables(found)))
     if weights is None:
@@ -81,14 +82,22 @@ def inspect_file(
 
 
 def _likely_config(graph: StoredGraph, weights: Weights) -> dict[str, Any] | None:
-    """Guess the config under which a saved graph works as `--stage`; None if it is too damaged."""
+    """Guess the config under which a saved graph works as `--stage`; None if it is too damaged.
+
+    The result is `{"model": ...}`, with whichever of `inputs`, `outputs`, `loss`, `training` and
+    `inference` can be inferred.
+    """
     with suppress(InputError, IndexError, KeyError, ValueError):
         return Recipe(with_variables(graph, weights)).as_config()
     return None
 
 
 def _facts(weights: Weights | None, graph: StoredGraph | None) -> dict[str, str]:
-    """Return `Inspection.facts` for a file: its stage, step, writer and so on, where known."""
+    """Return `Inspection.facts` for a file: its stage, step, writer and so on, where known.
+
+    The keys are "stage", "step", "best", "started from", "written by", "graph" and "tags", and the
+    values are text for display.
+    """
     facts = {}
     if weights is not None and (record := weights.record):
         facts["stage"] = f"{record.config.get('stage')}, preset {record.config.get('preset')}"

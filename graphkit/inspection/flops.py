@@ -57,7 +57,10 @@ def _product(outputs: Shape | None, summed: Shape | None) -> int | None:
 
 
 def _einsum(node: Node, inputs: list[Shape | None]) -> int | None:
-    """Return the FLOPs of an Einsum of two `inputs`; 0 for any other, None for unknown shapes."""
+    """Return the FLOPs of an Einsum of two `inputs`; 0 for any other, None for unknown shapes.
+
+    `inputs` are the shapes of the node's operands in order, with None for an unknown rank.
+    """
     equation = node.attribute("equation")
     terms = equation.s.decode(errors="replace").partition("->")[0].split(",") if equation else []
     if len(terms) != 2:

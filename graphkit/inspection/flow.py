@@ -14,7 +14,8 @@ def edges(view: GraphView, runs: Runs) -> Iterator[Edge]:
     """Yield an `Edge` for each tensor that an op reads, and for each link of an NCCL ring.
 
     Small constants are left out, and so are edges from a step's ops to ops outside `runs`, such as
-    a saver's. Both would clutter the diagram.
+    a saver's. Both would clutter the diagram. `runs` has (names of the ops, times run per step) for
+    each `Session.run` of a step.
     """
     step = {name for run, _ in runs for name in run}
     sent: dict[tuple[object, str], int] = {}

@@ -83,7 +83,10 @@ def _gpu_kernels(op: str) -> list[tuple[Any, dict[str, set[int]]]]:
 
 
 def _types(node: Node, attribute: str) -> Any:
-    """Return the DataType numbers in a node's `attribute`, which holds one type or a list."""
+    """Return the DataType numbers in a node's `attribute`, which holds one type or a list.
+
+    The result is a sequence of ints, which is empty if the node lacks the attribute.
+    """
     value = node.attribute(attribute)
     if value is None:
         return ()

@@ -19,10 +19,12 @@ _POINTS_PER_INCH = 72
 
 
 def lay_out_all(levels: Collection[tuple[int, Edges]]) -> list[dict[str, Any]]:
-    """Return a Graphviz layout (see `_lay_out`) for each (box count, edges) in `levels`.
+    """Return a Graphviz layout for each (box count, edges) in `levels`.
 
-    Give the most important levels first. After 8000 arrows in all, the rest are drawn straight,
-    which is far quicker.
+    Edges are (source, target) box indices. A layout has the drawing's `size` [width, height], the
+    boxes' centres [x, y] as `nodes`, and `edges`, each with a `curve`, `tip` and label `place`, all
+    in pixels. Give the most important levels first. After 8000 arrows in all, the rest are drawn
+    straight, which is far quicker.
     """
     spent = accumulate(len(edges) for _, edges in levels)
     return [
@@ -34,8 +36,9 @@ def lay_out_all(levels: Collection[tuple[int, Edges]]) -> list[dict[str, Any]]:
 def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
     """Lay out `count` boxes and the `edges` between their indices; `is_quick` makes them straight.
 
-    Return the drawing's `size`, the boxes' centres as `nodes`, and `edges`, each with its Bezier
-    `curve`, the `tip` of its arrow and the `place` of its label. Units are pixels, and y runs
+    Edges are given as (source, target), and keep their order. Return the drawing's `size` [width,
+    height], the boxes' centres as `nodes`, and `edges`, each with the points of its Bezier `curve`,
+    the `tip` of its arrow and the `place` of its label. Points are [x, y] in pixels, and y runs
     downwards. All boxes and all labels have one size, so that repeated blocks share a layout.
     """
     if not count:

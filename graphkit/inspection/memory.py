@@ -28,7 +28,9 @@ def estimate_memory(
 ) -> dict[str, MemoryEstimate]:
     """Return each device's estimated bytes for `variables` and for the tensors of a step's `runs`.
 
-    `waiting` gives, by device, the bytes of the batches that are prefetched there.
+    `waiting` gives, by device, the bytes of the batches that are prefetched there. `runs` has
+    (names of the ops, times run per step) for each `Session.run` of a step. Devices are keyed by
+    their full names.
     """
     held: Counter[str] = Counter()
     for variable in variables:

@@ -32,7 +32,10 @@ class Edge(NamedTuple):
 
 
 def task_of(device: str) -> str:
-    """Return the job and task that start a device's name, or "" on a single machine."""
+    """Return the job and task that start a device's name, or "" on a single machine.
+
+    `/job:worker/task:1/device:GPU:0` gives `/job:worker/task:1`.
+    """
     return device.partition("/device:")[0]
 
 

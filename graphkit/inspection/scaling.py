@@ -18,7 +18,8 @@ def estimate_scaling(config: Config, flops: int, weights: int, examples: int) ->
     """Estimate the speed-up for a range of GPU counts, keeping the batch per GPU the same.
 
     `flops` are one tower's per step. `weights` and `examples` are the bytes of the trained weights
-    and of one tower's examples per step.
+    and of one tower's examples per step. Each row has a count's bytes per step within and between
+    machines, and its speed-up over one GPU for each network rate in Gbit/s.
     """
     options, micro_batches = config.devices, config.train.accumulate
     each = options.tower_count // options.task_count if options.tower_count > 1 else _USUAL_MACHINE

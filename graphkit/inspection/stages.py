@@ -45,9 +45,10 @@ def inspect_stage(
 ) -> Inspection:
     """Describe a stage's training graph. No GPU, cluster or port is needed or touched.
 
-    `check` looks for faults, and runs one update on CPU devices. `diff` names weights to line up
-    with the stage's variables, by scopes down to `depth`. `meta_graph` is a file to write the graph
-    to.
+    `stage` is a name, a path or a `Stage` class, and `settings` of None means its defaults. `check`
+    looks for faults, and runs one update on CPU devices. `diff` is the path of weights to line up
+    with the stage's variables, totalled by their first `depth` scopes. `meta_graph` is a file to
+    write the graph to.
     """
     config = (settings or Settings()).resolve(stage)
     require_trainable(config)

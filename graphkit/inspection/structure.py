@@ -16,7 +16,10 @@ from graphkit.weights.record import MODEL_ROLES, Role
 
 
 def graph_variables(view: GraphView, roles: Mapping[str, Role]) -> list[Variable]:
-    """Return the variables that a graph declares, without values. `roles` must name them all."""
+    """Return the variables that a graph declares, without values.
+
+    `roles` is keyed by the name of each variable's op, and must have them all.
+    """
     variables = []
     for name, node in view.variables.items():
         shape = shape_of(node.proto.attr["shape"].shape)
@@ -42,7 +45,10 @@ def describe_variables(
 
 
 def with_graph(inspection: Inspection, view: GraphView, runs: Runs) -> Inspection:
-    """Return `inspection` with the graph's op counts, and the FLOPs and transfers of `runs`."""
+    """Return `inspection` with the graph's op counts, and the FLOPs and transfers of `runs`.
+
+    `runs` has (names of the ops, times run per step) for each `Session.run` of a step.
+    """
     flops: Counter[str] = Counter()
     uncounted = set()
     for run, count in runs:

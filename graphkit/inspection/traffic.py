@@ -55,7 +55,10 @@ def nccl_links(view: GraphView, run: Collection[str]) -> Iterator[tuple[str, str
 
 
 def transfers(view: GraphView, runs: Runs) -> list[Transfer]:
-    """Return the bytes that a step's `runs` send from each device to each other device."""
+    """Return the bytes that a step's `runs` send from each device to each other device.
+
+    `runs` has (names of the ops, times run per step) for each `Session.run` of a step.
+    """
     totals: Counter[tuple[str, str]] = Counter()
     for run, count in runs:
         for port, target in crossings(view, run):

@@ -19,7 +19,10 @@ def record_text(record: Record) -> str:
 
 
 def parse_record(text: str | bytes, entries: Mapping[str, Entry], source: Path) -> Record:
-    """Parse the JSON from `record_text`, taking roles from `entries`. Errors name `source`."""
+    """Parse the JSON from `record_text`, taking roles from `entries`. Errors name `source`.
+
+    `entries` describes the arrays of the file `source`, by variable name.
+    """
     roles = {name: entry.role for name, entry in entries.items()}
     return Record.parse(text, source).model_copy(update={"roles": roles})
 

@@ -140,7 +140,9 @@ def datasets_in(file: h5py.File, path: Path) -> dict[str, h5py.Dataset]:
 def _keras_names(file: h5py.File, datasets: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
     """Return `datasets` keyed by `<layer>/<weight>`, in Keras' order.
 
-    The result is empty unless Keras 1 or 2 wrote the file.
+    The result is empty unless Keras 1 or 2 wrote the file. `datasets` are those of `file`, by their
+    HDF5 paths without a leading slash. Any that no layer lists come last, under that path without
+    `:0`.
     """
     root = "model_weights/" if any(key.startswith("model_weights/") for key in datasets) else ""
     holders = {key.removeprefix(root).partition("/")[0] for key in datasets}

@@ -82,7 +82,10 @@ def model_file_of(prefix: Path, record: Record) -> Path | None:
 
 
 def _sources(record: Record) -> object:
-    """Return a record's `model.sources`, the checksums of the user's model files, or None."""
+    """Return a record's `model.sources`, the checksums of the user's model files, or None.
+
+    The value is unchecked JSON, normally a list with a "NAME CHECKSUM" string for each file.
+    """
     model = record.config.get("model")
     return model.get("sources") if isinstance(model, dict) else None
 
@@ -115,7 +118,13 @@ def locate(path: Path, best: bool = False) -> Path:
 
 
 def open_located(path: Path, best: bool, open_found: Callable[[Path], T]) -> T:
-    """Return `open_found(locate(path, best))`, retrying if a live run prunes that checkpoint."""
+    """Return `open_found(locate(path, best))`, retrying if a live run prunes that checkpoint.
+
+    `open_found` receives a checkpoint prefix, a single file or a SavedModel's folder, and may be
+    called several times. Its InputError or FileNotFoundError causes a retry only if the run's
+    checkpoints have changed meanwhile. With `best`, a run folder gives its best checkpoint instead
+    of its newest.
+    """
 
     def steps() -> list[list[int]]:
         return [saved_steps(folder) for folder in (path / CHECKPOINT_FOLDER, path, path.parent)]

@@ -18,7 +18,8 @@ def matching_weights(
     """Return the stored value of each of `variables`, which need only have a `shape`, by name.
 
     Raise InputError if one is missing from `weights` or has another shape. The message names the
-    weights as `source` and ends with `remedy`.
+    weights as `source` and ends with `remedy`. Both mappings and the result are keyed by variable
+    name, without `:0`. A variable `NAME/part_N` may be cut from a stored `NAME`.
     """
     weights = with_parts(weights, {name: variable.shape for name, variable in variables.items()})
     if missing := [name for name in variables if name not in weights]:

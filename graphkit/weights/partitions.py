@@ -15,7 +15,8 @@ def with_parts(
 ) -> Mapping[str, np.ndarray]:
     """Return `weights` plus the `NAME/part_N` slices that a graph needs of each stored `NAME`.
 
-    `shapes` maps the names of the graph's variables to their shapes.
+    `weights` is keyed by stored name. `shapes` maps the names of the graph's variables to their
+    fully known shapes, each a sequence of sizes or a `tf.TensorShape`.
     """
     wholes: dict[str, dict[int, str]] = defaultdict(dict)
     for name in shapes:

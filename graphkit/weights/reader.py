@@ -114,7 +114,8 @@ def _open(
 
     `index` are the files that list the variables and `data` those with the values; in V1 they are
     the same. `wildcard` is "*" for V1 and "" for V2. A variable that is not in `roles` gets a role
-    guessed from its name.
+    guessed from its name. The names of all those files start with that of `prefix`, and `roles` is
+    keyed by variable name.
     """
     # TensorFlow treats [ ] * ? and \ in a path as a pattern, so it sees only links to the files.
     links = tempfile.TemporaryDirectory(prefix="graphkit-")

@@ -107,7 +107,11 @@ class Record(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read a record's `.json` file, with the errors of `parse`."""
+        """Read a record's `.json` file.
+
+        Raise DamagedError if it is not a record, and InputError if it is unreadable or its format
+        is too new.
+        """
         return cls.parse(read_bytes(path), path)
 
     @classmethod

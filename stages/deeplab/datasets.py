@@ -130,6 +130,9 @@ def known_names(config: Mapping[str, Any] | None, count: int) -> tuple[str, ...]
     """Return the names of a model's `count` classes from its dumped `config`, or () if unknown.
 
     Weights without a config (None) are taken to be the original's, whose 21 classes are VOC's.
+
+    `config` is the run's whole config as nested dicts; `model.class_names` and `data.paths` are
+    read from it.
     """
     if config is None:
         return VOC.names if count == len(VOC.names) else ()

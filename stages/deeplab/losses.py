@@ -32,8 +32,9 @@ def scale_loss(
 ) -> tf.Tensor:
     """Return the mean cross-entropy over the labelled pixels, or 0 if there are none.
 
-    `labels` [B, H, W] are resized to `logits` [B, h, w, C]. `weights` [B, C] come from
-    `class_weights`. `over_towers` is applied to the pixel count: pass `Context.over_towers`.
+    `labels` [B, H, W] are resized to `logits` [B, h, w, C], and -1 is ignored. `weights` [B, C]
+    come from `class_weights`; None weighs all classes alike. `over_towers` takes this tower's
+    scalar count of labelled pixels and returns the divisor: pass `Context.over_towers`.
     """
     labels = resize_indices(labels, size_of(logits))
     return _cross_entropy(logits, labels, weights) / _labelled_count(labels, over_towers)

@@ -35,8 +35,9 @@ def confusion(truth: np.ndarray, prediction: np.ndarray, classes: int) -> np.nda
 def scores(counts: np.ndarray, names: Sequence[str]) -> dict[str, float | None]:
     """Return `miou`, `pixel_accuracy` and each `iou/<name>` of the confusion matrix `counts`.
 
-    A class that is neither true nor predicted anywhere has an IoU of None, and is left out of the
-    mean. Without any pixel, every score is None.
+    `counts` [classes, classes] is indexed by true and then predicted class, in the order of
+    `names`. Scores are fractions from 0 to 1. A class that is neither true nor predicted anywhere
+    has an IoU of None, and is left out of the mean. Without any pixel, every score is None.
     """
     hits = np.diag(counts)
     unions = counts.sum(0) + counts.sum(1) - hits
@@ -65,6 +66,9 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
     """Score `segment` on up to `most` evenly spaced whole images (None for all), and a baseline.
 
     `protocol` is a sentence on how the model predicts, which opens the evaluation's description.
+
+    `segment` takes one example's `images` [H, W, 3] uint8 RGB and any `superpixels` [H, W]. It
+    returns `labels` [H, W], and may add `labels_before_crf`.
     """
     classes = len(data.class_names)
     prior = position_prior(data.training_scenes, classes) if data.training_scenes else None
@@ -123,6 +127,8 @@ def _require_renumbered(
     That happens when the class list `source` is reordered and its masks are not. `counts` is the
     confusion matrix with classes matched by name, and `order[i]` is the model's number for the
     list's i-th class.
+
+    `names` are the model's classes. `source` is only printed in the message.
     """
     by_name, by_number = (scores(c, names)["miou"] or 0 for c in (counts, counts[order]))
     if by_number > 1.5 * by_name + 0.1:

@@ -36,7 +36,8 @@ class Network:
     def logits(self, images: tf.Tensor) -> tf.Tensor:
         """Return the logits [B, ceil(H / s), ceil(W / s), classes] of `images` at one scale.
 
-        The stride s is 8, or `training_stride` in training.
+        `images` is [B, H, W, 3], float RGB in 0-255. The stride s is 8, or `training_stride` in
+        training.
         """
         return self._logits(self._resnet.preprocess(images))
 

@@ -23,7 +23,8 @@ class Painter:
     def overlay(self, image: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Return `labels` [H, W] blended over a grey copy of `image` [H, W, 3], with a legend.
 
-        The legend names the 24 classes with the most pixels. The label -1 means ignored.
+        `image` and the result are uint8 RGB. The legend names the 24 classes with the most pixels.
+        The label -1 means ignored.
         """
         numbers, counts = np.unique(labels, return_counts=True)
         named = sorted(numbers[np.argsort(-counts)[:_MOST_NAMED]].tolist())
@@ -33,8 +34,9 @@ class Painter:
     def row(self, image: np.ndarray, truth: np.ndarray, predictions: Arrays) -> Arrays:
         """Return one example's panels by caption: the image, truth, prediction and errors.
 
+        The captions are "image", "truth", "prediction" and "errors", and each panel is uint8 RGB.
         `image` is [H, W, 3] uint8 and `truth` is [H, W]. `predictions` has `labels` [H, W], and may
-        have `labels_before_crf`, which adds a panel.
+        have `labels_before_crf`, which adds the panel "before the CRF".
         """
         labels, grey = predictions["labels"], _grey(image)
         row = {"image": enlarged(image), "truth": self.overlay(image, truth)}
@@ -52,5 +54,8 @@ def _grey(image: np.ndarray) -> np.ndarray:
 
 
 def _blend(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    """Return the colours `above` laid over `below` at `_OPACITY`, as uint8."""
+    """Return the colours `above` laid over `below` at `_OPACITY`, as uint8.
+
+    Both are RGB [..., 3] in 0-255, and are broadcast against each other.
+    """
     return (np.float32(1 - _OPACITY) * below + np.float32(_OPACITY) * above).astype(np.uint8)

@@ -31,7 +31,11 @@ def palette(codes: Sequence[str]) -> np.ndarray:
 
 
 def colour_codes(names: Sequence[str], own: Mapping[str, Sequence[int]]) -> tuple[str, ...]:
-    """Return #rrggbb for each class in `names`: its RGB in `own`, or else VOC's for its number."""
+    """Return #rrggbb for each class in `names`: its RGB in `own`, or else VOC's for its number.
+
+    `own` maps a class's name to (red, green, blue) in 0-255. A class's number is its place in
+    `names`.
+    """
     return tuple(
         f"#{bytes(own.get(name, PALETTE[n].tolist())).hex()}" for n, name in enumerate(names)
     )

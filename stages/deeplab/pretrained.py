@@ -77,7 +77,9 @@ def read_safetensors(path: Path) -> Arrays:
 def encoder_weights(tensors: Arrays, encoder: str, source: str) -> Arrays:
     """Convert a timm or torchvision ResNet to our variable names and layout, without its head.
 
-    Raise InputError, naming `source`, unless `tensors` fit `encoder`, a key of `ENCODERS`.
+    `tensors` has PyTorch's names, such as `layer1.0.conv1.weight`, which becomes
+    `encoder/layer1/0/conv1/weights`, float32 [height, width, in, out]. Raise InputError, naming
+    `source`, unless `tensors` fit `encoder`, a key of `ENCODERS`.
     """
     found = _which_encoder(tensors)
     if found is None:
@@ -102,7 +104,10 @@ def encoder_weights(tensors: Arrays, encoder: str, source: str) -> Arrays:
 
 
 def _which_encoder(tensors: Arrays) -> str | None:
-    """Return the key in `ENCODERS` of the timm-style ResNet that `tensors` fit, or None."""
+    """Return the key in `ENCODERS` of the timm-style ResNet that `tensors` fit, or None.
+
+    `tensors` has PyTorch's names, such as `layer1.0.conv1.weight`, and its kernel layout.
+    """
     shapes = {name: value.shape for name, value in tensors.items()}
     units = tuple(
         sum(bool(re.fullmatch(rf"layer{block}\.\d+\.conv1\.weight", name)) for name in shapes)
@@ -124,11 +129,13 @@ def _which_encoder(tensors: Arrays) -> str | None:
 def read_keras_crf(path: Path, classes: int, terms: int) -> Arrays:
     """Read the layer `crfrnn` of a Keras 2 .h5 file into arrays under our variable names.
 
-    `classes` is the number of classes, which the stored weights' shapes must match.
+    `classes` is the number of classes, which the stored weights' shapes must match, and `terms` is
+    the CRF's number of superpixel terms. The result has the CRF's spatial, bilateral and
+    compatibility matrices [classes, classes] and any superpixel weights, under names such as
+    `crfrnn/spatial_ker_weights`.
 
-    `terms` is the CRF's number of superpixel terms. Like Keras, this matches weights by order and
-    not by name. A plain CRF's file also suits the other kinds, whose further weights are then left
-    to their initialisers.
+    Like Keras, this matches weights by order and not by name. A plain CRF's file also suits the
+    other kinds, whose further weights are then left to their initialisers.
     """
     try:
         with h5py.File(path, "r", locking=False) as file:

@@ -74,7 +74,10 @@ class ResNet:
         return outputs
 
     def _stem(self, x: tf.Tensor) -> tf.Tensor:
-        """Apply the 7x7 convolution and the max pooling, which together have a stride of 4."""
+        """Apply the 7x7 convolution and the max pooling, which together have a stride of 4.
+
+        `x` is the preprocessed images [B, H, W, 3], and the result is [B, h, w, C].
+        """
         encoder = self._encoder
         x = tf.nn.relu(self._layer(x, encoder.stem_scopes(), encoder.widths[0], 7, stride=2))
         if encoder.origin == "timm":  # after ReLU, a border of zeros never wins the maximum

@@ -95,7 +95,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         """Return the keys that may differ from the `stored` config on a resume.
 
         These are the colours, which affect no update, and keys that a run of an earlier release
-        lacks or that this run leaves open.
+        lacks or that this run leaves open. They are dotted, such as `model.class_colours`.
         """
         unknown = {
             "model.class_names": not stored.model.class_names,
@@ -105,7 +105,11 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return ["model.class_colours", *(key for key, is_unknown in unknown.items() if is_unknown)]
 
     def fields(self) -> Mapping[str, Field]:
-        """Return a crop's fields. `images` are RGB in 0-255, and an ignored pixel's label is -1."""
+        """Return a crop's fields: `images`, `labels` and, if the model takes them, `superpixels`.
+
+        `images` [H, W, 3] are RGB in 0-255. The others are int32 [H, W], and an ignored pixel's
+        label is -1.
+        """
         crop = self.config.data.crop
         fields = {"images": Field((*crop, 3), sent_as="uint8"), "labels": Field(crop, "int32")}
         return fields | ({"superpixels": Field(crop, "int32")} if self.superpixel_size else {})
@@ -150,8 +154,9 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     def unfit_weights(self, weights: Arrays, stored: Mapping[str, Any] | None) -> Sequence[str]:
         """Return the head's name pattern if `weights` are for other classes, and otherwise [].
 
-        The class counts must agree, and so must the names if both this config and `stored` give
-        them.
+        `weights` is keyed by variable name, and `stored` is the config saved with them, as nested
+        dicts, or None if they have none. The class counts must agree, and so must the names if both
+        this config and `stored` give them.
         """
         shapes = [np.shape(weights[name]) for name in weights if name.startswith(self._head)]
         if not shapes or any(shape[-1:] != (self.classes,) for shape in shapes):
@@ -221,7 +226,11 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return "The logits are fused over scales and enlarged to the image's size."
 
     def _inputs(self) -> dict[str, tuple[tuple[int | None, ...], str]]:
-        """Return the (shape, dtype) of each input of the inference graph, by name."""
+        """Return the (shape, dtype) of each input of the inference graph, by name.
+
+        They are `images` [B, H, W, 3] uint8 and, if the model takes them, `superpixels` [B, H, W]
+        int32. B, H and W are None, for any size.
+        """
         inputs: dict[str, tuple[tuple[int | None, ...], str]] = {
             "images": ((None, None, None, 3), "uint8")
         }
@@ -230,7 +239,11 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return inputs
 
     def _sample(self, rng: np.random.Generator) -> Arrays:
-        """Return inputs for two synthetic scenes, on which an export can be verified."""
+        """Return inputs for two synthetic scenes, on which an export can be verified.
+
+        They are `images` [2, H, W, 3] and, if the model takes them, `superpixels` [2, H, W], at the
+        size of a training crop.
+        """
         numbers, crop = rng.integers(2**16, size=2), self.config.data.crop
         images, labels = zip(
             *(SyntheticScene("val", int(n), crop, self.classes).load() for n in numbers),
@@ -244,7 +257,8 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     def _segment(self, model: Model, example: Arrays, iterations: int | None = None) -> Arrays:
         """Return `labels` [H, W], and with a CRF `labels_before_crf`, for one unbatched example.
 
-        `iterations` overrides `crf.iterations`.
+        `example` has `images` [H, W, 3] uint8 RGB and, if the model takes them, `superpixels`
+        [H, W]. `iterations` overrides `crf.iterations` unless it is None.
         """
 
         def build(inputs: Tensors, context: Context) -> Tensors:
@@ -345,7 +359,10 @@ def _tower_output(
 ) -> TowerOutput:
     """Bundle the loss `terms` and `outputs` with the accuracy of `logits` and summary images.
 
-    The images show the batch's first example, with its labels in the palette `colours`.
+    `terms` are scalars, by the names to log them under, and `outputs` become `TowerOutput.outputs`
+    unchanged. `batch` has `images` [B, H, W, 3] and `labels` [B, H, W], and `logits` is
+    [B, h, w, C]. The images show the batch's first example, with its labels in the palette
+    `colours` [256, 3].
     """
     predicted = _classify(resize(logits[:1], size_of(batch["images"])), batch["labels"].dtype)
     summaries = {

@@ -55,7 +55,8 @@ class SyntheticScene(Scene):
 def _outline(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
     """Return for each point (u, v) the smallest size at which class `label`'s shape covers it.
 
-    u and v are pixels from the shape's centre, along its own axes.
+    u and v are pixels from the shape's centre, along its own axes. Class 1 is a disc, 2 a rectangle
+    and any other a triangle. The result has the shape of u, and is in pixels.
     """
     if label == 1:
         return np.hypot(u, v)
@@ -65,7 +66,11 @@ def _outline(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 
 def _pattern(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """Return the brightness offset of class `label`'s texture at (u, v), in pixels on its axes."""
+    """Return the brightness offset of class `label`'s texture at (u, v), in pixels on its axes.
+
+    The offset has the shape of u, and is in levels of 0-255. Class 1 is plain, 2 is striped and any
+    other is chequered.
+    """
     along, across = np.sin(2 * np.pi / _PERIOD * np.stack([u, v]))
     if label == 1:
         return np.zeros_like(u)
@@ -73,7 +78,10 @@ def _pattern(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 
 def _distinct_colour(rng: np.random.Generator, used: list[np.ndarray]) -> np.ndarray:
-    """Return a random RGB colour far from those `used`, or the furthest of 16 tries."""
+    """Return a random RGB colour far from those `used`, or the furthest of 16 tries.
+
+    Colours are floats [3] in 0-255. `used` must not be empty.
+    """
     candidates = rng.uniform(40, 215, (16, 3))
     contrast = np.linalg.norm(candidates[:, None] - np.array(used), axis=2).min(1)
     return candidates[np.argmax(np.minimum(contrast, _LEAST_CONTRAST))]

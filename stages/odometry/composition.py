@@ -14,7 +14,11 @@ _PRODUCT = np.array([_SIGN * (k == _ENTRY) for k in range(4)], np.float32)
 
 
 def compose(start: tf.Tensor, motions: tf.Tensor) -> tf.Tensor:
-    """Return the poses [T, B, 7] after each of `motions` [T, B, 6], starting at `start` [B, 7]."""
+    """Return the poses [T, B, 7] after each of `motions` [T, B, 6], starting at `start` [B, 7].
+
+    A motion is x, y, z in metres, then yaw, pitch, roll in radians, seen from the previous pose. A
+    pose is x, y, z in metres, then qw, qx, qy, qz, body to world.
+    """
     position, first = tf.split(start, [3, 4], axis=1)
     translations, angles = tf.split(motions, 2, axis=2)
     turns = tf.unstack(_turn_matrices(angles))
@@ -27,7 +31,8 @@ def compose(start: tf.Tensor, motions: tf.Tensor) -> tf.Tensor:
 def _turn_matrices(angles: tf.Tensor) -> tf.Tensor:
     """Convert yaw, pitch and roll [T, B, 3] to matrices M [T, B, 4, 4].
 
-    For a quaternion q as a row vector, q @ M is q followed by that rotation.
+    The angles are in radians. For a quaternion q as a row vector (w, x, y, z), q @ M is q followed
+    by that rotation.
     """
     half = angles[..., None, None] / 2
     about_zyx = tf.cos(half) * _PRODUCT[0] + tf.sin(half) * _PRODUCT[:0:-1]

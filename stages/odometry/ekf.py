@@ -76,6 +76,10 @@ def run_filter(
     [T, B, 6] has the rates about x, y, z and the accelerations with gravity. `dt` [T, B] is in
     seconds, and `noise` [12] comes from `noise_variances`. With `portable`, the filter keeps to
     float32 and to ops that ONNX and TFLite have.
+
+    A motion is x, y, z in metres, then yaw, pitch, roll in radians. Rates are in rad/s, and
+    accelerations in m/s^2. The state is the last step's translation (3), the velocity (3), pitch
+    and roll (2), the accelerometer's bias (3), the last step's turn (3) and the gyro's bias (3).
     """
     dtype = tf.float32 if portable else tf.float64
     start, measured, imu, dt, noise = tf.nest.map_structure(
@@ -99,7 +103,11 @@ def run_filter(
 
 
 def motion_of(states: Belief) -> Belief:
-    """Extract the last step's motion [..., 6] and its covariance from filter states [..., 17]."""
+    """Extract the last step's motion [..., 6] and its covariance from filter states [..., 17].
+
+    The motion is x, y, z in metres, then yaw, pitch, roll in radians. Its covariance is
+    [..., 6, 6].
+    """
     covariance = matmul(matmul(_MEASURED, states.covariance), _MEASURED.T)
     return Belief(matmul(states.mean, _MEASURED.T), covariance)
 
@@ -109,9 +117,10 @@ def predict(
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Apply the filter's prediction step to `state` [B, 17, 1], with one IMU sample.
 
-    `rate` (about z, y, x) and `acceleration` are [B, 3, 1], and `dt` is [B, 1, 1] seconds. Returns
-    the next state, and its Jacobians with respect to the state [B, 17, 17] and to the noise [B, 17,
-    12].
+    `rate` (rad/s about z, y, x) and `acceleration` (m/s^2 along x, y, z, with gravity) are
+    [B, 3, 1], and `dt` is [B, 1, 1] seconds. Returns the next state, and its Jacobians with respect
+    to the state [B, 17, 17] and to the noise [B, 17, 12]. The noise is that of the gyro, the
+    accelerometer, and then their biases.
     """
     _, velocity, tilt, accel_bias, _, gyro_bias = tf.split(state, _SIZES, axis=1)
     turn = dt * (rate - gyro_bias)
@@ -160,7 +169,9 @@ def _update(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Apply the Kalman update for a measured `motion` [B, 6, 1] with covariance [B, 6, 6].
 
-    Returns the new state [B, 17, 1] and covariance. `portable` avoids the Cholesky ops.
+    The motion is x, y, z in metres, then yaw, pitch, roll in radians. `state` is [B, 17, 1] and
+    `covariance` [B, 17, 17]. Returns the new ones, in that order. `portable` avoids the Cholesky
+    ops.
     """
     select = tf.constant(_MEASURED, state.dtype)
     rows = select @ covariance
@@ -196,6 +207,8 @@ def _tilt_terms(tilt: tf.Tensor, turn: tf.Tensor) -> tuple[tf.Tensor, ...]:
     They are the up direction in the body frame [B, 3, 1], its Jacobian with respect to the tilt
     [B, 3, 2], and the next tilt's Jacobians with respect to the turn [B, 2, 3] and to the tilt
     [B, 2, 2].
+
+    `tilt` is pitch and roll, and `turn` is yaw, pitch and roll, all in radians.
     """
     sin_pitch, sin_roll = tf.unstack(tf.sin(tilt), axis=1)
     cos_pitch, cos_roll = tf.unstack(tf.cos(tilt), axis=1)
@@ -224,7 +237,9 @@ def _matrix(rows: Sequence[Sequence[tf.Tensor]]) -> tf.Tensor:
 def _block_matrix(blocks: dict[tuple[int, int], tf.Tensor]) -> tf.Tensor:
     """Assemble matrices [B, 17, 17] from their nonzero blocks.
 
-    A key is (block row, block column), counting the six parts of the state in order.
+    A key is (block row, block column), counting the six parts of the state from 0: translation,
+    velocity, tilt, accelerometer bias, turn and gyro bias. A block is [B, rows, columns], where the
+    tilt has a size of 2 and every other part 3.
     """
     like = next(iter(blocks.values()))
     zeros = {(m, n): tf.zeros([like.shape[0], m, n], like.dtype) for m in (2, 3) for n in (2, 3)}

@@ -107,7 +107,9 @@ def _apply(
 def _leaky_relu(x: tf.Tensor) -> Any:
     """Apply a leaky ReLU whose gradient is computed from the output.
 
-    The built-in gradient reads the input, which oneDNN's fusion removes.
+    The built-in gradient reads the input, which oneDNN's fusion removes. The body returns the
+    output and its gradient function to the decorator, so a caller gets only the output, a tensor
+    shaped like `x`.
     """
     y = tf.nn.leaky_relu(x, _LEAK)
     return y, lambda dy: tf.raw_ops.LeakyReluGrad(gradients=dy, features=y, alpha=_LEAK)

@@ -102,8 +102,9 @@ def _cut_windows(
 ) -> dict[str, np.ndarray]:
     """Cut a drive's estimates and labels into a time-major batch [window, B, ...].
 
-    `motions` [N - 1, 6] and `covariances` become `mean` and `covariance`. The labels are `motions`,
-    `poses` and `start_pose` [1, B, 7]. An incomplete last window is dropped.
+    `motions` [N - 1, 6] and `covariances` [N - 1, 6, 6] become `mean` and `covariance`. The labels
+    are `motions` [window, B, 6], `poses` [window, B, 7] after each step, and `start_pose`
+    [1, B, 7]. B counts the windows, of `window` steps each. An incomplete last window is dropped.
     """
     steps = np.arange(len(motions) // window * window).reshape(-1, window).T
     poses = to_pose_vectors(drive.poses)
@@ -119,7 +120,11 @@ def _cut_windows(
 def _losses(
     model: Model, windows: Sequence[dict[str, np.ndarray]], options: LossOptions
 ) -> dict[str, float]:
-    """Return the training losses by name, over the results of `_cut_windows` for all drives."""
+    """Return the training losses by name, over the results of `_cut_windows` for all drives.
+
+    The keys are `se3_loss`, `fc_loss`, their parts from `window_losses`, and `total_loss`, which
+    weighs the two by the first epoch's `options.mix`.
+    """
 
     def build(tensors: Tensors, context: Context) -> Tensors:
         labels = {**tensors, "start_pose": tensors["start_pose"][0]}

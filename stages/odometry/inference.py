@@ -22,7 +22,10 @@ class LostTrackError(RunError):
 def window_signature(options: ModelOptions, window: int) -> Signature:
     """Return the inference signature for one window of `window` steps, with a batch size of 1.
 
-    Each output `next_<state>` is to be fed as `<state>` for the next window.
+    The inputs are `frames`, `restart` [1], the state `lstm_state` and, with a filter, `imu`, `dt`
+    and the states `filter_state` and `filter_covariance`. The outputs are `motions` [window, 1, 6],
+    `covariances` [window, 1, 6, 6] and each `next_<state>`, which is to be fed as `<state>` for the
+    next window.
     """
     states = network.state_fields(options)
     fields = network.input_fields(options, window) | states
@@ -49,9 +52,12 @@ def run_drive(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run the model along a drive, and return its motions [N - 1, 6] and covariances [N - 1, 6, 6].
 
-    A drive without an IMU runs without the filter. `read_frame` replaces `drive.frame`, for example
-    with a cached version. Raises LostTrackError if a motion is not finite. `window` is the number
-    of motions that one run of the graph estimates, from `window` + 1 frames.
+    A motion is x, y, z in metres, then yaw, pitch, roll in radians, in the body frame. `window` is
+    the number of motions that one run of the graph estimates, from `window` + 1 frames.
+    `read_frame` takes a frame's index and returns the frame [H, W, C] in place of `drive.frame`,
+    for example from a cache.
+
+    A drive without an IMU runs without the filter. Raises LostTrackError if a motion is not finite.
     """
     options = drive.options.model_copy(update={"filter": uses_filter(drive)})
     signature = window_signature(options, window)
@@ -78,7 +84,10 @@ def uses_filter(drive: Drive) -> bool:
 
 
 def camera_trajectory(drive: Drive, motions: np.ndarray) -> np.ndarray:
-    """Chain body motions [N - 1, 6] into camera 0's poses [N, 4, 4], starting at the identity."""
+    """Chain body motions [N - 1, 6] into camera 0's poses [N, 4, 4], starting at the identity.
+
+    A motion is x, y, z in metres, then yaw, pitch, roll in radians.
+    """
     return change_frame(chain(from_motions(motions)), drive.to_camera)
 
 
@@ -103,7 +112,10 @@ def _window(
 
 
 def _zero_state(options: ModelOptions) -> dict[str, np.ndarray]:
-    """Return zeros for each state input, with a batch size of 1."""
+    """Return zeros for each state input, with a batch size of 1.
+
+    The keys are `lstm_state` and, with a filter, `filter_state` and `filter_covariance`.
+    """
     fields = network.state_fields(options)
     return {name: np.zeros(field.batched(1), field.dtype) for name, field in fields.items()}
 

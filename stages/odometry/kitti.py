@@ -110,7 +110,11 @@ class _CalibratedDrive(FrameFolder):
         return self._oxts.imu(self._imu_to_body)
 
     def _mount_camera(self, calibration: Calibration, key: str) -> None:
-        """Read the projection matrix `key`, and put the body frame's origin at that camera."""
+        """Read the projection matrix `key`, and put the body frame's origin at that camera.
+
+        `key` names a 3x4 entry of `calibration`. Raise InputError unless its focal lengths are
+        positive.
+        """
         self._projection = calibration.matrix(key, 3, 4)
         if min(self._projection[0, 0], self._projection[1, 1]) <= 0:
             raise InputError(f"{calibration.path}: the focal lengths in '{key}' must be positive.")

@@ -53,7 +53,11 @@ class Layout:
         return windows // self.forward_lanes
 
     def frame_numbers(self, frames: int, batch: int, lane: int) -> np.ndarray:
-        """Return the frame indices [window + 1] of one lane in one batch of a drive of `frames`."""
+        """Return the frame indices [window + 1] of one lane in one batch of a drive of `frames`.
+
+        `frames` is the drive's length, and `batch` and `lane` count from 0 within the drive. Lanes
+        from `forward_lanes` on play it backwards, so their indices descend.
+        """
         count = self.batches(frames)
         backward, stretch = divmod(lane, self.forward_lanes)
         numbers = self.stride * (stretch * count + batch) + np.arange(self.window + 1)

@@ -16,7 +16,11 @@ _TO_METRES = np.array([1, 10], np.float32).repeat(3)
 def window_losses(motion: Belief, labels: Tensors, options: LossOptions) -> dict[str, tf.Tensor]:
     """Return `se3_loss`, `fc_loss` and their parts by name, for estimated motions [T, B, 6].
 
-    `labels` has `motions` [T, B, 6], `poses` [T, B, 7] and `start_pose` [B, 7].
+    `labels` has `motions` [T, B, 6], `poses` [T, B, 7] and `start_pose` [B, 7]. A motion is x, y, z
+    in metres, then yaw, pitch, roll in radians. A pose is x, y, z in metres, then qw, qx, qy, qz.
+
+    The parts are `se3_xyz_loss`, `se3_quat_loss`, `fc_xyz_loss`, `fc_ypr_loss`, `x_loss`, `y_loss`
+    and `z_loss`. All are scalars.
     """
     poses = compose(labels["start_pose"], motion.mean)
     return {
@@ -27,10 +31,11 @@ def window_losses(motion: Belief, labels: Tensors, options: LossOptions) -> dict
 
 
 def pose_losses(poses: tf.Tensor, truth: tf.Tensor, angle_weight: float) -> dict[str, tf.Tensor]:
-    """Return `se3_loss` and its position and rotation parts, for poses [T, B, 7].
+    """Return the scalars `se3_loss`, `se3_xyz_loss` and `se3_quat_loss` for poses [T, B, 7].
 
-    The loss is the mean squared distance plus `angle_weight` times the mean of 1 - (q . q_true)^2,
-    so the sign of a quaternion does not matter.
+    A pose is x, y, z in metres, then qw, qx, qy, qz. `se3_xyz_loss` is the mean squared distance,
+    and `se3_quat_loss` the mean of 1 - (q . q_true)^2, so the sign of a quaternion does not matter.
+    `se3_loss` is the first plus `angle_weight` times the second.
     """
     distance = tf.reduce_mean(tf.reduce_sum(tf.square(poses[..., :3] - truth[..., :3]), axis=2))
     angle = tf.reduce_mean(1 - tf.square(tf.reduce_sum(poses[..., 3:] * truth[..., 3:], axis=2)))
@@ -46,6 +51,8 @@ def motion_loss(motion: Belief, truth: tf.Tensor, angle_weight: float) -> tf.Ten
 
     The constant term is left out, so it may be negative. `angle_weight` multiplies the squared
     angle errors.
+
+    A motion is x, y, z in metres, then yaw, pitch, roll in radians.
     """
     errors = (motion.mean - truth) * np.array([1, angle_weight**0.5], np.float32).repeat(3)
     # In float64, because the gradients of both solvers are matrix products, which a GPU rounds.
@@ -63,6 +70,8 @@ def measurement_loss(measured: Belief, truth: tf.Tensor) -> tf.Tensor:
     Its value is twice the Gaussian negative log-likelihood of independent errors, less a constant.
     Each component's gradient is weighted by its standard deviation in metres. Unweighted, the
     network would favour what it already predicts best, such as a car's height, and neglect speed.
+
+    A motion is x, y, z in metres, then yaw, pitch, roll in radians.
     """
     variances = tf.matrix_diag_part(measured.covariance)
     terms = tf.square(measured.mean - truth) / variances + tf.log(variances)
@@ -78,6 +87,8 @@ def motion_errors(motions: tf.Tensor, truth: tf.Tensor) -> dict[str, tf.Tensor]:
 
     `fc_xyz_loss` and `fc_ypr_loss` are squared errors. `x_loss`, `y_loss` and `z_loss` are the
     square roots of those along each axis.
+
+    A motion is x, y, z in metres, then yaw, pitch, roll in radians.
     """
     sums = tf.reduce_mean(tf.reduce_sum(tf.square(motions - truth), axis=0), axis=0)
     x, y, z = tf.unstack(tf.sqrt(sums[:3]))

@@ -62,8 +62,8 @@ class Track:
     def errors_between(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the relative pose errors [K, 4, 4] from frames `starts` to frames `ends`.
 
-        Only the K pairs whose frames both have an estimate are included. Also returns the mask of
-        those pairs.
+        `starts` and `ends` are [M] indices into the true poses. Only the K pairs whose frames both
+        have an estimate are included. Also returns the mask [M] of those pairs.
         """
         known = np.isin(starts, self.frames) & np.isin(ends, self.frames)
         starts, ends = starts[known], ends[known]
@@ -75,8 +75,9 @@ class Track:
 def score(tracks: Sequence[Track]) -> dict[str, float | None]:
     """Return the `METRICS` by name, pooled over the segments or frames of all tracks.
 
-    `t_rel` is in percent, `r_rel` in degrees per 100 m and `ate` in metres. A metric is None if it
-    has nothing to average, as drift has on tracks under 100 m.
+    `t_rel` is the drift in percent, `r_rel` that in degrees per 100 m, and `ate` the RMS position
+    error in metres. `translation_m` and `rotation_deg` are the mean errors of one step between
+    frames. A metric is None if it has nothing to average, as drift has on tracks under 100 m.
     """
     drift = np.concatenate([segment_drift(track) for track in tracks])
     steps = np.concatenate([t.errors_between(t.frames, t.frames + 1)[0] for t in tracks])

@@ -37,7 +37,11 @@ class Estimate:
 
 
 def input_fields(options: ModelOptions, window: int) -> dict[str, Field]:
-    """Return the fields of one window's inputs: `frames`, and with a filter `imu` and `dt`."""
+    """Return the fields of one window's inputs: `frames`, and with a filter `imu` and `dt`.
+
+    `window` counts steps. In a batch they are [window + 1, B, H, W, C], [window, B, 6] and
+    [window, B].
+    """
     fields = {"frames": Field((window + 1, *options.frame_shape), options.frame_dtype, 1)}
     if options.filter:
         fields |= {"imu": Field((window, 6), batch_axis=1), "dt": Field((window,), batch_axis=1)}
@@ -47,8 +51,8 @@ def input_fields(options: ModelOptions, window: int) -> dict[str, Field]:
 def state_fields(options: ModelOptions) -> dict[str, Field]:
     """Return the fields of the state that is carried from one window to the next.
 
-    `lstm_state` has all layers' hidden states and then their cell states. With a filter, there are
-    also `filter_state` and `filter_covariance`.
+    `lstm_state` [2, layers, B, units] has all layers' hidden states and then their cell states.
+    With a filter, there are also `filter_state` [B, 17] and `filter_covariance` [B, 17, 17].
     """
     fields = {"lstm_state": Field((2, options.lstm_layers, options.lstm_units), batch_axis=2)}
     if options.filter:
@@ -73,6 +77,11 @@ def estimate(
     Lanes where `restart` [B] is true ignore `state`. They start from the initializer if there is
     one, or else from zeros, with `cold_velocity` [B, 3] if given. The state after `stride` steps is
     carried on. `true_motions` [T, B, 6], if given, replace the network's measurements.
+
+    `inputs` has `frames` [T + 1, B, H, W, C] and, with a filter, `imu` [T, B, 6] and `dt` [T, B].
+    `state` has `lstm_state` and, with a filter, `filter_state` and `filter_covariance`.
+    `cold_velocity` is in m/s in the body frame. A motion is x, y, z in metres, then yaw, pitch,
+    roll in radians.
     """
     features, images = encode(context, inputs["frames"], options)
     if options.initializer:
@@ -127,7 +136,8 @@ def _measure(
 ) -> Belief:
     """Predict motions [T, B, 6] and their covariances from the LSTM's output [T, B, U].
 
-    `true_motions`, if given, are returned instead, with a fixed standard deviation.
+    A motion is x, y, z in metres, then yaw, pitch, roll in radians. `true_motions` [T, B, 6], if
+    given, are returned instead, with a fixed standard deviation.
     """
     steps, batch, units = hidden.shape
     with tf.variable_scope("fc_layer/pair_train_fc_model"):
@@ -145,7 +155,9 @@ def _measure(
 def _cold_state(options: ModelOptions, batch: int, velocity: tf.Tensor | None) -> State:
     """Return a state of zeros with the filter's prior covariance, and `velocity` [B, 3] if given.
 
-    The covariance is [1, 17, 17], to be broadcast over the batch.
+    The keys are `lstm_state`, `filter_covariance` and, with a filter or a `velocity`,
+    `filter_state`. `batch` is B, and `velocity` is in m/s in the body frame. The covariance is
+    [1, 17, 17], to be broadcast over the batch.
     """
     state = {name: tf.zeros(field.batched(batch)) for name, field in state_fields(options).items()}
     state["filter_covariance"] = tf.constant(ekf.COLD_COVARIANCE[None])

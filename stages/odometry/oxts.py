@@ -31,7 +31,11 @@ class Oxts:
         self._times = files.rows(read_timestamps(stamps), stamps, "times")[start : start + count]
 
     def imu(self, imu_to_body: np.ndarray) -> np.ndarray:
-        """Return the records in the form of `Drive.imu`, moved by `imu_to_body` [4, 4]."""
+        """Return the records in the form of `Drive.imu`, moved by `imu_to_body` [4, 4].
+
+        The result [N - 1, 7] has, for each step, 3 angular rates (rad/s), 3 accelerations with
+        gravity (m/s^2), and the duration in seconds.
+        """
         samples = move_imu(self._records[:, _RATES], self._records[:, _ACCELERATIONS], imu_to_body)
         return imu_steps(samples, self._times)
 

@@ -39,7 +39,10 @@ def chain(steps: np.ndarray) -> np.ndarray:
 
 
 def to_motions(steps: np.ndarray) -> np.ndarray:
-    """Convert transforms [N, 4, 4] to motions [N, 6]: x, y, z, yaw, pitch, roll."""
+    """Convert transforms [N, 4, 4] to motions [N, 6]: x, y, z, yaw, pitch, roll.
+
+    Units are metres and radians, and the rotation is Rz(yaw) Ry(pitch) Rx(roll).
+    """
     yaw = np.arctan2(steps[:, 1, 0], steps[:, 0, 0])
     pitch = -np.arcsin(steps[:, 2, 0].clip(-1, 1))
     roll = np.arctan2(steps[:, 2, 1], steps[:, 2, 2])
@@ -47,7 +50,10 @@ def to_motions(steps: np.ndarray) -> np.ndarray:
 
 
 def from_motions(motions: np.ndarray) -> np.ndarray:
-    """Convert motions [N, 6] (x, y, z, yaw, pitch, roll) to transforms [N, 4, 4]."""
+    """Convert motions [N, 6] (x, y, z, yaw, pitch, roll) to transforms [N, 4, 4].
+
+    Units are metres and radians, and the rotation is Rz(yaw) Ry(pitch) Rx(roll).
+    """
     motions = motions.astype(np.float64)
     return rigid(Rotation.from_euler("ZYX", motions[:, 3:]).as_matrix(), motions[:, :3])
 

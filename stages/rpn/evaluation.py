@@ -22,6 +22,8 @@ def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | Non
     """Score the network and the baseline on single regions and on whole scans.
 
     `most` limits the regions, and allows one whole scan for every 128 of them. None scores all.
+
+    `network` maps regions [B, N, 3] to their objectness [B] and offsets [B, 3] in metres.
     """
     indices = data.sample(most)
     metrics, baseline = _score_regions(network, data, indices, config)
@@ -56,14 +58,18 @@ def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | Non
 def _top_view(
     name: str, cloud: Cloud, kind: ObjectClass, labels: Labels, found: Proposals
 ) -> Arrays:
-    """Return a scan's top view with its labels and proposals, keyed by the image's title."""
+    """Return a scan's top view, [H, W, 3] uint8 RGB, under the key "proposals and labels"."""
     return {"proposals and labels": draw_top_view(name, cloud, kind, labels, found)}
 
 
 def _score_regions(
     network: Network, data: Regions, indices: list[int], config: RpnConfig
 ) -> tuple[Metrics, Metrics]:
-    """Return the network's and the baseline's metrics on the regions at `indices`."""
+    """Return the network's and the baseline's metrics on the regions at `indices`.
+
+    Both have the keys of `region_metrics`. `network` maps regions [B, N, 3] to their objectness [B]
+    and offsets [B, 3] in metres.
+    """
     size = batch_regions(config)
     batches = []
     for start in range(0, len(indices), size):

@@ -16,9 +16,10 @@ def proposal_losses(
 ) -> dict[str, tf.Tensor]:
     """Return the scalar losses `objectness`, `loc_x`, `loc_y` and `loc_z`.
 
-    `raw` is `point_net`'s output [B, 4], and `batch` has the fields of `Rpn.fields`. `reaches`
-    gives the metres along x, y and z that an offset of 1 stands for. With `overlap_cutoff`, the
-    objectness target is `overlap_score` rather than the 0 or 1 label.
+    `raw` is `point_net`'s output [B, 4]. `batch` has `objectness` [B], 0 or 1, and `offsets`
+    [B, 3]. `reaches` gives the metres along x, y and z that an offset of 1 stands for. With
+    `overlap_cutoff`, the objectness target is `overlap_score` rather than the label, and `batch`
+    also needs the objects' `size` [B, 3] in metres and `yaw` [B] in radians.
     """
     positive = score = batch["objectness"]
     error = decode(raw)[1] - batch["offsets"]

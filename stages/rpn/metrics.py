@@ -30,6 +30,9 @@ def region_metrics(scores: np.ndarray, positive: np.ndarray, errors: np.ndarray)
 
     `scores` and `positive` (bools) are [R]. `errors` [R, 3] is the predicted minus the true centre,
     in metres.
+
+    The keys are `objectness_ap`, `centre_error` (3-D), `horizontal_error` (x and y only),
+    `centre_error_median` and `horizontal_error_median`. Each is None without a positive.
     """
     metrics = {"objectness_ap": average_precision(scores, positive, int(positive.sum()))}
     for name, axes in (("centre_error", 3), ("horizontal_error", 2)):
@@ -80,7 +83,11 @@ class ScanScores:
         self._errors += other._errors
 
     def metrics(self) -> Metrics:
-        """Return `recall_at_<n>`, `proposal_ap` and `proposal_error` (metres) over all scans."""
+        """Return `recall_at_<n>`, `proposal_ap` and `proposal_error` (metres) over all scans.
+
+        There is a recall, from 0 to 1, for each n in `RECALL_AT`. The recalls and the AP are None
+        without any object, and the error is None without any match.
+        """
         ranks, total = np.array(self._ranks), self.objects
         metrics: Metrics = {
             f"recall_at_{n}": int((ranks < n).sum()) / total if total else None for n in RECALL_AT

@@ -22,7 +22,8 @@ def point_net(
 ) -> tf.Tensor:
     """Build the network and return its raw outputs [B, 4], which `decode` interprets.
 
-    `points` [B, N, 3] are in metres from each region's centre. `decay` is batch norm's.
+    `points` [B, N, 3] are in metres from each region's centre. `decay` is batch norm's. The columns
+    are the logits of the objectness and of the offsets along x, y and z.
     """
     *narrow, widest = options.point_widths
 

@@ -30,7 +30,9 @@ def predict(
 ) -> list[Path]:
     """Write `<scan>_proposals.txt` and `<scan>_top_view.png` for each scan, and return the paths.
 
-    `inputs` are as for `find_scans`. `passes` overrides `proposals.passes` unless it is None.
+    An input is a .bin file, a folder of them, a KITTI data set, or a .txt list of scans. `network`
+    maps regions [B, N, 3] to their objectness [B] and offsets [B, 3] in metres. `passes` overrides
+    `proposals.passes` unless it is None. Each line of the text file is x, y, z and the score.
     """
     scans, outputs = find_scans(inputs), Outputs()
     results = [

@@ -42,7 +42,10 @@ class ScanFiles:
 
 
 def files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    """Return the files in `folder` with one of `suffixes`, or [] if there is no such folder."""
+    """Return the files in `folder` with one of `suffixes`, or [] if there is no such folder.
+
+    Suffixes are lower case and include the dot, as in ".bin". A file's own may be in any case.
+    """
     return list_files(folder, suffixes) if folder.is_dir() else []
 
 
@@ -281,7 +284,12 @@ def read_labels(path: Path, camera: Camera, to_camera: np.ndarray) -> Labels:
 
 
 def _parse_label(line: Line) -> tuple[str, np.ndarray]:
-    """Return the type and the 14 numbers of one line of a KITTI label file."""
+    """Return the type and the 14 numbers of one line of a KITTI label file.
+
+    The numbers are truncation, occlusion, alpha, the 2-D box's left, top, right and bottom in
+    pixels, then height, width, length, x, y and z in metres, and the rotation in radians. Position
+    and rotation are in the rectified camera frame.
+    """
     name, rest = _TYPE_AND_REST.findall(line.text)[0]
     if not name[:1].isalpha():
         raise line.error(

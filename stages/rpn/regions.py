@@ -97,7 +97,9 @@ class Labeller:
         """Return the index in the scan's labels of the target for a region at `centre` [3].
 
         The target is the nearest object of the class that is within reach along both x and y of
-        `frame` [3, 3], the rotation from scan to region. Without one, return a `NonPositive`.
+        `frame` [3, 3], the rotation from scan to region. Without one, return
+        `NonPositive.NEGATIVE`, or `NonPositive.DISCARDED` if the centre is too near an object or
+        lies in a DontCare box.
         """
         offsets = ((self._centres - centre) @ frame[:2].T).tolist()
         gaps = [max(abs(x), abs(y)) for x, y in offsets]

@@ -107,7 +107,10 @@ class Rpn(Stage[RpnConfig, Regions]):
         return prediction.predict(self._network(model), self.config, inputs, output, iterations)
 
     def _network(self, model: Model) -> Network:
-        """Wrap `model` as a NumPy function from regions to objectness and offsets in metres."""
+        """Wrap `model` as a NumPy function from regions to objectness and offsets in metres.
+
+        It takes points [B, N, 3], and returns the objectness [B] and the offsets [B, 3].
+        """
         signature = self.signature()
 
         def run(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

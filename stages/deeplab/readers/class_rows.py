@@ -62,7 +62,10 @@ def _cells(line: Line, delimiter: str) -> list[str]:
 
 
 def _columns(cells: Sequence[str]) -> dict[str, int]:
-    """Return the column index of each role of `_HEADINGS` that the heading's `cells` name."""
+    """Return the column index of each role of `_HEADINGS` that the heading's `cells` name.
+
+    The roles are "name", "value", "colour", "red", "green" and "blue". Indices count from 0.
+    """
     words = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     columns: dict[str, int] = {}
     for role, headings in _HEADINGS.items():
@@ -73,7 +76,10 @@ def _columns(cells: Sequence[str]) -> dict[str, int]:
 
 
 def _table_row(line: Line, delimiter: str, columns: dict[str, int]) -> Row:
-    """Parse one line of a table whose heading gave `columns`, the column index of each role."""
+    """Parse one line of a table whose heading gave `columns`, the column index of each role.
+
+    `columns` must have "name", and may have "value", "colour", "red", "green" and "blue".
+    """
     given = _cells(line, delimiter)
     cells = {role: "".join(given[place : place + 1]) for role, place in columns.items()}
     for role, cell in cells.items():

@@ -163,8 +163,9 @@ def _draw(
 ) -> np.ndarray:
     """Rasterise `shapes`, each (stored value, mask or polygons), to labels [H, W] int32.
 
-    Other pixels are `UNCOVERED`. COCO does not say which of two objects is in front, so the smaller
-    one is put there. `file` is only named in errors.
+    A polygon is a flat list x1, y1, x2, y2 ... in pixels. Other pixels are `UNCOVERED`. COCO does
+    not say which of two objects is in front, so the smaller one is put there. `file` is only named
+    in errors.
     """
     size, encoded = (image.height, image.width), []
     fault = InputError(

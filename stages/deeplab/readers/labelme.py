@@ -102,7 +102,7 @@ def open_labelme(root: Path, folders: Sequence[Path]) -> Layout:
 def _pairs(folder: Path, files: Mapping[Path, _File], values: Mapping[str, int]) -> list[Pair]:
     """Pair each parsed JSON file in `folder` with its image, and warn of images that have none.
 
-    `values` maps class names to stored values.
+    `files` maps each JSON file's path to its content, and `values` class names to stored values.
     """
     beside = {image.stem: image for image in list_files(folder, IMAGE_SUFFIXES)}
     pairs = []

@@ -211,7 +211,8 @@ def _from_folders(kind: str, root: Path, folders: Sequence[_Folders]) -> Layout:
 def _from_lists(kind: str, train: Path, val: Path, root: Path | None) -> Layout:
     """Build a layout from the list files `train` and, if it exists, `val`.
 
-    `kind` is the layout's name, such as "PASCAL VOC".
+    `kind` is the layout's name, such as "PASCAL VOC". `root` is the folder that the lists' paths
+    start from (None to search near `train`).
     """
     root, pairs = read_list(train, root)
     return _layout(kind, root, pairs, read_list(val, root)[1] if val.is_file() else [])

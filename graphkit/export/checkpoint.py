@@ -150,7 +150,10 @@ def _as_stage_weights(weights: Weights, stage: Stage[Any, Any]) -> Weights:
 def _export_weights(
     weights: Weights, destination: Destination, float16: bool, averaged: bool
 ) -> Exported:
-    """Write and verify a weight file. `averaged` says that `weights` are moving averages."""
+    """Write and verify a weight file. `averaged` says that `weights` are moving averages.
+
+    If `float16`, floats are stored in 16 bits.
+    """
     written = to_float16(weights) if float16 else weights
     with destination.staged(sum(entry.bytes for entry in written.entries.values())) as path:
         write_weights(written, destination.format, path)

@@ -114,7 +114,10 @@ def _outputs(recipe: Recipe, names: Sequence[str]) -> dict[str, Port]:
 
 
 def _inputs(recipe: Recipe, request: Request) -> dict[str, tuple[Port, Shape | None]]:
-    """Return (tensor to replace, placeholder shape) for each input, by its name in the export."""
+    """Return (tensor to replace, placeholder shape) for each input, by its name in the export.
+
+    The shape is None if its rank is unknown.
+    """
     view, keys = recipe.graph.view, recipe.signature_inputs if request.by_signature(recipe) else {}
     cuts = {
         key: (port, view.shape(port)) for key, port in keys.items() if port not in recipe.switches
@@ -132,7 +135,8 @@ def _inputs(recipe: Recipe, request: Request) -> dict[str, tuple[Port, Shape | N
 def _values(program: Program, weights: Arrays) -> Arrays:
     """Return the value in `weights` of each of the program's variables, in the graph's dtype.
 
-    Raise InputError if one is missing or has the wrong shape.
+    Raise InputError if one is missing or has the wrong shape. `weights` is keyed as in the
+    checkpoint, and the result by the variables' op names.
     """
     model, names = program.graph, program.variables
     values = stored_values(model, names, weights)
@@ -179,7 +183,10 @@ def _named(tensor: tf.Tensor, name: str, port: Port) -> tf.Tensor:
 def _program(
     mode: InferenceGraph, results: Mapping[str, Port], inputs: Mapping[str, Port]
 ) -> Program:
-    """Rewrite the graph to compute `results` from `inputs`. Raise InputError if it writes state."""
+    """Rewrite the graph to compute `results` from `inputs`. Raise InputError if it writes state.
+
+    Both map a name in the export to a tensor of `mode.graph`.
+    """
     try:
         program = rewrite(mode.graph, results, inputs, mode.constants, defaults=False)
         for write in (writes[0] for writes in program.writes.values()):

@@ -23,7 +23,8 @@ _BY_SUFFIX = {
 def choose_format(output: Path, given: str | None) -> str:
     """Return the format `given`, or else the one that the suffix of `output` implies.
 
-    Raise InputError if there is neither, if `given` is unknown, or if the two disagree.
+    Raise InputError if there is neither, if `given` is unknown, or if the two disagree. The formats
+    are "h5", "npz", "ckpt", "saved-model", "frozen", "onnx" and "tflite".
     """
     implied = _BY_SUFFIX.get(re.sub(r"-[0-9]+$", "", output.suffix.lower()))
     if given is None:

@@ -104,7 +104,8 @@ class Inference:
 def require_one_buffer(variables: Iterable[Any], source: str, instead: str) -> None:
     """Raise InputError if the shapes of `variables` make them too large for a frozen graph.
 
-    For the message, `source` names the checkpoint and `instead` says what to export instead.
+    For the message, `source` names the checkpoint and `instead` says what to export instead. Each
+    variable needs only a `shape` and a `dtype`.
     """
     if (size := _bytes_of(variables)) > MAX_BINARY_BYTES:
         raise InputError(
@@ -139,7 +140,9 @@ def stage_inference(
     """Build the stage's signature in a fresh graph, load `weights`, and yield it for export.
 
     Only the request's outputs are kept, if it names any. `source` names the weights in messages.
-    `portable` and `is_one_buffer` are those of the target `GraphFormat`.
+    `weights` is keyed by variable name. `portable` says that the target format supports fewer ops
+    than TensorFlow. `is_one_buffer` says that it holds the weights in the graph's own buffer, so
+    that weights too large for that raise InputError.
     """
     signature, wanted = stage.signature(), request.outputs
     if signature is None:

@@ -14,7 +14,8 @@ from graphkit.weights.record import Role, is_record
 def is_export(output: Path, format: str) -> bool:
     """Return whether `output` holds the variable roles that graphkit stores in that format.
 
-    Graph formats have no such metadata, so they are known only by their mark.
+    Graph formats have no such metadata, so they are known only by their mark. The result is False
+    for them, for an unreadable file, and for any `format` but "h5", "npz" or "ckpt".
     """
     try:
         match format:

@@ -57,7 +57,8 @@ class Sample:
     ) -> Arrays:
         """Return `outputs`, computed with `inputs` fed from this sample, or from `values` if given.
 
-        Raise InputError if the run fails or exceeds its limit in `TIME_LIMITS`.
+        Raise InputError if the run fails or exceeds its limit in `TIME_LIMITS`. `inputs` and
+        `values` are keyed by input name, and the result has the keys of `outputs`.
         """
         seconds = TIME_LIMITS[0] if self.made_up else TIME_LIMITS[1]
         feeds = {inputs[name]: value for name, value in (values or self.values).items()}

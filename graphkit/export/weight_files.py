@@ -40,7 +40,8 @@ def verify_weights(
     """Raise RunError unless the file at `path` holds `source`, cast to `dtypes`, bit for bit.
 
     Return the largest absolute change that the cast made, and the names of the variables that hold
-    NaN or infinity.
+    NaN or infinity. `dtypes` maps each variable's name to the name of its dtype in the file, such
+    as "float16".
     """
     stored = open_weights(path)
     if stored.keys() != source.keys() or (stored.record is None) != (source.record is None):

@@ -290,6 +290,8 @@ class _Builder:
         """Return the gradient for each input of `op`, from the gradients `given` for its outputs.
 
         The ops of the `tf.custom_gradient` are copied, and read this copy of the forward pass.
+        `given` has one gradient for each output, where None counts as zeros. The result has None
+        for an input that gets no gradient.
         """
         model = self.shared.program.graph
         arrived = {
@@ -384,7 +386,11 @@ class _Builder:
             tf_private.set_control_flow_context(graph, before)
 
     def _context(self, nesting: Nesting) -> Any:
-        """Return the control-flow context of `nesting`, making a branch's on first use."""
+        """Return the control-flow context of `nesting`, making a branch's on first use.
+
+        That is TensorFlow's CondContext or WhileContext for the innermost branch or loop, or None
+        outside any.
+        """
         if nesting not in self.contexts:
             *around, branch = nesting
             assert isinstance(branch, Branch)

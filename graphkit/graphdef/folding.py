@@ -88,7 +88,10 @@ class Folded:
         return node if live == node.inputs else replace(node, inputs=live)
 
     def _value(self, node: Node) -> Any:
-        """Return the value of `node` if it is a constant scalar, and otherwise None."""
+        """Return the value of `node` if it is a constant scalar, and otherwise None.
+
+        The value is a NumPy scalar or an array of shape ().
+        """
         if node.op == "Const":
             tensor = node.proto.attr["value"].tensor
             is_number = dtype_of(tensor.dtype) in (tf.bool, tf.int32, tf.int64, tf.float32)
@@ -111,7 +114,7 @@ def _dropouts(nodes: Nodes, values: Mapping[str, Any]) -> Iterator[tuple[str, Po
     """Yield (RandomUniform's name, level tensor, level that drops nothing) for each dropout mask.
 
     The level is a drop rate (0 drops nothing) or a keep probability (1 drops nothing). `values`
-    holds the known constant scalars.
+    holds the known constant scalars, by op name.
     """
     readers = Counter(port.node for node in nodes.values() for port in node.inputs)
 

@@ -65,7 +65,8 @@ class InferenceGraph:
     def warn_of_fresh_statistics(self, values: Arrays, flag: str) -> None:
         """Warn of moving statistics whose `values` are still all zeros or all ones.
 
-        `flag` is what the user can add to keep the batch statistics.
+        `flag` is what the user can add to keep the batch statistics. `values` is keyed by variable
+        name, and statistics that it lacks are skipped.
         """
         known = [name for name in self.statistics if name in values]
         if fresh := [name for name in known if set(np.unique(values[name])) in ({0}, {1})]:
@@ -83,9 +84,10 @@ def for_inference(
 ) -> InferenceGraph:
     """Set a graph's switches for inference, use moving statistics, and remove dropout.
 
-    Only the ops that `results` need are changed, in a copy. `inputs` stay inputs even if they are
-    switches. `given` has the user's own values for tensors. If one of them is not a switch's
-    inference value, as for Monte Carlo dropout, the other switches are set but no op is changed.
+    Only the ops that `results` need are changed, in a copy. `inputs` maps input names to the
+    tensors to feed, which stay inputs even if they are switches. `given` maps tensors to the user's
+    own numbers or booleans for them. If one of them is not a switch's inference value, as for Monte
+    Carlo dropout, the other switches are set but no op is changed.
     """
     ends = [port.node for port in results]
 
@@ -211,7 +213,10 @@ class _Editor:
         return removed
 
     def _unscaled(self, product: Node, keep: float) -> Iterator[Port]:
-        """Yield the dropout's input, if `product` masks a tensor that was scaled by 1 / `keep`."""
+        """Yield the dropout's input, if `product` masks a tensor that was scaled by 1 / `keep`.
+
+        `keep` is the probability that a value is kept, from 0 to 1. If it is 0, nothing is yielded.
+        """
         nodes, values = self._folded.nodes, self._folded.values
         for port in product.inputs if product.op in ("Mul", "Select", "SelectV2") and keep else ():
             if (scaling := nodes[port.node]).op in _SCALINGS:

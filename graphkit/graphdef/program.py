@@ -85,6 +85,10 @@ def cut(
 
     Return all nodes, rewired, and a map from each replaced tensor to its replacement. If `defaults`
     is true, each PlaceholderWithDefault becomes its default value and can no longer be fed.
+
+    `inputs` maps a name of the caller's choice to the tensor that this input replaces. `constants`
+    maps a tensor to a number or boolean, which is broadcast to its shape. The nodes are keyed by op
+    name.
     """
     nodes: Nodes = {}
     moved = {port: Port(input_node(name)) for name, port in inputs.items()}
@@ -118,10 +122,11 @@ def rewrite(
 ) -> Program:
     """Return the part of `graph` that computes `results` from `inputs`, as a pure function.
 
-    `constants` fixes the values of some tensors, such as mode switches. `updates` names ops to run
-    as well, as in a training step; None means inference, where control dependencies on variable
-    writes are dropped. If `defaults`, each PlaceholderWithDefault becomes its default value and
-    can no longer be fed. Raise `UnfitOpError` if an unsupported op is needed.
+    `results` and `inputs` map the names that the program will use to tensors of `graph`.
+    `constants` fixes some tensors, such as mode switches, to numbers or booleans. `updates` names
+    ops to run as well, as in a training step; None means inference, where control dependencies on
+    variable writes are dropped. If `defaults`, each PlaceholderWithDefault becomes its default
+    value and can no longer be fed. Raise `UnfitOpError` if an unsupported op is needed.
     """
     nodes, moved = cut(graph, inputs, constants or {}, defaults)
     ports = {name: moved.get(port, port) for name, port in results.items()}
@@ -164,7 +169,8 @@ def runnable(
 ) -> list[str]:
     """Return the ops among `names` that can run given only `inputs` and `constants`.
 
-    An op that needs any other placeholder, queue or iterator is left out.
+    An op that needs any other placeholder, queue or iterator is left out. Only the tensors in
+    `inputs` matter, and not its keys.
     """
     view, given = graph.view, {*inputs.values(), *constants}
     cut_off = {port.node for port in given}
@@ -178,7 +184,11 @@ def runnable(
 
 
 def _constant(graph: ModelGraph, port: Port, value: Any) -> Node:
-    """Return a Const node that holds `value` in the dtype and shape of the tensor `port`."""
+    """Return a Const node that holds `value` in the dtype and shape of the tensor `port`.
+
+    `value` is a number or boolean, which is broadcast to that shape with unknown sizes as 1. Raise
+    InputError if the tensor is not numeric or boolean.
+    """
     variable = graph.variables.get(port.node)
     dtype = variable.dtype if variable else graph.view.dtype(port)
     if dtype is None or not (dtype.is_floating or dtype.is_integer or dtype.is_bool):

@@ -90,7 +90,10 @@ class Recipe:
 
     @cached_property
     def outputs(self) -> dict[str, Port]:
-        """The signature's outputs by key, or else the likely outputs that need fewest inputs."""
+        """The signature's outputs by key, or else the likely outputs that need fewest inputs.
+
+        The likely outputs are keyed by their tensors' names, as `str(port)` gives them.
+        """
         if self.signature_outputs:
             return self.signature_outputs
         view = self.graph.view
@@ -180,7 +183,12 @@ class Recipe:
         return found
 
     def as_config(self) -> dict[str, Any]:
-        """Return `{"model": ...}`, with those settings of that section that can be inferred."""
+        """Return `{"model": ...}`, with those settings of that section that can be inferred.
+
+        The keys are "inputs" (field name to tensor name), "outputs" (a list of tensor names),
+        "loss" (a tensor name), and "training" and "inference" (a switch's tensor name to its value
+        in that mode). Empty ones are left out.
+        """
         ends = [*self.outputs.values(), *self.losses[:1]]
         inputs = {self.suggested_field(port): tensor_name(port) for port in self.inputs_of(ends)}
         section = {

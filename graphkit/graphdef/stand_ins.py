@@ -17,7 +17,11 @@ def _type(node: Node, attribute: str = "dtype") -> tf.DType:
 
 
 def _by_rows(scatter: StandIn) -> StandIn:
-    """Adapt a `tensor_scatter_nd_*` function to replace a scatter op that indexes only rows."""
+    """Adapt a `tensor_scatter_nd_*` function to replace a scatter op that indexes only rows.
+
+    `scatter` takes (tensor, indices, updates). The replacement takes (node, old value, row indices,
+    updates for those rows). Both return the whole new value.
+    """
 
     def stand_in(node: Node, old: tf.Tensor, rows: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
         shape = tf.concat([tf.shape(rows), tf.shape(old)[1:]], 0)
@@ -61,18 +65,28 @@ ON_VALUES: dict[str, StandIn] = {
 
 
 def _shuffled(node: Node, seed: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
-    """Return `value` shuffled along its first axis, in an order that `seed` decides."""
+    """Return `value` shuffled along its first axis, in an order that `seed` decides.
+
+    `seed` is a stateless op's seed: integers of shape [2]. `node` is ignored.
+    """
     keys = tf.raw_ops.StatelessRandomUniform(shape=tf.shape(value)[:1], seed=seed)
     return tf.gather(value, tf.argsort(keys))
 
 
 def _of_shape(op: Any) -> StandIn:
-    """Return a replacement that calls the stateless random `op` with a shape, seed and dtype."""
+    """Return a replacement that calls the stateless random `op` with a shape, seed and dtype.
+
+    `op` takes them as the keywords `shape`, `seed` and `dtype`. The replacement takes (node, seed,
+    shape), and returns a sample in the node's dtype.
+    """
     return lambda node, seed, shape: op(shape=shape, seed=seed, dtype=_type(node))
 
 
 def _each(shape: tf.Tensor, parameter: tf.Tensor) -> tf.Tensor:
-    """Return the shape of `shape` samples for each element of a distribution's `parameter`."""
+    """Return the shape of `shape` samples for each element of a distribution's `parameter`.
+
+    That is the 1-D tensor `shape`, followed by the shape of `parameter`.
+    """
     return tf.concat([shape, tf.shape(parameter, out_type=shape.dtype)], 0)
 
 

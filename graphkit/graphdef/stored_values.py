@@ -30,7 +30,8 @@ def stored_values(
 ) -> dict[str, np.ndarray]:
     """Return the values in `weights` of the variables `names`, omitting any that are missing.
 
-    Each is looked up under the key that the graph's Saver uses, and then under its own name.
+    Each is looked up under the key that the graph's Saver uses, and then under its own name. The
+    result is keyed by `names`.
     """
     places = _places(graph)
     own = with_parts(weights, {name: graph.variables[name].shape for name in names})

@@ -80,6 +80,8 @@ class Blueprint:
 
         Its results are `LOSS` (for a named loss, the scores), and names that start with `PENALTY`
         or `METRIC`. If the scores are the logits behind an output, `SCORED` is that output.
+        `updates` holds op names. None also drops control dependencies on variable writes, as in
+        inference, while an empty list keeps them.
         """
         results = {LOSS: self._loss_tensor()}
         if isinstance(self.loss, str) and self._scored != results[LOSS]:
@@ -197,7 +199,7 @@ class Blueprint:
         """Return a serialised MetaGraph of the needed ops, this blueprint and `settings`.
 
         `read_blueprint` reads it back. Return None if the graph calls Python, which no file can
-        hold.
+        hold. `settings` may have any keys, and its values must be fit for JSON.
         """
         nodes, moved = cut(self.graph, self.inputs, self.constants, defaults=False)
         ends = [*self.metrics.values(), *self.outputs.values()]
@@ -227,7 +229,11 @@ class Blueprint:
 
 
 def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
-    """Read a file that holds `Blueprint.serialized` bytes, and return (blueprint, settings)."""
+    """Read a file that holds `Blueprint.serialized` bytes, and return (blueprint, settings).
+
+    The settings are those given to `serialized`, as read back from JSON. Raise InputError if the
+    file's format is newer, and DamagedError if its blueprint cannot be read.
+    """
 
     def ports(named: Mapping[str, Any]) -> dict[str, Port]:
         return {name: Port(*port) for name, port in named.items()}

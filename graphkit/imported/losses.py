@@ -43,9 +43,11 @@ def logits_behind(graph: ModelGraph, output: Port) -> tuple[Port, str | None]:
 def named_loss(kind: str, scores: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
     """Return the mean loss of type `kind`, and its metrics (accuracy, for a cross-entropy).
 
-    `kind` is one of `NAMED_LOSSES`, or `BINARY`. For cross-entropy, `scores` are logits, and
-    `label` either holds class indices or holds probabilities in the shape of `scores`. A single
-    score for each example stands for two classes.
+    `kind` is "cross_entropy", "binary_cross_entropy", "squared_error" or "absolute_error". For
+    "cross_entropy", `scores` are logits [B, ..., classes], and `label` holds either class indices
+    [B, ...] or probabilities in the shape of `scores`. A single score for each example stands for
+    two classes. For the other kinds, `label` has one value for each score; the binary kind takes
+    logits, and labels from 0 to 1. The metrics are {"accuracy": a fraction}, or {} for the errors.
     """
     scores, label = tf.cast(scores, tf.float32), tf.cast(label, tf.float32)
     if kind.endswith("_error"):
@@ -72,7 +74,9 @@ def baseline_scores(kind: str | None, labels: np.ndarray) -> tuple[dict[str, flo
     """Return the metrics of the best constant prediction of `labels` [N, ...], and its description.
 
     `kind` is a named loss, or None for accuracy alone. Return `({}, "")` if classes are expected
-    and the labels are not classes.
+    and the labels are not classes. The metrics are "loss", unless `kind` is None, and "accuracy" (a
+    fraction), unless `kind` is "squared_error" or "absolute_error". The description is a phrase
+    such as "the mean label".
     """
     if kind == "squared_error":
         return {"loss": float(labels.var(0, dtype=np.float64).mean())}, "the mean label"

@@ -77,6 +77,8 @@ class ImportedConfig(Config):
 
         Such a run was validated with the graph as built. Its checkpoints may lack the moving
         statistics, and its earlier scores could not be compared with scores in inference mode.
+        `given` is the config before validation, as nested dicts. Return a copy with the key set to
+        True, or `given` itself for any other config.
         """
         model = given.get("model") if isinstance(given, dict) else None
         if not isinstance(model, dict) or "as_built" in model:

@@ -44,7 +44,10 @@ class Batches:
         self._size, self._is_fixed = size, is_fixed
 
     def scalars(self, indices: Sequence[int]) -> Iterator[tuple[list[int], dict[str, float]]]:
-        """Yield (example indices, each scalar's mean over them) for each batch of `indices`."""
+        """Yield (example indices, each scalar's mean over them) for each batch of `indices`.
+
+        `indices` are positions in the data. The means are keyed by the signature's result names.
+        """
         for chunk, padding in self._chunks(indices):
             means = {name: float(value) for name, value in self._run(chunk + padding).items()}
             if padding:  # a batch of padding alone gives the padding's share, to remove it
@@ -56,6 +59,8 @@ class Batches:
         """Yield the outputs of each batch of the data by name, without any padding.
 
         An example may have several consecutive rows in an output, such as one for each time step.
+        So each array is [examples * rows per example, ...], under the signature's name for that
+        result.
         """
         for chunk, padding in self._chunks(range(len(self._data))):
             rows = self._rows(chunk + padding)
@@ -94,7 +99,11 @@ class Batches:
         return rows
 
     def _require_example_order(self, indices: list[int], rows: Arrays) -> None:
-        """Raise InputError unless rotating the batch `indices` rotates its outputs `rows` too."""
+        """Raise InputError unless rotating the batch `indices` rotates its outputs `rows` too.
+
+        `indices` are the examples' positions in the data. `rows` holds their outputs by name, each
+        [examples, rows per example, ...].
+        """
         for name, turned in self._rows([*indices[1:], indices[0]]).items():
             expected = np.roll(rows[name], -1, 0)
             if _differs(turned, expected):
@@ -151,7 +160,9 @@ def load_batch(
 def write_outputs(batches: Iterator[Arrays], path: Path) -> None:
     """Write `batches`, joined along their first axis, to the `.npz` file `path`.
 
-    Only one batch is held in memory at a time.
+    Only one batch is held in memory at a time. Each batch maps an output's name, which becomes its
+    name in the file, to an array [rows, ...]. Raise InputError if an output is text, or if its
+    other axes change between batches.
     """
     with ExitStack() as stack:
         spools: dict[str, IO[bytes]] = {}

@@ -206,7 +206,10 @@ class SavedModel:
         return found[0] if found else None
 
     def _given(self, training: bool) -> dict[Port, Any]:
-        """Return the constants that the user set in `model.training` or `model.inference`."""
+        """Return the constants that the user set in `model.training` or `model.inference`.
+
+        `training` chooses the former. The result maps each tensor to its value.
+        """
         key = "training" if training else "inference"
         given = getattr(self._options, key)
         return {self._recipe.port(name, f"model.{key}"): value for name, value in given.items()}

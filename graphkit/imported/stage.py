@@ -299,7 +299,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def _batches(
         self, model: Model, blueprint: Blueprint, program: Program, data: Examples, build: Any
     ) -> Batches:
-        """Return a runner of `program` over `data`. `build(batch, context)` builds its results."""
+        """Return a runner of `program` over `data`.
+
+        `build(batch, context)` receives the input tensors by field name and a `Context`, and
+        returns the result tensors by name.
+        """
         signature = _signature(blueprint, program, data.fields, build)
         size = blueprint.batch or self.config.tower_batch_size
         return Batches(model, signature, data, data.fields, size, blueprint.batch is not None)
@@ -327,7 +331,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         """Return a constant predictor's scores on `indices`, and a description of the protocol.
 
         The scores are empty without labels, or if there is no named loss and `metrics` has no
-        accuracy.
+        accuracy. `indices` are positions in `data`, and `metrics` holds the model's own scores by
+        name. The returned scores are "loss", "accuracy" or both.
         """
         protocol = f"Means over {len(indices)} examples."
         kind = blueprint.loss_kind
@@ -343,7 +348,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 def _signature(blueprint: Blueprint, program: Program, fields: Fields, build: Any) -> Signature:
     """Return a signature that takes `fields`, and builds `program` by `build(batch, context)`.
 
-    A program with random ops gets the further input `NOISE_SEED`.
+    A program with random ops gets the further input `NOISE_SEED`. `build` receives the input
+    tensors by field name and a `Context`, and returns the result tensors by name.
     """
     warn_about_inference(program)
     inputs = {name: ((blueprint.batch, *f.shape), f.dtype) for name, f in fields.items()}

@@ -28,7 +28,8 @@ def run_program(
     """Build `program` on `batch` in the current graph, and return its results by name.
 
     Its variables are created or reused, as are the further ones in `also`. In training, its writes
-    to variables are registered with `context`.
+    to variables are registered with `context`. `batch` is keyed by field name, `also` by variable
+    name, and the result like `program.results`.
     """
     graph = program.graph
     specs = {**(also or {}), **{name: graph.variables[name] for name in program.variables}}
@@ -52,7 +53,9 @@ def run_program(
 def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput:
     """Return the losses and metrics, given the `results` of a `Blueprint.training` program.
 
-    A named loss, such as cross-entropy, is computed here against the label in `batch`.
+    A named loss, such as cross-entropy, is computed here against the label in `batch`. The losses
+    are scalars: "loss" alone, or "data_loss" and the sum of the penalties if there are any. The
+    metrics have the blueprint's names, plus "accuracy" for a named cross-entropy.
     """
     metrics = {n.removeprefix(METRIC): t for n, t in results.items() if n.startswith(METRIC)}
     loss = results[LOSS]

@@ -166,7 +166,8 @@ def _tensors(
     """Check what the user's function `returned`, and return (inputs, results), each by name.
 
     The inputs are the placeholders in `fed`, and those that it returned under "inputs". `label`
-    names the function in errors.
+    names the function in errors. `returned` must map result names to tensors or variables, where
+    None is skipped; otherwise this raises InputError. `fed` and the inputs are keyed by field name.
     """
     example = 'Return a dictionary, such as {"loss": loss, "logits": logits}.'
     if not isinstance(returned, Mapping) or not returned.keys() - {"inputs"}:
@@ -208,8 +209,9 @@ def _custom_gradients(scratch: tf.Graph) -> dict[str, CustomGradient]:
 def _unapplied_settings(scratch: tf.Graph) -> tuple[list[str], ...]:
     """Find the constraints and Keras settings that only the user's own training loop would apply.
 
-    Return the names for `Code`'s `constrained`, `frozen_in_keras` and `losses_in_keras`, or only
-    the first list if the extra `tf1` is not installed.
+    Return three lists of op names: trainable weights with a constraint, weights of frozen Keras
+    layers, and Keras's loss terms. Without the extra `tf1`, the tuple holds only the first.
+    `scratch` is the traced graph, and must be the default one.
     """
     constrained = [weight.op.name for weight in tf.trainable_variables() if weight.constraint]
     if not has_extra():

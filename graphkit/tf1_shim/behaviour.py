@@ -106,7 +106,9 @@ def capture_user_gradients(
     """Yield a dict that, once the block ends, holds the gradients that the user's code registered.
 
     `is_users` says whether a file name is the user's. The gradients are also removed from
-    TensorFlow's registry, because a name can be registered only once.
+    TensorFlow's registry, because a name can be registered only once. The dict maps each registered
+    name to its function, which takes (op, *output gradients) and returns the gradients of the op's
+    inputs.
     """
     registry, found = ops._gradient_registry._registry, dict[str, Callable[..., Any]]()
     before = set(registry)

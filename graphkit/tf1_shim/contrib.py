@@ -45,7 +45,10 @@ class HParams(SimpleNamespace):
 
 
 def _module(path: str, /, *bases: Any, **names: Any) -> Overlay:
-    """Return the module `tf.contrib{path}`, which holds `names` and the attributes of `bases`."""
+    """Return the module `tf.contrib{path}`, which holds `names` and the attributes of `bases`.
+
+    `path` is empty or starts with a dot, as ".layers" does. `bases` are modules or overlays.
+    """
     return Overlay(f"tf.contrib{path}", *bases, lacking=_GONE, **names)
 
 

@@ -81,7 +81,11 @@ class Importer:
         return sorted(f"{Path(file).name} {digest(code)}" for file, code in self.files.items())
 
     def place(self, frames: Iterable[Any]) -> str:
-        """Return "FILE, line N" for the innermost of the user's own `frames`, or "" if none is."""
+        """Return "FILE, line N" for the innermost of the user's own `frames`, or "" if none is.
+
+        `frames` is a stack, outermost first, of objects with a `filename` and a `lineno`, such as
+        `traceback.extract_stack` returns.
+        """
         own = [frame for frame in frames if frame.filename in self.files]
         return f"{own[-1].filename}, line {own[-1].lineno}" if own else ""
 

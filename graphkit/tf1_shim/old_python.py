@@ -43,7 +43,11 @@ _NUMPY = {
 
 
 def old_modules() -> dict[str, Any]:
-    """Return, by import name, stand-ins for modules that were renamed or have lost attributes."""
+    """Return, by import name, stand-ins for modules that were renamed or have lost attributes.
+
+    The keys are "numpy", "collections", "__builtin__" and the Python 2 names of renamed modules.
+    Each value is an `Overlay` or the module under its present name.
+    """
     return {
         "numpy": Overlay("numpy", np, **_NUMPY),
         "collections": Overlay("collections", collections, collections.abc),

@@ -96,7 +96,10 @@ def _convert_image_dtype(image: Any, dtype: tf.DType, *rest: Any, **options: Any
 
 
 def _flags(module: Any, values: absl.flags.FlagValues) -> Overlay:
-    """Return a view of the flags `module` that defines and reads flags in `values` alone."""
+    """Return a view of the flags `module` that defines and reads flags in `values` alone.
+
+    `module` has the interface of `absl.flags`, with functions such as `DEFINE_string`.
+    """
     bound = {
         name: partial(getattr(module, name), flag_values=values)
         for name in dir(module)

@@ -54,7 +54,8 @@ def descend(module: Any, parts: list[str]) -> Any:
 def replaced(owner: Any, names: dict[str, Any]) -> AbstractContextManager[None]:
     """Give existing attributes of `owner` other values for the duration of the block.
 
-    A missing one is an error. If a library renamed a switch, setting the old name would do nothing.
+    `names` maps an attribute's name to its temporary value. A missing attribute raises RunError. If
+    a library renamed a switch, setting the old name would do nothing.
     """
     if missing := [name for name in names if not hasattr(owner, name)]:
         raise RunError(

@@ -22,7 +22,8 @@ def rnn_decoder(
 
     If given, `loop_function(previous output, step)` makes each input after the first.
     `initial_state` is the cell's state before the first step, and `scope` the variable scope
-    (default "rnn_decoder").
+    (default "rnn_decoder"). `cell(input, state)` returns (output, next state), as an RNN cell does.
+    The steps count from 0.
     """
     outputs: list[tf.Tensor] = []
     state = initial_state

@@ -99,7 +99,8 @@ class Examples(Dataset):
     def as_declared(self, complete: Fields) -> dict[str, Field]:
         """Return the data's fields, adjusted to `data.fields` where the data fits that.
 
-        Fields of `complete` that the data lacks are included unchanged.
+        Fields of `complete` that the data lacks are included unchanged. `complete` holds fallback
+        fields. It and the result are keyed by field name.
         """
         fields = {**complete, **self.stored}
         for name, given in self.options.fields.items():

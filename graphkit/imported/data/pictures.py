@@ -32,7 +32,10 @@ def resize_image(rgb: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def image_field(rgb: np.ndarray, options: ImportedDataOptions) -> Field:
-    """Return the uint8 field for images, sized as `options` say, or else like the sample `rgb`."""
+    """Return the uint8 field for images, sized as `options` say, or else like the sample `rgb`.
+
+    `rgb` is [H, W, 3], and the field's shape is (height, width, `options.channels`).
+    """
     return Field(
         (options.height or rgb.shape[0], options.width or rgb.shape[1], options.channels), "uint8"
     )

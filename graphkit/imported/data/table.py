@@ -50,7 +50,11 @@ class Table(ABC):
         """Raise InputError if the `wanted` fields cannot be read together."""
 
     def batch(self, indices: np.ndarray, wanted: Fields) -> Arrays | None:
-        """Return the examples at `indices` stacked, or None if they are best read one by one."""
+        """Return the examples at `indices` stacked, or None if they are best read one by one.
+
+        `indices` is a 1-D array of N row numbers. The result has an array [N, ...], by field name,
+        for each of the `wanted` fields that the table has.
+        """
         return None
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:

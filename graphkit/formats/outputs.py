@@ -79,7 +79,11 @@ class Outputs:
         return path
 
     def write(self, path: Path, content: bytes) -> None:
-        """Check `path` as `plan` does, then write and mark it atomically, creating its folder."""
+        """Write `content` to `path` atomically, creating its folder.
+
+        An earlier result of graphkit's is replaced. Any other file there, or an input, raises
+        InputError. The new file gets the mark by which a later command may replace it.
+        """
         with self.writing(path) as temporary:
             write_synced(temporary, content)
 

@@ -56,7 +56,8 @@ def _outline(label: int, u: np.ndarray, v: np.ndarray) -> np.ndarray:
     """Return for each point (u, v) the smallest size at which class `label`'s shape covers it.
 
     u and v are pixels from the shape's centre, along its own axes. Class 1 is a disc, 2 a rectangle
-    and any other a triangle. The result has the shape of u, and is in pixels.
+    and any other a triangle. The result has the shape of u, and is in pixels. A size is the disc's
+    radius; the other shapes of that size reach about as far from their centre.
     """
     if label == 1:
         return np.hypot(u, v)

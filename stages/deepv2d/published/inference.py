@@ -127,10 +127,10 @@ class Reconstruction:
 def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -> Signature:
     """Return the graph of one pass of the motion network, on clips of `frames` frames.
 
-    Its inputs are `images`, `intrinsics` and the keyframe's `depth` in metres, without holes. Its
-    results are `poses` from the keyframe, `intrinsics` and, if `counted`, the `FAILED` count.
-    `images` is [N, H, W, 3] uint8 RGB, `depth` [H, W], `intrinsics` are fx, fy, cx, cy, and `poses`
-    are [N, 4, 4] in metres.
+    Its inputs are `images` [N, H, W, 3] uint8 RGB with the keyframe first, `intrinsics` [4] as fx,
+    fy, cx, cy, and the keyframe's `depth` [H, W] in metres, without holes. Its results are `poses`
+    [N, 4, 4] from the keyframe in metres, and `intrinsics` [4]. With `counted`, the result `FAILED`
+    is the number of Gauss-Newton solves that gave no step.
     """
 
     def build(inputs: Tensors, context: Context) -> Tensors:

@@ -4,6 +4,7 @@ TensorFlow may rename any of these in a new version. `tests/test_tf_private.py` 
 an upgrade shows at once what has to be ported.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -118,6 +119,7 @@ def function_body(graph: tf.Graph, name: str) -> tf.Graph | None:
 # Registries
 
 
+@functools.cache
 def op_definition(op_type: str) -> Any:
     """Return the OpDef, or None if this TensorFlow lacks the op.
 

@@ -57,6 +57,7 @@ def test_a_stored_config_keeps_every_value(file):
     config = settings.resolve(file.name.partition(".")[0])
     now = flatten(config.model_dump(mode="json"))
     used = then.keys() - ignored_among(config, then)
+    assert used == then.keys() or config.preset == "rooms"
     assert {key: now[key] for key in used} == {key: then[key] for key in used}
     assert "similarity" not in " ".join(settings.unused_setting_warnings(config))
 

@@ -13,7 +13,8 @@ import tensorflow.compat.v1 as tf
 from graphkit.errors import InputError
 from graphkit.formats.text import read_lines
 from graphkit.graphdef.model_graph import ModelGraph
-from graphkit.graphdef.nodes import Node, op_definition
+from graphkit.graphdef.nodes import Node
+from graphkit.tf_private import op_definition
 
 ALLOWED_OPS = frozenset(
     op for line in read_lines(Path(__file__).with_suffix(".txt")) for op in line.text.split()

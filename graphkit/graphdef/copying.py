@@ -17,7 +17,7 @@ import tensorflow.compat.v1 as tf
 from graphkit import tf_private
 from graphkit.errors import InputError
 from graphkit.graphdef.model_graph import CustomGradient
-from graphkit.graphdef.nodes import Node, Port, op_definition
+from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import (
     ENTERS,
     EXITS,
@@ -30,7 +30,7 @@ from graphkit.graphdef.ordering import (
 )
 from graphkit.graphdef.program import Program, input_node
 from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS
-from graphkit.tf_private import CondContext, v1_control_flow
+from graphkit.tf_private import CondContext, op_definition, v1_control_flow
 from graphkit.tower.control_flow import use_v1_control_flow
 from graphkit.tower.failures import note_origin
 from graphkit.tower.output import Tensors

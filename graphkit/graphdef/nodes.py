@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Self
 
 import tensorflow.compat.v1 as tf
 
-from graphkit import tf_private
 from graphkit.graphdef.tensors import UNPLACED, Shape
+from graphkit.tf_private import op_definition
 from graphkit.weights.frozen import VARIABLE_OPS
 
 #: Ops that change the variable that is their first input.
@@ -61,12 +61,6 @@ class Node:
             a.default_value for a in declared if a.name == name and a.HasField("default_value")
         )
         return next(defaults, None)
-
-
-@functools.cache
-def op_definition(op: str) -> Any:
-    """Return the OpDef of an op type, or None if this TensorFlow lacks the op."""
-    return tf_private.op_definition(op)
 
 
 class GraphView:

@@ -1,9 +1,10 @@
 """Finding the ops in a tower that make its update depend on how the batch is divided."""
 
 from graphkit.graph.build import TrainGraph
-from graphkit.graphdef.nodes import GraphView, Node, op_definition
+from graphkit.graphdef.nodes import GraphView, Node
 from graphkit.graphdef.stand_ins import STATELESS_RANDOM_OPS
 from graphkit.graphdef.training_mode import batch_statistics
+from graphkit.tf_private import op_definition
 
 BATCH_STATISTICS = "batch statistics"
 UNEQUAL_COUNTS = "unequal valid counts"

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import name_some
-from graphkit.graphdef.nodes import GraphView, op_definition
+from graphkit.graphdef.nodes import GraphView
 from graphkit.inspection.kernels import ops_on_host, ops_without_gpu_kernel
 from graphkit.inspection.report import Finding, Variable
 from graphkit.inspection.wording import scaled
+from graphkit.tf_private import op_definition
 
 
 def no_gradient(names: Sequence[str]) -> list[Finding]:

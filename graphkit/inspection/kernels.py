@@ -5,7 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from graphkit import tf_private
-from graphkit.graphdef.nodes import GraphView, Node, Port, dtype_of, op_definition
+from graphkit.graphdef.nodes import GraphView, Node, Port, dtype_of
+from graphkit.tf_private import op_definition
 
 _NOTABLE_BYTES = 16_000
 #: Ops that make a tensor once, need only its shape, or pass it on as it is.

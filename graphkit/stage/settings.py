@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from graphkit.config.limits import MAX_PIXELS
 from graphkit.config.nested import flatten, leaves
 from graphkit.config.resolve import (
     ignored_among,
+    read_file,
     resolve_config,
     typed_keys,
     typed_layers,
@@ -95,23 +96,14 @@ class Settings:
     def _unused(self, config: Config) -> dict[str, str]:
         """Return the dotted keys that the user set and `config` ignores, each with the reason."""
         unused = unused_changed_keys(config, short_name(config.stage), self.overrides)
-        unused |= ignored_among(config, self._stated_keys(config))
+        # A run's own `config.yaml`, which has a `format`, lists every key, set or not.
+        written = [file for file in self.files if "format" not in read_settings(Path(file))]
+        unused |= ignored_among(config, sorted(given_keys(config, replace(self, files=written))))
         is_plug_in = config.stage not in BUILT_IN
         if is_plug_in and registry.stage_class(config.stage).learning_rate != Stage.learning_rate:
             # The plug-in's own `learning_rate` may read any of the schedule's keys.
             return {k: why for k, why in unused.items() if not k.startswith("optimizer.schedule.")}
         return unused
-
-    def _stated_keys(self, config: Config) -> list[str]:
-        """Return the dotted keys in `--set` and in the files that the user wrote.
-
-        A run's own `config.yaml`, which has a `format`, lists every key whether it was set or not.
-        """
-        keys = typed_keys(self.overrides)
-        for file in map(Path, self.files):
-            if "format" not in (settings := read_settings(file)):
-                keys.update(leaves(config.translate(settings, file)))
-        return sorted({key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys})
 
     def _resolve(self, name: str, later: str | None = None, **options: Any) -> Config:
         """Return stage `name`'s validated config, with absolute paths.
@@ -172,6 +164,13 @@ class Settings:
             )
         for key in _LIMITED_FLAGS.intersection(self.values):
             require_within_limits(resolve_config(Config, "", flags={key: self.values[key]}))
+
+
+def given_keys(config: Config, settings: Settings) -> set[str]:
+    """Return the dotted keys on the command line or in a `--config`, without `stages.<name>.`."""
+    files = [config.translate(read_file(Path(file)), Path(file)) for file in settings.files]
+    keys = typed_keys(settings.overrides).union(settings.values, *map(leaves, files))
+    return {key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys}
 
 
 def describe_unused(unused: Mapping[str, str]) -> list[str]:

@@ -21,7 +21,7 @@ from graphkit.runs.folder import RunFolder, run_path
 from graphkit.runs.fork import Fork
 from graphkit.runs.wording import setting_text
 from graphkit.stage.names import short_name
-from graphkit.stage.settings import Settings, StageName, describe_unused, named_stage
+from graphkit.stage.settings import Settings, StageName, describe_unused, given_keys, named_stage
 from graphkit.stage.trusted_settings import require_trusted_config
 from graphkit.training import resume
 from graphkit.trusted import require_inside
@@ -89,7 +89,7 @@ class Request:
         """
         if self.continues or self.config.preset != stored.preset:
             return self.config
-        given = _given(self.config, self.settings)
+        given = given_keys(self.config, self.settings)
         kept = leaves(stored.model_dump()).items()
         config = with_settings(
             self.config, {k: v for k, v in kept if stored.may_change(k) and k not in given}
@@ -159,7 +159,9 @@ def make_request(
         config = _with_rates_of_file_scaled(config, settings, file, last)
     # Version 0.1.0 stored the keys that apply to one command only, so they are reset here.
     resets = {k: v for k, v in config.for_one_command.items() if last.get(k, v) != v}
-    config = with_settings(config, {k: resets[k] for k in resets.keys() - _given(config, settings)})
+    config = with_settings(
+        config, {k: resets[k] for k in resets.keys() - given_keys(config, settings)}
+    )
     config = _with_stored_batch(config, settings, stored)
     if origin and config.train.steps <= origin.record.step:
         raise InputError(
@@ -197,13 +199,6 @@ def _typed(settings: Settings) -> set[str]:
     return {*settings.values, *typed_keys(settings.overrides)}
 
 
-def _given(config: Config, settings: Settings) -> set[str]:
-    """Return the dotted keys on the command line or in a `--config`, without `stages.<name>.`."""
-    files = [config.translate(read_file(Path(file)), Path(file)) for file in settings.files]
-    keys = _typed(settings).union(*map(leaves, files))
-    return {key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys}
-
-
 def _last_used(folder: RunFolder) -> dict[str, Any]:
     """Return the newest checkpoint's settings by dotted key, with any unsaved changes since."""
     record, activity = folder.newest_record(), Activity.read(folder.activity)
@@ -222,7 +217,7 @@ def _with_rates_of_file_scaled(
     A rate that still has its value in `before`, the settings last used by dotted key, is scaled
     from the learning rate there. An edited rate is scaled from the file's learning rate.
     """
-    stated, given = leaves(read_file(file)), _given(config, settings)
+    stated, given = leaves(read_file(file)), given_keys(config, settings)
     now = leaves(config.model_dump(mode="json"))
     for key in config.schedule_rates:
         if key in stated and key not in given:

@@ -28,7 +28,8 @@ def test_two_steps_leave_the_heap_whole(tmp_path, monkeypatch, stage, options):
     # An overrun may miss what glibc checks, so oneDNN's own log must show that none was risked.
     shapes = re.findall(r"backward_weights.*kh(\d+)sh(\d+).*kw(\d+)sw(\d+)", done.stdout)
     strides = {(down, across) for kh, down, kw, across in shapes if kh == kw == "1"}
-    assert "exec,cpu" in done.stdout  # with AVX-512, some stages need no filter gradient of its
+    # With AVX-512, the log shows none of these filter gradients for rpn.
+    assert shapes or (stage == "rpn" and "exec,cpu" in done.stdout)
     assert strides <= {("1", "1")}
     (line,) = logged(tmp_path / "runs" / stage)
     assert line["step"] == 2 and math.isfinite(line["loss"]) and line["gradient_norm"] > 0

@@ -52,7 +52,7 @@ def foreign_inference(
     )
     values = _values(program, weights)
     mode.announce()
-    mode.warn_of_fresh_statistics(values, "--as-built")
+    mode.require_updated_statistics(values, "--as-built")
     with tf.Graph().as_default() as graph:
         given = {
             name: tf.placeholder(mode.graph.view.dtype(port), shape, name)

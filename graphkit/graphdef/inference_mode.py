@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import Arrays
-from graphkit.errors import name_some
+from graphkit.errors import InputError, name_some
 from graphkit.graphdef.folding import Folded
 from graphkit.graphdef.model_graph import APPLIES, ModelGraph
 from graphkit.graphdef.nodes import Node, Port
@@ -23,7 +23,7 @@ from graphkit.graphdef.training_mode import (
     reduced_axes,
     reduces_batch_axis,
 )
-from graphkit.notices import Notice, notify, warn
+from graphkit.notices import Notice, notify
 
 #: Ops that may lie between a statistic and its moving average's update. A search follows all
 #: inputs of the first set, and only the first input of the second.
@@ -62,17 +62,20 @@ class InferenceGraph:
         if said := [f"{what} {name_some(names, 3)}" for what, names in changes.items() if names]:
             notify(Notice(f"Taken out of training mode: {'; '.join(said)}.", warning=False))
 
-    def warn_of_fresh_statistics(self, values: Arrays, flag: str) -> None:
-        """Warn of moving statistics whose `values` are still all zeros or all ones.
+    def require_updated_statistics(self, values: Arrays, flag: str) -> None:
+        """Raise InputError if the moving statistics still have their initial `values`.
 
         `flag` is what the user can add to keep the batch statistics. `values` is keyed by variable
         name, and statistics that it lacks are skipped.
         """
-        known = [name for name in self.statistics if name in values]
-        if fresh := [name for name in known if set(np.unique(values[name])) in ({0}, {1})]:
-            warn(
-                f"{name_some(fresh, 3)} was never updated, so the results may be poor. "
-                f"If the model always took batch statistics, add {flag}."
+        known = {name: values[name] for name in self.statistics if name in values}
+        zeros = [name for name, value in known.items() if not value.any()]
+        ones = [name for name, value in known.items() if (value == 1).all()]
+        # A layer whose input is always zero has statistics of zero, however long it was trained.
+        if ones or (zeros and len(zeros) == len(known)):
+            raise InputError(
+                f"{name_some([*zeros, *ones], 3)} of {self.graph.label} was never updated, so it "
+                f"cannot stand in for the batch's statistics. Add {flag} to keep those."
             )
 
 

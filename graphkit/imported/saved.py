@@ -80,14 +80,14 @@ class SavedModel:
         """Return the moving statistics that inference uses in place of a batch's."""
         return self._inference_mode(partial=False).statistics
 
-    def warn_of_fresh_statistics(self, partial: bool) -> None:
-        """Warn if inference uses moving statistics that the graph's own training never updated.
+    def require_updated_statistics(self, partial: bool) -> None:
+        """Raise InputError if inference would use moving statistics that were never updated.
 
         If `partial`, only the outputs count, and not the loss.
         """
         mode = self._inference_mode(partial)
         values = stored_values(mode.graph, mode.statistics, self._weights)
-        mode.warn_of_fresh_statistics(values, "--set model.as_built=true")
+        mode.require_updated_statistics(values, "--set model.as_built=true")
 
     def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
         """Return the stored values of the variables `names`, by name.

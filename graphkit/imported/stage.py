@@ -276,7 +276,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         """
         blueprint, stored = self._inference(fields, most, partial), self.config.model.sources
         if not stored and isinstance(self._model, SavedModel):  # the weights are the graph's
-            self._model.warn_of_fresh_statistics(partial)
+            self._model.require_updated_statistics(partial)
         if stored and (changed := changed_files(stored, blueprint.sources)):
             text = f"{name_some(changed)} has changed since these weights were trained"
             if not self.config.model.accept_changes:

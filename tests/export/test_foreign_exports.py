@@ -168,6 +168,20 @@ def test_as_built_keeps_the_batchs_statistics_in_predict_and_in_a_stages_export(
         np.testing.assert_allclose(result(net), wanted, atol=1e-4)
 
 
+def test_statistics_that_were_never_updated_are_refused(tmp_path):
+    def layer(x):
+        for name, value in (("moving_mean", 0), ("moving_variance", 1)):
+            tf.Variable(np.full(2, value, "f"), False, name=f"bn/{name}")
+        return tf.nn.fused_batch_norm(x, *affine())[0]
+
+    net, data = save(tmp_path, layer), arrays(tmp_path / "x.npz", x=X)
+    assert "never updated" in export(net, status=2) and not (tmp_path / "out.pb").exists()
+    flags = ["--output", tmp_path / "out", "--set", "model.outputs=[y]"]
+    assert "model.as_built=true" in graphkit("predict", net, data, *flags, status=2).stderr
+    expected = GAMMA * (X - X.mean((0, 1, 2))) / np.sqrt(X.var((0, 1, 2)) + 1e-3)
+    np.testing.assert_allclose(predict(net, "--set", "model.as_built=true"), expected, atol=1e-4)
+
+
 def test_a_dropout_level_that_the_user_gives_for_inference_is_kept(tmp_path):
     net = save(
         tmp_path, lambda x: old_dropout(affine()[0] * x, tf.placeholder("float", [], "keep"))

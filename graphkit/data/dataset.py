@@ -1,5 +1,6 @@
 """The dataset interface: each example is a function of its index and a random generator."""
 
+import math
 import re
 import zlib
 from abc import ABC, abstractmethod
@@ -26,16 +27,34 @@ _CHECKED_BYTES, _CHECKED_EXAMPLES = 2**24, (16, 1024)
 
 @dataclass(frozen=True)
 class Field:
-    """One input's `shape` per example, its type, and where the batch axis is inserted."""
+    """One input's `shape` per example, its type, and where the batch axis is inserted.
 
-    shape: tuple[int, ...]
+    An axis of size None varies from example to example. `dtype` is NumPy's name, or "string".
+    """
+
+    shape: tuple[int | None, ...]
     dtype: str = "float32"
     batch_axis: int = 0
     #: A narrower integer type in which the field is sent to a GPU, rounded and clipped to fit. The
     #: tower still gets `dtype`.
     sent_as: str | None = None
 
-    def batched(self, size: int) -> tuple[int, ...]:
+    @property
+    def varies(self) -> bool:
+        """Whether the size of any axis differs among examples."""
+        return None in self.shape
+
+    @property
+    def least_size(self) -> int:
+        """The number of elements in an example, with a varying axis counted as 1."""
+        return math.prod(size for size in self.shape if size is not None)
+
+    @property
+    def least_bytes(self) -> int:
+        """The bytes of an example as loaded, with a varying axis and a string counted as 1."""
+        return self.least_size * (1 if self.dtype == "string" else np.dtype(self.dtype).itemsize)
+
+    def batched(self, size: int) -> tuple[int | None, ...]:
         """Return the shape of a batch of `size` examples."""
         return (*self.shape[: self.batch_axis], size, *self.shape[self.batch_axis :])
 

@@ -1,6 +1,5 @@
 """Bringing batches into the graph, by `tf.data` or by a queue runner, and splitting them."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -245,9 +244,7 @@ def prefetched_bytes(feed: Feed, config: Config, placement: Placement) -> dict[s
     A loader holds its examples twice while it stacks them, and one more batch waits for a loader.
     """
     size = config.batch_size // placement.readers
-    batch = sum(
-        math.prod(f.batched(size)) * np.dtype(f.dtype).itemsize for f in feed.fields.values()
-    )
+    batch = size * sum(field.least_bytes for field in feed.fields.values())
     count = _PREFETCH + 2 * loader_count(config.input.workers) + 1
     return {placement.host_of(task): count * batch for task in range(placement.readers)}
 

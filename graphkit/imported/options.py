@@ -28,8 +28,8 @@ def _one_or_three(count: int) -> int:
 class FieldOptions(Options):
     """The shape and dtype of one example's field. What is left out is taken from the data."""
 
-    shape: tuple[PositiveInt, ...] | None = None
-    dtype: Type | None = None
+    shape: tuple[PositiveInt | None, ...] | None = None  # a null axis varies among examples
+    dtype: Type | Literal["string"] | None = None
 
 
 class ImportedDataOptions(DataOptions):

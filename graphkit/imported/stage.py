@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import with_settings
@@ -339,7 +338,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         if LABEL not in data.fields or not (kind or "accuracy" in metrics):
             return {}, protocol
         field = {LABEL: data.fields[LABEL]}
-        chosen = spread(len(indices), max(1, _BASELINE_VALUES // int(np.prod(field[LABEL].shape))))
+        chosen = spread(len(indices), max(1, _BASELINE_VALUES // field[LABEL].least_size))
         labels = load_batch(data.with_fields(field), field, [indices[i] for i in chosen])[LABEL]
         scores, answer = baseline_scores(kind, labels)
         return scores, f"{protocol} The baseline predicts {answer}." if scores else protocol

@@ -1,6 +1,5 @@
 """`inspect_stage`: the graph that `train` would run, described without its data or devices."""
 
-import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -184,8 +183,7 @@ def _scaling(stage: Stage[Any, Any], graph: TrainGraph, inspection: Inspection) 
         return None
     weights = sum(v.bytes for v in inspection.variables if v.name in graph.gradients)
     example = sum(
-        math.prod(f.shape) * np.dtype(f.sent_as or f.dtype).itemsize
-        for f in stage.fields().values()
+        replace(f, dtype=f.sent_as or f.dtype).least_bytes for f in stage.fields().values()
     )
     examples = example * config.examples_per_update // towers
     return estimate_scaling(config, inspection.flops // towers, weights, examples)

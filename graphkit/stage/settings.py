@@ -218,7 +218,7 @@ def require_data(config: Config) -> None:
 
 def require_batch_fits(stage: Stage[Any, Any]) -> None:
     """Raise `InputError` if one tower's batch of the stage's largest field is too big."""
-    sizes = [math.prod(field.shape) for field in stage.fields().values()]
+    sizes = [field.least_size for field in stage.fields().values()]
     require_tower_fits(stage.config, max(sizes, default=0))
 
 

@@ -124,7 +124,8 @@ def join_workers(plan: Plan, target: str) -> Placement:
     for task, answer in answers.items():
         if lacking := set(placement.machines[task]) - present:
             raise InputError(_lacking_devices(placement, task, len(lacking), answer))
-    if not config.input.on_workers:
+    # Padding is to the longest example of the whole batch, which only one reader can know.
+    if not config.input.on_workers or any(f.varies for f in plan.stage.fields().values()):
         return placement
     own = _fingerprint(plan.splits.train, config, plan.data.train)
     if without := [task for task, answer in answers.items() if answer.get("data") != own]:

@@ -34,6 +34,7 @@ _WITHOUT_TENSORFLOW = {
     "stage.base": ["Evaluation", "Group", "Model", "Signature", "Stage"],
     "stage.scores": ["Breakdown"],
     "stage.settings": ["Settings"],
+    "stage.turns": ["Turn"],
     "tower.output": ["Tensors", "TowerOutput"],
     "training.events": ["Finished", "Profiled", "Started", "Stepped", "Validated"],
     "trusted": ["trust"],
@@ -107,6 +108,7 @@ if TYPE_CHECKING:
     )
     from graphkit.stage.scores import Breakdown as Breakdown
     from graphkit.stage.settings import Settings as Settings
+    from graphkit.stage.turns import Turn as Turn
     from graphkit.tower.context import Context as Context
     from graphkit.tower.output import Tensors as Tensors, TowerOutput as TowerOutput
     from graphkit.tower.variables import (

@@ -158,19 +158,22 @@ def set_deterministic(on: bool) -> None:
     _pywrap_determinism.enable(on)
 
 
-def prepared(session: tf.Session, fetches: Any) -> Callable[[], Any]:
+def prepared(
+    session: tf.Session, fetches: Any, fed: Sequence[tf.Tensor] = ()
+) -> Callable[..., Any]:
     """Return a function that gives `session.run(fetches)`, with the graph already optimised.
 
     `Session.make_callable` would look the fetches up by name in every call, and would optimise the
     graph in the first, which would then seem to have waited for its input. `fetches` are tensors
-    and ops in any nesting of lists and dicts, and their values come back nested alike. Nothing can
-    be fed.
+    and ops in any nesting of lists and dicts, and their values come back nested alike. The
+    function takes a NumPy array of the right dtype for each tensor in `fed`.
     """
     handler = _FetchHandler(session.graph, fetches, {})
     run = session._make_callable_from_options(
         CallableOptions(
+            feed=[tensor.name for tensor in fed],
             fetch=[tensor.name for tensor in handler.fetches()],
             target=[op.name for op in handler.targets()],
         )
     )
-    return lambda: handler.build_results(session, run())
+    return lambda *values: handler.build_results(session, run(*values))

@@ -60,6 +60,17 @@ def _host_and_port(address: str) -> str:
 Address = Annotated[str, AfterValidator(_host_and_port)]
 
 
+def split_turn(entry: str) -> tuple[str, int]:
+    """Return the name and the repeats in an entry of `optimizer.turns`, such as "critic*5"."""
+    match = re.fullmatch(r"([^*\s]+)(?:\s*\*\s*([1-9][0-9]{0,2}))?", entry)
+    if not match:
+        raise ValueError("should be a turn's name, or NAME*N for 1 to 999 turns in a row")
+    return match[1], int(match[2] or 1)
+
+
+TurnEntry = Annotated[str, AfterValidator(lambda entry: split_turn(entry) and entry)]
+
+
 class Options(BaseModel):
     """A frozen section of settings that refuses unknown keys.
 
@@ -145,6 +156,7 @@ class OptimizerOptions(Options):
     clip_norm: PositiveFloat | None = None
     average_decay: Fraction | None = None  # keeps a moving average of the weights
     freeze: tuple[str, ...] = ()  # shell-style patterns over full variable names
+    turns: tuple[TurnEntry, ...] = ()  # the order of several optimisers; default: the stage's
 
     def idle_settings(self) -> dict[str, str]:
         """Return the keys that this optimiser and its schedule ignore, each with the reason."""

@@ -90,6 +90,7 @@ def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:
     if former_rate == (rate := config.optimizer.learning_rate):
         return config
     values = leaves(config.model_dump())
+    keys = [key for key in keys if key in values]  # a model's own optimiser may decide them
     if not former_rate:
         for key in set(keys) - unused_keys(config).keys():
             if isinstance(table := values[key], Mapping) and table and not any(table.values()):

@@ -1,5 +1,6 @@
 """The endless stream of training examples. Position p in it is a function of (seed, p) alone."""
 
+import functools
 import hashlib
 import itertools
 import threading
@@ -45,7 +46,9 @@ def micro_batch_order(accumulate: int) -> range:
 class ExampleStream:
     """The training micro-batches in order from `step` on, loaded ahead of their use.
 
-    With a `part` (i, n), it loads only the i-th of n equal parts of each.
+    With a `part` (i, n), it loads only the i-th of n equal parts of each. `batches` lists, for
+    each update of a step, which of the step's batches it takes. A batch that is listed twice is
+    delivered twice, but loaded once.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class ExampleStream:
         config: Config,
         step: int,
         part: tuple[int, int] = (0, 1),
+        batches: Sequence[int] = (0,),
     ) -> None:
         #: The exception that a loader raised, if any. TensorFlow only learns that the input has
         #: ended.
@@ -64,6 +68,9 @@ class ExampleStream:
         self._adds_position = POSITION in fields
         self._size = config.batch_size // part[1]
         self._offset = part[0] * self._size
+        self._batches = batches
+        self._step_size = config.examples_per_update * (max(batches) + 1)
+        self._loading: dict[int, Callable[[], list[np.ndarray]]] = {}
         self._orders: dict[int, Sequence[int] | np.ndarray] = {}
         self._positions = self._first_positions(step)
         self._ready_times: deque[float] = deque()
@@ -79,11 +86,9 @@ class ExampleStream:
         try:
             while len(self._pending) <= self._loaders.count:
                 position = next(self._positions)
-                start = position + self._offset
-                loading = self._loaders.submit(start, self._indices(start, self._size))
-                self._pending.append((position, loading))
+                self._pending.append((position, self._start_loading(position)))
             position, loading = self._pending.popleft()
-            batch = loading()
+            batch = list(loading())
         except BaseException as error:
             self.error = self.error or error
         if self.error:
@@ -99,7 +104,7 @@ class ExampleStream:
         `position` counts examples from the start of training, across epochs.
         """
         if not self._pending or self._pending[0][0] != position:
-            later = self._first_positions(position // self._config.examples_per_update)
+            later = self._first_positions(position // self._step_size)
             self._positions = itertools.dropwhile(position.__ne__, later)
             self._pending.clear()
         self._ready_times.clear()
@@ -113,9 +118,8 @@ class ExampleStream:
         return max(0.0, self._ready_times.popleft() - start)
 
     def indices(self, step: int) -> list[int]:
-        """Return the dataset indices of the examples in the update made after `step` updates."""
-        size = self._config.examples_per_update
-        return self._indices(step * size, size)
+        """Return the dataset indices of the examples in the step that follows `step` steps."""
+        return self._indices(step * self._step_size, self._step_size)
 
     def close(self) -> None:
         self._loaders.close()
@@ -124,8 +128,22 @@ class ExampleStream:
         """Yield the stream position at which each micro-batch starts, from `first_step` on."""
         config = self._config
         for step in itertools.count(first_step):
-            for micro_batch in micro_batch_order(config.train.accumulate):
-                yield step * config.examples_per_update + micro_batch * config.batch_size
+            for batch in self._batches:
+                start = step * self._step_size + batch * config.examples_per_update
+                for micro_batch in micro_batch_order(config.train.accumulate):
+                    yield start + micro_batch * config.batch_size
+
+    def _start_loading(self, position: int) -> Callable[[], list[np.ndarray]]:
+        """Start to load the micro-batch at `position`, and return a function that waits for it."""
+        if position in self._loading:
+            return self._loading[position]
+        start = position + self._offset
+        loading = self._loaders.submit(start, self._indices(start, self._size))
+        if len(self._batches) > 1:  # keep this step's micro-batches, for its later turns
+            step = position // self._step_size
+            self._loading = {p: f for p, f in self._loading.items() if p // self._step_size == step}
+            self._loading[position] = loading = functools.cache(loading)
+        return loading
 
     def _indices(self, position: int, count: int) -> list[int]:
         """Return the dataset indices of the `count` examples from stream `position` on."""

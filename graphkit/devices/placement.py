@@ -60,7 +60,7 @@ class Placement:
         wanted = self.options.recompute or parameters > _LARGE_MODEL
         return replace(self, low_memory=wanted and not self.on_gpu)
 
-    def turns(self) -> list[range]:
+    def waves(self) -> list[range]:
         """Return the tower indices in groups that run at the same time, one group after another.
 
         All towers form one group. With `low_memory`, a group has one tower of each task. A task's
@@ -68,7 +68,7 @@ class Placement:
         exchange batch statistics need each other throughout, and always run together.
         """
         count = self.towers_per_task if self.low_memory and not self.synchronised else 1
-        return [range(turn, self.options.tower_count, count) for turn in range(count)]
+        return [range(wave, self.options.tower_count, count) for wave in range(count)]
 
     def local(self) -> Self:
         """Return this placement without its cluster: the same kind of device, in this process."""

@@ -27,8 +27,8 @@ class WeightAverage:
     #: Sets the averages to the weights. Run it once the weights have their starting values.
     reset: tf.Operation
 
-    def update(self, steps_done: tf.Tensor) -> tf.Operation:
-        """Return an op that moves each average towards its weight.
+    def update(self, steps_done: tf.Tensor, names: Collection[str]) -> tf.Operation:
+        """Return an op that moves the average of each weight in `names` towards that weight.
 
         `steps_done` counts this update too. The decay is capped at (1 + steps) / (10 + steps), so
         the averages move faster early in a run.
@@ -37,7 +37,9 @@ class WeightAverage:
         decays = sorted({shadow.decay for shadow in self.shadows.values()})
         shares = {decay: 1 - tf.minimum(decay, (1 + done) / (10 + done)) for decay in decays}
         moves = []
-        for average, weight, decay in self.shadows.values():
+        for name, (average, weight, decay) in self.shadows.items():
+            if name.removesuffix(AVERAGE_SUFFIX) not in names:
+                continue
             with tf.device(weight.device):
                 gap = average.read_value() - weight.read_value()
                 move = gap * tf.cast(shares[decay], gap.dtype)

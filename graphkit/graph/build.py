@@ -1,20 +1,18 @@
 """Building a stage's training graph. `build_graph` follows the order in which a step runs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import WRITE_KEY
-from graphkit.devices.all_reduce import machine_sums
 from graphkit.devices.placement import Placement
-from graphkit.errors import InputError
+from graphkit.errors import InputError, name_some
 from graphkit.graph.average import WeightAverage, build_average
-from graphkit.graph.feed import Feed, batch_axes, build_feed, join_batch
+from graphkit.graph.feed import Feed, build_feed
 from graphkit.graph.groups import ModelVariables, classify_variables
-from graphkit.graph.passes import Tower, backward, forward, ops_of
+from graphkit.graph.passes import Tower, forward, ops_of
 from graphkit.graph.replicas import (
     Variables,
     current_value,
@@ -22,17 +20,18 @@ from graphkit.graph.replicas import (
     read_once_per_machine,
     replicate,
 )
-from graphkit.graph.summaries import Summaries, build_summaries, image_summary_when_due
+from graphkit.graph.summaries import histogram_summaries
 from graphkit.graph.synchronising import connect
-from graphkit.graph.update import Update, build_update, reached_weights
+from graphkit.graph.turns import TurnGraph, build_passes, build_turn, step_scalars
+from graphkit.graph.update import Update
 from graphkit.runtime import collector_paused
-from graphkit.stage.base import Stage
+from graphkit.stage.base import Stage, round_of
 from graphkit.stage.settings import require_batch_fits
+from graphkit.stage.turns import Round, weight_of
 from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.output import Tensors
-from graphkit.tower.sums import tree_sum
-from graphkit.tower.variables import STATISTICS, by_name
-from graphkit.weights.record import Role
+from graphkit.tower.variables import SLOTS, STATISTICS, by_name
+from graphkit.weights.record import AVERAGE_SUFFIX, Role
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,13 @@ class TrainGraph:
     graph: tf.Graph
     placement: Placement
     feed: Feed
-    towers: Sequence[Tower]
+    #: What a step consists of, and the ops of each of `plan.turns`.
+    plan: Round
+    turns: Sequence[TurnGraph]
     model: ModelVariables
     average: WeightAverage | None
-    #: Fetched with every micro-batch: `WRITE_KEY` and the next state. Empty without state.
-    next_state: Tensors
-    update: Update
-    summaries: Summaries
+    #: A serialised summary of the trained weights, or None if that is switched off.
+    histograms: tf.Tensor | None
     #: Every variable by name, accumulators included and replicas not, and the role of each.
     variables: Mapping[str, tf.Variable]
     roles: Mapping[str, Role]
@@ -66,40 +65,52 @@ class TrainGraph:
     save: Save
 
     @property
+    def towers(self) -> Sequence[Tower]:
+        """The towers of the first turn."""
+        return self.turns[0].towers
+
+    @property
+    def update(self) -> Update:
+        """The update of the first turn."""
+        return self.turns[0].update
+
+    @property
     def gradients(self) -> Tensors:
-        """The mean gradients by weight name, unclipped, in the order of `update.squared_norms`.
+        """The mean gradients by weight name, unclipped, from the first turn that moves each.
 
-        A weight on which the loss does not depend has no entry.
+        A weight on which no loss depends has no entry.
         """
-        return self.update.means
+        found: dict[str, tf.Tensor] = {}
+        for turn in self.turns:
+            for key, gradient in turn.update.means.items():
+                found.setdefault(weight_of(key), gradient)
+        return found
 
     @property
-    def train_fetches(self) -> list[Any]:
-        """The fetches of the `Session.run` that applies an update.
-
-        They are a list, the image summary and `next_state`. The list has the update op, whether it
-        was applied, the gradients' squared norms, and the vector of scalars to log.
-        """
-        update, summaries = self.update, self.summaries
-        return [
-            [update.train, update.applied, update.squared_norms, summaries.values],
-            summaries.images,
-            self.next_state,
-        ]
+    def scalar_names(self) -> list[str]:
+        """The names of the scalars that a step logs."""
+        return list(step_scalars(self.turns, [[dict.fromkeys(t.names, 0.0)] for t in self.turns]))
 
     @property
-    def accumulate_fetches(self) -> list[Any]:
-        """The fetches of each earlier `Session.run` of an update, which only accumulates.
+    def first_towers(self) -> list[Tower]:
+        """The first tower of each turn."""
+        return [turn.towers[0] for turn in self.turns]
 
-        They are [a list of ops, `next_state`], so only the last gives values.
-        """
-        sends = [self.feed.sends.next] if self.feed.sends else []
-        return [[self.update.accumulate, *sends], self.next_state]
+    @property
+    def warnings(self) -> list[str]:
+        """The towers' warnings about layers or random ops that have the same name."""
+        return list(dict.fromkeys(text for tower in self.first_towers for text in tower.warnings))
+
+    @property
+    def stray_updates(self) -> list[tf.Operation]:
+        """The ops that the towers added to `UPDATE_OPS`, which no step runs."""
+        return [op for tower in self.first_towers for op in tower.stray_updates]
 
     @property
     def unreached(self) -> list[str]:
         """The names of the weights that should train, but on which the loss does not depend."""
-        return [name for name in self.model.trainable if name not in self.gradients]
+        reached = self.gradients
+        return [name for name in self.model.trainable if name not in reached]
 
     def with_role(self, *roles: Role) -> dict[str, tf.Variable]:
         """Return the variables that have any of `roles`, by name."""
@@ -115,6 +126,7 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
     placement = placement or Placement(config.devices)
     host = placement.host_device
     require_batch_fits(stage)
+    plan = round_of(stage)
     with (
         collector_paused(),
         tf.Graph().as_default() as graph,
@@ -126,56 +138,32 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
 
         # Both passes share one scope, because XLA compiles nothing across two.
         with tf.xla.experimental.jit_scope() if config.devices.xla else nullcontext():
-            first = forward(stage, feed, placement, 0)
-            moving = {*by_name(tf.get_collection(STATISTICS)), *first.statistics}
-            model = classify_variables(first.made, moving, stage.groups(), config.optimizer)
+            firsts = [forward(stage, feed, placement, plan, n, 0) for n in range(len(plan.turns))]
+            made = {name: variable for first in firsts for name, variable in first.made.items()}
+            model = _classify(stage, plan, made, firsts)
             placement = placement.for_model(model.parameters)
-            towers, gradients = _all_towers(stage, feed, placement, first, model)
-        replicas = _wire_towers(towers, placement)
-        reached = reached_weights(model, gradients)
+            passes = [
+                build_passes(stage, feed, placement, plan, number, first, model)
+                for number, first in enumerate(firsts)
+            ]
+        replicas = _wire_towers([each.towers for each in passes], made, placement)
+        reached = dict.fromkeys(weight_of(key) for each in passes for key in each.reached)
         average = build_average(model.groups, reached)
 
-        with tf.device(host), tf.name_scope("update/"):
-            next_state = _next_state(stage, feed, towers)
-            rates, logged_rates = _learning_rates(stage, model, feed.step_value)
-            scalars = _mean_scalars(towers, placement, config.train.accumulate)
-        with tf.device(host), tf.name_scope("summaries/"):
-            results = [first.statistics, first.output.outputs, next_state, *gradients]
-            needed = [scalars, *(tensor for named in results for tensor in named.values())]
-            image_summary = image_summary_when_due(
-                config, feed.step_value, first.output.images, needed
+        turns: list[TurnGraph] = []
+        for each in passes:
+            turn = build_turn(
+                stage, feed, placement, each, model, [made, *replicas], average, turns
             )
-        with tf.device(host), tf.name_scope("update/"):
-            update = build_update(
-                placement,
-                config.train.accumulate,
-                towers=gradients,
-                reached=reached,
-                scalars=scalars,
-                model=model,
-                copies=[first.made, *replicas],
-                # Only the first tower updates statistics, because several writers would race.
-                statistics={n: v for n, v in first.statistics.items() if n not in model.frozen},
-                average=average,
-                rates=rates,
-                step=feed.step,
-                step_value=feed.step_value,
-                after=[
-                    *next_state.values(),
-                    image_summary,
-                    *([feed.sends.next] if feed.sends else []),
-                ],
-            )
+            turns.append(turn)
+        histograms = None
+        if config.summaries.histograms_every:
+            with tf.device(host), tf.name_scope("summaries/"):
+                histograms = histogram_summaries(model.weights[name] for name in reached)
 
-        with tf.device(host), tf.name_scope("summaries/"):
-            logged = dict(zip(first.scalars, tf.unstack(update.scalars), strict=True))
-            for name in logged.keys() & logged_rates.keys():
-                raise InputError(f"The engine reports '{name}' itself. Choose another name.")
-            logged |= logged_rates | {"gradient_norm": update.gradient_norm}
-            trained = [model.weights[name] for name in update.means]
-            summaries = build_summaries(config, logged, image_summary, trained)
-
-        replicas = [{**a, **b} for a, b in zip(replicas, update.replica_slots, strict=True)]
+        for turn in turns:
+            slots = turn.update.replica_slots
+            replicas = [{**a, **b} for a, b in zip(replicas, slots, strict=True)]
         copied = by_name(copy for copies in replicas for copy in copies.values())
         saved = {n: v for n, v in by_name(tf.global_variables()).items() if n not in copied}
         sums = by_name(tf.local_variables())
@@ -187,50 +175,51 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
         graph=graph,
         placement=placement,
         feed=feed,
-        towers=towers,
+        plan=plan,
+        turns=turns,
         model=model,
         average=average,
-        next_state=next_state,
-        update=update,
-        summaries=summaries,
+        histograms=histograms,
         variables=saved | sums,
-        roles=_roles(saved, sums, model, average),
+        roles=_roles(saved, sums, model),
         replicas=replicas,
         fill_replicas=fill,
         save=save,
     )
 
 
-def _all_towers(
-    stage: Stage[Any, Any], feed: Feed, placement: Placement, first: Tower, model: ModelVariables
-) -> tuple[list[Tower], list[Tensors]]:
-    """Build the towers after `first` and all backward passes; return the towers and gradients.
+def _classify(
+    stage: Stage[Any, Any], plan: Round, made: Variables, firsts: Sequence[Tower]
+) -> ModelVariables:
+    """Sort the variables that the turns' first towers `made` into statistics and groups."""
+    groups = stage.groups()
+    names = [group.name for group in groups]
+    for turn in plan.turns:
+        if unknown := [name for name in turn.groups if name not in names]:
+            raise InputError(
+                f"The turn {turn.name} names the group {name_some(unknown)}, but the stage has "
+                f"{name_some(names)}. Give `groups` as a list of those names."
+            )
+    slots = by_name(tf.get_collection(SLOTS))
+    moving = {*by_name(tf.get_collection(STATISTICS)), *(n for t in firsts for n in t.statistics)}
+    own = {name: variable for name, variable in made.items() if name not in slots}
+    return classify_variables(own, moving, groups, stage.config.optimizer)
 
-    Both lists are in tower order. Among towers that run together, all forward passes come first.
-    Each tower's gradients are keyed by weight name.
+
+def _wire_towers(
+    towers: Sequence[Sequence[Tower]], variables: Variables, placement: Placement
+) -> list[Variables]:
+    """Connect the towers' batch statistics, and point each tower at nearby copies of `variables`.
+
+    `towers` holds each turn's towers. Returns the replicas of each tower after the first, or an
+    empty list if variables are shared.
     """
-    towers, gradients = {0: first}, dict[int, Tensors]()
-    for turn in placement.turns():
-        for index in turn:
-            if index == 0:
-                continue
-            # The previous tower has gradients by now only if towers run one after another.
-            after = list(gradients.get(index - 1, {}).values())
-            towers[index] = forward(stage, feed, placement, index, after)
-        for index in turn:
-            gradients[index] = backward(towers[index], model.trainable, stage.config.seed)
-    return [towers[i] for i in sorted(towers)], [gradients[i] for i in sorted(towers)]
-
-
-def _wire_towers(towers: Sequence[Tower], placement: Placement) -> list[Variables]:
-    """Connect the towers' batch statistics, and point each tower at nearby copies of variables.
-
-    Returns the replicas of each tower after the first, or an empty list if variables are shared.
-    """
-    variables, options = towers[0].made, placement.options
-    if exchanges := [tower.exchanges for tower in towers if tower.exchanges]:
+    options = placement.options
+    if placement.synchronised:
         with tf.name_scope("over_towers"):
-            connect(exchanges, placement.machines)
+            connect(
+                [[t.exchanges for t in own if t.exchanges] for own in towers], placement.machines
+            )
     if options.replicated:
         placed = list(enumerate(zip(placement.tower_devices, ops_of(towers), strict=True)))
         return [replicate(variables, index, device, ops) for index, (device, ops) in placed[1:]]
@@ -238,62 +227,6 @@ def _wire_towers(towers: Sequence[Tower], placement: Placement) -> list[Variable
         with tf.name_scope("fetch_variables"):
             read_once_per_machine(variables, placement, ops_of(towers))
     return []
-
-
-def _mean_scalars(towers: Sequence[Tower], placement: Placement, micro_batches: int) -> tf.Tensor:
-    """Return the mean over towers of each of their `scalars`, stacked in order as one vector.
-
-    Failure counts are instead summed and multiplied by `micro_batches`, so that the later mean over
-    micro-batches gives their total.
-    """
-    names, failures, stacks = list(towers[0].scalars), towers[0].output.failures, []
-    for tower, device in zip(towers, placement.tower_devices, strict=True):
-        with tf.device(device):
-            stacks.append(tf.stack([tower.scalars[name] for name in names]))
-    with tf.device(placement.update_devices[0]):
-        total = tree_sum(machine_sums(stacks, placement.machines))
-        return tf.where_v2(
-            [n in failures for n in names], total * micro_batches, total / len(towers)
-        )
-
-
-def _next_state(
-    stage: Stage[Any, Any], feed: Feed, towers: Sequence[Tower]
-) -> dict[str, tf.Tensor]:
-    """Return `WRITE_KEY` and the towers' next state, joined into one micro-batch.
-
-    The result is empty for a stage without state. Raises InputError if the towers return other
-    fields than the stage declares.
-    """
-    fields = stage.state_fields()
-    if set(towers[0].output.state) != set(fields):
-        raise InputError(
-            f"tower() returns the state {sorted(towers[0].output.state)}, "
-            f"but state_fields() declares {sorted(fields)}."
-        )
-    if not fields:
-        return {}
-    joined = join_batch([tower.output.state for tower in towers], batch_axes(fields))
-    return {WRITE_KEY: feed.keys[WRITE_KEY], **joined}
-
-
-def _learning_rates(
-    stage: Stage[Any, Any], model: ModelVariables, step: tf.Tensor
-) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
-    """Return each group's learning rate before its multiplier, and the rates to log, by name.
-
-    `step` is the number of updates done so far. The rates are scalars, in the order of
-    `model.groups`. The logged ones are the stage's rate and that of each group that has its own.
-    Their keys are `learning_rate` and `learning_rate/<group name>`.
-    """
-    common = tf.cast(stage.learning_rate(step), tf.float32)
-    rates, logged = [], {"learning_rate": common}
-    for entry in model.groups:
-        own = entry.own_rate(stage.config, step)
-        rates.append(common if own is None else own)
-        if own is not None:
-            logged[f"learning_rate/{entry.group.name}"] = own
-    return rates, logged
 
 
 def _save(variables: Mapping[str, tf.Variable]) -> Save:
@@ -308,18 +241,17 @@ def _save(variables: Mapping[str, tf.Variable]) -> Save:
     return Save(op, prefix)
 
 
-def _roles(
-    saved: Iterable[str], sums: Iterable[str], model: ModelVariables, average: WeightAverage | None
-) -> dict[str, Role]:
+def _roles(saved: Collection[str], sums: Iterable[str], model: ModelVariables) -> dict[str, Role]:
     """Return each variable's role by name, given the `saved` names and the accumulators' (`sums`).
 
     A saved variable with no other role is an optimiser's slot.
     """
+    own = [*model.weights, *model.statistics]
     names: dict[Role, Iterable[str]] = {
         "slot": saved,
+        "average": [n + AVERAGE_SUFFIX for n in own if n + AVERAGE_SUFFIX in saved],
         "weight": model.weights,
         "statistic": model.statistics,
-        "average": average.shadows if average else (),
         "step": [tf.GraphKeys.GLOBAL_STEP],
         "accumulator": sums,
     }

@@ -10,6 +10,7 @@ from graphkit.devices.packing import Packing
 from graphkit.devices.placement import Placement
 from graphkit.graph.gradients import Accumulation, accumulate_gradients
 from graphkit.graph.replicas import Variables, by_device
+from graphkit.stage.turns import weight_of
 from graphkit.tower.output import Tensors
 from graphkit.tower.sums import tree_sum
 
@@ -32,6 +33,8 @@ def combine_gradients(
     or one per tower if they are replicated. Replicas accumulate their own micro-batches, so that
     they communicate only once per update.
     """
+    if not copies[0]:
+        return Combined([{} for _ in copies], [])
     if len(copies) == 1:
         with tf.name_scope("average_gradients"):
             towers = [_mean_beside_variables(towers, copies[0], placement)]
@@ -49,6 +52,39 @@ def combine_gradients(
         with tf.name_scope("all_reduce"):
             towers = _mean_on_every_tower(towers, copies[0], placement)
     return Combined(towers, accumulations)
+
+
+def combine_slices(
+    towers: Sequence[Mapping[str, tf.IndexedSlices]], count: int
+) -> tuple[dict[str, tf.IndexedSlices], Accumulation]:
+    """Average sparse gradients, by name, over the towers and `count` micro-batches.
+
+    The slices are joined and never added, so the result is what one tower would give for the whole
+    batch. That matters because TensorFlow clips slices as they are, with their repeated rows. The
+    accumulation holds the ops and variables that collect them, and has no `means`.
+    """
+    means, lists, additions = {}, [], []
+    for name in towers[0]:
+        parts = [tf.concat([tower[name].values for tower in towers], 0) / (len(towers) * count)]
+        parts.append(tf.concat([tower[name].indices for tower in towers], 0))
+        for index, part in enumerate(parts if count > 1 else ()):
+            lists.append(_empty_list(part, f"{weight_of(name)}/Accumulator"))
+            parts[index] = tf.concat([part, lists[-1].read_value()], 0)
+            additions.append(lists[-1].assign(parts[index], read_value=False))
+        means[name] = tf.IndexedSlices(*parts)
+    return means, Accumulation(tf.no_op(), tf.group(additions), [], lists)
+
+
+def _empty_list(like: tf.Tensor, name: str) -> tf.Variable:
+    """Create a local variable with no rows, which can take any number of rows of `like`."""
+    with tf.name_scope(None):
+        return tf.Variable(
+            lambda: tf.zeros([0, *like.shape[1:]], like.dtype),
+            trainable=False,
+            collections=[tf.GraphKeys.LOCAL_VARIABLES],
+            name=name,
+            shape=tf.TensorShape([None, *like.shape[1:]]),
+        )
 
 
 def _mean_on_every_tower(

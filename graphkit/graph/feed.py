@@ -69,8 +69,10 @@ class Feed:
     #: The count of updates done so far, and its value as read once before the update.
     step: tf.Variable
     step_value: tf.Tensor
-    #: Fed with `Update.accumulate`: which micro-batch of the update this is.
+    #: Which of the step's micro-batches this is, counted over all its batches; 0 unless fed.
     micro_batch: tf.Tensor
+    #: What an update adds to the step: 1, unless it is fed 0 because more turns follow.
+    ends_step: tf.Tensor
     #: What this process loads: the whole micro-batch, or its own towers' part if workers read.
     fields: Mapping[str, Field]
     callbacks: Callbacks
@@ -82,6 +84,11 @@ class Feed:
     sends: Sends | None
     #: For each worker that reads: its loader's error message, or an empty string.
     worker_errors: Sequence[tf.Tensor]
+
+    @property
+    def advance(self) -> tf.Operation:
+        """The op that every run includes, so that it takes a micro-batch even if it needs none."""
+        return self.sends.next if self.sends else next(iter(self.input.batch.values())).op
 
 
 def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
@@ -95,6 +102,7 @@ def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
     step = tf.train.create_global_step()
     step_value = step.read_value()
     micro_batch = tf.placeholder_with_default(np.int64(0), [], "micro_batch")
+    ends_step = tf.placeholder_with_default(np.int64(1), [], "ends_step")
     calls: Any = Callbacks()
     loaded = fields | ({POSITION: Field((), "int64")} if readers > 1 else {})
     hosts = [placement.host_of(task) for task in range(readers)]
@@ -125,7 +133,9 @@ def build_feed(stage: Stage[Any, Any], placement: Placement) -> Feed:
         Share(batch, {name: state[name] for name in state_fields}, state.get(_FOUND))
         for batch, state in zip(batches, states, strict=True)
     ]
-    return Feed(step, step_value, micro_batch, loaded, calls, source, shares, keys, sends, errors)
+    return Feed(
+        step, step_value, micro_batch, ends_step, loaded, calls, source, shares, keys, sends, errors
+    )
 
 
 def _read_state(

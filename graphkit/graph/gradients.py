@@ -1,6 +1,6 @@
 """Averaging gradients over towers and micro-batches, and clipping the result."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,6 +14,8 @@ Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 #: (gradient, variable) pairs, as `Optimizer.compute_gradients` returns them and `apply_gradients`
 #: takes them.
 GradientPairs = Sequence[tuple[Gradient, tf.Variable]]
+#: One tower's gradients, or their means, by `gradient_key`.
+Gradients: TypeAlias = Mapping[str, tf.Tensor | tf.IndexedSlices]
 
 
 def average_gradients(
@@ -100,7 +102,8 @@ def zero_op(sums: Sequence[tf.Variable]) -> tf.Operation:
     clearings = []
     for total in sums:
         with tf.device(total.device):
-            clearings.append(total.assign(tf.zeros(total.shape, total.dtype), read_value=False))
+            shape = [size or 0 for size in total.shape]  # a list of slices is emptied
+            clearings.append(total.assign(tf.zeros(shape, total.dtype), read_value=False))
     return tf.group(clearings, name="zero")
 
 
@@ -143,6 +146,16 @@ def dense_gradient(gradient: tf.Tensor | tf.IndexedSlices, variable: tf.Variable
         gradient = tf.unsorted_segment_sum(gradient.values, gradient.indices, variable.shape[0])
     gradient.set_shape(variable.shape)
     return gradient
+
+
+def sparse_gradient(
+    gradient: tf.Tensor | tf.IndexedSlices, variable: tf.Variable
+) -> tf.IndexedSlices:
+    """Return `gradient` as slices [N, ...] of the variable, with int64 row indices [N]."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        gradient = tf.IndexedSlices(gradient, tf.range(variable.shape[0]))
+    values = tf.reshape(gradient.values, [-1, *variable.shape[1:]])
+    return tf.IndexedSlices(values, tf.cast(tf.reshape(gradient.indices, [-1]), tf.int64))
 
 
 def _mean(

@@ -11,6 +11,7 @@ from graphkit.errors import InputError, name_some
 from graphkit.patterns import matching
 from graphkit.schedules import learning_rate
 from graphkit.stage.base import Group
+from graphkit.stage.turns import Turn, rule_of
 from graphkit.tower.output import Tensors
 
 FROZEN = Group("frozen", frozen=True)
@@ -68,6 +69,15 @@ class ModelVariables:
         """The weights that are not frozen, by name and in the order of the groups."""
         live = [entry for entry in self.groups if not entry.group.frozen]
         return {name: variable for entry in live for name, variable in entry.variables.items()}
+
+    def moved_in(self, turn: Turn) -> dict[str, tf.Variable]:
+        """Return the weights that `turn` may move, by name and in the order of the groups."""
+        if (rule := rule_of(turn)) and rule.passes:
+            names = {name for backward in rule.passes for name in backward.weights}
+        else:
+            chosen = [e for e in self.groups if not turn.groups or e.group.name in turn.groups]
+            names = {name for entry in chosen for name in entry.variables}
+        return {name: variable for name, variable in self.trainable.items() if name in names}
 
     @property
     def parameters(self) -> int:

@@ -2,10 +2,10 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,10 @@ from graphkit.data.state import StateStore
 from graphkit.data.stream import ExampleStream, micro_batch_order
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.graph.build import TrainGraph
+from graphkit.graph.turns import TurnGraph, step_scalars
 from graphkit.runtime import tensorflow_writing, tune_allocator
 from graphkit.stage.base import Stage
+from graphkit.stage.turns import Move, weight_of
 from graphkit.tf_private import prepared
 from graphkit.tower.failures import explaining_model_errors, failed_op
 from graphkit.tower.output import Tensors
@@ -33,23 +35,23 @@ _UPDATE_SCOPES = ("update/", "optimizer/")
 
 @dataclass(frozen=True)
 class StepResult:
-    """The results of one update. `seconds` is its wall time, including `input_wait` seconds."""
+    """The results of one step. `seconds` is its wall time, including `input_wait` seconds."""
 
     scalars: dict[str, float]
     seconds: float
     input_wait: float
     image_summary: bytes
-    #: Why the update was skipped, or None if it was applied.
+    #: Why an update was skipped, or None if all were applied.
     skipped: str | None
     #: The values of the tensors that `Runner` was given as `also`.
     also: Arrays
 
 
 class Runner(AbstractContextManager["Runner"]):
-    """A session on a training graph. Call `initialize` or `restore`, then `advance` per update.
+    """A session on a training graph. Call `initialize` or `restore`, then `advance` per step.
 
     `target` is the session's address, and empty for this process alone. `also` names further
-    tensors to fetch with each update.
+    tensors to fetch, for each of the graph's turns.
     """
 
     def __init__(
@@ -59,7 +61,7 @@ class Runner(AbstractContextManager["Runner"]):
         data: Dataset,
         store: StateStore,
         target: str = "",
-        also: Tensors | None = None,
+        also: Sequence[Tensors] = (),
     ) -> None:
         self.step = 0
         self._stage, self._config = stage, stage.config
@@ -69,9 +71,14 @@ class Runner(AbstractContextManager["Runner"]):
         self._stream: ExampleStream | None = None
         self._worker_failed = False
         self._is_warm = False
+        self._is_between_turns = False
         # Each set of fetches that runs the towers costs a graph optimisation, and so does tracing.
-        self._accumulate = graph.accumulate_fetches
-        self._train = [dict(also or {}), *graph.train_fetches]
+        self._train = [
+            [dict(own), *turn.train_fetches]
+            for turn, own in zip_longest(graph.turns, also, fillvalue={})
+        ]
+        feed = graph.feed
+        self._fed = [feed.micro_batch, feed.ends_step] if len(graph.plan.moves) > 1 else []
 
     def initialize(self, warm_start: Arrays | None = None) -> None:
         """Start a new run at step 0.
@@ -83,6 +90,9 @@ class Runner(AbstractContextManager["Runner"]):
         variables = self._graph.variables
         layers = (self._stage.starting_values(), warm_start or {}, self._stage.initial_weights())
         values = {name: layer[name] for layer in layers for name in layer}
+        for name in self._graph.with_role("average"):  # one that the model's own optimiser keeps
+            if name not in layers[2] and (weight := name.removesuffix(AVERAGE_SUFFIX)) in layers[1]:
+                values[name] = values[weight]
         feeds = {variables[name].initializer.inputs[1]: values[name] for name in values}
         self._session.run([variable.initializer for variable in variables.values()], feeds)
         if self._graph.average:
@@ -105,42 +115,60 @@ class Runner(AbstractContextManager["Runner"]):
         self._start()
 
     def advance(self, trace: tf.RunMetadata | None = None) -> StepResult:
-        """Make one update. `trace` receives a full trace of the run that applies it."""
+        """Make one step, in which each turn updates its weights.
+
+        `trace` receives a full trace of the runs that apply the updates.
+        """
         graph, start = self._graph, time.perf_counter()
-        waited = 0.0
+        waited, images, also = 0.0, b"", dict[str, np.ndarray]()
         states: list[Arrays] = []
-        for micro_batch in micro_batch_order(self._config.train.accumulate):
-            fetched, wait = self._run(micro_batch, trace)
-            waited += wait
-            states.insert(0, fetched[-1])
+        skipped: list[str] = []
+        results: list[list[dict[str, float]]] = [[] for _ in graph.turns]
+        for number, move in enumerate(graph.plan.moves, 1):
+            turn, is_last, own_states = graph.turns[move.turn], number == len(graph.plan.moves), []
+            for micro_batch in micro_batch_order(self._config.train.accumulate):
+                fetched, wait = self._run(move, micro_batch, is_last, trace)
+                waited += wait
+                own_states.insert(0, fetched[-1])
+            self._is_between_turns = not is_last
+            extra, (_, applied, squared_norms, values), image_summary, _ = fetched
+            scalars = dict(zip(turn.names, values.tolist(), strict=True))
+            results[move.turn].append(scalars)
+            if not move.batch:
+                images, also = images + image_summary, also | extra  # protocol buffers concatenate
+            if not applied:
+                skipped.append(self._skipped_message(turn, scalars, squared_norms))
+            elif turn.next_state:
+                states += own_states
         if not self._is_warm:
             tune_allocator(self._config.devices.recompute)  # frees what start-up left behind
             self._is_warm = True
-        also, (_, applied, squared_norms, values), images, _ = fetched
-        scalars = dict(zip(graph.summaries.names, values.tolist(), strict=True))
-        skipped = None if applied else self._skipped_message(scalars, squared_norms)
-        if applied and graph.next_state:
-            for state in states:
-                self._store.write(self.step + 1, state[WRITE_KEY], state)
+        for state in states:
+            self._store.write(self.step + 1, state[WRITE_KEY], state)
         self.step += 1
-        return StepResult(scalars, time.perf_counter() - start, waited, images, skipped, also)
+        scalars, seconds = step_scalars(graph.turns, results), time.perf_counter() - start
+        return StepResult(scalars, seconds, waited, images, next(iter(skipped), None), also)
 
     def is_consistent_after(self, error: BaseException) -> bool:
         """After `advance` raised `error`, return whether the variables are consistent, to be saved.
 
-        No variable changes before all of a step's gradients are computed. So they are consistent
-        unless the update itself failed, or was applied without its carried state being stored. This
-        may advance `step`, if the update was completed.
+        No variable changes before all of an update's gradients are computed. So they are consistent
+        unless the update itself failed, only some of the step's turns were taken, or the carried
+        state was not stored. This may advance `step`, if the update was completed.
         """
+        if self._is_between_turns:
+            return False
         if self.input_failed:
             return True
         if isinstance(cause := error.__cause__ or error, tf.errors.OpError):
             failed = failed_op(cause)
             if failed is None or (failed.startswith(_UPDATE_SCOPES) and "tower_" not in failed):
                 return False
+        elif len(self._graph.plan.moves) > 1:
+            return False  # an interrupt may have come just after the first turn's update
         done = int(self._session.run(self._graph.variables[tf.GraphKeys.GLOBAL_STEP]))
         # Saving is safe after the store has failed, because the checkpoint records the failure.
-        if not self._graph.next_state or self._store.error:
+        if not self._graph.turns[0].next_state or self._store.error:
             self.step = done
         return done == self.step
 
@@ -162,7 +190,7 @@ class Runner(AbstractContextManager["Runner"]):
 
     def histograms(self) -> bytes:
         """Return a serialised summary with a histogram of each trained weight."""
-        return self._session.run(self._graph.summaries.histograms)
+        return self._session.run(self._graph.histograms)
 
     def save(self, prefix: Path) -> None:
         """Write the variables to a TensorFlow checkpoint whose files start with `prefix`."""
@@ -193,11 +221,13 @@ class Runner(AbstractContextManager["Runner"]):
         if self._graph.replicas:
             self._session.run(self._graph.fill_replicas)
         part = 0, self._graph.placement.readers
-        self._stream = ExampleStream(self._data, feed.fields, self._config, self.step, part)
+        self._stream = ExampleStream(
+            self._data, feed.fields, self._config, self.step, part, self._graph.plan.batches
+        )
         feed.callbacks.next_batch = self._stream.next_batch
         feed.callbacks.read_state = self._store.read
         self._session.run(feed.input.initializer)
-        self._run_train = prepared(self._session, self._train)
+        self._run_train = [prepared(self._session, own, self._fed) for own in self._train]
         for runner in feed.input.runners:
             runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
         if feed.sends:
@@ -205,25 +235,32 @@ class Runner(AbstractContextManager["Runner"]):
                 self._session.run(feed.sends.first)
             self._stream.waited_since(0.0)
 
-    def _run(self, micro_batch: int, trace: tf.RunMetadata | None) -> tuple[Any, float]:
-        """Run one micro-batch, and return its fetched values and the seconds it waited for input.
+    def _run(
+        self, move: Move, micro_batch: int, ends_step: bool, trace: tf.RunMetadata | None
+    ) -> tuple[Any, float]:
+        """Run one micro-batch of `move`; return its fetched values and its seconds of input wait.
 
-        Micro-batch 0 runs last: it applies the update, and fills `trace` if that is given. Its
-        values are [the values of `also`, *those of `train_fetches`], and any other's are those of
-        `accumulate_fetches`. Both end with the next state by name.
+        Micro-batch 0 runs last: it applies the update, raises the step if `ends_step`, and adds to
+        `trace` if that is given. Its values are [the values of `also`, *those of `train_fetches`],
+        and any other's are those of `accumulate_fetches`. Both end with the next state by name.
         """
         assert self._stream
-        start = time.perf_counter()
+        start, number = (
+            time.perf_counter(),
+            move.batch * self._config.train.accumulate + micro_batch,
+        )
+        values = [np.array(n, np.int64) for n in (number, ends_step)] if self._fed else []
         with self._explaining_errors():
             if micro_batch:
-                fetched = self._session.run(
-                    self._accumulate, {self._graph.feed.micro_batch: micro_batch}
-                )
+                fetches = self._graph.turns[move.turn].accumulate_fetches
+                fetched = self._session.run(fetches, {self._graph.feed.micro_batch: number})
             elif trace is None:
-                fetched = self._run_train()
+                fetched = self._run_train[move.turn](*values)
             else:
-                options = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE)
-                fetched = self._session.run(self._train, options=options, run_metadata=trace)
+                options, own = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE), tf.RunMetadata()
+                feeds = dict(zip(self._fed, values, strict=True))
+                fetched = self._session.run(self._train[move.turn], feeds, options, own)
+                trace.MergeFrom(own)
         return fetched, self._stream.waited_since(start)
 
     @contextmanager
@@ -244,19 +281,22 @@ class Runner(AbstractContextManager["Runner"]):
             with explaining_model_errors(self._graph.graph, always=True):
                 raise
 
-    def _skipped_message(self, scalars: dict[str, float], squared_norms: np.ndarray) -> str:
+    def _skipped_message(
+        self, turn: TurnGraph, scalars: dict[str, float], squared_norms: np.ndarray
+    ) -> str:
         """Return the message for a skipped update, naming its non-finite values and examples.
 
-        `scalars` are the update's logged values by name, and `squared_norms` has one entry for each
-        of the graph's `gradients`, in their order.
+        `scalars` are the values of `turn` by name, and `squared_norms` has one entry for each of
+        its update's `means`, in their order.
         """
         names = map(self._data.name, self.examples_of(self.step + 1))
-        terms = [n for n in self._graph.towers[0].output.losses if not np.isfinite(scalars[n])]
-        variables = list(compress(self._graph.gradients, ~np.isfinite(squared_norms)))
+        terms = [n for n in turn.towers[0].output.losses if not np.isfinite(scalars[n])]
+        variables = list(map(weight_of, compress(turn.update.means, ~np.isfinite(squared_norms))))
         causes = [f"loss term {name_some(terms)}"] if terms else []
         causes += [f"the gradient of {name_some(variables, 3)}"] if variables else []
+        which = f"'s turn {turn.turn.name}" if len(self._graph.turns) > 1 else ""
         return (
-            f"Step {self.step + 1} was skipped: NaN or infinity in "
+            f"Step {self.step + 1}{which} was skipped: NaN or infinity in "
             f"{' and in '.join(causes) or 'the gradient norm or a moving statistic'}. "
             f"Its examples: {name_some(names, 8)}."
         )
@@ -280,11 +320,11 @@ class Runner(AbstractContextManager["Runner"]):
 
 @contextmanager
 def trial_runner(
-    graph: TrainGraph, stage: Stage[Any, Any], data: Dataset, also: Tensors | None = None
+    graph: TrainGraph, stage: Stage[Any, Any], data: Dataset, also: Sequence[Tensors] = ()
 ) -> Iterator[Runner]:
     """Yield a `Runner` that starts as a new run would, but keeps its carried state in memory.
 
-    It trains on `data`. `also` has further tensors to fetch with each update, whose values come
+    It trains on `data`. `also` has further tensors to fetch in each turn, whose values come
     back under the same keys in `StepResult.also`.
     """
     with (

@@ -1,7 +1,6 @@
 """Summary ops, and the ones that a training step fetches."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import tensorflow.compat.v1 as tf
 
@@ -10,35 +9,6 @@ from graphkit.config import Config
 from graphkit.tower.output import Tensors
 from graphkit.tower.rewiring import ancestors, is_conditional
 from graphkit.tower.variables import by_name
-
-
-@dataclass(frozen=True)
-class Summaries:
-    """A step's logged scalars and serialised summaries.
-
-    All but the `histograms`, which are None if switched off, are fetched with `Update.train`.
-    """
-
-    names: Sequence[str]
-    values: tf.Tensor  # [len(names)] float32
-    images: tf.Tensor
-    histograms: tf.Tensor | None
-
-
-def build_summaries(
-    config: Config, scalars: Tensors, image_summary: tf.Tensor, trained: Iterable[tf.Variable]
-) -> Summaries:
-    """Gather the `scalars` to log, the image summary, and histograms of the `trained` weights.
-
-    `scalars` are keyed by the names to log them under, and must be of one type. `image_summary` is
-    a serialised summary, as `image_summary_when_due` returns.
-    """
-    return Summaries(
-        list(scalars),
-        tf.stack(list(scalars.values())),
-        image_summary,
-        histogram_summaries(trained) if config.summaries.histograms_every else None,
-    )
 
 
 def image_summary_when_due(

@@ -23,7 +23,15 @@ from graphkit.tower.rewiring import called_by, is_conditional, reroute
 from graphkit.tower.sums import tree_sum
 
 
-def connect(towers: Sequence[Exchanges], machines: Machines) -> None:
+def connect(turns: Sequence[Sequence[Exchanges]], machines: Machines) -> None:
+    """Rewire the placeholder identity ops of each turn's towers to means over those towers."""
+    if not any(tower.identities for towers in turns for tower in towers):
+        warn("--sync-batch-norm has no effect: it finds no batch statistics in the model.")
+    for towers in turns:
+        _connect_towers(towers, machines)
+
+
+def _connect_towers(towers: Sequence[Exchanges], machines: Machines) -> None:
     """Rewire the towers' placeholder identity ops to means over all towers.
 
     Each mean crosses the network once each way. Raises InputError if the towers do not all take the
@@ -36,8 +44,6 @@ def connect(towers: Sequence[Exchanges], machines: Machines) -> None:
             f"The towers take different batch statistics, in {name_some(sorted(odd))}. "
             "--sync-batch-norm needs tower() to build the same layers every time."
         )
-    if not keys:
-        warn("--sync-batch-norm has no effect: it finds no batch statistics in the model.")
     for key in keys:
         identities = [tower.identities[key] for tower in towers]
         sums = machine_sums([identity.inputs[0] for identity in identities], machines)
@@ -117,7 +123,7 @@ def _batch_means(
             chosen.update(means)
         elif not is_known:
             unsure.append(describe_op(graph, first.name))
-    if unsure and graph.get_name_scope() == "tower_0":
+    if unsure and graph.get_name_scope().partition("/")[0] == "tower_0":
         warn(
             f"--sync-batch-norm leaves the moments at {name_some(unsure, 3)} to each tower. No "
             "moving average is updated from them, and they are not known to be over the batch axis."

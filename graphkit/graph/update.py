@@ -8,13 +8,14 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.devices.packing import Packing
 from graphkit.devices.placement import Placement
-from graphkit.errors import InputError
 from graphkit.graph.average import WeightAverage
-from graphkit.graph.combining import combine_gradients
-from graphkit.graph.gradients import running_mean, squared_norms, zero_op
+from graphkit.graph.combining import combine_gradients, combine_slices
+from graphkit.graph.feed import Feed
+from graphkit.graph.gradients import Gradients, dense_gradient, running_mean, squared_norms, zero_op
 from graphkit.graph.groups import ModelVariables
 from graphkit.graph.optimizers import apply_groups, clip_groups, group_norms
 from graphkit.graph.replicas import Variables, replica_prefix
+from graphkit.stage.turns import Rule, RuleInputs, weight_of
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import added_to, by_name
 
@@ -29,10 +30,12 @@ class Update:
     #: together with `train`.
     applied: tf.Tensor
     scalars: tf.Tensor  # means over the micro-batches
-    means: Tensors  # the gradients by weight name, averaged over towers and micro-batches
+    #: The gradients by `gradient_key`, averaged over towers and micro-batches. Of a sparse one,
+    #: these are the slices.
+    means: Tensors
     squared_norms: tf.Tensor  # one entry for each of `means`
     gradient_norm: tf.Tensor
-    gradients: Tensors  # after clipping, as the optimisers get them
+    gradients: Tensors  # after clipping, and all dense
     #: The optimiser slots of each copy of the variables after the first, by the first's names.
     replica_slots: Sequence[Variables]
 
@@ -41,7 +44,7 @@ def build_update(
     placement: Placement,
     count: int,
     *,
-    towers: Sequence[Tensors],
+    towers: Sequence[Gradients],
     reached: Sequence[str],
     scalars: tf.Tensor,
     model: ModelVariables,
@@ -49,60 +52,76 @@ def build_update(
     statistics: Tensors,
     average: WeightAverage | None,
     rates: Sequence[tf.Tensor],
-    step: tf.Variable,
-    step_value: tf.Tensor,
+    rule: Rule | None,
+    feed: Feed,
     after: Sequence[tf.Tensor | tf.Operation],
 ) -> Update:
     """Build the ops that accumulate gradients over `count` micro-batches and apply them.
 
-    `towers` has each tower's dense gradients, and `copies` the model's variables on each of the
-    placement's `update_devices`. `statistics` are the next values of moving statistics. All these
-    mappings are keyed by the first copy's variable names, without ":0". `reached` lists the names
-    that have a gradient in some tower.
+    `towers` has each tower's gradients by `gradient_key`, and `reached` lists the keys that some
+    tower has. `copies` has the model's variables on each of the placement's `update_devices`, and
+    `statistics` the next values of moving statistics, both by the first copy's names without ":0".
 
-    `scalars` is the vector to log, with the loss first. `rates` has one scalar learning rate for
-    each of `model.groups`, before its multiplier. `average` keeps the weights' moving averages, and
-    is None if there are none.
+    `scalars` is the vector to log, with the loss first and the `rule`'s measured values last.
+    `rates` has one scalar learning rate for each of `model.groups`, before its multiplier.
+    `average` keeps the weights' moving averages, and is None if there are none. A `rule` takes the
+    place of the groups' optimisers.
 
-    `step` is the global step variable, to which every update adds 1, even a skipped one.
-    `step_value` is a read of it: the number of updates before this one. No variable of the model
-    changes until that read, the gradients and everything in `after` are computed, so none of those
+    The update adds `feed.ends_step` to the step, even if it is skipped. No variable of the model
+    changes until the step, the gradients and everything in `after` are computed, so none of those
     sees a new value.
     """
     devices = placement.update_devices
-    weights = [{name: copy[name] for name in reached} for copy in copies]
-    combined = combine_gradients(towers, weights, placement, count)
-    means, accumulate = combined.means[0], None
-    sums = [total for accumulation in combined.accumulations for total in accumulation.sums]
+    sparse = [key for key in reached if isinstance(towers[0].get(key), tf.IndexedSlices)]
+    weights = [{k: copy[weight_of(k)] for k in reached if k not in sparse} for copy in copies]
+    dense = [{key: tower[key] for key in tower if key not in sparse} for tower in towers]
+    combined = combine_gradients(dense, weights, placement, count)
+    accumulations, accumulate = list(combined.accumulations), None
     with tf.device(devices[0]):
+        slices, lists = combine_slices([{k: tower[k] for k in sparse} for tower in towers], count)
+        values = {key: mean.values for key, mean in slices.items()}
+        all_means = [{**own, **values} for own in combined.means]
+        means = {key: all_means[0][key] for key in reached}
+        sums = [total for each in (*accumulations, lists) for total in each.sums]
         if count > 1:
             total, addition, scalars = running_mean(scalars, count, "scalars/Accumulator")
-            additions = [accumulation.accumulate for accumulation in combined.accumulations]
+            additions = [each.accumulate for each in (*accumulations, lists)]
             sums, accumulate = [*sums, total], tf.group(*additions, addition, name="accumulate")
         # Finiteness is checked once, so that all copies decide alike, and on the device, so that
         # only one flag has to leave it.
-        squares = squared_norms([(means[name], weight) for name, weight in weights[0].items()])
+        squares = squared_norms([(means[key], copies[0][weight_of(key)]) for key in reached])
         norm = tf.sqrt(tf.reduce_sum(squares))
         checked = [tf.stack([scalars[0], norm]), *map(_flat, statistics.values())]
-        with tf.control_dependencies([*after, step_value, *rates]):
+        rows = [mean.indices for mean in slices.values()]
+        with tf.control_dependencies([*after, feed.step_value, *rates, *rows]):
             finite = tf.reduce_all(tf.is_finite(tf.concat(checked, 0)), name="finite")
         norms = group_norms(reached, squares, model.groups)
     next_values = _on_each_device(statistics, copies[0], devices)
     groups = [[entry.on(copy) for entry in model.groups] for copy in copies]
 
-    def apply(index: int, gradients: Tensors) -> tf.Operation:
+    def optimize(index: int, gradients: Tensors, rate: tf.Tensor) -> tf.Operation:
+        return apply_groups(gradients, groups[index], [rate] * len(rates), replica_prefix(index))
+
+    def apply(index: int, gradients: Gradients) -> tf.Operation:
         copy, values = copies[index], next_values[index]
-        done = [apply_groups(gradients, groups[index], rates, replica_prefix(index))]
-        done += [copy[name].assign(value, read_value=False) for name, value in values.items()]
+        done = [copy[name].assign(value, read_value=False) for name, value in values.items()]
+        if rule:
+            measured = {n: scalars[i - len(rule.measured)] for i, n in enumerate(rule.measured)}
+            given = (copy, gradients, measured, feed.step_value, rates[0], partial(optimize, index))
+            with tf.control_dependencies(done):  # it may keep averages of the statistics
+                done.append(rule.apply(RuleInputs(*given)))
+        else:
+            done.append(apply_groups(gradients, groups[index], rates, replica_prefix(index)))
         if average and not index:
-            with tf.control_dependencies(done[:1]):
-                done.append(average.update(step_value + 1))
+            with tf.control_dependencies(done[-1:]):
+                done.append(average.update(feed.step_value + 1, set(reached)))
         return tf.group(done)
 
     settled, clipped, slots = [], [], []
-    for index, (device, own) in enumerate(zip(devices, combined.means, strict=True)):
+    for index, (device, own) in enumerate(zip(devices, all_means, strict=True)):
         with tf.device(device), added_to(tf.GraphKeys.GLOBAL_VARIABLES) as made:
-            clipped.append(clip_groups(own, norms, groups[index]))
+            clipped.append(own | clip_groups(own, norms, groups[index]))
+            clipped[-1] |= {k: tf.IndexedSlices(clipped[-1][k], slices[k].indices) for k in sparse}
             settled.append(_only_if(finite, partial(apply, index, clipped[-1])))
         prefix = replica_prefix(index)
         slots.append({name.removeprefix(prefix): slot for name, slot in by_name(made).items()})
@@ -111,21 +130,9 @@ def build_update(
         cleared = [zero_op(sums)] if sums else []
         with tf.control_dependencies(cleared):
             # A skipped step counts too, so that the step always fixes the position in the data.
-            train = tf.group(step.assign_add(1, read_value=False), name="train")
-    return Update(accumulate, train, finite, scalars, means, squares, norm, clipped[0], slots[1:])
-
-
-def reached_weights(model: ModelVariables, towers: Sequence[Tensors]) -> list[str]:
-    """Return the names of the trainable weights that have a gradient in any of `towers`.
-
-    Raises InputError if there are none.
-    """
-    reached = [name for name in model.trainable if any(name in tower for tower in towers)]
-    if not reached:
-        raise InputError(
-            "No variable gets a gradient: all are frozen, or the loss depends on none."
-        )
-    return reached
+            train = tf.group(feed.step.assign_add(feed.ends_step, read_value=False), name="train")
+    final = {key: dense_gradient(clipped[0][key], copies[0][weight_of(key)]) for key in reached}
+    return Update(accumulate, train, finite, scalars, means, squares, norm, final, slots[1:])
 
 
 def _on_each_device(values: Tensors, like: Variables, devices: Sequence[str]) -> list[Tensors]:

@@ -29,7 +29,7 @@ from graphkit.graphdef.ordering import (
     sources,
 )
 from graphkit.graphdef.program import Program, input_node
-from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS
+from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS, distinct_rows
 from graphkit.tf_private import CondContext, op_definition, v1_control_flow
 from graphkit.tower.control_flow import use_v1_control_flow
 from graphkit.tower.failures import note_origin
@@ -245,6 +245,9 @@ class _Builder:
             with tf.name_scope(f"{node.name}/on_value"):
                 value = ON_VALUES[node.op](node, *inputs)
             return [tf.identity(value, node.name)]
+        if node.op in ("ResourceScatterAdd", "ResourceScatterSub") and on_handle:
+            with tf.name_scope(f"{node.name}/distinct"):
+                inputs[1:] = distinct_rows(*inputs[1:])
         op = node.op
         attributes = {k: v for k, v in node.proto.attr.items() if not k.startswith("_")}
         if op in ("Identity", "RefIdentity") or (op == "ReadVariableOp" and not on_handle):
@@ -268,8 +271,7 @@ class _Builder:
             self._override_gradient(made, node)
         if is_reduced:
             return [tf.cast(made.outputs[0], tf.float32)]
-        # Traced code may have called `set_shape`. A file's shapes may be stale, so are not set.
-        if shared.program.graph.code:
+        if shared.program.has_traced_shapes:
             for index, output in enumerate(made.outputs):
                 if not output.shape.is_fully_defined():
                     output.set_shape(shared.program.graph.view.shape(Port(node.name, index)))

@@ -9,7 +9,15 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.graphdef.nodes import Node, Port, dtype_of, shape_of
-from graphkit.graphdef.ordering import ENTERS, MERGES, SWITCHES, Nodes, is_loop_merge
+from graphkit.graphdef.ordering import (
+    ENTERS,
+    MERGES,
+    SWITCHES,
+    Nodes,
+    is_loop_merge,
+    needed_for,
+    topologically_sorted,
+)
 
 #: Stands for a RandomUniform whose numbers cannot matter.
 ZEROS = "_Zeros"
@@ -138,3 +146,8 @@ def _dropouts(nodes: Nodes, values: Mapping[str, Any]) -> Iterator[tuple[str, Po
             for level, noise in (total.inputs, total.inputs[::-1]):
                 if readers[total.name] == 1 and (random_op := random_op_behind(noise)):
                     yield random_op, level, 1.0
+
+
+def scalar_value(nodes: Mapping[str, Node], port: Port) -> Any:
+    """Return the value of a scalar tensor among `nodes`, or None if it is not a constant."""
+    return Folded(topologically_sorted(needed_for(nodes, [port.node]))).values.get(port.node)

@@ -3,18 +3,19 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.control_flow_pb2 import CondContextDef, WhileContextDef
 
 from graphkit.errors import InputError, did_you_mean
-from graphkit.graphdef.nodes import GraphView, Port, shape_of
+from graphkit.graphdef.nodes import FORWARDS, GraphView, Port, shape_of, writes_first_input
 from graphkit.graphdef.tensors import Shape
 from graphkit.weights.roles import guess_role
 
@@ -43,6 +44,23 @@ class CustomGradient(NamedTuple):
     results: list[Port | None]
 
 
+class Gradient(NamedTuple):
+    """A weight's gradient in a graph. A sparse one has slices as `values`, and their `rows`."""
+
+    values: Port
+    rows: Port | None = None
+
+
+class BackwardPass(NamedTuple):
+    """One call of `tf.gradients`: the tensor whose sum it differentiates, and the gradients.
+
+    `gradients` is keyed by variable name. `loss` is None if the graph does not show it.
+    """
+
+    loss: Port | None
+    gradients: Mapping[str, Gradient]
+
+
 @dataclass(frozen=True)
 class Code:
     """What is known about a graph only if it was traced from Python source in this process.
@@ -58,11 +76,20 @@ class Code:
     gradients: Mapping[str, Callable[..., Any]]
     #: The backward pass of each `tf.custom_gradient`, by the name of its op.
     custom_gradients: Mapping[str, CustomGradient]
-    #: What only the model's own training loop would apply: variables with a `constraint`, the
-    #: weights of frozen Keras layers, and the losses of Keras layers.
-    constrained: Sequence[str] = ()
-    frozen_in_keras: Sequence[str] = ()
-    losses_in_keras: Sequence[str] = ()
+    #: Each time that the code differentiated by variables.
+    passes: Sequence[BackwardPass] = ()
+    #: The names of the ops that the function returned, by their keys. They run in every step; and
+    #: if `runs_only_returned`, as for an Estimator, nothing else does.
+    returned_ops: Mapping[str, str] = field(default_factory=dict)
+    runs_only_returned: bool = False
+    #: Ops that graphkit added to apply the weights' `constraint`s after its own optimiser.
+    constraints: Sequence[str] = ()
+    #: The names of the weights of frozen Keras layers, and the tensors of Keras's penalties.
+    frozen_in_keras: Collection[str] = ()
+    losses_in_keras: Sequence[Port] = ()
+    #: The ops that the code has run in a Session, and the values that it so gave to variables.
+    ran: Collection[str] = ()
+    assigned: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +184,22 @@ class ModelGraph:
             if APPLIES.fullmatch(node.op) or (scope and self.view.written_by(name)):
                 found[scope[1] if scope else node.op].append(name)
         return dict(found)
+
+    @cached_property
+    def writes(self) -> dict[str, str]:
+        """A map from each op that writes a variable, as its first input, to that variable."""
+        nodes, found = self.view.nodes, {}
+        for name, node in nodes.items():
+            target, passed = node, set()
+            # A write's output is the variable again, so the next write may take that.
+            while (target.op in FORWARDS or writes_first_input(target.op)) and target.inputs:
+                if target.name in passed or target.inputs[0].node not in nodes:
+                    break
+                passed.add(target.name)
+                target = nodes[target.inputs[0].node]
+            if writes_first_input(node.op) and target.name in self.variables:
+                found[name] = target.name
+        return found
 
     @cached_property
     def steps(self) -> set[str]:

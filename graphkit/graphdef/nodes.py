@@ -98,6 +98,15 @@ class GraphView:
         """Return `names` and all the ops that depend on them, through data or control edges."""
         return self._closure(names, lambda name: self.consumers.get(name, ()))
 
+    def users(self, names: Iterable[str]) -> set[str]:
+        """Return `names` and all the ops that depend on their values, through data edges alone."""
+
+        def takers(name: str) -> list[str]:
+            near = (self.nodes[user] for user in self.consumers.get(name, ()))
+            return [node.name for node in near if any(port.node == name for port in node.inputs)]
+
+        return self._closure(names, takers)
+
     @functools.cached_property
     def consumers(self) -> dict[str, list[str]]:
         """A map from each op to the ops that have it as a data or control input, if any do."""

@@ -25,7 +25,8 @@ from graphkit.graphdef.writes import resolve_writes, variables_behind, without_w
 from graphkit.weights.frozen import VARIABLE_OPS
 
 INPUT = "_Input"  # the op type of a node that stands for an input; `input_node` gives its name
-_REPLACED = frozenset([INPUT, *ON_VALUES, *RANDOM_OPS])
+#: The op types for which `copying` builds something else.
+REPLACED = frozenset([INPUT, *ON_VALUES, *RANDOM_OPS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +39,6 @@ class Program:
     results: Mapping[str, Port]
     #: The writes that give each variable its next value, in order.
     writes: Mapping[str, list[str]]
-    #: The variables whose writes have no fixed order.
-    raced: list[str]
     #: In inference, the variables whose writes were dropped.
     unwritten: list[str]
     #: The FunctionDefLibrary that may be imported with the nodes.
@@ -63,6 +62,11 @@ class Program:
     def random_ops(self) -> list[str]:
         """The names of the program's random ops."""
         return self.of_type(RANDOM_OPS)
+
+    @property
+    def has_traced_shapes(self) -> bool:
+        """Whether the graph's shapes hold. Code may have set them, but a file's may be stale."""
+        return self.graph.code is not None
 
     @cached_property
     def handles(self) -> set[str]:
@@ -155,13 +159,13 @@ def rewrite(
     nodes = needed_for(resolved.nodes, ends)
     # `copying` builds stand-ins for the other ops. The order is reversed so that an error names
     # a dequeue rather than its queue.
-    copied = [n for n in reversed(nodes.values()) if n.op not in _REPLACED]
+    copied = [n for n in reversed(nodes.values()) if n.op not in REPLACED]
     for node in copied:
         if graph.view.written_by(node.name):
             raise UnfitOpError(graph, node.name, node.op, "which changes a variable")
     library = checked_library(graph, copied)
     unwritten = list(dict.fromkeys(unwritten))
-    return Program(graph, nodes, nestings, ports, writes, resolved.raced, unwritten, library)
+    return Program(graph, nodes, nestings, ports, writes, unwritten, library)
 
 
 def runnable(

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import field_name
+from graphkit.graphdef.backward import backward_passes
 from graphkit.graphdef.endpoints import is_named_like_output, likely_outputs
 from graphkit.graphdef.folding import Folded
 from graphkit.graphdef.model_graph import ModelGraph
@@ -21,7 +22,6 @@ from graphkit.graphdef.training_mode import count_training_ops
 
 _FED = re.compile(r"Placeholder(V2)?|QueueDequeue\w*|IteratorGetNext\w*|ParseExample\w*")
 _LOSS_NAME = re.compile(r"(total_)?(loss|cost)(_op)?|cross_entropy(_mean)?", re.IGNORECASE)
-_GRADIENT_SEED = re.compile(r"((?:.*/)?gradients(?:_[0-9]+)?)/(Fill|grad_ys_0)")
 _SERVING = "serving_default"
 _MOST_TRIED = 16  # candidates of each kind, since each costs a pass over the graph
 
@@ -71,15 +71,8 @@ class Recipe:
         Tensors that are differentiated only for a saliency map, or for a gradient penalty inside a
         loss, are left out.
         """
-        view, found = self.graph.view, dict[str, str]()
-        applied = view.ancestors(op for ops in self.graph.optimizers.values() for op in ops)
-        for name in view.nodes:
-            if name in applied and (seed := _GRADIENT_SEED.fullmatch(name)):
-                first = (c.removeprefix(f"{seed[1]}/") for c in view.consumers.get(name, ()))
-                ends = {consumer.rpartition("_grad/")[0] for consumer in first} & view.nodes.keys()
-                found |= dict.fromkeys(ends if len(ends) == 1 else (), name)
-        inner = view.ancestors(found)
-        return [self._named_loss(self._unscaled(n)) for n in found if found[n] not in inner]
+        losses = list(dict.fromkeys(each.loss for each in backward_passes(self.graph) if each.loss))
+        return [self._named_loss(self._unscaled(loss.node)) for loss in losses]
 
     @cached_property
     def scalars(self) -> list[Port]:

@@ -30,6 +30,18 @@ def _by_rows(scatter: StandIn) -> StandIn:
     return stand_in
 
 
+def distinct_rows(rows: tf.Tensor, updates: tf.Tensor) -> list[tf.Tensor]:
+    """Return [rows, updates] for a scatter that adds, with the updates of equal rows summed.
+
+    A large scatter adds to a repeated row in no fixed order. `rows` that are not a vector with one
+    update each are returned as they are.
+    """
+    if rows.shape.rank != 1 or not updates.shape.rank:
+        return [rows, updates]
+    distinct, places = tf.unique(rows)
+    return [distinct, tf.unsorted_segment_sum(updates, places, tf.size(distinct))]
+
+
 _SCATTERS = {
     "Update": tf.tensor_scatter_nd_update,
     "Add": tf.tensor_scatter_nd_add,

@@ -23,8 +23,6 @@ class Writes:
     nodes: Nodes
     #: The writes to each variable, in order. The last gives its next value.
     of: Mapping[str, list[str]]
-    #: The variables that have writes with no order among them.
-    raced: list[str]
 
 
 def variables_behind(nodes: Nodes) -> dict[str, str]:
@@ -73,7 +71,6 @@ def resolve_writes(nodes: Nodes) -> Writes:
     for write in writes:
         total[behind[write]] |= bits[write]
     done: dict[str, list[str]] = defaultdict(list)
-    raced: dict[str, None] = {}
 
     def as_read_by(name: str, port: Port) -> Port:
         """Return the latest write that node `name` sees in its input `port`, or else `port`."""
@@ -93,8 +90,6 @@ def resolve_writes(nodes: Nodes) -> Writes:
         if name in bits:
             if earlier := done[behind[name]][-1:]:
                 inputs[0] = Port(earlier[0])
-                if not after[name] & bits[earlier[0]]:
-                    raced[behind[name]] = None
             done[behind[name]].append(name)
         resolved[name] = replace(node, inputs=tuple(inputs))
-    return Writes(without_waits_for_writes(resolved), dict(done), list(raced))
+    return Writes(without_waits_for_writes(resolved), dict(done))

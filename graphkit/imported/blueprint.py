@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,21 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, name_some
 from graphkit.graphdef.allowed_ops import PYTHON_OPS, UnfitOpError
+from graphkit.graphdef.endpoints import likely_inputs
+from graphkit.graphdef.folding import scalar_value
 from graphkit.graphdef.model_graph import ModelGraph
-from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import needed_for
+from graphkit.graphdef.own_training import OwnTraining, OwnTurn
 from graphkit.graphdef.program import Program, cut, rewrite
 from graphkit.graphdef.tensors import Shape
 from graphkit.imported.losses import BINARY, logits_behind
-from graphkit.imported.options import LABEL
+from graphkit.imported.options import LABEL, ModelOptions
 from graphkit.tower.regularization import regularised_variables
 from graphkit.weights.graphs import read_graph
 from graphkit.weights.record import DamagedError
 
-MODEL_FILE_FORMAT = 1
+MODEL_FILE_FORMAT = 2  # which adds the keys more_penalties and streaming
 LOSS, SCORED, PENALTY, METRIC = "loss", "scored", "penalty/", "metric/"
 _COLLECTION = "graphkit"
 
@@ -50,15 +53,29 @@ class Blueprint:
     loss_is_whole: bool = False
     #: For a saved graph without a loss, the tensors that might be one.
     likely_losses: tuple[str, ...] = ()
+    #: Penalties to add besides REGULARIZATION_LOSSES, such as those of Keras layers.
+    more_penalties: Sequence[Port] = ()
+    #: The graph's own training, and the turns of it that are to be taken. See `own_training`.
+    own: OwnTraining | None = None
+    turns: Sequence[OwnTurn] = ()
+    #: The dropout levels that were fed, and whose value in training is therefore not known.
+    open_levels: Sequence[Port] = ()
+    #: Metrics that sum over batches in variables: each one's value, and the op that updates it.
+    streaming: Mapping[str, tuple[Port, str]] = field(default_factory=dict)
 
-    def shape(self, field: str) -> Shape | None:
-        """Return the shape of the input `field` without its batch axis, or None if unknown."""
-        whole = self.graph.view.shape(self.inputs[field]) if field in self.inputs else None
+    @property
+    def is_saved(self) -> bool:
+        """Whether the model comes from a file that no function's source stands beside."""
+        return not any(entry.rpartition(" ")[0].endswith(".py") for entry in self.sources)
+
+    def shape(self, name: str) -> Shape | None:
+        """Return the shape of the input `name` without its batch axis, or None if unknown."""
+        whole = self.graph.view.shape(self.inputs[name]) if name in self.inputs else None
         return whole[1:] if whole else None
 
-    def dtype(self, field: str) -> tf.DType | None:
-        """Return the dtype of the input `field`, or None if it is unknown or not an input."""
-        return self.graph.view.dtype(self.inputs[field]) if field in self.inputs else None
+    def dtype(self, name: str) -> tf.DType | None:
+        """Return the dtype of the input `name`, or None if it is unknown or not an input."""
+        return self.graph.view.dtype(self.inputs[name]) if name in self.inputs else None
 
     @cached_property
     def predicting(self) -> Program:
@@ -68,7 +85,7 @@ class Blueprint:
                 f"{self.graph.label} has no outputs. A function returns them beside its loss; for "
                 "a saved graph, name them in model.outputs."
             )
-        return self._rewrite(self.outputs, None)
+        return self.program(self.outputs, None)
 
     @cached_property
     def scoring(self) -> Program:
@@ -76,19 +93,25 @@ class Blueprint:
         return self.training(None)
 
     def training(self, updates: Iterable[str] | None) -> Program:
-        """Return the program that computes the loss, and also runs the ops in `updates`, if any.
+        """Return the program of `loss_results` and `metric_results`. See `program` for `updates`."""
+        return self.program(self.loss_results | self.metric_results, updates)
 
-        Its results are `LOSS` (for a named loss, the scores), and names that start with `PENALTY`
-        or `METRIC`. If the scores are the logits behind an output, `SCORED` is that output.
-        `updates` holds op names. None also drops control dependencies on variable writes, as in
-        inference, while an empty list keeps them.
+    @property
+    def loss_results(self) -> dict[str, Port]:
+        """The tensors that the loss is made from, under `LOSS` and names that start with `PENALTY`.
+
+        For a named loss, `LOSS` holds the scores. If those are the logits behind an output,
+        `SCORED` is that output.
         """
         results = {LOSS: self._loss_tensor()}
         if isinstance(self.loss, str) and self._scored != results[LOSS]:
             results[SCORED] = self._scored
-        results |= {f"{PENALTY}{index}": port for index, port in enumerate(self.penalties)}
-        results |= {METRIC + name: port for name, port in self.metrics.items()}
-        return self._rewrite(results, updates)
+        return results | {f"{PENALTY}{index}": port for index, port in enumerate(self.penalties)}
+
+    @property
+    def metric_results(self) -> dict[str, Port]:
+        """The metrics, under names that start with `METRIC`."""
+        return {METRIC + name: port for name, port in self.metrics.items()}
 
     @property
     def programs(self) -> list[Program]:
@@ -114,7 +137,7 @@ class Blueprint:
     @cached_property
     def penalties(self) -> list[Port]:
         """The regularisation losses that are added to the loss."""
-        return [] if self.loss_is_whole else self.unused_penalties
+        return [] if self.loss_is_whole else [*self.unused_penalties, *self.more_penalties]
 
     @cached_property
     def unused_penalties(self) -> list[Port]:
@@ -126,6 +149,21 @@ class Blueprint:
             for p in listed
             if p.node not in self.in_loss and not regularised_variables([p.node]) & counted
         ]
+
+    @cached_property
+    def unused_decay(self) -> list[Port]:
+        """The tensors in the collection `losses` that depend on weights alone, and not in the loss.
+
+        A term that is multiplied by a constant zero, as a disabled decay is, is left out.
+        """
+        view = self.graph.view
+        lacking = [p for p in self.graph.ports(tf.GraphKeys.LOSSES) if p.node not in self.in_loss]
+        fed = view.descendants(node.name for node in likely_inputs(view)) if lacking else ()
+
+        def is_zero(node: Node) -> bool:
+            return node.op == "Mul" and any(scalar_value(view.nodes, p) == 0 for p in node.inputs)
+
+        return [p for p in lacking if p.node not in fed and not is_zero(view.nodes[p.node])]
 
     @cached_property
     def loss_kind(self) -> str | None:
@@ -162,12 +200,13 @@ class Blueprint:
         is_entropy = self.loss == "cross_entropy"
         return logits_behind(self.graph, self._scored)[0] if is_entropy else self._scored
 
-    def _rewrite(self, results: Mapping[str, Port], updates: Iterable[str] | None) -> Program:
+    def program(self, results: Mapping[str, Port], updates: Iterable[str] | None) -> Program:
         """Call `rewrite` with this blueprint's inputs and constants, and return the program.
 
         Raise InputError if it needs an unsupported op, an unfed placeholder or a `tf.metrics`
         total. `results` are the tensors to compute, by result name. `updates` names ops to run as
-        well, as in a training step; None means inference.
+        well, as in a training step. None means inference, which also drops the control dependencies
+        on writes to variables, while an empty list keeps them.
         """
         graph = self.graph
         fed = "Return a placeholder in 'inputs'" if graph.code else "Name it in model.inputs"
@@ -222,10 +261,25 @@ class Blueprint:
             "outputs": self.outputs,
             "batch": self.batch,
             "loss_is_whole": self.loss_is_whole,
+            "more_penalties": self.more_penalties,
+            "streaming": self.streaming,
             "sources": self.sources,
         }
         meta.collection_def[_COLLECTION].bytes_list.value.append(json.dumps(about).encode())
         return meta.SerializeToString(deterministic=True)
+
+
+def own_training(
+    graph: ModelGraph, options: ModelOptions
+) -> tuple[OwnTraining | None, Sequence[OwnTurn]]:
+    """Return a graph's own training, and those of its turns that `options` lets it take.
+
+    The first is None under `model.conventions` 1, and the second is empty without an optimiser.
+    """
+    if options.conventions == 1:
+        return None, ()
+    own = OwnTraining(graph)
+    return own, () if options.own_optimizer is False else own.turns
 
 
 def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
@@ -255,6 +309,8 @@ def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
             about["batch"],
             sources=tuple(map(str, about.get("sources", ()))),
             loss_is_whole=about["loss_is_whole"],
+            more_penalties=[Port(*port) for port in about.get("more_penalties", ())],
+            streaming={n: (Port(*p), op) for n, (p, op) in about.get("streaming", {}).items()},
         )
         return blueprint, about["settings"]
     except (IndexError, KeyError, TypeError, ValueError, RecursionError):

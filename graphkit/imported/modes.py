@@ -9,7 +9,6 @@ from graphkit.errors import InputError
 from graphkit.graphdef.model_graph import ModelGraph, VariableSpec
 from graphkit.graphdef.nodes import Port, element_count
 from graphkit.graphdef.program import Program
-from graphkit.notices import warn
 
 _NUMBER = re.compile(r"_[0-9]+(?=/|$)")
 _LEAST_VALUES = 9  # a smaller array may well be a literal that depends on the mode
@@ -37,8 +36,8 @@ def require_same_variables(
             )
 
 
-def warn_of_other_constants(training: Program, inference: Program) -> None:
-    """Warn of constant arrays that the same source line fills differently in the two modes.
+def require_same_constants(training: Program, inference: Program) -> None:
+    """Raise InputError if one source line fills a constant array differently in the two modes.
 
     Random numbers from NumPy become constants, and each call of the model function gets new ones.
     """
@@ -50,10 +49,11 @@ def warn_of_other_constants(training: Program, inference: Program) -> None:
         if origin in first and content not in first[origin]
     ]
     if differing:
-        warn(
+        raise InputError(
             f"The constant {inference.graph.describe_some(differing)} has other values in "
             "inference than in training. If NumPy draws it, give it a seed of its own, or keep it "
-            "in a variable with trainable=False."
+            "in a variable with trainable=False. If it is meant to differ, add "
+            "--set model.mode_constants=true."
         )
 
 

@@ -1,16 +1,35 @@
 """The settings of a user's own model. This module does not import TensorFlow."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_serializer,
+    model_validator,
+)
 
-from graphkit.config import Config, DataOptions, Options, at_most
+from graphkit.config import Config, DataOptions, OptimizerOptions, Options, at_most
 from graphkit.config.limits import Batch
 
 NAMED_LOSSES = ("cross_entropy", "squared_error", "absolute_error")
 LABEL = "label"  # the field with which a named loss compares the first output
 DEFAULT_BATCH = 32
+#: The usual conventions for pixels, by the names that `model.pixels` takes.
+PIXELS: dict[str, dict[str, Any]] = {
+    "0..255": {},
+    "0..1": {"std": [255]},
+    "-1..1": {"mean": [127.5], "std": [127.5]},
+    "imagenet": {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]},
+    "vgg": {"mean": [123.68, 116.779, 103.939]},
+    "caffe": {"mean": [103.939, 116.779, 123.68], "bgr": True},
+    "bgr": {"bgr": True},
+}
 
 Type = Literal[
     "bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"
@@ -46,9 +65,48 @@ class GroupOptions(Options):
     rate_multiplier: NonNegativeFloat = 1.0
 
 
+class PixelOptions(Options):
+    """How a picture's levels, from 0 to 255, become a model's input: (level - mean) / std.
+
+    `mean` and `std` hold one value, or one for each channel in the model's order.
+    """
+
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[PositiveFloat, ...] = (1.0,)
+    bgr: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        """Return the keys of a convention in `PIXELS` if `given` is text, and else `given`."""
+        if isinstance(given, str) and given not in PIXELS:
+            raise ValueError(f"should be one of {', '.join(PIXELS)}; or have mean, std and bgr")
+        return PIXELS[given] if isinstance(given, str) else given
+
+
+class ImportedOptimizerOptions(OptimizerOptions):
+    """The optimiser's keys, of which a model's own optimiser decides those that are not given.
+
+    Those are left out of a dump, so a stored config still shows which the user gave.
+    """
+
+    @model_serializer(mode="wrap")
+    def _without_unset(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        kept = self.model_fields_set | {"freeze", "turns"}
+        return {key: value for key, value in dump(self).items() if key in kept}
+
+    @property
+    def given(self) -> set[str]:
+        """The keys that replace a setting of the model's own optimiser."""
+        keys = self.model_fields_set - {"freeze", "turns"}
+        return {key for key in keys if getattr(self, key) is not None}
+
+
 class ModelOptions(Options):
     root: Place | None = None  # default: the folder of the function's file
-    dtypes: dict[str, Type] = {}  # the dtype in which a function gets each field
+    dtypes: dict[str, Type | Literal["sparse"]] = {}  # how a function gets each field
+    params: dict[str, Any] = {}  # an Estimator's; each text is read as YAML
+    pixels: dict[str, PixelOptions] = {}  # by field
     inputs: dict[str, str] = {}
     outputs: tuple[str, ...] = ()
     loss: str | None = None
@@ -58,6 +116,15 @@ class ModelOptions(Options):
     as_built: bool | None = None
     batch_size: Batch | None = None  # set if the model accepts only this batch size
     groups: dict[str, GroupOptions] = {}
+    #: Whether to train with the model's own optimisers. Null means if it has any; a run fills it in.
+    own_optimizer: bool | None = None
+    carry_over: bool = True  # go on from a checkpoint's slots and step
+    updates: dict[str, bool] = {}  # by variable pattern: whether its loose writes run in each step
+    penalties: bool | None = None  # whether penalties that the loss lacks are added
+    mode_constants: bool = False  # constants are meant to differ between training and inference
+    run_code: bool = False  # a Keras file's Lambda layers may run
+    #: The version of the rules by which the model is read. Runs begun with 0.1.0 keep version 1.
+    conventions: Annotated[int, Field(ge=1, le=2)] = 2
     sources: tuple[str, ...] = ()  # each file's name and checksum; a run fills this in
     accept_changes: bool = False  # go on even if the source files have changed
 
@@ -68,37 +135,46 @@ class ImportedConfig(Config):
     for_one_command = {"model.accept_changes": False}
 
     data: ImportedDataOptions = ImportedDataOptions()
+    optimizer: ImportedOptimizerOptions = ImportedOptimizerOptions()
     model: ModelOptions = ModelOptions()
 
     @model_validator(mode="before")
     @classmethod
     def _upgrade(cls, given: Any) -> Any:
-        """Set `model.as_built` in the stored config of a saved graph's run that lacks the key.
+        """Add the keys that an earlier release's stored config lacks, so that its run is unchanged.
 
-        Such a run was validated with the graph as built. Its checkpoints may lack the moving
-        statistics, and its earlier scores could not be compared with scores in inference mode.
-        `given` is the config before validation, as nested dicts. Return a copy with the key set to
-        True, or `given` itself for any other config.
+        Such a run was trained by `optimizer.*` alone. If it is a saved graph's, it was also
+        validated with the graph as built: its checkpoints may lack the moving statistics, and its
+        earlier scores could not be compared with scores in inference mode. `given` is the config
+        before validation, as nested dicts. Any other config is returned as it is.
         """
         model = given.get("model") if isinstance(given, dict) else None
-        if not isinstance(model, dict) or "as_built" in model:
+        # Only a run's config has sources: "NAME CHECKSUM" for each file.
+        if not isinstance(model, dict) or not model.get("sources") or "conventions" in model:
             return given
-        sources = model.get("sources")  # only a run's config has any: "NAME CHECKSUM" for each file
-        is_saved_graph = sources and ".py " not in str(sources)
-        return given | {"model": model | {"as_built": True}} if is_saved_graph else given
+        earlier = {"conventions": 1, "own_optimizer": False}
+        if ".py " not in str(model["sources"]):
+            earlier["as_built"] = True
+        return given | {"model": earlier | model}
 
     def kept_on_resume(self, stored: Self) -> dict[str, Any]:
-        return {"model.as_built": stored.model.as_built} if self.model.as_built is None else {}
+        found = [key for key in ("as_built", "own_optimizer") if getattr(self.model, key) is None]
+        return {f"model.{key}": getattr(stored.model, key) for key in ("conventions", *found)}
 
     def fixed_tower_batch(self) -> int | None:
         return self.model.batch_size
 
     def idle_settings(self) -> dict[str, str]:
         unused = super().idle_settings()
+        if self.model.own_optimizer is not False:  # which keys count is for the model to say
+            for key in self.optimizer.idle_settings():
+                if not key.startswith("schedule."):
+                    del unused[f"optimizer.{key}"]
         unused["devices.recompute"] = "only a Stage class can mark blocks to recompute"
         if ".py:" in self.stage:
-            why = "a function returns its inputs, outputs and loss itself"
+            why = "a function returns its inputs and outputs itself"
             unused["model.as_built"] = "a function is called again for inference"
-            return unused | dict.fromkeys(["model.inputs", "model.outputs", "model.loss"], why)
+            return unused | dict.fromkeys(["model.inputs", "model.outputs"], why)
         unused.pop("init.exclude", None)  # it also applies to the graph's stored weights
-        return unused | dict.fromkeys(["model.root", "model.dtypes"], "the model is a saved graph")
+        of_functions = ["model.root", "model.dtypes", "model.params"]
+        return unused | dict.fromkeys(of_functions, "the model is a saved graph")

@@ -1,6 +1,6 @@
 """A model given as a `.meta` with its checkpoint, a SavedModel or a frozen graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,13 +13,16 @@ from graphkit.errors import InputError, name_some
 from graphkit.graphdef.inference_mode import InferenceGraph, for_inference
 from graphkit.graphdef.inlining import inlined
 from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.own_training import OwnTraining, OwnTurn
 from graphkit.graphdef.recipe import Recipe, tensor_name
+from graphkit.graphdef.stored_statistics import using_statistics
 from graphkit.graphdef.stored_values import saver_keys, stored_values
 from graphkit.graphdef.thawing import with_variables
-from graphkit.imported.blueprint import Blueprint
+from graphkit.imported.blueprint import Blueprint, own_training
 from graphkit.imported.initial_values import initial_values
 from graphkit.imported.options import LABEL, NAMED_LOSSES, ImportedConfig
-from graphkit.notices import Notice, notify, warn
+from graphkit.imported.switches import switch_values
+from graphkit.notices import Notice, notify
 from graphkit.patterns import matching
 from graphkit.weights.base import Weights
 from graphkit.weights.graphs import graph_beside
@@ -36,12 +39,13 @@ class SavedModel:
         self._modes: dict[bool, InferenceGraph] = {}
 
     @cached_property
-    def _weights(self) -> Weights:
+    def weights(self) -> Weights:
+        """The stored variables that belong to the graph."""
         return open_weights(Path(self._config.stage))
 
     @cached_property
     def _recipe(self) -> Recipe:
-        weights = self._weights
+        weights = self.weights
         if weights.record and weights.kind == "V2 checkpoint":
             raise InputError(
                 f"{weights.path} is a graphkit run's. Give it as --init-from, not --stage."
@@ -53,20 +57,18 @@ class SavedModel:
             )
         return Recipe(with_variables(stored, weights))
 
+    @cached_property
+    def _own(self) -> tuple[OwnTraining | None, Sequence[OwnTurn]]:
+        return own_training(self._recipe.graph, self._options)
+
     def training(self, fields: Mapping[str, Field]) -> Blueprint:
         """Return the training blueprint, with the graph's inputs matched to the data's `fields`."""
-        unset_levels = [
-            tensor_name(port)
-            for port, (level, _) in self._recipe.switches.items()
-            if not isinstance(level, bool) and port not in self._given(True)
-        ]
-        if unset_levels:
-            warn(
-                f"The graph does not hold the dropout level {name_some(unset_levels)}, so it "
-                "trains without dropout. Give it as in "
-                f"--set 'model.training={{{unset_levels[0]}: 0.5}}'."
-            )
         return self._blueprint(fields, True, False)
+
+    def open_ended(self, fields: Mapping[str, Field]) -> Blueprint | None:
+        """Return the training blueprint if it takes batches of any size, or else None."""
+        made = self.training(fields)
+        return None if made.batch else made
 
     def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
         """Return the inference blueprint, with the graph's inputs matched to the data's `fields`.
@@ -86,16 +88,18 @@ class SavedModel:
         If `partial`, only the outputs count, and not the loss.
         """
         mode = self._inference_mode(partial)
-        values = stored_values(mode.graph, mode.statistics, self._weights)
+        values = stored_values(mode.graph, mode.statistics, self.weights)
         mode.require_updated_statistics(values, "--set model.as_built=true")
 
-    def starting_values(self, fields: Mapping[str, Field], names: list[str]) -> Arrays:
-        """Return the stored values of the variables `names`, by name.
+    def starting_values(
+        self, fields: Mapping[str, Field], names: list[str], slots: list[str]
+    ) -> Arrays:
+        """Return the stored values of the variables `names`, and fresh ones of `slots`, by name.
 
         Variables that `init.exclude` matches get fresh values from the graph's initialisers
         instead. `fields` is ignored.
         """
-        graph, weights = self._recipe.graph, self._weights
+        graph, weights = self._recipe.graph, self.weights
         # With --init-from, excluded variables keep the graph's stored values instead.
         patterns = (
             () if self._config.init.source not in (None, "none") else self._config.init.exclude
@@ -109,6 +113,7 @@ class SavedModel:
         kept = {name: graph.variables[name] for name in names if name not in fresh}
         remedy = "The graph and its checkpoint do not belong together."
         values = matching_weights(kept, self.renamed(weights), str(weights.path), remedy)
+        fresh += slots
         return values | (initial_values(graph, fresh, self._config.seed) if fresh else {})
 
     def renamed(self, weights: Arrays) -> Arrays:
@@ -117,7 +122,7 @@ class SavedModel:
         keys = dict(zip(graph.variables, saver_keys(graph, graph.variables), strict=True))
         # A run's own checkpoint has the variables' names, some of which may be others' keys.
         moved = [name for name, key in keys.items() if key != name and key in weights]
-        if not moved or (weights is not self._weights and all(name in weights for name in moved)):
+        if not moved or (weights is not self.weights and all(name in weights for name in moved)):
             return weights
         stay = {name: weights[name] for name in weights.keys() - {keys[name] for name in moved}}
         return stay | stored_values(graph, moved, weights)
@@ -130,22 +135,26 @@ class SavedModel:
         """
         key = (tuple(fields.items()), training, partial)
         if key not in self._blueprints:
-            outputs, constants = self._outputs(), self._constants(training)
+            outputs, (constants, open_levels) = self._outputs(), self._constants(training)
+            own, turns = self._own if training else (None, ())
             loss = None if partial else self._loss()
             ends = [*outputs.values(), *([loss] if isinstance(loss, Port) else [])]
             if not ends:
                 raise InputError(
-                    f"No output was found in the graph of {self._weights.path}. Name one in "
+                    f"No output was found in the graph of {self.weights.path}. Name one in "
                     "model.outputs: inspect-graph --html writes a page of its ops. Add --stage if "
                     "the model's graph is elsewhere."
                 )
             graph = self._recipe.graph
-            sources = (f"{self._weights.path.name} {graph.digest()}",)
+            sources = (f"{self.weights.path.name} {graph.digest()}",)
             if not training:
                 mode = self._inference_mode(partial)
                 graph = mode.graph
                 constants |= {p: v for p, v in mode.constants.items() if constants.get(p) != v}
+            if not (self._options.loss and len(turns) == 1):
+                ends += [each.loss for turn in turns for each in turn.passes if each.loss]
             inputs = self._inputs(ends, constants, fields, isinstance(loss, str))
+            penalties = self._options.penalties
             shapes = map(self._recipe.graph.view.shape, inputs.values())
             batch = self._options.batch_size or next((s[0] for s in shapes if s and s[0]), None)
             made = Blueprint(
@@ -158,12 +167,43 @@ class SavedModel:
                 batch,
                 batch_is_built_in=bool(batch),
                 sources=sources,
-                loss_is_whole=loss in self._recipe.minimised,
+                loss_is_whole=loss in self._recipe.minimised
+                if penalties is None
+                else not penalties,
+                own=own,
+                turns=turns,
+                open_levels=open_levels,
                 likely_losses=() if loss else tuple(map(tensor_name, self._recipe.scalars)),
             )
+            if loss and penalties:
+                made = replace(made, more_penalties=made.unused_decay)
+            if training and loss and own and not turns:
+                made = self._with_stored_statistics(made, fields)
             self._report(made, training)
             self._blueprints[key] = made
         return self._blueprints[key]
+
+    def _with_stored_statistics(self, made: Blueprint, fields: Mapping[str, Field]) -> Blueprint:
+        """Return a training blueprint whose batch norms use the statistics that nothing updates."""
+        graph, in_training = made.graph, made.scoring.nodes
+        written = {graph.writes[name] for name in made.own.writes} if made.own else set()
+        stale = [
+            name
+            for name in self._blueprint(fields, False, False).scoring.variables
+            if name not in in_training
+            and name not in written
+            and not graph.variables[name].trainable
+        ]
+        if not stale:
+            return made
+        changed = replace(made, graph=using_statistics(graph, stale))
+        if used := [name for name in stale if name in changed.scoring.nodes]:
+            text = (
+                f"Nothing updates {name_some(used, 3)}, so training uses the stored statistics, "
+                "as inference does."
+            )
+            notify(Notice(text, warning=False))
+        return changed
 
     def _inference_mode(self, partial: bool) -> InferenceGraph:
         """Return the graph out of training mode, as `export-ckpt` would write it.
@@ -197,13 +237,18 @@ class SavedModel:
         given, found = self._options.loss, self._recipe.losses
         if given:
             return given if given in NAMED_LOSSES else self._recipe.port(given, "model.loss")
-        if len(found) > 1:
+        turns = self._own[1]
+        if len(found) > 1 and not (len(turns) > 1 or (turns and self._share_inputs(found))):
             raise InputError(
                 f"{self._recipe.graph.label} has several losses: "
                 f"{name_some(map(tensor_name, found), 8)}. Choose one as model.loss; of a graph "
                 "with towers, the first tower's."
             )
         return found[0] if found else None
+
+    def _share_inputs(self, losses: Sequence[Port]) -> bool:
+        """Return whether the towers with these `losses` all take their share of one batch."""
+        return len({tuple(self._recipe.inputs_of([loss])) for loss in losses}) == 1
 
     def _given(self, training: bool) -> dict[Port, Any]:
         """Return the constants that the user set in `model.training` or `model.inference`.
@@ -214,13 +259,17 @@ class SavedModel:
         given = getattr(self._options, key)
         return {self._recipe.port(name, f"model.{key}"): value for name, value in given.items()}
 
-    def _constants(self, training: bool) -> dict[Port, Any]:
-        """Return the value of each switch in one mode. The user's settings take precedence."""
-        found = {
-            port: in_training if training else in_inference
-            for port, (in_training, in_inference) in self._recipe.switches.items()
-        }
-        return found | self._given(training)
+    def _constants(self, training: bool) -> tuple[dict[Port, Any], list[Port]]:
+        """Return the value of each switch in one mode, and the dropout levels that are not known.
+
+        The user's settings take precedence.
+        """
+        given = self._given(training)
+        if self._options.conventions == 1:
+            pairs = self._recipe.switches.items()
+            return {port: values[not training] for port, values in pairs} | given, []
+        found, open_levels = switch_values(self._recipe, training, given)
+        return found | given, open_levels
 
     def _inputs(
         self,

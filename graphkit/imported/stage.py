@@ -9,31 +9,39 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.config import with_settings
+from graphkit.config import OptimizerOptions, with_settings
 from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
 from graphkit.errors import InputError, name_some
 from graphkit.formats.outputs import Outputs, is_output
 from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import Blueprint, changed_files, read_blueprint
-from graphkit.imported.cautions import warn_about_inference, warn_about_training
+from graphkit.imported.carrying import carried_values, stored_step
+from graphkit.imported.cautions import warn_about_inference
 from graphkit.imported.data.examples import Examples, Sources
 from graphkit.imported.fields import declared_fields, fitted_fields
 from graphkit.imported.function import FunctionModel
+from graphkit.imported.global_step import FIRST_STEP
 from graphkit.imported.losses import baseline_scores
+from graphkit.imported.open_questions import require_known_optimisers, require_settled
 from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
+from graphkit.imported.pixels import require_pixel_ranges
 from graphkit.imported.running import NOISE_SEED, Batches, load_batch, write_outputs
 from graphkit.imported.saved import SavedModel
 from graphkit.imported.step import Step, plan_step
-from graphkit.imported.towers import run_program, score
+from graphkit.imported.towers import inference_variables, run_program, score, training_tower
+from graphkit.imported.turns import Turns, may_sum, plan_turns
 from graphkit.notices import warn
-from graphkit.patterns import matching
 from graphkit.stage.base import Evaluation, Group, Model, Signature, Stage
 from graphkit.stage.names import is_saved_graph
 from graphkit.stage.scores import by_batch
+from graphkit.stage.settings import describe_unused
+from graphkit.stage.turns import Turn
 from graphkit.tower.call import tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.weights.base import Weights
+from graphkit.weights.reader import open_weights
+from graphkit.weights.record import AVERAGE_SUFFIX
 
 Fields = Mapping[str, Field]
 _BASELINE_VALUES = 2**22  # the most label values to read for a baseline, evenly spaced
@@ -49,6 +57,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         self._model = (SavedModel if is_saved_graph(config.stage) else FunctionModel)(config)
         self._kept: Blueprint | None = None
         self._steps: dict[Blueprint, Step] = {}
+        #: Another program's weights, whose step the model reads in inference.
+        self._foreign: Path | None = None
 
     # Training
 
@@ -66,6 +76,21 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 {*step.blueprint.sources, *self._inference(sources.fields).sources}
             ),
         }
+        settings["model.own_optimizer"] = bool(step.blueprint.turns)
+        require_known_optimisers(step, config)
+        if not step.blueprint.turns:  # the defaults now count, so the run's config shows them
+            idle = config.optimizer.idle_settings() if config.model.own_optimizer is None else {}
+            for text in describe_unused(
+                {f"optimizer.{k}": idle[k] for k in idle if k in config.optimizer.given}
+            ):
+                warn(text)
+            defaults = OptimizerOptions().model_dump()
+            settings |= {
+                f"optimizer.{k}": defaults[k]
+                for k in defaults.keys() - config.optimizer.model_fields_set
+            }
+        if config.model.conventions > 1:
+            require_pixel_ranges(step.blueprint, fields, sources.image_fields, config.model.pixels)
         if stale := self._stale_statistics(step):
             warn(
                 f"Training does not update {name_some(stale, 3)}, so this run keeps the graph's "
@@ -101,21 +126,21 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         if not context.training:
             blueprint = self._inference(self.fields(), context.batch_size)
             output = score(
-                blueprint, run_program(blueprint, blueprint.scoring, batch, context), batch
+                blueprint, self._run(blueprint, blueprint.scoring, batch, context), batch
             )
-            outputs = blueprint.outputs and run_program(
+            outputs = blueprint.outputs and self._run(
                 blueprint, blueprint.predicting, batch, context
             )
             return replace(output, outputs=outputs)
         step = self._plan(self.fields())
         self._require_batch(step.blueprint)
-        warn_about_training(
-            step, matching(step.variables, self.config.optimizer.freeze, "optimizer.freeze")
-        )
         for program in self._inference(self.fields()).programs[:1]:
             warn_about_inference(program)
-        results = run_program(step.blueprint, step.program, batch, context, step.variables)
-        return score(step.blueprint, results, batch)
+        return training_tower(step, self._turns, batch, context, self.config)
+
+    def turns(self) -> Sequence[Turn]:
+        plans = self._turns.plans
+        return [plans[name].turn if name in plans else Turn(name) for name in self._turns.names]
 
     def groups(self) -> Sequence[Group]:
         own = self.config.model.groups.items()
@@ -123,12 +148,26 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         return [*named, Group("rest" if named else "all")]
 
     def starting_values(self) -> Arrays:
-        fields = self.fields()
-        return self._model.starting_values(fields, list(self._plan(fields).variables))
+        fields, turns = self.fields(), self._turns
+        step = self._plan(fields)
+        fresh = [name for name in turns.slots if name not in self._carried]
+        averaged = {n: w for n in fresh if (w := n.removesuffix(AVERAGE_SUFFIX)) in step.variables}
+        fresh = [name for name in fresh if name not in averaged]
+        values = dict(self._model.starting_values(fields, list(step.variables), fresh))
+        values |= {name: values[weight] for name, weight in averaged.items()}
+        return values | turns.adjusted(values, is_fresh=True)
+
+    def initial_weights(self) -> Arrays:
+        values = {
+            n: v for n, v in self._carried.items() if n != FIRST_STEP or self._turns.reads_step
+        }
+        return values | self._turns.adjusted(values, is_fresh=False)
 
     def convert_weights(self, weights: Arrays) -> Arrays:
         # A run's weights have the right names, and its graph may be gone.
         is_foreign = not (isinstance(weights, Weights) and weights.record)
+        if is_foreign and isinstance(weights, Weights):
+            self._foreign = weights.path
         if is_foreign and isinstance(self._model, SavedModel):
             return self._model.renamed(weights)
         return weights
@@ -171,7 +210,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
         def build(batch: Tensors, context: Context) -> Tensors:
             return tower_scalars(
-                score(blueprint, run_program(blueprint, program, batch, context), batch)
+                score(blueprint, self._run(blueprint, program, batch, context), batch)
             )
 
         data = data.with_fields(fields)
@@ -192,7 +231,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         fields = fitted_fields(program.inputs, blueprint, declared)
 
         def build(batch: Tensors, context: Context) -> Tensors:
-            results = run_program(blueprint, program, batch, context)
+            results = self._run(blueprint, program, batch, context)
             return {
                 re.sub(r"[^\w./-]", "_", name, flags=re.ASCII): t for name, t in results.items()
             }
@@ -216,7 +255,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         data = data.with_fields(self._fitted(program.inputs, blueprint, data))
 
         def build(batch: Tensors, context: Context) -> Tensors:
-            return run_program(blueprint, program, batch, context)
+            return self._run(blueprint, program, batch, context)
 
         with files.writing(path) as temporary:
             batches = self._batches(model, blueprint, program, data, build)
@@ -231,6 +270,48 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def _sources(self) -> Sources:
         return Sources(self.config.data.paths, self.config.data.val_paths, self.config)
 
+    @cached_property
+    def _turns(self) -> Turns:
+        """The turns of a training step. Raise InputError if the model leaves anything open."""
+        config, fields = self.config, self.fields()
+        step = self._plan(fields)
+        require_known_optimisers(step, config)
+        is_divided = config.devices.tower_count * config.train.accumulate > 1
+        open_ended = (
+            self._model.open_ended(fields) if is_divided and may_sum(step.blueprint) else None
+        )
+        turns = plan_turns(step, config, open_ended)
+        require_settled(step, turns, config)
+        for text in describe_unused(turns.unused_keys()):
+            warn(text)
+        return turns
+
+    @cached_property
+    def _carried(self) -> Arrays:
+        """The slots and the step with which a new run goes on from a checkpoint, by name."""
+        step = self._plan(self.fields())
+        if not (self._turns.slots or self._turns.reads_step) or self.config.model.conventions == 1:
+            return {}
+        own = self._model.weights if isinstance(self._model, SavedModel) else None
+        graph = step.blueprint.graph
+        return carried_values(graph, self.config, own, step.variables, self._turns.slots)
+
+    def _run(
+        self, blueprint: Blueprint, program: Program, batch: Tensors, context: Context
+    ) -> Tensors:
+        """Build an inference `program` on `batch`, by field name, and return its results."""
+        step: int | None = 0
+        if (
+            self._foreign
+            and not self.config.model.sources
+            and program.graph.steps & {*program.variables}
+        ):
+            step = stored_step(program.graph, open_weights(self._foreign))
+        elif self.config.model.sources and self.config.model.conventions > 1:
+            step = None
+        variables = inference_variables(program, step)
+        return run_program(blueprint, program, batch, context, self.config.model, variables).results
+
     def _stale_statistics(self, step: Step) -> list[str]:
         """Return the moving statistics that inference would use, but that training leaves behind.
 
@@ -238,15 +319,14 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         """
         if not isinstance(self._model, SavedModel) or self.config.model.as_built is not None:
             return []
-        frozen = matching(step.variables, self.config.optimizer.freeze, "optimizer.freeze")
-        kept_up = {*step.program.writes, *frozen}
+        kept_up = {*step.program.writes, *step.frozen}
         return [name for name in self._model.substituted_statistics() if name not in kept_up]
 
     def _plan(self, fields: Fields) -> Step:
         """Return the cached plan of a training step on data with these `fields`."""
         training = self._model.training(fields)
         if training not in self._steps:
-            self._steps[training] = plan_step(training, self._inference(fields))
+            self._steps[training] = plan_step(training, self._inference(fields), self.config)
         return self._steps[training]
 
     def _inference(
@@ -292,6 +372,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def _fitted(self, names: Sequence[str], blueprint: Blueprint, data: Examples) -> Fields:
         """Return the shape and dtype in which to load each of the fields `names` from `data`."""
+        if self.config.model.conventions > 1:
+            require_pixel_ranges(blueprint, names, data.image_fields, self.config.model.pixels)
         available = {n: f for n, f in self._available(data).items() if n in data.stored}
         return fitted_fields(names, blueprint, available, data.image_fields)
 
@@ -309,9 +391,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def _graph_settings(self) -> dict[str, Any]:
         """Return those `model.*` settings that affect the model's graph, as JSON values."""
-        return self.config.model.model_dump(
-            mode="json", exclude={"groups", "root", "sources", "accept_changes"}
-        )
+        others = {"groups", "root", "sources", "accept_changes", "pixels", "carry_over", "updates"}
+        return self.config.model.model_dump(mode="json", exclude=others)
 
     def _require_batch(self, blueprint: Blueprint) -> None:
         """Raise InputError if the model has a fixed batch size that is not one tower's."""

@@ -1,21 +1,28 @@
 """A user's model in a tower or a signature: its variables, a copy of its ops, and its loss."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
-from graphkit.graphdef.copying import copy_program
+from graphkit.graphdef.copying import Copy, copy_program
 from graphkit.graphdef.model_graph import VariableSpec
 from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import LOSS, METRIC, PENALTY, SCORED, Blueprint
+from graphkit.imported.global_step import FIRST_STEP, STEPS_DONE, training_step
 from graphkit.imported.losses import named_loss
-from graphkit.imported.options import LABEL
-from graphkit.notices import warn
+from graphkit.imported.options import LABEL, ImportedConfig, ModelOptions
+from graphkit.imported.pixels import normalised
+from graphkit.imported.rule import PASS
+from graphkit.imported.step import Step
+from graphkit.imported.turns import SUMMED, Turns
 from graphkit.tower.context import Context
-from graphkit.tower.output import Tensors, TowerOutput
+from graphkit.tower.output import SHOWN_LOSS, Tensors, TowerOutput
 from graphkit.tower.regularization import TERM
-from graphkit.tower.variables import shared_on_purpose, stored_name
+from graphkit.tower.variables import SLOTS, STATISTICS, shared_on_purpose, stored_name
+
+_COUNTER = VariableSpec((), tf.int64, False)
 
 
 def run_program(
@@ -23,31 +30,114 @@ def run_program(
     program: Program,
     batch: Tensors,
     context: Context,
-    also: Mapping[str, VariableSpec] | None = None,
-) -> Tensors:
-    """Build `program` on `batch` in the current graph, and return its results by name.
+    options: ModelOptions,
+    variables: Mapping[str, tf.Variable | tf.Tensor],
+) -> Copy:
+    """Build `program` on `batch` in the current graph, and return its results and writes.
 
-    Its variables are created or reused, as are the further ones in `also`. In training, its writes
-    to variables are registered with `context`. `batch` is keyed by field name, `also` by variable
-    name, and the result like `program.results`.
+    `batch` is keyed by field name. `variables` has at least those of the program, by name, and for
+    the graph's step any integer scalar.
     """
     graph = program.graph
-    specs = {**(also or {}), **{name: graph.variables[name] for name in program.variables}}
+    steps = {
+        n: tf.cast(variables[n], graph.variables[n].dtype) for n in graph.steps & variables.keys()
+    }
+    with tf.name_scope("model"):
+        inputs = {
+            name: tf.cast(
+                normalised(name, batch[name], options.pixels.get(name)), blueprint.dtype(name)
+            )
+            for name in program.inputs
+        }
+        return copy_program(
+            program,
+            inputs,
+            {**variables, **steps},
+            context.seed,
+            context.position,
+            context.compute_dtype,
+        )
+
+
+def inference_variables(program: Program, step: int | None) -> dict[str, tf.Variable | tf.Tensor]:
+    """Create or reuse the variables of an inference `program`, and return them by name.
+
+    The graph's step becomes the constant `step`, or if that is None the statistic `STEPS_DONE`.
+    """
+    graph = program.graph
+    with shared_on_purpose():
+        return {
+            name: _variable(name, graph.variables[name])
+            if name not in graph.steps
+            else _variable(STEPS_DONE, _COUNTER)
+            if step is None
+            else tf.constant(step, tf.int64)
+            for name in program.variables
+        }
+
+
+def training_tower(
+    step: Step, turns: Turns, batch: Tensors, context: Context, config: ImportedConfig
+) -> TowerOutput:
+    """Build the forward pass of the turn `context.turn` on `batch`, which is keyed by field name.
+
+    The first call creates all variables, the rules' slots included.
+    """
+    blueprint, plan = step.blueprint, turns.plans[context.turn or next(iter(turns.plans))]
+    is_current = config.model.conventions > 1
+    slots = {**turns.slots, **({FIRST_STEP: _COUNTER} if turns.reads_step and is_current else {})}
     with shared_on_purpose():
         variables = {
-            name: tf.cast(context.step, spec.dtype)
-            if name in graph.steps
-            else _variable(name, spec)
-            for name, spec in specs.items()
+            name: _variable(name, spec, STATISTICS if name in turns.also_written else None)
+            for name, spec in step.variables.items()
         }
-    with tf.name_scope("model"):
-        inputs = {name: tf.cast(batch[name], blueprint.dtype(name)) for name in program.inputs}
-        copy = copy_program(
-            program, inputs, variables, context.seed, context.position, context.compute_dtype
-        )
-    for name, value in copy.updates.items() if context.training else ():
+        variables |= {name: _variable(name, spec, SLOTS) for name, spec in slots.items()}
+        steps = blueprint.graph.steps
+        counts = is_current and not steps.isdisjoint(step.used_in_inference)
+        own_step = training_step(context.step, variables)
+        if counts:
+            context.update(_variable(STEPS_DONE, _COUNTER), own_step + 1)
+    given = {**variables, **dict.fromkeys(steps, own_step)}
+    copy = run_program(blueprint, plan.program, batch, context, config.model, given)
+    for name, value in copy.updates.items():
         context.update(variables[name], value)
-    return copy.results
+    results = copy.results
+    if not (plan.rule and plan.rule.passes):
+        return score(blueprint, results, batch)
+    measured = {name: results[name] for name in plan.rule.measured}
+    if step.replaces_loss:
+        output = score(blueprint, results, batch)
+        total = tf.add_n([tf.cast(term, tf.float32) for term in output.losses.values()])
+        return replace(output, outputs={f"{PASS}0": total, **measured})
+
+    shares = config.devices.tower_count * config.train.accumulate
+    losses = [_minimised(results, number, shares) for number in range(len(plan.rule.passes))]
+    mean = tf.add_n([tf.cast(loss, tf.float32) for loss in losses]) / len(losses)
+    metrics = _metrics(results)
+    if LOSS in results:
+        shown = score(blueprint, results, batch).losses.values()
+        metrics[SHOWN_LOSS] = tf.add_n([tf.cast(term, tf.float32) for term in shown])
+    elif plan.shown_pass is not None and len(turns.plans) > 1:
+        metrics[SHOWN_LOSS] = mean
+    outputs = {f"{PASS}{number}": loss for number, loss in enumerate(losses)}
+    return TowerOutput({"loss": mean}, metrics, outputs=outputs | measured)
+
+
+def _minimised(results: Tensors, number: int, shares: int) -> tf.Tensor:
+    """Return the scalar loss of backward pass `number`, for one of a batch's `shares`.
+
+    The engine takes the mean over shares, so a term that sums over the batch is scaled up by their
+    number. The mean is then what the model would have computed from the whole batch.
+    """
+    loss = tf.reduce_sum(results[f"{PASS}{number}"])
+    terms = [term for name, term in results.items() if name.startswith(f"{SUMMED}{number}/")]
+    factors = tf.gradients(loss, terms) if terms else []
+    parts = [tf.reduce_sum(tf.stop_gradient(f) * t) for f, t in zip(factors, terms, strict=True)]
+    return loss + (shares - 1) * tf.add_n(parts) if parts else loss
+
+
+def _metrics(results: Tensors) -> dict[str, tf.Tensor]:
+    return {n.removeprefix(METRIC): t for n, t in results.items() if n.startswith(METRIC)}
 
 
 def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput:
@@ -57,15 +147,13 @@ def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput
     are scalars: "loss" alone, or "data_loss" and the sum of the penalties if there are any. The
     metrics have the blueprint's names, plus "accuracy" for a named cross-entropy.
     """
-    metrics = {n.removeprefix(METRIC): t for n, t in results.items() if n.startswith(METRIC)}
+    metrics = _metrics(results)
     loss = results[LOSS]
     if blueprint.loss_kind:
         scores = _shaped_like(loss, results[SCORED]) if SCORED in results else loss
         loss, measured = named_loss(blueprint.loss_kind, scores, batch[LABEL])
         metrics |= measured
     elif loss.shape.rank != 0:
-        if loss.shape.rank:
-            warn("The loss has several values. Their mean is taken, and not TensorFlow's sum.")
         loss = tf.reduce_mean(loss) if loss.shape.rank else tf.reshape(loss, [])
     penalties = [
         tf.reduce_sum(tf.cast(t, tf.float32)) for n, t in results.items() if n.startswith(PENALTY)
@@ -82,15 +170,19 @@ def _shaped_like(logits: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(tf.reshape(logits, tf.shape(output)), output.shape)
 
 
-def _variable(name: str, spec: VariableSpec) -> tf.Variable:
-    """Create or reuse the variable `name`, with a zero initialiser.
+def _variable(name: str, spec: VariableSpec, collection: str | None = None) -> tf.Variable:
+    """Create or reuse the variable `name`, with a zero initialiser and in a further `collection`.
 
     Its real value comes from `starting_values` or a checkpoint, and so stays out of the graph.
     """
     if spec.shape is None or None in spec.shape:
         raise InputError(f"The variable {name} has no fixed shape. Give it one.")
     zeros = tf.zeros_initializer()
-    variable = tf.get_variable(name, spec.shape, spec.dtype, zeros, trainable=spec.trainable)
+    collections = [tf.GraphKeys.GLOBAL_VARIABLES, *filter(None, [collection])]
+    trainable = spec.trainable and not collection
+    variable = tf.get_variable(
+        name, spec.shape, spec.dtype, zeros, trainable=trainable, collections=collections
+    )
     if stored_name(variable) != name:
         raise InputError(
             f"The variable {name} has the name of a field or of one of graphkit's ops. Rename it."

@@ -4,51 +4,33 @@ Every trace imports the files afresh. Graphs built at import are then part of it
 trace leaves in a module, such as a counter that numbers layers, cannot rename another's variables.
 """
 
-import inspect
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, did_you_mean, name_some
-from graphkit.graphdef.model_graph import Code, CustomGradient, ModelGraph
+from graphkit.graphdef.model_graph import Code, ModelGraph
 from graphkit.graphdef.nodes import Port
-from graphkit.graphdef.tensors import Shape
-from graphkit.imported.fields import missing_fields_message
+from graphkit.imported.calling import call_function
+from graphkit.imported.gradients import custom_gradients, passes_of
+from graphkit.imported.placeholders import Placeholders, Spec
 from graphkit.tf1_shim.behaviour import capture_user_gradients, isolated_process_state, tensorflow_1
 from graphkit.tf1_shim.importer import Importer
-from graphkit.tf1_shim.old_tensorflow import BYTES, has_extra
-from graphkit.tf1_shim.overlay import replaced
-from graphkit.tf_private import BaseSession, get_gradient_function
+from graphkit.tf1_shim.old_tensorflow import has_extra
+from graphkit.tf1_shim.recording import recording_gradients, recording_sessions
 from graphkit.tower.determinism import determinism
 
-MODE_NAMES = ("is_training", "training")
 _KEYS = tf.GraphKeys
 _COLLECTIONS = [
     *(_KEYS.GLOBAL_VARIABLES, _KEYS.LOCAL_VARIABLES, _KEYS.TRAINABLE_VARIABLES),
     *(_KEYS.METRIC_VARIABLES, _KEYS.GLOBAL_STEP, _KEYS.UPDATE_OPS, _KEYS.TRAIN_OP),
     *(_KEYS.LOSSES, _KEYS.REGULARIZATION_LOSSES, _KEYS.WHILE_CONTEXT, _KEYS.COND_CONTEXT),
+    _KEYS.TABLE_INITIALIZERS,
 ]
-
-
-class Spec(NamedTuple):
-    """A placeholder's shape (batch axis included) and dtype, and the dtype stored in the data."""
-
-    shape: Shape | None
-    dtype: str
-    stored_as: str = ""
-
-
-class MissingFields(InputError):
-    """The error for required parameters, `names`, that match no field of the data."""
-
-    def __init__(self, label: str, names: list[str], known: Mapping[str, Any]) -> None:
-        super().__init__(missing_fields_message(label, names, known))
-        self.names = names
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,45 +45,58 @@ class Trace:
     inputs: Mapping[str, Port]
     #: Every tensor that it returned, by name.
     results: Mapping[str, Port]
-    #: The source line of each call to `Session.run` that the code made.
-    session_runs: list[str]
+    #: Each metric that it returned from `tf.metrics`: the value, and the op that updates it.
+    streaming: Mapping[str, tuple[Port, str]]
 
 
-def trace(
-    file: Path, name: str, root: Path, specs: Mapping[str, Spec], training: bool, seed: int
-) -> Trace:
-    """Import `file`, call its function `name` on placeholders, and return the graph that it builds.
+@dataclass(frozen=True)
+class Call:
+    """The function `name` in `file`, and the settings that decide the graph that it builds."""
 
-    `root` is the folder from which the file's own imports are found. `specs` describes a
-    placeholder for each data field, and is matched to the parameters by name. `training` is passed
-    as `is_training` or `training`. `seed` seeds Python's and NumPy's generators during the call.
+    file: Path
+    name: str
+    root: Path  # the folder from which the file's own imports are found
+    seed: int  # for Python's and NumPy's generators
+    params: Mapping[str, Any]  # `model.params`
+    conventions: int  # `model.conventions`
+
+
+def trace(call: Call, specs: Mapping[str, Spec], training: bool) -> Trace:
+    """Import a user's file, call its function on placeholders, and return the graph that it builds.
+
+    `specs` describes a placeholder for each data field, and is matched to the parameters by name.
+    `training` is passed as `is_training` or `training`.
     """
-    label, importer = f"{file}:{name}", Importer(file, name, root)
-    runs: list[str] = []
+    label = f"{call.file}:{call.name}"
+    importer = Importer(call.file, call.name, call.root, call.conventions)
     with (
         tensorflow_1(),
-        isolated_process_state(seed),
+        isolated_process_state(call.seed),
         capture_user_gradients(importer.files.__contains__) as gradients,
-        _noting_runs(lambda: runs.append(importer.here())),
+        recording_gradients() as differentiations,
         tf.Graph().as_default(),
+        recording_sessions() as sessions,
         determinism(False),  # or random ops would need seeds, which their copies get later
         importer.active(),
         importer.user_errors(),
     ):
-        function = _function(importer, name)
-        parameters = _parameters(function, specs, label)
-        given = {key: specs.get(key) for key in parameters if key not in MODE_NAMES}
-        fed = {key: _placeholder(key, spec) for key, spec in given.items() if spec}
-        returned = function(**fed, **{key: training for key in parameters if key in MODE_NAMES})
-        inputs, results = _tensors(returned, fed, label)
-        scratch = next(iter(results.values())).graph
-        if misplaced := [key for key, t in (results | inputs).items() if t.graph is not scratch]:
+        function = _function(importer, call.name)
+        fields = Placeholders(specs)
+        returned = call_function(function, fields, training, call.params, label)
+        inputs, results = {**fields.made, **returned.inputs}, returned.results
+        streaming = {key: value for key, (value, _) in returned.streaming.items()}
+        built = {**results, **streaming, **returned.ops, **inputs}
+        scratch = next(iter(built.values())).graph
+        if misplaced := [key for key, made in built.items() if made.graph is not scratch]:
             raise InputError(
                 f"{label}: {name_some(misplaced)} is in a different tf.Graph from the rest."
             )
+        assigned = sessions.values(scratch)
         with scratch.as_default():
-            custom = _custom_gradients(scratch) if training else {}
-            unapplied = _unapplied_settings(scratch) if training else ()
+            custom = custom_gradients(scratch) if training else {}
+            passes = passes_of(differentiations, scratch)
+            constraints = _constraints() if training else []
+            frozen, penalties = _keras_settings(scratch)
             meta = tf.train.export_meta_graph(graph=scratch, collection_list=_COLLECTIONS)
 
     def stack(op: str) -> Any:
@@ -124,16 +119,26 @@ def trace(
             return gradient(*arguments)
 
     own = {key: partial(as_traced, gradient) for key, gradient in gradients.items()}
-    graph = ModelGraph(meta, label, Code(place, callers, own, custom, *unapplied))
-    return Trace(graph, importer, given, ports(inputs), ports(results), runs)
-
-
-def _placeholder(field: str, spec: Spec) -> tf.Tensor:
-    """Make a field's placeholder, and add it to the collection `BYTES` if the data is uint8."""
-    placeholder = tf.placeholder(spec.dtype, spec.shape, f"graphkit/{field}")
-    if spec.stored_as == "uint8":
-        tf.add_to_collection(BYTES, placeholder)
-    return placeholder
+    code = Code(
+        place,
+        callers,
+        own,
+        custom,
+        passes=passes,
+        returned_ops={key: op.name for key, op in returned.ops.items()},
+        runs_only_returned=returned.runs_only_ops,
+        constraints=constraints,
+        frozen_in_keras=frozen,
+        losses_in_keras=penalties,
+        ran={op.name for op in sessions.ran if op.graph is scratch},
+        assigned=assigned,
+    )
+    totals = {
+        key: (Port.parse(value.name), Port.parse(update.name).node)
+        for key, (value, update) in returned.streaming.items()
+    }
+    graph = ModelGraph(meta, label, code)
+    return Trace(graph, importer, fields.given, ports(inputs), ports(results), totals)
 
 
 def _function(importer: Importer, name: str) -> Callable[..., Any]:
@@ -146,87 +151,27 @@ def _function(importer: Importer, name: str) -> Callable[..., Any]:
     return function
 
 
-def _parameters(function: Callable[..., Any], specs: Mapping[str, Spec], label: str) -> list[str]:
-    """Return the names of the function's parameters that can be passed by keyword.
-
-    Raise `MissingFields` if a required one is neither in `specs` nor the training flag. `specs` is
-    keyed by field name, and `label` names the function in errors.
-    """
-    declared = inspect.signature(function).parameters.values()
-    named = [p for p in declared if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-    required = [p.name for p in named if p.default is p.empty and p.name not in MODE_NAMES]
-    if missing := [key for key in required if key not in specs]:
-        raise MissingFields(label, missing, specs)
-    return [parameter.name for parameter in named]
-
-
-def _tensors(
-    returned: Any, fed: Mapping[str, tf.Tensor], label: str
-) -> tuple[dict[str, tf.Tensor], dict[str, tf.Tensor]]:
-    """Check what the user's function `returned`, and return (inputs, results), each by name.
-
-    The inputs are the placeholders in `fed`, and those that it returned under "inputs". `label`
-    names the function in errors. `returned` must map result names to tensors or variables, where
-    None is skipped; otherwise this raises InputError. `fed` and the inputs are keyed by field name.
-    """
-    example = 'Return a dictionary, such as {"loss": loss, "logits": logits}.'
-    if not isinstance(returned, Mapping) or not returned.keys() - {"inputs"}:
-        raise InputError(
-            f"{label} returns {type(returned).__name__}, with no named result. {example}"
-        )
-    own = returned.get("inputs", {})
-    if not isinstance(own, Mapping):
-        raise InputError(f'{label}: "inputs" must be a dictionary from field to placeholder.')
-    results = {
-        key: value for key, value in returned.items() if key != "inputs" and value is not None
-    }
-    for key, value in (*own.items(), *results.items()):
-        if not isinstance(key, str) or not isinstance(value, tf.Tensor | tf.Variable):
-            raise InputError(
-                f"{label} returns {type(value).__name__} as {key!r}. Give each tensor a key of its "
-                "own, and leave out the rest: graphkit makes the training op itself."
-            )
-    return {**fed, **own}, {key: tf.convert_to_tensor(value) for key, value in results.items()}
+def _constraints() -> list[str]:
+    """Build an op for each trainable variable with a `constraint` that applies it; return names."""
+    with tf.name_scope("graphkit/constraints/"):
+        weights = [weight for weight in tf.trainable_variables() if weight.constraint]
+        for weight in weights:
+            weight.assign(weight.constraint(weight))
+    ops = tf.get_default_graph().get_operations() if weights else ()
+    return [
+        op.name
+        for op in ops
+        if op.name.startswith("graphkit/constraints/") and op.type.startswith("Assign")
+    ]
 
 
-def _custom_gradients(scratch: tf.Graph) -> dict[str, CustomGradient]:
-    """Build each `tf.custom_gradient`'s backward pass in `scratch`, and return them by op name.
+def _keras_settings(scratch: tf.Graph) -> tuple[list[str], list[Port]]:
+    """Return the names of the weights of frozen Keras layers, and the tensors of Keras's penalties.
 
-    The gradient functions capture tensors of the scratch graph, so they have to run there.
-    """
-    found = {}
-    for op in scratch.get_operations():
-        if op.type == "IdentityN" and "_gradient_op_type" in op.node_def.attr:
-            with scratch.control_dependencies(None), tf.name_scope(f"{op.name}/backward"):
-                arguments = [tf.placeholder(output.dtype, output.shape) for output in op.outputs]
-                results = get_gradient_function(op)(op, *arguments)
-                tensors = [None if r is None else tf.convert_to_tensor(r) for r in results]
-            ports = [None if tensor is None else Port.parse(tensor.name) for tensor in tensors]
-            found[op.name] = CustomGradient([argument.op.name for argument in arguments], ports)
-    return found
-
-
-def _unapplied_settings(scratch: tf.Graph) -> tuple[list[str], ...]:
-    """Find the constraints and Keras settings that only the user's own training loop would apply.
-
-    Return three lists of op names: trainable weights with a constraint, weights of frozen Keras
-    layers, and Keras's loss terms. Without the extra `tf1`, the tuple holds only the first.
     `scratch` is the traced graph, and must be the default one.
     """
-    constrained = [weight.op.name for weight in tf.trainable_variables() if weight.constraint]
     if not has_extra():
-        return (constrained,)
+        return [], []
     from graphkit.tf1_shim.keras_layers import frozen_weights, layer_losses
 
-    return constrained, frozen_weights(scratch), layer_losses(scratch)
-
-
-def _noting_runs(note: Callable[[], None]) -> AbstractContextManager[None]:
-    """Return a context manager within which every `Session.run` first calls `note`."""
-    run = BaseSession.run
-
-    def noted(*arguments: Any, **options: Any) -> Any:
-        note()
-        return run(*arguments, **options)
-
-    return replaced(BaseSession, {"run": noted})
+    return frozen_weights(scratch), [Port.parse(loss.name) for loss in layer_losses(scratch)]

@@ -21,9 +21,11 @@ def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]
     `STATELESS_RANDOMNESS`, and is a key only if it affects a term. `graph` has one tower, with
     `batch_size` > 1 examples.
     """
-    view, tower = GraphView(graph.graph.as_graph_def(add_shapes=True)), graph.towers[0]
+    view, towers = GraphView(graph.graph.as_graph_def(add_shapes=True)), graph.first_towers
     from_data = view.descendants(tensor.op.name for tensor in graph.feed.input.batch.values())
-    moving = view.ancestors(value.op.name for value in tower.statistics.values())
+    moving = view.ancestors(
+        value.op.name for tower in towers for value in tower.statistics.values()
+    )
     statistics = from_data.intersection(batch_statistics(view.nodes, moving))
 
     def cause(node: Node) -> str | None:
@@ -42,8 +44,8 @@ def structural_causes(graph: TrainGraph, batch_size: int) -> dict[str, list[str]
         return STATEFUL_RANDOMNESS if is_random and op_definition(node.op).is_stateful else None
 
     causes: dict[str, list[str]] = {}
-    for term in tower.output.losses:
-        used = view.ancestors([tower.scalars[term].op.name])
+    for term in dict.fromkeys(term for tower in towers for term in tower.output.losses):
+        used = view.ancestors(t.scalars[term].op.name for t in towers if term in t.output.losses)
         for found in sorted(filter(None, {cause(view.nodes[name]) for name in used})):
             causes.setdefault(found, []).append(term)
     return causes

@@ -29,6 +29,7 @@ from graphkit.inspection.causes import (
 from graphkit.inspection.report import Comparison, Finding
 from graphkit.stage.base import Stage
 from graphkit.tower.failures import ModelFailure, describe_failure
+from graphkit.tower.output import Tensors
 
 #: The relative difference of two gradients that float32 rounding can explain.
 TOLERANCE = 1e-3
@@ -138,7 +139,7 @@ def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: 
     divided = type(stage)(with_settings(stage.config, settings))
     graph = build_graph(divided, _Unoptimised(devices))
     try:
-        with trial_runner(graph, divided, data, also=graph.update.gradients) as runner:
+        with trial_runner(graph, divided, data, _gradients(graph)) as runner:
             step = runner.advance()
             weights = runner.model_weights()
     except tf.errors.OpError as error:
@@ -148,6 +149,16 @@ def _one_update(stage: Stage[Any, Any], data: Dataset, towers: int, accumulate: 
     if step.skipped:
         raise _UpdateFailed(step.skipped)
     return _Outcome(graph, step, {name: weights[name] for name in graph.gradients})
+
+
+def _gradients(graph: TrainGraph) -> list[Tensors]:
+    """Return each turn's gradients, under names that tell the turns apart if there are several."""
+    if len(graph.turns) == 1:
+        return [graph.update.gradients]
+    return [
+        {f"{name} in the turn {built.turn.name}": g for name, g in built.update.gradients.items()}
+        for built in graph.turns
+    ]
 
 
 def _relative_difference(first: Arrays, second: Arrays) -> float:

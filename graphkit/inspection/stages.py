@@ -1,6 +1,7 @@
 """`inspect_stage`: the graph that `train` would run, described without its data or devices."""
 
 import os
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -111,30 +112,33 @@ def _with_one_tower(stage: Stage[Any, Any]) -> Stage[Any, Any]:
 
 
 def _runs(graph: TrainGraph, view: GraphView, accumulate: int) -> Runs:
-    """Return the ops of each `Session.run` in one update, and how many times each is run.
+    """Return the ops of each `Session.run` in one step, and how many times each is run.
 
-    The run that applies the update comes first, then that of the `accumulate - 1` earlier
+    The runs that apply each turn's update come first, then those of the `accumulate - 1` earlier
     micro-batches.
     """
 
     def run(fetches: list[Any]) -> set[str]:
         return view.ancestors(getattr(end, "op", end).name for end in tf.nest.flatten(fetches))
 
-    earlier = [(run(graph.accumulate_fetches), accumulate - 1)] if accumulate > 1 else []
-    return [(run(graph.train_fetches), 1), *earlier]
+    moves = Counter(move.turn for move in graph.plan.moves)
+    runs = [(run(turn.train_fetches), moves[n]) for n, turn in enumerate(graph.turns)]
+    for number, turn in enumerate(graph.turns if accumulate > 1 else ()):
+        runs.append((run(turn.accumulate_fetches), moves[number] * (accumulate - 1)))
+    return runs
 
 
 def _meta_graph(graph: TrainGraph, graph_def: tf.GraphDef) -> bytes:
     """Return a serialised MetaGraphDef of `graph`, whose GraphDef with shapes is `graph_def`.
 
-    Its collection `train_op` names the fetches of the `Session.run` that applies an update.
+    Its collection `train_op` names the fetches of each `Session.run` that applies an update.
     """
     meta = tf.train.export_meta_graph(
         graph_def=graph_def,
         graph=graph.graph,
         collection_list=[tf.GraphKeys.GLOBAL_VARIABLES, tf.GraphKeys.TRAINABLE_VARIABLES],
     )
-    fetches = [fetch.name for fetch in tf.nest.flatten(graph.train_fetches)]
+    fetches = [fetch.name for fetch in tf.nest.flatten([t.train_fetches for t in graph.turns])]
     meta.collection_def[tf.GraphKeys.TRAIN_OP].node_list.value.extend(fetches)
     return meta.SerializeToString()
 
@@ -154,11 +158,11 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
     }
     share = config.tower_batch_size
     fields = {**stage.fields(), **{f"state/{n}": f for n, f in stage.state_fields().items()}}
-    output = graph.towers[0].output
+    outputs = [tower.output for tower in graph.first_towers]
     summaries = {
-        "scalars": list(graph.summaries.names),
-        "images": list(output.images),
-        "histograms": [] if graph.summaries.histograms is None else list(graph.gradients),
+        "scalars": graph.scalar_names,
+        "images": list(dict.fromkeys(name for output in outputs for name in output.images)),
+        "histograms": [] if graph.histograms is None else list(graph.gradients),
     }
     waiting = prefetched_bytes(graph.feed, config, graph.placement)
     described = describe_variables(short_name(config.stage), "stage", facts, variables)
@@ -171,7 +175,7 @@ def _describe(stage: Stage[Any, Any], graph: TrainGraph, view: GraphView, runs: 
             Endpoint(name, f.batched(config.batch_size), f.dtype, f.batch_axis, f.batched(share))
             for name, f in fields.items()
         ],
-        losses=list(output.losses),
+        losses=list(dict.fromkeys(name for output in outputs for name in output.losses)),
         summaries=summaries,
     )
 
@@ -181,7 +185,8 @@ def _scaling(stage: Stage[Any, Any], graph: TrainGraph, inspection: Inspection) 
     config, towers = stage.config, stage.config.devices.tower_count
     if not (inspection.flops and (graph.placement.on_gpu or config.devices.workers)):
         return None
-    weights = sum(v.bytes for v in inspection.variables if v.name in graph.gradients)
+    reached = graph.gradients
+    weights = sum(v.bytes for v in inspection.variables if v.name in reached)
     example = sum(
         replace(f, dtype=f.sent_as or f.dtype).least_bytes for f in stage.fields().values()
     )
@@ -205,9 +210,9 @@ def _diff(inspection: Inspection, stage: Stage[Any, Any], path: Path, depth: int
 def _structural_faults(graph: TrainGraph, view: GraphView, runs: Runs) -> list[Finding]:
     """Return the findings of the checks that need only the graph, not a trial update."""
     step = {name for run, _ in runs for name in run}
-    updates = [getattr(update, "op", update).name for update in graph.towers[0].stray_updates]
+    updates = [getattr(update, "op", update).name for update in graph.stray_updates]
     return [
-        *(Finding("name_used_twice", "note", text) for text in graph.towers[0].warnings),
+        *(Finding("name_used_twice", "note", text) for text in graph.warnings),
         *checks.no_gradient(graph.unreached),
         *checks.unrun_updates(view, updates, step),
         *checks.frozen_written(view, graph.model.frozen, step),

@@ -25,6 +25,7 @@ from graphkit.data.dataset import (
 from graphkit.errors import InputError
 from graphkit.formats.tables import Table
 from graphkit.stage.scores import Breakdown, ScoreQuartiles, by_batch
+from graphkit.stage.turns import Round, Turn, plan_round
 from graphkit.tower.output import Tensors, TowerOutput
 
 if TYPE_CHECKING:
@@ -190,6 +191,13 @@ class Stage(ABC, Generic[C, D]):
         """Return the groups into which the trainable variables are divided among optimisers."""
         return [Group("all")]
 
+    def turns(self) -> Sequence[Turn]:
+        """Return the turns of one step, in order. A GAN has one for each of its networks.
+
+        With several, `tower` is called once for each, and `context.turn` says which it is for.
+        """
+        return [Turn("all")]
+
     def learning_rate(self, step: tf.Tensor) -> tf.Tensor:
         """Return the learning rate at an int64 `step`, before each group's multiplier.
 
@@ -339,3 +347,8 @@ def example_fields(stage: Stage[Any, Any]) -> dict[str, Field]:
     """Return the stage's fields, plus `READ_KEY` and `WRITE_KEY` if it carries state."""
     keys = (READ_KEY, WRITE_KEY) if stage.state_fields() else ()
     return {**stage.fields(), **dict.fromkeys(keys, Field((), "int64"))}
+
+
+def round_of(stage: Stage[Any, Any]) -> Round:
+    """Return what one step of the stage consists of, given its turns and `optimizer.turns`."""
+    return plan_round(stage.turns(), stage.config.optimizer.turns)

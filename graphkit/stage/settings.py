@@ -226,10 +226,13 @@ def fit_to_data(config: Config) -> Stage[Any, Any]:
     """Create the stage with its `settings_from_data` applied, and report those that changed."""
     stage = make_stage(config)
     fitted = with_settings(config, stage.settings_from_data())
-    if fitted == config:
-        return stage
     before, after = flatten(config.model_dump(mode="json")), flatten(fitted.model_dump(mode="json"))
-    changes = [f"{key} = {value}" for key, value in after.items() if before.get(key) != value]
+    if before == after:
+        return stage
+    # A default that a dump had left out is no news.
+    defaults = flatten(Config(stage="").model_dump(mode="json"))
+    changes = [f"{k} = {v}" for k, v in after.items() if before.get(k, defaults.get(k)) != v]
     text = ", ".join(change if len(change) < 70 else f"{change[:66]} ..." for change in changes)
-    notify(Notice(f"Set from the data: {text}", warning=False))
+    if changes:
+        notify(Notice(f"Set from the data: {text}", warning=False))
     return make_stage(fitted)

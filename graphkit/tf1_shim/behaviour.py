@@ -41,7 +41,17 @@ _MOVED = [
     ),
     (variable_scope, {"variable": tf.Variable}),
 ]
+_make_dimension = tf.Dimension.__init__
+
+
+def _lenient_dimension(self: tf.Dimension, value: Any) -> None:
+    """Make a dimension as 1.15 did, which also took a bool, or a float that is a whole number."""
+    is_whole = isinstance(value, bool | np.bool_ | float | np.floating) and value == int(value)
+    _make_dimension(self, int(value) if is_whole else value)
+
+
 _SWITCHES = [
+    (tf.Dimension, {"__init__": _lenient_dimension}),
     (tensor_shape, {"_TENSORSHAPE_V2_OVERRIDE": False}),
     (resource_variables_toggle, {"_DEFAULT_USE_RESOURCE": False}),
     (tf.Dimension, {"__truediv__": tf.Dimension.__floordiv__}),  # as in Python 2

@@ -39,10 +39,10 @@ class Importer:
 
     Those are found in `root`, beside `entry`, or in folders that the code adds to `sys.path`. The
     user must have named `entry:name` as trusted code, and `root` too unless that is the file's own
-    folder.
+    folder. `conventions` is `model.conventions`.
     """
 
-    def __init__(self, entry: Path, name: str, root: Path) -> None:
+    def __init__(self, entry: Path, name: str, root: Path, conventions: int = 2) -> None:
         other_folders = [] if root == entry.parent else [root]
         require_trusted_code(f"{entry}:{name}", *other_folders)
         self.entry, self.root = entry, root
@@ -52,7 +52,7 @@ class Importer:
         self._path = [*dict.fromkeys([str(root), str(entry.parent)]), *sys.path]
         self._modules: dict[str, ModuleType] = {}
         self._hidden: dict[str, ModuleType] | None = None  # the host's modules, while active
-        self._stand_ins = old_modules() | tensorflow_modules()
+        self._stand_ins = old_modules() | tensorflow_modules(conventions)
         self.builtins = vars(builtins) | BUILTINS | {"__import__": self._import}
 
     def load(self) -> ModuleType:

@@ -46,10 +46,14 @@ def frozen_weights(graph: tf.Graph) -> list[str]:
     return list(dict.fromkeys(weight.op.name for layer in frozen for weight in layer.weights))
 
 
-def layer_losses(graph: tf.Graph) -> list[str]:
-    """Return the op names of Keras's regulariser and `add_loss` terms, which no collection has."""
-    losses = (loss for layer in _layers(graph) for loss in layer.losses)
-    return list(dict.fromkeys(loss.op.name for loss in losses if loss.graph is graph))
+def layer_losses(graph: tf.Graph) -> list[tf.Tensor]:
+    """Return Keras's regulariser and `add_loss` terms, which no collection has, once each.
+
+    This builds the weights' penalties, so `graph` must be the default one.
+    """
+    losses = [loss for layer in _layers(graph) for loss in layer._losses]
+    losses += [penalty() for layer in _layers(graph) for penalty in layer._callable_losses]
+    return list(dict.fromkeys(loss for loss in losses if loss is not None and loss.graph is graph))
 
 
 def _layers(graph: tf.Graph) -> list[Any]:

@@ -11,15 +11,13 @@ import absl.app
 import absl.flags
 import tensorflow.compat.v1 as tf
 
+from graphkit.tf1_shim.bytes import convert_image_dtype
 from graphkit.tf1_shim.overlay import Overlay
 
 # The packages themselves are named, because on PyPI the name graphkit is another project's.
 _NEEDS_EXTRA = (
     "needs graphkit's extra tf1. Add it with: pip install tf-keras==2.22.0 tf-slim==1.1.0"
 )
-#: The collection of inputs that hold values from 0 to 255 because the data has bytes.
-BYTES = "graphkit_bytes"
-_KEEPS_VALUES = ("Identity", "Reshape", "ExpandDims", "Squeeze", "Transpose", "StridedSlice")
 _VERSION = "1.15.5"
 #: These become no-ops, as they would change the whole process or the graph that is being traced.
 _SWITCHES = (
@@ -33,10 +31,11 @@ def has_extra() -> bool:
     return all(map(find_spec, ["tf_keras", "tf_slim"]))
 
 
-def tensorflow_modules() -> dict[str, Any]:
+def tensorflow_modules(conventions: int) -> dict[str, Any]:
     """Return the stand-ins for `tensorflow`, `keras` and `absl`, by import name.
 
     Each call gets its own set of command-line flags, which keep their default values.
+    `conventions` is `model.conventions`.
     """
     values = absl.flags.FlagValues()
     values.mark_as_parsed()
@@ -54,7 +53,9 @@ def tensorflow_modules() -> dict[str, Any]:
         layers=packages["layers"],
         keras=packages["keras"],
         nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"]),
-        image=Overlay("tf.image", tf.image, convert_image_dtype=_convert_image_dtype),
+        image=Overlay(
+            "tf.image", tf.image, convert_image_dtype=partial(convert_image_dtype, conventions)
+        ),
         flags=flags,
         app=Overlay("tf.app", tf.app, flags=flags),
         estimator=Overlay("tf.estimator", lacking="is gone from TensorFlow.", ModeKeys=modes),
@@ -80,19 +81,6 @@ def _packages() -> dict[str, Any]:
 
     found = (contrib.contrib(), contrib.LAYERS, contrib.CELLS, contrib.keras)
     return dict(zip(names, found, strict=True))
-
-
-def _convert_image_dtype(image: Any, dtype: tf.DType, *rest: Any, **options: Any) -> tf.Tensor:
-    """Call `tf.image.convert_image_dtype`, treating an input that was stored as uint8 as uint8.
-
-    That function scales by dtype, and graphkit may feed such an input as floats from 0 to 255.
-    """
-    source = image = tf.convert_to_tensor(image)
-    while source.op.type in _KEEPS_VALUES:
-        source = source.op.inputs[0]
-    is_bytes = any(source is known for known in tf.get_collection(BYTES))
-    given = tf.cast(image, tf.uint8) if is_bytes else image
-    return tf.image.convert_image_dtype(given, dtype, *rest, **options)
 
 
 def _flags(module: Any, values: absl.flags.FlagValues) -> Overlay:

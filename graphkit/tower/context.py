@@ -45,6 +45,8 @@ class Context:
     updates: dict[str, tuple[tf.Variable, tf.Tensor]] = field(default_factory=dict)
     #: True with `--deterministic`, under which a few of a GPU's kernels refuse to run.
     deterministic: bool = False
+    #: In training, the name of the `Turn` whose loss is wanted. None in inference.
+    turn: str | None = None
     #: Names given twice to `uniform` or `normal` without `reuse`, for the engine's warning.
     repeated_draws: list[str] = field(default_factory=list, init=False, repr=False)
     _exchanges: Exchanges | None = field(default=None, init=False, repr=False)

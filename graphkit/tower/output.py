@@ -9,6 +9,9 @@ if TYPE_CHECKING:
 
 Tensors = Mapping[str, "tf.Tensor"]
 
+#: A metric of this name is logged as `loss`, and what is minimised then under its turn's name.
+SHOWN_LOSS = "graphkit/shown_loss"
+
 
 @dataclass(frozen=True)
 class TowerOutput:

@@ -13,6 +13,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.tf_private import PartitionedVariable
 
 STATISTICS = "graphkit_statistics"  # the collection of moving statistics
+SLOTS = "graphkit_slots"  # that of the variables which a tower makes for its own optimiser
 
 
 def stored_name(variable: tf.Variable) -> str:

@@ -274,7 +274,7 @@ class Loop:
         A warning comes at the first failure, whenever a total gains a digit, and at the `last`
         step. `scalars` holds the step's values by name, the counts among them.
         """
-        for name in self.graph.towers[0].output.failures:
+        for name in dict.fromkeys(n for t in self.graph.first_towers for n in t.output.failures):
             before = self.failures[name]
             self.failures[name] += round(scalars[name]) if math.isfinite(scalars[name]) else 0
             total = self.failures[name]

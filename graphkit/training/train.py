@@ -297,11 +297,11 @@ def _graph_notices(stage: Stage[Any, Any], graph: TrainGraph) -> Iterator[Notice
             f"Group {name_some(rated)} has its own learning_rate, so it follows optimizer.schedule "
             "and not the stage's learning_rate(). Give it a rate_multiplier to follow that."
         )
-    yield from map(Notice, graph.towers[0].warnings)
+    yield from map(Notice, graph.warnings)
     if graph.unreached:
         names = name_some(describe_op(graph.graph, name) for name in graph.unreached)
         yield Notice(f"No gradient reaches {names}; they will not train.", fault=True)
-    if stray := graph.towers[0].stray_updates:
+    if stray := graph.stray_updates:
         yield Notice(
             f"The update ops {name_some(op.name for op in stray)} never run. "
             "Hand moving statistics to context.update instead.",

@@ -22,7 +22,7 @@ from graphkit.devices.server import TASK_FAULTS
 from graphkit.errors import InputError, name_some
 from graphkit.notices import warn
 from graphkit.stage import registry
-from graphkit.stage.base import example_fields
+from graphkit.stage.base import example_fields, round_of
 from graphkit.stage.settings import make_stage, require_data
 from graphkit.stage.trusted_settings import trust_parents_config
 from graphkit.tf_private import set_deterministic
@@ -85,7 +85,8 @@ class Worker:
         require_data(config)
         stage = make_stage(config)
         data, part = stage.training_data().train, (self._index, config.devices.task_count)
-        self._stream = ExampleStream(data, example_fields(stage), config, 0, part)
+        batches = round_of(stage).batches
+        self._stream = ExampleStream(data, example_fields(stage), config, 0, part, batches)
         return _fingerprint(data, config, data.content_checksum())
 
     def _load(self, position: np.ndarray) -> list[np.ndarray]:

@@ -1,0 +1,91 @@
+"""The range in which a model takes its pictures, which a saved graph does not record."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from graphkit.errors import InputError, did_you_mean
+from graphkit.graphdef.nodes import GraphView, Port
+from graphkit.imported.blueprint import Blueprint
+from graphkit.imported.options import PIXELS, PixelOptions
+from graphkit.imported.placeholders import NAMED_LIKE_LABELS
+from graphkit.tf1_shim.bytes import keeps_values
+
+_RESIZES = ("ResizeBilinear", "ResizeBicubic", "ResizeArea", "Cast")
+#: A constant in this range is a mean level or a divisor for pictures that run from 0 to 255.
+_LEVELS = (50, 256)
+
+
+def normalised(name: str, picture: tf.Tensor, pixels: PixelOptions | None) -> tf.Tensor:
+    """Return the field `name`, a batch of pictures with levels from 0 to 255, as `pixels` says.
+
+    The result is float32, unless `pixels` is None. The channels are on the last axis.
+    """
+    if pixels is None:
+        return picture
+    channels = max(len(pixels.mean), len(pixels.std), 3 if pixels.bgr else 1)
+    if channels > 1 and picture.shape[-1] != channels:
+        raise InputError(
+            f"model.pixels.{name} is for {channels} channels, but an example has the shape "
+            f"{picture.shape[1:]}. Give one mean and one std, or a range such as 0..1."
+        )
+    levels = tf.cast(picture, tf.float32)
+    if pixels.bgr:
+        levels = tf.gather(levels, [2, 1, 0], axis=picture.shape.rank - 1)
+    return (levels - np.float32(pixels.mean)) / np.float32(pixels.std)
+
+
+def require_pixel_ranges(
+    blueprint: Blueprint,
+    names: Collection[str],
+    pictures: Collection[str],
+    pixels: Mapping[str, PixelOptions],
+) -> None:
+    """Raise InputError if a saved model takes pictures from files as floats of an unknown range.
+
+    `names` are the fields that it is to get, `pictures` the data's fields that come from image
+    files, and `pixels` is `model.pixels`. The range is known if the graph itself begins by scaling
+    down from 255.
+    """
+    for name in pixels.keys() - blueprint.inputs.keys():
+        hint = did_you_mean(name, blueprint.inputs)
+        raise InputError(f"model.pixels: {blueprint.graph.label} has no input '{name}'.{hint}")
+    for name in names if blueprint.is_saved else ():
+        dtype = blueprint.dtype(name)
+        if name not in pictures or name in pixels or NAMED_LIKE_LABELS.search(name):
+            continue
+        if (
+            dtype
+            and dtype.is_floating
+            and not _scales_bytes(blueprint.graph.view, blueprint.inputs[name])
+        ):
+            raise InputError(
+                f"{blueprint.graph.label} takes '{name}' as floats, and does not say in what range. "
+                f"Add --set model.pixels.{name}=RANGE, with one of {', '.join(PIXELS)}. imagenet "
+                "subtracts ImageNet's means and divides by its deviations; vgg only subtracts "
+                "them; caffe does so in BGR order."
+            )
+
+
+def _scales_bytes(view: GraphView, picture: Port) -> bool:
+    """Return whether all the first arithmetic on an input is with constants that suit 0 to 255."""
+    verdicts, pending, seen = [], [picture.node], set[str]()
+    while pending:
+        for node in (view.nodes[name] for name in view.consumers.get(pending.pop(), ())):
+            if node.name in seen or node.op.endswith("Summary") or node.op in ("Shape", "ShapeN"):
+                continue
+            seen.add(node.name)
+            if keeps_values(node.op, node.name) or node.op in _RESIZES:
+                pending.append(node.name)
+                continue
+            constants = [
+                view.nodes[p.node] for p in node.inputs if view.nodes[p.node].op == "Const"
+            ]
+            if node.op not in ("Mul", "RealDiv", "Div", "Sub") or not constants:
+                verdicts.append("gradients" in node.name)
+                continue
+            value = np.abs(tf.make_ndarray(constants[0].proto.attr["value"].tensor)).astype(float)
+            level = 1 / np.maximum(value, 1e-9) if node.op == "Mul" else value
+            verdicts.append(bool(((level >= _LEVELS[0]) & (level <= _LEVELS[1])).all()))
+    return bool(verdicts) and all(verdicts)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkit.data.batches import non_finite
 from graphkit.data.dataset import spread
 from graphkit.errors import name_some
 from graphkit.inference.checkpoint import load_model
@@ -94,7 +95,7 @@ def _check_signature(stage: StageName, run_dir: Path) -> None:
         if signature is None or signature.sample is None:
             return
         outputs = model.run(signature, signature.sample(np.random.default_rng(0)))
-    if broken := [name for name, value in outputs.items() if not np.isfinite(value).all()]:
+    if broken := non_finite(outputs):
         raise AssertionError(f"signature() gives NaN or infinity in {name_some(broken)}.")
 
 

@@ -12,9 +12,13 @@ from typing import Any, Generic
 import numpy as np
 from typing_extensions import TypeVar
 
+from graphkit.data.strings import STRING, as_strings, stable_bytes
+
 #: One example: an array for each of the stage's fields, without a batch axis.
 Example = Mapping[str, Any]
 Arrays = Mapping[str, np.ndarray]
+#: The sizes of an example's axes. None is a size that varies from example to example.
+Shape = Sequence[int | None]
 Loader = Callable[[int, np.random.Generator], Example]
 
 #: Entries of an example in a stage that carries state. Each is an integer that names a slot of
@@ -29,7 +33,8 @@ _CHECKED_BYTES, _CHECKED_EXAMPLES = 2**24, (16, 1024)
 class Field:
     """One input's `shape` per example, its type, and where the batch axis is inserted.
 
-    An axis of size None varies from example to example. `dtype` is NumPy's name, or "string".
+    An axis of size None varies from example to example, and is padded to the longest in a
+    micro-batch. `dtype` is NumPy's name, or "string" for bytes and text.
     """
 
     shape: tuple[int | None, ...]
@@ -52,11 +57,16 @@ class Field:
     @property
     def least_bytes(self) -> int:
         """The bytes of an example as loaded, with a varying axis and a string counted as 1."""
-        return self.least_size * (1 if self.dtype == "string" else np.dtype(self.dtype).itemsize)
+        return self.least_size * (1 if self.dtype == STRING else np.dtype(self.dtype).itemsize)
 
     def batched(self, size: int) -> tuple[int | None, ...]:
         """Return the shape of a batch of `size` examples."""
         return (*self.shape[: self.batch_axis], size, *self.shape[self.batch_axis :])
+
+
+def shape_text(shape: Shape) -> str:
+    """Return `shape` as a setting spells it, such as "[null, 4]"."""
+    return f"[{', '.join('null' if size is None else str(size) for size in shape)}]"
 
 
 def field_name(text: str) -> str:
@@ -139,30 +149,61 @@ def spread(length: int, most: int | None) -> list[int]:
     return [index * length // most for index in range(most)]
 
 
-def example_bytes(load: Loader, index: int) -> bytes:
+def scattered(length: int, most: int) -> list[int]:
+    """Return one index from each of at most `most` equal intervals below `length`.
+
+    The offset within each interval varies, so that the sample cannot alias with periodic data.
+    """
+    intervals = pairwise([*spread(length, most), length])
+    return [start + zlib.crc32(b"%d" % start) % (stop - start) for start, stop in intervals]
+
+
+def example_bytes(load: Loader, index: int, fields: Mapping[str, Field] | None = None) -> bytes:
     """Return the bytes of example `index`'s arrays, for a checksum, or b"" if `load` fails.
 
-    `load(index, rng)` returns the example's values by field name.
+    `load(index, rng)` returns the example's values by field name. Python objects are left out,
+    unless `fields` declares them as strings.
     """
     try:
         example = load(index, np.random.default_rng(index))
-        arrays = [np.asarray(example[name]) for name in sorted(example)]
+        return b"".join(_value_bytes(example[n], (fields or {}).get(n)) for n in sorted(example))
     except Exception:  # whoever needs the example reports that, and a stage need not use it at all
         return b""
-    return b"".join(array.tobytes() for array in arrays if not array.dtype.hasobject)
 
 
-def examples_checksum(length: int, load: Loader) -> int:
+def _value_bytes(value: Any, declared: Field | None) -> bytes:
+    """Return the bytes of an example's `value`, after its shape if that is `declared` to vary."""
+    is_string = declared is not None and declared.dtype == STRING
+    array = as_strings(value, "A field") if is_string else np.asarray(value)
+    if array.dtype.hasobject and not is_string:
+        return b""
+    # Without the shape, moving a token from one example to the next would go unnoticed.
+    return (repr(array.shape).encode() if declared and declared.varies else b"") + stable_bytes(
+        array
+    )
+
+
+def examples_checksum(length: int, load: Loader, fields: Mapping[str, Field] | None = None) -> int:
     """Return a CRC-32 of a sample of the `length` examples that `load(index, rng)` gives.
 
-    The sample is 16 to 1,024 evenly spaced examples, as many as fit in 17 MB.
+    The sample is 16 to 1,024 evenly spaced examples, as many as fit in 17 MB. `fields` says which
+    of their values are strings or vary in size.
     """
-    size = len(example_bytes(load, 0)) if length else 0
+    size = len(example_bytes(load, 0, fields)) if length else 0
     fewest, most = _CHECKED_EXAMPLES
     count = min(max(_CHECKED_BYTES // (size or _CHECKED_BYTES), fewest), most, length)
     checksum = length % 2**32
-    # The offset within each interval varies, so that the sample cannot alias with periodic data.
-    for start, stop in pairwise([*spread(length, count), length]):
-        index = start + zlib.crc32(b"%d" % start) % (stop - start)
-        checksum = zlib.crc32(example_bytes(load, index), checksum)
+    for index in scattered(length, count):
+        checksum = zlib.crc32(example_bytes(load, index, fields), checksum)
     return checksum
+
+
+def data_checksum(data: Dataset, fields: Mapping[str, Field]) -> int:
+    """Return the checksum by which a run that reads `fields` recognises `data`.
+
+    It is `data.content_checksum()`, except that the default one also covers the strings and the
+    varying sizes in `fields`, which a data set does not know.
+    """
+    if type(data).content_checksum is Dataset.content_checksum:
+        return examples_checksum(len(data), data.example, fields)
+    return data.content_checksum()

@@ -15,11 +15,13 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from graphkit.data.batches import cast_exactly
-from graphkit.data.dataset import Field
+from graphkit.data.dataset import Field, Shape
+from graphkit.data.strings import STRING
 from graphkit.errors import InputError, RunError
 from graphkit.formats.locks import has_locks
 from graphkit.weights.record import Digest
@@ -40,6 +42,12 @@ class StateStore(AbstractContextManager["StateStore"]):
     """
 
     def __init__(self, fields: Mapping[str, Field], path: Path | None = None) -> None:
+        for name, field in fields.items():
+            if field.varies or field.dtype == STRING:
+                raise InputError(
+                    f"The state '{name}' is a string or has a varying axis, and carried state is "
+                    "numbers of one shape. Declare it so in state_fields()."
+                )
         self.fields, self.path = dict(fields), path
         #: The last failure, if any. When `read` fails inside a step, TensorFlow only learns that it
         #: did.
@@ -68,7 +76,7 @@ class StateStore(AbstractContextManager["StateStore"]):
         batch axis.
         """
         found = np.array([key in self._checksums for key in keys.tolist()], bool)
-        batches = [np.zeros(f.batched(len(keys)), f.dtype) for f in self.fields.values()]
+        batches = [np.zeros(_whole(f.batched(len(keys))), f.dtype) for f in self.fields.values()]
         with self._reporting():
             for row in np.flatnonzero(found):
                 key = int(keys[row])
@@ -169,7 +177,7 @@ class StateStore(AbstractContextManager["StateStore"]):
         try:
             buffer = io.BytesIO(value)
             arrays = [
-                np.broadcast_to(np.lib.format.read_array(buffer), field.shape)
+                np.broadcast_to(np.lib.format.read_array(buffer), _whole(field.shape))
                 for field in self.fields.values()
             ]
             is_sound = all(np.isfinite(array).all() for array in arrays)
@@ -224,3 +232,8 @@ def _sqlite_uri(path: Path) -> str:
 
 def _checksum(key: int, value: bytes) -> int:
     return zlib.crc32(value, key % 2**32) if isinstance(value, bytes) else _NO_CHECKSUM
+
+
+def _whole(shape: Shape) -> tuple[int, ...]:
+    """Return the shape of a state field, which `StateStore` has checked to have no varying axis."""
+    return cast(tuple[int, ...], shape)

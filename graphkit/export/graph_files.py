@@ -12,10 +12,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import Arrays
+from graphkit.data.strings import as_strings, holds_strings
 from graphkit.errors import InputError, name_some
 from graphkit.export.inference import NOTES, Inference, cpu_session
 from graphkit.runtime import tensorflow_writing
@@ -117,16 +119,33 @@ def _run_onnx(inference: Inference, path: Path) -> Arrays:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # failures are raised as well
+    feeds = {
+        node_name(inference.inputs[name]): _as_text(value, name) if value.dtype == object else value
+        for name, value in inference.sample.values.items()
+    }
     with _converting("ONNX"):
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        values = session.run(
-            [node_name(tensor) for tensor in inference.outputs.values()],
-            {
-                node_name(inference.inputs[name]): value
-                for name, value in inference.sample.values.items()
-            },
-        )
-    return dict(zip(inference.outputs, values, strict=True))
+        values = session.run([node_name(tensor) for tensor in inference.outputs.values()], feeds)
+    return _with_bytes(dict(zip(inference.outputs, values, strict=True)))
+
+
+def _as_text(strings: np.ndarray, name: str) -> np.ndarray:
+    """Return the bytes of the input `name` as str objects, which is how ONNX takes strings."""
+    try:
+        return np.array([value.decode() for value in strings.flat], object).reshape(strings.shape)
+    except UnicodeDecodeError:
+        raise InputError(
+            f"ONNX takes only UTF-8 text as strings, and the sample of '{name}' holds other bytes. "
+            "Use --format saved-model or frozen."
+        ) from None
+
+
+def _with_bytes(outputs: Arrays) -> Arrays:
+    """Return another runtime's `outputs` with any strings as bytes, as TensorFlow gives them."""
+    return {
+        name: as_strings(value, f"The output '{name}'") if holds_strings(value) else value
+        for name, value in outputs.items()
+    }
 
 
 def _write_tflite(inference: Inference, path: Path) -> None:
@@ -155,9 +174,11 @@ def _with_metadata(content: bytes, notes: str) -> bytes:
 def _run_tflite(inference: Inference, path: Path) -> Arrays:
     from ai_edge_litert.interpreter import Interpreter
 
+    values = inference.sample.values
+    feeds = {name: v.astype(bytes) if v.dtype == object else v for name, v in values.items()}
     with _converting("TFLite"):
         interpreter = Interpreter(model_content=path.read_bytes())
-        return interpreter.get_signature_runner(_SIGNATURE)(**inference.sample.values)
+        return _with_bytes(interpreter.get_signature_runner(_SIGNATURE)(**feeds))
 
 
 @contextmanager

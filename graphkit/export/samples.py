@@ -140,9 +140,4 @@ def _cast(name: str, value: np.ndarray, inputs: Tensors) -> np.ndarray:
             f"--sample: the graph has no input '{name}'.{did_you_mean(name, inputs)} It has "
             f"{name_some(inputs, 8)}."
         )
-    dtype = inputs[name].dtype
-    return (
-        value.astype(object)
-        if dtype == tf.string
-        else cast_exactly(value, dtype.as_numpy_dtype, f"--sample {name}")
-    )
+    return cast_exactly(value, inputs[name].dtype.as_numpy_dtype, f"--sample {name}")

@@ -30,6 +30,7 @@ QUICK_SECONDS = 5.0
 _KEEP_VALUES = ("Identity", "Reshape", "Squeeze", "ExpandDims", "EnsureShape", "Transpose")
 _WIDE_TYPES = (tf.int32, tf.int64, tf.float32, tf.float64)
 _CHUNK_VALUES = 2**16
+_LIKELY_LENGTH = 256
 _MOST_REPORTED = 1000
 
 
@@ -76,7 +77,7 @@ def check_labels(
         narrowed = data.with_only(fields)
         # A data set that cannot leave fields out loads them all, however small its labels are.
         loaded = stage.fields() if narrowed is data else fields
-        size = max(math.prod(graph.feed.fields[name].shape) for name in loaded)
+        size = max(_likely_size(graph.feed.fields[name]) for name in loaded)
         chunk = max(_CHUNK_VALUES // max(size, 1), 1)
         for indices, values in _read(narrowed, fields, chunk, deadline):
             for limit in ranges:
@@ -117,6 +118,11 @@ def label_ranges(batch: Tensors, results: Tensors) -> list[LabelRange]:
         if found:
             ranges.append(min(found, key=lambda limit: (not limit.is_strict, limit.highest)))
     return ranges
+
+
+def _likely_size(field: Field) -> int:
+    """Return the number of values in an example of `field`, which is a guess if that varies."""
+    return field.least_size * (_LIKELY_LENGTH if field.varies else 1)
 
 
 def _validation_ranges(stage: Stage[Any, Any]) -> list[LabelRange]:
@@ -190,7 +196,7 @@ def _read(
             whole = data.whole_batch(indices)
         except Exception:
             whole = None
-        if whole is not None and all(name in whole for name in fields):
+        if whole is not None and all(n in whole and whole[n].dtype != object for n in fields):
             yield indices, whole
             indices = range(0)
         for index in indices:

@@ -56,8 +56,14 @@ class Staging:
             self._puts.append(area.put(values))
             taken = tf.nest.flatten(area.get())
             self._gets.append(taken[0].op)
-            # The reshape makes the static shapes known to Grappler.
-            return {n: tf.reshape(t, t.shape) for n, t in zip(tensors, taken, strict=True)}
+            return {n: _with_known_shape(t) for n, t in zip(tensors, taken, strict=True)}
+
+
+def _with_known_shape(tensor: tf.Tensor) -> tf.Tensor:
+    """Return `tensor` through an op that makes its static shape known to Grappler."""
+    if tensor.shape.is_fully_defined():
+        return tf.reshape(tensor, tensor.shape)
+    return tf.ensure_shape(tensor, tensor.shape)
 
 
 def _narrowed(tensor: tf.Tensor, dtype: str | None) -> tf.Tensor:

@@ -126,6 +126,8 @@ class SessionModel:
             return {f"{part}/{n}": t for part, named in parts.items() for n, t in named.items()}
 
         specs = {name: (value.shape, value.dtype.name) for name, value in inputs.items()}
+        # Later batches have other sizes along a varying axis.
+        specs |= {name: (f.batched(size), f.dtype) for name, f in self.stage.fields().items()}
         return Signature(f"tower of {size}", specs, build)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphkit.config import Config
 from graphkit.config.limit_checks import require_within_limits
-from graphkit.data.batches import stack_examples
+from graphkit.data.batches import non_finite, stack_examples
 from graphkit.data.dataset import DataReport, Dataset, Splits, spread
 from graphkit.errors import InputError
 from graphkit.graph.build import build_graph
@@ -49,9 +49,8 @@ def _check(config: Config) -> DataReport:
         data, fields = splits.train, example_fields(stage)
         for index in spread(len(data), _EXAMPLES_TRIED):
             example = data.example(index, np.random.default_rng(index))
-            for name, array in stack_examples(fields, [example], data, [index]).items():
-                if not np.isfinite(array).all():
-                    report.problems.append(f"{data.name(index)}: '{name}' holds NaN or infinity.")
+            for name in non_finite(stack_examples(fields, [example], data, [index])):
+                report.problems.append(f"{data.name(index)}: '{name}' holds NaN or infinity.")
         if config.stage not in BUILT_IN:  # built-in stages check their own labels
             _check_labels(stage, splits, report)
     except InputError as error:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 import webencodings
 
 from graphkit.errors import InputError
-from graphkit.formats.files import read_bytes
+from graphkit.formats.files import read_bytes, unreadable
 
 __all__ = ["Line", "read_lines", "read_numbers", "read_text"]
 
@@ -20,6 +20,7 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(
     r"[-+\u2212]?[1-9]\d{0,2}((,\d{3}){1,2}\.\d*|(,\d{3}){2}|(\.\d{3})+,\d+)([eE][-+]?\d+)?"
 )
+_UNDECODED = re.compile(r"[\udc80-\udcff]")  # what "surrogateescape" makes of a bad byte
 _COMMENT = re.compile(r"(^|\s)#[^\r\n]*")
 
 
@@ -95,6 +96,25 @@ def read_text(path: Path, max_bytes: int | None = None) -> str:
     if "\0" in text:
         raise _not_text(path, "it holds zero bytes")
     return text.removesuffix("\x1a")
+
+
+def stream_lines(path: Path) -> Iterator[str]:
+    """Yield the lines of a file with their endings, decoded like `read_text` but one at a time."""
+    try:
+        with path.open("rb") as binary:
+            is_utf8 = webencodings.decode(binary.read(2), "utf-8")[1].name == "utf-8"
+        encoding, errors = ("utf-8-sig", "surrogateescape") if is_utf8 else ("utf-16", "strict")
+        with path.open(encoding=encoding, errors=errors, newline="") as file:
+            for number, line in enumerate(file, 1):
+                if "\0" in line:
+                    raise _not_text(path, "it holds zero bytes")
+                if not line.isascii() and (bad := _UNDECODED.search(line)):
+                    raise _not_text(path, f"line {number} has the byte 0x{ord(bad[0]) & 0xFF:02X}")
+                yield line.removesuffix("\x1a")
+    except UnicodeDecodeError:
+        raise _not_text(path, "its UTF-16 is damaged") from None
+    except OSError as error:
+        raise unreadable(path, error) from None
 
 
 def _not_text(path: Path, cause: str) -> InputError:

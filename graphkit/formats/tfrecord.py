@@ -1,9 +1,11 @@
-"""Random access to uncompressed TFRecord files of `tf.train.Example`."""
+"""Random access to TFRecord files of `tf.train.Example`."""
 
 import math
+import os
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import google_crc32c
@@ -12,6 +14,7 @@ from tensorflow.core.example.example_pb2 import Example
 
 from graphkit.errors import InputError
 from graphkit.formats.files import unreadable
+from graphkit.formats.scratch import Scratch, inflated
 
 __all__ = ["RecordFile", "records_checksum"]
 
@@ -31,14 +34,8 @@ class RecordFile:
         self.path = path
         self._spans: list[tuple[int, int]] = []
         try:
-            size = path.stat().st_size
             with path.open("rb", buffering=0) as file:
-                while header := file.read(_HEADER.size):
-                    length = self._length(header)
-                    self._spans.append((file.tell(), length))
-                    if file.tell() + length + _FOOTER.size > size:
-                        raise self._damaged(len(self) - 1, "is cut short")
-                    file.seek(length + _FOOTER.size, 1)
+                self._index(partial(os.pread, file.fileno()), path.stat().st_size)
         except OSError as error:
             raise unreadable(path, error) from None
 
@@ -51,12 +48,8 @@ class RecordFile:
         Records are counted from 0.
         """
         start, length = self._spans[index]
-        try:
-            with self.path.open("rb") as file:
-                file.seek(start)
-                payload, footer = file.read(length), file.read(_FOOTER.size)
-        except OSError as error:
-            raise unreadable(self.path, error) from None
+        content = self._bytes(length + _FOOTER.size, start)
+        payload, footer = content[:length], content[length:]
         if len(footer) < _FOOTER.size:
             raise self._damaged(index, "is cut short")
         if (_checksum(payload),) != _FOOTER.unpack(footer):
@@ -65,12 +58,7 @@ class RecordFile:
 
     def stored_checksum(self, index: int) -> bytes:
         """Return the four checksum bytes after record `index` (from 0), skipping its payload."""
-        try:
-            with self.path.open("rb", buffering=0) as file:
-                file.seek(sum(self._spans[index]))
-                return file.read(_FOOTER.size)
-        except OSError as error:
-            raise unreadable(self.path, error) from None
+        return self._bytes(_FOOTER.size, sum(self._spans[index]))
 
     def example(self, index: int) -> Example:
         """Read record `index` and parse it as a `tf.train.Example`."""
@@ -88,6 +76,25 @@ class RecordFile:
         lists = {name: feature.bytes_list.value for name, feature in features.items()}
         return {name: values[0] for name, values in lists.items() if values}
 
+    def _index(self, read: Callable[[int, int], bytes], size: int) -> None:
+        """Find each record's payload among `size` bytes, which `read(count, offset)` returns."""
+        start = 0
+        while start < size:
+            length = self._length(read(min(_HEADER.size, size - start), start))
+            self._spans.append((start + _HEADER.size, length))
+            start += _HEADER.size + length + _FOOTER.size
+            if start > size:
+                raise self._damaged(len(self) - 1, "is cut short")
+
+    def _bytes(self, count: int, start: int) -> bytes:
+        """Return `count` bytes from the offset `start`, or fewer if the file ends before."""
+        try:
+            with self.path.open("rb") as file:
+                file.seek(start)
+                return file.read(count)
+        except OSError as error:
+            raise unreadable(self.path, error) from None
+
     def _length(self, header: bytes) -> int:
         """Return the payload's length from the next record's header, or raise InputError.
 
@@ -96,9 +103,8 @@ class RecordFile:
         """
         if len(header) < _HEADER.size:
             raise self._damaged(len(self), "is cut short")
-        length, checksum = _HEADER.unpack(header)
-        if checksum == _checksum(header[:8]):
-            return length
+        if _is_header(header):
+            return _HEADER.unpack(header)[0]
         if self._spans:
             raise self._damaged(len(self), "has a damaged header")
         raise InputError(f"{self.path} is not a TFRecord file. If it is compressed, unpack it.")
@@ -106,6 +112,62 @@ class RecordFile:
     def _damaged(self, index: int, fault: str) -> InputError:
         """Return the error for record `index`. `fault` is a phrase such as "is cut short"."""
         return InputError(f"{self.path}: record {index} {fault}. Copy or write the file again.")
+
+
+class _CompressedRecordFile(RecordFile):
+    """A GZIP or ZLIB file of records, which opening unpacks to the end of `scratch`."""
+
+    def __init__(self, path: Path, scratch: Scratch) -> None:
+        self.path, self._spans = path, []
+        self._scratch, self._offset = scratch, scratch.size
+        try:
+            for block in inflated(path):
+                if scratch.size == self._offset and not _is_header(block[: _HEADER.size]):
+                    raise InputError(
+                        f"{path} is compressed, but is not a TFRecord file. Unpack it, and give "
+                        "what it holds."
+                    )
+                scratch.append(block, path)
+        except zlib.error as error:
+            raise InputError(
+                f"{path} is damaged, or is not a TFRecord file ({error}). Copy or write it again."
+            ) from None
+        self._index(self._bytes, scratch.size - self._offset)
+
+    def _bytes(self, count: int, start: int) -> bytes:
+        return self._scratch.read(self._offset + start, count)
+
+
+def open_records(paths: Sequence[Path]) -> list[RecordFile]:
+    """Open TFRecord files, and unpack those that were written with GZIP or ZLIB.
+
+    They share one temporary file, because a process may not have a thousand shards open at once.
+    """
+    scratch = Scratch()
+    return [
+        _CompressedRecordFile(p, scratch) if _is_compressed(p) else RecordFile(p) for p in paths
+    ]
+
+
+def record_bytes(file: RecordFile) -> int:
+    """Return the size of all records in `file` when unpacked, with their headers."""
+    return sum(file._spans[-1]) if len(file) else 0
+
+
+def _is_compressed(path: Path) -> bool:
+    """Return whether a file starts as GZIP or ZLIB does, and not by chance with such a length."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_HEADER.size)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    is_zlib = len(start) > 1 and start[0] & 0x8F == 8 and int.from_bytes(start[:2]) % 31 == 0
+    return (is_zlib or start.startswith(b"\x1f\x8b")) and not _is_header(start)
+
+
+def _is_header(header: bytes) -> bool:
+    """Return whether `header` is a record's length, followed by the checksum of that."""
+    return len(header) == _HEADER.size and _HEADER.unpack(header)[1] == _checksum(header[:8])
 
 
 def records_checksum(records: Sequence[tuple[RecordFile, int]]) -> int:

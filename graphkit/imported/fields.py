@@ -1,13 +1,20 @@
 """The shape and the type in which each field reaches the model."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 
-from graphkit.data.dataset import Field
+import tensorflow.compat.v1 as tf
+
+from graphkit.data.batches import has_shape
+from graphkit.data.dataset import Field, shape_text
+from graphkit.data.strings import STRING
 from graphkit.errors import InputError, did_you_mean, name_some
 from graphkit.graphdef.tensors import Shape
 from graphkit.imported.blueprint import Blueprint
-from graphkit.imported.options import ImportedConfig
+from graphkit.imported.data.shapes import can_reshape, reshaped
+from graphkit.imported.options import LABEL, ImportedConfig
+
+#: Added to the name of a field whose first axis varies, it names each example's size on that axis.
+LENGTH = "_length"
 
 
 def declared_fields(config: ImportedConfig) -> dict[str, Field]:
@@ -29,6 +36,12 @@ def missing_fields_message(label: str, names: Sequence[str], known: Collection[s
             f"{label} needs the shape of {name_some(names)}. Give --data, or "
             f"--set 'data.fields.{names[0]}={{shape: [28, 28, 1], dtype: float32}}'."
         )
+    if (measured := names[0].removesuffix(LENGTH)) in known:
+        return (
+            f"{label} takes {names[0]}, but '{measured}' has one length in all of the data. If it "
+            f"is padded, store its true lengths as {names[0]}. Otherwise declare that its first "
+            f"axis varies, as in --set 'data.fields.{measured}.shape=[null]'."
+        )
     return (
         f"{label} takes {name_some(names)}, and the data has only {name_some(known, 10)}."
         f"{did_you_mean(names[0], known)} If it has another name there, add "
@@ -36,15 +49,22 @@ def missing_fields_message(label: str, names: Sequence[str], known: Collection[s
     )
 
 
-def can_reshape(stored: Shape, wanted: Shape) -> bool:
-    """Return whether `stored` reshapes to `wanted` without ambiguity.
+def may_feed(field: Field, shape: Shape | None, dtype: tf.DType) -> bool:
+    """Return whether `field` could feed an input of a saved graph that has no field of its name.
 
-    That holds if they differ only in axes of size 1, or if one is the other flattened.
+    `shape` is the input's, with its batch axis, or None if that is unknown.
     """
-    long = [[size for size in shape if size != 1] for shape in (stored, wanted)]
-    if None in (*stored, *wanted) or math.prod(long[0]) != math.prod(long[1]):  # type: ignore[arg-type]
+    if (dtype == tf.string) != (field.dtype == STRING):
         return False
-    return long[0] == long[1] or min(map(len, long)) == 1
+    if dtype.is_integer and field.dtype.startswith("float"):
+        return False
+    is_image = len(field.shape) == 3 and not field.varies and len(shape or ()) == 4
+    return is_image or not shape or has_shape(field.shape, shape[1:])
+
+
+def stray_lengths(fields: Mapping[str, Field], used: Collection[str]) -> set[str]:
+    """Return the lengths among `fields` that measure a varying field which is not in `used`."""
+    return {name + LENGTH for name, field in fields.items() if field.varies and name not in used}
 
 
 def fitted_fields(
@@ -62,24 +82,44 @@ def fitted_fields(
     label, fitted = blueprint.graph.label, {}
     for name in names:
         wanted, dtype, field = blueprint.shape(name), blueprint.dtype(name), available.get(name)
-        if dtype and not (dtype.is_floating or dtype.is_integer or dtype.is_bool):
+        if dtype and not (
+            dtype.is_floating or dtype.is_integer or dtype.is_bool or dtype == tf.string
+        ):
             raise InputError(
-                f"{label} takes '{name}' as {dtype.name}, and fields hold numbers. Name a tensor "
-                "after the decoding as the input."
+                f"{label} takes '{name}' as {dtype.name}, and fields hold numbers or strings. Name "
+                "a later tensor as the input."
             )
         if field is None and not available and dtype and wanted is not None and None not in wanted:
             field = Field(tuple(size or 0 for size in wanted), dtype.name)
         if field is None:
             raise InputError(missing_fields_message(label, [name], available))
+        if dtype and (dtype == tf.string) != (field.dtype == STRING):
+            raise InputError(
+                f"{label} takes '{name}' as {dtype.name}, and the data has it as {field.dtype}. If "
+                f"its bytes or cells can be read so, add --set data.fields.{name}.dtype="
+                f"{dtype.name}. Otherwise name another tensor as the input, such as one after the "
+                "decoding."
+            )
         shape = (
             field.shape
             if wanted is None
             else _fitted_shape(field.shape, wanted, name in image_fields)
         )
+        if shape is None and field.varies:
+            raise InputError(
+                f"{label} takes '{name}' in shape {shape_text(wanted or ())}, and the examples "
+                f"vary in size: {shape_text(field.shape)}. Pad the data to that shape, and give it "
+                f"as data.fields.{name}.shape; or let the model take any size."
+            )
         if shape is None:
             raise InputError(
                 f"{label} takes '{name}' in shape {list(wanted or ())}, and an example of the data "
                 f"has {list(field.shape)}. Check the data, and --size."
+            )
+        if name == LABEL and None in shape and blueprint.loss_kind:
+            raise InputError(
+                f"'{LABEL}' varies in size, and model.loss={blueprint.loss} would score its "
+                "padding too. Use a loss of the model's own that leaves the padding out."
             )
         # uint8 is cast only in the tower, so a quarter as many bytes are copied as for float32.
         fitted[name] = Field(
@@ -88,7 +128,7 @@ def fitted_fields(
     return fitted
 
 
-def _fitted_shape(stored: tuple[int, ...], wanted: Shape, is_image: bool) -> tuple[int, ...] | None:
+def _fitted_shape(stored: Shape, wanted: Shape, is_image: bool) -> Shape | None:
     """Return the shape in which an example of shape `stored` feeds an input of shape `wanted`.
 
     An image may be resized for that. Return None if the shapes cannot be made to fit. No shape here
@@ -100,4 +140,6 @@ def _fitted_shape(stored: tuple[int, ...], wanted: Shape, is_image: bool) -> tup
             return filled
     if is_image and len(wanted) == len(stored) + 1 == 3 and wanted[2] == 1:  # a mask
         return (*(size or own for size, own in zip(wanted, stored, strict=False)), 1)
-    return tuple(size or 0 for size in wanted) if can_reshape(stored, wanted) else None
+    if None in stored:
+        return reshaped(stored, wanted)
+    return wanted if can_reshape(stored, wanted) else None

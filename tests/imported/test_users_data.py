@@ -9,11 +9,10 @@ import pytest
 import tensorflow.compat.v1 as tf
 from PIL import ExifTags, Image
 
-from graphkit import InputError, Settings
-from graphkit.imported.data.examples import Sources
+from graphkit import InputError
 from graphkit.imported.running import load_batch
 from support.cli import graphkit, graphkit_json, logged, sets, train
-from support.imported import X, arrays, fit, function, predicted, write
+from support.imported import X, arrays, everything, fit, function, predicted, sources, write
 
 IMAGES = np.random.default_rng(2).integers(0, 256, (10, 4, 6, 3), np.uint8)
 LABELS = np.arange(10) // 5
@@ -23,18 +22,6 @@ logits = tf.layers.dense(level / 255, 2)
 loss = tf.losses.sparse_softmax_cross_entropy(label, logits)
 return {"loss": loss, "size": tf.shape(image)[2], "pixels": image}
 """
-
-
-def sources(*paths, overrides=()):
-    settings = Settings(overrides=overrides, values={"data.paths": paths})
-    return Sources(paths, (), settings.resolve("absent.py:model"))
-
-
-def everything(path, *names, overrides=()):
-    found = sources(path, overrides=overrides)
-    fields = {name: found.fields[name] for name in names}
-    data = found.for_evaluation().with_fields(fields)
-    return load_batch(data, fields, range(len(data)))
 
 
 def as_h5(path, **options):
@@ -126,8 +113,8 @@ def test_raw_bytes_take_their_declared_shape(tmp_path):
     path = as_records(tmp_path / "records", raw=True)
     found = everything(path, "image", overrides=["data.fields.image.shape=[4, 6, 3]"])
     np.testing.assert_array_equal(found["image"], IMAGES)
-    with pytest.raises(InputError, match="record 1: 'file' has 1 bytes"):
-        everything(path, "file")
+    with pytest.raises(InputError, match="record 0: 'image' has 72 bytes"):
+        everything(path, "image", overrides=["data.fields.image.shape=[null, 5]"])
 
 
 def test_masks_keep_their_numbers_when_resized(tmp_path):

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from graphkit import Settings
+from graphkit.imported.data.examples import Sources
+from graphkit.imported.running import load_batch
 from support.cli import graphkit, sets, train
 
 EXAMPLE = Path(__file__).parents[2] / "examples/tf1_model"
@@ -33,6 +36,18 @@ def function(folder, body, arguments="x, y, is_training"):
 def arrays(path, **named):
     np.savez(path, **(named or {"x": X, "y": Y}))
     return path
+
+
+def sources(*paths, overrides=()):
+    settings = Settings(overrides=overrides, values={"data.paths": paths})
+    return Sources(paths, (), settings.resolve("absent.py:model"))
+
+
+def everything(path, *names, overrides=()):
+    found = sources(path, overrides=overrides)
+    fields = {name: found.fields[name] for name in names}
+    data = found.for_evaluation().with_fields(fields)
+    return load_batch(data, fields, range(len(data)))
 
 
 def fit(stage, folder, *arguments, data=None, steps=1, status=0):

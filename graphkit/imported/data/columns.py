@@ -16,11 +16,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from graphkit.errors import InputError
+from graphkit.formats.scratch import MAX_UNPACKED_BYTES
 from graphkit.formats.space import require_space, size_text, temporary_folder, writing_in
 from graphkit.notices import Notice, notify, progress
 from graphkit.weights.hdf5 import datasets_in
-
-MAX_UNPACKED_BYTES = 100 * 10**9  # of one array of a compressed .npz
 
 _ANNOUNCED_BYTES = 10**8
 _BLOCK_BYTES = 2**20
@@ -140,14 +139,32 @@ class _H5Column:
         return self._dataset[start:stop]
 
 
+class RaggedColumn:
+    """An HDF5 data set [N] whose rows are lists of numbers, each of its own length.
+
+    `dtype` is that of the numbers, and rows are read as object arrays that hold 1-D arrays.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self.shape = dataset, dataset.shape
+        self.dtype: np.dtype = h5py.check_vlen_dtype(dataset.dtype)
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        return np.fromiter((self._dataset[index] for index in indices.tolist()), object)
+
+    def span(self, start: int, stop: int) -> np.ndarray:
+        return self._dataset[start:stop]
+
+
 def open_columns(path: Path, only: str) -> dict[str, Column]:
     """Return the arrays of an `.npz`, `.npy` or HDF5 file by name, without reading their data.
 
     `only` is the name to give the single array of an `.npy`.
     """
     if h5py.is_hdf5(path):
-        datasets = datasets_in(h5py.File(path, "r", locking=False), path)
-        return {name: _H5Column(dataset) for name, dataset in datasets.items()}
+        file = h5py.File(path, "r", locking=False)
+        numbers = datasets_in(file, path)  # this also refuses data that lies in other files
+        return {name: _H5Column(dataset) for name, dataset in numbers.items()} | _h5_lists(file)
     if path.suffix.lower() == ".npy":
         return {only: _NpyColumn(path, None)}
     with zipfile.ZipFile(path) as archive:
@@ -155,5 +172,33 @@ def open_columns(path: Path, only: str) -> dict[str, Column]:
     return {member.filename.removesuffix(".npy"): _NpyColumn(path, member) for member in members}
 
 
+def _h5_lists(file: h5py.File) -> dict[str, Column]:
+    """Return the data sets of `file` that hold strings or lists of numbers, by their paths."""
+    found: dict[str, Column] = {}
+
+    def visit(key: str | bytes, item: Any) -> None:
+        if not (isinstance(item, h5py.Dataset) and item.shape and isinstance(key, str)):
+            return
+        numbers = h5py.check_vlen_dtype(item.dtype)
+        if h5py.check_string_dtype(item.dtype):
+            found[key] = _H5Column(item)
+        elif numbers is not None and numbers.kind in "biuf" and len(item.shape) == 1:
+            found[key] = RaggedColumn(item)
+
+    file.visititems(visit)
+    return found
+
+
+def is_pickled(column: Column) -> bool:
+    """Return whether `column` holds Python objects that could only be read by running code."""
+    return isinstance(column, _NpyColumn) and column.dtype.hasobject
+
+
+def is_plain(column: Column) -> bool:
+    """Return whether `column` holds numbers, in rows of one shape."""
+    return column.dtype.kind in "biuf" and not isinstance(column, RaggedColumn)
+
+
 def row_bytes(column: Column) -> int:
+    """Return the bytes of one row. A string or a list of its own length counts as one value."""
     return math.prod(column.shape[1:]) * column.dtype.itemsize

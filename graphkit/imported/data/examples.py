@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkit.data.batches import non_finite
 from graphkit.data.dataset import (
     Arrays,
     DataReport,
@@ -19,16 +20,20 @@ from graphkit.data.dataset import (
     Field,
     Splits,
     field_name,
+    shape_text,
     spread,
 )
+from graphkit.data.strings import STRING
 from graphkit.errors import InputError, did_you_mean, name_some
 from graphkit.imported.data.layouts import open_data
+from graphkit.imported.data.merging import as_given, merged_field
 from graphkit.imported.data.pictures import MASK
+from graphkit.imported.data.shapes import reshaped
 from graphkit.imported.data.table import Fields, Table, TableSplits
-from graphkit.imported.fields import can_reshape
+from graphkit.imported.fields import LENGTH
 from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
 from graphkit.imported.running import load_batch
-from graphkit.notices import warn
+from graphkit.notices import Notice, notify, warn
 from graphkit.stage.names import is_saved_graph
 
 Part = tuple[Table, Sequence[int]]
@@ -40,12 +45,14 @@ class Examples(Dataset):
     """A data set of rows from one or more tables, loaded in the shapes of `fields`.
 
     Each of `parts` is a table and the rows to take from it. `note` is appended to the description.
+    `others` are the run's validation tables, whose examples the fields must also be able to hold.
     """
 
     parts: Sequence[Part]
     options: ImportedDataOptions
     fields: Fields
     note: str = ""
+    others: Sequence[Table] = ()
 
     @cached_property
     def _keys(self) -> dict[str, str]:
@@ -57,11 +64,44 @@ class Examples(Dataset):
         }
 
     @cached_property
+    def _own(self) -> Fields:
+        """The fields that the tables hold, in shapes that suit all of them."""
+        tables = [table for table, _ in self.parts]
+        return {name: merged_field(key, tables, self.others) for name, key in self._keys.items()}
+
+    @cached_property
+    def _loaded(self) -> Fields:
+        """The tables' fields as they would be loaded: as in `fields`, or else as declared."""
+        return {
+            name: self.fields.get(name) or self._declared(name, field)
+            for name, field in self._own.items()
+        }
+
+    @cached_property
+    def _lengths(self) -> dict[str, str]:
+        """A map from the name of each length on offer to the field that it measures."""
+        chosen = [name for name in (*self.options.fields, *self.fields) if name in self._keys]
+        offered = {}
+        for name, key in self._keys.items():
+            # A renamed field is measured in the shape in which the model gets it.
+            source = (
+                name if name in chosen else next((n for n in chosen if self._keys[n] == key), name)
+            )
+            if self._loaded[source].shape[:1] == (None,) and name + LENGTH not in self._keys:
+                offered[name + LENGTH] = source
+        renamed = {name: field_name(key) for name, key in self.options.rename.items()}
+        return offered | {name: offered[key] for name, key in renamed.items() if key in offered}
+
+    @cached_property
+    def _read(self) -> Fields:
+        """The tables' fields that `fields` consists of or measures."""
+        names = (self._lengths.get(name, name) for name in self.fields)
+        return {name: self._loaded[name] for name in names if name in self._keys}
+
+    @cached_property
     def _wanted(self) -> Fields:
         """The fields to read, under the names that the tables use."""
-        return {
-            self._keys[name]: field for name, field in self.fields.items() if name in self._keys
-        }
+        return {self._keys[name]: field for name, field in self._read.items()}
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -75,8 +115,8 @@ class Examples(Dataset):
 
     @cached_property
     def stored(self) -> Fields:
-        """Every available field, in the shape and dtype that the first table gives it."""
-        return {name: self.parts[0][0].fields[key] for name, key in self._keys.items()}
+        """Every available field, in the shape and dtype that the tables give it, lengths too."""
+        return {**self._own, **dict.fromkeys(self._lengths, Field((), "int32"))}
 
     @cached_property
     def image_fields(self) -> set[str]:
@@ -102,16 +142,7 @@ class Examples(Dataset):
         Fields of `complete` that the data lacks are included unchanged. `complete` holds fallback
         fields. It and the result are keyed by field name.
         """
-        fields = {**complete, **self.stored}
-        for name, given in self.options.fields.items():
-            if stored := self.stored.get(name):
-                keeps_its_size = name in self.image_fields and not self.options.height
-                fits = given.shape is not None and (
-                    keeps_its_size or can_reshape(stored.shape, given.shape)
-                )
-                shape = given.shape if fits and given.shape is not None else stored.shape
-                fields[name] = Field(shape, given.dtype or stored.dtype)
-        return fields
+        return {**complete, **{n: self._declared(n, field) for n, field in self.stored.items()}}
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -145,6 +176,10 @@ class Examples(Dataset):
     def with_only(self, fields: Collection[str]) -> "Examples":
         return self.with_fields({name: f for name, f in self.fields.items() if name in fields})
 
+    def _declared(self, name: str, stored: Field) -> Field:
+        """Return the field `name`, which the data has as `stored`, adjusted to `data.fields`."""
+        return as_given(name, stored, self.options, name in self.image_fields)
+
     def _locate(self, index: int) -> tuple[Table, int]:
         """Return the table that holds example `index`, and its row there."""
         number = bisect_right(self._starts, index) - 1
@@ -154,15 +189,25 @@ class Examples(Dataset):
     def _shaped(self, values: Example, batch: tuple[int, ...]) -> dict[str, Any]:
         """Give a table's `values` the names of `fields`, and their shapes where possible.
 
-        `batch` is the leading shape: () for one example, or (N,) for a batch.
+        The lengths among `fields` are added. `batch` is the leading shape: () for one example, or
+        (N,) for a batch.
         """
         shaped = {}
-        for name, field in self.fields.items():
-            if (key := self._keys.get(name, "")) in values:
-                value = np.asarray(values[key])
-                fits = can_reshape(value.shape[len(batch) :], field.shape)
-                shaped[name] = value.reshape((*batch, *field.shape)) if fits else value
-        return shaped
+        for name, field in self._read.items():
+            if (value := values.get(self._keys[name])) is None:
+                continue
+            try:
+                value = np.asarray(value, object if field.dtype == STRING else None)
+            except ValueError:  # it has rows of unequal lengths, which stacking reports
+                shaped[name] = value
+                continue
+            shape: Any = reshaped(value.shape[len(batch) :], field.shape)
+            shaped[name] = value if shape is None else value.reshape((*batch, *shape))
+        for name in self.fields.keys() & self._lengths.keys():
+            measured = shaped.get(self._lengths[name])
+            if isinstance(measured, np.ndarray) and measured.ndim > len(batch):
+                shaped[name] = np.full(batch, measured.shape[len(batch)], np.int32)
+        return {name: shaped[name] for name in self.fields if name in shaped}
 
 
 class Sources:
@@ -184,7 +229,11 @@ class Sources:
                 update={"classes": self._options.classes or found.train.classes}
             )
         self._found, self._given = self._found[: len(paths)], self._found[len(paths) :]
-        self._all = self._examples([found.train for found in self._found])
+        held = [found.val for found in (*self._found, *self._given) if found.val is not None]
+        self._all = replace(
+            self._examples([found.train for found in self._found]),
+            others=[*held, *(found.train for found in self._given)],
+        )
         self.classes, self.image_fields = self._options.classes, self._all.image_fields
         self.fields = self._all.as_declared({})
 
@@ -230,7 +279,13 @@ class Sources:
     def check(self, fields: Fields, quick: bool) -> DataReport:
         """Report the data's fields and likely mistakes. Unless `quick`, load every example too."""
         splits, report = self.splits(fields), DataReport()
-        report.facts = {name: f"{f.dtype} {list(f.shape)}" for name, f in fields.items()}
+        report.facts = {name: f"{f.dtype} {shape_text(f.shape)}" for name, f in fields.items()}
+        if varying := [name for name, field in fields.items() if field.varies]:
+            text = (
+                f"Each batch of {name_some(varying)} is padded to its longest example. If all "
+                "should have one size, give it in data.fields, and check-data names the others."
+            )
+            notify(Notice(text, warning=False))
         report.facts |= {"classes": list(self.classes)} if self.classes else {}
         if splits.val is not None and splits.val.note and LABEL in fields and not self.classes:
             report.warnings += _unseen_classes(splits.train, splits.val, fields[LABEL])
@@ -244,13 +299,15 @@ class Sources:
                     "divide them in its function."
                 )
         for data in () if quick else filter(None, [splits.train, splits.val]):
+            loaded = fields if data is splits.train else _as_validated(data)
+            data = data.with_fields(loaded)
             for index in range(len(data)):
                 try:
-                    batch = load_batch(data, fields, [index])
+                    batch = load_batch(data, loaded, [index])
                 except InputError as error:
                     report.problems.append(str(error))
                     continue
-                broken = [name for name, array in batch.items() if not np.isfinite(array).all()]
+                broken = non_finite(batch)
                 report.problems += [
                     f"{data.name(index)}: '{n}' holds NaN or infinity." for n in broken
                 ]
@@ -264,13 +321,28 @@ class Sources:
 
     def _require_renamed(self) -> None:
         """Raise InputError if `data.rename` refers to a field that the data lacks."""
-        known = self._found[0].train.fields
+        known = [*self._found[0].train.fields, *(n for n in self.fields if n.endswith(LENGTH))]
         for name, key in self._options.rename.items():
             if field_name(key) not in known:
                 raise InputError(
                     f"data.rename.{name}: the data has no '{key}'.{did_you_mean(key, known)} "
                     f"It has {name_some(known, 10)}."
                 )
+
+
+def _as_validated(val: Examples) -> Fields:
+    """Return the fields of `val`, but in its own sizes where its examples are longer or shorter.
+
+    Validation builds the model anew for those. Files of arrays are held to the training shapes,
+    since another width is more often a mistake there.
+    """
+    own = val.as_declared({}) if val.parts[0][0].is_inferred else {}
+    return {
+        name: replace(field, shape=own[name].shape)
+        if name in own and name not in val.image_fields and len(own[name].shape) == len(field.shape)
+        else field
+        for name, field in val.fields.items()
+    }
 
 
 def _unseen_classes(train: Examples, val: Examples, label: Field) -> list[str]:

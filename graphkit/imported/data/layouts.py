@@ -7,6 +7,8 @@ from graphkit.errors import InputError
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.imported.data.arrays import open_arrays
+from graphkit.imported.data.delimited import DelimitedText
+from graphkit.imported.data.json_lines import JsonLines
 from graphkit.imported.data.own import open_own
 from graphkit.imported.data.pictures import MASK_FOLDERS, ClassFolders, ImageFiles, ImagesWithMasks
 from graphkit.imported.data.records import Records
@@ -15,15 +17,16 @@ from graphkit.imported.options import LABEL, ImportedConfig, ImportedDataOptions
 from graphkit.trusted import data_exists
 
 _ARRAYS = (".npz", ".npy", ".h5", ".hdf5")
+_COMPRESSED = (".gz", ".gzip", ".zlib", ".zz")
 _RECORDS = re.compile(r"\.(tfrecords?|records?|tfrec)\b|-[0-9]+-of-[0-9]+$", re.IGNORECASE)
 _KINDS = (
     "Give an .npz or .h5 of arrays, a folder of class folders, a folder with images/ and masks/, "
-    "TFRecords, or FILE.py:NAME."
+    "TFRecords, a .jsonl, .csv or .tsv, or FILE.py:NAME."
 )
 
 
 def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions) -> TableSplits:
-    """Open the data at `path`: an array file, an image, TFRecords, a folder or `FILE.py:NAME`.
+    """Open the data at `path`: arrays, text, an image, TFRecords, a folder or `FILE.py:NAME`.
 
     `options` is used in place of `config.data`, so that it can carry classes found at earlier
     paths.
@@ -41,7 +44,11 @@ def open_data(path: Path, config: ImportedConfig, options: ImportedDataOptions) 
         return open_arrays(path, known[0] if known and path.stem not in known else path.stem)
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return TableSplits(ImageFiles([path], options))
-    if _RECORDS.search(path.name) or not path.suffix:
+    if path.suffix.lower() in (".jsonl", ".ndjson"):
+        return TableSplits(JsonLines(path))
+    if path.suffix.lower() in (".csv", ".tsv"):
+        return TableSplits(DelimitedText(path))
+    if _RECORDS.search(_unpacked(path).name) or not path.suffix:
         return TableSplits(Records([path], options))
     raise InputError(f"{path} is no kind of data that a model of your own can read. {_KINDS}")
 
@@ -93,7 +100,14 @@ def _masks_in(folder: Path) -> Path | None:
 
 
 def _records_in(folder: Path) -> list[Path]:
-    """Return the files in `folder` that are named like TFRecords."""
-    return [
-        file for file in list_files(folder, [""]) if _RECORDS.search(file.name) and file.is_file()
-    ]
+    """Return the files in `folder` that are named like TFRecords.
+
+    A compressed file is left out if it has been unpacked there, or its examples would count twice.
+    """
+    files = [f for f in list_files(folder, [""]) if _RECORDS.search(_unpacked(f).name)]
+    return [f for f in files if f.is_file() and (f == _unpacked(f) or not _unpacked(f).is_file())]
+
+
+def _unpacked(file: Path) -> Path:
+    """Return the path that `file` would have if it were unpacked, which may be its own."""
+    return file.with_suffix("") if file.suffix.lower() in _COMPRESSED else file

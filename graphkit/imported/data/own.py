@@ -1,27 +1,40 @@
 """A `Dataset` of the user's own, given as `FILE.py:NAME`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from graphkit.data.dataset import Dataset, Example, Splits
+from graphkit.data.dataset import Dataset, Example, Splits, scattered
+from graphkit.data.strings import holds_strings
 from graphkit.errors import InputError, did_you_mean
+from graphkit.graphdef.tensors import Shape
+from graphkit.imported.data.shapes import widened, without_zeros
 from graphkit.imported.data.table import Fields, Table, TableSplits, field_like
 from graphkit.tf1_shim.behaviour import isolated_process_state
 from graphkit.tf1_shim.importer import Importer
+
+_SURVEYED = 32  # examples that are loaded to see which sizes vary
 
 
 class UserDataset(Table):
     """A table that wraps a user's own `Dataset`, which `importer` loaded."""
 
+    is_inferred = True
+
     def __init__(self, data: Dataset, importer: Importer) -> None:
         self._data, self._importer, self.kind = data, importer, data.description
-        first = self.example(0, np.random.default_rng(0), {}) if len(data) else {}
-        arrays = {name: np.asarray(value) for name, value in first.items()}
-        self.fields = {
-            n: field_like(a.shape, a.dtype) for n, a in arrays.items() if a.dtype.kind in "biuf"
-        }
+        first = self._arrays(0) if len(data) else {}
+        shapes: dict[str, Shape] = {name: array.shape for name, array in first.items()}
+        for index in filter(None, scattered(len(data), _SURVEYED)):
+            with suppress(Exception):  # an example that fails is reported when it is needed
+                for name, array in self._arrays(index).items():
+                    if name in first:
+                        shapes[name] = widened(shapes[name], array.shape)
+                        # An empty list has no type.
+                        first[name] = first[name] if first[name].size else array
+        self.fields = {n: field_like(without_zeros(shapes[n]), a.dtype) for n, a in first.items()}
 
     def __len__(self) -> int:
         return len(self._data)
@@ -42,6 +55,14 @@ class UserDataset(Table):
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         with self._importer.user_errors():
             return self._data.example(index, rng)
+
+    def _arrays(self, index: int) -> dict[str, np.ndarray]:
+        """Return the values of example `index` that are arrays of numbers or strings, by name."""
+        arrays = {}
+        for name, value in self.example(index, np.random.default_rng(index), {}).items():
+            with suppress(ValueError):  # lists of unequal lengths make no array
+                arrays[name] = np.asarray(value)
+        return {n: a for n, a in arrays.items() if a.dtype.kind in "biuf" or holds_strings(a)}
 
 
 def open_own(file: Path, name: str, root: Path | None, seed: int) -> TableSplits:

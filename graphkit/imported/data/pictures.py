@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -41,6 +42,11 @@ def image_field(rgb: np.ndarray, options: ImportedDataOptions) -> Field:
     )
 
 
+def _size(field: Field) -> tuple[int, ...]:
+    """Return the shape of a field of images or masks, which never varies."""
+    return cast(tuple[int, ...], field.shape)
+
+
 class ImageFiles(Table):
     """A table of image files as the field `image`, each rotated upright by its EXIF tag."""
 
@@ -60,7 +66,9 @@ class ImageFiles(Table):
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         if IMAGE not in wanted:
             return {}
-        return {IMAGE: resize_image(read_rgb(self.files[index], upright=True), wanted[IMAGE].shape)}
+        return {
+            IMAGE: resize_image(read_rgb(self.files[index], upright=True), _size(wanted[IMAGE]))
+        }
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
         return files_checksum([self.files[row] for row in rows])
@@ -130,9 +138,9 @@ class ImagesWithMasks(ImageFiles):
                 f"and {self._masks[index]} is {mask.shape[0]}x{mask.shape[1]}. Save both alike."
             )
         return {
-            name: resize_image(image, field.shape)
+            name: resize_image(image, _size(field))
             if name == IMAGE
-            else resize_nearest(mask, field.shape[:2])
+            else resize_nearest(mask, _size(field)[:2])
             for name, field in wanted.items()
             if name in self.fields
         }

@@ -1,25 +1,36 @@
-"""TFRecords of `tf.train.Example`."""
+"""TFRecords of `tf.train.Example` or `tf.train.SequenceExample`."""
 
 import io
-import math
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from PIL import Image
+from tensorflow.core.example.example_pb2 import SequenceExample
 
-from graphkit.data.dataset import Example, Field, field_name, spread
+from graphkit.data.dataset import Example, Field, field_name, scattered, shape_text, spread
 from graphkit.errors import InputError
 from graphkit.formats.images import IMAGE_FORMATS, to_rgb
-from graphkit.formats.tfrecord import MOST_CHECKED, RecordFile, records_checksum
+from graphkit.formats.tfrecord import (
+    MOST_CHECKED,
+    RecordFile,
+    open_records,
+    record_bytes,
+    records_checksum,
+)
 from graphkit.geometry.resizing import resize_nearest
+from graphkit.imported.data.containers import unpacked_array
+from graphkit.imported.data.features import Content, Survey, features_of, values_of
 from graphkit.imported.data.pictures import IMAGE, image_field, resize_image
-from graphkit.imported.data.table import Fields, Table, field_like
-from graphkit.imported.options import LABEL, ImportedDataOptions
+from graphkit.imported.data.table import Fields, Table
+from graphkit.imported.options import LABEL, FieldOptions, ImportedDataOptions
 
 #: The keys of slim's data sets, and of the many scripts that follow them.
 _USUAL = {
@@ -28,31 +39,41 @@ _USUAL = {
     "image/segmentation/class/encoded": LABEL,
 }
 _NAMED_LIKE_A_MAP = re.compile("label|mask|seg|annot|depth|disp", re.IGNORECASE)
-_IMAGE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+#: Opening reads about this many bytes of records, and between these numbers of them.
+_SURVEYED_BYTES, _SURVEYED_RECORDS = 2**25, (16, 4096)
 
 
 class Records(Table):
-    """A table of the `tf.train.Example`s in TFRecord files, with a field for each feature.
+    """A table of the examples in TFRecord files, with a field for each feature or feature list.
 
-    A list of one number is a scalar. JPEG and PNG are decoded, and other bytes are a raw array. An
-    image that is named like a mask or a depth map keeps its stored values.
+    A list of one value is a scalar. JPEG, PNG, `.npy` and serialized tensors are decoded, text is a
+    string, and other bytes are a raw array. An image that is named like a mask or a depth map keeps
+    its stored values. Shapes come from a sample of the records, spread over all files.
     """
 
     kind = "TFRecords"
+    is_inferred = True
 
     def __init__(self, paths: Sequence[Path], options: ImportedDataOptions) -> None:
-        self._files = [RecordFile(path) for path in paths]
+        self._files = open_records(paths)
         self._starts = [0, *accumulate(map(len, self._files))]
         if not len(self):
             raise InputError(f"{paths[0]} holds no record. Write it again.")
-        first = self._features(0)
-        self._keys = {field_name(key): key for key in sorted(first)}
-        self._keys = {name: key for key, name in _USUAL.items() if key in first} | self._keys
-        values = {name: _values(first[key]) for name, key in self._keys.items()}
-        self.image_fields = frozenset(
-            n for n, v in values.items() if isinstance(v, bytes) and v.startswith(_IMAGE_SIGNATURES)
-        )
-        self.fields = {name: self._field(name, value, options) for name, value in values.items()}
+        found = self._survey()
+        self._keys = {field_name(key): key for key in sorted(found)}
+        self._keys = {name: key for key, name in _USUAL.items() if key in found} | self._keys
+        self._surveys = {name: found[key] for name, key in self._keys.items()}
+        declared = {field_name(options.rename.get(n, n)): f for n, f in options.fields.items()}
+        given = {name: declared.get(name, FieldOptions()) for name in self._keys}
+        self._contents = {name: s.content(given[name]) for name, s in self._surveys.items()}
+        self.image_fields = frozenset(n for n, c in self._contents.items() if c is Content.IMAGES)
+        self._frames = {n: _frame_axis(self._surveys[n], given[n]) for n in self.image_fields}
+        self.fields = {
+            name: self._image_field(name, options)
+            if name in self.image_fields
+            else survey.field(given[name])
+            for name, survey in self._surveys.items()
+        }
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -61,13 +82,24 @@ class Records(Table):
         file, place = self._locate(index)
         return f"{file.path}, record {place}"
 
+    def require(self, wanted: Fields) -> None:
+        """Raise InputError if a `wanted` field would take the bytes of a container for numbers."""
+        for name in wanted:
+            if self._contents.get(name) is Content.RAW and self._surveys[name].container:
+                raise InputError(
+                    f"{self._files[0].path}: '{name}' holds {self._surveys[name].container}, whose "
+                    "bytes are not its values. Store the values themselves, or decode it in the "
+                    f"model and add --set 'data.fields.{name}={{shape: [], dtype: string}}'."
+                )
+
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
-        features = self._features(index)
-        return {
-            name: self._fitted(_values(features[key]), name, wanted[name], index)
-            for name, key in self._keys.items()
-            if name in wanted and key in features
-        }
+        features, example = self._features(index), {}
+        for name, field in wanted.items():
+            if (key := self._keys.get(name)) in features:
+                example[name] = self._value(features[key], name, field, index)
+            elif key and field.shape[:1] == (None,):  # as for `tf.io.VarLenFeature`
+                example[name] = np.empty(0)
+        return example
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
         return records_checksum([self._locate(rows[at]) for at in spread(len(rows), MOST_CHECKED)])
@@ -77,48 +109,108 @@ class Records(Table):
         number = bisect_right(self._starts, index) - 1
         return self._files[number], index - self._starts[number]
 
-    def _features(self, index: int) -> Any:
-        """Return the map from key to `tf.train.Feature` of example `index`."""
+    def _features(self, index: int) -> dict[str, Any]:
+        """Return each `tf.train.Feature` and `FeatureList` of example `index` by its key."""
         file, place = self._locate(index)
-        return file.example(place).features.feature
+        try:  # an Example is stored exactly like a SequenceExample that has only a context
+            return features_of(SequenceExample.FromString(file.read(place)))
+        except DecodeError:
+            raise InputError(
+                f"{file.path}: record {place} is not a tf.train.Example or SequenceExample. Copy "
+                "or write the file again."
+            ) from None
 
-    def _field(self, name: str, value: np.ndarray | bytes, options: ImportedDataOptions) -> Field:
-        """Return the shape and dtype of the field `name`, from its `value` in the first record."""
-        if not isinstance(value, bytes):
-            return field_like(() if value.size == 1 else value.shape, value.dtype)
-        if name in self.image_fields:
-            decoded = self._decoded(value, name, 0)
-            field = image_field(decoded, options)
-            is_map = _NAMED_LIKE_A_MAP.search(name)
-            return Field((*field.shape[:2], *decoded.shape[2:]), "int32") if is_map else field
-        given = next(
-            (f for n, f in options.fields.items() if options.rename.get(n, n) == name), None
-        )
-        dtype = np.dtype((given and given.dtype) or "uint8")
-        return Field((len(value) // dtype.itemsize,), dtype.name)
+    def _survey(self) -> dict[str, Survey]:
+        """Return what the first record and a sample of the others hold, by feature key."""
+        surveys: dict[str, Survey] = defaultdict(Survey)
+        for key, feature in self._features(0).items():
+            surveys[key].add(feature)
+        fewest, most = _SURVEYED_RECORDS
+        size = sum(map(record_bytes, self._files)) // len(self)
+        for index in scattered(len(self), min(max(_SURVEYED_BYTES // size, fewest), most)):
+            with suppress(InputError):  # a damaged record is reported when it is loaded
+                for key, feature in self._features(index).items() if index else ():
+                    surveys[key].add(feature)
+        return surveys
 
-    def _fitted(self, value: np.ndarray | bytes, name: str, field: Field, index: int) -> np.ndarray:
-        """Return a feature's `value` as an array. An image is decoded and resized to `field`.
-
-        `name` is the field's name, and `index` identifies the example in errors. An image comes
-        back as [H, W, C]; anything else is 1-D, and not yet in the field's shape.
-        """
-        if not isinstance(value, bytes):
-            return value
-        if name not in self.image_fields:
-            dtype = np.dtype(self.fields[name].dtype)
-            if len(value) != math.prod(field.shape) * dtype.itemsize:
-                raise InputError(
-                    f"{self.name(index)}: '{name}' has {len(value)} bytes, which are not "
-                    f"{list(field.shape)} of {dtype}. Give its shape and dtype in "
-                    f"data.fields.{name}."
-                )
-            return np.frombuffer(value, dtype)
-        decoded = self._decoded(value, name, index)
+    def _image_field(self, name: str, options: ImportedDataOptions) -> Field:
+        """Return the field of the images `name`, sized as `options` say or else like the first."""
+        decoded = self._decoded(self._surveys[name].sample, name, 0)
+        field = image_field(decoded, options)
         if _NAMED_LIKE_A_MAP.search(name):
-            planes = np.moveaxis(np.atleast_3d(decoded), 2, 0)
-            return np.dstack([resize_nearest(plane, field.shape[:2]) for plane in planes])
-        return resize_image(decoded, field.shape)
+            field = Field((*field.shape[:2], *decoded.shape[2:]), "int32")
+        return Field((*self._frames[name], *field.shape), field.dtype)
+
+    def _value(self, feature: Any, name: str, field: Field, index: int) -> np.ndarray:
+        """Return a `feature` of example `index` as an array for `field`, whose name is `name`.
+
+        Images come back as [H, W, C] or [frames, H, W, C], resized to `field`. No other array is
+        yet in the field's shape.
+        """
+        values, content = values_of(feature), self._contents[name]
+        if values is None:
+            raise self._error(index, name, "has steps of unequal lengths. Pad them to one.")
+        if not values.size:
+            return values
+        if (values.dtype == object) == (content is Content.NUMBERS):
+            raise self._error(index, name, "has numbers in some records and bytes in others.")
+        match content:
+            case Content.IMAGES:
+                return self._images(values.ravel(), name, field, index)
+            case Content.RAW:
+                return self._raw(values, name, field, index)
+            case Content.ARRAYS:
+                arrays: list[Any] = [unpacked_array(packed) for packed in values.flat]
+                if any(array is None or array.shape != arrays[0].shape for array in arrays):
+                    problem = "has a damaged array, or arrays of unequal shapes. Write it again."
+                    raise self._error(index, name, problem)
+                is_one = len(arrays) == 1 and not self._surveys[name].counts
+                return arrays[0] if is_one else np.stack(arrays)
+        return values
+
+    def _raw(self, values: np.ndarray, name: str, field: Field, index: int) -> np.ndarray:
+        """Return the numbers in the byte strings `values`, as [n], or [steps, n] for a list.
+
+        `field`, `name` and `index` are as for `_value`.
+        """
+        dtype = np.dtype(self.fields[name].dtype)
+        steps = [b"".join(step) for step in np.atleast_2d(values)]
+        size, unit = sum(map(len, steps)), field.least_size * dtype.itemsize
+        if (size % unit if field.varies else size != unit) or len(set(map(len, steps))) > 1:
+            raise self._error(
+                index,
+                name,
+                f"has {size} bytes, which are not {shape_text(field.shape)} of {dtype}. Give its "
+                f"shape and dtype in data.fields.{name}, with null for a size that varies, or the "
+                "dtype string for text.",
+            )
+        return np.frombuffer(b"".join(steps), dtype).reshape(*values.shape[:-1], -1)
+
+    def _images(self, files: np.ndarray, name: str, field: Field, index: int) -> np.ndarray:
+        """Decode the image `files` to [H, W, C], or to [frames, H, W, C] if the field is a list.
+
+        `field`, `name` and `index` are as for `_value`.
+        """
+        is_list = bool(self._frames[name])
+        shape: Any = field.shape[is_list:]
+        if len(files) > 1 and not is_list:
+            raise self._error(
+                index,
+                name,
+                f"is a list of {len(files)} images, where other records have one. Add "
+                f"--set 'data.fields.{name}.shape={shape_text((None, *shape))}'.",
+            )
+        images = [self._decoded(content, name, index) for content in files]
+        if _NAMED_LIKE_A_MAP.search(name):
+            planes = [np.moveaxis(np.atleast_3d(image), 2, 0) for image in images]
+            images = [np.dstack([resize_nearest(p, shape[:2]) for p in each]) for each in planes]
+        else:
+            images = [resize_image(image, shape) for image in images]
+        return np.stack(images) if is_list else images[0]
+
+    def _error(self, index: int, name: str, problem: str) -> InputError:
+        """Return the error for field `name` of example `index`. `problem` starts with a verb."""
+        return InputError(f"{self.name(index)}: '{name}' {problem}")
 
     def _decoded(self, content: bytes, name: str, index: int) -> np.ndarray:
         """Decode an image of field `name` to uint8 RGB [H, W, 3], or a mask or depth map to int32.
@@ -134,10 +226,12 @@ class Records(Table):
             raise InputError(f"{self.name(index)} has a damaged image. Write it again.") from error
 
 
-def _values(feature: Any) -> np.ndarray | bytes:
-    """Return a `tf.train.Feature` as joined bytes, or as a 1-D array of float32 or int64."""
-    if feature.HasField("bytes_list"):
-        return b"".join(feature.bytes_list.value)
-    if feature.HasField("float_list"):
-        return np.array(feature.float_list.value, np.float32)
-    return np.array(feature.int64_list.value, np.int64)
+def _frame_axis(survey: Survey, given: FieldOptions) -> tuple[int | None, ...]:
+    """Return (the number of images in each record,), or () if a feature is a single image.
+
+    The number is None if it varies. `given` is the user's declaration, which can ask for a list.
+    """
+    shape = given.shape or ()
+    if shape[:1] == (None,) or len(survey.counts) > 1:
+        return (None,)
+    return survey.counts or ((1,) if len(shape) == 4 else ())

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphkit.data.dataset import Arrays, Example, Field, examples_checksum
 from graphkit.data.held_out import hold_out
+from graphkit.data.strings import STRING
 
 Fields = Mapping[str, Field]
 #: Names of a split to validate on, the best first.
@@ -16,11 +17,13 @@ VALIDATION = ("val", "valid", "validation", "dev", "eval", "test")
 _AS_TRAINED = {"float64": "float32", "float16": "float32", "uint32": "int64", "uint64": "int64"}
 
 
-def field_like(shape: Sequence[int], dtype: np.dtype) -> Field:
+def field_like(shape: Sequence[int | None], dtype: np.dtype) -> Field:
     """Return the field for a stored array: floats become float32, and uint32 or uint64 int64.
 
-    `shape` is that of one example, without a batch axis.
+    `shape` is that of one example, without a batch axis. Objects are taken to be strings.
     """
+    if dtype.kind in "OSUT":
+        return Field(tuple(shape), STRING)
     return Field(tuple(shape), _AS_TRAINED.get(dtype.name, dtype.name))
 
 
@@ -29,8 +32,10 @@ class Table(ABC):
 
     #: What the data is, for messages, such as "TFRecords".
     kind: str
-    #: The fields as the first example has them.
+    #: The fields, with None for each size in which the examples were seen to differ.
     fields: Fields
+    #: Whether `fields` were worked out from examples, so that other files' examples may widen them.
+    is_inferred = False
     #: The fields that are images or masks, which are resized to the wanted shape.
     image_fields: frozenset[str] = frozenset()
     #: Each example's image file, if the examples are image files.
@@ -59,7 +64,9 @@ class Table(ABC):
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
         """Return a checksum of the `wanted` fields at `rows`, for `Dataset.content_checksum`."""
-        return examples_checksum(len(rows), lambda at, rng: self.example(rows[at], rng, wanted))
+        return examples_checksum(
+            len(rows), lambda at, rng: self.example(rows[at], rng, wanted), wanted
+        )
 
     def order(self, epoch: int, rng: np.random.Generator) -> np.ndarray:
         """Return the indices of all rows, of shape [rows], in the order `epoch` visits them."""

@@ -1,9 +1,8 @@
 """Scoring and predicting a batch at a time, also with a model that takes only one batch size."""
 
-import shutil
+import math
 import tempfile
 import zipfile
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +13,7 @@ from numpy.lib import format as npy
 
 from graphkit.data.batches import fit_batch, stack_examples
 from graphkit.data.dataset import Arrays, Dataset, Field
-from graphkit.errors import InputError, name_some
+from graphkit.errors import InputError, RunError, name_some
 from graphkit.notices import warn
 from graphkit.stage.base import Model, Signature
 
@@ -49,9 +48,10 @@ class Batches:
         `indices` are positions in the data. The means are keyed by the signature's result names.
         """
         for chunk, padding in self._chunks(indices):
-            means = {name: float(value) for name, value in self._run(chunk + padding).items()}
+            batch = self._load(chunk + padding)
+            means = {name: float(value) for name, value in self._run(batch, chunk[0]).items()}
             if padding:  # a batch of padding alone gives the padding's share, to remove it
-                for name, value in self._run(padding[:1] * self._size).items():
+                for name, value in self._run(_repeated(batch, -1), padding[0]).items():
                     means[name] += (means[name] - float(value)) * len(padding) / len(chunk)
             yield chunk, means
 
@@ -59,19 +59,21 @@ class Batches:
         """Yield the outputs of each batch of the data by name, without any padding.
 
         An example may have several consecutive rows in an output, such as one for each time step.
-        So each array is [examples * rows per example, ...], under the signature's name for that
+        So each array is [examples, rows per example, ...], under the signature's name for that
         result.
         """
         for chunk, padding in self._chunks(range(len(self._data))):
-            rows = self._rows(chunk + padding)
+            batch = self._load(chunk + padding)
+            rows = self._rows(batch, chunk + padding)
             if (
                 chunk[0] == 0
                 and len(chunk + padding) > 1
                 and NOISE_SEED not in self._signature.inputs
             ):
                 self._require_example_order(chunk + padding, rows)
-                self._warn_of_batch_dependence(chunk + padding, rows)
-            yield {n: r[: len(chunk)].reshape(-1, *r.shape[2:]) for n, r in rows.items()}
+                self._warn_of_batch_dependence(batch, chunk + padding, rows)
+                self._warn_of_padding(chunk + padding, rows)
+            yield {n: r[: len(chunk)] for n, r in rows.items()}
 
     def _chunks(self, indices: Sequence[int]) -> Iterator[tuple[list[int], list[int]]]:
         """Yield (a batch's indices, the repeats of its last index that pad it to a fixed size)."""
@@ -80,18 +82,21 @@ class Batches:
             missing = self._size - len(chunk) if self._is_fixed else 0
             yield chunk, [chunk[-1]] * missing
 
-    def _run(self, indices: list[int]) -> Arrays:
-        """Run the signature on the examples at `indices` as one batch, and return its results."""
-        batch = load_batch(self._data, self._fields, indices)
-        return self._model.run(self._signature, batch | {NOISE_SEED: np.asarray(indices[0])})
+    def _load(self, indices: list[int]) -> Arrays:
+        """Return the examples at `indices` in the data as one batch, by field name."""
+        return load_batch(self._data, self._fields, indices)
 
-    def _rows(self, indices: list[int]) -> Arrays:
-        """Run one batch, and return each output in shape [examples, rows per example, ...].
+    def _run(self, batch: Arrays, seed: int) -> Arrays:
+        """Run the signature on `batch`, with `seed` for any random ops, and return its results."""
+        return self._model.run(self._signature, {**batch, NOISE_SEED: np.asarray(seed)})
+
+    def _rows(self, batch: Arrays, indices: list[int]) -> Arrays:
+        """Run `batch`, and return each output in shape [examples, rows per example, ...].
 
         `indices` are the positions in the data of the batch's examples.
         """
         count, rows = len(indices), {}
-        for name, result in self._run(indices).items():
+        for name, result in self._run(batch, indices[0]).items():
             value = np.atleast_1d(result)
             if len(value) % count:
                 raise self._not_by_example(name, value.shape, count)
@@ -104,23 +109,50 @@ class Batches:
         `indices` are the examples' positions in the data. `rows` holds their outputs by name, each
         [examples, rows per example, ...].
         """
-        for name, turned in self._rows([*indices[1:], indices[0]]).items():
+        rotated = [*indices[1:], indices[0]]
+        for name, turned in self._rows(self._load(rotated), rotated).items():
             expected = np.roll(rows[name], -1, 0)
             if _differs(turned, expected):
                 shape = (expected.shape[0] * expected.shape[1], *expected.shape[2:])
                 raise self._not_by_example(name, shape, len(indices))
 
-    def _warn_of_batch_dependence(self, indices: list[int], rows: Arrays) -> None:
-        """Warn if the first example's outputs in `rows` depend on the rest of its batch.
+    def _warn_of_batch_dependence(self, batch: Arrays, indices: list[int], rows: Arrays) -> None:
+        """Warn if the first example's outputs in `rows` depend on the rest of its `batch`.
 
         `rows` holds the outputs by name, each [examples, rows per example, ...], for the examples
         at `indices` in the data.
         """
-        alone = self._rows(indices[:1] * len(indices))
+        alone = self._rows(_repeated(batch, 0), indices)
         if names := [name for name in rows if _differs(alone[name][0], rows[name][0])]:
             warn(
                 f"An example's {name_some(names)} depends on the others in its batch, as with "
                 "batch norm in training mode. Check that the model is in inference mode."
+            )
+
+    def _warn_of_padding(self, indices: list[int], rows: Arrays) -> None:
+        """Warn if the outputs of the batch's smallest example change when it is not padded.
+
+        `rows` holds the outputs by name, each [examples, rows per example, ...], for the examples
+        at `indices` in the data.
+        """
+        if not (varying := [name for name, field in self._fields.items() if field.varies]):
+            return
+        singles = [self._load([index]) for index in indices]
+        sizes = [[single[name].size for name in varying] for single in singles]
+        # An empty example is no fair test, since many ops fail on an axis of size 0.
+        if not (usable := [row for row, own in enumerate(sizes) if all(own)]):
+            return
+        row = min(usable, key=lambda row: sum(sizes[row]))
+        same = [indices[row]] * len(indices)
+        try:
+            bare = self._rows(self._load(same), same)
+        except (InputError, RunError):  # it may be shorter than a convolution's window
+            return
+        comparable = [name for name in rows if bare[name].shape == rows[name].shape]
+        if names := [name for name in comparable if _differs(bare[name][0], rows[name][row])]:
+            warn(
+                f"An example's {name_some(names)} depends on how far its batch is padded, and so "
+                f"on the batch size. Mask the padding in the model, as with {varying[0]}_length."
             )
 
     @staticmethod
@@ -131,6 +163,11 @@ class Batches:
             "does not follow the examples. Make that the first axis, leave the output out, or set "
             "model.batch_size to the batch that the model was written for."
         )
+
+
+def _repeated(batch: Arrays, row: int) -> Arrays:
+    """Return `batch` with every example replaced by the one at `row`, which keeps its padding."""
+    return {name: values[[row] * len(values)] for name, values in batch.items()}
 
 
 def _differs(found: np.ndarray, expected: np.ndarray) -> bool:
@@ -158,34 +195,60 @@ def load_batch(
 
 
 def write_outputs(batches: Iterator[Arrays], path: Path) -> None:
-    """Write `batches`, joined along their first axis, to the `.npz` file `path`.
+    """Write `batches` to the `.npz` file `path`, holding only one of them in memory at a time.
 
-    Only one batch is held in memory at a time. Each batch maps an output's name, which becomes its
-    name in the file, to an array [rows, ...]. Raise InputError if an output is text, or if its
-    other axes change between batches.
+    Each batch maps an output's name, which becomes its name in the file, to an array [examples,
+    rows per example, ...]. The file has [all examples * rows per example, ...]. An axis whose size
+    differs between batches is padded at its end to the longest, and strings become NumPy's bytes.
     """
     with ExitStack() as stack:
-        spools: dict[str, IO[bytes]] = {}
-        firsts: dict[str, np.ndarray] = {}
-        counts: dict[str, int] = defaultdict(int)
+        spools: dict[str, _Spool] = {}
         for batch in batches:
             for name, rows in batch.items():
                 if name not in spools:
-                    spools[name] = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
-                    firsts[name] = rows[:0]
-                if rows.shape[1:] != firsts[name].shape[1:] or rows.dtype.hasobject:
-                    raise InputError(
-                        f"The output '{name}' is text, or its shape changes from batch to batch, "
-                        "so it cannot be one array of numbers. Pad it to one shape, or leave it "
-                        "out."
-                    )
-                spools[name].write(rows.tobytes())
-                counts[name] += len(rows)
+                    file = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                    spools[name] = _Spool(name, file)
+                spools[name].add(rows)
         with zipfile.ZipFile(path, "w") as archive:
             for name, spool in spools.items():
-                header = npy.header_data_from_array_1_0(firsts[name])
-                header["shape"] = (counts[name], *firsts[name].shape[1:])
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array_header_1_0(member, header)
-                    spool.seek(0)
-                    shutil.copyfileobj(spool, member)
+                    spool.write_npy(member)
+
+
+class _Spool:
+    """The batches of the output `name`, kept in `file` until their common shape is known."""
+
+    def __init__(self, name: str, file: IO[bytes]) -> None:
+        self._name, self._file = name, file
+        self._batches: list[tuple[tuple[int, ...], np.dtype]] = []
+
+    def add(self, rows: np.ndarray) -> None:
+        """Keep one batch, of the shape [examples, rows per example, ...]."""
+        if rows.dtype.hasobject:
+            if any(text.endswith(b"\0") for text in rows.flat):
+                raise InputError(
+                    f"The output '{self._name}' has a string that ends in a zero byte, which an "
+                    ".npz would drop. Encode it, as with tf.io.encode_base64, or leave it out."
+                )
+            rows = rows.astype(bytes)
+        if self._batches and rows.ndim != len(self._batches[0][0]):
+            raise InputError(
+                f"The output '{self._name}' has more axes in some batches than in others. Give "
+                "tf.squeeze its axis, or leave the output out."
+            )
+        self._file.write(rows.tobytes())
+        self._batches.append((rows.shape, rows.dtype))
+
+    def write_npy(self, target: IO[bytes]) -> None:
+        """Write all batches to `target` as one `.npy` array, each padded to the largest sizes."""
+        shapes, dtypes = zip(*self._batches, strict=True)
+        counts, *others = zip(*shapes, strict=True)
+        each, dtype = [max(sizes) for sizes in others], max(dtypes, key=lambda d: d.itemsize)
+        header = npy.header_data_from_array_1_0(np.empty(0, dtype))
+        npy.write_array_header_1_0(target, header | {"shape": (sum(counts) * each[0], *each[1:])})
+        self._file.seek(0)
+        for shape, own in self._batches:
+            content = self._file.read(math.prod(shape) * own.itemsize)
+            padded = np.zeros((shape[0], *each), dtype)
+            padded[tuple(map(slice, shape))] = np.frombuffer(content, own).reshape(shape)
+            target.write(padded.tobytes())

@@ -96,7 +96,7 @@ def test_every_key_is_documented_in_full(stage):
 
 
 def test_every_key_of_a_users_model_is_documented():
-    pages = [ROOT / "docs/configuration.md", ROOT / "docs/your-own-model.md"]
+    pages = [ROOT / "docs/configuration.md", *ROOT.glob("docs/your-own-*.md")]
     assert set(keys_of(config_class("absent.py:model"))) <= set().union(*map(keys_in, pages))
 
 

@@ -186,12 +186,15 @@ def _input(
         )
         return Input(iterator.get_next(), iterator.initializer)
     loaded = _call_python(source, [], fields, size, "load")
-    queue = tf.FIFOQueue(
-        _PREFETCH, [t.dtype for t in loaded.values()], [t.shape for t in loaded.values()], [*loaded]
-    )
+    varies = any(field.varies for field in fields.values())  # a queue takes only whole shapes
+    shapes = None if varies else [t.shape for t in loaded.values()]
+    queue = tf.FIFOQueue(_PREFETCH, [t.dtype for t in loaded.values()], shapes, [*loaded])
     # There is one enqueuing thread, because two would reorder the batches.
     runner = tf.train.QueueRunner(queue, [queue.enqueue(loaded)])
-    return Input(queue.dequeue(), tf.no_op("initialize"), [runner])
+    batch = queue.dequeue()
+    if varies:
+        batch = _named([batch[name] for name in fields], fields, size)
+    return Input(batch, tf.no_op("initialize"), [runner])
 
 
 def _call_python(

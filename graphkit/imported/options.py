@@ -159,7 +159,12 @@ class ImportedConfig(Config):
 
     def kept_on_resume(self, stored: Self) -> dict[str, Any]:
         found = [key for key in ("as_built", "own_optimizer") if getattr(self.model, key) is None]
-        return {f"model.{key}": getattr(stored.model, key) for key in ("conventions", *found)}
+        kept = {f"model.{key}": getattr(stored.model, key) for key in ("conventions", *found)}
+        # What the readers work out from the data may change with the release, or with --val-data.
+        fields = {
+            n: f.model_dump() for n, f in stored.data.fields.items() if n not in self.data.fields
+        }
+        return kept | ({"data.fields": fields} if fields else {})
 
     def fixed_tower_batch(self) -> int | None:
         return self.model.batch_size

@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import tensorflow.compat.v1 as tf
-
 from graphkit.data.dataset import Arrays, Field, field_name
 from graphkit.errors import InputError, name_some
 from graphkit.graphdef.inference_mode import InferenceGraph, for_inference
@@ -19,6 +17,7 @@ from graphkit.graphdef.stored_statistics import using_statistics
 from graphkit.graphdef.stored_values import saver_keys, stored_values
 from graphkit.graphdef.thawing import with_variables
 from graphkit.imported.blueprint import Blueprint, own_training
+from graphkit.imported.fields import may_feed, stray_lengths
 from graphkit.imported.initial_values import initial_values
 from graphkit.imported.options import LABEL, NAMED_LOSSES, ImportedConfig
 from graphkit.imported.switches import switch_values
@@ -299,6 +298,8 @@ class SavedModel:
         while left:
             free = [f for f in fields if f not in inputs and not (needs_label and f == LABEL)]
             fits = {port: [f for f in free if self._fits(port, fields[f])] for port in left}
+            stray = stray_lengths(fields, {*inputs, *(f for own in fits.values() for f in own)})
+            fits = {port: [f for f in own if f not in stray] for port, own in fits.items()}
             sure = [
                 p for p in left if len(fits[p]) == 1 and list(fits.values()).count(fits[p]) == 1
             ]
@@ -311,15 +312,8 @@ class SavedModel:
     def _fits(self, port: Port, field: Field) -> bool:
         """Return whether the shape and dtype of `field` allow it to feed the tensor `port`."""
         view = self._recipe.graph.view
-        shape, dtype = view.shape(port), view.dtype(port)
-        if (
-            dtype is None
-            or dtype == tf.string
-            or (dtype.is_integer and field.dtype.startswith("float"))
-        ):
-            return False
-        is_image = len(field.shape) == 3 and shape is not None and len(shape) == 4
-        return is_image or not shape or tf.TensorShape(shape[1:]).is_compatible_with(field.shape)
+        dtype = view.dtype(port)
+        return dtype is not None and may_feed(field, view.shape(port), dtype)
 
     def _unmatched(self, ports: list[Port], fields: Mapping[str, Field]) -> InputError:
         """Return the error for input tensors that could not be paired with any of `fields`."""

@@ -339,7 +339,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         """
         kept = self._kept
         if kept and all(
-            tf.TensorShape(kept.shape(name)).is_compatible_with(field.shape)
+            tf.TensorShape(field.shape).is_subtype_of(tf.TensorShape(kept.shape(name)))
             for name, field in fields.items()
         ):
             return kept
@@ -419,6 +419,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         if LABEL not in data.fields or not (kind or "accuracy" in metrics):
             return {}, protocol
         field = {LABEL: data.fields[LABEL]}
+        if field[LABEL].varies or field[LABEL].dtype == "string":  # padding would count as labels
+            return {}, protocol
         chosen = spread(len(indices), max(1, _BASELINE_VALUES // field[LABEL].least_size))
         labels = load_batch(data.with_fields(field), field, [indices[i] for i in chosen])[LABEL]
         scores, answer = baseline_scores(kind, labels)

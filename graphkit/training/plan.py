@@ -10,7 +10,8 @@ import numpy as np
 from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_trainable
 from graphkit.data.batches import stack_examples
-from graphkit.data.dataset import DataReport, Splits
+from graphkit.data.dataset import DataReport, Splits, data_checksum
+from graphkit.data.strings import stable_bytes
 from graphkit.devices.gpus import gpu_count
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
@@ -114,8 +115,8 @@ def _decide(request: Request, runs_here: bool) -> Plan:
     data = resume.DataIdentity(
         len(splits.train),
         _first_example_checksum(stage, splits),
-        splits.train.content_checksum(),
-        None if splits.val is None else splits.val.content_checksum(),
+        data_checksum(splits.train, stage.fields()),
+        None if splits.val is None else data_checksum(splits.val, stage.fields()),
     )
 
     source, changes, owes = None, [], False
@@ -173,4 +174,4 @@ def _first_example_checksum(stage: Stage[Any, Any], splits: Splits) -> int:
     """
     example = splits.train.example(0, np.random.default_rng(0))
     batch = stack_examples(example_fields(stage), [example], splits.train, [0])
-    return zlib.crc32(b"".join(array.tobytes() for array in batch.values()))
+    return zlib.crc32(b"".join(map(stable_bytes, batch.values())))

@@ -13,7 +13,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.config import Config
 from graphkit.config.resolve import validate_config
-from graphkit.data.dataset import Dataset
+from graphkit.data.dataset import Dataset, data_checksum
 from graphkit.data.stream import ExampleStream
 from graphkit.devices.gpus import gpu_count, missing_gpu_cause
 from graphkit.devices.placement import Placement
@@ -87,7 +87,7 @@ class Worker:
         data, part = stage.training_data().train, (self._index, config.devices.task_count)
         batches = round_of(stage).batches
         self._stream = ExampleStream(data, example_fields(stage), config, 0, part, batches)
-        return _fingerprint(data, config, data.content_checksum())
+        return _fingerprint(data, config, data_checksum(data, stage.fields()))
 
     def _load(self, position: np.ndarray) -> list[np.ndarray]:
         """Return the arrays of this task's share of the batch at `position` in the stream.
@@ -142,7 +142,7 @@ def _fingerprint(data: Dataset, config: Config, content_checksum: int) -> dict[s
     """Return checksums of `data`'s examples and order, which two tasks compare.
 
     "count" and "checksum" describe a sample of the examples, and "order" is the checksum of the
-    first epoch's order. "content" is `content_checksum`, the result of `data.content_checksum()`.
+    first epoch's order. "content" is `content_checksum`, the result of `data_checksum`.
     """
     order = np.asarray(data.order(0, np.random.default_rng([config.seed, 0])), np.int64)
     sample = validation_digest(data, _COMPARED_EXAMPLES).model_dump()

@@ -22,6 +22,30 @@ _BLANKS = "\t\u00a0"  # as typed, and as pasted from a web page
 _INDENT = re.compile(f"^(-?[ {_BLANKS}])+")  # a list's dashes count as indentation
 
 
+class Unquoted(str):
+    """A scalar that stood in YAML without quotes, and so may be meant as a number or a boolean."""
+
+    __slots__ = ()
+
+
+def with_types(value: Any) -> Any:
+    """Return parsed YAML with numbers and booleans as such, for a key that declares no type.
+
+    Only what JSON would read so is converted, and Python's True and False. So `06` stays text.
+    """
+    if isinstance(value, dict):
+        return {key: with_types(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(with_types, value))
+    if not isinstance(value, Unquoted):
+        return value
+    if re.fullmatch(r"-?(0|[1-9][0-9]*)", value):
+        return int(value)
+    if re.fullmatch(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?", value):
+        return float(value)
+    return {"true": True, "false": False}.get(value.lower(), str(value))
+
+
 class _Loader(yaml.SafeLoader):
     """A YAML loader that accepts tabs and no-break spaces as separators.
 
@@ -101,7 +125,9 @@ class _Expander:
             return [self.expand(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth)
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return None
+        return node.value if getattr(node, "style", None) else Unquoted(node.value)
 
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}

@@ -32,6 +32,7 @@ from graphkit.tower.output import Tensors
 from graphkit.weights.base import Entry, Weights
 from graphkit.weights.frozen import VARIABLE_OPS
 from graphkit.weights.graphs import FROZEN_KIND, graph_beside, read_graph
+from graphkit.weights.hdf5 import is_keras_model
 from graphkit.weights.locate import saved_model_file
 from graphkit.weights.reader import open_weights
 from graphkit.weights.record import Record
@@ -106,7 +107,8 @@ def export_checkpoint(
     # Weights alone need no stage, so they can be exported when its code is gone.
     needs_stage = stage or (settings and any(vars(settings).values()))
     loaded = None
-    if needs_stage or (stored.record and not of_weights and not graph):
+    has_stage = stored.record or is_keras_model(stored.path)
+    if needs_stage or (has_stage and not of_weights and not graph):
         loaded = stage_of(stored, stage, settings)
         if as_built and is_saved_graph(loaded.config.stage):
             settings = settings or Settings()

@@ -22,6 +22,7 @@ from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.program import Program, rewrite
 from graphkit.graphdef.recipe import Recipe
 from graphkit.graphdef.stored_values import saver_keys, stored_values
+from graphkit.graphdef.tables import with_constant_tables
 from graphkit.graphdef.tensors import Shape
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
@@ -39,7 +40,8 @@ def foreign_inference(
     If the request names no outputs, the signature's are used. Unless `request.as_built` is set, the
     graph is taken out of training mode.
     """
-    recipe = Recipe(ModelGraph(inlined(stored.meta), str(stored.path)))
+    whole = ModelGraph(inlined(stored.meta), str(stored.path))
+    recipe = Recipe(with_constant_tables(whole, stored.folder))
     results, cuts = _outputs(recipe, request.outputs), _inputs(recipe, request)
     inputs = {name: port for name, (port, _) in cuts.items()}
     mode = InferenceGraph(recipe.graph, {}, [], [])

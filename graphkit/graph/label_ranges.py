@@ -65,7 +65,8 @@ def check_labels(
     A `quick` check reads only as many examples as it can in `QUICK_SECONDS`.
     """
     report = DataReport()
-    if not (trained := label_ranges(graph.feed.shares[0].batch, graph.towers[0].scalars)):
+    scalars = {f"{t.scope}{n}": s for t in graph.first_towers for n, s in t.scalars.items()}
+    if not (trained := label_ranges(graph.feed.shares[0].batch, scalars)):
         return report
     sets = [(splits.train, trained)]
     if splits.val is not None and (validated := _validation_ranges(stage)):

@@ -6,7 +6,7 @@ need the Python objects that only building makes, and a pruned loop has lost som
 
 import zlib
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -16,6 +16,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import tf_private
 from graphkit.errors import InputError
+from graphkit.graphdef.layouts import Attributes, needs_channels_last, with_channels_last
 from graphkit.graphdef.model_graph import CustomGradient
 from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import (
@@ -266,6 +267,14 @@ class _Builder:
                 tf.cast(x, shared.compute_dtype) if x.dtype.is_floating else x for x in inputs
             ]
             attributes["T"] = tf.AttrValue(type=shared.compute_dtype.as_datatype_enum)
+        if needs_channels_last(op, attributes) and _OVERRIDE not in node.proto.attr:
+
+            def build(given: Sequence[tf.Tensor], changed: Attributes) -> tf.Tensor:
+                name = f"{node.name}/channels_last"
+                return tf_private.create_op(shared.graph, op, given, name, changed).outputs[0]
+
+            inputs = [with_channels_last(op, inputs, attributes, build)]
+            op, attributes = "Identity", {"T": attributes["T"]}
         made = tf_private.create_op(shared.graph, op, inputs, node.name, attributes)
         if _OVERRIDE in node.proto.attr:
             self._override_gradient(made, node)

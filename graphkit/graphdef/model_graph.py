@@ -84,7 +84,7 @@ class Code:
     runs_only_returned: bool = False
     #: Ops that graphkit added to apply the weights' `constraint`s after its own optimiser.
     constraints: Sequence[str] = ()
-    #: The names of the weights of frozen Keras layers, and the tensors of Keras's penalties.
+    #: The names of the weights of frozen Keras layers, and Keras's penalties that the loss lacks.
     frozen_in_keras: Collection[str] = ()
     losses_in_keras: Sequence[Port] = ()
     #: The ops that the code has run in a Session, and the values that it so gave to variables.

@@ -20,7 +20,7 @@ from graphkit.graphdef.folding import Folded
 from graphkit.graphdef.model_graph import APPLIES, ModelGraph
 from graphkit.graphdef.nodes import Node, Port, writes_first_input
 from graphkit.graphdef.ordering import Nestings, Nodes, needed_for, topologically_sorted
-from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS
+from graphkit.graphdef.stand_ins import LOOKUP, ON_VALUES, RANDOM_OPS, TABLE_KEYS
 from graphkit.graphdef.writes import resolve_writes, variables_behind, without_waits_for_writes
 from graphkit.weights.frozen import VARIABLE_OPS
 
@@ -160,6 +160,9 @@ def rewrite(
     # `copying` builds stand-ins for the other ops. The order is reversed so that an error names
     # a dequeue rather than its queue.
     copied = [n for n in reversed(nodes.values()) if n.op not in REPLACED]
+    for node in nodes.values():
+        if node.op == LOOKUP and TABLE_KEYS not in node.proto.attr:
+            raise UnfitOpError(graph, node.name, node.op, "whose table can change")
     for node in copied:
         if graph.view.written_by(node.name):
             raise UnfitOpError(graph, node.name, node.op, "which changes a variable")

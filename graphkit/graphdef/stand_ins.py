@@ -9,6 +9,8 @@ from graphkit.graphdef.folding import ZEROS
 from graphkit.graphdef.nodes import Node
 
 StandIn = Callable[..., tf.Tensor]
+#: The op that looks keys up, and the attributes in which `tables.py` gives it its table.
+LOOKUP, TABLE_KEYS, TABLE_VALUES = "LookupTableFindV2", "graphkit_keys", "graphkit_values"
 
 
 def _type(node: Node, attribute: str = "dtype") -> tf.DType:
@@ -42,6 +44,31 @@ def distinct_rows(rows: tf.Tensor, updates: tf.Tensor) -> list[tf.Tensor]:
     return [distinct, tf.unsorted_segment_sum(updates, places, tf.size(distinct))]
 
 
+def _lookup(node: Node, _: tf.Tensor, wanted: tf.Tensor, default: tf.Tensor) -> tf.Tensor:
+    """Return the value of each key in `wanted`, or `default`, from a lookup that holds its table.
+
+    Strings are searched for by their 63-bit fingerprints, and then compared.
+    """
+    keys, values = (
+        tf.constant(tf.make_ndarray(node.proto.attr[n].tensor)) for n in (TABLE_KEYS, TABLE_VALUES)
+    )
+
+    def number(key: tf.Tensor) -> tf.Tensor:
+        is_text = key.dtype == tf.string
+        return tf.strings.to_hash_bucket_fast(key, 2**63 - 1) if is_text else key
+
+    if keys.dtype == tf.string:  # Grappler folds this
+        order = tf.argsort(number(keys))
+        keys, values = tf.gather(keys, order), tf.gather(values, order)
+    places = tf.searchsorted(number(keys), number(tf.reshape(wanted, [-1])))
+    places = tf.reshape(tf.minimum(places, keys.shape[0] - 1), tf.shape(wanted))
+    found = tf.where_v2(
+        tf.equal(tf.gather(keys, places), wanted), tf.gather(values, places), default
+    )
+    found.set_shape(wanted.shape)
+    return found
+
+
 _SCATTERS = {
     "Update": tf.tensor_scatter_nd_update,
     "Add": tf.tensor_scatter_nd_add,
@@ -72,6 +99,7 @@ ON_VALUES: dict[str, StandIn] = {
     "VariableShape": lambda node, value: tf.shape(value, out_type=_type(node, "out_type")),
     "IsVariableInitialized": lambda *_: tf.constant(True),
     "VarIsInitializedOp": lambda *_: tf.constant(True),
+    LOOKUP: _lookup,
     ZEROS: lambda node, shape: tf.zeros(shape, _type(node)),
 }
 

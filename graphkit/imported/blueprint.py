@@ -93,7 +93,7 @@ class Blueprint:
         return self.training(None)
 
     def training(self, updates: Iterable[str] | None) -> Program:
-        """Return the program of `loss_results` and `metric_results`. See `program` for `updates`."""
+        """Return the program of the loss and the metrics. See `program` for `updates`."""
         return self.program(self.loss_results | self.metric_results, updates)
 
     @property
@@ -112,6 +112,25 @@ class Blueprint:
     def metric_results(self) -> dict[str, Port]:
         """The metrics, under names that start with `METRIC`."""
         return {METRIC + name: port for name, port in self.metrics.items()}
+
+    @cached_property
+    def totals(self) -> Program:
+        """The program whose writes add a batch to the totals of the `streaming` metrics."""
+        program = self.program({}, [update for _, update in self.streaming.values()], True)
+        for writes in program.writes.values():
+            if odd := [name for name in writes if "AssignAdd" not in program.nodes[name].op]:
+                raise InputError(
+                    f"The metric at {self.graph.describe(odd[0])} keeps more than sums over "
+                    "batches. Leave it out, or return its mean over one batch."
+                )
+        return program
+
+    @cached_property
+    def streamed(self) -> Program:
+        """The program that computes the `streaming` metrics from their totals."""
+        return self.program(
+            {name: value for name, (value, _) in self.streaming.items()}, None, True
+        )
 
     @property
     def programs(self) -> list[Program]:
@@ -200,13 +219,15 @@ class Blueprint:
         is_entropy = self.loss == "cross_entropy"
         return logits_behind(self.graph, self._scored)[0] if is_entropy else self._scored
 
-    def program(self, results: Mapping[str, Port], updates: Iterable[str] | None) -> Program:
+    def program(
+        self, results: Mapping[str, Port], updates: Iterable[str] | None, with_totals: bool = False
+    ) -> Program:
         """Call `rewrite` with this blueprint's inputs and constants, and return the program.
 
-        Raise InputError if it needs an unsupported op, an unfed placeholder or a `tf.metrics`
-        total. `results` are the tensors to compute, by result name. `updates` names ops to run as
-        well, as in a training step. None means inference, which also drops the control dependencies
-        on writes to variables, while an empty list keeps them.
+        Raise InputError if it needs an unsupported op, an unfed placeholder or, unless
+        `with_totals`, a `tf.metrics` total. `results` are the tensors to compute, by result name.
+        `updates` names ops to run as well, as in a training step. None means inference, which also
+        drops the control dependencies on writes to variables, while an empty list keeps them.
         """
         graph = self.graph
         fed = "Return a placeholder in 'inputs'" if graph.code else "Name it in model.inputs"
@@ -226,11 +247,11 @@ class Blueprint:
                 f"Nothing feeds {graph.describe_some(unfed)} of {graph.label}. {fed}, or give it a "
                 "constant in model.training and model.inference."
             )
-        counters = set(graph.collection(tf.GraphKeys.METRIC_VARIABLES))
+        counters = set() if with_totals else set(graph.collection(tf.GraphKeys.METRIC_VARIABLES))
         if streaming := [name for name in program.variables if name in counters]:
             raise InputError(
                 f"{graph.label} needs {graph.describe_some(streaming)}, in which tf.metrics sums "
-                "over batches. Return the mean over one batch instead: graphkit averages those."
+                "over batches. Return the whole pair that tf.metrics gives, under one key."
             )
         return program
 
@@ -242,6 +263,7 @@ class Blueprint:
         """
         nodes, moved = cut(self.graph, self.inputs, self.constants, defaults=False)
         ends = [*self.metrics.values(), *self.outputs.values()]
+        ends += [p for value, update in self.streaming.values() for p in (value, Port(update))]
         ends += [self._loss_tensor(), *self.penalties] if self.loss else []
         needed = needed_for(nodes, (moved.get(port, port).node for port in ends))
         if any(node.op in PYTHON_OPS for node in needed.values()):

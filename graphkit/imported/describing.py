@@ -1,6 +1,5 @@
 """From a function's trace to its blueprint: which tensors are its switches, loss and outputs."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,8 +14,6 @@ from graphkit.imported.calling import MODE_NAMES
 from graphkit.imported.options import ImportedConfig
 from graphkit.imported.switches import switch_values
 from graphkit.imported.tracing import Trace
-
-_PENALTY = re.compile(r"([^/]+/[^/]+)/Regularizer")  # of LAYER/WEIGHT
 
 
 def describe(
@@ -71,7 +68,9 @@ def describe(
     if loss is None or made.loss_is_whole or options.conventions == 1:
         return made
     decay = made.unused_decay if options.penalties else []
-    return replace(made, more_penalties=[*_keras_penalties(made), *decay])
+    return replace(
+        made, more_penalties=[*(graph.code.losses_in_keras if graph.code else ()), *decay]
+    )
 
 
 def _loss(
@@ -96,23 +95,3 @@ def _loss(
             f"{list(graph.view.shape(loss) or ())}. Reduce it to a scalar, as with tf.reduce_mean."
         )
     return loss or next(iter(minimised), None)
-
-
-def _keras_penalties(blueprint: Blueprint) -> list[Port]:
-    """Return the penalties of Keras layers that `fit` would add, and that the loss lacks."""
-    graph, in_loss = blueprint.graph, blueprint.in_loss
-    assert graph.code
-    # Each use of `layer.losses` builds a weight's penalty anew, so only the names show it.
-    counted = {match[1] for name in in_loss if (match := _PENALTY.search(name))}
-    unused = graph.view.users(
-        name
-        for name, node in graph.view.nodes.items()
-        if (node.op == "Placeholder" or name in graph.variables) and name not in in_loss
-        if Port(name) not in (*blueprint.inputs.values(), *blueprint.constants)
-    )
-    return [
-        port
-        for port in graph.code.losses_in_keras
-        if port.node not in in_loss and port.node not in unused
-        if not ((match := _PENALTY.search(port.node)) and match[1] in counted)
-    ]

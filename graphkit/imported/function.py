@@ -1,4 +1,4 @@
-"""A model given as `FILE.py:FUNCTION`."""
+"""A model given as `FILE.py:FUNCTION`, or as a Keras file, which is traced in the same way."""
 
 import itertools
 import re
@@ -19,6 +19,7 @@ from graphkit.imported.options import ImportedConfig
 from graphkit.imported.placeholders import MissingFields, Spec, computes_in_bytes, usual_dtype
 from graphkit.imported.tracing import Call, Trace, trace
 from graphkit.notices import Notice, notify
+from graphkit.stage.names import is_saved_graph
 from graphkit.stage.plugins import FUNCTION_MARK
 
 #: Tried in turn for a field that `predict` is not given, and that its outputs should not need.
@@ -34,9 +35,19 @@ class FunctionModel:
 
     def __init__(self, config: ImportedConfig) -> None:
         file, _, name = config.stage.removesuffix(FUNCTION_MARK).rpartition(":")
+        if is_saved_graph(config.stage):
+            file, name = config.stage, ""
         options, self._config = config.model, config
         root = options.root or Path(file).parent
-        self._call = Call(Path(file), name, root, config.seed, options.params, options.conventions)
+        self._call = Call(
+            Path(file),
+            name,
+            root,
+            config.seed,
+            options.params,
+            options.params_from,
+            options.conventions,
+        )
         #: Whether the function takes pictures as bytes. None until it has been tried.
         self._takes_bytes: bool | None = None if options.conventions > 1 else False
         self._traces: list[tuple[Any, Trace]] = []
@@ -88,12 +99,19 @@ class FunctionModel:
             assert graph.code
             own = [n for n in (*names, *slots) if n in graph.variables and n not in values]
             kept = (n for n in own if n in names or self._config.model.carry_over)
-            if assigned := {n: graph.code.assigned[n] for n in kept if n in graph.code.assigned}:
+            assigned = {n: graph.code.assigned[n] for n in kept if n in graph.code.assigned}
+            if assigned and self._call.name:
                 text = f"{name_some(assigned, 3)} start from the values that the code gives them."
                 notify(Notice(text, warning=False))
             rest = [name for name in own if name not in assigned]
             values |= assigned | (initial_values(graph, rest, self._config.seed) if rest else {})
         return values
+
+    def file_weights(self) -> Arrays:
+        """Return the weights of a Keras file, under the names that its rebuilt model gives them."""
+        code = self._inference_trace({}, None, partial=True).graph.code
+        assert code
+        return code.assigned
 
     def _training_trace(self, fields: Mapping[str, Field]) -> Trace:
         size = self._config.model.batch_size or self._config.tower_batch_size
@@ -108,7 +126,7 @@ class FunctionModel:
         placeholders that nothing will feed.
         """
         try:
-            return self._typed_trace(fields, size, False)
+            return self._typed_trace(fields, size, False, {} if partial else None)
         except MissingFields as missing:
             if not partial or len(missing.names) > _MOST_ABSENT:
                 raise
@@ -127,9 +145,11 @@ class FunctionModel:
     ) -> Trace:
         """Trace one mode for batches of `size`, with pictures as bytes if the code takes them.
 
-        `absent` has the placeholders of further fields, by name.
+        `absent` has the placeholders of further fields, by name. Unless it is None, only the outputs
+        are wanted.
         """
         specs = {**self._specs(fields, size), **(absent or {})}
+        partial = absent is not None
         chosen = {*self._config.model.dtypes, *self._config.model.pixels}
         as_bytes = {
             name: spec._replace(dtype="uint8")
@@ -138,12 +158,12 @@ class FunctionModel:
         }
         if as_bytes and self._takes_bytes is not False:
             with suppress(InputError):
-                traced = self._trace(specs | as_bytes, training)
+                traced = self._trace(specs | as_bytes, training, partial)
                 inputs = [port for name, port in traced.inputs.items() if name in as_bytes]
                 if self._takes_bytes or not computes_in_bytes(traced.graph, inputs):
                     self._takes_bytes = True
                     return traced
-        traced = self._trace(specs, training)
+        traced = self._trace(specs, training, partial)
         self._takes_bytes = False if as_bytes else self._takes_bytes
         return traced
 
@@ -159,16 +179,18 @@ class FunctionModel:
             for name, field in fields.items()
         }
 
-    def _trace(self, specs: Mapping[str, Spec], training: bool) -> Trace:
+    def _trace(self, specs: Mapping[str, Spec], training: bool, partial: bool) -> Trace:
         """Return a trace of the function in one mode, reusing an earlier one if it fits `specs`.
 
         `specs` describes the placeholders, by field name. `training` chooses training mode, or else
-        inference.
+        inference. If `partial`, the labels may be missing.
         """
         call = self._call
         key = (call, training)
 
         def fits(known: Any, traced: Trace) -> bool:
+            if traced.offered is not None and not specs.items() <= traced.offered.items():
+                return False
             return known == key and all(specs.get(n) == spec for n, spec in traced.given.items())
 
         # This model's own traces stay valid if the files change, as people edit them during a run.
@@ -181,7 +203,7 @@ class FunctionModel:
         traced = next((t for k, t in _recent if fits(k, t) and t.importer.is_current()), None)
         if traced is None:
             with _hinting_at_types(specs):
-                traced = trace(call, specs, training)
+                traced = trace(call, specs, training, partial)
             _recent.append((key, traced))
         self._traces.append((key, traced))
         return traced
@@ -199,6 +221,13 @@ def _hinting_at_types(specs: Mapping[str, Spec]) -> Iterator[None]:
     try:
         yield
     except InputError as error:
+        if error.__cause__ and re.search(
+            "SparseTensor|attribute '(indices|dense_shape)'", str(error)
+        ):
+            raise InputError(
+                f"{error}\nA field comes padded. To get it as a SparseTensor, add "
+                "--set model.dtypes.FIELD=sparse."
+            ) from error
         if not (error.__cause__ and re.search("dtype|DataType|not match type", str(error))):
             raise
         given = name_some((f"{name} as {spec.dtype}" for name, spec in specs.items()), 8)

@@ -11,7 +11,7 @@ from graphkit.graphdef.ordering import needed_for
 from graphkit.graphdef.recipe import tensor_name
 from graphkit.imported.options import ImportedConfig
 from graphkit.imported.overrides import WITHOUT_OWN
-from graphkit.imported.step import Step
+from graphkit.imported.step import Step, frozen_in_keras
 from graphkit.imported.turns import Turns
 from graphkit.patterns import matching
 from graphkit.weights.roles import guess_role
@@ -81,13 +81,13 @@ def require_settled(step: Step, turns: Turns, config: ImportedConfig) -> None:
             f"{graph.describe(levels[0].rpartition(':')[0])}. Give it as in "
             f"--set 'model.training={{{', '.join(f'{name}: 0.5' for name in levels)}}}'."
         )
-    if config.model.penalties is None and not blueprint.loss_is_whole and not blueprint.turns:
-        if decay := [port.node for port in blueprint.unused_decay]:
-            raise InputError(
-                f"The collection '{tf.GraphKeys.LOSSES}' holds {graph.describe_some(decay)}, which "
-                "looks like weight decay but is not part of the loss. Set model.penalties to true "
-                "to add it, or to false to add no penalty."
-            )
+    is_open = config.model.penalties is None and not (blueprint.loss_is_whole or blueprint.turns)
+    if is_open and (decay := [port.node for port in blueprint.unused_decay]):
+        raise InputError(
+            f"The collection '{tf.GraphKeys.LOSSES}' holds {graph.describe_some(decay)}, which "
+            "looks like weight decay but is not part of the loss. Set model.penalties to true to "
+            "add it, or to false to add no penalty."
+        )
     _require_no_loose_write(step, turns, config)
 
 
@@ -95,7 +95,11 @@ def _require_no_loose_write(step: Step, turns: Turns, config: ImportedConfig) ->
     """Raise InputError if only an op that no step runs would change a variable that matters."""
     graph, own = step.blueprint.graph, step.blueprint.own
     assert own
-    settled = {*step.frozen, *matching(graph.variables, config.model.updates, "model.updates")}
+    settled = {
+        *step.frozen,
+        *frozen_in_keras(step.blueprint),
+        *matching(graph.variables, config.model.updates, "model.updates"),
+    }
     rules = [plan.rule for plan in turns.plans.values() if plan.rule]
     programs = [plan.program for plan in turns.plans.values()]
     programs += [program for rule in rules for program in rule.programs]

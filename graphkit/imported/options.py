@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -16,6 +17,7 @@ from pydantic import (
 
 from graphkit.config import Config, DataOptions, OptimizerOptions, Options, at_most
 from graphkit.config.limits import Batch
+from graphkit.config.yaml_text import with_types
 
 NAMED_LOSSES = ("cross_entropy", "squared_error", "absolute_error")
 LABEL = "label"  # the field with which a named loss compares the first output
@@ -105,7 +107,8 @@ class ImportedOptimizerOptions(OptimizerOptions):
 class ModelOptions(Options):
     root: Place | None = None  # default: the folder of the function's file
     dtypes: dict[str, Type | Literal["sparse"]] = {}  # how a function gets each field
-    params: dict[str, Any] = {}  # an Estimator's; each text is read as YAML
+    params: Annotated[dict[str, Any], BeforeValidator(with_types)] = {}  # further arguments
+    params_from: str | None = None  # the name in the function's file that holds or makes more
     pixels: dict[str, PixelOptions] = {}  # by field
     inputs: dict[str, str] = {}
     outputs: tuple[str, ...] = ()
@@ -116,13 +119,12 @@ class ModelOptions(Options):
     as_built: bool | None = None
     batch_size: Batch | None = None  # set if the model accepts only this batch size
     groups: dict[str, GroupOptions] = {}
-    #: Whether to train with the model's own optimisers. Null means if it has any; a run fills it in.
+    #: Whether to train with the model's own optimisers. Null means if it has any.
     own_optimizer: bool | None = None
     carry_over: bool = True  # go on from a checkpoint's slots and step
     updates: dict[str, bool] = {}  # by variable pattern: whether its loose writes run in each step
     penalties: bool | None = None  # whether penalties that the loss lacks are added
     mode_constants: bool = False  # constants are meant to differ between training and inference
-    run_code: bool = False  # a Keras file's Lambda layers may run
     #: The version of the rules by which the model is read. Runs begun with 0.1.0 keep version 1.
     conventions: Annotated[int, Field(ge=1, le=2)] = 2
     sources: tuple[str, ...] = ()  # each file's name and checksum; a run fills this in
@@ -149,11 +151,11 @@ class ImportedConfig(Config):
         before validation, as nested dicts. Any other config is returned as it is.
         """
         model = given.get("model") if isinstance(given, dict) else None
-        # Only a run's config has sources: "NAME CHECKSUM" for each file.
-        if not isinstance(model, dict) or not model.get("sources") or "conventions" in model:
+        # Only a config that graphkit wrote has sources: "NAME CHECKSUM" for each of a run's files.
+        if not isinstance(model, dict) or "sources" not in model or "conventions" in model:
             return given
         earlier = {"conventions": 1, "own_optimizer": False}
-        if ".py " not in str(model["sources"]):
+        if model["sources"] and ".py " not in str(model["sources"]):
             earlier["as_built"] = True
         return given | {"model": earlier | model}
 
@@ -181,5 +183,5 @@ class ImportedConfig(Config):
             unused["model.as_built"] = "a function is called again for inference"
             return unused | dict.fromkeys(["model.inputs", "model.outputs"], why)
         unused.pop("init.exclude", None)  # it also applies to the graph's stored weights
-        of_functions = ["model.root", "model.dtypes", "model.params"]
+        of_functions = ["model.root", "model.dtypes", "model.params", "model.params_from"]
         return unused | dict.fromkeys(of_functions, "the model is a saved graph")

@@ -1,7 +1,7 @@
 """The placeholders on which a user's function is called, and the types that they get."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow.compat.v1 as tf
@@ -13,9 +13,11 @@ from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.tensors import Shape
 from graphkit.imported.fields import missing_fields_message
 from graphkit.tf1_shim.bytes import BYTES, keeps_values
+from graphkit.tower.rewiring import reroute
 
 NAMED_LIKE_LABELS = re.compile(r"label|mask|target|class|^y(_|$)", re.IGNORECASE)
 SPARSE = "sparse"
+_LABEL_NAMES = ("labels", "label", "y", "targets", "target", "mask")
 
 
 class Spec(NamedTuple):
@@ -38,12 +40,22 @@ class MissingFields(InputError):
 
 
 class Placeholders:
-    """The placeholders for the data's fields, `specs`, each made when it is first asked for."""
+    """The placeholders for the data's fields, `specs`, each made when it is first asked for.
 
-    def __init__(self, specs: Mapping[str, Spec]) -> None:
-        self.specs = specs
+    `may_lack_labels` says that only predictions are wanted. With `as_one_tensor`, an Estimator gets
+    its only feature by itself, and not in a dictionary.
+    """
+
+    def __init__(
+        self, specs: Mapping[str, Spec], may_lack_labels: bool = False, as_one_tensor: bool = False
+    ) -> None:
+        self.specs, self.may_lack_labels, self.as_one_tensor = specs, may_lack_labels, as_one_tensor
         #: The spec of each field that was asked for, or None if the data lacks it.
         self.given: dict[str, Spec | None] = {}
+        #: Whether the call chose among all the fields, so that another field might change it.
+        self.sees_all = False
+        #: Whether an Estimator got a dictionary with a single feature.
+        self.could_be_one_tensor = False
         self.made: dict[str, tf.Tensor] = {}
 
     def require(self, names: Iterable[str], label: str) -> None:
@@ -53,14 +65,40 @@ class Placeholders:
 
     def get(self, name: str) -> tf.Tensor | tf.SparseTensor | None:
         """Return what the function gets for the field `name`, or None if the data lacks it."""
-        self.given[name] = spec = self.specs.get(name)
-        if spec is None:
-            return None
-        if spec.dtype == SPARSE:
-            return self.sparse(name)
-        return self._placeholder(name, spec.dtype)
+        self.given[name] = self.specs.get(name)
+        return self.offer(name) if name in self.specs else None
 
-    def sparse(self, name: str) -> tf.SparseTensor:
+    def offer(self, name: str) -> tf.Tensor | tf.SparseTensor:
+        """Return the tensor for the field `name`, which only counts as needed if it is used."""
+        dtype = self.specs[name].dtype
+        return self._sparse(name) if dtype == SPARSE else self._placeholder(name, dtype)
+
+    def label(self, among: Collection[str]) -> str | None:
+        """Return the field `among` these names that is called as labels usually are, or None."""
+        return next((name for name in _LABEL_NAMES if name in among), None)
+
+    def feeding(self, inputs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        """Return the placeholders that the code made, `inputs` by field, without the sparse ones.
+
+        What reads one of those is given that field without its padding instead.
+        """
+        for name, own in inputs.items():
+            if isinstance(own, tf.SparseTensor) and name in self.specs:
+                self.given[name] = self.specs[name]
+                with own.graph.as_default():
+                    made = tf.cast(self._sparse(name), own.dtype)
+                for part in ("indices", "values", "dense_shape"):
+                    old = getattr(own, part)
+                    reroute(old, getattr(made, part), set(old.consumers()))
+        return {name: own for name, own in inputs.items() if not isinstance(own, tf.SparseTensor)}
+
+    def without_padding(self, tensor: Any) -> Any:
+        """Return the placeholder of a list of varying length as a sparse tensor; else `tensor`."""
+        names = [name for name, made in self.made.items() if made is tensor]
+        is_list = names and f"{names[0]}_length" in self.specs and tensor.shape.rank == 2
+        return tf.cast(self._sparse(names[0]), tensor.dtype) if is_list else tensor
+
+    def _sparse(self, name: str) -> tf.SparseTensor:
         """Return a field [B, T] without its padding, which its field `NAME_length` marks off."""
         spec, lengths = self.specs[name], f"{name}_length"
         if lengths not in self.specs or spec.shape is None or len(spec.shape) != 2:
@@ -68,12 +106,11 @@ class Placeholders:
                 f"'{name}' cannot be sparse: that needs a list of varying length in each example, "
                 f"or the field {lengths}. Check data.fields.{name} and model.dtypes."
             )
-        self.given[name] = spec
         # The ops that take sparse labels, such as the CTC loss, take only int32.
-        dtype = "int32" if spec.dtype == SPARSE and "int" in spec.stored_as else spec.stored_as
+        dtype = "int32" if "int" in spec.stored_as else spec.stored_as
         padded = self._placeholder(name, dtype)
         with padded.graph.control_dependencies(None), tf.name_scope(f"graphkit/{name}_sparse/"):
-            places = tf.where(tf.sequence_mask(self.get(lengths), tf.shape(padded)[1]))
+            places = tf.where(tf.sequence_mask(self.offer(lengths), tf.shape(padded)[1]))
             shape = tf.shape(padded, out_type=tf.int64)
             return tf.SparseTensor(places, tf.gather_nd(padded, places), shape)
 

@@ -23,6 +23,14 @@ class Returned:
     runs_only_ops: bool = False
     #: Metrics that sum over batches, as `tf.metrics` gives them: (the value, its update).
     streaming: Mapping[str, tuple[tf.Tensor, Any]] = field(default_factory=dict)
+    #: Whether the outputs must come from another call, in an Estimator's mode for predicting.
+    predicts_apart: bool = False
+
+    @property
+    def graph(self) -> tf.Graph:
+        """The graph of the first result or op."""
+        values = [value for value, _ in self.streaming.values()]
+        return [*self.results.values(), *values, *self.ops.values()][0].graph
 
 
 def sort_returned(returned: Any, label: str) -> Returned:
@@ -31,7 +39,8 @@ def sort_returned(returned: Any, label: str) -> Returned:
     Its values may be tensors, variables, sparse tensors, ops, `tf.metrics` pairs or None.
     """
     example = 'Return a dictionary, such as {"loss": loss, "logits": logits}.'
-    if not isinstance(returned, Mapping) or not returned.keys() - {"inputs"}:
+    is_named = isinstance(returned, Mapping)
+    if not is_named or all(value is None for key, value in returned.items() if key != "inputs"):
         raise InputError(
             f"{label} returns {type(returned).__name__}, with no named result. {example}"
         )

@@ -55,6 +55,25 @@ class Batches:
                     means[name] += (means[name] - float(value)) * len(padding) / len(chunk)
             yield chunk, means
 
+    def sums(self, indices: Sequence[int]) -> dict[str, np.ndarray]:
+        """Return each result summed over the batches of `indices`, positions in the data.
+
+        Each must itself be a sum over its batch's examples, so that padding can be taken out.
+        """
+        totals: dict[str, np.ndarray] = {}
+        for chunk, padding in self._chunks(indices):
+            batch = self._load(chunk + padding)
+            extra = self._run(_repeated(batch, -1), padding[0]) if padding else {}
+            for name, value in self._run(batch, chunk[0]).items():
+                own = np.float64(value) - extra.get(name, 0) * len(padding) / self._size
+                totals[name] = totals.get(name, 0) + own
+        return totals
+
+    def first_outputs(self, indices: Sequence[int]) -> Arrays:
+        """Return the results for the first batch of `indices`, positions in the data, by name."""
+        chunk, padding = next(self._chunks(indices))
+        return self._run(self._load(chunk + padding), chunk[0])
+
     def outputs(self) -> Iterator[Arrays]:
         """Yield the outputs of each batch of the data by name, without any padding.
 

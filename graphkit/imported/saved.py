@@ -15,6 +15,7 @@ from graphkit.graphdef.own_training import OwnTraining, OwnTurn
 from graphkit.graphdef.recipe import Recipe, tensor_name
 from graphkit.graphdef.stored_statistics import using_statistics
 from graphkit.graphdef.stored_values import saver_keys, stored_values
+from graphkit.graphdef.tables import with_constant_tables
 from graphkit.graphdef.thawing import with_variables
 from graphkit.imported.blueprint import Blueprint, own_training
 from graphkit.imported.fields import may_feed, stray_lengths
@@ -54,7 +55,7 @@ class SavedModel:
                 f"{weights.path} holds weights, but no graph. Put its .meta file beside it, or "
                 "give the model's source as --stage FILE.py:FUNCTION and this as --init-from."
             )
-        return Recipe(with_variables(stored, weights))
+        return Recipe(with_constant_tables(with_variables(stored, weights), stored.folder))
 
     @cached_property
     def _own(self) -> tuple[OwnTraining | None, Sequence[OwnTurn]]:

@@ -13,6 +13,7 @@ from graphkit.config import OptimizerOptions, with_settings
 from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
 from graphkit.errors import InputError, name_some
 from graphkit.formats.outputs import Outputs, is_output
+from graphkit.graphdef.copying import Copy
 from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import Blueprint, changed_files, read_blueprint
 from graphkit.imported.carrying import carried_values, stored_step
@@ -26,6 +27,7 @@ from graphkit.imported.open_questions import require_known_optimisers, require_s
 from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
 from graphkit.imported.pixels import require_pixel_ranges
 from graphkit.imported.running import NOISE_SEED, Batches, load_batch, write_outputs
+from graphkit.imported.samples import SHOWN, is_picture, picture_rows
 from graphkit.imported.saved import SavedModel
 from graphkit.imported.step import Step, plan_step
 from graphkit.imported.towers import inference_variables, run_program, score, training_tower
@@ -40,6 +42,7 @@ from graphkit.tower.call import tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.weights.base import Weights
+from graphkit.weights.hdf5 import is_keras_model
 from graphkit.weights.reader import open_weights
 from graphkit.weights.record import AVERAGE_SUFFIX
 
@@ -54,7 +57,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def __init__(self, config: ImportedConfig) -> None:
         super().__init__(config)
-        self._model = (SavedModel if is_saved_graph(config.stage) else FunctionModel)(config)
+        is_graph = is_saved_graph(config.stage) and not is_keras_model(Path(config.stage))
+        self._model = (SavedModel if is_graph else FunctionModel)(config)
         self._kept: Blueprint | None = None
         self._steps: dict[Blueprint, Step] = {}
         #: Another program's weights, whose step the model reads in inference.
@@ -168,6 +172,10 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         is_foreign = not (isinstance(weights, Weights) and weights.record)
         if is_foreign and isinstance(weights, Weights):
             self._foreign = weights.path
+            if isinstance(self._model, FunctionModel) and weights.path.absolute() == Path(
+                self.config.stage
+            ):
+                return self._model.file_weights()
         if is_foreign and isinstance(self._model, SavedModel):
             return self._model.renamed(weights)
         return weights
@@ -213,12 +221,13 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 score(blueprint, self._run(blueprint, program, batch, context), batch)
             )
 
-        data = data.with_fields(fields)
-        batches = self._batches(model, blueprint, program, data, build).scalars(indices)
-        metrics, scores = by_batch(self.best_metric, data, batches)
-        return Evaluation(
-            metrics, *self._baseline(blueprint, data, indices, metrics), examples=scores
-        )
+        scored = data.with_fields(fields)
+        batches = self._batches(model, blueprint, program, scored, build).scalars(indices)
+        metrics, scores = by_batch(self.best_metric, scored, batches)
+        metrics = {**metrics, **self._streamed(model, blueprint, data, indices)}
+        baseline, protocol = self._baseline(blueprint, scored, indices, metrics)
+        pictures = self._pictures(model, blueprint, data, indices)
+        return Evaluation(metrics, baseline, protocol, pictures, examples=scores)
 
     def signature(self) -> Signature | None:
         declared = declared_fields(self.config)
@@ -300,6 +309,17 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         self, blueprint: Blueprint, program: Program, batch: Tensors, context: Context
     ) -> Tensors:
         """Build an inference `program` on `batch`, by field name, and return its results."""
+        return self._copy(blueprint, program, batch, context, {}).results
+
+    def _copy(
+        self,
+        blueprint: Blueprint,
+        program: Program,
+        batch: Tensors,
+        context: Context,
+        values: Tensors,
+    ) -> Copy:
+        """Build an inference `program` as `_run` does. `values` stand for some variables, by name."""
         step: int | None = 0
         if (
             self._foreign
@@ -309,8 +329,64 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             step = stored_step(program.graph, open_weights(self._foreign))
         elif self.config.model.sources and self.config.model.conventions > 1:
             step = None
-        variables = inference_variables(program, step)
-        return run_program(blueprint, program, batch, context, self.config.model, variables).results
+        variables = {**inference_variables(program, step, values), **values}
+        return run_program(blueprint, program, batch, context, self.config.model, variables)
+
+    def _streamed(
+        self, model: Model, blueprint: Blueprint, data: Examples, indices: Sequence[int]
+    ) -> dict[str, float]:
+        """Return the scalar metrics that sum over batches, such as an AUC, by name.
+
+        `indices` are the positions in `data` of the examples to score.
+        """
+        if not blueprint.streaming:
+            return {}
+        adding, reading, specs = blueprint.totals, blueprint.streamed, blueprint.graph.variables
+
+        def add(batch: Tensors, context: Context) -> Tensors:
+            zeros = {name: tf.zeros(specs[name].shape, specs[name].dtype) for name in adding.writes}
+            return self._copy(blueprint, adding, batch, context, zeros).updates
+
+        data = data.with_fields(self._fitted(adding.inputs, blueprint, data))
+        sums = self._batches(model, blueprint, adding, data, add).sums(indices)
+        names = {f"total_{index}": name for index, name in enumerate(sums)}
+
+        def read(totals: Tensors, context: Context) -> Tensors:
+            own = {name: tf.cast(totals[key], specs[name].dtype) for key, name in names.items()}
+            return self._copy(blueprint, reading, {}, context, own).results
+
+        inputs = {key: (sums[name].shape, "float64") for key, name in names.items()}
+        totals = {key: sums[name] for key, name in names.items()}
+        values = model.run(Signature(f"{list(reading.results)} of totals", inputs, read), totals)
+        return {name: float(value) for name, value in values.items() if not np.ndim(value)}
+
+    def _pictures(
+        self, model: Model, blueprint: Blueprint, data: Examples, indices: Sequence[int]
+    ) -> list[Arrays]:
+        """Return rows of the model's outputs that are pictures, below the examples' own.
+
+        They are for a few of `indices`, positions in `data`. The result is [] if there are none.
+        """
+        view = blueprint.graph.view
+        if not (
+            outputs := {n: p for n, p in blueprint.outputs.items() if is_picture(view.shape(p))}
+        ):
+            return []
+        program, chosen = blueprint.predicting, [indices[i] for i in spread(len(indices), SHOWN)]
+        shown = [
+            name for name in blueprint.inputs if is_picture((None, *(blueprint.shape(name) or ())))
+        ]
+        names = [*program.inputs, *(name for name in shown if name in data.stored)]
+        data = data.with_fields(self._fitted(names, blueprint, data))
+
+        def build(batch: Tensors, context: Context) -> Tensors:
+            return self._run(blueprint, program, batch, context)
+
+        made = self._batches(model, blueprint, program, data, build).first_outputs(chosen)
+        given = {
+            f"{name} (data)": array for name, array in load_batch(data, data.fields, chosen).items()
+        }
+        return picture_rows(given | {name: made[name][: len(chosen)] for name in outputs})
 
     def _stale_statistics(self, step: Step) -> list[str]:
         """Return the moving statistics that inference would use, but that training leaves behind.
@@ -442,4 +518,4 @@ def _signature(blueprint: Blueprint, program: Program, fields: Fields, build: An
         context.position = batch.get(NOISE_SEED, 0)
         return build(batch, context)
 
-    return Signature(f"{list(program.results)} of {inputs}", inputs, seeded)
+    return Signature(f"{[*program.results, *program.writes]} of {inputs}", inputs, seeded)

@@ -61,7 +61,11 @@ def plan_step(training: Blueprint, inference: Blueprint, config: ImportedConfig)
     attached = _runnable(training, [write for turn in turns for write in turn.statistics])
     updates = _runnable(training, _listed_updates(training, config))
     program = training.program(results, [*attached, *updates])
-    never = never_updated_variables(program, used_later)
+    never = [
+        n
+        for n in never_updated_variables(program, used_later)
+        if n not in frozen_in_keras(training)
+    ]
     is_exact = graph.code and graph.code.runs_only_returned
     if strays := [] if is_exact else _runnable(training, _stray_updates(training, never)):
         updates += strays
@@ -89,6 +93,8 @@ def plan_step(training: Blueprint, inference: Blueprint, config: ImportedConfig)
         *training.parameters,
         *training.fields_of(program),
         *(name for each in later for name in each.inputs),
+        *inference.parameters,
+        *(inference.totals.inputs if inference.streaming else ()),
     ]
     return Step(
         training,
@@ -117,8 +123,12 @@ def _is_trained(training: Blueprint, name: str, spec: VariableSpec) -> bool:
     """Return whether a variable gets gradients: from the model's optimisers, or else as a weight."""
     if training.turns:
         return any(name in each.gradients for turn in training.turns for each in turn.passes)
-    code = training.graph.code
-    return spec.trainable and not (training.own and code and name in code.frozen_in_keras)
+    return spec.trainable and name not in frozen_in_keras(training)
+
+
+def frozen_in_keras(training: Blueprint) -> Collection[str]:
+    """Return the weights and statistics of the Keras layers that have `trainable = False`."""
+    return training.graph.code.frozen_in_keras if training.own and training.graph.code else ()
 
 
 def _optimiser_state(training: Blueprint) -> set[str]:

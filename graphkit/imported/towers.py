@@ -1,6 +1,6 @@
 """A user's model in a tower or a signature: its variables, a copy of its ops, and its loss."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import tensorflow.compat.v1 as tf
@@ -59,8 +59,10 @@ def run_program(
         )
 
 
-def inference_variables(program: Program, step: int | None) -> dict[str, tf.Variable | tf.Tensor]:
-    """Create or reuse the variables of an inference `program`, and return them by name.
+def inference_variables(
+    program: Program, step: int | None, besides: Collection[str]
+) -> dict[str, tf.Variable | tf.Tensor]:
+    """Create or reuse the variables of an inference `program`, `besides` some; return them by name.
 
     The graph's step becomes the constant `step`, or if that is None the statistic `STEPS_DONE`.
     """
@@ -73,6 +75,7 @@ def inference_variables(program: Program, step: int | None) -> dict[str, tf.Vari
             if step is None
             else tf.constant(step, tf.int64)
             for name in program.variables
+            if name not in besides
         }
 
 

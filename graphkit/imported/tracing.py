@@ -4,21 +4,27 @@ Every trace imports the files afresh. Graphs built at import are then part of it
 trace leaves in a module, such as a counter that numbers layers, cannot rename another's variables.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, did_you_mean, name_some
+from graphkit.graphdef.merging import merged
 from graphkit.graphdef.model_graph import Code, ModelGraph
 from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.tables import with_constant_tables
 from graphkit.imported.calling import call_function
 from graphkit.imported.gradients import custom_gradients, passes_of
+from graphkit.imported.keras_file import FUNCTION, KerasFile
 from graphkit.imported.placeholders import Placeholders, Spec
 from graphkit.tf1_shim.behaviour import capture_user_gradients, isolated_process_state, tensorflow_1
+from graphkit.tf1_shim.estimators import MODES, converting_categories
 from graphkit.tf1_shim.importer import Importer
 from graphkit.tf1_shim.old_tensorflow import has_extra
 from graphkit.tf1_shim.recording import recording_gradients, recording_sessions
@@ -29,7 +35,6 @@ _COLLECTIONS = [
     *(_KEYS.GLOBAL_VARIABLES, _KEYS.LOCAL_VARIABLES, _KEYS.TRAINABLE_VARIABLES),
     *(_KEYS.METRIC_VARIABLES, _KEYS.GLOBAL_STEP, _KEYS.UPDATE_OPS, _KEYS.TRAIN_OP),
     *(_KEYS.LOSSES, _KEYS.REGULARIZATION_LOSSES, _KEYS.WHILE_CONTEXT, _KEYS.COND_CONTEXT),
-    _KEYS.TABLE_INITIALIZERS,
 ]
 
 
@@ -47,28 +52,84 @@ class Trace:
     results: Mapping[str, Port]
     #: Each metric that it returned from `tf.metrics`: the value, and the op that updates it.
     streaming: Mapping[str, tuple[Port, str]]
+    #: All the fields that the call chose from, if it did not take them by its parameters' names.
+    offered: Mapping[str, Spec] | None
+    #: Whether an Estimator's outputs are still to be traced, in its mode for predicting.
+    predicts_apart: bool
 
 
 @dataclass(frozen=True)
 class Call:
-    """The function `name` in `file`, and the settings that decide the graph that it builds."""
+    """The function `name` in `file`, and the settings that decide the graph that it builds.
+
+    If `name` is empty, the file is a whole Keras model.
+    """
 
     file: Path
     name: str
     root: Path  # the folder from which the file's own imports are found
     seed: int  # for Python's and NumPy's generators
     params: Mapping[str, Any]  # `model.params`
+    params_from: str | None
     conventions: int  # `model.conventions`
 
 
-def trace(call: Call, specs: Mapping[str, Spec], training: bool) -> Trace:
+def trace(call: Call, specs: Mapping[str, Spec], training: bool, partial: bool = False) -> Trace:
     """Import a user's file, call its function on placeholders, and return the graph that it builds.
 
     `specs` describes a placeholder for each data field, and is matched to the parameters by name.
-    `training` is passed as `is_training` or `training`.
+    `training` is passed as `is_training` or `training`. If `partial`, the labels may be missing.
     """
-    label = f"{call.file}:{call.name}"
-    importer = Importer(call.file, call.name, call.root, call.conventions)
+    mode, fields = MODES.TRAIN if training else MODES.EVAL, Placeholders(specs, partial)
+    try:
+        traced = _trace_mode(call, fields, mode)
+    except InputError as error:
+        # An Estimator's features may be one tensor, and only its code knows.
+        if not (fields.could_be_one_tensor and error.__cause__):
+            raise
+        fields = Placeholders(specs, partial, as_one_tensor=True)
+        try:
+            traced = _trace_mode(call, fields, mode)
+        except InputError:
+            raise error from error.__cause__
+    if not traced.predicts_apart:
+        return traced
+    again = Placeholders(specs, partial, fields.as_one_tensor)
+    return _with_outputs(traced, _trace_mode(call, again, MODES.PREDICT))
+
+
+def _with_outputs(scoring: Trace, predicting: Trace) -> Trace:
+    """Return an Estimator's trace for evaluation, joined with its trace for prediction."""
+    first, second, prefix = scoring.graph, predicting.graph, "predict/"
+    assert first.code and second.code
+    shared = {*second.variables, *(port.node for port in predicting.inputs.values())}
+    codes = first.code, second.code
+
+    def place(op: str) -> str:
+        return codes[op.startswith(prefix)].place(op.removeprefix(prefix)) or codes[1].place(op)
+
+    meta = merged(first.meta, second.meta, prefix, shared)
+    outputs = {
+        name: port if port.node in shared else Port(prefix + port.node, port.output)
+        for name, port in predicting.results.items()
+    }
+    return replace(
+        scoring,
+        graph=ModelGraph(meta, first.label, replace(first.code, place=place)),
+        given={**predicting.given, **scoring.given},
+        inputs={**predicting.inputs, **scoring.inputs},
+        results={**outputs, **scoring.results},
+    )
+
+
+def _trace_mode(call: Call, fields: Placeholders, mode: str) -> Trace:
+    """Trace one call of the function on `fields`, in one of `MODES`."""
+    label, training = f"{call.file}:{call.name}".removesuffix(":"), mode == MODES.TRAIN
+    importer = (
+        Importer(call.file, call.name, call.root, call.conventions)
+        if call.name
+        else KerasFile(call.file)
+    )
     with (
         tensorflow_1(),
         isolated_process_state(call.seed),
@@ -79,14 +140,17 @@ def trace(call: Call, specs: Mapping[str, Spec], training: bool) -> Trace:
         determinism(False),  # or random ops would need seeds, which their copies get later
         importer.active(),
         importer.user_errors(),
+        converting_categories(fields.without_padding),
     ):
-        function = _function(importer, call.name)
-        fields = Placeholders(specs)
-        returned = call_function(function, fields, training, call.params, label)
-        inputs, results = {**fields.made, **returned.inputs}, returned.results
+        module = importer.load()
+        function = _attribute(module, call.name or FUNCTION, importer.entry)
+        params = _params(module, call, function)
+        returned = call_function(function, fields, mode, params, label, call.conventions)
+        own_inputs = fields.feeding(returned.inputs)
+        inputs, results = {**fields.made, **own_inputs}, returned.results
         streaming = {key: value for key, (value, _) in returned.streaming.items()}
         built = {**results, **streaming, **returned.ops, **inputs}
-        scratch = next(iter(built.values())).graph
+        scratch = returned.graph
         if misplaced := [key for key, made in built.items() if made.graph is not scratch]:
             raise InputError(
                 f"{label}: {name_some(misplaced)} is in a different tf.Graph from the rest."
@@ -96,7 +160,7 @@ def trace(call: Call, specs: Mapping[str, Spec], training: bool) -> Trace:
             custom = custom_gradients(scratch) if training else {}
             passes = passes_of(differentiations, scratch)
             constraints = _constraints() if training else []
-            frozen, penalties = _keras_settings(scratch)
+            frozen, penalties = _keras_settings(scratch, results.get("loss"))
             meta = tf.train.export_meta_graph(graph=scratch, collection_list=_COLLECTIONS)
 
     def stack(op: str) -> Any:
@@ -137,18 +201,39 @@ def trace(call: Call, specs: Mapping[str, Spec], training: bool) -> Trace:
         key: (Port.parse(value.name), Port.parse(update.name).node)
         for key, (value, update) in returned.streaming.items()
     }
-    graph = ModelGraph(meta, label, code)
-    return Trace(graph, importer, fields.given, ports(inputs), ports(results), totals)
+    return Trace(
+        with_constant_tables(ModelGraph(meta, label, code)),
+        importer,
+        fields.given,
+        ports(inputs),
+        ports(results),
+        totals,
+        fields.specs if fields.sees_all else None,
+        returned.predicts_apart,
+    )
 
 
-def _function(importer: Importer, name: str) -> Callable[..., Any]:
-    """Import the user's file and return its function `name`, or raise InputError."""
-    module = importer.load()
-    function = getattr(module, name, None)
-    if not callable(function):
+def _attribute(module: ModuleType, name: str, file: Path, kinds: Any = Callable) -> Any:
+    """Return what is called `name` in `module`, the user's `file`, if it is one of `kinds`."""
+    if not isinstance(found := getattr(module, name, None), kinds):
         hint = did_you_mean(name, set(vars(module)) - {name})
-        raise InputError(f"{importer.entry} has no function named '{name}'.{hint}")
-    return function
+        what = "function" if kinds is Callable else "dictionary or function"
+        raise InputError(f"{file} has no {what} named '{name}'.{hint}")
+    return found
+
+
+def _params(module: ModuleType, call: Call, function: Callable[..., Any]) -> dict[str, Any]:
+    """Return `model.params`, on top of those that `model.params_from` names in the user's file.
+
+    Without that key, a function that takes `params` gets the file's own `params` or `PARAMS`.
+    """
+    usual = ("params", "PARAMS") if "params" in inspect.signature(function).parameters else ()
+    names = (name for name in usual if isinstance(getattr(module, name, None), Mapping))
+    if (name := call.params_from or next(names, None)) is None:
+        return dict(call.params)
+    found = _attribute(module, name, call.file, (Mapping, Callable))
+    made = found() if callable(found) else found
+    return {**(made if isinstance(made, Mapping) else made.values()), **call.params}
 
 
 def _constraints() -> list[str]:
@@ -165,13 +250,14 @@ def _constraints() -> list[str]:
     ]
 
 
-def _keras_settings(scratch: tf.Graph) -> tuple[list[str], list[Port]]:
-    """Return the names of the weights of frozen Keras layers, and the tensors of Keras's penalties.
+def _keras_settings(scratch: tf.Graph, loss: tf.Tensor | None) -> tuple[list[str], list[Port]]:
+    """Return the names of frozen Keras layers' weights, and the Keras penalties that `loss` lacks.
 
     `scratch` is the traced graph, and must be the default one.
     """
     if not has_extra():
         return [], []
-    from graphkit.tf1_shim.keras_layers import frozen_weights, layer_losses
+    from graphkit.tf1_shim.keras_layers import frozen_weights, lacking_penalties
 
-    return frozen_weights(scratch), [Port.parse(loss.name) for loss in layer_losses(scratch)]
+    penalties = [] if loss is None else lacking_penalties(loss)
+    return frozen_weights(scratch), [Port.parse(penalty.name) for penalty in penalties]

@@ -72,7 +72,7 @@ def canonical_name(name: str) -> str:
 def short_name(name: str) -> str:
     """Return a stage's name without its file or module, for a heading or a folder name."""
     if is_saved_graph(name):
-        return Path(canonical_name(name)).name.removesuffix(".pb")
+        return re.sub(r"(?<=.)\.(pb|h5|hdf5)$", "", Path(canonical_name(name)).name)
     return name.rpartition(":")[2].removesuffix(FUNCTION_MARK)
 
 
@@ -80,7 +80,7 @@ def is_saved_graph(name: str) -> bool:
     """Return whether a stage's name is a saved graph's path, not a word or `SOURCE:NAME`."""
     if name in BUILT_IN or name.endswith(".py") or re.fullmatch(r".+:\w+(\(\))?", name):
         return False
-    if "/" in name or name.endswith((".pb", ".meta", ".pbtxt")):
+    if "/" in name or name.endswith((".pb", ".meta", ".pbtxt", ".h5", ".hdf5")):
         return True
     is_there = Path(name).exists() or Path(f"{name}.meta").exists()
     return bool(name) and is_there and name not in installed_stages()

@@ -15,7 +15,7 @@ from graphkit.errors import InputError, name_some
 from graphkit.stage import registry
 from graphkit.stage.names import is_imported, short_name
 from graphkit.stage.settings import Settings, StageName, describe_unused, named_stage
-from graphkit.weights.hdf5 import open_h5
+from graphkit.weights.hdf5 import is_keras_model, open_h5
 from graphkit.weights.kinds import file_kind
 from graphkit.weights.locate import open_located, part, pruned_error, record_beside
 from graphkit.weights.npz import open_npz
@@ -71,7 +71,7 @@ def _has_graph(found: Path) -> bool:
     """Return whether the located checkpoint holds a graph itself, or has a `.meta` beside it."""
     if found.is_dir() or part(found, ".meta").is_file():
         return True
-    return found.is_file() and file_kind(found) == "other"
+    return found.is_file() and (file_kind(found) == "other" or is_keras_model(found))
 
 
 def check_settings(checkpoint: Path, best: bool, stage: str | None, settings: Settings) -> None:

@@ -3,38 +3,97 @@
 This module needs the extra `tf1`.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tf_keras.src import backend
+from tf_keras.src.engine import functional, training_v1
 from tf_keras.src.engine.base_layer_v1 import Layer
 from tf_keras.src.layers.rnn import base_rnn, stacked_rnn_cells
 from tf_keras.src.legacy_tf_layers import base as legacy
 
 from graphkit.tf1_shim.overlay import Overlay, replaced
+from graphkit.tower.rewiring import ancestors
 
-_LAYERS = "graphkit_keras_layers"
+_LAYERS, _COMPILED = "graphkit_keras_layers", "graphkit_keras_compiled"
+_PENALTY = re.compile(r"([^/]+/[^/]+)/Regularizer")  # of LAYER/WEIGHT
+#: What the user's code is doing. `standalone` holds standalone Keras's optimisers by lowercase name
+#: once it uses that Keras, and `loading` is true while it reads a model from a file.
+state = SimpleNamespace(standalone={}, loading=False)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A call of `compile`. The model itself has the optimiser and the losses."""
+
+    model: Any
+    metrics: Any  # as given
+    weights: Sequence[tf.Variable]  # those that were trainable then
+    is_standalone: bool
+    is_from_file: bool
 
 
 @contextmanager
 def keras_1() -> Iterator[None]:
-    """Within the block, name RNN cells' variables as 1.15 did, and record each layer called."""
-    build = Layer._maybe_build
+    """Within the block, name layers and variables as 1.15 did, and record layers and `compile`s."""
+    build, compile_model = Layer._maybe_build, training_v1.Model.compile
 
     def noted(layer: Any, inputs: Any) -> None:
         if not isinstance(layer, legacy.Layer):  # those of `tf.layers` use the collections
             tf.add_to_collection(_LAYERS, layer)
         build(layer, inputs)
 
+    def compiled(
+        model: Any,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        metrics: Any = None,
+        *rest: Any,
+        **named: Any,
+    ) -> None:
+        if isinstance(optimizer, str) and optimizer.lower() in state.standalone:
+            optimizer = state.standalone[optimizer.lower()]()
+        compile_model(model, optimizer, loss, metrics, *rest, **named)
+        weights, is_standalone = list(model.trainable_weights), bool(state.standalone)
+        tf.add_to_collection(
+            _COMPILED, Compiled(model, metrics, weights, is_standalone, state.loading)
+        )
+
     # A cell had no scope of its own: `lstm/kernel`, not `lstm/lstm_cell/kernel`.
     unscoped = Overlay("backend", backend, name_scope=nullcontext)
     with ExitStack() as stack:
         for module in (base_rnn, stacked_rnn_cells):
             stack.enter_context(replaced(module, {"backend": unscoped}))
+        for owner in (Layer, functional.Functional):
+            stack.enter_context(
+                replaced(owner, {"_init_set_name": _numbered(owner._init_set_name)})
+            )
         stack.enter_context(replaced(Layer, {"_maybe_build": noted}))
+        stack.enter_context(replaced(training_v1.Model, {"compile": compiled}))
+        stack.enter_context(replaced(state, {"standalone": {}, "loading": False}))
+        stack.callback(backend.set_image_data_format, backend.image_data_format())
+        stack.callback(backend.set_session, getattr(backend._SESSION, "session", None))
+        backend.set_session(None)
         yield
+
+
+def _numbered(set_name: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `_init_set_name`, so that standalone Keras's first layer is `dense_1`, not `dense`."""
+
+    def wrapped(layer: Any, name: str | None, zero_based: bool = True) -> None:
+        set_name(layer, name, zero_based and not state.standalone)
+
+    return wrapped
+
+
+def compiled_models(graph: tf.Graph) -> list[Compiled]:
+    """Return the last `compile` of each model in `graph`."""
+    return list({id(each.model): each for each in graph.get_collection(_COMPILED)}.values())
 
 
 def frozen_weights(graph: tf.Graph) -> list[str]:
@@ -46,14 +105,30 @@ def frozen_weights(graph: tf.Graph) -> list[str]:
     return list(dict.fromkeys(weight.op.name for layer in frozen for weight in layer.weights))
 
 
-def layer_losses(graph: tf.Graph) -> list[tf.Tensor]:
-    """Return Keras's regulariser and `add_loss` terms, which no collection has, once each.
+def lacking_penalties(loss: tf.Tensor, outputs: Sequence[tf.Tensor] = ()) -> list[tf.Tensor]:
+    """Return the penalties that `fit` would add for the layers behind `loss`, and that it lacks.
 
-    This builds the weights' penalties, so `graph` must be the default one.
+    They are the weights' and activities' regularisers, and the terms of `add_loss`. The layers
+    behind `outputs` count too. This builds ops, so the loss's graph must be the default one.
     """
-    losses = [loss for layer in _layers(graph) for loss in layer._losses]
-    losses += [penalty() for layer in _layers(graph) for penalty in layer._callable_losses]
-    return list(dict.fromkeys(loss for loss in losses if loss is not None and loss.graph is graph))
+    if not (layers := _layers(loss.graph)):
+        return []
+    used = ancestors(loss, *outputs)
+    # Each use of `layer.losses` builds a weight's penalty anew, so only the names show it.
+    counted = {match[1] for op in used if (match := _PENALTY.search(op.name))}
+    terms = [term for layer in layers for term in layer._losses]
+    terms += [penalty() for layer in layers for penalty in layer._callable_losses]
+    return [
+        term
+        for term in dict.fromkeys(terms)
+        if term is not None and term.op not in used and _needs_only(term, used)
+        if not ((match := _PENALTY.search(term.name)) and match[1] in counted)
+    ]
+
+
+def _needs_only(term: tf.Tensor, used: Collection[tf.Operation]) -> bool:
+    """Return whether all the placeholders and variables behind `term` are among `used`."""
+    return all(op in used for op in ancestors(term) if op.type in ("Placeholder", "VarHandleOp"))
 
 
 def _layers(graph: tf.Graph) -> list[Any]:

@@ -5,13 +5,36 @@ import collections
 import collections.abc
 import functools
 import importlib
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 import numpy as np
 
 from graphkit.tf1_shim.overlay import Overlay
 
+
+class _Listed(list[Any]):
+    """What `map` and `filter` give: Python 2's list, on which Python 3's `next` works too."""
+
+    def __next__(self) -> Any:
+        if not self:
+            raise StopIteration
+        return self.pop(0)
+
+
+def _as_list(lazy: Callable[..., Iterator[Any]]) -> Callable[..., Iterable[Any]]:
+    """Wrap `map` or `filter` to give a list, unless it is over iterators, which may be endless."""
+
+    def call(function: Any, *sequences: Any) -> Iterable[Any]:
+        results = lazy(function, *sequences)
+        return _Listed(results) if any(isinstance(s, Sized) for s in sequences) else results
+
+    return call
+
+
 BUILTINS = {
+    "map": _as_list(map),
+    "filter": _as_list(filter),
     "xrange": range,
     "basestring": str,
     "unicode": str,

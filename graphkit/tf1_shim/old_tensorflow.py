@@ -3,7 +3,6 @@
 import importlib
 from functools import partial
 from importlib.util import find_spec
-from types import SimpleNamespace
 from typing import Any
 
 import absl
@@ -12,11 +11,13 @@ import absl.flags
 import tensorflow.compat.v1 as tf
 
 from graphkit.tf1_shim.bytes import convert_image_dtype
+from graphkit.tf1_shim.estimators import Estimators
 from graphkit.tf1_shim.overlay import Overlay
 
 # The packages themselves are named, because on PyPI the name graphkit is another project's.
-_NEEDS_EXTRA = (
-    "needs graphkit's extra tf1. Add it with: pip install tf-keras==2.22.0 tf-slim==1.1.0"
+NEEDS_EXTRA = (
+    "needs graphkit's extra tf1. Add it with: "
+    "pip install tf-keras==2.22.0 tf-slim==1.1.0 tensorflow-estimator==2.15.0"
 )
 _VERSION = "1.15.5"
 #: These become no-ops, as they would change the whole process or the graph that is being traced.
@@ -41,7 +42,6 @@ def tensorflow_modules(conventions: int) -> dict[str, Any]:
     values.mark_as_parsed()
     flags = _flags(tf.flags, values)
     packages = _packages()
-    modes = SimpleNamespace(TRAIN="train", EVAL="eval", PREDICT="infer")
     top = Overlay(
         "tensorflow",
         tf,
@@ -58,13 +58,13 @@ def tensorflow_modules(conventions: int) -> dict[str, Any]:
         ),
         flags=flags,
         app=Overlay("tf.app", tf.app, flags=flags),
-        estimator=Overlay("tf.estimator", lacking="is gone from TensorFlow.", ModeKeys=modes),
+        estimator=Estimators(NEEDS_EXTRA),
         **dict.fromkeys(_SWITCHES, lambda: None),
     )
     vars(top)["compat"] = Overlay("tf.compat", tf.compat, v1=top)
     return {
         "tensorflow": top,
-        "keras": packages["keras"],
+        "keras": packages["keras" if conventions == 1 else "standalone keras"],
         "absl": Overlay("absl", absl, flags=_flags(absl.flags, values)),
     }
 
@@ -72,14 +72,15 @@ def tensorflow_modules(conventions: int) -> dict[str, Any]:
 def _packages() -> dict[str, Any]:
     """Return `tf.contrib`, `tf.layers`, `tf.nn.rnn_cell` and `tf.keras`, by name without "tf.".
 
-    Without the extra `tf1`, they are stubs whose errors say how to install it.
+    "standalone keras" is the package `keras`. Without the extra `tf1`, they are stubs whose errors say how to install it.
     """
-    names = ("contrib", "layers", "nn.rnn_cell", "keras")
+    names = ("contrib", "layers", "nn.rnn_cell", "keras", "standalone keras")
     if not has_extra():
-        return {name: Overlay(f"tf.{name}", lacking=_NEEDS_EXTRA) for name in names}
+        return {name: Overlay(f"tf.{name}", lacking=NEEDS_EXTRA) for name in names}
     from graphkit.tf1_shim import contrib
+    from graphkit.tf1_shim.standalone_keras import standalone_keras, tf_keras
 
-    found = (contrib.contrib(), contrib.LAYERS, contrib.CELLS, contrib.keras)
+    found = (contrib.contrib(), contrib.LAYERS, contrib.CELLS, tf_keras(), standalone_keras())
     return dict(zip(names, found, strict=True))
 
 

@@ -38,9 +38,6 @@ def descend(module: Any, parts: list[str]) -> Any:
     Attributes are tried first, since they stand for submodules below an `Overlay`.
     """
     for part in parts:
-        if isinstance(module, Overlay) and part in vars(module):
-            module = vars(module)[part]
-            continue
         try:
             module = getattr(module, part)
         except AttributeError as error:

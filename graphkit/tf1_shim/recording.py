@@ -13,6 +13,7 @@ from tensorflow.python.ops import gradients_util
 from graphkit.tf1_shim.overlay import replaced
 
 _WRITES = ("Assign", "Scatter", "ResourceScatter", "Apply", "ResourceApply")
+_SPARSE = (tf.SparseTensor, tf.IndexedSlices)
 
 
 class Differentiation(NamedTuple):
@@ -74,7 +75,8 @@ class Sessions:
         variables = graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)
         initialisers = {variable.initializer for variable in variables}
         fed = {getattr(key, "name", key) for key in feeds or ()}
-        ends = map(graph.as_graph_element, tf.nest.flatten(fetches, expand_composites=False))
+        parts = tf.nest.flatten(fetches)
+        ends = (graph.as_graph_element(p.values if isinstance(p, _SPARSE) else p) for p in parts)
         pending, seen = [getattr(end, "op", end) for end in ends], set[tf.Operation]()
         while pending:
             if (op := pending.pop()) in seen:
@@ -93,8 +95,8 @@ class Sessions:
         """Keep the values of the variables that were set in `session`, which is about to close."""
         if not (wanted := self._set.pop(session, None)):
             return
-        keys = (tf.GraphKeys.GLOBAL_VARIABLES, tf.GraphKeys.LOCAL_VARIABLES)
-        variables = [v for key in keys for v in session.graph.get_collection(key) if v.op in wanted]
+        every = session.graph.get_collection(tf.GraphKeys.GLOBAL_VARIABLES)
+        variables = [variable for variable in every if variable.op in wanted]
         values = self._run(session, variables)
         self._values |= {v.op: np.asarray(x) for v, x in zip(variables, values, strict=True)}
 
@@ -118,8 +120,7 @@ def recording_sessions() -> Iterator[Sessions]:
 
     def noted(session: Any, fetches: Any, feed_dict: Any = None, *rest: Any, **named: Any) -> Any:
         results = run(session, fetches, feed_dict, *rest, **named)
-        flat = [f for f in tf.nest.flatten(fetches) if not isinstance(f, tf.SparseTensor)]
-        sessions.note(session, [getattr(f, "values", f) for f in flat], feed_dict)
+        sessions.note(session, fetches, feed_dict)
         return results
 
     def closed(session: BaseSession) -> None:

@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
 from graphkit.patterns import matching
 from graphkit.stage.base import Stage
-from graphkit.stage.names import short_name
+from graphkit.stage.names import is_saved_graph, short_name
 from graphkit.weights.partitions import PART, with_parts
 from graphkit.weights.reader import open_weights
 
 Shape = tuple[int, ...]
+_LEAST_SHARE = 0.1  # of the model's values; a source that gives less is probably another model's
+_EXCLUDE = " If that is meant, name them in init.exclude."
 
 
 @dataclass(frozen=True)
@@ -45,37 +47,82 @@ class WarmStart:
     unused: Mapping[str, Shape]
     renames: Mapping[str, str]  # a missing variable, and the unused one that it probably is
     is_earlier_stage: bool
+    #: Whether the model has trained weights of its own for those that are missing.
+    has_own_weights: bool = False
 
     def require_fit(self) -> None:
-        """Raise `InputError` if nothing loads, or if a variable not excluded has another shape."""
+        """Raise `InputError` if the source does not fit the variables that are not excluded.
+
+        That is if one has another shape, if next to nothing loads, or if a layer is missed while
+        one of the same shape goes unused.
+        """
         if self.reshaped:
             shapes = [f"{n} is {list(a)}, not {list(b)}" for n, (a, b) in self.reshaped.items()]
-            scopes = dict.fromkeys(_scope_pattern(name) for name in self.reshaped)
-            waiver = f" To start those afresh, add --set 'init.exclude=[{', '.join(scopes)}]'."
             raise InputError(
                 f"{self.source} does not fit the model: {name_some(shapes, 3)}. Use the preset "
-                f"and size that it was trained with.{waiver if len(scopes) <= 8 else ''}"
+                f"and size that it was trained with.{_waiver(self.reshaped)}"
             )
         if not self.loaded:
             raise InputError(
                 f"{self.source} has none of this model's variables, only "
                 f"{name_some(self.unused, 3)}. Check --stage and --init-from.{self._rename_hint()}"
             )
+        if twins := self._twins():
+            pairs = [f"{ours} ({theirs} is unused)" for ours, theirs in twins.items()]
+            raise InputError(
+                f"{self.source} lacks {name_some(pairs, 3)}. The shapes are the same, so the layers "
+                f"may only be named or numbered otherwise.{self._rename_hint()}"
+                f"{_waiver(twins) or _EXCLUDE}"
+            )
+        is_slight = self._share < _LEAST_SHARE or (
+            all(value.ndim < 2 for value in self.loaded.values())
+            and any(len(shape) > 1 for shape in self.missing.values())
+        )
+        if is_slight and not (self.is_earlier_stage or self.has_own_weights):
+            raise InputError(
+                f"{self._shortfall()} Check --init-from.{self._rename_hint()}"
+                f"{_waiver(self.missing) or _EXCLUDE}"
+            )
 
     def warnings(self) -> list[str]:
         """Return a warning if most of the model is not loaded, not counting `init.exclude`."""
-        loaded = sum(value.size for value in self.loaded.values())
-        total = loaded + sum(map(math.prod, self.missing.values()))
-        most_loads = 2 * loaded >= total and len(self.loaded) >= len(self.missing)
-        if most_loads or not self.loaded or (self.is_earlier_stage and not self.renames):
+        most_loads = self._share >= 0.5 and len(self.loaded) >= len(self.missing)
+        is_expected = self.has_own_weights or (self.is_earlier_stage and not self.renames)
+        if most_loads or not self.loaded or is_expected:
             return []
+        return [f"{self._shortfall()}{self._rename_hint()}{_EXCLUDE}"]
+
+    @property
+    def _share(self) -> float:
+        """The fraction of the values that load, among those of the loaded and the missing."""
+        loaded = sum(value.size for value in self.loaded.values())
+        return loaded / max(loaded + sum(map(math.prod, self.missing.values())), 1)
+
+    def _shortfall(self) -> str:
         count = len(self.loaded) + len(self.missing)
-        return [
-            f"{self.source} gives only {loaded / total:.0%} of the model's values, in "
+        return (
+            f"{self.source} gives only {self._share:.0%} of the model's values, in "
             f"{len(self.loaded)} of {count} variables. The rest start afresh "
-            f"({_by_scope(list(self.missing))}).{self._rename_hint()} If that is meant, name them "
-            "in init.exclude."
-        ]
+            f"({_by_scope(list(self.missing))})."
+        )
+
+    def _twins(self) -> dict[str, str]:
+        """Map each missing variable to an unused one that could be the same.
+
+        That has its shape; and if it is a vector, of which a model has many, also its last name.
+        What lies under a loaded variable's name is an optimiser's slot, and no twin.
+        """
+
+        def kind(name: str, shape: Shape) -> tuple[Shape, str]:
+            return shape, name.rpartition("/")[2] if len(shape) < 2 else ""
+
+        spare = {
+            kind(name, shape): name
+            for name, shape in self.unused.items()
+            if name.rpartition("/")[0] not in self.loaded
+        }
+        found = {name: spare.get(kind(name, shape)) for name, shape in self.missing.items()}
+        return {name: self.renames.get(name, twin) for name, twin in found.items() if twin}
 
     def describe(self) -> str:
         """Return one line that counts the loaded, newly initialised and unused variables."""
@@ -145,6 +192,7 @@ def plan_warm_start(
         unused=unused,
         renames=_likely_renames(missing, unused),
         is_earlier_stage=origin.is_earlier_stage,
+        has_own_weights=is_saved_graph(stage.config.stage),
     )
 
 
@@ -181,6 +229,13 @@ def _rename_rule(theirs: str, ours: str) -> str:
     while len(old) > 1 and new and old[-1] == new[-1]:
         old, new = old[:-1], new[:-1]
     return f"{'/'.join(old)}={'/'.join(new)}"
+
+
+def _waiver(names: Iterable[str]) -> str:
+    """Return a sentence with the `init.exclude` for the layers of `names`; "" if they are many."""
+    scopes = dict.fromkeys(map(_scope_pattern, names))
+    advice = f" To start those afresh, add --set 'init.exclude=[{', '.join(scopes)}]'."
+    return advice if len(scopes) <= 8 else ""
 
 
 def _scope_pattern(name: str) -> str:

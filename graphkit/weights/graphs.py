@@ -38,6 +38,11 @@ class StoredGraph:
     kind: str
     meta: tf.MetaGraphDef
 
+    @property
+    def folder(self) -> Path:
+        """The folder that holds the file, and in a SavedModel also `assets/`."""
+        return self.path if self.path.is_dir() else self.path.parent
+
 
 def graph_beside(weights: Weights) -> StoredGraph | None:
     """Read the graph that `weights` belong to, or return None if none was saved with them.

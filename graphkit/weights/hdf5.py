@@ -172,3 +172,11 @@ def _name_list(group: h5py.Group, attribute: str) -> list[str]:
 def _text(value: object) -> str:
     """Return an HDF5 name or attribute as a string, decoding it if it is bytes."""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def is_keras_model(path: Path) -> bool:
+    """Return whether `path` is an HDF5 file with a whole Keras model, and not just its weights."""
+    try:
+        return path.is_file() and h5py.is_hdf5(path) and keras_config(path) is not None
+    except _H5_ERRORS:
+        return False

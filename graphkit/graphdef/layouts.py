@@ -1,0 +1,62 @@
+"""Running channels-first ops on a CPU, which has only their channels-last kernels."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import tensorflow.compat.v1 as tf
+
+#: For each op: its inputs that are images, its input that is an image's shape, and whether it
+#: gives an image.
+_OPS: dict[str, tuple[tuple[int, ...], int | None, bool]] = {
+    **dict.fromkeys(["Conv2D", "Conv3D", "DepthwiseConv2dNative"], ((0,), None, True)),
+    **dict.fromkeys(["MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"], ((0,), None, True)),
+    **dict.fromkeys(["SpaceToDepth", "DepthToSpace"], ((0,), None, True)),
+    **dict.fromkeys(["Conv2DBackpropInput", "Conv3DBackpropInputV2"], ((2,), 0, True)),
+    "DepthwiseConv2dNativeBackpropInput": ((2,), 0, True),
+    **dict.fromkeys(["Conv2DBackpropFilter", "Conv3DBackpropFilterV2"], ((0, 2), None, False)),
+    **dict.fromkeys(["MaxPoolGrad", "MaxPool3DGrad"], ((0, 1, 2), None, True)),
+    **dict.fromkeys(["AvgPoolGrad", "AvgPool3DGrad"], ((1,), 0, True)),
+}
+_LAST = {b"NCHW": b"NHWC", b"NCDHW": b"NDHWC"}
+
+Attributes = Mapping[str, tf.AttrValue]
+
+
+def needs_channels_last(op: str, attributes: Attributes) -> bool:
+    """Return whether an op of this type is channels-first, and is about to be built for a CPU."""
+    if (
+        op not in _OPS
+        or "data_format" not in attributes
+        or attributes["data_format"].s not in _LAST
+    ):
+        return False
+    return tf.DeviceSpec.from_string(tf.no_op().device).device_type != "GPU"
+
+
+def with_channels_last(
+    op: str,
+    inputs: Sequence[tf.Tensor],
+    attributes: Attributes,
+    build: Callable[[Sequence[tf.Tensor], Attributes], tf.Tensor],
+) -> tf.Tensor:
+    """Return the result of a channels-first `op`, by calling `build` for its channels-last form.
+
+    `build(inputs, attributes)` makes the op and returns its output.
+    """
+    images, shape, gives_image = _OPS[op]
+    layout = attributes["data_format"].s
+    order = [0, *range(2, len(layout)), 1]
+    given = [tf.transpose(x, order) if i in images else x for i, x in enumerate(inputs)]
+    if shape is not None:
+        sizes = tf.unstack(inputs[shape], len(order))  # which keeps those that are known
+        given[shape] = tf.stack([sizes[axis] for axis in order])
+    changed = {**attributes, "data_format": tf.AttrValue(s=_LAST[layout])}
+    for name in attributes.keys() & {"strides", "dilations", "ksize", "explicit_paddings"}:
+        values, width = attributes[name].list.i, len(attributes[name].list.i) // len(order)
+        moved = [values[axis * width + offset] for axis in order for offset in range(width)]
+        changed[name] = tf.AttrValue(list={"i": moved})
+    result = build(given, changed)
+    return (
+        tf.transpose(result, [0, len(order) - 1, *range(1, len(order) - 1)])
+        if gives_image
+        else result
+    )

@@ -1,0 +1,84 @@
+"""`tf.estimator`, from its last release, which expects a few parts that TensorFlow has lost."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+from tensorflow.python.feature_column import feature_column, feature_column_v2
+from tensorflow.python.util import tf_export
+
+from graphkit.tf1_shim.overlay import Overlay, added, replaced
+
+MODES = SimpleNamespace(TRAIN="train", EVAL="eval", PREDICT="infer")
+_PACKAGE = "tensorflow_estimator"
+
+
+class _Unused(Overlay):
+    """A module for TPUs that is imported but never used off one. Each of its names is a class."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return type(name, (), {})
+
+
+class Estimators(Overlay):
+    """The module `tf.estimator`, which is imported only when more than its modes are needed."""
+
+    def __init__(self, lacking: str) -> None:
+        super().__init__("tf.estimator", lacking=lacking, ModeKeys=MODES)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not find_spec(_PACKAGE):
+            return super().__getattr__(name)
+        return getattr(estimator_api(), name)
+
+
+@functools.cache
+def estimator_api() -> Any:
+    """Import and return the real `tf.estimator`. Its stand-ins are gone again afterwards."""
+    lost: dict[str, Any] = {
+        f"tpu.{name}": _Unused(name)
+        for name in ("session_support", "tpu_embedding", "tpu_embedding_gradient")
+    }
+    lost["distribute.estimator_training"] = Overlay(
+        "estimator_training",
+        init_run_config=lambda *_: None,
+        should_run_distribute_coordinator=lambda _: False,
+    )
+    with ExitStack() as stack:
+        for path, module in lost.items():
+            package, _, name = f"tensorflow.python.{path}".rpartition(".")
+            stack.enter_context(added(importlib.import_module(package), {name: module}))
+            sys.modules[f"{package}.{name}"] = module
+            stack.callback(sys.modules.pop, f"{package}.{name}")
+        stack.enter_context(added(tf_export, {"ESTIMATOR_API_NAME": "estimator"}))
+        for table, end in ((tf_export.API_ATTRS, ""), (tf_export.API_ATTRS_V1, "_v1")):
+            names = (f"_estimator_api_{part}{end}" for part in ("names", "constants"))
+            stack.enter_context(patch.dict(table, estimator=tf_export._Attributes(*names)))
+        return importlib.import_module(f"{_PACKAGE}.python.estimator.api._v1.estimator")
+
+
+@contextmanager
+def converting_categories(convert: Callable[[Any], Any]) -> Iterator[None]:
+    """Within the block, pass what a categorical feature column gets through `convert` first.
+
+    A column ignores -1 in a dense tensor, and would take a padding of zeros for a category.
+    """
+    with ExitStack() as stack:
+        for module in (feature_column, feature_column_v2):
+            name = "_to_sparse_input_and_drop_ignore_values"
+
+            def converted(
+                tensor: Any, *rest: Any, own: Any = getattr(module, name), **named: Any
+            ) -> Any:
+                return own(convert(tensor), *rest, **named)
+
+            stack.enter_context(replaced(module, {name: converted}))
+        yield

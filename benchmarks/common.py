@@ -65,3 +65,10 @@ def print_table(title: str, heading: Sequence[str], rows: Sequence[Sequence[obje
     print(f"\n{title}\n")
     for row in (heading, ["---"] * len(heading), *rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    """Return the wall time of one call of `work`."""
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start

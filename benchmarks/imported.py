@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import graphkit
-from benchmarks.common import print_table
+from benchmarks.common import print_table, seconds_of
 from graphkit.runtime import load_tensorflow, own_process
 from graphkit.trusted import trust
 
@@ -70,7 +70,7 @@ def step_row(folder: Path, images: np.ndarray, labels: np.ndarray) -> list[str]:
     ) as run:
         steps = (event for event in run if isinstance(event, graphkit.Stepped))
         for _ in range(_ROUNDS + 2):
-            times.append([_seconds(bare), _seconds(lambda: next(steps))])
+            times.append([seconds_of(bare), seconds_of(lambda: next(steps))])
     theirs, ours = zip(*times[2:], strict=True)
     ratios = [mine / other for other, mine in times[2:]]
     low, middle, high = statistics.quantiles(ratios)
@@ -94,12 +94,6 @@ def import_rows(folder: Path) -> list[list[str]]:
         measured.append((depth, ops, time.perf_counter() - start))
     first = measured[1][2] / measured[1][1]
     return [[str(d), f"{n:,}", f"{s:.1f}", f"{s / n / first:.2f}"] for d, n, s in measured[1:]]
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def main() -> None:

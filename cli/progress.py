@@ -127,7 +127,11 @@ class Display(AbstractContextManager["Display"]):
             f"{len(recent) * config.examples_per_update / seconds:.1f} samples/s  "
             f"input wait {sum(event.input_wait for event in recent) / seconds:.0%}  {left} left"
         )
-        means = {n: sum(e.scalars[n] for e in recent) / len(recent) for n in last.scalars}
+        # Each turn's own norm and rate would fill the line. The log and the report have them.
+        turns = [name.removeprefix("loss/") for name in last.scalars if name.startswith("loss/")]
+        hidden = {f"{kind}/{turn}" for kind in ("gradient_norm", "learning_rate") for turn in turns}
+        shown = [name for name in last.scalars if name not in hidden]
+        means = {n: sum(e.scalars[n] for e in recent) / len(recent) for n in shown}
         rates = [name for name in means if name.startswith("learning_rate")]
         averaged = [f"{name} {mean:.3g}" for name, mean in means.items() if name not in rates]
         label = [f"mean of {len(recent)} steps:"] if len(recent) > 1 else []

@@ -29,6 +29,7 @@ from graphkit.graphdef.ordering import (
     is_loop_merge,
     sources,
 )
+from graphkit.graphdef.portable_noise import PORTABLE_RANDOM_OPS
 from graphkit.graphdef.program import Program, input_node
 from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS, distinct_rows
 from graphkit.tf_private import CondContext, op_definition, v1_control_flow
@@ -60,12 +61,14 @@ def copy_program(
     seed: int | None = None,
     position: tf.Tensor | int = 0,
     compute_dtype: tf.DType = tf.float32,
+    portable_noise: bool = False,
 ) -> Copy:
     """Build `program` in the default graph, under the current name scope.
 
     `inputs` and `variables` are keyed by the program's names for them. Random ops become stateless
     functions of `seed`, `position` (an integer that differs from batch to batch) and the op's name;
     if `seed` is None they stay stateful. Convolutions and matrix products run in `compute_dtype`.
+    With `portable_noise`, the usual random ops become slower ones that every export format has.
     """
     graph = tf.get_default_graph()
     _import_library(program)
@@ -77,7 +80,9 @@ def copy_program(
             variable.handle if name in program.handles else tf.convert_to_tensor(variable)
         ]
     scope = graph.get_name_scope()
-    shared = _Shared(program, graph, f"{scope}/" if scope else "", seed, compute_dtype)
+    shared = _Shared(
+        program, graph, f"{scope}/" if scope else "", seed, compute_dtype, portable_noise
+    )
     builder = _Builder(
         shared, (), built, tf.cast(position, tf.int64) if program.random_ops else None
     )
@@ -126,6 +131,7 @@ class _Shared:
     prefix: str
     seed: int | None
     compute_dtype: tf.DType
+    portable_noise: bool
 
     @cached_property
     def frames(self) -> Mapping[Any, _Frame]:
@@ -239,9 +245,12 @@ class _Builder:
         shared = self.shared
         on_handle = bool(inputs) and inputs[0].dtype == tf.resource
         if node.op in RANDOM_OPS and shared.seed is not None:
-            key = tf.constant(shared.seed << 32 | zlib.crc32(node.name.encode()), tf.int64)
+            key = shared.seed << 32 | zlib.crc32(node.name.encode())
             with tf.name_scope(node.name):
-                return [RANDOM_OPS[node.op](node, tf.stack([key, self.position]), *inputs)]
+                if shared.portable_noise and node.op in PORTABLE_RANDOM_OPS:
+                    return [PORTABLE_RANDOM_OPS[node.op](node, key, self.position, *inputs)]
+                seed = tf.stack([tf.constant(key, tf.int64), self.position])
+                return [RANDOM_OPS[node.op](node, seed, *inputs)]
         if node.op in ON_VALUES and not on_handle:
             with tf.name_scope(f"{node.name}/on_value"):
                 value = ON_VALUES[node.op](node, *inputs)

@@ -87,6 +87,8 @@ class Code:
     #: The names of the weights of frozen Keras layers, and Keras's penalties that the loss lacks.
     frozen_in_keras: Collection[str] = ()
     losses_in_keras: Sequence[Port] = ()
+    #: The variables of Keras optimisers, including the settings that no update uses.
+    keras_optimizer_variables: Collection[str] = ()
     #: The ops that the code has run in a Session, and the values that it so gave to variables.
     ran: Collection[str] = ()
     assigned: Mapping[str, np.ndarray] = field(default_factory=dict)

@@ -108,8 +108,16 @@ class OptimizerSettings:
         return [name for name in dict.fromkeys(found) if name in self.graph.variables]
 
     def value(self, port: Port) -> Any:
-        """Return the value of a scalar that is constant, or None."""
-        return scalar_value(self.graph.view.nodes, port)
+        """Return the value of a scalar that is constant, or None.
+
+        A traced variable that nothing writes counts, because Keras keeps its settings in those.
+        """
+        graph, name = self.graph, self._source(port).name
+        known = graph.variable_definitions.get(name)
+        if graph.code and known and name not in map(graph.writes.get, self.training.writes):
+            start = scalar_value(graph.view.nodes, Port.parse(known.initial_value_name))
+            return graph.code.assigned.get(name, start)
+        return scalar_value(graph.view.nodes, port)
 
     def unscaled(self, port: Port) -> tuple[Port | None, float]:
         """Split a rate into (a tensor, a constant factor). The tensor is None for a constant."""

@@ -60,14 +60,14 @@ def call_model_fn(
 ) -> Returned:
     """Call a `model_fn` in `mode`, one of `MODES`, and return the parts of its `EstimatorSpec`.
 
-    `label` names the function in errors. Without labels, evaluation becomes prediction.
+    `label` names the function in errors.
     """
     fields.sees_all = True
     names = [name for name in fields.specs if name.startswith(_LABELS) and name != "labels_length"]
     single = fields.label(fields.specs)
     labelled = [single] if single else names
-    if mode == MODES.EVAL and not labelled and fields.may_lack_labels and "mode" in parameters:
-        mode = MODES.PREDICT
+    if mode == MODES.EVAL and fields.only_predicts and "mode" in parameters:
+        mode, fields.left_out_loss = MODES.PREDICT, True
     others = [name for name in fields.specs if name not in labelled]
     labels: Any = None
     if mode != MODES.PREDICT and labelled:

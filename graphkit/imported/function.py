@@ -183,12 +183,14 @@ class FunctionModel:
         """Return a trace of the function in one mode, reusing an earlier one if it fits `specs`.
 
         `specs` describes the placeholders, by field name. `training` chooses training mode, or else
-        inference. If `partial`, the labels may be missing.
+        inference. If `partial`, only the outputs are wanted.
         """
         call = self._call
         key = (call, training)
 
         def fits(known: Any, traced: Trace) -> bool:
+            if traced.is_partial and not partial:
+                return False
             if traced.offered is not None and not specs.items() <= traced.offered.items():
                 return False
             return known == key and all(specs.get(n) == spec for n, spec in traced.given.items())

@@ -5,6 +5,7 @@ This module needs the extra `tf1`.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -34,7 +35,7 @@ def is_model(value: Any) -> bool:
 def of_model(model: Any, fields: Placeholders, training: bool, label: str) -> Returned:
     """Return the results of a Keras model that a function returned, or that a file held.
 
-    Its inputs and targets are paired with `fields`. If it is compiled and the data has its targets,
+    Its inputs and targets are paired with `fields`. If it is compiled,
     the results include the loss and metrics, and if `training` there is the update. `label` names
     the model in errors.
     """
@@ -53,9 +54,10 @@ def of_model(model: Any, fields: Placeholders, training: bool, label: str) -> Re
     free = [name for name in free if name not in taken]
     if compiled is None:
         return Returned(results, inputs)
-    _require_no_adversary(compiled, every, label)
-    if not free and any(model.loss_functions) and (fields.may_lack_labels or not fields.specs):
+    if fields.only_predicts:
+        fields.left_out_loss = True
         return Returned(results, inputs)
+    _require_no_adversary(compiled, every, label)
     scored = _scored(compiled, model.outputs, free, fields, label)
     made = replace(scored, results={**results, **scored.results}, inputs=inputs)
     return _with_update(made, compiled) if training else made
@@ -87,7 +89,8 @@ def with_compiled(returned: Returned, fields: Placeholders, training: bool, labe
         outputs = tf.nest.flatten(compiled.model._inbound_nodes[-1].outputs)
         seen = ancestors(*outputs)
         free = [name for name, tensor in fields.made.items() if tensor.op not in seen]
-        if not free and fields.may_lack_labels:
+        if fields.only_predicts:
+            fields.left_out_loss = True
             return returned
         scored = _scored(compiled, outputs, free, fields, label)
         made = replace(
@@ -133,36 +136,43 @@ def _scored(
     model = compiled.model
     kept = [index for index, loss in enumerate(model.loss_functions) if loss]
     names = _paired([model.output_names[i] for i in kept], free, fields, label, is_input=False)
-    terms, results, streaming = [], {}, {}
+    terms, results, streaming = [], dict[str, Any](), dict[str, Any]()
     for index, name in zip(kept, names, strict=True):
         output, loss = outputs[index], model.loss_functions[index]
+        fields.require([name], label)
         target = _target(fields.get(name), output, loss)
         # Standalone Keras clips probabilities, where tf.keras would find the logits behind them.
         scores = output * 1 if compiled.is_standalone else output
-        term = _mean(loss.call(target, scores), output, compiled.is_standalone)
+        try:
+            term = _mean(loss.call(target, scores), output, compiled.is_standalone)
+        except ValueError as error:
+            raise InputError(
+                f"The field '{name}' has the shape {target.shape[1:]}, which does not suit the loss "
+                f"of {label} on an output of shape {output.shape[1:]}. Check the data."
+            ) from error
         terms.append(term * model._loss_weights_list[index])
         prefix = f"{model.output_names[index]}_" if len(outputs) > 1 else ""
         results |= {f"{prefix}loss": term} if prefix else {}
         for given in _metrics_of(compiled.metrics, model.output_names, index):
-            metric = training_utils_v1.get_metric_function(given, output.shape.as_list(), loss)
-            key = prefix + (
-                given if isinstance(given, str) else getattr(given, "name", None) or given.__name__
-            )
-            key = key + "uracy" if key == f"{prefix}acc" else key
-            if isinstance(metric, keras.metrics.Metric) and not isinstance(
-                metric, MeanMetricWrapper
-            ):
-                streaming[key] = metric.result(), tf.group(metric.update_state(target, output))
-            else:
-                each = (
-                    metric._fn(target, output, **metric._fn_kwargs)
-                    if isinstance(metric, MeanMetricWrapper)
-                    else metric(target, output)
-                )
-                results[key] = _mean(each, output, over_mask=True)
+            key, value = _metric(given, target, output, loss)
+            (streaming if isinstance(value, tuple) else results)[prefix + key] = value
     total = tf.add_n(terms) if terms else 0 * tf.reduce_mean(outputs[0])
     results["loss"] = tf.add_n([total, *map(tf.reduce_sum, lacking_penalties(total, outputs))])
     return Returned(results, streaming=streaming)
+
+
+def _metric(given: Any, target: tf.Tensor, output: tf.Tensor, loss: Any) -> tuple[str, Any]:
+    """Return the name of a metric as `compile` was `given` it, and its value for one batch.
+
+    For a metric that is no mean over examples, such as AUC, the value is (its result, its update).
+    """
+    metric = training_utils_v1.get_metric_function(given, output.shape.as_list(), loss)
+    name = given if isinstance(given, str) else getattr(given, "name", None) or given.__name__
+    if isinstance(metric, MeanMetricWrapper):
+        metric = partial(metric._fn, **metric._fn_kwargs)
+    if isinstance(metric, keras.metrics.Metric):
+        return name, (metric.result(), tf.group(metric.update_state(target, output)))
+    return "accuracy" if name == "acc" else name, _mean(metric(target, output), output, True)
 
 
 def _target(labels: tf.Tensor, output: tf.Tensor, loss: Any) -> tf.Tensor:

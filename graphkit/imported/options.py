@@ -152,9 +152,9 @@ class ImportedConfig(Config):
         """
         model = given.get("model") if isinstance(given, dict) else None
         # Only a config that graphkit wrote has sources: "NAME CHECKSUM" for each of a run's files.
-        if not isinstance(model, dict) or "sources" not in model or "conventions" in model:
+        if not isinstance(model, dict) or "sources" not in model:
             return given
-        earlier = {"conventions": 1, "own_optimizer": False}
+        earlier = {} if "conventions" in model else {"conventions": 1, "own_optimizer": False}
         if model["sources"] and ".py " not in str(model["sources"]):
             earlier["as_built"] = True
         return given | {"model": earlier | model}

@@ -42,18 +42,20 @@ class MissingFields(InputError):
 class Placeholders:
     """The placeholders for the data's fields, `specs`, each made when it is first asked for.
 
-    `may_lack_labels` says that only predictions are wanted. With `as_one_tensor`, an Estimator gets
+    `only_predicts` says that only predictions are wanted. With `as_one_tensor`, an Estimator gets
     its only feature by itself, and not in a dictionary.
     """
 
     def __init__(
-        self, specs: Mapping[str, Spec], may_lack_labels: bool = False, as_one_tensor: bool = False
+        self, specs: Mapping[str, Spec], only_predicts: bool = False, as_one_tensor: bool = False
     ) -> None:
-        self.specs, self.may_lack_labels, self.as_one_tensor = specs, may_lack_labels, as_one_tensor
+        self.specs, self.only_predicts, self.as_one_tensor = specs, only_predicts, as_one_tensor
         #: The spec of each field that was asked for, or None if the data lacks it.
         self.given: dict[str, Spec | None] = {}
         #: Whether the call chose among all the fields, so that another field might change it.
         self.sees_all = False
+        #: Whether a loss was left out because of `only_predicts`.
+        self.left_out_loss = False
         #: Whether an Estimator got a dictionary with a single feature.
         self.could_be_one_tensor = False
         self.made: dict[str, tf.Tensor] = {}

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import OptimizerOptions, with_settings
@@ -509,7 +510,8 @@ def _signature(blueprint: Blueprint, program: Program, fields: Fields, build: An
     A program with random ops gets the further input `NOISE_SEED`. `build` receives the input
     tensors by field name and a `Context`, and returns the result tensors by name.
     """
-    warn_about_inference(program)
+    if program is not (blueprint.streaming and blueprint.totals):  # whose writes are its purpose
+        warn_about_inference(program)
     inputs = {name: ((blueprint.batch, *f.shape), f.dtype) for name, f in fields.items()}
     if program.random_ops:
         inputs[NOISE_SEED] = ((), "int64")

@@ -143,6 +143,7 @@ def _optimiser_state(training: Blueprint) -> set[str]:
     averages = {graph.writes[write] for write in own.writes if own.is_average(write)}
     weights = {name for turn in own.turns for each in turn.passes for name in each.gradients}
     averaged = {name.removesuffix(AVERAGE_SUFFIX) for name in averages}
+    used |= {*graph.code.keras_optimizer_variables} if graph.code else set()
     return (used & graph.variables.keys() | averages) - weights - averaged
 
 

@@ -56,6 +56,7 @@ def run_program(
             context.seed,
             context.position,
             context.compute_dtype,
+            portable_noise=not context.training and options.conventions > 1,
         )
 
 
@@ -101,7 +102,8 @@ def training_tower(
         if counts:
             context.update(_variable(STEPS_DONE, _COUNTER), own_step + 1)
     given = {**variables, **dict.fromkeys(steps, own_step)}
-    copy = run_program(blueprint, plan.program, batch, context, config.model, given)
+    seeded = replace(context, seed=config.seed) if turns.share_noise else context
+    copy = run_program(blueprint, plan.program, batch, seeded, config.model, given)
     for name, value in copy.updates.items():
         context.update(variables[name], value)
     results = copy.results

@@ -56,6 +56,8 @@ class Trace:
     offered: Mapping[str, Spec] | None
     #: Whether an Estimator's outputs are still to be traced, in its mode for predicting.
     predicts_apart: bool
+    #: Whether the loss was left out, because only the outputs were wanted.
+    is_partial: bool
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def trace(call: Call, specs: Mapping[str, Spec], training: bool, partial: bool =
     """Import a user's file, call its function on placeholders, and return the graph that it builds.
 
     `specs` describes a placeholder for each data field, and is matched to the parameters by name.
-    `training` is passed as `is_training` or `training`. If `partial`, the labels may be missing.
+    `training` is passed as `is_training` or `training`. If `partial`, only the outputs are wanted.
     """
     mode, fields = MODES.TRAIN if training else MODES.EVAL, Placeholders(specs, partial)
     try:
@@ -160,7 +162,7 @@ def _trace_mode(call: Call, fields: Placeholders, mode: str) -> Trace:
             custom = custom_gradients(scratch) if training else {}
             passes = passes_of(differentiations, scratch)
             constraints = _constraints() if training else []
-            frozen, penalties = _keras_settings(scratch, results.get("loss"))
+            keras_settings = _keras_settings(scratch, results.get("loss"))
             meta = tf.train.export_meta_graph(graph=scratch, collection_list=_COLLECTIONS)
 
     def stack(op: str) -> Any:
@@ -192,10 +194,9 @@ def _trace_mode(call: Call, fields: Placeholders, mode: str) -> Trace:
         returned_ops={key: op.name for key, op in returned.ops.items()},
         runs_only_returned=returned.runs_only_ops,
         constraints=constraints,
-        frozen_in_keras=frozen,
-        losses_in_keras=penalties,
         ran={op.name for op in sessions.ran if op.graph is scratch},
         assigned=assigned,
+        **keras_settings,
     )
     totals = {
         key: (Port.parse(value.name), Port.parse(update.name).node)
@@ -210,6 +211,7 @@ def _trace_mode(call: Call, fields: Placeholders, mode: str) -> Trace:
         totals,
         fields.specs if fields.sees_all else None,
         returned.predicts_apart,
+        fields.left_out_loss,
     )
 
 
@@ -250,14 +252,18 @@ def _constraints() -> list[str]:
     ]
 
 
-def _keras_settings(scratch: tf.Graph, loss: tf.Tensor | None) -> tuple[list[str], list[Port]]:
-    """Return the names of frozen Keras layers' weights, and the Keras penalties that `loss` lacks.
+def _keras_settings(scratch: tf.Graph, loss: tf.Tensor | None) -> dict[str, Any]:
+    """Return the fields of `Code` that are about Keras, by name; none without the extra `tf1`.
 
-    `scratch` is the traced graph, and must be the default one.
+    `scratch` is the traced graph, and must be the default one. `loss` is the function's.
     """
     if not has_extra():
-        return [], []
-    from graphkit.tf1_shim.keras_layers import frozen_weights, lacking_penalties
+        return {}
+    from graphkit.tf1_shim import keras_layers
 
-    penalties = [] if loss is None else lacking_penalties(loss)
-    return frozen_weights(scratch), [Port.parse(penalty.name) for penalty in penalties]
+    penalties = [] if loss is None else keras_layers.lacking_penalties(loss)
+    return {
+        "frozen_in_keras": keras_layers.frozen_weights(scratch),
+        "losses_in_keras": [Port.parse(penalty.name) for penalty in penalties],
+        "keras_optimizer_variables": keras_layers.optimizer_variables(scratch),
+    }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from graphkit.errors import InputError
 from graphkit.graphdef.batch_sums import summed_terms
 from graphkit.graphdef.model_graph import VariableSpec
 from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.optimizer_settings import OptimizerSettings
 from graphkit.graphdef.ordering import needed_for
 from graphkit.graphdef.own_training import OwnTurn
 from graphkit.graphdef.program import Program, runnable
@@ -47,6 +49,8 @@ class Turns:
     slots: Mapping[str, VariableSpec]
     also_written: Sequence[str]
     reads_step: bool
+    #: Whether one `Session.run` took all turns, so that they saw the same random numbers.
+    share_noise: bool
 
     def adjusted(self, state: Arrays, is_fresh: bool) -> dict[str, np.ndarray]:
         """Return those of the slots' first values, `state` by name, that the user's keys change.
@@ -95,6 +99,8 @@ def plan_turns(step: Step, config: ImportedConfig, open_ended: Blueprint | None)
     used = {name: graph.variables[name] for program in programs for name in program.variables}
     written = {graph.writes[n] for program in programs for n in program.nodes if n in graph.writes}
     reads_step = any({STEP, NEXT_STEP}.intersection(program.inputs) for program in programs)
+    own, firsts = blueprint.own, [turn.descents[0] for turn in blueprint.turns]
+    is_chained = own is not None and all(own.follows(b, a) for a, b in pairwise(firsts))
     return Turns(
         names,
         {plan.turn.name: plan for plan in plans},
@@ -102,6 +108,7 @@ def plan_turns(step: Step, config: ImportedConfig, open_ended: Blueprint | None)
         [name for name, spec in step.variables.items() if name in written and not spec.trainable],
         reads_step
         or not graph.steps.isdisjoint([*step.program.variables, *step.used_in_inference]),
+        is_chained,
     )
 
 
@@ -150,7 +157,7 @@ def _own_turns(
             results |= shown
         else:
             results |= {f"{PASS}{number}": loss for number, loss in enumerate(losses[index])}
-            if open_ended and not rule.measured:  # which might divide by the batch's size
+            if open_ended:
                 results |= _sums(open_ended, blueprint, turn)
             if _is_a_minimised_loss(blueprint, turns):
                 same = [
@@ -186,6 +193,9 @@ def _sums(open_ended: Blueprint, blueprint: Blueprint, turn: OwnTurn) -> dict[st
     twin = next((other for other in open_ended.turns if other.name == turn.name), None)
     if not (twin and open_ended.own and len(twin.passes) == len(turn.passes)):
         return {}
+    update = OptimizerSettings(open_ended.own, twin)
+    if (update.ops.keys() - update.behind_gradients) & open_ended.own.from_data:
+        return {}  # the update divides the gradients by a count of its own
     return {
         f"{SUMMED}{number}/{index}": Port(name)
         for number, each in enumerate(twin.passes)

@@ -71,14 +71,13 @@ def converting_categories(convert: Callable[[Any], Any]) -> Iterator[None]:
 
     A column ignores -1 in a dense tensor, and would take a padding of zeros for a category.
     """
+    name = "_to_sparse_input_and_drop_ignore_values"
+
+    def converted(own: Callable[..., Any], tensor: Any, *rest: Any, **named: Any) -> Any:
+        return own(convert(tensor), *rest, **named)
+
     with ExitStack() as stack:
         for module in (feature_column, feature_column_v2):
-            name = "_to_sparse_input_and_drop_ignore_values"
-
-            def converted(
-                tensor: Any, *rest: Any, own: Any = getattr(module, name), **named: Any
-            ) -> Any:
-                return own(convert(tensor), *rest, **named)
-
-            stack.enter_context(replaced(module, {name: converted}))
+            wrapped = functools.partial(converted, getattr(module, name))
+            stack.enter_context(replaced(module, {name: wrapped}))
         yield

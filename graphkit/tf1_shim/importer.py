@@ -14,7 +14,7 @@ import threading
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import FrozenImporter, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -119,7 +119,8 @@ class Importer:
             }
             known, path, sys.path = set(sys.modules) - set(self._modules), sys.path, self._path
             sys.modules.update(self._modules)
-            sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+            # Ahead of the finder for a plug-in's neighbours, which would give them TensorFlow 2.
+            sys.meta_path.insert(sys.meta_path.index(FrozenImporter) + 1, self)
             try:
                 yield
             finally:

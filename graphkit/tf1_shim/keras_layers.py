@@ -16,11 +16,13 @@ from tf_keras.src.engine import functional, training_v1
 from tf_keras.src.engine.base_layer_v1 import Layer
 from tf_keras.src.layers.rnn import base_rnn, stacked_rnn_cells
 from tf_keras.src.legacy_tf_layers import base as legacy
+from tf_keras.src.optimizers.legacy.optimizer_v2 import OptimizerV2
 
 from graphkit.tf1_shim.overlay import Overlay, replaced
 from graphkit.tower.rewiring import ancestors
 
 _LAYERS, _COMPILED = "graphkit_keras_layers", "graphkit_keras_compiled"
+_OF_OPTIMIZERS = "graphkit_keras_optimizers"
 _PENALTY = re.compile(r"([^/]+/[^/]+)/Regularizer")  # of LAYER/WEIGHT
 #: What the user's code is doing. `standalone` holds standalone Keras's optimisers by lowercase name
 #: once it uses that Keras, and `loading` is true while it reads a model from a file.
@@ -42,6 +44,7 @@ class Compiled:
 def keras_1() -> Iterator[None]:
     """Within the block, name layers and variables as 1.15 did, and record layers and `compile`s."""
     build, compile_model = Layer._maybe_build, training_v1.Model.compile
+    add_weight = OptimizerV2.add_weight
 
     def noted(layer: Any, inputs: Any) -> None:
         if not isinstance(layer, legacy.Layer):  # those of `tf.layers` use the collections
@@ -64,6 +67,11 @@ def keras_1() -> Iterator[None]:
             _COMPILED, Compiled(model, metrics, weights, is_standalone, state.loading)
         )
 
+    def made_by_optimizer(*arguments: Any, **named: Any) -> tf.Variable:
+        variable = add_weight(*arguments, **named)
+        tf.add_to_collection(_OF_OPTIMIZERS, variable)
+        return variable
+
     # A cell had no scope of its own: `lstm/kernel`, not `lstm/lstm_cell/kernel`.
     unscoped = Overlay("backend", backend, name_scope=nullcontext)
     with ExitStack() as stack:
@@ -75,6 +83,7 @@ def keras_1() -> Iterator[None]:
             )
         stack.enter_context(replaced(Layer, {"_maybe_build": noted}))
         stack.enter_context(replaced(training_v1.Model, {"compile": compiled}))
+        stack.enter_context(replaced(OptimizerV2, {"add_weight": made_by_optimizer}))
         stack.enter_context(replaced(state, {"standalone": {}, "loading": False}))
         stack.callback(backend.set_image_data_format, backend.image_data_format())
         stack.callback(backend.set_session, getattr(backend._SESSION, "session", None))
@@ -103,6 +112,11 @@ def frozen_weights(graph: tf.Graph) -> list[str]:
     """
     frozen = (layer for layer in _layers(graph) if not layer.trainable)
     return list(dict.fromkeys(weight.op.name for layer in frozen for weight in layer.weights))
+
+
+def optimizer_variables(graph: tf.Graph) -> list[str]:
+    """Return the names of the variables that Keras optimisers have made in `graph`."""
+    return [variable.op.name for variable in graph.get_collection(_OF_OPTIMIZERS)]
 
 
 def lacking_penalties(loss: tf.Tensor, outputs: Sequence[tf.Tensor] = ()) -> list[tf.Tensor]:

@@ -97,7 +97,7 @@ def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True) 
         with h5py.File(filepath, "r", locking=False) as file:
             version = np.asarray(file.attrs.get("keras_version", "1")).astype(str).item()
         is_old = not version.endswith("tf") and Version(version) < Version("2.4")
-    objects = {**(OPTIMIZERS if is_old else {}), **(custom_objects or {})}
+    objects = {**(_BY_WORD if is_old else {}), **(custom_objects or {})}
     with replaced(state, {"loading": True, "standalone": _BY_WORD if is_old else {}}):
         return keras.models.load_model(filepath, objects, compile)
 

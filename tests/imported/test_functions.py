@@ -149,7 +149,7 @@ def test_own_placeholders_flags_and_a_graph_built_at_import(tmp_path):
     )
     body = "import script as s\nreturn dict(loss=s.loss, guess=s.guess, inputs=dict(x=s.x, y=s.y))"
     stage = function(tmp_path, body, arguments="")
-    assert "Nothing feeds keep (" in fit(stage, tmp_path, status=2).stderr
+    assert "level that was fed to keep (" in fit(stage, tmp_path, status=2).stderr
     result = fit(
         stage, tmp_path, "--towers", 2, *sets(model__training__keep=1, model__inference__keep=1)
     )

@@ -37,8 +37,11 @@ def save(prefix, build):
 def test_five_steps_give_the_recorded_losses_and_weights(net, tmp_path):
     expected = recording(net)
     data = arrays(tmp_path / "data.npz", x=expected["x"], y=expected["y"])
-    said = fit(SAVED / net / "model.meta", tmp_path, data=data, steps=5).stderr
-    assert "model.inputs: x: x:0, y: y:0" in said and "trains without dropout" in said
+    said = fit(SAVED / net / "model.meta", tmp_path, data=data, status=2).stderr
+    assert "--set 'model.training={keep_prob:0: 0.5}'" in said
+    afresh = sets(model__training__keep_prob=1, model__carry_over=False)
+    said = fit(SAVED / net / "model.meta", tmp_path, *afresh, data=data, steps=5).stderr
+    assert "model.inputs: x: x:0, y: y:0" in said
     assert_close([line["loss"] for line in logged(tmp_path / "run")], expected["losses"])
     weights = stored(tmp_path / "run")
     assert {f"after/{name}" for name in weights} == {key for key in expected if "after/" in key}
@@ -56,7 +59,7 @@ def test_a_frozen_graph_predicts_and_retrains_on_two_towers(net, tmp_path):
     data = arrays(tmp_path / "data.npz", x=expected["x"], label=expected["y"])
     assert_close(predicted(frozen, data, tmp_path)["logits"], expected["logits"])
     assert "set model.loss to" in fit(frozen, tmp_path, data=data, status=2).stderr
-    arguments = ["--towers", 2, *sets(model__loss="cross_entropy")]
+    arguments = ["--towers", 2, *sets(model__loss="cross_entropy", model__training__keep_prob=1)]
     said = fit(frozen, tmp_path, *arguments, data=data, steps=5).stderr
     before, after = stored(frozen), stored(tmp_path / "run")
     still = {name for name in before if np.array_equal(before[name], after[name])}
@@ -262,7 +265,8 @@ def test_the_loss_is_what_the_graphs_optimiser_minimised(tmp_path, rest):
 
     data = arrays(tmp_path / "data.npz", x=X, label=CLASSES)
     said = fit(save(tmp_path / "net", build), tmp_path, data=data).stderr
-    assert logged(tmp_path / "run")[0]["loss"] == pytest.approx(ENTROPY.mean(), rel=1e-5)
+    first = ENTROPY.sum() if rest is with_a_loss_for_each_example else ENTROPY.mean()
+    assert logged(tmp_path / "run")[0]["loss"] == pytest.approx(first, rel=1e-5)
     assert "random" not in said
     weights = stored(tmp_path / "run")["kernel"]
     after = np.log(np.exp(X @ weights).sum(1)) - (X @ weights)[np.arange(8), CLASSES]

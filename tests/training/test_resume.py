@@ -216,11 +216,23 @@ def test_a_newer_format_is_refused_rather_than_taken_for_damage(run):
     assert record.exists()
 
 
-def test_a_warm_start_of_little_gives_the_share_and_a_rename_that_works(tmp_path):
+@pytest.mark.parametrize(("rows", "status"), [(9, 0), (40, 2)])
+def test_a_warm_start_of_little_gives_the_share_and_of_next_to_nothing_is_refused(
+    tmp_path, rows, status
+):
+    np.savez(tmp_path / "old.npz", w=np.ones(3, "f"))
+    start = ["--init-from", tmp_path / "old.npz", "--steps", 1, *sets(rows=rows)]
+    said = train(toy.LINEAR, tmp_path / "a", *start, status=status).stderr
+    assert f"only {3 / (3 + rows):.0%} of the model's values, in 1 of 2 variables" in said
+    train(toy.LINEAR, tmp_path / "b", *start, *sets(init__exclude="[head/*]"))
+
+
+def test_a_warm_start_that_misses_a_twin_is_refused_with_a_rename_that_works(tmp_path):
     np.savez(tmp_path / "old.npz", **{"w": np.ones(3, "f"), "top/table": np.full(9, 7, "f")})
     arguments = ["--steps", 1, *sets(rows=9, optimizer__learning_rate=0)]
-    said = train(toy.LINEAR, tmp_path / "a", "--init-from", tmp_path / "old.npz", *arguments).stderr
-    assert "Warning" in said and "only 25% of the model's values, in 1 of 2 variables" in said
+    start = ["--init-from", tmp_path / "old.npz", *arguments]
+    said = train(toy.LINEAR, tmp_path / "a", *start, status=2).stderr
+    assert "lacks head/table (top/table is unused)" in said and "init.exclude=[head/*]" in said
 
     command = shlex.split(said.partition("result of: graphkit")[2].partition("renamed.h5")[0])
     graphkit(*command, tmp_path / "new.h5")

@@ -22,6 +22,8 @@ from graphkit.graphdef.ordering import (
 #: Stands for a RandomUniform whose numbers cannot matter.
 ZEROS = "_Zeros"
 _SAME = frozenset(["Identity", "RefIdentity", "StopGradient", "Squeeze", "ReadVariableOp"])
+_FOLDED_TYPES = (tf.bool, tf.int32, tf.int64, tf.float32, tf.float64, tf.string)
+_COMPARISONS = ("Equal", "NotEqual")  # all that is folded of strings
 _ADDS = ("Add", "AddV2")
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_ADDS, np.add),
@@ -89,10 +91,10 @@ class Folded:
         if node.op in SWITCHES and live[1].node in self.values:
             self._taken[node.name] = int(bool(self.values[live[1].node]))
             return replace(node, op="Identity", inputs=live[:1])
-        if node.op == "Select" and live[0].node in self.values:
-            return replace(
-                node, op="Identity", inputs=(live[1 if self.values[live[0].node] else 2],)
-            )
+        if node.op in ("Select", "SelectV2") and live[0].node in self.values:
+            chosen = live[1 if self.values[live[0].node] else 2]
+            if node.op == "Select" or _same_shape(self._given[chosen.node], chosen.output, node):
+                return replace(node, op="Identity", inputs=(chosen,))
         return node if live == node.inputs else replace(node, inputs=live)
 
     def _value(self, node: Node) -> Any:
@@ -102,7 +104,7 @@ class Folded:
         """
         if node.op == "Const":
             tensor = node.proto.attr["value"].tensor
-            is_number = dtype_of(tensor.dtype) in (tf.bool, tf.int32, tf.int64, tf.float32)
+            is_number = dtype_of(tensor.dtype) in _FOLDED_TYPES
             is_scalar = is_number and shape_of(tensor.tensor_shape) == ()
             return tf.make_ndarray(tensor) if is_scalar else None
         known = [self.values.get(port.node) for port in node.inputs]
@@ -115,7 +117,20 @@ class Folded:
             return np.asarray(known[0]).astype(
                 tf.as_dtype(node.attribute("DstT").type).as_numpy_dtype
             )
-        return _ARITHMETIC[node.op](*known) if node.op in _ARITHMETIC else None
+        is_text = any(np.asarray(value).dtype == object for value in known)
+        is_known = node.op in (_COMPARISONS if is_text else _ARITHMETIC)
+        return _ARITHMETIC[node.op](*known) if is_known else None
+
+
+def _same_shape(source: Node, output: int, node: Node) -> bool:
+    """Return whether the file records one shape for an `output` of `source` and for `node`.
+
+    Only then is it known that `node` does not broadcast it.
+    """
+    first, second = (each.attribute("_output_shapes") for each in (source, node))
+    if not (first and second and output < len(first.list.shape) and second.list.shape):
+        return False
+    return shape_of(first.list.shape[output]) == shape_of(second.list.shape[0]) is not None
 
 
 def _dropouts(nodes: Nodes, values: Mapping[str, Any]) -> Iterator[tuple[str, Port, float]]:

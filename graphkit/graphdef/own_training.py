@@ -41,6 +41,11 @@ class OwnTurn:
     statistics: list[str] = field(default_factory=list)
     name: str = ""
 
+    @property
+    def writes(self) -> list[str]:
+        """All the writes of the turn."""
+        return [*self.descents, *self.companions, *self.afterwards, *self.statistics]
+
 
 class OwnTraining:
     """The turns of `graph`'s own optimisers, in the order in which they were built."""
@@ -116,6 +121,12 @@ class OwnTraining:
         if self._gradients[write] & self._outer or variable in self._weights:
             return False
         return not self.is_average(write) and (write in self.from_data or write in self._forward)
+
+    def is_optimisers(self, write: str) -> bool:
+        """Return whether a write is some optimiser's step, whether or not a turn takes it."""
+        return bool(
+            self._bits[write] & self._descent_bits or APPLIES.fullmatch(self._nodes[write].op)
+        )
 
     def loads(self, write: str) -> bool:
         """Return whether a write only stores a constant or a fed value in its variable."""
@@ -238,8 +249,12 @@ class OwnTraining:
             chosen = self._concerned(write, beside or turns)[-1:] or [(beside or turns)[-1]]
         if not chosen and self._gradients[write] & self._outer:  # a slot of a returned list of ops
             chosen = [t for t in turns if t.passes == self._passes_of([write])][:1]
+        # A write that nothing orders against the update would undo it, or would never see it.
+        is_apart = not (earlier or later or self._gradients[write] & self._outer)
+        is_late = is_apart and (self.graph.writes[write] in self._weights or not beside)
         for turn in chosen:
-            (turn.statistics if self.is_statistic(write) else turn.companions).append(write)
+            own = turn.afterwards if is_late else turn.companions
+            (turn.statistics if self.is_statistic(write) else own).append(write)
         runs_any = not (self.graph.code and self.graph.code.runs_only_returned)
         if not chosen and runs_any and write in self.standalone:
             movers = self._concerned(write, turns)
@@ -254,8 +269,9 @@ class OwnTraining:
     def _is_ignored(self, write: str) -> bool:
         """Return whether a write is to the step, to a `tf.metrics` total, or an unused descent."""
         variable = self.graph.writes[write]
-        is_descent = self._bits[write] & self._descent_bits
-        return bool(is_descent) or variable in self.clocks or variable in self._metric_totals
+        return (
+            self.is_optimisers(write) or variable in self.clocks or variable in self._metric_totals
+        )
 
     @cached_property
     def _metric_totals(self) -> set[str]:

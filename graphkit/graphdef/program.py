@@ -96,8 +96,13 @@ def cut(
     """
     nodes: Nodes = {}
     moved = {port: Port(input_node(name)) for name, port in inputs.items()}
-    for port in moved.values():
-        nodes[port.node] = Node(port.node, INPUT, (), (), tf.NodeDef())
+    for original, port in moved.items():
+        shapes = tf.AttrValue(
+            list={"shape": [tf.TensorShape(graph.view.shape(original)).as_proto()]}
+        )
+        nodes[port.node] = Node(
+            port.node, INPUT, (), (), tf.NodeDef(attr={"_output_shapes": shapes})
+        )
     for port, value in constants.items():
         constant = _constant(graph, port, value)
         nodes[constant.name], moved[port] = constant, Port(constant.name)

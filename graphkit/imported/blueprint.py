@@ -210,7 +210,7 @@ class Blueprint:
             likely = f" It might be {name_some(self.likely_losses)}." if self.likely_losses else ""
             raise InputError(
                 f"{self.graph.label} has no loss. A function returns one as 'loss', in either "
-                "mode. For a saved graph, set model.loss to a tensor, or to cross_entropy, "
+                "mode. Otherwise set model.loss to a saved graph's tensor, or to cross_entropy, "
                 "squared_error or absolute_error, which compare the first output with the field "
                 f"'{LABEL}'.{likely}"
             )

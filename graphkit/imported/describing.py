@@ -11,7 +11,7 @@ from graphkit.graphdef.own_training import OwnTurn
 from graphkit.graphdef.recipe import Recipe
 from graphkit.imported.blueprint import Blueprint, own_training
 from graphkit.imported.calling import MODE_NAMES
-from graphkit.imported.options import ImportedConfig
+from graphkit.imported.options import NAMED_LOSSES, ImportedConfig
 from graphkit.imported.switches import switch_values
 from graphkit.imported.tracing import Trace
 
@@ -39,7 +39,11 @@ def describe(
 
     own, turns = own_training(graph, options)
     results = dict(traced.results)
-    loss = _loss(graph, results, turns, options.loss)
+    loss: Port | str | None = (
+        options.loss if options.loss in NAMED_LOSSES and options.loss not in results else None
+    )
+    loss = loss or _loss(graph, results, turns, options.loss)
+    results.pop("loss", None)
     metrics = {name: port for name, port in results.items() if view.shape(port) == ()}
     outputs = {name: port for name, port in results.items() if name not in metrics}
     sizes = {
@@ -76,7 +80,7 @@ def describe(
 def _loss(
     graph: ModelGraph, results: dict[str, Port], turns: Sequence[OwnTurn], chosen: str | None
 ) -> Port | None:
-    """Return the loss, and take it out of the function's `results`.
+    """Return the loss, given the function's `results` by key.
 
     It is the result that `chosen` (`model.loss`) names, else the one called "loss", else what the
     first of `turns` minimises.
@@ -86,8 +90,8 @@ def _loss(
             f"model.loss: {graph.label} returns no '{chosen}'.{did_you_mean(chosen, results)} "
             "For a function it is the key of a returned tensor."
         )
-    returned = results.pop("loss", None)
-    loss = results.get(chosen or "", returned)
+    returned = results.get("loss")
+    loss = results[chosen] if chosen else returned
     minimised = [each.loss for turn in turns for each in turn.passes]
     if loss and graph.view.shape(loss) and loss not in minimised:
         raise InputError(

@@ -22,6 +22,7 @@ from graphkit.tf1_shim.keras_layers import (
     compiled_models,
     frozen_weights,
     lacking_penalties,
+    last_outputs,
 )
 from graphkit.tower.rewiring import ancestors
 
@@ -86,7 +87,7 @@ def with_compiled(returned: Returned, fields: Placeholders, training: bool, labe
             total = tf.add_n([returned.results["loss"], *map(tf.reduce_sum, penalties)])
             made = replace(returned, results={**returned.results, "loss": total})
     else:
-        outputs = tf.nest.flatten(compiled.model._inbound_nodes[-1].outputs)
+        outputs = last_outputs(compiled.model, graph)
         seen = ancestors(*outputs)
         free = [name for name, tensor in fields.made.items() if tensor.op not in seen]
         if fields.only_predicts:

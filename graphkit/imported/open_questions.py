@@ -104,14 +104,17 @@ def _require_no_loose_write(step: Step, turns: Turns, config: ImportedConfig) ->
     programs = [plan.program for plan in turns.plans.values()]
     programs += [program for rule in rules for program in rule.programs]
     changed = {graph.writes[n] for program in programs for n in program.nodes if n in graph.writes}
-    of_optimisers = {w for t in own.turns for w in (*t.descents, *t.companions, *t.statistics)}
+    of_optimisers = {w for t in own.turns for w in t.writes}
     loose = [w for w in own.writes if w not in of_optimisers and graph.writes[w] not in settled]
     assigned = {graph.writes[write] for write in loose} - changed
     for rule in rules:
         read = (name for program in rule.programs for name in program.variables)
         rule.overrides.require_known([n for n in read if n in assigned and n in turns.slots])
+    is_exact = graph.code is not None and graph.code.runs_only_returned
     run = {name for program in programs for name in program.nodes}
-    for write in (w for w in loose if w not in run and w not in own.standalone):
+    for write in (
+        w for w in loose if w not in run and w not in own.standalone and not own.is_optimisers(w)
+    ):
         name = graph.writes[write]
         if name not in step.program.nodes and name not in step.used_in_inference:
             continue
@@ -122,7 +125,7 @@ def _require_no_loose_write(step: Step, turns: Turns, config: ImportedConfig) ->
                 graph.view.nodes, [p.node for p in graph.view.nodes[write].inputs[1:]]
             )
             is_copy = graph.view.nodes[write].op in ("Assign", "AssignVariableOp")
-            is_open = name in value or write in own.from_data or not is_copy
+            is_open = not is_exact and (name in value or write in own.from_data or not is_copy)
         else:
             is_open = spec is not None and name not in changed
         if is_open and not own.loads(write):

@@ -66,6 +66,7 @@ class ModelRule:
         self.measured = list(self.measured_ports)
         self._ports |= self.measured_ports
         chosen = self.overrides
+        self._updates = [self._program(writes, {}) for writes in chosen.writes if writes]
         self._rates = self._program([], dict(_named_rates(chosen.own_rates)), as_input=False)
         finals = {
             f"{kind}{name}": port
@@ -74,7 +75,6 @@ class ModelRule:
             if port
         }
         self._finals = self._program([], finals)
-        self._updates = [self._program(writes, {}) for writes in chosen.writes if writes]
 
     @property
     def programs(self) -> list[Program]:

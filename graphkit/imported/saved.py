@@ -17,6 +17,7 @@ from graphkit.graphdef.stored_statistics import using_statistics
 from graphkit.graphdef.stored_values import saver_keys, stored_values
 from graphkit.graphdef.tables import with_constant_tables
 from graphkit.graphdef.thawing import with_variables
+from graphkit.graphdef.training_mode import batch_statistics
 from graphkit.imported.blueprint import Blueprint, own_training
 from graphkit.imported.fields import may_feed, stray_lengths
 from graphkit.imported.initial_values import initial_values
@@ -185,19 +186,15 @@ class SavedModel:
 
     def _with_stored_statistics(self, made: Blueprint, fields: Mapping[str, Field]) -> Blueprint:
         """Return a training blueprint whose batch norms use the statistics that nothing updates."""
-        graph, in_training = made.graph, made.scoring.nodes
+        graph, before = made.graph, batch_statistics(made.scoring.nodes)
         written = {graph.writes[name] for name in made.own.writes} if made.own else set()
-        stale = [
-            name
-            for name in self._blueprint(fields, False, False).scoring.variables
-            if name not in in_training
-            and name not in written
-            and not graph.variables[name].trainable
-        ]
+        in_inference = self._blueprint(fields, False, False).scoring.variables if before else ()
+        stale = [n for n in in_inference if n not in written and not graph.variables[n].trainable]
         if not stale:
             return made
-        changed = replace(made, graph=using_statistics(graph, stale))
-        if used := [name for name in stale if name in changed.scoring.nodes]:
+        changed = replace(made, graph=using_statistics(graph, stale, made.constants))
+        if batch_statistics(changed.scoring.nodes) != before:
+            used = [name for name in stale if name in changed.scoring.nodes]
             text = (
                 f"Nothing updates {name_some(used, 3)}, so training uses the stored statistics, "
                 "as inference does."

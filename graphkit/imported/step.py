@@ -37,6 +37,8 @@ class Step:
     used_in_inference: Collection[str]
     #: The forward pass's writes that no optimiser's op runs, but that a step is to run.
     updates: Sequence[str]
+    #: Such writes that are to weights, and so run after each update of their weight.
+    afterwards: Sequence[str]
     #: The variables that `optimizer.freeze` matches.
     frozen: Collection[str]
     #: Whether the blueprint's loss is minimised in place of what its one optimiser minimised.
@@ -60,6 +62,15 @@ def plan_step(training: Blueprint, inference: Blueprint, config: ImportedConfig)
         results |= {f"{LOSS}/{index}": loss for index, loss in enumerate(losses)}
     attached = _runnable(training, [write for turn in turns for write in turn.statistics])
     updates = _runnable(training, _listed_updates(training, config))
+    # A write to a weight follows the update, unless UPDATE_OPS puts it in the forward pass.
+    in_forward = graph.view.ancestors(graph.collection(tf.GraphKeys.UPDATE_OPS))
+    afterwards = [
+        write
+        for write in updates
+        if write not in in_forward
+        and _is_trained(training, graph.writes[write], graph.variables[graph.writes[write]])
+    ]
+    updates = [write for write in updates if write not in afterwards]
     program = training.program(results, [*attached, *updates])
     never = [
         n
@@ -103,6 +114,7 @@ def plan_step(training: Blueprint, inference: Blueprint, config: ImportedConfig)
         list(dict.fromkeys(fields)),
         used_later.keys(),
         updates,
+        afterwards,
         set(matching(variables, config.optimizer.freeze, "optimizer.freeze")),
         replaces_loss,
     )
@@ -151,7 +163,7 @@ def _listed_updates(training: Blueprint, config: ImportedConfig) -> list[str]:
     """Return the ops that the model or the user lists to be run, and that no turn has taken.
 
     Those are UPDATE_OPS, the ops that the function returns, and the writes that `model.updates`
-    asks for, as far as they belong to the forward pass.
+    asks for.
     """
     graph, own = training.graph, training.own
     listed = graph.collection(tf.GraphKeys.UPDATE_OPS)
@@ -168,13 +180,16 @@ def _listed_updates(training: Blueprint, config: ImportedConfig) -> list[str]:
         for pattern, runs in chosen.items()
         for name in matching(graph.variables, [pattern], "model.updates")
     }
-    taken = {w for t in training.turns for w in (*t.descents, *t.companions, *t.statistics)}
+    taken = {write for turn in training.turns for write in turn.writes}
     taken |= {w for t in own.turns for w in (*t.descents, *t.companions)}
     totals = {*graph.collection(tf.GraphKeys.METRIC_VARIABLES), *own.clocks}
     return [
         write
         for write in own.writes
-        if write not in taken and write not in own.standalone and graph.writes[write] not in totals
+        if write not in taken
+        and not own.is_optimisers(write)
+        and write not in own.standalone
+        and graph.writes[write] not in totals
         if wanted.get(graph.writes[write], write in ends)
         and (write in ends or not own.loads(write))
     ]

@@ -117,7 +117,11 @@ def _plain_turn(step: Step, config: ImportedConfig) -> TurnPlan:
     blueprint, rule = step.blueprint, None
     code = blueprint.graph.code
     if blueprint.own:
-        afterwards = [*blueprint.own.standalone, *(code.constraints if code else ())]
+        afterwards = [
+            *step.afterwards,
+            *blueprint.own.standalone,
+            *(code.constraints if code else ()),
+        ]
         if afterwards := _wanted(step, afterwards, config):
             turn = OwnTurn([], [], afterwards=afterwards)
             rule = ModelRule(blueprint, turn, config, step.frozen, one_loss=True)
@@ -148,7 +152,9 @@ def _own_turns(
     shown = blueprint.loss_results
     plans = []
     for index, turn in enumerate(turns):
-        turn = replace(turn, afterwards=_wanted(step, turn.afterwards, config))
+        moved = {graph.writes[descent] for descent in turn.descents}
+        asked = [write for write in step.afterwards if graph.writes[write] in moved]
+        turn = replace(turn, afterwards=_wanted(step, [*turn.afterwards, *asked], config))
         rule = ModelRule(blueprint, turn, config, step.frozen, step.replaces_loss)
         results = {n: port for n, port in blueprint.metric_results.items() if metrics[n] == index}
         results |= rule.measured_ports
@@ -212,5 +218,6 @@ def _wanted(step: Step, writes: Sequence[str], config: ImportedConfig) -> list[s
     graph = step.blueprint.graph
     patterns = [pattern for pattern, runs in config.model.updates.items() if not runs]
     unwanted = set(matching(graph.variables, patterns, "model.updates"))
-    still = {name for name, spec in step.variables.items() if not spec.trainable}
+    # A constraint is not applied to a weight that does not train.
+    still = {n for n, s in step.variables.items() if not s.trainable and not step.blueprint.turns}
     return [write for write in writes if graph.writes[write] not in unwanted | still]

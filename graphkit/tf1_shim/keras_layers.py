@@ -22,7 +22,7 @@ from graphkit.tf1_shim.overlay import Overlay, replaced
 from graphkit.tower.rewiring import ancestors
 
 _LAYERS, _COMPILED = "graphkit_keras_layers", "graphkit_keras_compiled"
-_OF_OPTIMIZERS = "graphkit_keras_optimizers"
+_OF_OPTIMIZERS, _CALLS = "graphkit_keras_optimizers", "graphkit_keras_calls"
 _PENALTY = re.compile(r"([^/]+/[^/]+)/Regularizer")  # of LAYER/WEIGHT
 #: What the user's code is doing. `standalone` holds standalone Keras's optimisers by lowercase name
 #: once it uses that Keras, and `loading` is true while it reads a model from a file.
@@ -44,7 +44,7 @@ class Compiled:
 def keras_1() -> Iterator[None]:
     """Within the block, name layers and variables as 1.15 did, and record layers and `compile`s."""
     build, compile_model = Layer._maybe_build, training_v1.Model.compile
-    add_weight = OptimizerV2.add_weight
+    add_weight, call = OptimizerV2.add_weight, Layer.__call__
 
     def noted(layer: Any, inputs: Any) -> None:
         if not isinstance(layer, legacy.Layer):  # those of `tf.layers` use the collections
@@ -67,6 +67,12 @@ def keras_1() -> Iterator[None]:
             _COMPILED, Compiled(model, metrics, weights, is_standalone, state.loading)
         )
 
+    def called(layer: Any, *arguments: Any, **named: Any) -> Any:
+        outputs = call(layer, *arguments, **named)
+        if isinstance(layer, training_v1.Model):
+            tf.add_to_collection(_CALLS, (layer, outputs))
+        return outputs
+
     def made_by_optimizer(*arguments: Any, **named: Any) -> tf.Variable:
         variable = add_weight(*arguments, **named)
         tf.add_to_collection(_OF_OPTIMIZERS, variable)
@@ -81,7 +87,7 @@ def keras_1() -> Iterator[None]:
             stack.enter_context(
                 replaced(owner, {"_init_set_name": _numbered(owner._init_set_name)})
             )
-        stack.enter_context(replaced(Layer, {"_maybe_build": noted}))
+        stack.enter_context(replaced(Layer, {"_maybe_build": noted, "__call__": called}))
         stack.enter_context(replaced(training_v1.Model, {"compile": compiled}))
         stack.enter_context(replaced(OptimizerV2, {"add_weight": made_by_optimizer}))
         stack.enter_context(replaced(state, {"standalone": {}, "loading": False}))
@@ -103,6 +109,12 @@ def _numbered(set_name: Callable[..., None]) -> Callable[..., None]:
 def compiled_models(graph: tf.Graph) -> list[Compiled]:
     """Return the last `compile` of each model in `graph`."""
     return list({id(each.model): each for each in graph.get_collection(_COMPILED)}.values())
+
+
+def last_outputs(model: Any, graph: tf.Graph) -> list[tf.Tensor]:
+    """Return the outputs of the last call of a Keras `model`, or its own if it was never called."""
+    calls = [outputs for called, outputs in graph.get_collection(_CALLS) if called is model]
+    return tf.nest.flatten(calls[-1] if calls else model.outputs)
 
 
 def frozen_weights(graph: tf.Graph) -> list[str]:

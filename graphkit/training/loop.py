@@ -74,6 +74,9 @@ class Loop:
         #: The step and the loss of this command's first update.
         self.first_update: tuple[int, float] | None = None
         self.last_loss = 0.0
+        #: What picks the best checkpoint. The loss of one of several optimisers cannot.
+        is_contested = len(graph.turns) > 1 and plan.stage.best_metric == "loss"
+        self.metric = None if is_contested else plan.stage.best_metric
         self.skipped_in_a_row = 0
         self.failures: Counter[str] = Counter()
 
@@ -302,7 +305,7 @@ class Loop:
         )
         self.validated_step = step
         self.events.values(step, result.metrics, "val/")
-        value, best = result.metrics.get(stage.best_metric), self.best
+        value, best = result.metrics.get(self.metric or ""), self.best
         sign = 1 if stage.higher_is_better else -1
         if (
             value is not None
@@ -358,8 +361,8 @@ class Loop:
             config=config.model_dump(mode="json"),
             roles=self.roles,
             best=self.best,
-            metric=self.plan.stage.best_metric,
-            higher_is_better=self.plan.stage.higher_is_better,
+            metric=self.metric,
+            higher_is_better=self.plan.stage.higher_is_better if self.metric else None,
             validation=self.validation,
             former_bests=self.former_bests,
             state=self.store.digest() if self.store.fields else None,

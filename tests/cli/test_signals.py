@@ -16,6 +16,7 @@ from graphkit.cli.progress import Display
 from graphkit.runs import report
 from support import toy, victim
 from support.cli import assert_same_run, logged, sets, stored, train
+from support.imported import GAN, GAN_FLAGS
 from support.stages import TINY
 
 TESTS = str(Path(__file__).parents[1])
@@ -189,12 +190,13 @@ def test_a_display_that_raises_stops_neither_training_nor_saving(tmp_path, monke
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "kills", "steps"),
-    [(toy.CARRIED, 20, 200), ("stage2", 2, 10)],
-    ids=["carried state", "stage2"],
+    [(toy.CARRIED, 20, 200), ("stage2", 2, 10), (GAN, 4, 40)],
+    ids=["carried state", "stage2", "gan"],
 )
 def test_kills_change_nothing(tmp_path, stage, kills, steps):
     """Each kill costs a new graph, so the small stage takes most of them."""
     arguments = ["--steps", steps, "--init-from", "none", *TINY.get(stage, [])]
+    arguments += GAN_FLAGS if stage == GAN else []
     arguments = [*arguments, "--save-every", 1, "--log-every", 1, *sets(checkpoints__keep=2)]
     command = ["train", "--stage", stage, "--run-dir", tmp_path / "killed", *arguments]
     done = subprocess.run(

@@ -14,7 +14,7 @@ from graphkit import Settings
 from graphkit.config.cluster import cluster_from_environment
 from graphkit.training.workers import Worker
 from graphkit.weights.reader import open_weights
-from support import cluster_runs, cluster_trial, toy
+from support import cluster_runs, cluster_trial, game, toy
 from support.cli import graphkit, logged, sets, stored, train
 from support.stages import TINY
 
@@ -39,6 +39,7 @@ def test_two_processes_send_little_more_than_the_weights_and_match_one(tmp_path,
         "shared": [*rpn, "--variables", "shared"],
         "fed": [*toys, *sets(input__on_workers=False)],
         "carried": [*toys, "--input", "queue"],
+        "turns": ["--stage", game.GAME, "--steps", 4, "--batch-size", 4, "--accumulate", 2],
         "differing": ["--stage", toy.LINEAR, *sets(fault="differs on workers")],
         "reordered": ["--stage", toy.LINEAR, *sets(fault="other order on workers")],
         "unreadable": [
@@ -62,7 +63,7 @@ def test_two_processes_send_little_more_than_the_weights_and_match_one(tmp_path,
     assert (
         "has 0 of the 1 devices" in results["without GPU"] and "--towers" in results["without GPU"]
     )
-    for name in ("replicated", "shared", "fed", "carried", "differing"):
+    for name in ("replicated", "shared", "fed", "carried", "turns", "differing"):
         assert ("loads its own share" in results[name]["said"]) == (
             name not in ("fed", "differing")
         )

@@ -1,10 +1,10 @@
-"""What cannot be carried over is refused or warned of by name, with the user's file and line."""
+"""What cannot be carried over is refused by name, with the user's file and line."""
 
 import numpy as np
 import pytest
 
-from support.cli import graphkit, graphkit_json, sets, stored
-from support.imported import X, arrays, fit, function, write
+from support.cli import graphkit, logged, sets, stored, train
+from support.imported import W, X, arrays, fit, function, write
 
 # A case's own lines start at line 7 of its file.
 START = 'w = tf.Variable([0.5, -1.0, 2.0], name="w")\nloss = tf.reduce_mean(tf.square(x * w))\n'
@@ -13,10 +13,10 @@ MEAN = 'mean = tf.Variable(0.0, trainable=False, name="level")\n'
 
 REFUSED = {
     "a queue": ("loss += tf.FIFOQueue(2, tf.float32, []).dequeue()", "Queue", 7),
-    "a table": (
-        "pairs = tf.lookup.KeyValueTensorInitializer([1], [2.0])\n"
-        "loss += tf.lookup.StaticHashTable(pairs, 0.0).lookup(tf.constant(1))",
-        "LookupTableFindV2, which has a state",
+    "a table that changes": (
+        "table = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, 0.0, -1, -2)\n"
+        "loss += table.lookup(tf.constant([1], tf.int64))[0]",
+        "whose table can change",
         8,
     ),
     "a streaming metric": ("loss += tf.metrics.mean(x)[1]", "tf.metrics sums over batches", 7),
@@ -78,35 +78,47 @@ REFUSED = {
     ),
     "an exit": ("import sys; sys.exit(0)", "ends the program", 7),
 }
+SGD = "tf.train.GradientDescentOptimizer"
+#: What only the author's loop knew: the lines, the key that the error names, and a value for it.
+OPEN = {
+    "a rate that is fed": (f"{SGD}(tf.placeholder(tf.float32)).minimize(loss)", "optimizer.learning_rate", 0.1),
+    "a rate that is assigned": (
+        f"rate = tf.Variable(0.0, False); rate.assign(tf.placeholder(tf.float32)); {SGD}(rate).minimize(loss)",
+        "optimizer.learning_rate", 0.1),
+    "a rate that the loop decays": (
+        f"rate = tf.Variable(0.1, False); rate.assign(rate / 2); {SGD}(rate).minimize(loss)",
+        "optimizer.learning_rate", 0.1),
+    "a momentum that is fed": (
+        "tf.train.MomentumOptimizer(0.1, tf.placeholder(tf.float32, name='m')).minimize(loss)",
+        "model.training", "{m: 0.9}"),
+    "a dropout level with a default": (
+        "loss += tf.reduce_mean(tf.nn.dropout(x, tf.placeholder_with_default(1.0, [], 'keep')))",
+        "model.training", "{keep: 0.5}"),
+    "a statistic that nothing updates": (
+        f"{MEAN[:-1]}; tf.assign(mean, tf.reduce_mean(x)); loss += mean", "model.updates", "{level: true}"),
+    "a target network": (
+        "target = tf.Variable(tf.zeros(3), name='target'); target.assign(w); "
+        f"{SGD}(0.1).minimize(loss + tf.reduce_sum(w * target), var_list=[w])",
+        "model.updates", "{target: false}"),
+    "weight decay on the side": ("w.assign(0.9 * w)", "model.updates", "{w: false}"),
+    "weight decay in 'losses'": ("tf.add_to_collection('losses', tf.nn.l2_loss(w))", "model.penalties", True),
+    "a term on top of the optimiser's loss": (
+        f"{SGD}(0.1).minimize(loss); loss += tf.nn.l2_loss(w)", "model.loss", "loss"),
+    "gradients that are summed in variables": (
+        "total = tf.Variable(tf.zeros(3), False); total.assign_add(tf.gradients(loss, w)[0]); "
+        f"{SGD}(0.1).apply_gradients([(total, w)])",
+        "model.own_optimizer", False),
+    "an update under a condition": (
+        f"tf.cond(loss < 9, lambda: {SGD}(0.1).minimize(loss), tf.no_op)", "model.own_optimizer", False),
+    "a constant that is drawn anew": (
+        "np.random.rand(int(is_training)); loss += tf.reduce_mean(x @ np.random.randn(3, 3).astype('f'))",
+        "model.mode_constants", True),
+}  # fmt: skip
+#: What is done as the source says, although its author may not have meant it.
 WARNED = {
     "a variable without gradient": (
         'tf.Variable(1.0, name="spare")',
         "No gradient reaches spare (",
-        7,
-    ),
-    "a statistic that nothing updates": (
-        f"{MEAN}tf.assign(mean, tf.reduce_mean(x))\nloss += mean",
-        "Nothing updates level (",
-        7,
-    ),
-    "two writes": (
-        f"{MEAN}for i in (1, 2): tf.add_to_collection('update_ops', tf.assign_add(mean, 1.0))",
-        "writes level more than once",
-        8,
-    ),
-    "a second optimiser": (
-        "tf.train.AdamOptimizer().minimize(loss)\ntf.train.RMSPropOptimizer(1).minimize(loss)",
-        "2 optimisers",
-        8,
-    ),
-    "an optimiser of some weights": (
-        "b = tf.Variable(1.0); loss += b\ntf.train.AdamOptimizer().minimize(loss, var_list=[b])",
-        "leaves w alone",
-        8,
-    ),
-    "weight decay in 'losses'": (
-        "tf.add_to_collection('losses', tf.nn.l2_loss(w))",
-        "weight decay",
         7,
     ),
     "batch statistics in inference": (
@@ -119,48 +131,7 @@ WARNED = {
         "still takes batch statistics",
         7,
     ),
-    "a constraint": (
-        "loss += tf.Variable(1.0, name='b', constraint=tf.nn.relu)",
-        "constrains or clips b (",
-        7,
-    ),
-    "clipping on the side": ("w.assign(tf.clip_by_value(w, -1, 1))", "or clips w (", 5),
-    "a Keras layer frozen late": (
-        "layer = tf.keras.layers.Dense(1); loss += tf.reduce_mean(layer(x))\n"
-        "layer.trainable = False",
-        "dense/kernel (",
-        7,
-    ),
-    "a Keras regulariser": (
-        "loss += tf.reduce_mean(tf.keras.layers.Dense(1, kernel_regularizer='l2')(x))",
-        "Keras penalty on dense/kernel (",
-        7,
-    ),
-    "a switch with a default": (
-        "mode = tf.placeholder_with_default(False, [], 'mode')\n"
-        "loss += tf.reduce_mean(tf.layers.dropout(x, training=mode))",
-        "stays False in training",
-        7,
-    ),
-    "a switch in a variable": (
-        "mode = tf.Variable(False, False, name='mode')\n"
-        "loss += tf.reduce_mean(tf.layers.dropout(x, training=mode))",
-        "stays False in training",
-        7,
-    ),
-    "a dropout level with a default": (
-        "loss += tf.reduce_mean(tf.nn.dropout(x, tf.placeholder_with_default(1.0, [])))",
-        "stays 1.0 in training",
-        7,
-    ),
-    "a constant that is drawn anew": (
-        "if is_training: np.random.rand()\n"
-        "loss += tf.reduce_mean(x @ np.random.randn(3, 3).astype('f'))",
-        "has other values in inference",
-        8,
-    ),
     "dropout in inference": ("loss += tf.reduce_mean(tf.nn.dropout(x, 0.5))", "draws random", 7),
-    "weights set in a session": ("tf.Session().run(w.assign([1, 2, 3]))", "runs a Session", 7),
 }
 #: The near misses of those.
 FINE = {
@@ -184,6 +155,13 @@ FINE = {
     "a constant that is drawn alike": "loss += tf.reduce_mean(x @ np.random.randn(3, 3))",
     "a weight decay of zero": "tf.add_to_collection('losses', tf.nn.l2_loss(w) * 0.0)",
     "layer norm": "loss += tf.reduce_mean(tf.contrib.layers.layer_norm(x))",
+    "dropout under a constant false": "loss += tf.reduce_mean(tf.cond(tf.constant(False), lambda: tf.nn.dropout(x, 0.5), lambda: x))",
+    "dropout beside a constant false": "loss += tf.reduce_mean(tf.where_v2(False, tf.nn.dropout(x, 0.5), x))",
+    "dropout before a constant false": "kept = tf.nn.dropout(x, 0.5)\nloss += tf.reduce_mean(tf.cond(tf.cast(0, tf.bool), lambda: kept, lambda: x))",
+    "dropout under a flag that is compared": "flag = tf.constant('test')\nloss += tf.reduce_mean(tf.layers.dropout(x, training=tf.equal(flag, 'train')))",
+    "dropout with a rate times false": "loss += tf.reduce_mean(tf.nn.dropout(x, rate=0.5 * tf.to_float(tf.constant(False))))",
+    "Keras's dropout under a constant false": "loss += tf.reduce_mean(tf.keras.layers.Dropout(0.5)(x, training=tf.constant(False)))",
+    "dimensions as 1.15 took them": "loss += tf.reduce_sum(tf.get_variable('v', [3.0, True, np.float32(2)]))",
     "printing": "with tf.control_dependencies([tf.print(x)]): loss += 0",
 }
 
@@ -191,7 +169,7 @@ FINE = {
 @pytest.mark.parametrize("case", FINE)
 def test_not_warned(tmp_path, case):
     said = fit(function(tmp_path, START + FINE[case] + END), tmp_path, "--dry-run").stderr
-    assert "Warning" not in said
+    assert "Warning" not in said and "random numbers" not in said
 
 
 @pytest.mark.parametrize("case", REFUSED)
@@ -210,19 +188,42 @@ def test_warned(tmp_path, case):
     assert warning.startswith("Warning") and f"{tmp_path}/model.py, line {line}" in warning
 
 
+@pytest.mark.parametrize("case", OPEN)
+def test_what_cannot_be_known_is_refused_with_the_key_that_settles_it(tmp_path, case):
+    lines, key, value = OPEN[case]
+    stage, data = function(tmp_path, START + lines + END), arrays(tmp_path / "data.npz")
+    flags = ["--data", data, "--steps", 1, "--batch-size", 2]
+    said = train(stage, tmp_path / "run", *flags, status=2).stderr
+    error = said[said.index("Error: ") :]
+    assert key in error and f"{tmp_path}/model.py, line 7" in error
+    train(stage, tmp_path / "run", *flags, "--set", f"{key}={value}")
+
+
+def test_a_loose_write_runs_in_every_step_if_the_user_says_so(tmp_path):
+    stage = function(tmp_path, START + OPEN["a statistic that nothing updates"][0] + END)
+    fit(stage, tmp_path, *sets(model__updates__level=True))
+    assert stored(tmp_path / "run")["level"] == pytest.approx(X.mean())
+
+
+@pytest.mark.parametrize("own", ["", f"\n{SGD}(0.1).minimize(loss)"])
+def test_a_loose_write_to_a_weight_runs_after_every_update_if_the_user_says_so(tmp_path, own):
+    stage = function(tmp_path, START + OPEN["weight decay on the side"][0] + own + END)
+    fit(stage, tmp_path, *sets(model__updates__w=True))
+    expected = 0.9 * (W - 0.1 * 2 * W * (X**2).mean(0) / 3)
+    np.testing.assert_allclose(stored(tmp_path / "run")["w"], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("penalties", "added"), [(True, (W**2).sum() / 2), (False, 0)])
+def test_the_user_says_whether_weight_decay_is_added(tmp_path, penalties, added):
+    stage = function(tmp_path, START + OPEN["weight decay in 'losses'"][0] + END)
+    fit(stage, tmp_path, *sets(model__penalties=penalties))
+    assert logged(tmp_path / "run")[0]["loss"] == pytest.approx(((X * W) ** 2).mean() + added)
+
+
 def test_both_of_two_writes_count(tmp_path):
-    fit(function(tmp_path, START + WARNED["two writes"][0] + END), tmp_path, "--towers", 2, steps=2)
-    assert stored(tmp_path / "run")["level"] == 4
-
-
-def test_a_statistic_that_nothing_updates_fails_the_check_unless_it_is_frozen(tmp_path):
-    stage = function(tmp_path, START + WARNED["a statistic that nothing updates"][0] + END)
-    arguments = ["inspect-graph", "--stage", stage, "--data", arrays(tmp_path / "a.npz"), "--check"]
-    findings = graphkit_json(*arguments, status=1)["findings"]
-    assert [f["message"][:21] for f in findings if f["severity"] == "fault"] == [
-        "Nothing updates level"
-    ]
-    graphkit(*arguments, *sets(optimizer__freeze="[level]"))
+    lines = f"{MEAN}for i in (1, 2): tf.add_to_collection('update_ops', tf.assign_add(mean, 1.0))"
+    said = fit(function(tmp_path, START + lines + END), tmp_path, "--towers", 2, steps=2).stderr
+    assert stored(tmp_path / "run")["level"] == 4 and "Warning" not in said
 
 
 def test_an_output_whose_first_axis_is_not_the_example_is_refused(tmp_path):

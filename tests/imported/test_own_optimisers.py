@@ -52,6 +52,9 @@ PROGRAMS = {
         f"loss += tf.reduce_mean(tf.square(hidden - c))\n{SGD}{MINIMIZE}"
     ),
     "clipping on the side": f"{SGD}{MINIMIZE}\nrun += [b.assign(tf.clip_by_value(b, -0.4, 0.4))]",
+    "clipping in the same op": (
+        f"{SGD}run = [optimizer.minimize(loss), b.assign(tf.clip_by_value(b, -0.4, 0.4))]\ntf.group(run)"
+    ),
     "averages": (
         f"{SGD}with tf.control_dependencies([optimizer.minimize(loss, step)]):\n"
         "    run = [tf.train.ExponentialMovingAverage(0.9, step).apply([w, b])]"

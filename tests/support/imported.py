@@ -11,6 +11,9 @@ from graphkit.imported.running import load_batch
 from support.cli import graphkit, sets, train
 
 EXAMPLE = Path(__file__).parents[2] / "examples/tf1_model"
+GAN = f"{EXAMPLE.with_name('gan')}/gan.py:model"
+GAN_FLAGS = ["--data", f"{EXAMPLE.with_name('gan')}/discs.py:Discs", "--towers", 2]
+GAN_FLAGS += sets(optimizer__turns="[critic*3, generator]")
 SAVED = Path(__file__).parents[1] / "fixtures/tf1-saved"
 SGD = sets(optimizer__name="sgd", optimizer__learning_rate=0.1)
 

@@ -88,11 +88,15 @@ class ExampleStream:
                 position = next(self._positions)
                 self._pending.append((position, self._start_loading(position)))
             position, loading = self._pending.popleft()
-            batch = list(loading())
+            batch = loading()
         except BaseException as error:
             self.error = self.error or error
         if self.error:
             raise StopIteration
+        # TensorFlow may compute in an array's own memory. So it gets a copy of any that a later
+        # turn needs, and of any that is a view, perhaps of the data set's.
+        is_kept = len(self._batches) > 1
+        batch = [array.copy() if is_kept or not array.flags.owndata else array for array in batch]
         self._ready_times.append(time.perf_counter())
         if self._adds_position:
             batch.append(np.arange(self._size, dtype=np.int64) + (position + self._offset))

@@ -111,7 +111,9 @@ def backward(
     """
     graph = tower.scalars["loss"].graph
     start = graph.num_operations()
-    passes = [(tower.scalars["loss"], dict.fromkeys(variables, False))]
+    passes: list[tuple[tf.Tensor, Mapping[str, bool]]] = [
+        (tower.scalars["loss"], dict.fromkeys(variables, False))
+    ]
     if rule and rule.passes:
         passes = [(tower.output.outputs[loss], weights) for loss, weights in rule.passes]
     found: dict[str, tf.Tensor | tf.IndexedSlices] = {}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import compress, zip_longest
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,7 @@ class Runner(AbstractContextManager["Runner"]):
         # Each set of fetches that runs the towers costs a graph optimisation, and so does tracing.
         self._train = [
             [dict(own), *turn.train_fetches]
-            for turn, own in zip_longest(graph.turns, also, fillvalue={})
+            for turn, own in zip(graph.turns, also or [{} for _ in graph.turns], strict=True)
         ]
         feed = graph.feed
         self._fed = [feed.micro_batch, feed.ends_step] if len(graph.plan.moves) > 1 else []
@@ -125,7 +125,8 @@ class Runner(AbstractContextManager["Runner"]):
         skipped: list[str] = []
         results: list[list[dict[str, float]]] = [[] for _ in graph.turns]
         for number, move in enumerate(graph.plan.moves, 1):
-            turn, is_last, own_states = graph.turns[move.turn], number == len(graph.plan.moves), []
+            turn, is_last = graph.turns[move.turn], number == len(graph.plan.moves)
+            own_states: list[Arrays] = []
             for micro_batch in micro_batch_order(self._config.train.accumulate):
                 fetched, wait = self._run(move, micro_batch, is_last, trace)
                 waited += wait

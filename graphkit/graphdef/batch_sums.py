@@ -17,8 +17,8 @@ def summed_terms(
 
     The batch's size must be unknown in `graph`, so that no constant can be derived from it.
     `from_data` names the ops that depend on the batch. A `loss` with a value for each example is
-    itself returned, because an optimiser minimises its sum. Unless `is_open`, the size is known, and
-    every axis is taken for the batch's.
+    itself returned, because an optimiser minimises its sum. Unless `is_open`, the size is known,
+    and every axis is taken for the batch's.
     """
 
     def has_batch_axis(port: Port) -> bool:

@@ -37,7 +37,7 @@ class UpdateProgram(Program):
     """A program whose writes are real. It takes all its variables as variables."""
 
     @property
-    def handles(self) -> set[str]:  # type: ignore[override]
+    def handles(self) -> set[str]:
         return set(self.variables)
 
     @property

@@ -23,8 +23,8 @@ def using_statistics(
 ) -> ModelGraph:
     """Return a copy of `graph` in which each conditional takes the branch that reads `statistics`.
 
-    `statistics` are variable names. Only conditionals on the mode `switches` are changed, and only if
-    just one branch uses a statistic.
+    `statistics` are variable names. Only conditionals on the mode `switches` are changed, and
+    only if just one branch uses a statistic.
     """
     view, meta = graph.view, tf.MetaGraphDef()
     meta.CopyFrom(graph.meta)
@@ -70,7 +70,7 @@ def _sides_using(view: GraphView, switch: Node) -> Iterator[bool]:
     """Yield the branch of each op that computes with what a Switch passes on."""
     for reader in (view.nodes[name] for name in view.consumers.get(switch.name, ())):
         side = next((bool(p.output) for p in reader.inputs if p.node == switch.name), None)
-        while reader.op == "Identity" and len(users := view.consumers.get(reader.name, ())) == 1:
+        while reader.op == "Identity" and len(users := view.consumers.get(reader.name, [])) == 1:
             reader = view.nodes[users[0]]
         if side is not None and not is_training_batch_norm(view.nodes, reader):
             yield side

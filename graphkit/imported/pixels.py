@@ -9,7 +9,7 @@ from graphkit.errors import InputError, did_you_mean
 from graphkit.graphdef.nodes import GraphView, Port
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.options import PIXELS, PixelOptions
-from graphkit.imported.placeholders import NAMED_LIKE_LABELS
+from graphkit.imported.source.placeholders import NAMED_LIKE_LABELS
 from graphkit.tf1_shim.bytes import keeps_values
 
 _RESIZES = ("ResizeBilinear", "ResizeBicubic", "ResizeArea", "Cast")
@@ -33,7 +33,13 @@ def normalised(name: str, picture: tf.Tensor, pixels: PixelOptions | None) -> tf
     levels = tf.cast(picture, tf.float32)
     if pixels.bgr:
         levels = tf.gather(levels, [2, 1, 0], axis=picture.shape.rank - 1)
-    return (levels - np.float32(pixels.mean)) / np.float32(pixels.std)
+    return (levels - np.array(pixels.mean, np.float32)) / np.array(pixels.std, np.float32)
+
+
+def require_pixel_fields(known: Collection[str], pixels: Collection[str]) -> None:
+    """Raise InputError if one of `pixels`, the keys of `model.pixels`, is no `known` field."""
+    for name in (name for name in pixels if name not in known):
+        raise InputError(f"model.pixels: there is no field '{name}'.{did_you_mean(name, known)}")
 
 
 def require_pixel_ranges(
@@ -48,9 +54,6 @@ def require_pixel_ranges(
     files, and `pixels` is `model.pixels`. The range is known if the graph itself begins by scaling
     down from 255.
     """
-    for name in pixels.keys() - blueprint.inputs.keys():
-        hint = did_you_mean(name, blueprint.inputs)
-        raise InputError(f"model.pixels: {blueprint.graph.label} has no input '{name}'.{hint}")
     for name in names if blueprint.is_saved else ():
         dtype = blueprint.dtype(name)
         if name not in pictures or name in pixels or NAMED_LIKE_LABELS.search(name):
@@ -61,10 +64,10 @@ def require_pixel_ranges(
             and not _scales_bytes(blueprint.graph.view, blueprint.inputs[name])
         ):
             raise InputError(
-                f"{blueprint.graph.label} takes '{name}' as floats, and does not say in what range. "
-                f"Add --set model.pixels.{name}=RANGE, with one of {', '.join(PIXELS)}. imagenet "
-                "subtracts ImageNet's means and divides by its deviations; vgg only subtracts "
-                "them; caffe does so in BGR order."
+                f"{blueprint.graph.label} takes '{name}' as floats, and does not say in what "
+                f"range. Add --set model.pixels.{name}=RANGE, with one of {', '.join(PIXELS)}. "
+                "imagenet subtracts ImageNet's means and divides by its deviations; vgg only "
+                "subtracts them; caffe does so in BGR order."
             )
 
 

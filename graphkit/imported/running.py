@@ -65,8 +65,8 @@ class Batches:
             batch = self._load(chunk + padding)
             extra = self._run(_repeated(batch, -1), padding[0]) if padding else {}
             for name, value in self._run(batch, chunk[0]).items():
-                own = np.float64(value) - extra.get(name, 0) * len(padding) / self._size
-                totals[name] = totals.get(name, 0) + own
+                own = value.astype(np.float64) - extra.get(name, 0) * len(padding) / self._size
+                totals[name] = np.asarray(totals.get(name, 0) + own)
         return totals
 
     def first_outputs(self, indices: Sequence[int]) -> Arrays:

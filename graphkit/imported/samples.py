@@ -28,7 +28,7 @@ def picture_rows(batches: Arrays) -> list[Arrays]:
     for name, batch in batches.items():
         if not is_picture(batch.shape) or not batch.size or batch.dtype.kind not in "fuib":
             continue
-        strip = np.nan_to_num(np.hstack(batch[:SHOWN]).astype(np.float32))
+        strip = np.nan_to_num(np.hstack(list(batch[:SHOWN])).astype(np.float32))
         least, most = strip.min(), strip.max()
         ranges = [(0, 1), (-1, 1), (0, 255), (least, most)]
         low, high = next((low, high) for low, high in ranges if low <= least and most <= high)

@@ -7,48 +7,40 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import OptimizerOptions, with_settings
 from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
 from graphkit.errors import InputError, name_some
 from graphkit.formats.outputs import Outputs, is_output
-from graphkit.graphdef.copying import Copy
-from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import Blueprint, changed_files, read_blueprint
-from graphkit.imported.carrying import carried_values, stored_step
 from graphkit.imported.cautions import warn_about_inference
 from graphkit.imported.data.examples import Examples, Sources
 from graphkit.imported.fields import declared_fields, fitted_fields
-from graphkit.imported.function import FunctionModel
-from graphkit.imported.global_step import FIRST_STEP
-from graphkit.imported.losses import baseline_scores
-from graphkit.imported.open_questions import require_known_optimisers, require_settled
-from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
-from graphkit.imported.pixels import require_pixel_ranges
-from graphkit.imported.running import NOISE_SEED, Batches, load_batch, write_outputs
-from graphkit.imported.samples import SHOWN, is_picture, picture_rows
+from graphkit.imported.inference import Inference
+from graphkit.imported.options import DEFAULT_BATCH, ImportedConfig
+from graphkit.imported.pixels import require_pixel_fields, require_pixel_ranges
+from graphkit.imported.running import write_outputs
 from graphkit.imported.saved import SavedModel
-from graphkit.imported.step import Step, plan_step
-from graphkit.imported.towers import inference_variables, run_program, score, training_tower
-from graphkit.imported.turns import Turns, may_sum, plan_turns
+from graphkit.imported.source.function import FunctionModel
+from graphkit.imported.towers import score, training_tower
+from graphkit.imported.training.carrying import carried_values
+from graphkit.imported.training.global_step import FIRST_STEP
+from graphkit.imported.training.open_questions import require_known_optimisers, require_settled
+from graphkit.imported.training.step import Step, plan_step
+from graphkit.imported.training.turns import Turns, may_sum, plan_turns
 from graphkit.notices import warn
 from graphkit.stage.base import Evaluation, Group, Model, Signature, Stage
 from graphkit.stage.names import is_saved_graph
-from graphkit.stage.scores import by_batch
 from graphkit.stage.settings import describe_unused
 from graphkit.stage.turns import Turn
-from graphkit.tower.call import tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.weights.base import Weights
 from graphkit.weights.hdf5 import is_keras_model
-from graphkit.weights.reader import open_weights
 from graphkit.weights.record import AVERAGE_SUFFIX
 
 Fields = Mapping[str, Field]
-_BASELINE_VALUES = 2**22  # the most label values to read for a baseline, evenly spaced
 
 
 class ImportedStage(Stage[ImportedConfig, Examples]):
@@ -94,6 +86,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 f"optimizer.{k}": defaults[k]
                 for k in defaults.keys() - config.optimizer.model_fields_set
             }
+        require_pixel_fields(fields, config.model.pixels)
         if config.model.conventions > 1:
             require_pixel_ranges(step.blueprint, fields, sources.image_fields, config.model.pixels)
         if stale := self._stale_statistics(step):
@@ -130,12 +123,9 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
         if not context.training:
             blueprint = self._inference(self.fields(), context.batch_size)
-            output = score(
-                blueprint, self._run(blueprint, blueprint.scoring, batch, context), batch
-            )
-            outputs = blueprint.outputs and self._run(
-                blueprint, blueprint.predicting, batch, context
-            )
+            run = Inference(blueprint, self.config, self._foreign).run
+            output = score(blueprint, run(blueprint.scoring, batch, context), batch)
+            outputs = blueprint.outputs and run(blueprint.predicting, batch, context)
             return replace(output, outputs=outputs)
         step = self._plan(self.fields())
         self._require_batch(step.blueprint)
@@ -213,40 +203,26 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     def evaluate(self, model: Model, data: Examples, most: int | None) -> Evaluation:
         indices = spread(len(data), most)
-        blueprint = self._trained(self._available(data), len(indices))
-        program = blueprint.scoring
-        fields = self._fitted(blueprint.fields_of(program), blueprint, data)
-
-        def build(batch: Tensors, context: Context) -> Tensors:
-            return tower_scalars(
-                score(blueprint, self._run(blueprint, program, batch, context), batch)
-            )
-
-        scored = data.with_fields(fields)
-        batches = self._batches(model, blueprint, program, scored, build).scalars(indices)
-        metrics, scores = by_batch(self.best_metric, scored, batches)
-        metrics = {**metrics, **self._streamed(model, blueprint, data, indices)}
-        baseline, protocol = self._baseline(blueprint, scored, indices, metrics)
-        pictures = self._pictures(model, blueprint, data, indices)
-        return Evaluation(metrics, baseline, protocol, pictures, examples=scores)
+        trained = self._trained(self._available(data), len(indices))
+        return trained.evaluate(model, data, indices, self.best_metric)
 
     def signature(self) -> Signature | None:
         declared = declared_fields(self.config)
         if not declared and self.config.data.paths:
             declared = self._sources.fields
-        blueprint = self._trained(declared, partial=True)
-        if not blueprint.outputs:
+        trained = self._trained(declared, partial=True)
+        if not (blueprint := trained.blueprint).outputs:
             return None
         program = blueprint.predicting
         fields = fitted_fields(program.inputs, blueprint, declared)
 
         def build(batch: Tensors, context: Context) -> Tensors:
-            results = self._run(blueprint, program, batch, context)
+            results = trained.run(program, batch, context)
             return {
                 re.sub(r"[^\w./-]", "_", name, flags=re.ASCII): t for name, t in results.items()
             }
 
-        return _signature(blueprint, program, fields, build)
+        return trained.signature(program, fields, build)
 
     def predict(
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
@@ -260,16 +236,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         listed = output / "inputs.txt"
         if data.files:
             files.plan(listed)
-        blueprint = self._trained(self._available(data), len(data), partial=True)
-        program = blueprint.predicting
-        data = data.with_fields(self._fitted(program.inputs, blueprint, data))
-
-        def build(batch: Tensors, context: Context) -> Tensors:
-            return self._run(blueprint, program, batch, context)
-
+        trained = self._trained(self._available(data), len(data), partial=True)
+        program = trained.blueprint.predicting
+        data = trained.fitted(data, program.inputs)
         with files.writing(path) as temporary:
-            batches = self._batches(model, blueprint, program, data, build)
-            write_outputs(batches.outputs(), temporary)
+            write_outputs(trained.batches(model, program, data).outputs(), temporary)
             if is_output(listed):  # a stale list would pass for the names of these rows
                 listed.unlink()
         if data.files:
@@ -306,89 +277,6 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         graph = step.blueprint.graph
         return carried_values(graph, self.config, own, step.variables, self._turns.slots)
 
-    def _run(
-        self, blueprint: Blueprint, program: Program, batch: Tensors, context: Context
-    ) -> Tensors:
-        """Build an inference `program` on `batch`, by field name, and return its results."""
-        return self._copy(blueprint, program, batch, context, {}).results
-
-    def _copy(
-        self,
-        blueprint: Blueprint,
-        program: Program,
-        batch: Tensors,
-        context: Context,
-        values: Tensors,
-    ) -> Copy:
-        """Build an inference `program` as `_run` does. `values` stand for some variables, by name."""
-        step: int | None = 0
-        if (
-            self._foreign
-            and not self.config.model.sources
-            and program.graph.steps & {*program.variables}
-        ):
-            step = stored_step(program.graph, open_weights(self._foreign))
-        elif self.config.model.sources and self.config.model.conventions > 1:
-            step = None
-        variables = {**inference_variables(program, step, values), **values}
-        return run_program(blueprint, program, batch, context, self.config.model, variables)
-
-    def _streamed(
-        self, model: Model, blueprint: Blueprint, data: Examples, indices: Sequence[int]
-    ) -> dict[str, float]:
-        """Return the scalar metrics that sum over batches, such as an AUC, by name.
-
-        `indices` are the positions in `data` of the examples to score.
-        """
-        if not blueprint.streaming:
-            return {}
-        adding, reading, specs = blueprint.totals, blueprint.streamed, blueprint.graph.variables
-
-        def add(batch: Tensors, context: Context) -> Tensors:
-            zeros = {name: tf.zeros(specs[name].shape, specs[name].dtype) for name in adding.writes}
-            return self._copy(blueprint, adding, batch, context, zeros).updates
-
-        data = data.with_fields(self._fitted(adding.inputs, blueprint, data))
-        sums = self._batches(model, blueprint, adding, data, add).sums(indices)
-        names = {f"total_{index}": name for index, name in enumerate(sums)}
-
-        def read(totals: Tensors, context: Context) -> Tensors:
-            own = {name: tf.cast(totals[key], specs[name].dtype) for key, name in names.items()}
-            return self._copy(blueprint, reading, {}, context, own).results
-
-        inputs = {key: (sums[name].shape, "float64") for key, name in names.items()}
-        totals = {key: sums[name] for key, name in names.items()}
-        values = model.run(Signature(f"{list(reading.results)} of totals", inputs, read), totals)
-        return {name: float(value) for name, value in values.items() if not np.ndim(value)}
-
-    def _pictures(
-        self, model: Model, blueprint: Blueprint, data: Examples, indices: Sequence[int]
-    ) -> list[Arrays]:
-        """Return rows of the model's outputs that are pictures, below the examples' own.
-
-        They are for a few of `indices`, positions in `data`. The result is [] if there are none.
-        """
-        view = blueprint.graph.view
-        if not (
-            outputs := {n: p for n, p in blueprint.outputs.items() if is_picture(view.shape(p))}
-        ):
-            return []
-        program, chosen = blueprint.predicting, [indices[i] for i in spread(len(indices), SHOWN)]
-        shown = [
-            name for name in blueprint.inputs if is_picture((None, *(blueprint.shape(name) or ())))
-        ]
-        names = [*program.inputs, *(name for name in shown if name in data.stored)]
-        data = data.with_fields(self._fitted(names, blueprint, data))
-
-        def build(batch: Tensors, context: Context) -> Tensors:
-            return self._run(blueprint, program, batch, context)
-
-        made = self._batches(model, blueprint, program, data, build).first_outputs(chosen)
-        given = {
-            f"{name} (data)": array for name, array in load_batch(data, data.fields, chosen).items()
-        }
-        return picture_rows(given | {name: made[name][: len(chosen)] for name in outputs})
-
     def _stale_statistics(self, step: Step) -> list[str]:
         """Return the moving statistics that inference would use, but that training leaves behind.
 
@@ -423,8 +311,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         size = self.config.tower_batch_size
         return self._model.inference(fields, min(size, most or size), partial)
 
-    def _trained(self, fields: Fields, most: int | None = None, partial: bool = False) -> Blueprint:
-        """Return `_inference`'s blueprint, after checking that the weights were trained with it.
+    def _trained(self, fields: Fields, most: int | None = None, partial: bool = False) -> Inference:
+        """Return `_inference`'s model, after checking that the weights were trained with it.
 
         A changed source raises InputError, or only warns if `model.accept_changes` is set. `most`
         is the number of examples, where that may be less than a batch. If `partial`, `fields` need
@@ -441,30 +329,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                     "to use the weights in the changed model, name that with --stage."
                 )
             warn(f"{text}, so the results may not be those of the trained model.")
-        return blueprint
+        return Inference(blueprint, self.config, self._foreign)
 
     def _available(self, data: Examples) -> Fields:
         """Return the fields of the run and of `data`, in the run's shapes where the data fits."""
         return data.as_declared(declared_fields(self.config))
-
-    def _fitted(self, names: Sequence[str], blueprint: Blueprint, data: Examples) -> Fields:
-        """Return the shape and dtype in which to load each of the fields `names` from `data`."""
-        if self.config.model.conventions > 1:
-            require_pixel_ranges(blueprint, names, data.image_fields, self.config.model.pixels)
-        available = {n: f for n, f in self._available(data).items() if n in data.stored}
-        return fitted_fields(names, blueprint, available, data.image_fields)
-
-    def _batches(
-        self, model: Model, blueprint: Blueprint, program: Program, data: Examples, build: Any
-    ) -> Batches:
-        """Return a runner of `program` over `data`.
-
-        `build(batch, context)` receives the input tensors by field name and a `Context`, and
-        returns the result tensors by name.
-        """
-        signature = _signature(blueprint, program, data.fields, build)
-        size = blueprint.batch or self.config.tower_batch_size
-        return Batches(model, signature, data, data.fields, size, blueprint.batch is not None)
 
     def _graph_settings(self) -> dict[str, Any]:
         """Return those `model.*` settings that affect the model's graph, as JSON values."""
@@ -481,43 +350,3 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 f"{config.tower_batch_size}. Give --batch-size {(size or 0) * towers}, and "
                 "--accumulate for more examples per update."
             )
-
-    def _baseline(
-        self, blueprint: Blueprint, data: Examples, indices: list[int], metrics: Mapping[str, float]
-    ) -> tuple[dict[str, float], str]:
-        """Return a constant predictor's scores on `indices`, and a description of the protocol.
-
-        The scores are empty without labels, or if there is no named loss and `metrics` has no
-        accuracy. `indices` are positions in `data`, and `metrics` holds the model's own scores by
-        name. The returned scores are "loss", "accuracy" or both.
-        """
-        protocol = f"Means over {len(indices)} examples."
-        kind = blueprint.loss_kind
-        if LABEL not in data.fields or not (kind or "accuracy" in metrics):
-            return {}, protocol
-        field = {LABEL: data.fields[LABEL]}
-        if field[LABEL].varies or field[LABEL].dtype == "string":  # padding would count as labels
-            return {}, protocol
-        chosen = spread(len(indices), max(1, _BASELINE_VALUES // field[LABEL].least_size))
-        labels = load_batch(data.with_fields(field), field, [indices[i] for i in chosen])[LABEL]
-        scores, answer = baseline_scores(kind, labels)
-        return scores, f"{protocol} The baseline predicts {answer}." if scores else protocol
-
-
-def _signature(blueprint: Blueprint, program: Program, fields: Fields, build: Any) -> Signature:
-    """Return a signature that takes `fields`, and builds `program` by `build(batch, context)`.
-
-    A program with random ops gets the further input `NOISE_SEED`. `build` receives the input
-    tensors by field name and a `Context`, and returns the result tensors by name.
-    """
-    if program is not (blueprint.streaming and blueprint.totals):  # whose writes are its purpose
-        warn_about_inference(program)
-    inputs = {name: ((blueprint.batch, *f.shape), f.dtype) for name, f in fields.items()}
-    if program.random_ops:
-        inputs[NOISE_SEED] = ((), "int64")
-
-    def seeded(batch: Tensors, context: Context) -> Tensors:
-        context.position = batch.get(NOISE_SEED, 0)
-        return build(batch, context)
-
-    return Signature(f"{[*program.results, *program.writes]} of {inputs}", inputs, seeded)

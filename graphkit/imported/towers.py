@@ -10,13 +10,13 @@ from graphkit.graphdef.copying import Copy, copy_program
 from graphkit.graphdef.model_graph import VariableSpec
 from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import LOSS, METRIC, PENALTY, SCORED, Blueprint
-from graphkit.imported.global_step import FIRST_STEP, STEPS_DONE, training_step
 from graphkit.imported.losses import named_loss
 from graphkit.imported.options import LABEL, ImportedConfig, ModelOptions
 from graphkit.imported.pixels import normalised
-from graphkit.imported.rule import PASS
-from graphkit.imported.step import Step
-from graphkit.imported.turns import SUMMED, Turns
+from graphkit.imported.training.global_step import FIRST_STEP, STEPS_DONE, training_step
+from graphkit.imported.training.rule import PASS
+from graphkit.imported.training.step import Step
+from graphkit.imported.training.turns import SUMMED, Turns
 from graphkit.tower.context import Context
 from graphkit.tower.output import SHOWN_LOSS, Tensors, TowerOutput
 from graphkit.tower.regularization import TERM

@@ -50,7 +50,7 @@ def _lenient_dimension(self: tf.Dimension, value: Any) -> None:
     _make_dimension(self, int(value) if is_whole else value)
 
 
-_SWITCHES = [
+_SWITCHES: list[tuple[Any, dict[str, Any]]] = [
     (tf.Dimension, {"__init__": _lenient_dimension}),
     (tensor_shape, {"_TENSORSHAPE_V2_OVERRIDE": False}),
     (resource_variables_toggle, {"_DEFAULT_USE_RESOURCE": False}),

@@ -1,4 +1,4 @@
-"""`convert_image_dtype` for pictures that are stored as bytes, but that a function gets as floats."""
+"""`convert_image_dtype` for pictures that are stored as bytes, but that arrive as floats."""
 
 from typing import Any
 

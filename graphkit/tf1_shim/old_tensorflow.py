@@ -72,7 +72,8 @@ def tensorflow_modules(conventions: int) -> dict[str, Any]:
 def _packages() -> dict[str, Any]:
     """Return `tf.contrib`, `tf.layers`, `tf.nn.rnn_cell` and `tf.keras`, by name without "tf.".
 
-    "standalone keras" is the package `keras`. Without the extra `tf1`, they are stubs whose errors say how to install it.
+    "standalone keras" is the package `keras`. Without the extra `tf1`, they are stubs whose errors
+    say how to install it.
     """
     names = ("contrib", "layers", "nn.rnn_cell", "keras", "standalone keras")
     if not has_extra():

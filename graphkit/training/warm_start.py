@@ -70,8 +70,8 @@ class WarmStart:
         if twins := self._twins():
             pairs = [f"{ours} ({theirs} is unused)" for ours, theirs in twins.items()]
             raise InputError(
-                f"{self.source} lacks {name_some(pairs, 3)}. The shapes are the same, so the layers "
-                f"may only be named or numbered otherwise.{self._rename_hint()}"
+                f"{self.source} lacks {name_some(pairs, 3)}. The shapes are the same, so the "
+                f"layers may only be named or numbered otherwise.{self._rename_hint()}"
                 f"{_waiver(twins) or _EXCLUDE}"
             )
         is_slight = self._share < _LEAST_SHARE or (

@@ -117,7 +117,10 @@ def _zero_state(options: ModelOptions) -> dict[str, np.ndarray]:
     The keys are `lstm_state` and, with a filter, `filter_state` and `filter_covariance`.
     """
     fields = network.state_fields(options)
-    return {name: np.zeros(field.batched(1), field.dtype) for name, field in fields.items()}
+    return {
+        name: np.zeros([size or 0 for size in field.batched(1)], field.dtype)
+        for name, field in fields.items()
+    }
 
 
 def _sample(options: ModelOptions, window: int, rng: np.random.Generator) -> Arrays:

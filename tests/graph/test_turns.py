@@ -1,5 +1,8 @@
 """Optimisers that take turns, through the engine as a plug-in uses it."""
 
+from graphkit import Field, Settings
+from graphkit.data.stream import ExampleStream
+from support.game import Values
 import pytest
 from hypothesis import given, strategies
 
@@ -98,3 +101,19 @@ def test_a_round_has_the_moves_of_the_order_and_no_turn_sees_a_batch_twice(order
 def test_turns_that_cannot_be_told_apart_or_taken_are_refused(turns):
     with pytest.raises(InputError, match="a name of its own"):
         plan_round(turns, ())
+
+
+@pytest.mark.parametrize("batches", [[0], [0, 0]])
+def test_what_tensorflow_does_to_a_batch_reaches_neither_a_later_turn_nor_the_data(batches):
+    class Viewed(Values):
+        def whole_batch(self, indices):
+            return {"x": values[indices[0] : indices[-1] + 1]}
+
+    values, config = VALUES.copy(), Settings().resolve(GAME)
+    stream = ExampleStream(Viewed(config), {"x": Field(())}, config, 0, batches=batches)
+    for _ in batches:
+        (batch,) = stream.next_batch()
+        assert batch.tolist() == VALUES[:4].tolist()
+        batch[:] = 0
+    stream.close()
+    assert values.tolist() == VALUES.tolist()

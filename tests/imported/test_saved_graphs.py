@@ -365,7 +365,7 @@ def test_the_frozen_lstm_predicts_what_tensorflow_does(shared, tmp_path):
         ("pbtxt/run1.pbtxt", "a graph without weights"),
         ("v1_ckpt_mnist", "Add --stage"),
         ("v2_ckpt_mnist_no_meta", "Add --stage"),
-        ("keras/tiny_xception.h5", "Add --stage"),
+        ("keras/tiny_xception.h5", "takes 'x' in shape [64, 64, 1]"),
     ],
 )
 def test_old_files_that_cannot_predict_say_why(shared, tmp_path, path, reason):

@@ -17,9 +17,9 @@ from graphkit.graphdef.own_training import OwnTurn
 from graphkit.graphdef.program import INPUT, Program, cut, input_node
 from graphkit.graphdef.replaying import DONE, NEXT_STEP, STEP, update_program
 from graphkit.imported.blueprint import Blueprint
-from graphkit.imported.global_step import training_step
 from graphkit.imported.options import ImportedConfig
-from graphkit.imported.overrides import WITHOUT_OWN, Overrides
+from graphkit.imported.training.global_step import training_step
+from graphkit.imported.training.overrides import WITHOUT_OWN, Overrides
 from graphkit.stage.turns import Backward, RuleInputs, gradient_key
 from graphkit.tower.output import Tensors
 
@@ -59,11 +59,13 @@ class ModelRule:
                     wanted[number][name] = gradient.rows is not None
                     key = gradient_key(name, number)
                     self._gradients.setdefault(gradient, []).append((key, name))
-        self.passes = [Backward(f"{PASS}{index}", own) for index, own in enumerate(wanted)]
+        self.passes: Sequence[Backward] = [
+            Backward(f"{PASS}{index}", own) for index, own in enumerate(wanted)
+        ]
         self._ports = self._input_ports()
         #: The scalars that the update takes from the batch, by their keys in the tower's outputs.
         self.measured_ports = self._find_measured()
-        self.measured = list(self.measured_ports)
+        self.measured: Sequence[str] = list(self.measured_ports)
         self._ports |= self.measured_ports
         chosen = self.overrides
         self._updates = [self._program(writes, {}) for writes in chosen.writes if writes]

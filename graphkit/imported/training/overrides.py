@@ -1,4 +1,4 @@
-"""What the user's `optimizer.*` keys change in a model's own optimiser, and what they must supply."""
+"""What the user's `optimizer.*` keys change in a model's own optimiser, or must supply to it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -105,7 +105,9 @@ class Overrides:
             own = [self.settings.value(port) for port in self._ports(key)[:1]]
             for name in self.settings.slots(f"{key}_power") if own and own[0] else ():
                 if name in state:  # it holds beta to the power of the number of steps
-                    steps = np.log(max(state[name], np.finfo(np.float32).tiny)) / np.log(own[0])
+                    steps = np.log(np.maximum(state[name], np.finfo(np.float32).tiny)) / np.log(
+                        own[0]
+                    )
                     changed[name] = np.asarray(getattr(self._options, key) ** steps, np.float32)
         if is_fresh and "initial_accumulator" in self._given:
             start = self._options.initial_accumulator

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, name_some
-from graphkit.imported.placeholders import Placeholders
-from graphkit.imported.returned import Returned, as_tensor, sort_returned
+from graphkit.imported.source.placeholders import Placeholders
+from graphkit.imported.source.returned import Returned, as_tensor, sort_returned
 from graphkit.tf1_shim.estimators import MODES, estimator_api
 
 _PARAMETERS = ("features", "labels", "mode", "params", "config")

@@ -33,12 +33,15 @@ _FUNCTIONS = re.compile(
 
 
 class KerasFile(Importer):
-    """What stands for the source of the model in the file `entry`: a function that loads it."""
+    """What stands for the source of the model in the file `entry`: a function that loads it.
 
-    def __init__(self, entry: Path) -> None:
+    Unless `compile` is true, the file's optimiser and losses are left out.
+    """
+
+    def __init__(self, entry: Path, compile: bool) -> None:
         if not has_extra():
             raise InputError(f"{entry}, a Keras model, {NEEDS_EXTRA}")
-        self.entry, self.files = entry, {}
+        self.entry, self.files, self._compile = entry, {}, compile
         self._changed = entry.stat().st_mtime_ns
         open_h5(entry)  # which refuses arrays that are kept elsewhere, or are implausibly large
         self._config = keras_config(entry) or ""
@@ -55,7 +58,7 @@ class KerasFile(Importer):
         from graphkit.tf1_shim.standalone_keras import load_model
 
         module = ModuleType(self.entry.name)
-        setattr(module, FUNCTION, lambda: load_model(self.entry))
+        setattr(module, FUNCTION, lambda: load_model(self.entry, compile=self._compile))
         return module
 
     def is_current(self) -> bool:

@@ -15,8 +15,8 @@ from tf_keras.src.metrics.base_metric import MeanMetricWrapper
 
 from graphkit.data.dataset import field_name
 from graphkit.errors import InputError, name_some
-from graphkit.imported.placeholders import MissingFields, Placeholders
-from graphkit.imported.returned import Returned
+from graphkit.imported.source.placeholders import MissingFields, Placeholders
+from graphkit.imported.source.returned import Returned
 from graphkit.tf1_shim.keras_layers import (
     Compiled,
     compiled_models,
@@ -53,10 +53,8 @@ def of_model(model: Any, fields: Placeholders, training: bool, label: str) -> Re
     every = compiled_models(model.outputs[0].graph)
     compiled = next((each for each in every if each.model is model), None)
     free = [name for name in free if name not in taken]
-    if compiled is None:
-        return Returned(results, inputs)
-    if fields.only_predicts:
-        fields.left_out_loss = True
+    if compiled is None or fields.only_predicts:
+        fields.left_out_loss = fields.only_predicts
         return Returned(results, inputs)
     _require_no_adversary(compiled, every, label)
     scored = _scored(compiled, model.outputs, free, fields, label)
@@ -148,8 +146,8 @@ def _scored(
             term = _mean(loss.call(target, scores), output, compiled.is_standalone)
         except ValueError as error:
             raise InputError(
-                f"The field '{name}' has the shape {target.shape[1:]}, which does not suit the loss "
-                f"of {label} on an output of shape {output.shape[1:]}. Check the data."
+                f"The field '{name}' has the shape {target.shape[1:]}, which does not suit the "
+                f"loss of {label} on an output of shape {output.shape[1:]}. Check the data."
             ) from error
         terms.append(term * model._loss_weights_list[index])
         prefix = f"{model.output_names[index]}_" if len(outputs) > 1 else ""

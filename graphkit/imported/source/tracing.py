@@ -19,10 +19,10 @@ from graphkit.graphdef.merging import merged
 from graphkit.graphdef.model_graph import Code, ModelGraph
 from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.tables import with_constant_tables
-from graphkit.imported.calling import call_function
-from graphkit.imported.gradients import custom_gradients, passes_of
-from graphkit.imported.keras_file import FUNCTION, KerasFile
-from graphkit.imported.placeholders import Placeholders, Spec
+from graphkit.imported.source.calling import call_function
+from graphkit.imported.source.gradients import custom_gradients, passes_of
+from graphkit.imported.source.keras_file import FUNCTION, KerasFile
+from graphkit.imported.source.placeholders import Placeholders, Spec
 from graphkit.tf1_shim.behaviour import capture_user_gradients, isolated_process_state, tensorflow_1
 from graphkit.tf1_shim.estimators import MODES, converting_categories
 from graphkit.tf1_shim.importer import Importer
@@ -130,7 +130,7 @@ def _trace_mode(call: Call, fields: Placeholders, mode: str) -> Trace:
     importer = (
         Importer(call.file, call.name, call.root, call.conventions)
         if call.name
-        else KerasFile(call.file)
+        else KerasFile(call.file, not fields.only_predicts)
     )
     with (
         tensorflow_1(),

@@ -10,9 +10,9 @@ from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.ordering import needed_for
 from graphkit.graphdef.recipe import tensor_name
 from graphkit.imported.options import ImportedConfig
-from graphkit.imported.overrides import WITHOUT_OWN
-from graphkit.imported.step import Step, frozen_in_keras
-from graphkit.imported.turns import Turns
+from graphkit.imported.training.overrides import WITHOUT_OWN
+from graphkit.imported.training.step import Step, frozen_in_keras
+from graphkit.imported.training.turns import Turns
 from graphkit.patterns import matching
 from graphkit.weights.roles import guess_role
 
@@ -36,8 +36,8 @@ def require_known_optimisers(step: Step, config: ImportedConfig) -> None:
     for turn in () if step.replaces_loss else blueprint.turns:
         if any(each.loss is None for each in turn.passes):
             raise InputError(
-                f"What the optimiser at {graph.describe(turn.descents[0])} minimises cannot be told "
-                f"from {graph.label}. Name it as model.loss."
+                f"What the optimiser at {graph.describe(turn.descents[0])} minimises cannot be "
+                f"told from {graph.label}. Name it as model.loss."
             )
     if graph.code and len(blueprint.turns) == 1 and not config.model.loss:
         _require_no_added_term(step)

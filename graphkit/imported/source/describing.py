@@ -10,10 +10,10 @@ from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.own_training import OwnTurn
 from graphkit.graphdef.recipe import Recipe
 from graphkit.imported.blueprint import Blueprint, own_training
-from graphkit.imported.calling import MODE_NAMES
 from graphkit.imported.options import NAMED_LOSSES, ImportedConfig
+from graphkit.imported.source.calling import MODE_NAMES
+from graphkit.imported.source.tracing import Trace
 from graphkit.imported.switches import switch_values
-from graphkit.imported.tracing import Trace
 
 
 def describe(

@@ -13,11 +13,16 @@ import numpy as np
 from graphkit.data.dataset import Arrays, Field
 from graphkit.errors import InputError, name_some
 from graphkit.imported.blueprint import Blueprint
-from graphkit.imported.describing import describe
 from graphkit.imported.initial_values import initial_values
 from graphkit.imported.options import ImportedConfig
-from graphkit.imported.placeholders import MissingFields, Spec, computes_in_bytes, usual_dtype
-from graphkit.imported.tracing import Call, Trace, trace
+from graphkit.imported.source.describing import describe
+from graphkit.imported.source.placeholders import (
+    MissingFields,
+    Spec,
+    computes_in_bytes,
+    usual_dtype,
+)
+from graphkit.imported.source.tracing import Call, Trace, trace
 from graphkit.notices import Notice, notify
 from graphkit.stage.names import is_saved_graph
 from graphkit.stage.plugins import FUNCTION_MARK
@@ -145,8 +150,8 @@ class FunctionModel:
     ) -> Trace:
         """Trace one mode for batches of `size`, with pictures as bytes if the code takes them.
 
-        `absent` has the placeholders of further fields, by name. Unless it is None, only the outputs
-        are wanted.
+        `absent` has the placeholders of further fields, by name. Unless it is None, only the
+        outputs are wanted.
         """
         specs = {**self._specs(fields, size), **(absent or {})}
         partial = absent is not None

@@ -18,8 +18,8 @@ from graphkit.graphdef.program import Program, runnable
 from graphkit.graphdef.replaying import NEXT_STEP, STEP
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.options import ImportedConfig
-from graphkit.imported.rule import PASS, ModelRule
-from graphkit.imported.step import Step
+from graphkit.imported.training.rule import PASS, ModelRule
+from graphkit.imported.training.step import Step
 from graphkit.patterns import matching
 from graphkit.stage.turns import RuledTurn, plan_round
 
@@ -61,7 +61,7 @@ class Turns:
         return {n: v for rule in rules for n, v in rule.overrides.adjusted(state, is_fresh).items()}
 
     def unused_keys(self) -> dict[str, str]:
-        """Return the dotted keys that the user gave and that no own optimiser has, with the reason."""
+        """Return the user's dotted keys that none of the optimisers has, each with the reason."""
         own = [
             plan.rule.overrides for plan in self.plans.values() if plan.rule and plan.rule.passes
         ]
@@ -131,7 +131,7 @@ def _plain_turn(step: Step, config: ImportedConfig) -> TurnPlan:
 def _own_turns(
     step: Step, turns: Sequence[OwnTurn], config: ImportedConfig, open_ended: Blueprint | None
 ) -> list[TurnPlan]:
-    """Return the plan of each of `turns`. Each metric and loose update goes where it costs least."""
+    """Return the plan of each of `turns`. A metric or loose update goes where it costs least."""
     blueprint = step.blueprint
     graph, nodes = blueprint.graph, blueprint.graph.view.nodes
     if len(turns) > 1 and isinstance(blueprint.loss, str):

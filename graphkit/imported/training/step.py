@@ -132,7 +132,7 @@ def _replaces_loss(training: Blueprint, config: ImportedConfig) -> bool:
 
 
 def _is_trained(training: Blueprint, name: str, spec: VariableSpec) -> bool:
-    """Return whether a variable gets gradients: from the model's optimisers, or else as a weight."""
+    """Return whether a variable gets gradients, from the model's optimisers or as a weight."""
     if training.turns:
         return any(name in each.gradients for turn in training.turns for each in turn.passes)
     return spec.trainable and name not in frozen_in_keras(training)

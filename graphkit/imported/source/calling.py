@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphkit.errors import InputError, name_some
-from graphkit.imported.estimator import call_model_fn, is_model_fn
-from graphkit.imported.placeholders import Placeholders
-from graphkit.imported.returned import Returned, sort_returned
+from graphkit.imported.source.estimator import call_model_fn, is_model_fn
+from graphkit.imported.source.placeholders import Placeholders
+from graphkit.imported.source.returned import Returned, sort_returned
 from graphkit.tf1_shim.estimators import MODES
 from graphkit.tf1_shim.old_tensorflow import has_extra
 
@@ -41,7 +41,7 @@ def call_function(
     returned = function(**given, **modes, **params)
     if conventions == 1 or not has_extra():
         return sort_returned(returned, label)
-    from graphkit.imported import keras_training
+    from graphkit.imported.source import keras_training
 
     if keras_training.is_model(returned):
         return keras_training.of_model(returned, fields, mode == MODES.TRAIN, label)

@@ -7,8 +7,8 @@ import numpy as np
 
 from graphkit.graphdef.model_graph import ModelGraph
 from graphkit.graphdef.stored_values import stored_values
-from graphkit.imported.global_step import FIRST_STEP
 from graphkit.imported.options import ImportedConfig
+from graphkit.imported.training.global_step import FIRST_STEP
 from graphkit.notices import Notice, notify
 from graphkit.weights.base import Weights
 from graphkit.weights.reader import open_weights

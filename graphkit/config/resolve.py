@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from graphkit.config.nested import flatten, leaves, merge, nest, without
 from graphkit.config.options import Config
 from graphkit.config.yaml_text import parse_yaml, read_settings
-from graphkit.errors import InputError, did_you_mean
+from graphkit.errors import InputError, did_you_mean, name_some
 
 CONFIG_FORMAT = 1
 DEFAULT_PRESET = "small"
@@ -146,6 +146,17 @@ def unused_among(config: Config, keys: Collection[str]) -> dict[str, str]:
     """Return those of the dotted `keys` that have no effect on `config`, with the reason."""
     unused = {key: reason for key, reason in unused_keys(config).items() if key in keys}
     return unused | ignored_among(config, sorted(keys))
+
+
+def describe_unused(unused: Mapping[str, str]) -> list[str]:
+    """Return one warning for each distinct reason in `unused`, a map from dotted key to reason."""
+    by_reason: dict[str, list[str]] = {}
+    for key, reason in unused.items():
+        by_reason.setdefault(reason, []).append(key)
+    return [
+        f"Setting {name_some(keys)} has no effect, because {reason}."
+        for reason, keys in by_reason.items()
+    ]
 
 
 def _reasons(keys: Iterable[str], by_section: Mapping[str, str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import OptimizerOptions, with_settings
+from graphkit.config.resolve import describe_unused
 from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
 from graphkit.errors import InputError, name_some
 from graphkit.formats.outputs import Outputs, is_output
@@ -32,7 +33,6 @@ from graphkit.imported.training.turns import Turns, may_sum, plan_turns
 from graphkit.notices import warn
 from graphkit.stage.base import Evaluation, Group, Model, Signature, Stage
 from graphkit.stage.names import is_saved_graph
-from graphkit.stage.settings import describe_unused
 from graphkit.stage.turns import Turn
 from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput

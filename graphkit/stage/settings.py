@@ -12,6 +12,7 @@ from graphkit.config.limit_checks import require_tower_fits, require_within_limi
 from graphkit.config.limits import MAX_PIXELS
 from graphkit.config.nested import flatten, leaves
 from graphkit.config.resolve import (
+    describe_unused,
     ignored_among,
     read_file,
     resolve_config,
@@ -21,7 +22,7 @@ from graphkit.config.resolve import (
     unused_keys,
 )
 from graphkit.config.yaml_text import read_settings
-from graphkit.errors import InputError, name_some
+from graphkit.errors import InputError
 from graphkit.notices import Notice, notify
 from graphkit.stage import registry
 from graphkit.stage.base import Stage
@@ -171,17 +172,6 @@ def given_keys(config: Config, settings: Settings) -> set[str]:
     files = [config.translate(read_file(Path(file)), Path(file)) for file in settings.files]
     keys = typed_keys(settings.overrides).union(settings.values, *map(leaves, files))
     return {key.removeprefix(f"stages.{short_name(config.stage)}.") for key in keys}
-
-
-def describe_unused(unused: Mapping[str, str]) -> list[str]:
-    """Return one warning for each distinct reason in `unused`, a map from dotted key to reason."""
-    by_reason: dict[str, list[str]] = {}
-    for key, reason in unused.items():
-        by_reason.setdefault(reason, []).append(key)
-    return [
-        f"Setting {name_some(keys)} has no effect, because {reason}."
-        for reason, keys in by_reason.items()
-    ]
 
 
 def named_stage(stage: StageName) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_within_limits
 from graphkit.config.nested import leaves, without
-from graphkit.config.resolve import known_only, typed_keys, unused_among
+from graphkit.config.resolve import describe_unused, known_only, typed_keys, unused_among
 from graphkit.errors import InputError, name_some
 from graphkit.stage import registry
 from graphkit.stage.names import is_imported, short_name
-from graphkit.stage.settings import Settings, StageName, describe_unused, named_stage
+from graphkit.stage.settings import Settings, StageName, named_stage
 from graphkit.weights.hdf5 import is_keras_model, open_h5
 from graphkit.weights.kinds import file_kind
 from graphkit.weights.locate import open_located, part, pruned_error, record_beside

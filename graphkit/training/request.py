@@ -9,6 +9,7 @@ from typing import Any
 from graphkit.config import Config, with_settings
 from graphkit.config.nested import leaves
 from graphkit.config.resolve import (
+    describe_unused,
     ignored_among,
     read_file,
     typed_keys,
@@ -21,7 +22,7 @@ from graphkit.runs.folder import RunFolder, run_path
 from graphkit.runs.fork import Fork
 from graphkit.runs.wording import setting_text
 from graphkit.stage.names import short_name
-from graphkit.stage.settings import Settings, StageName, describe_unused, given_keys, named_stage
+from graphkit.stage.settings import Settings, StageName, given_keys, named_stage
 from graphkit.stage.trusted_settings import require_trusted_config
 from graphkit.training import resume
 from graphkit.trusted import require_inside

@@ -1,15 +1,13 @@
 """Optimisers that take turns, through the engine as a plug-in uses it."""
 
-from graphkit import Field, Settings
-from graphkit.data.stream import ExampleStream
-from support.game import Values
 import pytest
 from hypothesis import given, strategies
 
-from graphkit import InputError, Turn
+from graphkit import Field, InputError, Settings, Turn
+from graphkit.data.stream import ExampleStream
 from graphkit.stage.turns import plan_round
 from support.cli import assert_same_run, graphkit, graphkit_json, logged, sets, stored, train
-from support.game import GAME, VALUES, played
+from support.game import GAME, VALUES, Values, played
 from support.gpus import pretend_gpus
 
 

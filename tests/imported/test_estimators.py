@@ -121,14 +121,17 @@ def test_feature_columns_take_words_and_lists_without_their_padding(tmp_path):
         import tensorflow as tf
         column = tf.feature_column
         def model_fn(features, labels, mode):
-            colour = column.categorical_column_with_vocabulary_file("colour", {str(tmp_path / "colours.txt")!r}, num_oov_buckets=1)
+            colour = column.categorical_column_with_vocabulary_file(
+                "colour", {str(tmp_path / "colours.txt")!r}, num_oov_buckets=1)
             tags = column.categorical_column_with_identity("tags", 3)
-            seen = column.input_layer(features, [column.indicator_column(c) for c in (colour, tags)])
+            columns = [column.indicator_column(c) for c in (colour, tags)]
+            seen = column.input_layer(features, columns)
             guess = tf.layers.dense(seen, 1, kernel_initializer=tf.zeros_initializer())
             if mode == "infer":
                 return tf.estimator.EstimatorSpec(mode, {{"seen": seen, "guess": guess}})
             loss = tf.reduce_mean((guess[:, 0] - tf.to_float(labels)) ** 2)
-            return tf.estimator.EstimatorSpec(mode, None, loss, tf.train.AdagradOptimizer(1).minimize(loss))
+            update = tf.train.AdagradOptimizer(1).minimize(loss)
+            return tf.estimator.EstimatorSpec(mode, None, loss, update)
     """
     data = rows(
         tmp_path / "data.jsonl",

@@ -155,7 +155,7 @@ def test_own_placeholders_flags_and_a_graph_built_at_import(tmp_path):
     )
     assert "building" not in result.stdout
     weights = stored(tmp_path / "run")
-    assert set(weights) == {"Variable", "global_step"}
+    assert set(weights) == {"Variable", "Variable_1", "global_step"}
     np.testing.assert_allclose(weights["Variable"][:, 0], W - 0.1 * SLOPE, rtol=1e-5)
     found = predicted(tmp_path / "run", arrays(tmp_path / "x.npz", x=X[:5]), tmp_path)
     np.testing.assert_allclose(found["guess"], X[:5] @ weights["Variable"], rtol=1e-5)

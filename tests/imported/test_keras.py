@@ -109,7 +109,8 @@ def test_loaded_weights_start_a_frozen_base_whose_statistics_stay_too(tmp_path):
         norm = keras.layers.BatchNormalization(momentum=0.5)
         hidden = norm(base(x))
         base.trainable = norm.trainable = False
-        head = keras.layers.Dense(1, kernel_initializer="ones", kernel_constraint=keras.constraints.MaxNorm(0.5),
+        head = keras.layers.Dense(
+            1, kernel_initializer="ones", kernel_constraint=keras.constraints.MaxNorm(0.5),
                                   activity_regularizer=keras.regularizers.l1(2))
         out = head(hidden)
         error = tf.reduce_mean((out - y) ** 2)

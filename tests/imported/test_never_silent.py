@@ -81,39 +81,72 @@ REFUSED = {
 SGD = "tf.train.GradientDescentOptimizer"
 #: What only the author's loop knew: the lines, the key that the error names, and a value for it.
 OPEN = {
-    "a rate that is fed": (f"{SGD}(tf.placeholder(tf.float32)).minimize(loss)", "optimizer.learning_rate", 0.1),
+    "a rate that is fed": (
+        f"{SGD}(tf.placeholder(tf.float32)).minimize(loss)",
+        "optimizer.learning_rate",
+        0.1,
+    ),
     "a rate that is assigned": (
-        f"rate = tf.Variable(0.0, False); rate.assign(tf.placeholder(tf.float32)); {SGD}(rate).minimize(loss)",
-        "optimizer.learning_rate", 0.1),
+        f"rate = tf.Variable(0.0, False); rate.assign(tf.placeholder(tf.float32)); "
+        f"{SGD}(rate).minimize(loss)",
+        "optimizer.learning_rate",
+        0.1,
+    ),
     "a rate that the loop decays": (
         f"rate = tf.Variable(0.1, False); rate.assign(rate / 2); {SGD}(rate).minimize(loss)",
-        "optimizer.learning_rate", 0.1),
+        "optimizer.learning_rate",
+        0.1,
+    ),
     "a momentum that is fed": (
         "tf.train.MomentumOptimizer(0.1, tf.placeholder(tf.float32, name='m')).minimize(loss)",
-        "model.training", "{m: 0.9}"),
+        "model.training",
+        "{m: 0.9}",
+    ),
     "a dropout level with a default": (
         "loss += tf.reduce_mean(tf.nn.dropout(x, tf.placeholder_with_default(1.0, [], 'keep')))",
-        "model.training", "{keep: 0.5}"),
+        "model.training",
+        "{keep: 0.5}",
+    ),
     "a statistic that nothing updates": (
-        f"{MEAN[:-1]}; tf.assign(mean, tf.reduce_mean(x)); loss += mean", "model.updates", "{level: true}"),
+        f"{MEAN[:-1]}; tf.assign(mean, tf.reduce_mean(x)); loss += mean",
+        "model.updates",
+        "{level: true}",
+    ),
     "a target network": (
         "target = tf.Variable(tf.zeros(3), name='target'); target.assign(w); "
         f"{SGD}(0.1).minimize(loss + tf.reduce_sum(w * target), var_list=[w])",
-        "model.updates", "{target: false}"),
+        "model.updates",
+        "{target: false}",
+    ),
     "weight decay on the side": ("w.assign(0.9 * w)", "model.updates", "{w: false}"),
-    "weight decay in 'losses'": ("tf.add_to_collection('losses', tf.nn.l2_loss(w))", "model.penalties", True),
+    "weight decay in 'losses'": (
+        "tf.add_to_collection('losses', tf.nn.l2_loss(w))",
+        "model.penalties",
+        True,
+    ),
     "a term on top of the optimiser's loss": (
-        f"{SGD}(0.1).minimize(loss); loss += tf.nn.l2_loss(w)", "model.loss", "loss"),
+        f"{SGD}(0.1).minimize(loss); loss += tf.nn.l2_loss(w)",
+        "model.loss",
+        "loss",
+    ),
     "gradients that are summed in variables": (
         "total = tf.Variable(tf.zeros(3), False); total.assign_add(tf.gradients(loss, w)[0]); "
         f"{SGD}(0.1).apply_gradients([(total, w)])",
-        "model.own_optimizer", False),
+        "model.own_optimizer",
+        False,
+    ),
     "an update under a condition": (
-        f"tf.cond(loss < 9, lambda: {SGD}(0.1).minimize(loss), tf.no_op)", "model.own_optimizer", False),
+        f"tf.cond(loss < 9, lambda: {SGD}(0.1).minimize(loss), tf.no_op)",
+        "model.own_optimizer",
+        False,
+    ),
     "a constant that is drawn anew": (
-        "np.random.rand(int(is_training)); loss += tf.reduce_mean(x @ np.random.randn(3, 3).astype('f'))",
-        "model.mode_constants", True),
-}  # fmt: skip
+        "np.random.rand(int(is_training)); "
+        "loss += tf.reduce_mean(x @ np.random.randn(3, 3).astype('f'))",
+        "model.mode_constants",
+        True,
+    ),
+}
 #: What is done as the source says, although its author may not have meant it.
 WARNED = {
     "a variable without gradient": (
@@ -134,6 +167,7 @@ WARNED = {
     "dropout in inference": ("loss += tf.reduce_mean(tf.nn.dropout(x, 0.5))", "draws random", 7),
 }
 #: The near misses of those.
+USE_KEPT = "\nloss += tf.reduce_mean(kept)"
 FINE = {
     "the step beside an optimiser": (
         "step = tf.train.get_or_create_global_step()\n"
@@ -155,13 +189,28 @@ FINE = {
     "a constant that is drawn alike": "loss += tf.reduce_mean(x @ np.random.randn(3, 3))",
     "a weight decay of zero": "tf.add_to_collection('losses', tf.nn.l2_loss(w) * 0.0)",
     "layer norm": "loss += tf.reduce_mean(tf.contrib.layers.layer_norm(x))",
-    "dropout under a constant false": "loss += tf.reduce_mean(tf.cond(tf.constant(False), lambda: tf.nn.dropout(x, 0.5), lambda: x))",
-    "dropout beside a constant false": "loss += tf.reduce_mean(tf.where_v2(False, tf.nn.dropout(x, 0.5), x))",
-    "dropout before a constant false": "kept = tf.nn.dropout(x, 0.5)\nloss += tf.reduce_mean(tf.cond(tf.cast(0, tf.bool), lambda: kept, lambda: x))",
-    "dropout under a flag that is compared": "flag = tf.constant('test')\nloss += tf.reduce_mean(tf.layers.dropout(x, training=tf.equal(flag, 'train')))",
-    "dropout with a rate times false": "loss += tf.reduce_mean(tf.nn.dropout(x, rate=0.5 * tf.to_float(tf.constant(False))))",
-    "Keras's dropout under a constant false": "loss += tf.reduce_mean(tf.keras.layers.Dropout(0.5)(x, training=tf.constant(False)))",
-    "dimensions as 1.15 took them": "loss += tf.reduce_sum(tf.get_variable('v', [3.0, True, np.float32(2)]))",
+    "dropout under a constant false": (
+        "kept = tf.cond(tf.constant(False), lambda: tf.nn.dropout(x, 0.5), lambda: x)" + USE_KEPT
+    ),
+    "dropout beside a constant false": (
+        "kept = tf.where_v2(False, tf.nn.dropout(x, 0.5), x)" + USE_KEPT
+    ),
+    "dropout before a constant false": (
+        "thinned = tf.nn.dropout(x, 0.5)\n"
+        "kept = tf.cond(tf.cast(0, tf.bool), lambda: thinned, lambda: x)" + USE_KEPT
+    ),
+    "dropout under a flag that is compared": (
+        "kept = tf.layers.dropout(x, training=tf.equal(tf.constant('test'), 'train'))" + USE_KEPT
+    ),
+    "dropout with a rate times false": (
+        "kept = tf.nn.dropout(x, rate=0.5 * tf.to_float(tf.constant(False)))" + USE_KEPT
+    ),
+    "Keras's dropout under a constant false": (
+        "kept = tf.keras.layers.Dropout(0.5)(x, training=tf.constant(False))" + USE_KEPT
+    ),
+    "dimensions as 1.15 took them": (
+        "kept = tf.get_variable('v', [3.0, True, np.float32(2)])" + USE_KEPT
+    ),
     "printing": "with tf.control_dependencies([tf.print(x)]): loss += 0",
 }
 

@@ -18,7 +18,8 @@ run = [optimizer.apply_gradients(zip(gradients, weights), step)]
 BY_HAND = """\
 rate, assigns = tf.train.polynomial_decay(0.1, step, 5, 0.01), []
 for weight, gradient in zip([w, table, b], tf.tuple(tf.gradients(loss, [w, table, b]))):
-    mean = tf.get_variable(weight.op.name + "/mean", initializer=tf.zeros(weight.shape), trainable=False)
+    zeros = tf.zeros(weight.shape)
+    mean = tf.get_variable(weight.op.name + "/mean", initializer=zeros, trainable=False)
     following = 0.8 * mean + 0.2 * tf.convert_to_tensor(gradient)
     assigns += [weight.assign(weight - rate * (following + 0.01 * weight)), mean.assign(following)]
 run = [assigns, step.assign(step + 1)]
@@ -39,7 +40,8 @@ PROGRAMS = {
     ),
     "a global norm, over repeated rows": MOMENTUM + GLOBAL_NORM.replace("LIMIT", "0.3"),
     "changed gradients": (
-        f"{SGD}{PAIRS}change = {{b: lambda g: tf.clip_by_value(g, -0.1, 0.1), w: lambda g: 3 * g}}\n"
+        f"{SGD}{PAIRS}"
+        f"change = {{b: lambda g: tf.clip_by_value(g, -0.1, 0.1), w: lambda g: 3 * g}}\n"
         "run = [optimizer.apply_gradients([(change.get(v, lambda g: g)(g), v) for g, v in pairs])]"
     ),
     "a var_list": f"{MOMENTUM}run = [optimizer.minimize(loss, var_list=[b])]",
@@ -53,7 +55,8 @@ PROGRAMS = {
     ),
     "clipping on the side": f"{SGD}{MINIMIZE}\nrun += [b.assign(tf.clip_by_value(b, -0.4, 0.4))]",
     "clipping in the same op": (
-        f"{SGD}run = [optimizer.minimize(loss), b.assign(tf.clip_by_value(b, -0.4, 0.4))]\ntf.group(run)"
+        f"{SGD}run = [optimizer.minimize(loss), b.assign(tf.clip_by_value(b, -0.4, 0.4))]\n"
+        "tf.group(run)"
     ),
     "averages": (
         f"{SGD}with tf.control_dependencies([optimizer.minimize(loss, step)]):\n"
@@ -63,7 +66,9 @@ PROGRAMS = {
         f"{SGD}{MINIMIZE}\nrun += [tf.train.ExponentialMovingAverage(0.5).apply([w, b])]"
     ),
     "written by hand": BY_HAND,
-    "a sum over the batch": f"loss = tf.reduce_sum(errors) / 20 + tf.nn.l2_loss(b)\n{SGD}{MINIMIZE}",
+    "a sum over the batch": (
+        f"loss = tf.reduce_sum(errors) / 20 + tf.nn.l2_loss(b)\n{SGD}{MINIMIZE}"
+    ),
     "a sum by the batch's size": (
         f"loss = tf.reduce_sum(errors) / tf.to_float(tf.shape(x)[0])\n{SGD}{MINIMIZE}"
     ),
@@ -73,7 +78,8 @@ PROGRAMS = {
         "run = [optimizer.apply_gradients([(tf.convert_to_tensor(g) / size, v) for g, v in pairs])]"
     ),
     "towers of its own": (
-        f"{SGD}halves = [optimizer.compute_gradients(tf.reduce_mean(e)) for e in (errors, errors**2 / 9)]\n"
+        f"{SGD}terms = (errors, errors**2 / 9)\n"
+        "halves = [optimizer.compute_gradients(tf.reduce_mean(e)) for e in terms]\n"
         "means = [(tf.reduce_mean(tf.stack([g, h]), 0), v) for (g, v), (h, _) in zip(*halves)]\n"
         "run = [optimizer.apply_gradients(means)]"
     ),
@@ -92,7 +98,8 @@ PROGRAMS = {
     "a gradient penalty": (
         "slopes = tf.norm(tf.gradients(guess, x)[0], axis=1)\n"
         f"{SGD}penalised = loss + tf.reduce_mean(tf.square(slopes - 1))\n"
-        "run = [optimizer.minimize(penalised, var_list=[w, b]), optimizer.minimize(loss, var_list=[table])]"
+        "run = [optimizer.minimize(penalised, var_list=[w, b]), "
+        "optimizer.minimize(loss, var_list=[table])]"
     ),
 }
 DIVIDED = ["--towers", 2, "--accumulate", 2, "--batch-size", 4, "--variables", "replicated"]
@@ -163,31 +170,64 @@ def test_rows_that_a_batch_does_not_touch_keep_their_momentum(tmp_path):
 
 #: What the model builds, the user's keys, and the program that the two together amount to.
 OVERRIDES = {
-    "the rate": (PROGRAMS["a piecewise rate"], {"learning_rate": 0.001},
-        f"optimizer = tf.train.AdagradOptimizer(0.001)\n{MINIMIZE}"),
-    "the rate of a hand-written update": (BY_HAND, {"learning_rate": 0.03},
-        BY_HAND.replace("tf.train.polynomial_decay(0.1, step, 5, 0.01)", "0.03")),
-    "rates by layer keep their ratio": (PROGRAMS["rates by layer"], {"learning_rate": 0.05},
-        PROGRAMS["rates by layer"].replace("0.1,", "0.05,").replace("0.3,", "0.15,")),
-    "a schedule": (SGD + MINIMIZE, {"schedule": "{kind: exponential, every: 1, factor: 0.5}"},
-        SGD.replace("0.1", "tf.train.exponential_decay(0.1, step, 1, 0.5)") + MINIMIZE),
+    "the rate": (
+        PROGRAMS["a piecewise rate"],
+        {"learning_rate": 0.001},
+        f"optimizer = tf.train.AdagradOptimizer(0.001)\n{MINIMIZE}",
+    ),
+    "the rate of a hand-written update": (
+        BY_HAND,
+        {"learning_rate": 0.03},
+        BY_HAND.replace("tf.train.polynomial_decay(0.1, step, 5, 0.01)", "0.03"),
+    ),
+    "rates by layer keep their ratio": (
+        PROGRAMS["rates by layer"],
+        {"learning_rate": 0.05},
+        PROGRAMS["rates by layer"].replace("0.1,", "0.05,").replace("0.3,", "0.15,"),
+    ),
+    "a schedule": (
+        SGD + MINIMIZE,
+        {"schedule": "{kind: exponential, every: 1, factor: 0.5}"},
+        SGD.replace("0.1", "tf.train.exponential_decay(0.1, step, 1, 0.5)") + MINIMIZE,
+    ),
     "a beta": (PROGRAMS["adam"], {"beta1": 0.9}, PROGRAMS["adam"].replace("0.5,", "0.9,")),
     "the same kind": (PROGRAMS["adam"], {"name": "adam"}, PROGRAMS["adam"]),
-    "another kind": (PROGRAMS["a global norm, over repeated rows"], {"name": "sgd"},
-        SGD + GLOBAL_NORM.replace("LIMIT", "0.3")),
-    "another kind, with a constraint": (PROGRAMS["a constraint"].replace(SGD, MOMENTUM), {"name": "sgd"},
-        PROGRAMS["a constraint"]),
-    "a wider norm": (PROGRAMS["a global norm, over repeated rows"], {"clip_norm": 0.6},
-        MOMENTUM + GLOBAL_NORM.replace("LIMIT", "0.6")),
-    "a wider value": (PROGRAMS["changed gradients"], {"clip_value": 1000},
-        PROGRAMS["changed gradients"].replace("-0.1, 0.1", "-1000, 1000")),
-    "frozen weights": (SGD + MINIMIZE, {"freeze": "[net/*]"},
-        f"{SGD}run = [optimizer.minimize(loss, var_list=[b])]"),
-    "another order": (PROGRAMS["two optimisers"], {"turns": "[net, head*2]"},
-        PROGRAMS["two optimisers"] + "\nrun = [run[1], run[0], run[0]]"),
-    "a rate that was fed": (SGD.replace("0.1", "tf.placeholder(tf.float32)") + MINIMIZE,
-        {"learning_rate": 0.1}, SGD + MINIMIZE),
-}  # fmt: skip
+    "another kind": (
+        PROGRAMS["a global norm, over repeated rows"],
+        {"name": "sgd"},
+        SGD + GLOBAL_NORM.replace("LIMIT", "0.3"),
+    ),
+    "another kind, with a constraint": (
+        PROGRAMS["a constraint"].replace(SGD, MOMENTUM),
+        {"name": "sgd"},
+        PROGRAMS["a constraint"],
+    ),
+    "a wider norm": (
+        PROGRAMS["a global norm, over repeated rows"],
+        {"clip_norm": 0.6},
+        MOMENTUM + GLOBAL_NORM.replace("LIMIT", "0.6"),
+    ),
+    "a wider value": (
+        PROGRAMS["changed gradients"],
+        {"clip_value": 1000},
+        PROGRAMS["changed gradients"].replace("-0.1, 0.1", "-1000, 1000"),
+    ),
+    "frozen weights": (
+        SGD + MINIMIZE,
+        {"freeze": "[net/*]"},
+        f"{SGD}run = [optimizer.minimize(loss, var_list=[b])]",
+    ),
+    "another order": (
+        PROGRAMS["two optimisers"],
+        {"turns": "[net, head*2]"},
+        PROGRAMS["two optimisers"] + "\nrun = [run[1], run[0], run[0]]",
+    ),
+    "a rate that was fed": (
+        SGD.replace("0.1", "tf.placeholder(tf.float32)") + MINIMIZE,
+        {"learning_rate": 0.1},
+        SGD + MINIMIZE,
+    ),
+}
 
 
 @pytest.mark.parametrize("case", OVERRIDES)

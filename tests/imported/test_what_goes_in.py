@@ -112,7 +112,8 @@ def test_a_graph_that_scales_its_own_pictures_needs_no_range(tmp_path):
         "tf.layers.dropout(x, 0.5, training=tf.placeholder_with_default(True, [], 'phase'))",
         "tf.layers.dropout(x, 0.5, training=tf.placeholder(tf.bool, [], 'phase'))",
         "tf.layers.dropout(x, 0.5, training=tf.Variable(False, False, name='phase'))",
-        "tf.cond(tf.placeholder_with_default(True, [], 'testing'), lambda: x, lambda: tf.nn.dropout(x, 0.5))",
+        "tf.cond(tf.placeholder_with_default(True, [], 'testing'), "
+        "lambda: x, lambda: tf.nn.dropout(x, 0.5))",
         "tf.nn.dropout(x, tf.placeholder_with_default(0.5, [], 'keep'))",
     ],
 )

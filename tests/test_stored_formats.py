@@ -72,6 +72,15 @@ def test_a_run_of_a_users_model_scores_and_predicts_without_its_source(tmp_path)
     assert scores["level"] == pytest.approx(np.mean(X @ w), rel=1e-5)
 
 
+def test_a_kept_graph_has_its_table_and_its_metric(tmp_path):
+    """Its guess is 0.875 for red, 1.625 for green and 3 for any other word."""
+    run, data = FIXTURES / "model-file-2", tmp_path / "data.csv"
+    data.write_text("word,y\ngreen,1.625\nmauve,0.0\nred,0.875\n")
+    assert predicted(run, data, tmp_path)["guess"].tolist() == [1.625, 3, 0.875]
+    scores = graphkit_json("evaluate", run, "--data", data)["metrics"]
+    assert scores["rmse"] == pytest.approx(3**0.5, rel=1e-5)
+
+
 def test_a_functions_run_from_before_as_built_resumes_by_its_folder(tmp_path):
     body = 'return {"loss": tf.reduce_mean((x * tf.get_variable("w", [3])) ** 2)}'
     fit(function(tmp_path, body, "x"), tmp_path)

@@ -30,7 +30,7 @@ from graphkit.stage.settings import require_batch_fits
 from graphkit.stage.turns import Round, weight_of
 from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.output import Tensors
-from graphkit.tower.variables import SLOTS, STATISTICS, by_name
+from graphkit.tower.variables import SLOTS, STATISTICS, UNUSED_AVERAGES, by_name
 from graphkit.weights.record import AVERAGE_SUFFIX, Role
 
 
@@ -181,7 +181,7 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
         average=average,
         histograms=histograms,
         variables=saved | sums,
-        roles=_roles(saved, sums, model),
+        roles=_roles(saved, sums, model, graph.get_collection(UNUSED_AVERAGES)),
         replicas=replicas,
         fill_replicas=fill,
         save=save,
@@ -241,15 +241,17 @@ def _save(variables: Mapping[str, tf.Variable]) -> Save:
     return Save(op, prefix)
 
 
-def _roles(saved: Collection[str], sums: Iterable[str], model: ModelVariables) -> dict[str, Role]:
+def _roles(
+    saved: Collection[str], sums: Iterable[str], model: ModelVariables, unused: Iterable[str]
+) -> dict[str, Role]:
     """Return each variable's role by name, given the `saved` names and the accumulators' (`sums`).
 
-    A saved variable with no other role is an optimiser's slot.
+    A saved variable with no other role is an optimiser's slot, and so is an average in `unused`.
     """
     own = [*model.weights, *model.statistics]
     names: dict[Role, Iterable[str]] = {
         "slot": saved,
-        "average": [n + AVERAGE_SUFFIX for n in own if n + AVERAGE_SUFFIX in saved],
+        "average": {name + AVERAGE_SUFFIX for name in own}.intersection(saved) - {*unused},
         "weight": model.weights,
         "statistic": model.statistics,
         "step": [tf.GraphKeys.GLOBAL_STEP],

@@ -90,8 +90,8 @@ class Runner(AbstractContextManager["Runner"]):
         variables = self._graph.variables
         layers = (self._stage.starting_values(), warm_start or {}, self._stage.initial_weights())
         values = {name: layer[name] for layer in layers for name in layer}
-        for name in self._graph.with_role("average"):  # one that the model's own optimiser keeps
-            if name not in layers[2] and (weight := name.removesuffix(AVERAGE_SUFFIX)) in layers[1]:
+        for weight in layers[1]:  # for the averages that a model's own optimiser keeps
+            if (name := weight + AVERAGE_SUFFIX) in variables and name not in layers[2]:
                 values[name] = values[weight]
         feeds = {variables[name].initializer.inputs[1]: values[name] for name in values}
         self._session.run([variable.initializer for variable in variables.values()], feeds)
@@ -185,9 +185,8 @@ class Runner(AbstractContextManager["Runner"]):
 
     def model_weights(self) -> dict[str, np.ndarray]:
         """Return the current weights and statistics by name, preferring moving averages."""
-        variables = self._graph.variables
-        names = self._graph.with_role(*MODEL_ROLES)
-        return self._session.run({n: variables.get(n + AVERAGE_SUFFIX, names[n]) for n in names})
+        averages, names = self._graph.with_role("average"), self._graph.with_role(*MODEL_ROLES)
+        return self._session.run({n: averages.get(n + AVERAGE_SUFFIX, names[n]) for n in names})
 
     def histograms(self) -> bytes:
         """Return a serialised summary with a histogram of each trained weight."""

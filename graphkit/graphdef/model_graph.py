@@ -82,6 +82,8 @@ class Code:
     #: if `runs_only_returned`, as for an Estimator, nothing else does.
     returned_ops: Mapping[str, str] = field(default_factory=dict)
     runs_only_returned: bool = False
+    #: Whether inference is known to read the weights themselves, and not their averages.
+    ignores_averages: bool = False
     #: Ops that graphkit added to apply the weights' `constraint`s after its own optimiser.
     constraints: Sequence[str] = ()
     #: The names of the weights of frozen Keras layers, and Keras's penalties that the loss lacks.

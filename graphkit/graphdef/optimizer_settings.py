@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from posixpath import dirname
 from typing import Any
 
 from graphkit.graphdef.folding import scalar_value
@@ -24,7 +25,7 @@ _KEYS = {
 }
 _KINDS = {"gradientdescent": "sgd", "kerasmomentum": "momentum", "adagradv2": "adagrad"}
 _CLIPS = {
-    "clip_by_global_norm": re.compile(r"(.*/)?clip_by_global_norm(_[0-9]+)?/_[0-9]+"),
+    "clip_by_global_norm": re.compile(r"(.+)/\1/_[0-9]+"),
     "clip_by_norm": re.compile(r"(.*/)?clip_by_norm(_[0-9]+)?"),
     "clip_by_value": re.compile(r"(.*/)?clip_by_value(_[0-9]+)?"),
 }
@@ -124,11 +125,14 @@ class OptimizerSettings:
         if (value := self.value(port)) is not None:
             return None, float(value)
         node = self.graph.view.nodes[port.node]
-        for base, factor in (node.inputs, node.inputs[::-1]) if node.op == "Mul" else ():
+        if node.op in ("Identity", "Cast"):
+            return self.unscaled(node.inputs[0])
+        orders = {"Mul": [node.inputs, node.inputs[::-1]], "RealDiv": [node.inputs]}
+        for base, factor in orders.get(node.op, ()):
             if (value := self.value(factor)) is not None:
                 inner, scale = self.unscaled(base)
-                return inner, scale * float(value)
-        return port, 1.0
+                return inner, scale * float(value) ** (1 if node.op == "Mul" else -1)
+        return (Port(self._source(port).name) if node.op == "ReadVariableOp" else port), 1.0
 
     def clips(self, kind: str) -> dict[str, Port]:
         """Map each op that ends a clipping of a gradient to the tensor that it clips.
@@ -137,7 +141,10 @@ class OptimizerSettings:
         """
         found = {}
         for name in filter(_CLIPS[kind].fullmatch, self.behind_gradients):
-            scope, port = f"{name.rpartition('/_')[0] or name}/", self.ops[name].inputs[0]
+            scope, port = f"{name}/", self.ops[name].inputs[0]
+            if kind == "clip_by_global_norm":  # which ends in a product, whatever it is named
+                found[name] = self.ops[port.node].inputs[0]
+                continue
             while port not in self.gradients and self._is_clipping(self.ops[port.node], scope):
                 port = self.ops[port.node].inputs[0]
             found[name] = port
@@ -194,7 +201,10 @@ class OptimizerSettings:
         inside, found = self.ops_of_weight(descent), {}
         for port in (p for name in inside for p in self.ops[name].inputs if p.node not in inside):
             source = self._source(port).name
-            if source.startswith(f"{self.training.scope_of(descent)}/"):
+            # Keras keeps its settings in variables, one scope above its ops.
+            scope = self.training.scope_of(descent)
+            is_kept = source in self.graph.variables and dirname(source) == dirname(scope) != ""
+            if is_kept or source.startswith(f"{scope}/"):
                 found[source.rpartition("/")[2]] = port
         if inside and "learning_rate" not in found:
             others = [p for p in self._factors(inside) if p not in found.values()]

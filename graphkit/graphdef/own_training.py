@@ -4,10 +4,9 @@ Nothing here knows any kind of optimiser. A write to a weight that depends on a 
 optimiser's, and the graph's edges say which other writes run with it.
 """
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,9 +14,11 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.graphdef.backward import backward_passes
 from graphkit.graphdef.endpoints import likely_inputs
+from graphkit.graphdef.folding import scalar_value
 from graphkit.graphdef.model_graph import APPLIES, BackwardPass, ModelGraph
 from graphkit.graphdef.ordering import needed_for, sources, topologically_sorted
 from graphkit.graphdef.stand_ins import RANDOM_OPS
+from graphkit.graphdef.turn_names import turn_names
 from graphkit.weights.record import AVERAGE_SUFFIX
 
 _ASSIGNS = ("Assign", "AssignVariableOp")
@@ -64,6 +65,7 @@ class OwnTraining:
         # Sets of writes are the bits of an integer, so that one pass over the graph serves all.
         self._bits = {name: 1 << index for index, name in enumerate(self.writes)}
         self._after = dict.fromkeys(self._nodes, 0)
+        self._used: dict[OwnTurn, Collection[str]] = {}
         for name, node in self._nodes.items():
             for source in sources(node):
                 self._after[name] |= self._after[source] | self._bits.get(source, 0)
@@ -87,7 +89,9 @@ class OwnTraining:
         for write in self.writes if turns else ():
             if write not in taken and not self._is_ignored(write):
                 self._attach(write, turns)
-        for turn, name in zip(turns, self._names(turns), strict=True):
+        weights = [{self.graph.writes[write] for write in turn.descents} for turn in turns]
+        names = turn_names([self._key_of(turn) for turn in turns], weights)
+        for turn, name in zip(turns, names, strict=True):
             turn.name = name
         return turns
 
@@ -105,6 +109,44 @@ class OwnTraining:
         named = {*graph.collection(tf.GraphKeys.GLOBAL_STEP), tf.GraphKeys.GLOBAL_STEP}
         counted = [graph.writes[name] for name in self.writes]
         return {name for name in graph.steps if name in named or counted.count(name) > 1}
+
+    @cached_property
+    def stride(self) -> int | None:
+        """What a run of the optimisers' ops adds to a clock, or None if that is no known number."""
+        for write in (w for w in self.writes if self.graph.writes[w] in self.clocks):
+            if self._peers[write] & self._descent_bits or self.is_returned(write):
+                node = self._nodes[write]
+                parts = (
+                    self._nodes[node.inputs[1].node].inputs if node.op in _ASSIGNS else node.inputs
+                )
+                amounts = (scalar_value(self._nodes, port) for port in parts)
+                return next((int(n) for n in amounts if n is not None and n == int(n) > 0), None)
+        return None
+
+    @cached_property
+    def averaged(self) -> dict[str, str]:
+        """The variable of which each exponential moving average is one, by the average's name."""
+        graph, found = self.graph, {}
+        for write in self.writes:
+            average, node = graph.writes[write], self._nodes[write]
+            if (own := average.removesuffix(AVERAGE_SUFFIX)) != average and own in graph.variables:
+                found[average] = own
+            elif node.op.startswith("AssignSub") and write not in self.from_data:
+                # With another name or in a scope, it still has its variable's name within its own.
+                read = needed_for(self._nodes, [node.inputs[1].node], controls=False)
+                others = read.keys() & graph.variables.keys() - graph.steps - {average}
+                if len(others) == 1 and f"/{min(others)}/" in f"/{average}":
+                    found[average] = min(others)
+        return found
+
+    @cached_property
+    def finished(self) -> set[str]:
+        """The optimisers' writes, and the groups that wait for them. No forward pass runs these."""
+        updates = (write for turn in self.turns for write in (*turn.descents, *turn.companions))
+        counts = (write for write in self.writes if self.graph.writes[write] in self.clocks)
+        groups = (name for name, node in self._nodes.items() if node.op == "NoOp")
+        late = (name for name in (*counts, *groups) if self._after[name] & self._descent_bits)
+        return {*updates, *filter(self.is_optimisers, self.writes), *late}
 
     @cached_property
     def standalone(self) -> list[str]:
@@ -134,7 +176,7 @@ class OwnTraining:
         if node.op not in _ASSIGNS:
             return False
         source = self._nodes[node.inputs[1].node]
-        return source.op.startswith("Placeholder") or source.name not in self._computed
+        return source.op.startswith("Placeholder") or source.name not in self.computed
 
     # Finding the optimisers
 
@@ -192,7 +234,7 @@ class OwnTraining:
         """Return the descents of each optimiser; unless `all_built`, only of those that are run."""
         code, found = self.graph.code, defaultdict[object, list[str]](list)
         for write, passes in self._descents_by_pass():
-            if all_built or not (code and code.runs_only_returned) or self._is_returned(write):
+            if all_built or not (code and code.runs_only_returned) or self.is_returned(write):
                 found[self.scope_of(write), passes & self._outer].append(write)
         return list(found.values())
 
@@ -211,7 +253,8 @@ class OwnTraining:
     def _descend_together(self, turn: OwnTurn, descents: Sequence[str]) -> bool:
         """Return whether the optimiser of `descents` belongs to `turn`, as one with another rate.
 
-        It does if it moves other weights, by the same pass or by the same loss in the same run.
+        It does if it moves other weights: by the same pass, by the same loss in the same run, or
+        only once the gradients of both have been computed.
         """
         weights = {self.graph.writes[write] for write in descents}
         if any(self.graph.writes[write] in weights for write in turn.descents):
@@ -221,7 +264,16 @@ class OwnTraining:
             return True
         same_loss = {each.loss for each in passes} == {each.loss for each in turn.passes}
         in_sequence = self._after[descents[0]] & others
-        return same_loss and bool(self._peers[descents[0]] & others) and not in_sequence
+        if in_sequence or not self._peers[descents[0]] & others:
+            return False
+        return same_loss or (
+            self._waits_for(descents[0], turn.passes) and self._waits_for(turn.descents[0], passes)
+        )
+
+    def _waits_for(self, descent: str, passes: Iterable[BackwardPass]) -> bool:
+        """Return whether a descent comes after a gradient of each of `passes`."""
+        before = self.graph.view.ancestors([descent])
+        return all(any(g.values.node in before for g in p.gradients.values()) for p in passes)
 
     # Placing the other writes
 
@@ -244,8 +296,10 @@ class OwnTraining:
             t for t in later if not any(self.follows(t.descents[0], o.descents[0]) for o in later)
         ]
         beside = [t for t, own in zip(turns, bits, strict=True) if self._peers[write] & own]
-        chosen = earlier[-1:] or later
-        if not chosen and (beside or self._is_returned(write)):
+        # Between two optimisers that wait for each other, a slot belongs to the one that uses it.
+        users = [t for t in (*earlier, *later) if self._is_slot_of(write, t)] if earlier else []
+        chosen = users[:1] if users and users[0] in later else earlier[-1:] or later
+        if not chosen and (beside or self.is_returned(write)):
             chosen = self._concerned(write, beside or turns)[-1:] or [(beside or turns)[-1]]
         if not chosen and self._gradients[write] & self._outer:  # a slot of a returned list of ops
             chosen = [t for t in turns if t.passes == self._passes_of([write])][:1]
@@ -261,9 +315,16 @@ class OwnTraining:
             for turn in (movers or turns)[-1:] if self.is_average(write) else movers:
                 turn.afterwards.append(write)
 
+    def _is_slot_of(self, write: str, turn: OwnTurn) -> bool:
+        """Return whether a write is to a variable that `turn` computes with, but to no weight."""
+        if turn not in self._used:
+            self._used[turn] = needed_for(self._nodes, turn.descents, controls=False).keys()
+        variable = self.graph.writes[write]
+        return variable in self._used[turn] and variable not in self._weights
+
     def _concerned(self, write: str, turns: Sequence[OwnTurn]) -> list[OwnTurn]:
         """Return the `turns` that move the weight which a write constrains or averages."""
-        variable = self.graph.writes[write].removesuffix(AVERAGE_SUFFIX)
+        variable = self.averaged.get(self.graph.writes[write], self.graph.writes[write])
         return [t for t in turns if any(self.graph.writes[d] == variable for d in t.descents)]
 
     def _is_ignored(self, write: str) -> bool:
@@ -277,7 +338,8 @@ class OwnTraining:
     def _metric_totals(self) -> set[str]:
         return set(self.graph.collection(tf.GraphKeys.METRIC_VARIABLES))
 
-    def _is_returned(self, write: str) -> bool:
+    def is_returned(self, write: str) -> bool:
+        """Return whether an op that the function returned runs `write`."""
         ops = self.graph.code.returned_ops.values() if self.graph.code else ()
         return any(op == write or self.follows(op, write) for op in ops)
 
@@ -296,9 +358,7 @@ class OwnTraining:
 
     def is_average(self, write: str) -> bool:
         """Return whether a write moves the exponential moving average of a variable."""
-        variable = self.graph.writes[write]
-        averaged = variable.removesuffix(AVERAGE_SUFFIX)
-        return averaged != variable and averaged in self.graph.variables and not self.loads(write)
+        return self.graph.writes[write] in self.averaged and not self.loads(write)
 
     def _is_projection(self, write: str) -> bool:
         """Return whether a write bounds or normalises a weight, as a WGAN's clipping does."""
@@ -325,7 +385,7 @@ class OwnTraining:
         return self.graph.view.users(inputs)
 
     @cached_property
-    def _computed(self) -> set[str]:
+    def computed(self) -> set[str]:
         """The ops whose values depend on an input or on a variable."""
         view = self.graph.view
         return self.graph.view.users(
@@ -344,27 +404,8 @@ class OwnTraining:
     def _bits_of(self, writes: Iterable[str]) -> int:
         return sum(self._bits[write] for write in set(writes))
 
-    # Naming
-
-    def _names(self, turns: Sequence[OwnTurn]) -> list[str]:
-        """Name the turns by the first of these that tells all apart.
-
-        That is the key of the returned op, what their weights' names begin with, or their number.
-        """
+    def _key_of(self, turn: OwnTurn) -> str:
+        """Return the key of the returned op that runs `turn` and least else, or "" if none does."""
         returned = self.graph.code.returned_ops if self.graph.code else {}
-
-        def key_of(turn: OwnTurn) -> str:
-            keys = [key for key, op in returned.items() if self.follows(op, turn.descents[0])]
-            return min(keys, key=lambda key: self._after[returned[key]].bit_count(), default="")
-
-        def prefix_of(turn: OwnTurn) -> str:
-            names = {self.graph.writes[write] for write in turn.descents}
-            common = os.path.commonprefix(list(names))  # noqa: RUF071  these are not paths
-            words = re.match(r"[^/.]*(?=[/.])|.*(?=_)" if len(names) > 1 else r"[^/.]*", common)
-            return words[0] if words else common
-
-        for naming in (key_of, prefix_of):
-            names = [re.sub(r"[^\w.-]", "_", naming(t), flags=re.ASCII).strip("_.-") for t in turns]
-            if all(names) and len(set(names)) == len(names):
-                return names
-        return [f"turn_{number}" for number in range(1, len(turns) + 1)]
+        keys = [key for key, op in returned.items() if self.follows(op, turn.descents[0])]
+        return min(keys, key=lambda key: self._after[returned[key]].bit_count(), default="")

@@ -128,6 +128,7 @@ def rewrite(
     *,
     updates: Iterable[str] | None = None,
     defaults: bool = True,
+    done: Collection[str] = (),
 ) -> Program:
     """Return the part of `graph` that computes `results` from `inputs`, as a pure function.
 
@@ -135,9 +136,11 @@ def rewrite(
     `constants` fixes some tensors, such as mode switches, to numbers or booleans. `updates` names
     ops to run as well, as in a training step; None means inference, where control dependencies on
     variable writes are dropped. If `defaults`, each PlaceholderWithDefault becomes its default
-    value and can no longer be fed. Raise `UnfitOpError` if an unsupported op is needed.
+    value and can no longer be fed. Nothing waits for the ops in `done`. Raise `UnfitOpError` if an
+    unsupported op is needed.
     """
     nodes, moved = cut(graph, inputs, constants or {}, defaults)
+    nodes = without_waits(nodes, done)
     ports = {name: moved.get(port, port) for name, port in results.items()}
     wanted = [*(port.node for port in ports.values()), *(updates or ())]
     folded = Folded(topologically_sorted(needed_for(nodes, wanted)))
@@ -174,6 +177,16 @@ def rewrite(
     library = checked_library(graph, copied)
     unwritten = list(dict.fromkeys(unwritten))
     return Program(graph, nodes, nestings, ports, writes, unwritten, library)
+
+
+def without_waits(nodes: Nodes, done: Collection[str]) -> Nodes:
+    """Return `nodes` without their control dependencies on the ops in `done`."""
+    return {
+        name: replace(node, controls=tuple(other for other in node.controls if other not in done))
+        if node.controls
+        else node
+        for name, node in nodes.items()
+    }
 
 
 def runnable(

@@ -18,7 +18,7 @@ from graphkit.graphdef.model_graph import ModelGraph
 from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import needed_for
 from graphkit.graphdef.own_training import OwnTraining, OwnTurn
-from graphkit.graphdef.program import Program, cut, rewrite
+from graphkit.graphdef.program import Program, cut, rewrite, without_waits
 from graphkit.graphdef.tensors import Shape
 from graphkit.imported.losses import BINARY, logits_behind
 from graphkit.imported.options import LABEL, ModelOptions
@@ -26,7 +26,7 @@ from graphkit.tower.regularization import regularised_variables
 from graphkit.weights.graphs import read_graph
 from graphkit.weights.record import DamagedError
 
-MODEL_FILE_FORMAT = 2  # which adds the keys more_penalties and streaming
+MODEL_FILE_FORMAT = 2  # which adds the keys more_penalties, streaming and has_no_adapter
 LOSS, SCORED, PENALTY, METRIC = "loss", "scored", "penalty/", "metric/"
 _COLLECTION = "graphkit"
 
@@ -62,11 +62,14 @@ class Blueprint:
     open_levels: Sequence[Port] = ()
     #: Metrics that sum over batches in variables: each one's value, and the op that updates it.
     streaming: Mapping[str, tuple[Port, str]] = field(default_factory=dict)
+    #: Whether it is an Estimator's `model_fn` or a whole Keras model, whose input code is not here.
+    has_no_adapter: bool = False
 
     @property
-    def is_saved(self) -> bool:
-        """Whether the model comes from a file that no function's source stands beside."""
-        return not any(entry.rpartition(" ")[0].endswith(".py") for entry in self.sources)
+    def lacks_preprocessing(self) -> bool:
+        """Whether nobody has written down how pictures were prepared for this model."""
+        is_saved = not any(entry.rpartition(" ")[0].endswith(".py") for entry in self.sources)
+        return is_saved or self.has_no_adapter
 
     def shape(self, name: str) -> Shape | None:
         """Return the shape of the input `name` without its batch axis, or None if unknown."""
@@ -232,7 +235,9 @@ class Blueprint:
         graph = self.graph
         fed = "Return a placeholder in 'inputs'" if graph.code else "Name it in model.inputs"
         try:
-            program = rewrite(graph, results, self.inputs, self.constants, updates=updates)
+            program = rewrite(
+                graph, results, self.inputs, self.constants, updates=updates, done=self._finished
+            )
         except UnfitOpError as error:
             is_source = re.search("Queue|Iterator|Reader", error.op)
             instead = (
@@ -255,6 +260,11 @@ class Blueprint:
             )
         return program
 
+    @property
+    def _finished(self) -> Collection[str]:
+        """The optimisers' ops, which the code may have made its results wait for."""
+        return self.own.finished if self.own else ()
+
     def serialized(self, settings: Mapping[str, Any]) -> bytes | None:
         """Return a serialised MetaGraph of the needed ops, this blueprint and `settings`.
 
@@ -265,12 +275,15 @@ class Blueprint:
         ends = [*self.metrics.values(), *self.outputs.values()]
         ends += [p for value, update in self.streaming.values() for p in (value, Port(update))]
         ends += [self._loss_tensor(), *self.penalties] if self.loss else []
+        nodes = without_waits(nodes, self._finished)
         needed = needed_for(nodes, (moved.get(port, port).node for port in ends))
         if any(node.op in PYTHON_OPS for node in needed.values()):
             return None
         source, kept = self.graph.meta, {*needed, *(port.node for port in moved)}
         meta = tf.MetaGraphDef(collection_def=source.collection_def)
         meta.graph_def.node.extend(node for node in source.graph_def.node if node.name in kept)
+        for node in meta.graph_def.node:
+            node.input[:] = [n for n in node.input if n[0] != "^" or n[1:] not in self._finished]
         meta.graph_def.versions.CopyFrom(source.graph_def.versions)
         meta.graph_def.library.CopyFrom(source.graph_def.library)
         about = {
@@ -286,6 +299,7 @@ class Blueprint:
             "more_penalties": self.more_penalties,
             "streaming": self.streaming,
             "sources": self.sources,
+            "has_no_adapter": self.has_no_adapter,
         }
         meta.collection_def[_COLLECTION].bytes_list.value.append(json.dumps(about).encode())
         return meta.SerializeToString(deterministic=True)
@@ -331,6 +345,7 @@ def read_blueprint(path: Path) -> tuple[Blueprint, Mapping[str, Any]]:
             about["batch"],
             sources=tuple(map(str, about.get("sources", ()))),
             loss_is_whole=about["loss_is_whole"],
+            has_no_adapter=about.get("has_no_adapter", False),
             more_penalties=[Port(*port) for port in about.get("more_penalties", ())],
             streaming={n: (Port(*p), op) for n, (p, op) in about.get("streaming", {}).items()},
         )

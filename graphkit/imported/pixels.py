@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.errors import InputError, did_you_mean
+from graphkit.errors import InputError, name_some
 from graphkit.graphdef.nodes import GraphView, Port
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.options import PIXELS, PixelOptions
@@ -39,7 +39,9 @@ def normalised(name: str, picture: tf.Tensor, pixels: PixelOptions | None) -> tf
 def require_pixel_fields(known: Collection[str], pixels: Collection[str]) -> None:
     """Raise InputError if one of `pixels`, the keys of `model.pixels`, is no `known` field."""
     for name in (name for name in pixels if name not in known):
-        raise InputError(f"model.pixels: there is no field '{name}'.{did_you_mean(name, known)}")
+        raise InputError(
+            f"model.pixels: there is no field '{name}'. Use {name_some(sorted(known))}."
+        )
 
 
 def require_pixel_ranges(
@@ -48,13 +50,13 @@ def require_pixel_ranges(
     pictures: Collection[str],
     pixels: Mapping[str, PixelOptions],
 ) -> None:
-    """Raise InputError if a saved model takes pictures from files as floats of an unknown range.
+    """Raise InputError if a model takes pictures from files as floats of an unknown range.
 
     `names` are the fields that it is to get, `pictures` the data's fields that come from image
     files, and `pixels` is `model.pixels`. The range is known if the graph itself begins by scaling
     down from 255.
     """
-    for name in names if blueprint.is_saved else ():
+    for name in names if blueprint.lacks_preprocessing else ():
         dtype = blueprint.dtype(name)
         if name not in pictures or name in pixels or NAMED_LIKE_LABELS.search(name):
             continue

@@ -23,6 +23,7 @@ from graphkit.imported.fields import may_feed, stray_lengths
 from graphkit.imported.initial_values import initial_values
 from graphkit.imported.options import LABEL, NAMED_LOSSES, ImportedConfig
 from graphkit.imported.switches import switch_values
+from graphkit.imported.training.whole_batch import WholeBatch
 from graphkit.notices import Notice, notify
 from graphkit.patterns import matching
 from graphkit.weights.base import Weights
@@ -66,10 +67,10 @@ class SavedModel:
         """Return the training blueprint, with the graph's inputs matched to the data's `fields`."""
         return self._blueprint(fields, True, False)
 
-    def open_ended(self, fields: Mapping[str, Field]) -> Blueprint | None:
-        """Return the training blueprint if it takes batches of any size, or else None."""
-        made = self.training(fields)
-        return None if made.batch else made
+    def whole(self, fields: Mapping[str, Field], shares: int) -> WholeBatch | None:
+        """Return the batch of `shares` towers' examples, or None if the graph has a fixed size."""
+        is_fixed = self.training(fields).batch
+        return None if is_fixed else WholeBatch(fields, self._config.tower_batch_size, shares)
 
     def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
         """Return the inference blueprint, with the graph's inputs matched to the data's `fields`.

@@ -29,7 +29,7 @@ from graphkit.imported.training.carrying import carried_values
 from graphkit.imported.training.global_step import FIRST_STEP
 from graphkit.imported.training.open_questions import require_known_optimisers, require_settled
 from graphkit.imported.training.step import Step, plan_step
-from graphkit.imported.training.turns import Turns, may_sum, plan_turns
+from graphkit.imported.training.turns import Turns, plan_turns
 from graphkit.notices import warn
 from graphkit.stage.base import Evaluation, Group, Model, Signature, Stage
 from graphkit.stage.names import is_saved_graph
@@ -38,7 +38,6 @@ from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.weights.base import Weights
 from graphkit.weights.hdf5 import is_keras_model
-from graphkit.weights.record import AVERAGE_SUFFIX
 
 Fields = Mapping[str, Field]
 
@@ -146,17 +145,18 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         fields, turns = self.fields(), self._turns
         step = self._plan(fields)
         fresh = [name for name in turns.slots if name not in self._carried]
-        averaged = {n: w for n in fresh if (w := n.removesuffix(AVERAGE_SUFFIX)) in step.variables}
+        known = step.blueprint.own.averaged if step.blueprint.own else {}
+        averaged = {name: known[name] for name in fresh if known.get(name) in step.variables}
         fresh = [name for name in fresh if name not in averaged]
         values = dict(self._model.starting_values(fields, list(step.variables), fresh))
         values |= {name: values[weight] for name, weight in averaged.items()}
-        return values | turns.adjusted(values, is_fresh=True)
+        return turns.as_stored(values | turns.adjusted(values, is_fresh=True))
 
     def initial_weights(self) -> Arrays:
         values = {
             n: v for n, v in self._carried.items() if n != FIRST_STEP or self._turns.reads_step
         }
-        return values | self._turns.adjusted(values, is_fresh=False)
+        return self._turns.as_stored(values | self._turns.adjusted(values, is_fresh=False))
 
     def convert_weights(self, weights: Arrays) -> Arrays:
         # A run's weights have the right names, and its graph may be gone.
@@ -215,6 +215,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             return None
         program = blueprint.predicting
         fields = fitted_fields(program.inputs, blueprint, declared)
+        require_pixel_fields({*blueprint.inputs, *declared}, self.config.model.pixels)
 
         def build(batch: Tensors, context: Context) -> Tensors:
             results = trained.run(program, batch, context)
@@ -257,11 +258,9 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         config, fields = self.config, self.fields()
         step = self._plan(fields)
         require_known_optimisers(step, config)
-        is_divided = config.devices.tower_count * config.train.accumulate > 1
-        open_ended = (
-            self._model.open_ended(fields) if is_divided and may_sum(step.blueprint) else None
-        )
-        turns = plan_turns(step, config, open_ended)
+        shares = config.devices.tower_count * config.train.accumulate
+        is_divided = shares > 1 and step.blueprint.turns and not config.model.batch_size
+        turns = plan_turns(step, config, self._model.whole(fields, shares) if is_divided else None)
         require_settled(step, turns, config)
         for text in describe_unused(turns.unused_keys()):
             warn(text)

@@ -16,11 +16,17 @@ from graphkit.imported.pixels import normalised
 from graphkit.imported.training.global_step import FIRST_STEP, STEPS_DONE, training_step
 from graphkit.imported.training.rule import PASS
 from graphkit.imported.training.step import Step
-from graphkit.imported.training.turns import SUMMED, Turns
+from graphkit.imported.training.turns import TERM, Turns
 from graphkit.tower.context import Context
 from graphkit.tower.output import SHOWN_LOSS, Tensors, TowerOutput
-from graphkit.tower.regularization import TERM
-from graphkit.tower.variables import SLOTS, STATISTICS, shared_on_purpose, stored_name
+from graphkit.tower.regularization import TERM as REGULARIZATION
+from graphkit.tower.variables import (
+    SLOTS,
+    STATISTICS,
+    UNUSED_AVERAGES,
+    shared_on_purpose,
+    stored_name,
+)
 
 _COUNTER = VariableSpec((), tf.int64, False)
 
@@ -95,12 +101,15 @@ def training_tower(
             name: _variable(name, spec, STATISTICS if name in turns.also_written else None)
             for name, spec in step.variables.items()
         }
-        variables |= {name: _variable(name, spec, SLOTS) for name, spec in slots.items()}
+        for name, spec in slots.items():
+            variables[name] = _variable(turns.stored_as.get(name, name), spec, SLOTS)
+        for name in () if step.uses_averages else slots:
+            tf.add_to_collection(UNUSED_AVERAGES, name)
         steps = blueprint.graph.steps
         counts = is_current and not steps.isdisjoint(step.used_in_inference)
-        own_step = training_step(context.step, variables)
+        own_step = training_step(context.step, variables, step.stride)
         if counts:
-            context.update(_variable(STEPS_DONE, _COUNTER), own_step + 1)
+            context.update(_variable(STEPS_DONE, _COUNTER), own_step + step.stride)
     given = {**variables, **dict.fromkeys(steps, own_step)}
     seeded = replace(context, seed=config.seed) if turns.share_noise else context
     copy = run_program(blueprint, plan.program, batch, seeded, config.model, given)
@@ -115,8 +124,7 @@ def training_tower(
         total = tf.add_n([tf.cast(term, tf.float32) for term in output.losses.values()])
         return replace(output, outputs={f"{PASS}0": total, **measured})
 
-    shares = config.devices.tower_count * config.train.accumulate
-    losses = [_minimised(results, number, shares) for number in range(len(plan.rule.passes))]
+    losses = [_minimised(results, n, plan.term_factors) for n in range(len(plan.rule.passes))]
     mean = tf.add_n([tf.cast(loss, tf.float32) for loss in losses]) / len(losses)
     metrics = _metrics(results)
     if LOSS in results:
@@ -128,17 +136,24 @@ def training_tower(
     return TowerOutput({"loss": mean}, metrics, outputs=outputs | measured)
 
 
-def _minimised(results: Tensors, number: int, shares: int) -> tf.Tensor:
-    """Return the scalar loss of backward pass `number`, for one of a batch's `shares`.
+def _minimised(results: Tensors, number: int, factors: Mapping[str, float]) -> tf.Tensor:
+    """Return the scalar loss of backward pass `number`, for one share of a batch.
 
     The engine takes the mean over shares, so a term that sums over the batch is scaled up by their
-    number. The mean is then what the model would have computed from the whole batch.
+    number. `factors` has that for each term, by its key in `results`.
     """
     loss = tf.reduce_sum(results[f"{PASS}{number}"])
-    terms = [term for name, term in results.items() if name.startswith(f"{SUMMED}{number}/")]
-    factors = tf.gradients(loss, terms) if terms else []
-    parts = [tf.reduce_sum(tf.stop_gradient(f) * t) for f, t in zip(factors, terms, strict=True)]
-    return loss + (shares - 1) * tf.add_n(parts) if parts else loss
+    names = [
+        n for n in factors if n.startswith(f"{TERM}{number}/") and results[n].dtype.is_floating
+    ]
+    terms = [results[name] for name in names]
+    slopes = tf.gradients(loss, terms, stop_gradients=terms) if terms else []
+    lacking = [
+        (factors[name] - 1) * tf.cast(tf.reduce_sum(tf.stop_gradient(slope) * term), loss.dtype)
+        for name, term, slope in zip(names, terms, slopes, strict=True)
+        if slope is not None and factors[name] != 1
+    ]
+    return tf.add_n([loss, *lacking]) if lacking else loss
 
 
 def _metrics(results: Tensors) -> dict[str, tf.Tensor]:
@@ -166,7 +181,9 @@ def score(blueprint: Blueprint, results: Tensors, batch: Tensors) -> TowerOutput
     if not penalties:
         return TowerOutput({"loss": loss}, metrics)
     # An underscore keeps these names apart from the model's own metrics.
-    data_loss, penalty = (f"{name}_" if name in metrics else name for name in ("data_loss", TERM))
+    data_loss, penalty = (
+        f"{name}_" if name in metrics else name for name in ("data_loss", REGULARIZATION)
+    )
     return TowerOutput({data_loss: loss, penalty: tf.add_n(penalties)}, metrics)
 
 

@@ -3,13 +3,14 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+import tensorflow as tf
 from tensorflow.python.feature_column import feature_column, feature_column_v2
 from tensorflow.python.util import tf_export
 
@@ -62,7 +63,23 @@ def estimator_api() -> Any:
         for table, end in ((tf_export.API_ATTRS, ""), (tf_export.API_ATTRS_V1, "_v1")):
             names = (f"_estimator_api_{part}{end}" for part in ("names", "constants"))
             stack.enter_context(patch.dict(table, estimator=tf_export._Attributes(*names)))
-        return importlib.import_module(f"{_PACKAGE}.python.estimator.api._v1.estimator")
+        api = importlib.import_module(f"{_PACKAGE}.python.estimator.api._v1.estimator")
+    _give_keras_2([module for name, module in sys.modules.items() if name.startswith(_PACKAGE)])
+    return api
+
+
+def _give_keras_2(modules: Iterable[Any]) -> None:
+    """Let the `modules` find Keras 2 as `tf.keras`, which their heads and metrics are made of."""
+    from tf_keras.api._v1 import keras as first
+    from tf_keras.api._v2 import keras as second
+
+    versions = {
+        "v1": Overlay("v1", tf.compat.v1, keras=first),
+        "v2": Overlay("v2", tf.compat.v2, keras=second),
+    }
+    seen = Overlay("tf", tf, keras=second, compat=Overlay("compat", tf.compat, **versions))
+    for module in (each for each in modules if vars(each).get("tf") is tf):
+        module.tf = seen
 
 
 @contextmanager

@@ -175,6 +175,8 @@ class Importer:
         """Act as `__import__` for the user's files, with TensorFlow 1 and Python 2 stand-ins."""
         first, *rest = name.split(".")
         is_private = first == "tensorflow" and rest[:1] in (["python"], ["core"], ["tools"])
+        # TensorFlow's private copy of Keras is stale, and its layers are not tf.keras's any more.
+        is_private = is_private and "keras" not in (rest[1:2] or fromlist or ())
         with self.active():
             if level:
                 return __import__(name, globals, locals, fromlist, level)

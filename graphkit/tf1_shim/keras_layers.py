@@ -4,10 +4,10 @@ This module needs the extra `tf1`.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -17,16 +17,15 @@ from tf_keras.src.engine.base_layer_v1 import Layer
 from tf_keras.src.layers.rnn import base_rnn, stacked_rnn_cells
 from tf_keras.src.legacy_tf_layers import base as legacy
 from tf_keras.src.optimizers.legacy.optimizer_v2 import OptimizerV2
+from tf_keras.src.saving.object_registration import custom_object_scope
 
 from graphkit.tf1_shim.overlay import Overlay, replaced
+from graphkit.tf1_shim.standalone_habits import TF_KERAS_LOSSES, mark, standalone_habits, state
 from graphkit.tower.rewiring import ancestors
 
 _LAYERS, _COMPILED = "graphkit_keras_layers", "graphkit_keras_compiled"
 _OF_OPTIMIZERS, _CALLS = "graphkit_keras_optimizers", "graphkit_keras_calls"
 _PENALTY = re.compile(r"([^/]+/[^/]+)/Regularizer")  # of LAYER/WEIGHT
-#: What the user's code is doing. `standalone` holds standalone Keras's optimisers by lowercase name
-#: once it uses that Keras, and `loading` is true while it reads a model from a file.
-state = SimpleNamespace(standalone={}, loading=False)
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,10 @@ class Compiled:
     """A call of `compile`. The model itself has the optimiser and the losses."""
 
     model: Any
-    metrics: Any  # as given
+    metrics: Sequence[Any]  # `metrics` and `weighted_metrics`, as given
     weights: Sequence[tf.Variable]  # those that were trainable then
+    objects: Mapping[str, Any]  # what names meant, where that differs from tf-keras
+    again: Callable[[], None]  # repeats the call, for a model that was not built yet
     is_standalone: bool
     is_from_file: bool
 
@@ -61,11 +62,19 @@ def keras_1() -> Iterator[None]:
     ) -> None:
         if isinstance(optimizer, str) and optimizer.lower() in state.standalone:
             optimizer = state.standalone[optimizer.lower()]()
-        compile_model(model, optimizer, loss, metrics, *rest, **named)
-        weights, is_standalone = list(model.trainable_weights), bool(state.standalone)
-        tf.add_to_collection(
-            _COMPILED, Compiled(model, metrics, weights, is_standalone, state.loading)
+        objects, given = state.standalone or TF_KERAS_LOSSES, (optimizer, loss, metrics, *rest)
+        with custom_object_scope(objects):
+            compile_model(model, *given, **named)
+        made = Compiled(
+            model,
+            [metrics, named.get("weighted_metrics")],
+            list(model.trainable_weights) if model.built else [],
+            objects,
+            partial(compiled, model, *given, **named),
+            bool(state.standalone),
+            state.loading,
         )
+        tf.add_to_collection(_COMPILED, made)
 
     def called(layer: Any, *arguments: Any, **named: Any) -> Any:
         outputs = call(layer, *arguments, **named)
@@ -91,6 +100,7 @@ def keras_1() -> Iterator[None]:
         stack.enter_context(replaced(training_v1.Model, {"compile": compiled}))
         stack.enter_context(replaced(OptimizerV2, {"add_weight": made_by_optimizer}))
         stack.enter_context(replaced(state, {"standalone": {}, "loading": False}))
+        stack.enter_context(standalone_habits())
         stack.callback(backend.set_image_data_format, backend.image_data_format())
         stack.callback(backend.set_session, getattr(backend._SESSION, "session", None))
         backend.set_session(None)
@@ -101,6 +111,7 @@ def _numbered(set_name: Callable[..., None]) -> Callable[..., None]:
     """Wrap `_init_set_name`, so that standalone Keras's first layer is `dense_1`, not `dense`."""
 
     def wrapped(layer: Any, name: str | None, zero_based: bool = True) -> None:
+        mark(layer)
         set_name(layer, name, zero_based and not state.standalone)
 
     return wrapped
@@ -113,8 +124,13 @@ def compiled_models(graph: tf.Graph) -> list[Compiled]:
 
 def last_outputs(model: Any, graph: tf.Graph) -> list[tf.Tensor]:
     """Return the outputs of the last call of a Keras `model`, or its own if it was never called."""
-    calls = [outputs for called, outputs in graph.get_collection(_CALLS) if called is model]
-    return tf.nest.flatten(calls[-1] if calls else model.outputs)
+    return (calls_of(model, graph) or [model.outputs])[-1]
+
+
+def calls_of(model: Any, graph: tf.Graph) -> list[list[tf.Tensor]]:
+    """Return the outputs of each call of a Keras `model` in `graph`."""
+    calls = graph.get_collection(_CALLS)
+    return [tf.nest.flatten(outputs) for called, outputs in calls if called is model]
 
 
 def frozen_weights(graph: tf.Graph) -> list[str]:

@@ -41,13 +41,15 @@ def tensorflow_modules(conventions: int) -> dict[str, Any]:
     values = absl.flags.FlagValues()
     values.mark_as_parsed()
     flags = _flags(tf.flags, values)
-    packages = _packages()
+    packages, python = _packages(conventions), importlib.import_module("tensorflow.python")
+    if conventions > 1:
+        python = Overlay(python.__name__, python, keras=packages["python.keras"])
     top = Overlay(
         "tensorflow",
         tf,
         __version__=_VERSION,
         VERSION=_VERSION,
-        python=importlib.import_module("tensorflow.python"),
+        python=python,
         core=importlib.import_module("tensorflow.core"),
         contrib=packages["contrib"],
         layers=packages["layers"],
@@ -69,19 +71,20 @@ def tensorflow_modules(conventions: int) -> dict[str, Any]:
     }
 
 
-def _packages() -> dict[str, Any]:
-    """Return `tf.contrib`, `tf.layers`, `tf.nn.rnn_cell` and `tf.keras`, by name without "tf.".
+def _packages(conventions: int) -> dict[str, Any]:
+    """Return `tf.contrib`, `tf.layers`, `tf.keras` and the like, by name without "tf.".
 
     "standalone keras" is the package `keras`. Without the extra `tf1`, they are stubs whose errors
     say how to install it.
     """
-    names = ("contrib", "layers", "nn.rnn_cell", "keras", "standalone keras")
+    names = ("contrib", "layers", "nn.rnn_cell", "keras", "python.keras", "standalone keras")
     if not has_extra():
         return {name: Overlay(f"tf.{name}", lacking=NEEDS_EXTRA) for name in names}
     from graphkit.tf1_shim import contrib
-    from graphkit.tf1_shim.standalone_keras import standalone_keras, tf_keras
+    from graphkit.tf1_shim.standalone_keras import private_tf_keras, standalone_keras, tf_keras
 
-    found = (contrib.contrib(), contrib.LAYERS, contrib.CELLS, tf_keras(), standalone_keras())
+    kinds_of_keras = (tf_keras(conventions), private_tf_keras(), standalone_keras())
+    found = (contrib.contrib(), contrib.LAYERS, contrib.CELLS, *kinds_of_keras)
     return dict(zip(names, found, strict=True))
 
 

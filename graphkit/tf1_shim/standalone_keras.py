@@ -1,7 +1,7 @@
 """What `import keras` gives a user's files: Keras 2.2, made from the extra `tf1`'s tf-keras.
 
 The two differ in how they number layers, in their optimisers' arguments and defaults, and in the
-names of their inner modules.
+names of their inner modules. `standalone_habits` has the differences in their layers and losses.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,8 +16,9 @@ from tf_keras.api._v1 import keras
 from tf_keras.src.utils import conv_utils, generic_utils
 
 from graphkit.notices import warn
-from graphkit.tf1_shim.keras_layers import state
+from graphkit.tf1_shim import standalone_habits as habits
 from graphkit.tf1_shim.overlay import Overlay, replaced
+from graphkit.tf1_shim.standalone_habits import state
 
 _VERSION = "2.2.4"
 _LAYER_MODULES = (
@@ -65,9 +66,11 @@ class _Optimizer:
             gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
         return gradients
 
-    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+    def set_weights(self, weights: Sequence[Any]) -> None:
         """Load the state that Keras 2.2 saved, in which SGD has moments even without momentum."""
         own: Any = super()
+        if type(self).__name__ == "Nadam" and len(weights) == len(own.weights) - 1:
+            weights = [weights[0], np.float32(1), *weights[1:]]  # its momentum's schedule restarts
         try:
             own.set_weights(weights[:1] if len(own.weights) == 1 else weights)
         except ValueError as error:
@@ -86,33 +89,67 @@ class _Standalone(Overlay):
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("layers", "models", "engine", "applications", "Input", "Model", "Sequential"):
-            state.standalone = _BY_WORD
+            state.standalone = _BY_WORD | habits.LOSSES
         return super().__getattribute__(name)
 
 
 def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True) -> Any:
     """Load a Keras model. One that standalone Keras saved is compiled as that would have."""
-    is_old = False
+    version = "tf"
     if h5py.is_hdf5(filepath):
         with h5py.File(filepath, "r", locking=False) as file:
             version = np.asarray(file.attrs.get("keras_version", "1")).astype(str).item()
-        is_old = not version.endswith("tf") and Version(version) < Version("2.4")
-    objects = {**(_BY_WORD if is_old else {}), **(custom_objects or {})}
-    with replaced(state, {"loading": True, "standalone": _BY_WORD if is_old else {}}):
-        return keras.models.load_model(filepath, objects, compile)
+    is_old = not version.endswith("tf") and Version(version) < Version("2.4")
+    is_2_2 = is_old and Version(version) < Version("2.3")
+    own = _BY_WORD | (habits.LOSSES if is_2_2 else habits.LOSSES_OF_2_3) if is_old else {}
+    with replaced(state, {"loading": True, "standalone": own, "debiases": is_2_2}):
+        objects = dict.fromkeys(["cosine", "cosine_proximity"], habits.cosine_similarity) | own
+        return keras.models.load_model(filepath, objects | (custom_objects or {}), compile)
 
 
-def tf_keras() -> Overlay:
-    """Return the stand-in for `tf.keras`."""
+def tf_keras(conventions: int) -> Overlay:
+    """Return the stand-in for `tf.keras`. `conventions` is `model.conventions`."""
     # Clearing would take away the graph that is being traced, which is new anyway.
     backend = Overlay("keras.backend", keras.backend, clear_session=lambda: None)
-    models = Overlay("keras.models", keras.models, load_model=load_model)
-    return Overlay("tf.keras", keras, backend=backend, models=models)
+    if conventions == 1:
+        return Overlay("tf.keras", keras, backend=backend)
+    vars(backend)["batch_dot"] = habits.batch_dot
+    return Overlay(
+        "tf.keras",
+        keras,
+        backend=backend,
+        models=Overlay("keras.models", keras.models, load_model=load_model),
+        losses=Overlay("keras.losses", keras.losses, **habits.TF_KERAS_LOSSES),
+    )
+
+
+def private_tf_keras() -> Overlay:
+    """Return the stand-in for `tensorflow.python.keras`: `tf.keras` with its inner modules."""
+    return Overlay("tf_keras.src", tf_keras(2), **_inner_modules("tf.keras 1.15"))
 
 
 def standalone_keras() -> Overlay:
     """Return the stand-in for the package `keras`."""
-    base, module = tf_keras(), partial(Overlay, lacking="is not in graphkit's Keras 2.2.")
+    base = tf_keras(2)
+    backend = Overlay("keras.backend", base.backend, resize_images=habits.resize_images)
+    vars(backend)["tensorflow_backend"] = backend
+    losses = Overlay("keras.losses", keras.losses, **habits.LOSSES)
+    return _Standalone(
+        "keras",
+        base,
+        __version__=_VERSION,
+        backend=backend,
+        losses=losses,
+        objectives=losses,
+        metrics=Overlay("keras.metrics", keras.metrics, **habits.LOSSES),
+        optimizers=Overlay("keras.optimizers", keras.optimizers, **OPTIMIZERS, **_BY_WORD),
+        **_inner_modules("Keras 2.2"),
+    )
+
+
+def _inner_modules(title: str) -> dict[str, Overlay]:
+    """Return the packages `layers`, `engine` and `utils`, with the modules that they once had."""
+    module = partial(Overlay, lacking=f"is not in graphkit's {title}.")
     layers = module("keras.layers", keras.layers)
     vars(layers).update(dict.fromkeys(_LAYER_MODULES, layers))
     engine = module("keras.engine", keras.layers, keras.models)
@@ -121,14 +158,4 @@ def standalone_keras() -> Overlay:
     )
     utils = module("keras.utils", keras.utils, conv_utils=conv_utils, generic_utils=generic_utils)
     vars(utils).update(dict.fromkeys(["data_utils", "layer_utils", "np_utils", "vis_utils"], utils))
-    vars(base.backend)["tensorflow_backend"] = base.backend
-    return _Standalone(
-        "keras",
-        base,
-        __version__=_VERSION,
-        layers=layers,
-        engine=engine,
-        utils=utils,
-        objectives=keras.losses,
-        optimizers=module("keras.optimizers", keras.optimizers, **OPTIMIZERS, **_BY_WORD),
-    )
+    return {"layers": layers, "engine": engine, "utils": utils}

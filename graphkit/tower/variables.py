@@ -14,6 +14,7 @@ from graphkit.tf_private import PartitionedVariable
 
 STATISTICS = "graphkit_statistics"  # the collection of moving statistics
 SLOTS = "graphkit_slots"  # that of the variables which a tower makes for its own optimiser
+UNUSED_AVERAGES = "graphkit_unused_averages"  # that of names that are not to count as averages
 
 
 def stored_name(variable: tf.Variable) -> str:

@@ -110,7 +110,7 @@ class WarmStart:
         """Map each missing variable to an unused one that could be the same.
 
         That has its shape; and if it is a vector, of which a model has many, also its last name.
-        What lies under a loaded variable's name is an optimiser's slot, and no twin.
+        What lies under a loaded variable's name is a slot or a running total, and no twin.
         """
 
         def kind(name: str, shape: Shape) -> tuple[Shape, str]:
@@ -121,7 +121,8 @@ class WarmStart:
             for name, shape in self.unused.items()
             if name.rpartition("/")[0] not in self.loaded
         }
-        found = {name: spare.get(kind(name, shape)) for name, shape in self.missing.items()}
+        lacking = {n: s for n, s in self.missing.items() if n.rpartition("/")[0] not in self.loaded}
+        found = {name: spare.get(kind(name, shape)) for name, shape in lacking.items()}
         return {name: self.renames.get(name, twin) for name, twin in found.items() if twin}
 
     def describe(self) -> str:

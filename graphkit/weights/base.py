@@ -72,8 +72,10 @@ class Weights(Mapping[str, np.ndarray]):
         """
 
         def read(name: str) -> np.ndarray:
-            averaged = name + AVERAGE_SUFFIX
-            return self.read(averaged if ema and averaged in self.entries else name)
+            average = self.entries.get(name + AVERAGE_SUFFIX) if ema else None
+            return self.read(
+                name + AVERAGE_SUFFIX if average and average.role == "average" else name
+            )
 
         entries = {name: e for name, e in self.entries.items() if e.role in MODEL_ROLES}
         return replace(self, entries=entries, read=read)

@@ -189,3 +189,47 @@ def test_a_saved_graph_looks_words_up_in_its_assets_alone(tmp_path):
     assert "old/assets/words.txt" in graphkit("predict", net, data, *output, status=2).stderr
     write(tmp_path / "old/assets/words.txt", "the\ncat\nsat\n")
     assert predicted(net, data, tmp_path)["logits"].tolist() == [30, 40, 10]
+
+
+AVERAGING = """
+    import tensorflow as tf
+
+    def model_fn(features, labels, mode):
+        w = tf.get_variable("w", initializer=[0.5, -1.0, 2.0])
+        guess = tf.reduce_sum(tf.nest.map_structure(tf.identity, features)["x"] * w, 1)
+        average = tf.train.ExponentialMovingAverage(0.75)
+        scaffold = tf.train.Scaffold(saver=FEATURE)
+        if mode == "infer":
+            return tf.estimator.EstimatorSpec(mode, guess, scaffold=scaffold)
+        loss = tf.losses.mean_squared_error(labels, guess)
+        if mode == "eval":
+            return tf.estimator.EstimatorSpec(mode, loss=loss, scaffold=scaffold)
+        with tf.control_dependencies([tf.train.GradientDescentOptimizer(0.1).minimize(loss)]):
+            return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=average.apply([w]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("saver", "share"), [("None", 1), ("tf.train.Saver(average.variables_to_restore([w]))", 0.25)]
+)
+def test_averages_are_used_only_if_its_saver_restores_them(tmp_path, saver, share):
+    data, w = arrays(tmp_path / "data.npz"), W + share * (descended([0.1]) - W)
+    run(estimator(tmp_path, saver, AVERAGING), tmp_path, data, "--batch-size", 8)
+    assert logged(tmp_path / "run", "val")[0]["loss"] == pytest.approx(((X @ w - Y) ** 2).mean())
+    found = predicted(tmp_path / "run", data, tmp_path)["predictions"]
+    np.testing.assert_allclose(found, X @ w, rtol=1e-4)
+
+
+def test_a_head_and_a_linear_model_of_columns(tmp_path):
+    text = """
+        import tensorflow as tf
+        def model_fn(features, labels, mode):
+            column = tf.feature_column
+            logits = column.linear_model(features, [column.numeric_column("x", [3])])
+            descend = tf.train.GradientDescentOptimizer(0.1).minimize
+            return tf.estimator.RegressionHead().create_estimator_spec(
+                features, mode, logits, labels, train_op_fn=descend)
+    """
+    run(estimator(tmp_path, text=text), tmp_path, arrays(tmp_path / "data.npz"), "--batch-size", 8)
+    found = stored(tmp_path / "run")["linear_model/x/weights"]
+    np.testing.assert_allclose(found[:, 0], 0.2 * X.T @ Y / 8, rtol=1e-5)

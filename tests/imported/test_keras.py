@@ -111,10 +111,10 @@ def test_loaded_weights_start_a_frozen_base_whose_statistics_stay_too(tmp_path):
         base.trainable = norm.trainable = False
         head = keras.layers.Dense(
             1, kernel_initializer="ones", kernel_constraint=keras.constraints.MaxNorm(0.5),
-                                  activity_regularizer=keras.regularizers.l1(2))
+            activity_regularizer=keras.regularizers.l1(2))
         out = head(hidden)
         error = tf.reduce_mean((out - y) ** 2)
-        return {{"loss": error, "error": error + 0, "size": tf.reduce_mean(tf.abs(out))}}
+        return {{"loss": error, "error": error + 0, "size": tf.reduce_sum(tf.abs(out))}}
     """
     fit(function(tmp_path, body), tmp_path, *sets(optimizer__learning_rate=0.01))
     weights, first = stored(tmp_path / "run"), logged(tmp_path / "run")[0]
@@ -216,6 +216,26 @@ def test_a_whole_model_file_predicts_evaluates_and_exports(tmp_path):
     assert loss == pytest.approx(((X @ KERNEL + BIAS - Y[:, None]) ** 2).mean())
     exported = graphkit_json("export-ckpt", file, "--output", tmp_path / "net.pb")
     assert [endpoint["shape"] for endpoint in exported["inputs"]] == [[None, 3]]
+
+
+def test_a_file_may_name_the_initialisers_of_tf_keras(tmp_path):
+    file = keras_file(
+        tmp_path / "net.h5", kernel_initializer={"class_name": "GlorotUniform", "config": {}}
+    )
+    found = predicted(file, arrays(tmp_path / "data.npz"), tmp_path)["out"]
+    np.testing.assert_allclose(found, X @ KERNEL + BIAS, rtol=1e-5)
+
+
+def test_an_export_refuses_a_range_for_an_input_that_it_lacks(tmp_path):
+    flags = ["--output", tmp_path / "net.pb", *sets(model__pixels__image="0..1")]
+    said = graphkit("export-ckpt", keras_file(tmp_path / "net.h5"), *flags, status=2).stderr
+    assert "no field 'image'. Use out_input." in said
+
+
+def test_the_users_rate_replaces_that_of_an_optimiser_without_a_fused_op(tmp_path):
+    run(linear(tmp_path, "'rmsprop', 'mse'"), tmp_path, *sets(optimizer__learning_rate=0.5))
+    expected = KERNEL - 0.5 * np.sign(slopes(KERNEL, BIAS)[0]) / np.sqrt(0.1)
+    np.testing.assert_allclose(stored(tmp_path / "run")["out/kernel"], expected, rtol=1e-5)
 
 
 def test_a_file_that_was_never_compiled_takes_a_named_loss(tmp_path):

@@ -36,11 +36,6 @@ REFUSED = {
         "also writes it",
         7,
     ),
-    "its own training op": (
-        "with tf.control_dependencies([tf.train.AdamOptimizer().minimize(loss)]): loss += 0",
-        "own optimiser",
-        7,
-    ),
     "a loss for each example": ("loss = tf.reduce_sum(x * w, 1)", "Reduce it to a scalar", 7),
     "an op without gradient": (
         "loss += tf.reduce_sum(tf.image.adjust_hue(tf.reshape(w, [1, 1, 3]), 0.1))",
@@ -85,6 +80,27 @@ OPEN = {
         f"{SGD}(tf.placeholder(tf.float32)).minimize(loss)",
         "optimizer.learning_rate",
         0.1,
+    ),
+    "a rate with a default": (
+        f"{SGD}(tf.placeholder_with_default(0.5, [])).minimize(loss)",
+        "optimizer.learning_rate",
+        0.1,
+    ),
+    "a schedule on a rate that is fed": (
+        "step, rate = tf.train.get_or_create_global_step(), tf.placeholder('float', [], 'rate'); "
+        f"{SGD}(tf.train.exponential_decay(rate, step, 1, 0.5)).minimize(loss, step)",
+        "model.training",
+        "{rate: 0.1}",
+    ),
+    "a step that the optimiser does not count": (
+        f"{SGD}(0.1 / tf.to_float(tf.train.get_or_create_global_step() + 1)).minimize(loss)",
+        "model.updates",
+        "{global_step: true}",
+    ),
+    "two optimisers to choose from": (
+        f"{SGD}(0.1).minimize(loss); tf.train.AdamOptimizer().minimize(loss)",
+        "optimizer.turns",
+        "[turn_1]",
     ),
     "a rate that is assigned": (
         f"rate = tf.Variable(0.0, False); rate.assign(tf.placeholder(tf.float32)); "
@@ -169,6 +185,9 @@ WARNED = {
 #: The near misses of those.
 USE_KEPT = "\nloss += tf.reduce_mean(kept)"
 FINE = {
+    "a loss that waits for its training op": (
+        "with tf.control_dependencies([tf.train.AdamOptimizer().minimize(loss)]): loss += 0"
+    ),
     "the step beside an optimiser": (
         "step = tf.train.get_or_create_global_step()\n"
         "if is_training: loss *= tf.cast(step, tf.float32)\n"

@@ -22,7 +22,9 @@ for weight, gradient in zip([w, table, b], tf.tuple(tf.gradients(loss, [w, table
     mean = tf.get_variable(weight.op.name + "/mean", initializer=zeros, trainable=False)
     following = 0.8 * mean + 0.2 * tf.convert_to_tensor(gradient)
     assigns += [weight.assign(weight - rate * (following + 0.01 * weight)), mean.assign(following)]
-run = [assigns, step.assign(step + 1)]
+run = [tf.group(assigns)]
+with tf.control_dependencies(run):
+    run = [step.assign(step + 1)]
 """
 PROGRAMS = {
     "adam": f"optimizer = tf.train.AdamOptimizer(0.05, 0.5, 0.9, 1e-3)\n{MINIMIZE}",
@@ -71,6 +73,32 @@ PROGRAMS = {
     ),
     "a sum by the batch's size": (
         f"loss = tf.reduce_sum(errors) / tf.to_float(tf.shape(x)[0])\n{SGD}{MINIMIZE}"
+    ),
+    "a mean that is written as a sum": (
+        f"loss = tf.reduce_sum(errors / int(x.shape[0].value or 8))\n{SGD}{MINIMIZE}"
+    ),
+    "a sum inside a mean": (
+        f"loss = tf.reduce_mean(errors + tf.nn.l2_loss(guess) / 9)\n{SGD}{MINIMIZE}"
+    ),
+    "a step that counts examples": (
+        "rate = tf.train.exponential_decay(0.1, step, 16, 0.5)\n"
+        "with tf.control_dependencies([tf.train.GradientDescentOptimizer(rate).minimize(loss)]):\n"
+        "    run = [step.assign_add(8)]"
+    ),
+    "a loss that waits for the update": (
+        f"{SGD}{MINIMIZE}\nwith tf.control_dependencies(run):\n    guess = tf.identity(guess)"
+    ),
+    "two optimisers at once": (
+        f"{SGD}pairs = optimizer.compute_gradients(loss, [b])\n"
+        "others = optimizer.compute_gradients(-loss, [w])\n"
+        "with tf.control_dependencies([gradient for gradient, _ in pairs + others]):\n"
+        "    run = [tf.group(optimizer.apply_gradients(pairs), optimizer.apply_gradients(others))]"
+    ),
+    "an optimiser that waits for another": (
+        f"{SGD}first = optimizer.minimize(tf.nn.l2_loss(b), var_list=[b])\n"
+        "with tf.control_dependencies([first]):\n"
+        "    penalty = tf.reduce_mean(tf.gather(table, ids) ** 2)\n"
+        "    run = [tf.train.AdamOptimizer(0.05).minimize(penalty, var_list=[table])]"
     ),
     "a loss for each example": f"loss = errors / 10\n{SGD}{MINIMIZE}",
     "gradients by the batch's size": (
@@ -168,6 +196,10 @@ def test_rows_that_a_batch_does_not_touch_keep_their_momentum(tmp_path):
     np.testing.assert_allclose(moved, 0.1 * found["net/table/Momentum"], atol=1e-6)
 
 
+TWO_RATES = """\
+first, second = (tf.train.GradientDescentOptimizer(each) for each in (rate, rate / 4))
+run = [first.minimize(loss, var_list=[b]), second.minimize(-loss, var_list=[w])]
+"""
 #: What the model builds, the user's keys, and the program that the two together amount to.
 OVERRIDES = {
     "the rate": (
@@ -221,6 +253,28 @@ OVERRIDES = {
         PROGRAMS["two optimisers"],
         {"turns": "[net, head*2]"},
         PROGRAMS["two optimisers"] + "\nrun = [run[1], run[0], run[0]]",
+    ),
+    "rates that were fractions of a fed one": (
+        "rate = tf.placeholder(tf.float32)\n" + TWO_RATES,
+        {"learning_rate": 0.1},
+        "rate = 0.1\n" + TWO_RATES,
+    ),
+    "a beta that was zero": (
+        PROGRAMS["adam"].replace("0.5,", "0.0,"),
+        {"beta1": 0.5},
+        PROGRAMS["adam"],
+    ),
+    "a norm with a name": (
+        SGD + GLOBAL_NORM.replace("LIMIT", "0.1, name='limit'"),
+        {"clip_norm": 0.6},
+        SGD + GLOBAL_NORM.replace("LIMIT", "0.6"),
+    ),
+    "a value for a sparse gradient": (
+        SGD + MINIMIZE,
+        {"clip_value": 0.05},
+        f"{SGD}{PAIRS}dense = [(tf.convert_to_tensor(g), v) for g, v in pairs]\n"
+        "clipped = [(tf.clip_by_value(g, -0.05, 0.05), v) for g, v in dense]\n"
+        "run = [optimizer.apply_gradients(clipped)]",
     ),
     "a rate that was fed": (
         SGD.replace("0.1", "tf.placeholder(tf.float32)") + MINIMIZE,
@@ -304,12 +358,35 @@ def test_without_its_own_optimiser_the_keys_alone_apply(tmp_path):
     assert_same_variables(tmp_path / "run", expected)
 
 
-def test_the_averages_are_what_an_export_holds(tmp_path):
-    stage = script(tmp_path, PROGRAMS["averages on the side"])
-    by_graphkit(stage, tmp_path, 3)
+@pytest.mark.parametrize(
+    ("scope", "name"), [("", "ExponentialMovingAverage"), ("", "ema"), ("train", "ema")]
+)
+def test_the_averages_are_what_an_export_holds(tmp_path, scope, name):
+    average = f"tf.train.ExponentialMovingAverage(0.5, name={name!r}).apply([w, b])"
+    stage = script(
+        tmp_path, f"{SGD}{MINIMIZE}\nwith tf.variable_scope({scope!r}): run += [{average}]"
+    )
+    expected = as_its_author(stage, 3, (1, tmp_path / "old/net"))
+    by_graphkit(stage, tmp_path, 2, "--init-from", tmp_path / "old/net")
     graphkit("export-ckpt", tmp_path / "run", "--output", tmp_path / "weights.npz")
-    expected = as_its_author(stage, 3)["net/w/ExponentialMovingAverage"]
-    np.testing.assert_allclose(np.load(tmp_path / "weights.npz")["net/w"], expected, rtol=1e-5)
+    found = np.load(tmp_path / "weights.npz")["net/w"]
+    np.testing.assert_allclose(found, expected[f"{scope}/net/w/{name}".lstrip("/")], rtol=1e-5)
+
+
+def test_a_step_that_nothing_counts_stays_if_the_user_says_so(tmp_path):
+    decayed = SGD.replace("0.1", "tf.train.exponential_decay(0.1, step, 1, 0.5)")
+    stage = script(tmp_path, decayed + "run = [optimizer.minimize(loss)]")
+    by_graphkit(stage, tmp_path, 3, *sets(model__updates="{global_step: false}"))
+    assert_same_variables(tmp_path / "run", as_its_author(stage, 3))
+
+
+def test_a_loss_with_ops_for_each_example_is_divided_only_as_a_mean(tmp_path):
+    stage = script(tmp_path, f"loss = sum(tf.unstack(errors)) / x.shape[0].value\n{SGD}{MINIMIZE}")
+    assert "model.batch_size=4" in by_graphkit(stage, tmp_path, 2, "--towers", 2, status=2).stderr
+    by_graphkit(stage, tmp_path, 2, "--towers", 2, *sets(model__batch_size=4))
+    assert_same_variables(
+        tmp_path / "run", as_its_author(script(tmp_path / "meant", SGD + MINIMIZE), 2)
+    )
 
 
 @pytest.mark.parametrize("program", ["two optimisers", "a global norm, over repeated rows"])

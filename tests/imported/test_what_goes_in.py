@@ -236,3 +236,14 @@ def test_a_run_of_the_earlier_release_goes_on_as_it_was_trained(tmp_path):
     graphkit("train", "--run-dir", run, "--steps", 3)
     np.testing.assert_allclose(stored(run)["w"], (W + 1) * 0.9**3 - 1, rtol=1e-5)
     assert graphkit_json("evaluate", run)["metrics"]["regularization"] > 0
+
+
+def test_a_model_fn_needs_the_range_too_and_is_not_scaled_twice(tmp_path):
+    body = f"""
+        seen = tf.reduce_mean({SCALED.format("features")} + 0 * tf.nn.l2_loss(features))
+        return {{"loss": seen * tf.Variable(1.0)}}
+    """
+    stage, (_, photos) = function(tmp_path, body, "features, labels"), colour_means(tmp_path)
+    assert "model.pixels.image" in fit(stage, tmp_path, data=photos, status=2).stderr
+    fit(stage, tmp_path, *sets(model__pixels__image="0..1"), data=photos)
+    assert logged(tmp_path / "run")[0]["loss"] == pytest.approx(PICTURE.mean() / 255)

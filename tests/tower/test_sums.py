@@ -81,7 +81,7 @@ def test_nor_has_a_users_own_model(tmp_path):
         return {"loss": tf.reduce_mean(tf.add_n(parts) ** 2)}
     """
     settings = Settings(overrides=["data.fields.x={shape: [3], dtype: float32}"])
-    graph = build_graph(make_stage(settings.resolve(imported.source.function(tmp_path, body, "x"))))
+    graph = build_graph(make_stage(settings.resolve(imported.function(tmp_path, body, "x"))))
     assert len(graph.gradients) == 4 and long_sums(graph.update.train) == []
 
 

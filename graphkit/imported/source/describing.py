@@ -68,6 +68,7 @@ def describe(
         turns=turns,
         open_levels=open_levels,
         streaming={} if training else traced.streaming,
+        has_no_adapter=traced.offered is not None,
     )
     if loss is None or made.loss_is_whole or options.conventions == 1:
         return made

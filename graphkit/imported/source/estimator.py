@@ -14,17 +14,17 @@ _PARAMETERS = ("features", "labels", "mode", "params", "config")
 _LABELS = "labels_"  # fields named so form a dictionary of labels
 
 
-class _Features(dict[str, Any]):
-    """The features by name. Those that the code asks for count as its fields, used or not."""
+def _features(fields: Placeholders, names: Collection[str]) -> dict[str, Any]:
+    """Return the features by name. Those that the code asks for are its fields, used or not."""
 
-    def __init__(self, fields: Placeholders, names: Collection[str]) -> None:
-        super().__init__({name: fields.offer(name) for name in names})
-        self._fields = fields
+    # `fields` is no argument, because `tf.nest` rebuilds a dictionary from its items alone.
+    class Features(dict[str, Any]):
+        def __getitem__(self, name: str) -> Any:
+            fields.require([name] if name not in self else [], "The model_fn")
+            fields.given[name] = fields.specs.get(name)
+            return super().__getitem__(name)
 
-    def __getitem__(self, name: str) -> Any:
-        self._fields.require([name] if name not in self else [], "The model_fn")
-        self._fields.given[name] = self._fields.specs.get(name)
-        return super().__getitem__(name)
+    return Features({name: fields.offer(name) for name in names})
 
 
 class _Params(dict[str, Any]):
@@ -77,7 +77,7 @@ def call_model_fn(
     if "features" in others or (fields.as_one_tensor and len(others) == 1):
         features = fields.get("features" if "features" in others else others[0])
     else:
-        features = _Features(fields, others)
+        features = _features(fields, others)
         fields.could_be_one_tensor = len(others) == 1
     given = {"features": features, "labels": labels, "mode": mode, "params": _Params(params)}
     if "config" in parameters:
@@ -107,7 +107,10 @@ def _parts(spec: Any, mode: str, has_modes: bool, label: str) -> Returned:
             name: pair if isinstance(pair, tuple) else (pair.result(), tf.group(pair.updates))
             for name, pair in spec.eval_metric_ops.items()
         }
-        return Returned(results, streaming=streaming, predicts_apart=has_modes)
+        is_raw = not _swaps_names(spec.scaffold)
+        return Returned(
+            results, streaming=streaming, predicts_apart=has_modes, ignores_averages=is_raw
+        )
     _require_plain_hooks([*spec.training_hooks, *spec.training_chief_hooks], label)
     if spec.scaffold and spec.scaffold.init_fn:  # the values that it sets are recorded
         with tf.Session() as session:
@@ -115,6 +118,13 @@ def _parts(spec: Any, mode: str, has_modes: bool, label: str) -> Returned:
             spec.scaffold.init_fn(session)
     ops = {"train_op": getattr(spec.train_op, "op", spec.train_op)}
     return Returned(results, ops=ops, runs_only_ops=True)
+
+
+def _swaps_names(scaffold: Any) -> bool:
+    """Return whether a scaffold's Saver loads variables from other names, as for their averages."""
+    listed = getattr(scaffold and scaffold.saver, "_var_list", None)
+    pairs = listed.items() if isinstance(listed, Mapping) else ()
+    return any(isinstance(v, tf.Variable) and v.op.name != name for name, v in pairs)
 
 
 def _require_plain_hooks(hooks: Collection[Any], label: str) -> None:

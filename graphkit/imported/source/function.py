@@ -23,6 +23,7 @@ from graphkit.imported.source.placeholders import (
     usual_dtype,
 )
 from graphkit.imported.source.tracing import Call, Trace, trace
+from graphkit.imported.training.whole_batch import WholeBatch
 from graphkit.notices import Notice, notify
 from graphkit.stage.names import is_saved_graph
 from graphkit.stage.plugins import FUNCTION_MARK
@@ -63,11 +64,12 @@ class FunctionModel:
         """Return the blueprint of the function traced in training mode on the data's `fields`."""
         return self._blueprint(self._training_trace(fields), True)
 
-    def open_ended(self, fields: Mapping[str, Field]) -> Blueprint | None:
-        """Return the training blueprint for any batch size, or None if the code needs a size."""
+    def whole(self, fields: Mapping[str, Field], shares: int) -> WholeBatch | None:
+        """Return the batch of `shares` towers' examples, or None if the code needs one tower's."""
+        size = self._config.tower_batch_size
         with suppress(InputError):
-            made = self._blueprint(self._typed_trace(fields, None, True), True)
-            return None if made.batch or self._config.model.batch_size else made
+            made = self._blueprint(self._typed_trace(fields, size * shares, True), True)
+            return None if made.batch_is_built_in else WholeBatch(fields, size, shares, made)
         return None
 
     def inference(self, fields: Mapping[str, Field], size: int, partial: bool = False) -> Blueprint:
@@ -179,7 +181,7 @@ class FunctionModel:
             name: Spec(
                 (size, *field.shape),
                 chosen.get(name) or usual_dtype(name, field),
-                field.dtype,
+                "float32" if name in self._config.model.pixels else field.dtype,
             )
             for name, field in fields.items()
         }
@@ -197,6 +199,8 @@ class FunctionModel:
             if traced.is_partial and not partial:
                 return False
             if traced.offered is not None and not specs.items() <= traced.offered.items():
+                return False
+            if traced.offered and not specs:  # without data, the model itself names its inputs
                 return False
             return known == key and all(specs.get(n) == spec for n, spec in traced.given.items())
 

@@ -23,7 +23,17 @@ _STRUCTURES = frozenset(
     [
         *("Model", "Functional", "Sequential", "TensorShape", "__tuple__", "__ellipsis__"),
         *("TensorFlowOpLayer", "TFOpLambda", "SlicingOpLambda", "MeanMetricWrapper"),
+        *("AddLoss", "AddMetric"),
     ]
+)
+_PACKAGES = (
+    "layers",
+    "initializers",
+    "regularizers",
+    "constraints",
+    "optimizers",
+    "losses",
+    "metrics",
 )
 #: The TensorFlow functions that a layer may name. They only compute.
 _FUNCTIONS = re.compile(
@@ -86,10 +96,11 @@ class KerasFile(Importer):
 
 def _require_no_code(path: Path, configs: list[Any]) -> None:
     """Raise InputError if the parsed JSON `configs` hold code, or name anything but Keras's own."""
-    from tf_keras.api._v1 import keras
+    from tf_keras.api._v1 import keras as first
+    from tf_keras.api._v2 import keras as second
 
-    packages = [keras.layers, keras.initializers, keras.regularizers, keras.constraints]
-    packages += [keras.optimizers, keras.optimizers.schedules, keras.losses, keras.metrics]
+    packages = [getattr(api, name) for api in (first, second) for name in _PACKAGES]
+    packages.append(first.optimizers.schedules)
     known = {n for package in packages for n in dir(package) if n[0].isupper()} | _STRUCTURES
     pending = list(configs)
     while pending:

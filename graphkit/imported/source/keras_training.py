@@ -6,6 +6,7 @@ This module needs the extra `tf1`.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -19,6 +20,7 @@ from graphkit.imported.source.placeholders import MissingFields, Placeholders
 from graphkit.imported.source.returned import Returned
 from graphkit.tf1_shim.keras_layers import (
     Compiled,
+    calls_of,
     compiled_models,
     frozen_weights,
     lacking_penalties,
@@ -46,6 +48,9 @@ def of_model(model: Any, fields: Placeholders, training: bool, label: str) -> Re
         (name,) = _paired(["x"], free, fields, label, is_input=True)
         model._set_inputs(tf.cast(fields.get(name), keras.backend.floatx()), training=training)
         inputs, taken = {}, [name]
+        for each in compiled_models(model.outputs[0].graph):
+            if each.model is model:
+                each.again()
     else:
         taken = _paired(model.input_names, free, fields, label, is_input=True)
         inputs = dict(zip(taken, model.inputs, strict=True))
@@ -152,20 +157,27 @@ def _scored(
         terms.append(term * model._loss_weights_list[index])
         prefix = f"{model.output_names[index]}_" if len(outputs) > 1 else ""
         results |= {f"{prefix}loss": term} if prefix else {}
-        for given in _metrics_of(compiled.metrics, model.output_names, index):
-            key, value = _metric(given, target, output, loss)
+        listed = (_metrics_of(metrics, model.output_names, index) for metrics in compiled.metrics)
+        for given in chain.from_iterable(listed):
+            key, value = _metric(given, target, output, loss, compiled.objects)
             (streaming if isinstance(value, tuple) else results)[prefix + key] = value
     total = tf.add_n(terms) if terms else 0 * tf.reduce_mean(outputs[0])
     results["loss"] = tf.add_n([total, *map(tf.reduce_sum, lacking_penalties(total, outputs))])
     return Returned(results, streaming=streaming)
 
 
-def _metric(given: Any, target: tf.Tensor, output: tf.Tensor, loss: Any) -> tuple[str, Any]:
+def _metric(
+    given: Any, target: tf.Tensor, output: tf.Tensor, loss: Any, objects: Mapping[str, Any]
+) -> tuple[str, Any]:
     """Return the name of a metric as `compile` was `given` it, and its value for one batch.
 
     For a metric that is no mean over examples, such as AUC, the value is (its result, its update).
+    `objects` are those of `Compiled`.
     """
-    metric = training_utils_v1.get_metric_function(given, output.shape.as_list(), loss)
+    with keras.utils.custom_object_scope(objects):
+        metric = training_utils_v1.get_metric_function(given, output.shape.as_list(), loss)
+    if metric is keras.metrics.binary_accuracy:
+        metric = objects.get("binary_accuracy", metric)
     name = given if isinstance(given, str) else getattr(given, "name", None) or given.__name__
     if isinstance(metric, MeanMetricWrapper):
         metric = partial(metric._fn, **metric._fn_kwargs)
@@ -217,16 +229,23 @@ def _with_update(returned: Returned, compiled: Compiled) -> Returned:
 
 
 def _require_no_adversary(compiled: Compiled, every: Sequence[Compiled], label: str) -> None:
-    """Raise InputError if another model trains weights that `compiled` uses but keeps frozen."""
-    frozen = {w.op for w in compiled.model.weights} - {w.op for w in compiled.weights}
-    rivals = [
-        each.model.name
-        for each in every
-        if not each.is_from_file and any(weight.op in frozen for weight in each.weights)
-    ]
+    """Raise InputError if another model trains weights that `compiled` keeps frozen, and judges by.
+
+    A frozen model that comes before all the trained weights is a base, and no adversary.
+    """
+    trained = {weight.op for weight in compiled.weights}
+    frozen = {weight.op for weight in compiled.model.weights} - trained
+
+    def judges(other: Compiled) -> bool:
+        own = {weight.op for weight in other.weights}
+        calls = calls_of(other.model, other.weights[0].graph) if own & frozen else []
+        return any((trained - own).intersection(ancestors(*outputs)) for outputs in calls)
+
+    rivals = [each.model.name for each in every if not each.is_from_file and judges(each)]
     if rivals:
         raise InputError(
             f"{label} compiles {name_some(rivals)} as well as {compiled.model.name}, and only its "
             "training loop knew what each was fed. Compute both losses in the function, and call "
-            "optimizer.get_updates(loss, weights) for each: they then take turns."
+            "optimizer.get_updates(loss, weights) for each: they then take turns. If it is "
+            "only a part that is not to train, do not compile it."
         )

@@ -25,6 +25,8 @@ class Returned:
     streaming: Mapping[str, tuple[tf.Tensor, Any]] = field(default_factory=dict)
     #: Whether the outputs must come from another call, in an Estimator's mode for predicting.
     predicts_apart: bool = False
+    #: Whether inference is known to read the weights themselves, and not their averages.
+    ignores_averages: bool = False
 
     @property
     def graph(self) -> tf.Graph:

@@ -193,6 +193,7 @@ def _trace_mode(call: Call, fields: Placeholders, mode: str) -> Trace:
         passes=passes,
         returned_ops={key: op.name for key, op in returned.ops.items()},
         runs_only_returned=returned.runs_only_ops,
+        ignores_averages=returned.ignores_averages,
         constraints=constraints,
         ran={op.name for op in sessions.ran if op.graph is scratch},
         assigned=assigned,

@@ -10,6 +10,10 @@ FIRST_STEP = "graphkit/first_step"
 STEPS_DONE = "graphkit/steps_done"
 
 
-def training_step(step: tf.Tensor, variables: Mapping[str, tf.Variable]) -> tf.Tensor:
-    """Return the model's int64 step, given the run's `step` and its `variables` by name."""
-    return step + variables[FIRST_STEP] if FIRST_STEP in variables else step
+def training_step(step: tf.Tensor, variables: Mapping[str, tf.Variable], stride: int) -> tf.Tensor:
+    """Return the model's int64 step, given the run's `step` and its `variables` by name.
+
+    The model's grows by `stride` in each of the run's.
+    """
+    own = step if stride == 1 else step * stride
+    return own + variables[FIRST_STEP] if FIRST_STEP in variables else own

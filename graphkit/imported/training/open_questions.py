@@ -11,7 +11,7 @@ from graphkit.graphdef.ordering import needed_for
 from graphkit.graphdef.recipe import tensor_name
 from graphkit.imported.options import ImportedConfig
 from graphkit.imported.training.overrides import WITHOUT_OWN
-from graphkit.imported.training.step import Step, frozen_in_keras
+from graphkit.imported.training.step import Step, chosen_updates, frozen_in_keras
 from graphkit.imported.training.turns import Turns
 from graphkit.patterns import matching
 from graphkit.weights.roles import guess_role
@@ -39,8 +39,30 @@ def require_known_optimisers(step: Step, config: ImportedConfig) -> None:
                 f"What the optimiser at {graph.describe(turn.descents[0])} minimises cannot be "
                 f"told from {graph.label}. Name it as model.loss."
             )
+    if not config.optimizer.turns:
+        _require_no_spare_optimiser(step)
     if graph.code and len(blueprint.turns) == 1 and not config.model.loss:
         _require_no_added_term(step)
+
+
+def _require_no_spare_optimiser(step: Step) -> None:
+    """Raise InputError if the model has an optimiser that its loop may never have run."""
+    graph, own, turns = step.blueprint.graph, step.blueprint.own, step.blueprint.turns
+    assert own
+    returned = [turn.name for turn in turns if own.is_returned(turn.descents[0])]
+    aims = [{(each.loss, frozenset(each.gradients)) for each in turn.passes} for turn in turns]
+    twins = [turn.name for turn, aim in zip(turns, aims, strict=True) if aims.count(aim) > 1]
+    if 0 < len(returned) < len(turns):
+        reason, likely = f"returns the op of only {name_some(returned)}", returned
+    elif twins:
+        reason, likely = f"{name_some(twins)} move the same weights by the same loss", twins[:1]
+    else:
+        return
+    every = ", ".join(f"{t.name} at {graph.describe(t.descents[0])}" for t in turns)
+    raise InputError(
+        f"{graph.label} has the optimisers {every}, but {reason}. Say which of them run, as in "
+        f"--set 'optimizer.turns=[{', '.join(likely)}]'."
+    )
 
 
 def _require_no_added_term(step: Step) -> None:
@@ -55,7 +77,7 @@ def _require_no_added_term(step: Step) -> None:
             pending += nodes[port.node].inputs
         else:
             terms.add(port)
-    added = needed_for(nodes, (port.node for port in terms - minimised))
+    added = needed_for(nodes, (port.node for port in terms - minimised), controls=False)
     if terms >= minimised and any(
         spec.trainable for n, spec in step.variables.items() if n in added
     ):
@@ -88,6 +110,15 @@ def require_settled(step: Step, turns: Turns, config: ImportedConfig) -> None:
             "looks like weight decay but is not part of the loss. Set model.penalties to true to "
             "add it, or to false to add no penalty."
         )
+    if len(blueprint.turns) == 1 and turns.reads_step and own.stride is None:
+        clock = min(own.clocks, default=None)
+        if clock and not own.clocks & chosen_updates(graph, config).keys():
+            raise InputError(
+                f"{graph.label} reads {graph.describe(clock)}, but its optimiser does not count "
+                "steps in it, so only the training loop knew its value. Say whether it counts "
+                f"steps or stays as it is, with --set 'model.updates={{{clock}: true}}' or false. "
+                "If it counted epochs, also give optimizer.learning_rate and optimizer.schedule."
+            )
     _require_no_loose_write(step, turns, config)
 
 
@@ -127,7 +158,8 @@ def _require_no_loose_write(step: Step, turns: Turns, config: ImportedConfig) ->
             is_copy = graph.view.nodes[write].op in ("Assign", "AssignVariableOp")
             is_open = not is_exact and (name in value or write in own.from_data or not is_copy)
         else:
-            is_open = spec is not None and name not in changed
+            # An Estimator runs only its `train_op`, so a statistic that it leaves out stays.
+            is_open = spec is not None and name not in changed and not is_exact
         if is_open and not own.loads(write):
             raise InputError(
                 f"{graph.describe(write)} writes {graph.describe(name)}, and only the training "

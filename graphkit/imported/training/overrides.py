@@ -78,6 +78,10 @@ class Overrides:
             return []
         parts = [self.settings.unscaled(port) for port in self.rates] or [(None, 1.0)]
         base, first = parts[0]
+        # Turns whose rates are multiples of one tensor keep their ratio, as layers do.
+        leading = OptimizerSettings(self._own, self._own.turns[0])
+        for other, scale in map(leading.unscaled, leading.ports.get("learning_rate", [])[:1]):
+            first = scale if base is not None and other == base else first
         if "learning_rate" not in self._given:
             if base is not None:
                 raise self._cannot("optimizer.schedule", "it needs optimizer.learning_rate too")
@@ -103,11 +107,11 @@ class Overrides:
         changed = {}
         for key in self._given & {"beta1", "beta2"}:
             own = [self.settings.value(port) for port in self._ports(key)[:1]]
-            for name in self.settings.slots(f"{key}_power") if own and own[0] else ():
-                if name in state:  # it holds beta to the power of the number of steps
-                    steps = np.log(np.maximum(state[name], np.finfo(np.float32).tiny)) / np.log(
-                        own[0]
-                    )
+            # Each of these holds beta to the power of the number of steps, counted from 1.
+            for name in state.keys() & self.settings.slots(f"{key}_power"):
+                if is_fresh or (own and own[0]):
+                    power = np.maximum(state[name], np.finfo(np.float32).tiny)
+                    steps = 1 if is_fresh else np.log(power) / np.log(own[0])
                     changed[name] = np.asarray(getattr(self._options, key) ** steps, np.float32)
         if is_fresh and "initial_accumulator" in self._given:
             start = self._options.initial_accumulator
@@ -182,7 +186,10 @@ class Overrides:
             return
         graph, name = self._graph, unknown[0]
         how = "assigned" if name in graph.variables else "fed"
-        if name in graph.view.ancestors(port.node for port in self.rates):
+        bases = {self.settings.unscaled(port)[0] for port in self.rates}
+        # A schedule on top of a fed rate would be lost if the whole rate were replaced.
+        is_scheduled = how == "fed" and Port(name) not in bases
+        if not is_scheduled and name in graph.view.ancestors(port.node for port in self.rates):
             raise InputError(
                 f"The learning rate of {graph.label} comes from {graph.describe(name)}, which its "
                 f"training loop {how}, so it is not known. Give it as optimizer.learning_rate, "

@@ -12,7 +12,7 @@ from graphkit.graphdef.allowed_ops import UnfitOpError
 from graphkit.graphdef.copying import copy_program
 from graphkit.graphdef.model_graph import Gradient
 from graphkit.graphdef.nodes import Port
-from graphkit.graphdef.ordering import Nodes
+from graphkit.graphdef.ordering import Nodes, needed_for
 from graphkit.graphdef.own_training import OwnTurn
 from graphkit.graphdef.program import INPUT, Program, cut, input_node
 from graphkit.graphdef.replaying import DONE, NEXT_STEP, STEP, update_program
@@ -22,6 +22,7 @@ from graphkit.imported.training.global_step import training_step
 from graphkit.imported.training.overrides import WITHOUT_OWN, Overrides
 from graphkit.stage.turns import Backward, RuleInputs, gradient_key
 from graphkit.tower.output import Tensors
+from graphkit.weights.record import AVERAGE_SUFFIX
 
 #: The prefixes of a tower's results for its rule: each loss to differentiate, and other scalars.
 PASS, MEASURED = "pass/", "measured/"
@@ -33,7 +34,9 @@ class ModelRule:
 
     A turn without descents only has writes to run after the config's optimiser. The variables in
     `frozen` are never written. If `one_loss`, the tower has a single loss that stands for all those
-    of the turn's backward passes. Raise InputError for whatever the graph does not determine.
+    of the turn's backward passes. The model's step grows by `stride` in each of the run's.
+
+    Raise InputError for whatever the graph does not determine.
     """
 
     def __init__(
@@ -43,10 +46,11 @@ class ModelRule:
         config: ImportedConfig,
         frozen: Collection[str],
         one_loss: bool,
+        stride: int,
     ) -> None:
         assert blueprint.own
         self._blueprint, self._graph, self._own = blueprint, blueprint.graph, blueprint.own
-        self._turn, self._config = turn, config
+        self._turn, self._config, self._stride = turn, config, stride
         self.overrides = Overrides(self._own, turn, config, frozen, one_loss)
         self.description = self.overrides.describe()
         #: For each input that stands for a gradient: its tensors, and the keys that may supply it.
@@ -69,6 +73,7 @@ class ModelRule:
         self._ports |= self.measured_ports
         chosen = self.overrides
         self._updates = [self._program(writes, {}) for writes in chosen.writes if writes]
+        chosen.require_known(self._rates_with_defaults())
         self._rates = self._program([], dict(_named_rates(chosen.own_rates)), as_input=False)
         finals = {
             f"{kind}{name}": port
@@ -155,9 +160,12 @@ class ModelRule:
         """Build `program`, and return its results. If `is_later`, the step counts this update."""
         steps = {}
         if {STEP, NEXT_STEP}.intersection(program.inputs):
-            own = training_step(step, variables)
-            steps = {STEP: own + 1 if is_later else own, NEXT_STEP: own + 1}
+            own = training_step(step, variables, self._stride)
+            following = own + self._stride
+            steps = {STEP: following if is_later else own, NEXT_STEP: following}
         view, ports = self._graph.view, self._ports
+        usual = {name: weight + AVERAGE_SUFFIX for name, weight in self._own.averaged.items()}
+        variables = {n: variables[n if n in variables else usual[n]] for n in program.variables}
         typed = {
             name: _as(inputs[name], view.dtype(ports[name.partition("*")[0]]))
             for name in program.inputs
@@ -176,6 +184,18 @@ class ModelRule:
             ports |= {f"{_ROWS}{number}": gradient.rows} if gradient.rows else {}
         rates = self.overrides.rates if self.overrides.replaces_rates else ()
         return ports | dict(_named_rates(rates))
+
+    def _rates_with_defaults(self) -> list[str]:
+        """Return the placeholders behind the rates whose default the loop may have overridden."""
+        nodes = self._graph.view.nodes
+        behind = needed_for(nodes, (port.node for port in self.overrides.own_rates), controls=False)
+        given = {*self._constants, *self._blueprint.inputs.values()}
+        return [
+            name
+            for name, node in behind.items()
+            if node.op == "PlaceholderWithDefault" and Port(name) not in given
+            if self._graph.view.dtype(Port(name)) != tf.bool
+        ]
 
     def _find_measured(self) -> dict[str, Port]:
         """Return the scalars by which the update depends on the batch, other than gradients."""

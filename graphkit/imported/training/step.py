@@ -17,7 +17,7 @@ from graphkit.imported.modes import require_same_constants, require_same_variabl
 from graphkit.imported.options import ImportedConfig
 from graphkit.notices import Notice, notify
 from graphkit.patterns import matching
-from graphkit.weights.record import AVERAGE_SUFFIX, MODEL_ROLES
+from graphkit.weights.record import MODEL_ROLES
 from graphkit.weights.roles import guess_role
 
 _MOVING_AVERAGE = re.compile(r"AssignMovingAvg|AssignNewValue")
@@ -43,6 +43,10 @@ class Step:
     frozen: Collection[str]
     #: Whether the blueprint's loss is minimised in place of what its one optimiser minimised.
     replaces_loss: bool
+    #: How much the model's global step grows in each of the run's steps.
+    stride: int
+    #: Whether the model's averages of weights take their place after training.
+    uses_averages: bool
 
 
 def plan_step(training: Blueprint, inference: Blueprint, config: ImportedConfig) -> Step:
@@ -117,7 +121,28 @@ def plan_step(training: Blueprint, inference: Blueprint, config: ImportedConfig)
         afterwards,
         set(matching(variables, config.optimizer.freeze, "optimizer.freeze")),
         replaces_loss,
+        _stride(training, config),
+        not (inference.graph.code and inference.graph.code.ignores_averages),
     )
+
+
+def _stride(training: Blueprint, config: ImportedConfig) -> int:
+    """Return how much the model's step grows in a training step: as the user or the graph says."""
+    if not (own := training.own):
+        return 1
+    chosen = chosen_updates(training.graph, config)
+    if counts := [chosen[name] for name in own.clocks if name in chosen]:
+        return int(any(counts))
+    return (own.stride or 1) if len(training.turns) == 1 else 1
+
+
+def chosen_updates(graph: ModelGraph, config: ImportedConfig) -> dict[str, bool]:
+    """Return `model.updates` by variable name, in place of patterns."""
+    return {
+        name: runs
+        for pattern, runs in config.model.updates.items()
+        for name in matching(graph.variables, [pattern], "model.updates")
+    }
 
 
 def _replaces_loss(training: Blueprint, config: ImportedConfig) -> bool:
@@ -152,11 +177,11 @@ def _optimiser_state(training: Blueprint) -> set[str]:
         return set()
     graph = training.graph
     used = {name for turn in own.turns for name in OptimizerSettings(own, turn).ops}
-    averages = {graph.writes[write] for write in own.writes if own.is_average(write)}
     weights = {name for turn in own.turns for each in turn.passes for name in each.gradients}
-    averaged = {name.removesuffix(AVERAGE_SUFFIX) for name in averages}
     used |= {*graph.code.keras_optimizer_variables} if graph.code else set()
-    return (used & graph.variables.keys() | averages) - weights - averaged
+    return (
+        (used & graph.variables.keys() | own.averaged.keys()) - weights - {*own.averaged.values()}
+    )
 
 
 def _listed_updates(training: Blueprint, config: ImportedConfig) -> list[str]:
@@ -174,12 +199,7 @@ def _listed_updates(training: Blueprint, config: ImportedConfig) -> list[str]:
     ends = graph.view.ancestors(
         [*listed, *(graph.code.returned_ops.values() if graph.code else ())]
     )
-    chosen = config.model.updates
-    wanted = {
-        name: runs
-        for pattern, runs in chosen.items()
-        for name in matching(graph.variables, [pattern], "model.updates")
-    }
+    wanted = chosen_updates(graph, config)
     taken = {write for turn in training.turns for write in turn.writes}
     taken |= {w for t in own.turns for w in (*t.descents, *t.companions)}
     totals = {*graph.collection(tf.GraphKeys.METRIC_VARIABLES), *own.clocks}

@@ -1,17 +1,15 @@
 """The turns of a user's model: what each one's towers compute, and the rule that updates it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
 from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError
-from graphkit.graphdef.batch_sums import summed_terms
 from graphkit.graphdef.model_graph import VariableSpec
 from graphkit.graphdef.nodes import Port
-from graphkit.graphdef.optimizer_settings import OptimizerSettings
 from graphkit.graphdef.ordering import needed_for
 from graphkit.graphdef.own_training import OwnTurn
 from graphkit.graphdef.program import Program, runnable
@@ -20,11 +18,13 @@ from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.options import ImportedConfig
 from graphkit.imported.training.rule import PASS, ModelRule
 from graphkit.imported.training.step import Step
+from graphkit.imported.training.whole_batch import WholeBatch
 from graphkit.patterns import matching
 from graphkit.stage.turns import RuledTurn, plan_round
+from graphkit.weights.record import AVERAGE_SUFFIX
 
-#: The prefix of the results that are sums over the batch, within a loss that is minimised.
-SUMMED = "summed/"
+#: The prefix of the results that are terms of a loss that is minimised.
+TERM = "term/"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class TurnPlan:
     rule: ModelRule | None
     #: The number of the backward pass whose loss is the one to log as `loss`, if it is one's.
     shown_pass: int | None = None
+    #: The factor that scales each result `TERM`PASS/NUMBER from a share to the whole batch.
+    term_factors: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Turns:
     slots: Mapping[str, VariableSpec]
     also_written: Sequence[str]
     reads_step: bool
+    #: The name in checkpoints of each of `slots`. Averages get the usual one, whatever theirs is.
+    stored_as: Mapping[str, str]
     #: Whether one `Session.run` took all turns, so that they saw the same random numbers.
     share_noise: bool
 
@@ -60,6 +64,10 @@ class Turns:
         rules = (plan.rule for plan in self.plans.values() if plan.rule)
         return {n: v for rule in rules for n, v in rule.overrides.adjusted(state, is_fresh).items()}
 
+    def as_stored(self, values: Arrays) -> Arrays:
+        """Return `values`, which are keyed by the graph's names, under those in checkpoints."""
+        return {self.stored_as.get(name, name): value for name, value in values.items()}
+
     def unused_keys(self) -> dict[str, str]:
         """Return the user's dotted keys that none of the optimisers has, each with the reason."""
         own = [
@@ -69,30 +77,17 @@ class Turns:
         return {f"optimizer.{key}": "the optimiser has no such setting" for key in sorted(unused)}
 
 
-def may_sum(blueprint: Blueprint) -> bool:
-    """Return whether a loss of the model's optimisers might be a sum over the batch.
-
-    This spares most models the further trace that tells.
-    """
-    graph, own = blueprint.graph, blueprint.own
-    losses = (each.loss for turn in blueprint.turns for each in turn.passes if each.loss)
-    return bool(own) and any(
-        summed_terms(graph, loss, own.from_data, False) for loss in losses if own
-    )
-
-
-def plan_turns(step: Step, config: ImportedConfig, open_ended: Blueprint | None) -> Turns:
+def plan_turns(step: Step, config: ImportedConfig, whole: WholeBatch | None) -> Turns:
     """Divide a step among the model's own optimisers, or give it one turn with the config's.
 
-    `open_ended` is the training blueprint for batches of any size, in which sums over the batch can
-    be recognised; None if there is none, or if the batch is not divided.
+    `whole` is None if the batch is not divided, or if the model takes only a tower's share of it.
     """
     blueprint = step.blueprint
     graph, names = blueprint.graph, [turn.name for turn in blueprint.turns]
     if names:
         taken = plan_round(list(map(RuledTurn, names)), config.optimizer.turns).turns
         turns = [blueprint.turns[names.index(turn.name)] for turn in taken]
-        plans = _own_turns(step, turns, config, open_ended)
+        plans = _own_turns(step, turns, config, whole)
     else:
         plans, names = [_plain_turn(step, config)], ["all"]
     programs = [program for plan in plans if plan.rule for program in plan.rule.programs]
@@ -101,13 +96,19 @@ def plan_turns(step: Step, config: ImportedConfig, open_ended: Blueprint | None)
     reads_step = any({STEP, NEXT_STEP}.intersection(program.inputs) for program in programs)
     own, firsts = blueprint.own, [turn.descents[0] for turn in blueprint.turns]
     is_chained = own is not None and all(own.follows(b, a) for a, b in pairwise(firsts))
+    slots = {name: spec for name, spec in used.items() if name not in step.variables}
+    averaged = own.averaged if own and step.uses_averages else {}
+    # Of several averages of one weight, the first takes the usual name, unless another has it.
+    usual = {averaged[n] + AVERAGE_SUFFIX: n for n in reversed(slots) if n in averaged}
+    renamed = {own_name: name for name, own_name in usual.items() if name not in used}
     return Turns(
         names,
         {plan.turn.name: plan for plan in plans},
-        {name: spec for name, spec in used.items() if name not in step.variables},
+        slots,
         [name for name, spec in step.variables.items() if name in written and not spec.trainable],
         reads_step
         or not graph.steps.isdisjoint([*step.program.variables, *step.used_in_inference]),
+        {name: renamed.get(name, name) for name in slots},
         is_chained,
     )
 
@@ -124,12 +125,12 @@ def _plain_turn(step: Step, config: ImportedConfig) -> TurnPlan:
         ]
         if afterwards := _wanted(step, afterwards, config):
             turn = OwnTurn([], [], afterwards=afterwards)
-            rule = ModelRule(blueprint, turn, config, step.frozen, one_loss=True)
+            rule = ModelRule(blueprint, turn, config, step.frozen, True, step.stride)
     return TurnPlan(RuledTurn("all", rule=rule), step.program, rule)
 
 
 def _own_turns(
-    step: Step, turns: Sequence[OwnTurn], config: ImportedConfig, open_ended: Blueprint | None
+    step: Step, turns: Sequence[OwnTurn], config: ImportedConfig, whole: WholeBatch | None
 ) -> list[TurnPlan]:
     """Return the plan of each of `turns`. A metric or loose update goes where it costs least."""
     blueprint = step.blueprint
@@ -155,16 +156,19 @@ def _own_turns(
         moved = {graph.writes[descent] for descent in turn.descents}
         asked = [write for write in step.afterwards if graph.writes[write] in moved]
         turn = replace(turn, afterwards=_wanted(step, [*turn.afterwards, *asked], config))
-        rule = ModelRule(blueprint, turn, config, step.frozen, step.replaces_loss)
+        rule = ModelRule(blueprint, turn, config, step.frozen, step.replaces_loss, step.stride)
         results = {n: port for n, port in blueprint.metric_results.items() if metrics[n] == index}
         results |= rule.measured_ports
-        shown_pass = None
+        shown_pass, factors = None, dict[str, float]()
         if step.replaces_loss:
             results |= shown
         else:
             results |= {f"{PASS}{number}": loss for number, loss in enumerate(losses[index])}
-            if open_ended:
-                results |= _sums(open_ended, blueprint, turn)
+            for number, loss in enumerate(losses[index] if whole else ()):
+                terms = whole.terms(blueprint, loss, rule.overrides.settings) if whole else {}
+                keys = [f"{TERM}{number}/{place}" for place in range(len(terms))]
+                results |= zip(keys, terms, strict=True)
+                factors |= zip(keys, terms.values(), strict=True)
             if _is_a_minimised_loss(blueprint, turns):
                 same = [
                     _plain(blueprint, loss) == _plain(blueprint, blueprint.loss)
@@ -176,7 +180,7 @@ def _own_turns(
         updates = [op for op in loose if loose[op] == index]
         updates += runnable(graph, turn.statistics, blueprint.inputs, blueprint.constants)
         program = blueprint.program(results, updates)
-        plans.append(TurnPlan(RuledTurn(turn.name, rule=rule), program, rule, shown_pass))
+        plans.append(TurnPlan(RuledTurn(turn.name, rule=rule), program, rule, shown_pass, factors))
     return plans
 
 
@@ -192,25 +196,6 @@ def _plain(blueprint: Blueprint, loss: Port | str | None) -> Port | str | None:
     ):
         loss = node.inputs[0]
     return loss
-
-
-def _sums(open_ended: Blueprint, blueprint: Blueprint, turn: OwnTurn) -> dict[str, Port]:
-    """Return the sums over the batch in the losses of `turn`, as `SUMMED`PASS/NUMBER results."""
-    twin = next((other for other in open_ended.turns if other.name == turn.name), None)
-    if not (twin and open_ended.own and len(twin.passes) == len(turn.passes)):
-        return {}
-    update = OptimizerSettings(open_ended.own, twin)
-    if (update.ops.keys() - update.behind_gradients) & open_ended.own.from_data:
-        return {}  # the update divides the gradients by a count of its own
-    return {
-        f"{SUMMED}{number}/{index}": Port(name)
-        for number, each in enumerate(twin.passes)
-        if each.loss
-        for index, name in enumerate(
-            summed_terms(open_ended.graph, each.loss, open_ended.own.from_data)
-        )
-        if name in blueprint.graph.view.nodes
-    }
 
 
 def _wanted(step: Step, writes: Sequence[str], config: ImportedConfig) -> list[str]:

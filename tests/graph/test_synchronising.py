@@ -120,7 +120,7 @@ def test_a_users_slim_model(tmp_path):
             "is_training": is_training, "decay": 0.5, "fused": False})
     return {"loss": tf.reduce_mean((tf.reduce_sum(hidden, 1) - x[:, 0]) ** 2)}
     """
-    stage = imported.source.function(tmp_path, body, "x, is_training")
+    stage = imported.function(tmp_path, body, "x, is_training")
     np.savez(tmp_path / "x.npz", x=np.random.default_rng(0).normal(size=(60, 4)).astype("f"))
     common = ["--data", tmp_path / "x.npz", "--batch-size", 12, *sets(optimizer__learning_rate=0.1)]
     assert_as_one_tower(stage, tmp_path, common, SHARED, REPLICATED)

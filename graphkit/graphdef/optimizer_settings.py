@@ -74,7 +74,7 @@ class OptimizerSettings:
 
     @cached_property
     def used_gradients(self) -> set[Port]:
-        """Those of `gradients` that the update uses. A pass may also have computed others."""
+        """The gradient tensors that the update uses. A pass may also have computed others."""
         return {port for node in self.ops.values() for port in node.inputs} & self.gradients
 
     @cached_property

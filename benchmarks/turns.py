@@ -53,9 +53,8 @@ def round_row(folder: Path, pictures: np.ndarray, repeats: int) -> list[str]:
     bare, settings = bare_round(pictures, repeats), graphkit.Settings(values=values)
     with closing(graphkit.train(f"{_FILE}:model", settings, folder / f"run{repeats}")) as run:
         steps = (event for event in run if isinstance(event, graphkit.Stepped))
-        times = [(seconds_of(bare), seconds_of(lambda: next(steps))) for _ in range(_ROUNDS + 2)][
-            2:
-        ]
+        times = [(seconds_of(bare), seconds_of(lambda: next(steps))) for _ in range(_ROUNDS + 2)]
+    times = times[2:]  # the first rounds optimise the graphs
     low, middle, high = statistics.quantiles(ours / theirs for theirs, ours in times)
     medians = (f"{1000 * statistics.median(seconds):.1f}" for seconds in zip(*times, strict=True))
     return [str(repeats), *medians, f"{middle:.2f}", f"{low:.2f} to {high:.2f}"]

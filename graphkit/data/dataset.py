@@ -178,9 +178,8 @@ def _value_bytes(value: Any, declared: Field | None) -> bytes:
     if array.dtype.hasobject and not is_string:
         return b""
     # Without the shape, moving a token from one example to the next would go unnoticed.
-    return (repr(array.shape).encode() if declared and declared.varies else b"") + stable_bytes(
-        array
-    )
+    shape = repr(array.shape).encode() if declared and declared.varies else b""
+    return shape + stable_bytes(array)
 
 
 def examples_checksum(length: int, load: Loader, fields: Mapping[str, Field] | None = None) -> int:

@@ -158,12 +158,6 @@ def sparse_gradient(
     return tf.IndexedSlices(values, tf.cast(tf.reshape(gradient.indices, [-1]), tf.int64))
 
 
-def without_repeats(slices: tf.IndexedSlices) -> tf.IndexedSlices:
-    """Return a sparse gradient with the slices of equal rows summed."""
-    rows, places = tf.unique(slices.indices)
-    return tf.IndexedSlices(tf.unsorted_segment_sum(slices.values, places, tf.size(rows)), rows)
-
-
 def _mean(
     gradients: list[tf.Tensor | tf.IndexedSlices], count: int, variable: tf.Variable
 ) -> Gradient:

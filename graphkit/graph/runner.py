@@ -245,10 +245,8 @@ class Runner(AbstractContextManager["Runner"]):
         and any other's are those of `accumulate_fetches`. Both end with the next state by name.
         """
         assert self._stream
-        start, number = (
-            time.perf_counter(),
-            move.batch * self._config.train.accumulate + micro_batch,
-        )
+        start = time.perf_counter()
+        number = move.batch * self._config.train.accumulate + micro_batch
         values = [np.array(n, np.int64) for n in (number, ends_step)] if self._fed else []
         with self._explaining_errors():
             if micro_batch:

@@ -11,19 +11,13 @@ from graphkit.devices.placement import Placement
 from graphkit.graph.average import WeightAverage
 from graphkit.graph.combining import combine_gradients, combine_slices
 from graphkit.graph.feed import Feed
-from graphkit.graph.gradients import (
-    Gradients,
-    dense_gradient,
-    running_mean,
-    squared_norms,
-    without_repeats,
-    zero_op,
-)
+from graphkit.graph.gradients import Gradients, dense_gradient, running_mean, squared_norms, zero_op
 from graphkit.graph.groups import ModelVariables
 from graphkit.graph.optimizers import apply_groups, clip_groups, group_norms
 from graphkit.graph.replicas import Variables, replica_prefix
 from graphkit.stage.turns import Rule, RuleInputs, weight_of
 from graphkit.tower.output import Tensors
+from graphkit.tower.sums import distinct_rows
 from graphkit.tower.variables import added_to, by_name
 
 
@@ -87,7 +81,9 @@ def build_update(
     with tf.device(devices[0]):
         slices, lists = combine_slices([{k: tower[k] for k in sparse} for tower in towers], count)
         if any(entry.options.clip_value for entry in model.groups):  # it limits each row's total
-            slices = {key: without_repeats(mean) for key, mean in slices.items()}
+            for key, mean in list(slices.items()):
+                distinct, totals = distinct_rows(mean.indices, mean.values)
+                slices[key] = tf.IndexedSlices(totals, distinct)
         values = {key: mean.values for key, mean in slices.items()}
         all_means = [{**own, **values} for own in combined.means]
         means = {key: all_means[0][key] for key in reached}

@@ -31,12 +31,12 @@ from graphkit.graphdef.ordering import (
 )
 from graphkit.graphdef.portable_noise import PORTABLE_RANDOM_OPS
 from graphkit.graphdef.program import Program, input_node
-from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS, distinct_rows
+from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS
 from graphkit.tf_private import CondContext, op_definition, v1_control_flow
 from graphkit.tower.control_flow import use_v1_control_flow
 from graphkit.tower.failures import note_origin
 from graphkit.tower.output import Tensors
-from graphkit.tower.sums import order_matters, ordered_sum
+from graphkit.tower.sums import distinct_rows, order_matters, ordered_sum
 
 _PRODUCTS = frozenset(["Conv2D", "Conv3D", "Conv2DBackpropInput", "MatMul"])
 _OVERRIDE = "_gradient_op_type"

@@ -174,15 +174,20 @@ class GraphView:
         """The variable ops, by name."""
         return {name: node for name, node in self.nodes.items() if node.op in VARIABLE_OPS}
 
-    def variable_behind(self, port: Port) -> str | None:
-        """Return the name of the variable or function argument that a tensor is, or None.
+    def origin(self, port: Port) -> Node | None:
+        """Return the op that made a tensor, before any that only pass it on, such as Identity.
 
-        The tensor is traced back through ops that only pass a handle on, such as Identity.
+        The result is None if the graph lacks one of those ops.
         """
         node, passed = self.nodes.get(port.node), set()
         while node and node.op in FORWARDS and node.inputs and node.name not in passed:
             passed.add(node.name)
             node = self.nodes.get(node.inputs[0].node)
+        return node
+
+    def variable_behind(self, port: Port) -> str | None:
+        """Return the name of the variable or function argument that is a tensor's `origin`."""
+        node = self.origin(port)
         return node.name if node and (node.op in VARIABLE_OPS or node.op == _ARGUMENT) else None
 
     def written_by(self, name: str) -> list[str]:

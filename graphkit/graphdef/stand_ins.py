@@ -32,18 +32,6 @@ def _by_rows(scatter: StandIn) -> StandIn:
     return stand_in
 
 
-def distinct_rows(rows: tf.Tensor, updates: tf.Tensor) -> list[tf.Tensor]:
-    """Return [rows, updates] for a scatter that adds, with the updates of equal rows summed.
-
-    A large scatter adds to a repeated row in no fixed order. `rows` that are not a vector with one
-    update each are returned as they are.
-    """
-    if rows.shape.rank != 1 or not updates.shape.rank:
-        return [rows, updates]
-    distinct, places = tf.unique(rows)
-    return [distinct, tf.unsorted_segment_sum(updates, places, tf.size(distinct))]
-
-
 def _lookup(node: Node, _: tf.Tensor, wanted: tf.Tensor, default: tf.Tensor) -> tf.Tensor:
     """Return the value of each key in `wanted`, or `default`, from a lookup that holds its table.
 

@@ -13,7 +13,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.errors import InputError
 from graphkit.graphdef.allowed_ops import checked_library
 from graphkit.graphdef.model_graph import ModelGraph
-from graphkit.graphdef.nodes import FORWARDS, GraphView, Node, Port
+from graphkit.graphdef.nodes import GraphView, Node, Port
 from graphkit.graphdef.ordering import needed_for
 from graphkit.graphdef.stand_ins import LOOKUP, TABLE_KEYS, TABLE_VALUES
 
@@ -56,10 +56,7 @@ def with_constant_tables(graph: ModelGraph, folder: Path | None = None) -> Model
 
 def _table_behind(view: GraphView, port: Port) -> str | None:
     """Return the name of the immutable table that a handle belongs to, or None."""
-    node, passed = view.nodes.get(port.node), set()
-    while node and node.op in FORWARDS and node.name not in passed:
-        passed.add(node.name)
-        node = view.nodes.get(node.inputs[0].node)
+    node = view.origin(port)
     return node.name if node and node.op == _TABLE else None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.data.dataset import Arrays, Field, spread
+from graphkit.data.strings import STRING
 from graphkit.graphdef.copying import Copy
 from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import Blueprint
@@ -167,7 +168,7 @@ class Inference:
         if LABEL not in data.fields or not (kind or "accuracy" in metrics):
             return {}, protocol
         field = {LABEL: data.fields[LABEL]}
-        if field[LABEL].varies or field[LABEL].dtype == "string":  # padding would count as labels
+        if field[LABEL].varies or field[LABEL].dtype == STRING:  # padding would count as labels
             return {}, protocol
         chosen = spread(len(indices), max(1, _BASELINE_VALUES // field[LABEL].least_size))
         labels = load_batch(data.with_fields(field), field, [indices[i] for i in chosen])[LABEL]

@@ -89,10 +89,6 @@ class Importer:
         own = [frame for frame in frames if frame.filename in self.files]
         return f"{own[-1].filename}, line {own[-1].lineno}" if own else ""
 
-    def here(self) -> str:
-        """Return "FILE, line N" for the user's line that is running now, or "" if none is."""
-        return self.place(traceback.extract_stack())
-
     @contextmanager
     def user_errors(self) -> Iterator[None]:
         """Turn an exception from the user's code into an InputError that gives their line."""

@@ -42,6 +42,14 @@ _OLD_NAMES: dict[type, dict[str, str]] = {
     **dict.fromkeys([keras.layers.MaxPool2D, keras.layers.AvgPool2D], _OF_WINDOWS),
     keras.layers.Dropout: {"p": "rate"},
 }
+#: The layers that took each of their kernel's sizes as an argument, with the number of those.
+_KERNEL_RANKS: dict[type, int] = {
+    keras.layers.Conv2D: 2,
+    keras.layers.Conv2DTranspose: 2,
+    keras.layers.SeparableConv2D: 2,
+    keras.layers.ConvLSTM2D: 2,
+    keras.layers.Conv3D: 3,
+}
 
 
 def cosine_similarity(y_true: tf.Tensor, y_pred: tf.Tensor, axis: int = -1) -> tf.Tensor:
@@ -153,14 +161,14 @@ def _if_standalone(habit: Callable[..., Any], usual: Callable[..., Any]) -> Call
 
 def _as_keras_1(kind: Any, names: dict[str, str]) -> Callable[..., None]:
     """Return the `__init__` of a `kind` of layer, which also takes Keras 1's arguments."""
-    usual, rank = kind.__init__, int("2D" in kind.__name__) * 2 + int("3D" in kind.__name__) * 3
+    usual, rank = kind.__init__, _KERNEL_RANKS.get(kind)
 
     @wraps(usual)
     def initialise(layer: Any, *arguments: Any, **named: Any) -> None:
         if state.standalone:
             named = {names.get(name, name): value for name, value in named.items()}
             # Conv2D(32, 3, 3) has a 3x3 kernel, and not a stride of 3.
-            if "Conv" in kind.__name__ and rank and len(arguments) == rank + 1:
+            if rank and len(arguments) == rank + 1:
                 is_kernel = all(isinstance(size, int) for size in arguments[1:])
                 arguments = (arguments[0], arguments[1:]) if is_kernel else arguments
         usual(layer, *arguments, **named)

@@ -31,3 +31,15 @@ def order_matters(kind: str, terms: Sequence[tf.Tensor]) -> bool:
     if kind != "AddN" or len(terms) < 3:
         return False
     return terms[0].dtype.is_floating or terms[0].dtype.is_complex
+
+
+def distinct_rows(rows: tf.Tensor, updates: tf.Tensor) -> list[tf.Tensor]:
+    """Return [rows, updates] of a scatter or a sparse gradient, with equal rows' updates summed.
+
+    A large scatter adds to a repeated row in no fixed order. `rows` that are not a vector with one
+    update each are returned as they are.
+    """
+    if rows.shape.rank != 1 or not updates.shape.rank:
+        return [rows, updates]
+    distinct, places = tf.unique(rows)
+    return [distinct, tf.unsorted_segment_sum(updates, places, tf.size(distinct))]

@@ -16,6 +16,7 @@ from tf_keras.src.metrics.base_metric import MeanMetricWrapper
 
 from graphkit.data.dataset import field_name
 from graphkit.errors import InputError, name_some
+from graphkit.imported.fields import LENGTH
 from graphkit.imported.source.placeholders import MissingFields, Placeholders
 from graphkit.imported.source.returned import Returned
 from graphkit.tf1_shim.keras_layers import (
@@ -43,7 +44,7 @@ def of_model(model: Any, fields: Placeholders, training: bool, label: str) -> Re
     the model in errors.
     """
     fields.sees_all = True
-    free = [name for name in fields.specs if not name.endswith("_length")]
+    free = [name for name in fields.specs if not name.endswith(LENGTH)]
     if not model.inputs:  # a subclass, or a Sequential without a shape
         (name,) = _paired(["x"], free, fields, label, is_input=True)
         model._set_inputs(tf.cast(fields.get(name), keras.backend.floatx()), training=training)

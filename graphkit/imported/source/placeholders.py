@@ -11,7 +11,7 @@ from graphkit.errors import InputError
 from graphkit.graphdef.model_graph import ModelGraph
 from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.tensors import Shape
-from graphkit.imported.fields import missing_fields_message
+from graphkit.imported.fields import LENGTH, missing_fields_message
 from graphkit.tf1_shim.bytes import BYTES, keeps_values
 from graphkit.tower.rewiring import reroute
 
@@ -97,12 +97,12 @@ class Placeholders:
     def without_padding(self, tensor: Any) -> Any:
         """Return the placeholder of a list of varying length as a sparse tensor; else `tensor`."""
         names = [name for name, made in self.made.items() if made is tensor]
-        is_list = names and f"{names[0]}_length" in self.specs and tensor.shape.rank == 2
+        is_list = names and names[0] + LENGTH in self.specs and tensor.shape.rank == 2
         return tf.cast(self._sparse(names[0]), tensor.dtype) if is_list else tensor
 
     def _sparse(self, name: str) -> tf.SparseTensor:
         """Return a field [B, T] without its padding, which its field `NAME_length` marks off."""
-        spec, lengths = self.specs[name], f"{name}_length"
+        spec, lengths = self.specs[name], name + LENGTH
         if lengths not in self.specs or spec.shape is None or len(spec.shape) != 2:
             raise InputError(
                 f"'{name}' cannot be sparse: that needs a list of varying length in each example, "

@@ -31,13 +31,18 @@ TERM = "term/"
 class TurnPlan:
     """One turn. `program` gives the results that its `rule` names, and its share of the others."""
 
-    turn: RuledTurn
+    name: str
     program: Program
     rule: ModelRule | None
     #: The number of the backward pass whose loss is the one to log as `loss`, if it is one's.
     shown_pass: int | None = None
     #: The factor that scales each result `TERM`PASS/NUMBER from a share to the whole batch.
     term_factors: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def turn(self) -> RuledTurn:
+        """The turn as the engine takes it."""
+        return RuledTurn(self.name, rule=self.rule)
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ def plan_turns(step: Step, config: ImportedConfig, whole: WholeBatch | None) -> 
     renamed = {own_name: name for name, own_name in usual.items() if name not in used}
     return Turns(
         names,
-        {plan.turn.name: plan for plan in plans},
+        {plan.name: plan for plan in plans},
         slots,
         [name for name, spec in step.variables.items() if name in written and not spec.trainable],
         reads_step
@@ -126,7 +131,7 @@ def _plain_turn(step: Step, config: ImportedConfig) -> TurnPlan:
         if afterwards := _wanted(step, afterwards, config):
             turn = OwnTurn([], [], afterwards=afterwards)
             rule = ModelRule(blueprint, turn, config, step.frozen, True, step.stride)
-    return TurnPlan(RuledTurn("all", rule=rule), step.program, rule)
+    return TurnPlan("all", step.program, rule)
 
 
 def _own_turns(
@@ -164,11 +169,9 @@ def _own_turns(
             results |= shown
         else:
             results |= {f"{PASS}{number}": loss for number, loss in enumerate(losses[index])}
-            for number, loss in enumerate(losses[index] if whole else ()):
-                terms = whole.terms(blueprint, loss, rule.overrides.settings) if whole else {}
-                keys = [f"{TERM}{number}/{place}" for place in range(len(terms))]
-                results |= zip(keys, terms, strict=True)
-                factors |= zip(keys, terms.values(), strict=True)
+            if whole:
+                terms, factors = _scaled_terms(whole, blueprint, losses[index], rule)
+                results |= terms
             if _is_a_minimised_loss(blueprint, turns):
                 same = [
                     _plain(blueprint, loss) == _plain(blueprint, blueprint.loss)
@@ -180,8 +183,21 @@ def _own_turns(
         updates = [op for op in loose if loose[op] == index]
         updates += runnable(graph, turn.statistics, blueprint.inputs, blueprint.constants)
         program = blueprint.program(results, updates)
-        plans.append(TurnPlan(RuledTurn(turn.name, rule=rule), program, rule, shown_pass, factors))
+        plans.append(TurnPlan(turn.name, program, rule, shown_pass, factors))
     return plans
+
+
+def _scaled_terms(
+    whole: WholeBatch, share: Blueprint, losses: Sequence[Port], rule: ModelRule
+) -> tuple[dict[str, Port], dict[str, float]]:
+    """Return the terms of the `losses` that `rule` minimises, and their factors, by result name."""
+    terms, factors = {}, {}
+    for number, loss in enumerate(losses):
+        found = whole.terms(share, loss, rule.overrides.settings)
+        for place, (term, factor) in enumerate(found.items()):
+            name = f"{TERM}{number}/{place}"
+            terms[name], factors[name] = term, factor
+    return terms, factors
 
 
 def _is_a_minimised_loss(blueprint: Blueprint, turns: Sequence[OwnTurn]) -> bool:

@@ -18,13 +18,15 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
-def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def list_files(folder: Path, suffixes: Collection[str], recursive: bool = False) -> list[Path]:
     """List the entries of `folder` that end in one of the lower-case `suffixes`, in any case.
 
     They come in `natural_key` order, without hidden files. A subfolder with such a name is listed
-    too.
+    too, unless `recursive`: then the folder's own files are followed by those of each subfolder.
     """
     endings = tuple(suffixes)
+    if recursive:
+        return list(_files_below(folder, endings, frozenset()))
     return [folder / e.name for e in _entries(folder) if e.name.lower().endswith(endings)]
 
 
@@ -95,6 +97,22 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _files_below(folder: Path, endings: tuple[str, ...], above: frozenset[Path]) -> Iterator[Path]:
+    """Yield the files at any depth in `folder` that have one of the `endings`.
+
+    Links are followed, except back to one of the resolved folders `above`.
+    """
+    if (place := folder.resolve()) in above:
+        return
+    entries = _entries(folder)
+    for entry in entries:
+        if entry.name.lower().endswith(endings) and not entry.is_dir():
+            yield folder / entry.name
+    for entry in entries:
+        if entry.is_dir():
+            yield from _files_below(folder / entry.name, endings, above | {place})
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

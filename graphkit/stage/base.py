@@ -82,6 +82,8 @@ class Evaluation:
     examples: Breakdown | ScoreQuartiles | int | None = field(default=None, compare=False)
     #: Further results, such as a confusion matrix. `evaluate --output` writes each as CSV.
     tables: Sequence[Table] = ()
+    #: The unit of each metric that has one, such as "m", by the metric's name.
+    units: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def spread(self) -> ScoreQuartiles | None:

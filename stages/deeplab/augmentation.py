@@ -7,7 +7,7 @@ import numpy as np
 
 from graphkit.stages.deeplab.encoders import MEAN_COLOUR
 from graphkit.stages.deeplab.options import SegmentationData
-from graphkit.stages.deeplab.readers.masks import IGNORED
+from graphkit.stages.deeplab.readers.pairs import IGNORED
 
 _PADDING_ID = -1  # a superpixel id that no file and no SLIC result has
 _ANYWHERE = (None, None)  # the (row, column) of a crop that need not include any pixel

@@ -77,7 +77,7 @@ class FileScene(Scene):
         turn = exif_turn(self.pair.image)
         if turn and (self.masks_as_stored or values.shape != image.shape[:2]):
             values = turn(values) if turn(values).shape == image.shape[:2] else values
-        return _same_size(values, file, image)
+        return _same_size(values, file, image, self.pair.image)
 
 
 def superpixel_file(root: Path, image: Path) -> Path:
@@ -93,7 +93,7 @@ def superpixels_near(path: Path, image: np.ndarray, size: int) -> np.ndarray:
     """
     for root in path.absolute().parents[:2]:
         if (file := superpixel_file(root, path)).is_file():
-            return _same_size(read_indices(file).astype(np.int32), file, image)
+            return _same_size(read_indices(file).astype(np.int32), file, image, path)
     return slic(image, size)
 
 
@@ -110,9 +110,11 @@ def slic(image: np.ndarray, size: int) -> np.ndarray:
     return segmentation.slic(image, count, _SLIC_COMPACTNESS, start_label=0).astype(np.int32)
 
 
-def _same_size(values: np.ndarray, path: Path, image: np.ndarray) -> np.ndarray:
-    """Return `values` [H, W], or raise InputError naming `path` if `image` has another size."""
+def _same_size(values: np.ndarray, path: Path, image: np.ndarray, image_path: Path) -> np.ndarray:
+    """Return `values` [H, W], read from `path`, or raise InputError if `image` has another size."""
     if values.shape != image.shape[:2]:
         found, wanted = ("x".join(map(str, a.shape[:2])) for a in (values, image))
-        raise InputError(f"{path} is {found}, but its image is {wanted}. Save both at one size.")
+        raise InputError(
+            f"{path} is {found}, but its image is {wanted} ({image_path}). Save both at one size."
+        )
     return values

@@ -3,6 +3,8 @@
 import base64
 import io
 import math
+import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydantic import BaseModel, Field
 
-from graphkit import InputError, warn
+from graphkit import InputError
 from graphkit.formats.files import list_files
 from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.stages.deeplab.readers.classes import (
@@ -23,10 +25,12 @@ from graphkit.stages.deeplab.readers.classes import (
     is_void,
     read_classes,
 )
+from graphkit.stages.deeplab.readers.folders import with_subfolders
 from graphkit.stages.deeplab.readers.json_files import Coordinate, Side, has_key, read_json
 from graphkit.stages.deeplab.readers.pairs import UNCOVERED, Layout, Pair
 
 _LINE_WIDTH, _POINT_RADIUS = 10, 5  # pixels, as labelme exports them
+_LINES = ("line", "linestrip")
 
 
 class _Shape(BaseModel):
@@ -63,15 +67,15 @@ def open_labelme(root: Path, folders: Sequence[Path]) -> Layout:
 
     `folders` is the training folder, optionally followed by the validation folder.
     """
-    splits = [
-        {
-            f: read_json(f, _File, "labelme")
-            for f in list_files(folder, [".json"])
-            if has_key(f, "shapes", "imagePath")
-        }
-        for folder in folders
-    ]
-    used = {shape.label: file for split in splits for file in split for shape in split[file].shapes}
+    used: dict[str, Path] = {}  # a file for each label
+    splits: list[dict[Path, str]] = []
+    for folder in folders:
+        files = (f for each in with_subfolders(folder) for f in list_files(each, [".json"]))
+        splits.append({})
+        for file in (f for f in files if has_key(f, "shapes", "imagePath")):
+            content = read_json(file, _File, "labelme")
+            used |= {shape.label: file for shape in content.shapes}
+            splits[-1][file] = content.image
     classes = classes_in(root, folders[0])
     if not classes.listed and (root / "labels.txt").is_file():
         classes = read_classes(root / "labels.txt")
@@ -87,9 +91,7 @@ def open_labelme(root: Path, folders: Sequence[Path]) -> Layout:
             f"{used[unknown[0]]} has the label '{unknown[0]}', which {classes.source} lacks. "
             "Add it there, or correct its spelling."
         )
-    train, *val = (
-        _pairs(folder, split, values) for folder, split in zip(folders, splits, strict=True)
-    )
+    train, *val = (_pairs(split, values) for split in splits)
     return Layout(
         "labelme JSON",
         root,
@@ -99,39 +101,58 @@ def open_labelme(root: Path, folders: Sequence[Path]) -> Layout:
     )
 
 
-def _pairs(folder: Path, files: Mapping[Path, _File], values: Mapping[str, int]) -> list[Pair]:
-    """Pair each parsed JSON file in `folder` with its image, and warn of images that have none.
+def _pairs(files: Mapping[Path, str], values: Mapping[str, int]) -> list[Pair]:
+    """Pair each JSON file with its image. Raise InputError if that is not one to one.
 
-    `files` maps each JSON file's path to its content, and `values` class names to stored values.
+    `files` maps each JSON file to its `imagePath`, and `values` class names to stored values.
     """
-    beside = {image.stem: image for image in list_files(folder, IMAGE_SUFFIXES)}
-    pairs = []
-    for file, content in files.items():
+    beside = defaultdict(list)
+    for folder in dict.fromkeys(file.parent for file in files):
+        for image in list_files(folder, IMAGE_SUFFIXES):
+            beside[folder, image.stem].append(image)
+    pairs: dict[str, Pair] = {}
+    for file, stated in files.items():
+        named = file.parent / stated.replace("\\", "/")
         # Prefer the image of the same stem, since a renamed JSON file still holds the old name.
-        image = beside.get(file.stem) or folder / content.image.replace("\\", "/")
-        pairs.append(Pair(image, file, draw=partial(_draw, file, content, values)))
-    if skipped := len({*beside.values()} - {pair.image for pair in pairs}):
-        warn(f"Skipped {skipped} of {len(beside)} images in {folder}, which have no JSON file.")
-    return pairs
+        images = beside.get((file.parent, file.stem), [named])
+        images = [image for image in images if image.name == named.name] or images
+        if len(images) > 1:
+            raise InputError(
+                f"{file} may label {images[0].name} or {images[1].name}. Name one as its imagePath."
+            )
+        pair = Pair(images[0], file, draw=partial(_draw, file, values))
+        if (earlier := pairs.setdefault(os.path.normpath(pair.image), pair)) is not pair:
+            raise InputError(
+                f"{earlier.labels} and {file.name} both label {pair.image}. Keep one of them."
+            )
+    return list(pairs.values())
 
 
-def _draw(file: Path, content: _File, values: Mapping[str, int]) -> np.ndarray:
+def _draw(file: Path, values: Mapping[str, int]) -> np.ndarray:
     """Rasterise a file's shapes to labels [H, W] int32, with later shapes over earlier ones.
 
-    `values` maps class names to stored values. Other pixels are `UNCOVERED`.
+    `values` maps class names to stored values. Other pixels are `UNCOVERED`. The file is read
+    anew, so that memory does not grow with the data set's shapes.
     """
+    content = read_json(file, _File, "labelme")
     canvas = Image.new("I", (content.width, content.height), UNCOVERED)
     pen = ImageDraw.Draw(canvas)
     for shape in content.shapes:
+        if shape.label not in values:
+            raise InputError(f"{file} has got the new label '{shape.label}'. Run this again.")
         value, points, (x, y) = values[shape.label], shape.points, shape.points[0]
         try:
             match shape.shape_type:
                 case "rectangle":
                     pen.rectangle([*np.min(points, 0), *np.max(points, 0)], value)
-                case "circle" | "point":
-                    radius = math.dist(points[0], points[-1]) or _POINT_RADIUS
+                case "circle" if radius := math.dist(points[0], points[-1]):
                     pen.ellipse([x - radius, y - radius, x + radius, y + radius], value)
-                case "line" | "linestrip":
+                case kind if kind in ("point", "circle") or (
+                    kind in _LINES and len({*points}) == 1
+                ):
+                    for point in np.array(points):
+                        pen.ellipse([*(point - _POINT_RADIUS), *(point + _POINT_RADIUS)], value)
+                case kind if kind in _LINES:
                     pen.line(points, value, _LINE_WIDTH)
                 case "mask":
                     png = io.BytesIO(base64.b64decode(shape.mask or ""))

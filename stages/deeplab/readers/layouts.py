@@ -1,25 +1,30 @@
 """Recognising a data set on disk and listing its files, without opening any image."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from graphkit import InputError, warn
-from graphkit.formats.files import list_files
-from graphkit.formats.masks import MASK_SUFFIXES, separate_masks
+from graphkit.formats.left_out import ANY_PICTURE, files_besides, warn_of_left_out
+from graphkit.formats.masks import separate_masks
 from graphkit.stages.deeplab.options import SegmentationData
 from graphkit.stages.deeplab.readers.cityscapes import open_cityscapes
 from graphkit.stages.deeplab.readers.classes import CAMVID, VOC, classes_in
 from graphkit.stages.deeplab.readers.coco import open_coco
 from graphkit.stages.deeplab.readers.folders import (
+    TRAIN,
+    VAL,
     folders_named,
+    has_masks,
     pair_folders,
+    with_subfolders,
 )
 from graphkit.stages.deeplab.readers.labelme import is_labelme, open_labelme
 from graphkit.stages.deeplab.readers.lists import are_names, is_voc, named_in, read_list
 from graphkit.stages.deeplab.readers.pairs import Layout, Pair
 
-_TRAIN, _VAL = ("train", "training"), ("val", "valid", "validation")
 _IMAGES = ("images", "image", "imgs", "img", "img_dir", "jpegimages", "photos")
 _LABELS = (
     *("labels", "masks", "label", "mask", "ann_dir", "annotations", "ann", "gt"),
@@ -41,12 +46,40 @@ def open_layouts(paths: Sequence[Path], options: SegmentationData) -> list[Layou
     Two folders that are not data sets themselves are read as one: images, and then their masks.
     """
     try:
-        return [_open_named(path, options) or open_layout(path, options.root) for path in paths]
+        layouts = [_open_named(path, options) or open_layout(path, options.root) for path in paths]
     except _UnknownLayoutError:
-        if len(paths) != 2 or not all(p.is_dir() and list_files(p, MASK_SUFFIXES) for p in paths):
+        if len(paths) != 2 or not all(p.is_dir() and has_masks(p, nested=True) for p in paths):
             raise
-    images, labels = paths
-    return [_layout("two folders", labels.absolute().parent, pair_folders(images, labels), [])]
+        images, labels = paths
+        layouts = [
+            _layout("two folders", labels.absolute().parent, pair_folders(images, labels), [])
+        ]
+    for path, layout in zip(paths, layouts, strict=False):
+        _warn_of_unused(path, layout, [*options.paths, *options.val_paths])
+    return layouts
+
+
+def _warn_of_unused(path: Path, layout: Layout, given: Sequence[Path]) -> None:
+    """Count and name the pictures of the data set at `path` that are in neither of its splits.
+
+    `given` are all of the command's data paths. A list file is the user's own selection, and
+    several files may share one folder of images, so those cases are not counted.
+    """
+    others = [other for other in given if other != path]
+    pairs = [*layout.train, *layout.val]
+    if any(other.is_file() for other in others) or (path.is_file() and not pairs[0].draw):
+        return
+    folder = (
+        path
+        if path.is_dir()
+        else Path(os.path.commonpath([p.image.absolute().parent for p in pairs]))
+    )
+    used = chain(others, layout.skipped, (file for p in pairs for file in (p.image, p.labels)))
+    reason = (
+        "They have no labels, are in no training or validation split, or are of a type that is "
+        "not read."
+    )
+    warn_of_left_out(folder, files_besides(folder, ANY_PICTURE, used), "picture", reason)
 
 
 def open_layout(path: Path, root: Path | None = None) -> Layout:
@@ -64,6 +97,9 @@ def open_layout(path: Path, root: Path | None = None) -> Layout:
         found = _open_voc(path) or _open_lists(path, root) or _open_split_folders(path)
         found = found or _open_folders(path) or open_cityscapes(path) or _open_labelme(path)
     found = found or open_coco(path, root)
+    if not found and path.is_dir():  # last, since COCO's annotations/ may have folders of masks
+        found = _open_split_folders(path, nested=True) or _open_folders(path, nested=True)
+        found = found or _open_labelme(path, nested=True)
     if found and not found.train:
         raise InputError(f"{path} looks like {found.kind} data, but holds no labelled image.")
     if found:
@@ -89,7 +125,7 @@ def _open_named(path: Path, options: SegmentationData) -> Layout | None:
     return _from_folders(
         "two folders",
         path,
-        _by_split(lambda split: _inner(images, labels, split)) or [(images, labels)],
+        _by_split(lambda split: _inner(images, labels, split, nested=True)) or [(images, labels)],
     )
 
 
@@ -123,10 +159,11 @@ def _open_lists(path: Path, root: Path | None) -> Layout | None:
     return _from_lists("list files", path / "train.txt", path / "val.txt", root)
 
 
-def _open_split_folders(path: Path) -> Layout | None:
+def _open_split_folders(path: Path, nested: bool = False) -> Layout | None:
     """List data that is split into folders, or return None.
 
     The forms are train/ beside trainannot/ or the like, train/images/, and images/train/.
+    `nested` is as for `has_masks`.
     """
 
     def beside(names: Sequence[str]) -> _Folders | None:
@@ -137,11 +174,13 @@ def _open_split_folders(path: Path) -> Layout | None:
         return None
 
     def below(names: Sequence[str]) -> _Folders | None:
-        return next(filter(None, map(_two_folders, folders_named(path, names))), None)
+        return next(
+            filter(None, (_two_folders(f, nested) for f in folders_named(path, names))), None
+        )
 
     def inside(names: Sequence[str]) -> _Folders | None:
         pairs = (
-            _inner(i, m, names)
+            _inner(i, m, names, nested)
             for i in folders_named(path, _IMAGES)
             for m in folders_named(path, _LABELS)
         )
@@ -154,18 +193,25 @@ def _open_split_folders(path: Path) -> Layout | None:
     return None
 
 
-def _open_folders(path: Path) -> Layout | None:
+def _open_folders(path: Path, nested: bool = False) -> Layout | None:
     """List the images and masks in `path` as data without a split, or return None."""
-    folders = _two_folders(path)
+    folders = _two_folders(path, nested)
     return folders and _from_folders("images and labels", path, [folders])
 
 
-def _open_labelme(path: Path) -> Layout | None:
-    """List labelme's files in `path`, its split folders or a usual subfolder, or return None."""
-    splits = [*folders_named(path, _TRAIN)[:1], *folders_named(path, _VAL)[:1]]
+def _open_labelme(path: Path, nested: bool = False) -> Layout | None:
+    """List labelme's files in `path`, its split folders or a usual subfolder, or return None.
+
+    With `nested`, it is enough if the files are in subfolders of those.
+    """
+    splits = [*folders_named(path, TRAIN)[:1], *folders_named(path, VAL)[:1]]
     inner = folders_named(path, [*_LABELS, *_IMAGES, "json", "data_annotated"])
+
+    def has_files(folder: Path) -> bool:
+        return any(map(is_labelme, with_subfolders(folder) if nested else [folder]))
+
     for folders in ([path], splits, *([folder] for folder in inner)):
-        if folders and all(map(is_labelme, folders)):
+        if folders and all(map(has_files, folders)):
             return open_labelme(path, folders)
     return None
 
@@ -175,27 +221,26 @@ def _by_split(find: Callable[[Sequence[str]], _Folders | None]) -> list[_Folders
 
     `find` takes the usual names of one split, and returns its (images, masks) folders or None.
     """
-    train = find(_TRAIN)
-    return [train, *filter(None, [find(_VAL)])] if train else []
+    train = find(TRAIN)
+    return [train, *filter(None, [find(VAL)])] if train else []
 
 
-def _inner(images: Path, labels: Path, names: Sequence[str]) -> _Folders | None:
+def _inner(images: Path, labels: Path, names: Sequence[str], nested: bool) -> _Folders | None:
     """Return the subfolders of `images` and `labels` named by a split's `names`, or None."""
     both = zip(folders_named(images, names), folders_named(labels, names), strict=False)
-    return next((pair for pair in both if list_files(pair[1], MASK_SUFFIXES)), None)
+    return next((pair for pair in both if has_masks(pair[1], nested)), None)
 
 
-def _two_folders(path: Path) -> _Folders | None:
+def _two_folders(path: Path, nested: bool = False) -> _Folders | None:
     """Return the (images, masks) folders in `path`, which may be the same folder, or None."""
     images = folders_named(path, _IMAGES)
-    labels = [
-        folder for folder in folders_named(path, _LABELS) if list_files(folder, MASK_SUFFIXES)
-    ]
+    labels = [folder for folder in folders_named(path, _LABELS) if has_masks(folder, nested)]
     if images and labels:
         return images[0], labels[0]
-    return next(
-        ((folder, folder) for folder in (path, *images[:1]) if separate_masks(folder)[1]), None
-    )
+    for folder in (path, *images[:1]):
+        if any(separate_masks(f)[1] for f in (with_subfolders(folder) if nested else [folder])):
+            return folder, folder
+    return None
 
 
 def _from_folders(kind: str, root: Path, folders: Sequence[_Folders]) -> Layout:

@@ -6,19 +6,22 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageOps
+from scipy import ndimage
 
 from graphkit import InputError
 from graphkit.data import spread
 from graphkit.errors import name_some
-from graphkit.formats.images import image_mode, read_indices, read_rgb
+from graphkit.formats.images import image_mode, open_image
 from graphkit.stages.deeplab.readers.class_rows import Colour
-from graphkit.stages.deeplab.readers.pairs import UNCOVERED, Pair
+from graphkit.stages.deeplab.readers.pairs import IGNORED, UNCOVERED, Pair
 
-IGNORED = -1  # the label of an ignored pixel, whatever the files use
 _UNKNOWN = -3  # a stored value or colour that has no class
 _MOST_VALUES = 2**16
 #: The fewest and the most masks that are read to tell whether they are black and white.
 _FEW, _MANY = 8, 200
+#: Beside white, a square of this side and of at least this level is a label, not noise or an edge.
+_FLAT_SIDE, _DARKEST_GREY = 5, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +67,10 @@ class MaskDecoder:
     def _read(self, path: Path) -> np.ndarray:
         """Read a mask file's stored values, [H, W] int32, from its numbers, greys or colours."""
         if self.black_and_white:
-            grey = read_rgb(path, upright=True).max(2)
-            if 0 < grey.max() < 3 and not _is_jpeg(path):
+            grey = _read_colours(path).max(2)
+            if not _is_jpeg(path) and (level := _dark_label(grey)):
                 raise InputError(
-                    f"{path} holds the label {grey.max()}, but the other masks are black and "
+                    f"{path} holds the label {level}, but the other masks are black and "
                     "white. Save all alike."
                 )
             return (grey > 127).astype(np.int32)
@@ -77,8 +80,8 @@ class MaskDecoder:
             )
         mode = image_mode(path)
         if mode not in ("RGB", "RGBA", "LA") and not (mode == "P" and self.colours):
-            return read_indices(path, upright=True).astype(np.int32)
-        rgb = read_rgb(path, upright=True).astype(np.int32)
+            return _read_numbers(path)
+        rgb = _read_colours(path).astype(np.int32)
         packed, stored = (
             rgb @ np.array([65536, 256, 1], np.int32),
             np.full(rgb.shape[:2], _UNKNOWN, np.int32),
@@ -88,7 +91,7 @@ class MaskDecoder:
         if (stored != _UNKNOWN).all():
             return stored
         if mode == "P":
-            return read_indices(path, upright=True).astype(np.int32)
+            return _read_numbers(path)
         if not np.ptp(rgb, axis=2).any():
             return rgb[..., 0]
         unknown = np.unique(rgb[stored == _UNKNOWN], axis=0)
@@ -114,7 +117,7 @@ def are_black_and_white(pairs: Sequence[Pair]) -> bool:
         try:
             if image_mode(path) not in ("L", "LA", "RGB", "RGBA"):
                 return False
-            rgb = read_rgb(path)
+            rgb = _read_colours(path)
         except InputError:  # the data check reports this file
             continue
         if np.ptp(rgb[::4, ::4], axis=2).max() > 8 * _is_jpeg(path):
@@ -135,5 +138,68 @@ def covered_share(pairs: Sequence[Pair]) -> float:
     return float(np.mean([np.mean(draw() != UNCOVERED) for draw in rasterisers if draw]))
 
 
+def _read_picture(path: Path) -> Image.Image:
+    """Read a mask upright and as it is stored. Raise InputError if it has several layers."""
+    with open_image(path) as picture:
+        upright = ImageOps.exif_transpose(picture)
+        if picture.format in ("TIFF", "GIF", "PNG") and getattr(picture, "is_animated", False):
+            size = picture.size
+            picture.seek(1)
+            if picture.size == size:  # a smaller page is a thumbnail
+                raise InputError(
+                    f"{path} has several pages, and nothing says which class each one marks. "
+                    "Save one page of class numbers."
+                )
+        return upright
+
+
+def _read_numbers(path: Path) -> np.ndarray:
+    """Read a mask of one channel as [H, W] int32. Raise InputError unless its values are whole."""
+    values = np.asarray(_read_picture(path))
+    if values.ndim != 2:
+        raise InputError(f"{path} has {values.shape[2]} channels. Save it as a grey or RGB PNG.")
+    if (
+        values.dtype.kind == "f"
+        and not (is_whole := np.isfinite(values) & (values == values.round())).all()
+    ):
+        raise InputError(
+            f"{path} holds {values[~is_whole][0]:g}, which is no class number. Save whole numbers."
+        )
+    return values.astype(np.int32)
+
+
+def _read_colours(path: Path) -> np.ndarray:
+    """Read a mask as uint8 RGB [H, W, 3], with its colours exactly as they are stored.
+
+    A mask of one colour may be drawn in its alpha channel. That colour then lies on black; or if
+    it is itself black or white, the alpha values are the grey levels.
+    """
+    picture = _read_picture(path)
+    if picture.mode.startswith("I"):  # 16 bits
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.mode not in ("RGBA", "LA", "P"):
+        return np.asarray(picture.convert("RGB"))
+    rgb, alpha = np.split(np.asarray(picture.convert("RGBA")), [3], axis=2)
+    if picture.mode == "P" or alpha.min() == alpha.max() > 0 or (rgb != rgb[0, 0]).any():
+        return rgb
+    if rgb[0, 0].tolist() in ([0] * 3, [255] * 3):
+        return alpha.repeat(3, axis=2)
+    return rgb * (alpha > 127)
+
+
+def _dark_label(grey: np.ndarray) -> int:
+    """Return a level of `grey` [H, W] that marks a class but would be read as black, or else 0.
+
+    Smoothed edges have dark levels too, but no flat areas of them.
+    """
+    if (brightest := int(grey.max())) < 3:
+        return brightest
+    is_dark = (grey >= min(brightest, _DARKEST_GREY)) & (grey < 128)
+    if not is_dark.any():
+        return 0
+    is_flat = ndimage.minimum_filter(grey, _FLAT_SIDE) == ndimage.maximum_filter(grey, _FLAT_SIDE)
+    return int(grey[is_dark & is_flat].max(initial=0))
+
+
 def _is_jpeg(path: Path) -> bool:
-    return path.suffix.lower() in (".jpg", ".jpeg")
+    return path.suffix.lower() in (".jpg", ".jpeg", ".jfif", ".jpe")

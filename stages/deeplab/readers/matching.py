@@ -14,12 +14,11 @@ from graphkit.stages.deeplab.readers.classes import (
     is_background,
 )
 from graphkit.stages.deeplab.readers.masks import (
-    IGNORED,
     MaskDecoder,
     are_black_and_white,
     covered_share,
 )
-from graphkit.stages.deeplab.readers.pairs import UNCOVERED, Layout
+from graphkit.stages.deeplab.readers.pairs import IGNORED, UNCOVERED, Layout
 
 _USUALLY_IGNORED = 255
 #: Shapes that cover more than this share of the pixels label everything, and leave no background.
@@ -71,7 +70,8 @@ def match_classes(
         if is_binary:
             matched.decoders.append(MaskDecoder({0: 0, 1: 1}, black_and_white=True))
             continue
-        classes = {_USUALLY_IGNORED: IGNORED, UNCOVERED: IGNORED} | by_name | {ignored: IGNORED}
+        classes = dict.fromkeys([_USUALLY_IGNORED, UNCOVERED, IGNORED], IGNORED)
+        classes |= by_name | {ignored: IGNORED}
         if ignored >= count:  # the value may be a stored run's, and a class in this table
             classes |= by_name
         entries = (*table.listed, *table.ignored)

@@ -11,6 +11,8 @@ from graphkit.stages.deeplab.readers.classes import Classes
 
 #: The stored value of a pixel that no shape covers, in labels that are drawn from shapes.
 UNCOVERED = -2
+#: The label of an ignored pixel, whatever the files use. It is also a stored value.
+IGNORED = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +35,5 @@ class Layout:
     train: Sequence[Pair]
     val: Sequence[Pair]
     classes: Classes
+    #: The images that the reader left out, and has warned of.
+    skipped: Sequence[Path] = ()

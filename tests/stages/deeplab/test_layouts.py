@@ -101,7 +101,7 @@ def test_labelmes_shapes_lie_on_a_background_in_their_order(tmp_path):
     expected = np.zeros((30, 40), int)
     expected[1:10, 2:31], expected[5:16, 20:25] = 2, 1
     distance = np.hypot(*(np.indices((30, 40)) - [[[20]], [[10]]]))
-    assert names == ("background", "crack", "rust") and "Skipped 1 of 2 images" in said[0]
+    assert names == ("background", "crack", "rust") and "Skipped 1 picture" in said[0]
     assert (labels == expected)[distance > 5].all() and (labels[distance <= 4] == -1).all()
     assert first_labels(tmp_path, "data.uncovered=ignored")[1][0, 0] == -1
     save(tmp_path / "labels.txt", "_background_\nrust\nkrack")

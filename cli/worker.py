@@ -43,6 +43,10 @@ def command(
     """
     if not workers:
         workers, place = cluster_from_environment()
+        if index is None and place == 0:
+            raise InputError(
+                "TF_CONFIG makes this task the first. Run 'graphkit train' here instead."
+            )
         index = place if index is None else index
     if not workers or index is None:
         raise click.UsageError("Give --workers and --index, or set TF_CONFIG.")

@@ -154,6 +154,37 @@ def test_a_worker_does_not_load_with_a_plug_in_that_it_has_outlived(tmp_path):
     assert "does not exist" in Worker(1)._join(absent.model_dump_json().encode())
 
 
+MASTERED = {"master": ["m:1"], "worker": ["a:1", "b:1"], "evaluator": ["e:1"]}
+
+
+@pytest.mark.parametrize(
+    ("cluster", "task", "expected"),
+    [
+        (MASTERED, {"type": "worker", "index": 0}, (["m:1", "a:1", "b:1"], 1)),
+        (MASTERED, {"type": "worker", "index": "1"}, (["m:1", "a:1", "b:1"], 2)),
+        (MASTERED | {"board": ["t:1"]}, {"type": "master"}, (["m:1", "a:1", "b:1"], 0)),
+        (MASTERED, None, (["m:1", "a:1", "b:1"], None)),
+        ({"worker": {"3": "b:1", "0": "a:1"}}, {"type": "worker", "index": 3}, (["a:1", "b:1"], 1)),
+        ({}, {"type": "master", "index": 0}, ([], None)),
+        (MASTERED, {"type": "evaluator", "index": 0}, "run 'graphkit evaluate' here"),
+        (MASTERED, {"type": "worker", "index": 2}, "are master 0, worker 0, worker 1"),
+        (MASTERED, {"type": "worker"}, "Name one of them"),
+        (MASTERED, {"type": "chief", "index": 0}, "Name one of them"),
+        (MASTERED | {"chief": ["c:1"]}, None, "both a chief and a master"),
+        ({"leader": ["l:1"], "worker": ["a:1"]}, {"type": "worker", "index": 0}, "job leader"),
+        ({}, {"type": "worker", "index": 1}, "lists no cluster"),
+        ({"worker": "a:1"}, None, "make it JSON such as"),
+    ],
+)
+def test_tf_config_makes_only_one_task_the_trainer(monkeypatch, cluster, task, expected):
+    content = {"cluster": cluster, "task": task, "environment": "cloud"}
+    monkeypatch.setenv("TF_CONFIG", json.dumps(content))
+    if isinstance(expected, str):
+        assert expected in " ".join(graphkit("worker", status=2).stderr.split())
+    else:
+        assert cluster_from_environment() == expected
+
+
 def test_tf_config_gives_the_tasks_chief_first(monkeypatch):
     cluster = {"ps": ["p:1"], "worker": ["w0:1", "w1:1"], "chief": ["c:1"]}
     task = {"type": "worker", "index": 1}

@@ -2,29 +2,39 @@
 
 The graph is a tree of members: ops, scopes, and groups of neighbours in a crowded scope. A member's
 number is its index in `members`, where the root comes first. Each is [name, parent, kind, detail,
-shares, bytes sent between devices inside it]. Strings are indices into `texts`, and shares are
-indices into `shares`, whose entries list [device, fraction of the ops].
+shares, whether it computes]. Strings are indices into `texts`, and shares are indices into
+`shares`, whose entries list [device, fraction of the ops]. A member that only holds variables does
+not compute, but a variable's own op counts as if it did.
 
 `levels` has the view of each scope or group: its `drawn` members, its `loose` ones (which have no
-arrow), its `edges` as [source, target, label, bytes], and the index of its `layout` in `layouts`.
-The layout has routes for only the first edges; the others are not drawn.
+arrow), its `edges` as [source, target, label, text of the bytes sent, bytes sent], and the index of
+its `layout` in `layouts`. The layout has routes for only the first edges; the others are not drawn.
+An edge has either only tensors that are sent between devices, or none. An edge from a member to
+itself has those sent between devices inside that member.
 """
 
 import heapq
-import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import groupby
+from itertools import groupby, pairwise
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphkit.graphdef.tensors import UNPLACED
+from graphkit.inspection.arrows import (
+    device_links,
+    distinct_tensors,
+    sent_bytes,
+    sent_text,
+    tensors_text,
+)
 from graphkit.inspection.layout import BOX, lay_out_all
 from graphkit.inspection.report import Edge, Inspection, Op, Ops, Scope
-from graphkit.inspection.scopes import op_scope_path
+from graphkit.inspection.scopes import op_scope_path, storage_ops
 from graphkit.inspection.wording import device_text, scaled, shape_text
+from graphkit.weights.frozen import VARIABLE_OPS
 
 _MOST_MEMBERS, _MOST_ARROWS, _MOST_OUTSIDE_ARROWS = 40, 70, 6
 _MOST_PROMINENT, _LEAST_PROMINENT_OPS = 15, 10
@@ -60,9 +70,9 @@ class _Numbered(dict[Any, int]):
 def diagram(inspection: Inspection) -> dict[str, Any]:
     """Return the JSON-ready data that `pages/graph.js` draws; the module docstring has its format.
 
-    Its keys are `members`, `levels`, `layouts`, `texts`, `shares`, `devices` (their short names)
-    and `box` (a box's width and height in pixels). An inspection without a graph is drawn as the
-    tree of its variables.
+    Its keys are `members`, `levels`, `layouts`, `texts`, `shares`, `devices` (their short names),
+    `links` (as `device_links` gives them) and `box` (a box's width and height in pixels). An
+    inspection without a graph is drawn as the tree of its variables.
     """
     ops = inspection.ops or {
         v.name: Op(shape_text(v.shape), UNPLACED) for v in inspection.variables
@@ -72,7 +82,10 @@ def diagram(inspection: Inspection) -> dict[str, Any]:
     devices = [device for device in inspection.devices or () if device != UNPLACED]
     places = {device: number for number, device in enumerate(devices)}
     texts, shares, layouts = _Numbered(), _Numbered(), _Numbered()
-    links, crossing = _links(inspection, leaves)
+    edges = list(inspection.edges())
+    links, storage = _links(edges, leaves), storage_ops(ops, edges)
+    computing = {number for name in ops.keys() - storage for number in leaves[name].chain}
+    computing |= {leaves[name].chain[-1] for name, op in ops.items() if op.type in VARIABLE_OPS}
     levels = {}
     for member in sorted(members, key=lambda member: len(member.chain)):
         if member.kind != _Kind.OP:
@@ -90,7 +103,7 @@ def diagram(inspection: Inspection) -> dict[str, Any]:
                     for device, count in m.devices.most_common()
                 )
             ],
-            texts[_sent_text(crossing.get(m.chain[-1], ()), ops)],
+            int(m.chain[-1] in computing),
         ]
         for m in members
     ]
@@ -101,6 +114,7 @@ def diagram(inspection: Inspection) -> dict[str, Any]:
         "texts": list(texts),
         "shares": list(shares),
         "devices": [device_text(device) for device in devices],
+        "links": device_links(edges, ops, places, {n: m.chain[-1] for n, m in leaves.items()}),
         "box": BOX,
     }
 
@@ -185,33 +199,69 @@ def _numbered(root: _Member) -> Iterator[_Member]:
         yield member
 
 
-_Links = dict[tuple[int, int], list[Edge]]
+class _Arrow(NamedTuple):
+    """The numbers of the members at an arrow's ends, and whether it goes between devices."""
+
+    source: int
+    target: int
+    is_sent: bool
 
 
-def _links(
-    inspection: Inspection, leaves: dict[str, _Member]
-) -> tuple[dict[int, _Links], dict[int, list[Edge]]]:
-    """Return (links, crossing), each keyed by the number of a scope or group.
+_Links = dict[_Arrow, list[Edge]]
+_Chain = tuple[int, ...]
 
-    `links` has its edges by (source member, target member), and `crossing` the edges inside it that
-    go between devices. An end outside the scope is represented by the largest scope that contains
-    that end but not this scope. `leaves` are the members for ops, by name.
+
+def _links(edges: Sequence[Edge], leaves: dict[str, _Member]) -> dict[int, _Links]:
+    """Return the `edges` of each arrow in each view, by the number of the view's scope or group.
+
+    `leaves` are the members for ops, by name.
     """
-    crossing = defaultdict(list)
     links: dict[int, _Links] = defaultdict(lambda: defaultdict(list))
-    for edge in inspection.edges():
+    for edge in edges:
         source, target = leaves[edge.source].chain, leaves[edge.target].chain
         if source == target:
             continue
-        fork = next(i for i, (a, b) in enumerate(zip(source, target, strict=False)) if a != b)
+        ends = list(_ends_in_views(source, target))
         if edge.times_sent:
-            for around in source[:fork]:
-                crossing[around].append(edge)
-        for depth in range(fork, len(source)):
-            links[source[depth - 1]][source[depth], target[fork]].append(edge)
-        for depth in range(fork + 1, len(target)):
-            links[target[depth - 1]][source[fork], target[depth]].append(edge)
-    return links, crossing
+            # Views further out have both ops in one box. The op that reads a variable is in the
+            # scope that uses it, but runs beside the variable, so there the value leaves from that.
+            around = source[: _fork(source, target)]
+            origin = leaves[edge.variable].chain if edge.variable else source
+            if origin[: len(around)] != around:
+                ends += _ends_in_views(origin, around)
+                around = around[: _fork(origin, around)]
+            ends += [(view, box, box) for view, box in pairwise(around)]
+        for view, start, end in ends:
+            links[view][_Arrow(start, end, bool(edge.times_sent))].append(edge)
+    for own in links.values():
+        _drop_sent_handles(own)
+    return links
+
+
+def _fork(source: _Chain, target: _Chain) -> int:
+    """Return the first depth at which two members' chains differ. Neither may hold the other."""
+    return next(i for i, (a, b) in enumerate(zip(source, target, strict=False)) if a != b)
+
+
+def _ends_in_views(source: _Chain, target: _Chain) -> Iterator[tuple[int, int, int]]:
+    """Yield the (view, source, target) numbers of an edge in each view that has its ends apart.
+
+    An end outside the view's scope is represented by the largest scope that contains that end but
+    not the view's.
+    """
+    fork = _fork(source, target)
+    for depth in range(fork, len(source)):
+        yield source[depth - 1], source[depth], target[fork]
+    for depth in range(fork + 1, len(target)):
+        yield target[depth - 1], source[fork], target[depth]
+
+
+def _drop_sent_handles(links: _Links) -> None:
+    """Take a variable off a view's arrow within a device if the arrow beside it sends its value."""
+    for arrow in [arrow for arrow in links if arrow.is_sent]:
+        sent, local = {edge.variable for edge in links[arrow]}, arrow._replace(is_sent=False)
+        if kept := [edge for edge in links.pop(local, ()) if edge.source not in sent]:
+            links[local] = kept
 
 
 def _level(
@@ -219,68 +269,48 @@ def _level(
 ) -> dict[str, Any]:
     """Return the entry of `levels` for `scope`, choosing its heaviest `links` to draw as arrows.
 
-    `links` has the scope's edges by (source, target) member numbers. The entry has `drawn` and
-    `loose` (the numbers of the members with and without an arrow), `edges` as [source, target,
-    label, bytes sent], and `layout`. The label and the bytes are indices into `texts`, and `layout`
-    is one into `layouts`; new values are added to both.
+    `links` has the scope's edges by arrow. The module docstring has the entry's format. Its new
+    texts are added to `texts`, and its boxes and arrows to `layouts`.
     """
     inside = {member.chain[-1] for member in scope.members}
-    carried = {ends: _describe_arrow(edges, ops) for ends, edges in links.items()}
-    by_weight = sorted(carried, key=lambda ends: carried[ends][0], reverse=True)
+    by_weight = sorted(links, key=lambda arrow: _weight(links[arrow], ops), reverse=True)
     arrows = {
-        *[ends for ends in by_weight if inside.issuperset(ends)][:_MOST_ARROWS],
-        *[ends for ends in by_weight if ends[0] not in inside][:_MOST_OUTSIDE_ARROWS],
-        *[ends for ends in by_weight if ends[1] not in inside][:_MOST_OUTSIDE_ARROWS],
+        *[arrow for arrow in by_weight if {arrow.source, arrow.target} <= inside][:_MOST_ARROWS],
+        *[arrow for arrow in by_weight if arrow.source not in inside][:_MOST_OUTSIDE_ARROWS],
+        *[arrow for arrow in by_weight if arrow.target not in inside][:_MOST_OUTSIDE_ARROWS],
     }
     # An outside scope that both gives and takes is drawn twice, above and below.
-    boxes = sorted({box for ends in arrows for box in _boxes(ends, inside)})
+    boxes = sorted({box for arrow in arrows for box in _boxes(arrow, inside)})
     places = {box: place for place, box in enumerate(boxes)}
-    ordered = sorted(carried, key=lambda ends: (ends not in arrows, _boxes(ends, inside)))
-    routed = tuple(tuple(map(places.get, _boxes(ends, inside))) for ends in ordered[: len(arrows)])
+    ordered = sorted(links, key=lambda a: (a not in arrows, _boxes(a, inside), a.is_sent))
+    routed = tuple(tuple(map(places.get, _boxes(a, inside))) for a in ordered[: len(arrows)])
     return {
         "layout": layouts[len(boxes), routed],
         "drawn": [number for _, number in boxes],
         "loose": sorted(inside - {number for _, number in boxes}),
-        "edges": [[*ends, *(texts[text] for text in carried[ends][1:])] for ends in ordered],
+        "edges": [
+            [
+                arrow.source,
+                arrow.target,
+                texts[tensors_text(links[arrow])],
+                texts[sent_text(links[arrow], ops)],
+                sent_bytes(links[arrow], ops),
+            ]
+            for arrow in ordered
+        ],
     }
 
 
-def _boxes(ends: tuple[int, int], inside: set[int]) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Return the (side, member number) of the boxes at an arrow's (source, target) `ends`.
+def _boxes(arrow: _Arrow, inside: set[int]) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return the (side, member number) of the boxes at the source and the target of `arrow`.
 
     The side is 0 for a member in `inside`, -1 for an outside source and 1 for an outside target.
     """
-    source, target = ends
+    source, target, _ = arrow
     return (0 if source in inside else -1, source), (0 if target in inside else 1, target)
 
 
-def _describe_arrow(edges: Sequence[Edge], ops: Ops) -> tuple[tuple[int, int], str, str]:
-    """Return (sort key, label, text of bytes sent between devices) for the arrow of `edges`.
-
-    The sort key is (bytes sent between devices per step, bytes of all its tensors).
-    """
-    tensors = list({(edge.source, edge.output): edge for edge in edges}.values())
-    largest = max(tensors, key=lambda edge: math.prod(size or 1 for size in edge.shape or ()))
-    label = ""
-    if largest.shape is not None:
-        label = shape_text(largest.shape).replace(", ", "\u00d7").strip("[]") or "scalar"
-    if len(tensors) > 1:
-        label = f"{label} +{len(tensors) - 1:,}" if label else f"{len(tensors):,} tensors"
-    weight = _sent_bytes(edges, ops), sum(edge.bytes or 0 for edge in tensors)
-    return weight, label, _sent_text(edges, ops)
-
-
-def _sent_bytes(edges: Sequence[Edge], ops: Ops) -> int:
-    """Return the bytes that `edges` send between devices per step.
-
-    A tensor goes to a device once, however many ops there use it.
-    """
-    sent = {(e.source, e.output, ops[e.target].device): e for e in edges if e.times_sent}
-    return sum((edge.bytes or 0) * edge.times_sent for edge in sent.values())
-
-
-def _sent_text(edges: Sequence[Edge], ops: Ops) -> str:
-    """Return `_sent_bytes` as text such as "4 kB", or "" if no edge goes between devices."""
-    if not any(edge.times_sent for edge in edges):
-        return ""
-    return scaled(moved, "B") if (moved := _sent_bytes(edges, ops)) else "size unknown"
+def _weight(edges: Sequence[Edge], ops: Ops) -> tuple[bool, int, int]:
+    """Return the sort key of an arrow: whether it is sent, the bytes sent, and all its bytes."""
+    size = sum(edge.bytes or 0 for edge in distinct_tensors(edges))
+    return bool(edges[0].times_sent), sent_bytes(edges, ops), size

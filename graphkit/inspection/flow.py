@@ -7,6 +7,7 @@ from graphkit.inspection.report import Edge
 from graphkit.inspection.traffic import Runs, crossings, nccl_links, values_used
 
 _NCCL = -1  # stands in for the output index of an NCCL link
+_READS = ("ReadVariableOp", "ResourceGather")
 _SMALL_CONSTANT_BYTES = 64  # axes, strides and the like, which would hide everything else
 
 
@@ -37,4 +38,13 @@ def edges(view: GraphView, runs: Runs) -> Iterator[Edge]:
             shape = view.shape(port)
             if source.op == "VarHandleOp":  # the handle is a scalar; show the variable's shape
                 shape = shape_of(source.proto.attr["shape"].shape)
-            yield Edge(port.node, port.output, name, shape, size, times)
+            variable = _variable_read(view, port) if times else None
+            yield Edge(port.node, port.output, name, shape, size, times, variable)
+
+
+def _variable_read(view: GraphView, port: Port) -> str | None:
+    """Return the variable of which the tensor `port` is the value, if both are on one device."""
+    origin = view.origin(port)
+    is_read = origin is not None and origin.op in _READS and origin.inputs
+    variable = view.variable_behind(origin.inputs[0] if origin and is_read else port)
+    return variable if variable and view.devices[variable] == view.devices[port.node] else None

@@ -11,8 +11,12 @@ from graphkit.notices import progress
 
 Edges = Sequence[tuple[int, int]]
 
-BOX = (168, 54)  # in points, which the page takes as pixels
-_LABEL = '<<TABLE BORDER="0" FIXEDSIZE="TRUE" WIDTH="128" HEIGHT="24"><TR><TD></TD></TR></TABLE>>'
+BOX = (180, 58)  # in points, which the page takes as pixels
+_LABEL_WIDTH = 128
+_LABEL = (
+    f'<<TABLE BORDER="0" FIXEDSIZE="TRUE" WIDTH="{_LABEL_WIDTH}" HEIGHT="28">'
+    "<TR><TD></TD></TR></TABLE>>"
+)
 _CURVED_ARROWS = 8000
 _MARGIN = 24
 _POINTS_PER_INCH = 72
@@ -38,8 +42,9 @@ def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
 
     Edges are given as (source, target), and keep their order. Return the drawing's `size` [width,
     height], the boxes' centres as `nodes`, and `edges`, each with the points of its Bezier `curve`,
-    the `tip` of its arrow and the `place` of its label. Points are [x, y] in pixels, and y runs
-    downwards. All boxes and all labels have one size, so that repeated blocks share a layout.
+    the `tip` of its arrow and the `place` at which its label starts. Points are [x, y] in pixels,
+    and y runs downwards. All boxes and all labels have one size, so that repeated blocks share a
+    layout.
     """
     if not count:
         return {"size": [1, 1], "nodes": [], "edges": []}
@@ -51,7 +56,11 @@ def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
         else f"ranksep=0.2; nslimit=2; mclimit=0.3; edge [label={_LABEL}]",
         f'node [shape=box fixedsize=true width={width} height={height} label=""]',
         *map(str, range(count)),
-        *(f"{a} -> {b} [id={number}]" for number, (a, b) in enumerate(edges)),
+        # A loop's label lies beside its box, so it needs room even among straight arrows.
+        *(
+            f"{a} -> {b} [id={number} label={_LABEL}]" if a == b else f"{a} -> {b} [id={number}]"
+            for number, (a, b) in enumerate(edges)
+        ),
     ]
     import pygraphviz  # an extra, which `require_graphviz` checks
 
@@ -65,14 +74,28 @@ def _lay_out(count: int, edges: Edges, is_quick: bool) -> dict[str, Any]:
 
     def route(edge: dict[str, str]) -> dict[str, Any]:
         tip, *curve = map(point, edge["pos"].split())
-        middle = [(a + b) // 2 for a, b in zip(curve[0], tip, strict=True)]
-        return {"curve": curve, "tip": tip, "place": point(edge["lp"]) if "lp" in edge else middle}
+        if edge["tail"] == edge["head"]:
+            return _loop(curve[0][0], point(edge["lp"])[1])
+        x, y = ((a + b) // 2 for a, b in zip(curve[0], tip, strict=True))
+        if "lp" in edge:
+            x, y = point(edge["lp"])
+            x -= _LABEL_WIDTH // 2
+        return {"curve": curve, "tip": tip, "place": [x, y]}
 
     return {
         "size": [round(right) + 2 * _MARGIN, round(top) + 2 * _MARGIN],
         "nodes": [point(n["pos"]) for n in sorted(graph["objects"], key=lambda n: int(n["name"]))],
         "edges": [route(e) for e in sorted(graph["edges"], key=lambda e: int(e["id"]))],
     }
+
+
+def _loop(x: int, y: int) -> dict[str, Any]:
+    """Return the route of a loop on a box's right side, whose middle is at (`x`, `y`) pixels.
+
+    Graphviz's own loops are too small for a thick line.
+    """
+    curve = [[x, y - 16], [x + 40, y - 22], [x + 40, y + 16], [x + 9, y + 16]]
+    return {"curve": curve, "tip": [x, y + 16], "place": [x + 33, y]}
 
 
 def require_graphviz() -> None:

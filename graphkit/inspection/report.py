@@ -21,6 +21,7 @@ class Edge(NamedTuple):
     """A tensor that flows from output number `output` of the op `source` to the op `target`.
 
     `times_sent` is how often a step sends it between devices, and 0 if it stays on one.
+    `variable` names the variable whose value is sent, if `source` only reads one.
     """
 
     source: str
@@ -29,6 +30,7 @@ class Edge(NamedTuple):
     shape: Shape | None
     bytes: int | None
     times_sent: int
+    variable: str | None = None
 
 
 def task_of(device: str) -> str:

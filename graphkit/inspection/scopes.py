@@ -1,11 +1,15 @@
-"""Ops, parameters and FLOPs, added up by name scope."""
+"""Ops, parameters and FLOPs, added up by name scope, and which ops only hold variables."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 
-from graphkit.inspection.report import Ops, Scope, Variable
+from graphkit.inspection.report import Edge, Ops, Scope, Variable
+from graphkit.weights.frozen import VARIABLE_OPS
 from graphkit.weights.record import MODEL_ROLES
 
 MAX_DEPTH = 16  # deeper scopes are counted in the one at this depth
+_UPKEEP = ("ReadVariableOp", "VarIsInitializedOp", "IsVariableInitialized")
 
 
 def scope_path(name: str) -> tuple[str, ...]:
@@ -47,3 +51,26 @@ def scope_tree(variables: Sequence[Variable], ops: Ops, flops: Mapping[str, int]
             for scope in chain(scope_path(variable.name)):
                 scope.parameters += variable.size
     return root
+
+
+def storage_ops(ops: Ops, edges: Iterable[Edge]) -> set[str]:
+    """Return the names of the ops that only hold, initialise or read variables and constants.
+
+    Those are the ops named after one, such as `w/Initializer/zeros` and `w/read`, and the ops that
+    compute a variable's initial value under other names.
+    """
+    holders = {name for name, op in ops.items() if op.type == "Const" or op.type in VARIABLE_OPS}
+    sources = defaultdict(list)
+    for edge in edges:
+        sources[edge.target].append(edge.source)
+    found: set[str] = set()
+    pending = [f"{name}/Assign" for name in holders]
+    while pending:
+        if (name := pending.pop()) in ops and name not in found:
+            found.add(name)
+            pending += sources[name]
+    for name, op in ops.items():
+        names = accumulate(name.split("/", MAX_DEPTH), "{}/{}".format)
+        if op.type in _UPKEEP or not holders.isdisjoint(names):
+            found.add(name)
+    return found

@@ -1,8 +1,9 @@
 "use strict";
 const data = JSON.parse(document.getElementById("data").textContent);
 const byId = id => document.getElementById(id);
-// The golden angle keeps neighbouring numbers far apart in hue.
-const colour = number => `--c: hsl(${(212 + 137.5 * number) % 360} 68% var(--light))`;
+// style.css has this many colours. Text or a shape always goes with one, since they come round again.
+const COLOURS = 7;
+const colour = number => `--c: var(--colour-${number % COLOURS})`;
 
 const parsed = document.createElement("template");
 parsed.innerHTML = "<svg></svg>";

@@ -1,13 +1,18 @@
 // Draws `data.graph`, which inspection/diagram.py describes, one level at a time.
-const { members, layouts, levels, texts, devices, box } = data.graph;
-const [NAME, PARENT, KIND, DETAIL, SHARES, SENT] = [0, 1, 2, 3, 4, 5], [OP, SCOPE, GROUP] = [0, 1, 2];
-const MOST_MATCHES = 40, MOST_VARIABLES = 300, LEAST_FIT = 0.6;
+const { members, layouts, levels, texts, devices, links, box } = data.graph;
+const [NAME, PARENT, KIND, DETAIL, SHARES, COMPUTES] = [0, 1, 2, 3, 4, 5], [OP, SCOPE, GROUP] = [0, 1, 2];
+const MOST_MATCHES = 40, MOST_VARIABLES = 300, MOST_OPEN_LINKS = 8;
+// Below LEAST_FIT, 12-pixel text would be drawn smaller than 11, so a drawing scrolls instead.
+const LEAST_FIT = 11 / 12, LEAST_ZOOM = 0.4, NAME_LETTERS = 20, NOTE_LETTERS = 28;
 const deviceColour = number => number < 0 ? "--c: var(--faint)" : colour(number);
 const shortened = (text, most) =>
   text.length <= most ? text : `${text.slice(0, most / 2 - 1)}\u2026${text.slice(-most / 2)}`;
 const own = id => texts[members[id][NAME]], detail = id => texts[members[id][DETAIL]];
 const shares = id => data.graph.shares[members[id][SHARES]];
 const mainColour = id => deviceColour(shares(id)[0]?.[0] ?? -1);
+const placesOf = id => shares(id).filter(([device]) => device >= 0).map(([device]) => devices[device]);
+// In pixels, for an arrow between devices. The busiest link's bytes, or more, get the most.
+const thickness = bytes => 1.8 + 4 * Math.min(1, bytes / (links[0]?.bytes || 1));
 let level = 0, zoom = 1;
 
 // Parents come before their members. A group's name is left out of its members' full names.
@@ -25,14 +30,25 @@ function activate(element, action) {
   };
 }
 
-function chip(parent, id, label, action) {
+// Return the names of a member's devices, or of the main one and how many more if they do not fit.
+function placesText(id) {
+  const places = placesOf(id), all = places.join(", ");
+  return all.length <= NOTE_LETTERS || places.length < 2 ? all : `${places[0]} +${places.length - 1}`;
+}
+
+function chip(parent, id, label, action, note = [detail(id), placesText(id)].filter(Boolean).join(", ")) {
   const kind = members[id][KIND] === OP ? "" : "scope";
   const button = add(parent, "button", { class: kind, style: mainColour(id), "data-id": id }, `${label} `);
-  add(button, "small", {}, detail(id));
+  add(button, "small", {}, note);
   activate(button, action);
 }
 
-const go = (scope, chosen) => location.hash = `scope=${scope}${chosen ? `&at=${chosen}` : ""}`;
+function go(scope, chosen) {
+  const hash = `#scope=${scope}${chosen ? `&at=${chosen}` : ""}`;
+  // Setting the same fragment again fires no event, but should still bring its op into view.
+  if (hash === location.hash) dispatchEvent(new Event("hashchange"));
+  else location.hash = hash;
+}
 const reveal = id => go(members[id][PARENT], id);
 const enter = id => members[id][KIND] === OP ? reveal(id) : go(id);
 
@@ -42,18 +58,18 @@ function drawMember(svg, id, [x, y], isOutside) {
   const group = add(svg, "g", {
     class: `member ${isOutside ? "outside" : isOp ? "op" : "scope"}`, style: mainColour(id),
     transform: `translate(${x - width / 2} ${y - height / 2})`, "data-id": id,
-    tabindex: 0, role: "button", "aria-label": `${name}, ${note}`,
+    tabindex: 0, role: "button", "aria-label": [name, note, ...placesOf(id)].join(", "),
   });
-  add(group, "title", {}, `${fullNames[id]}\n${detail(id)}`);
+  add(group, "title", {}, [fullNames[id], detail(id), ...placesOf(id)].join("\n"));
   add(group, "rect", { class: "box", width, height, rx: isOp ? height / 2 : 4 });
-  const sent = !isOutside && texts[members[id][SENT]], top = sent ? 15 : 23;
-  add(group, "text", { x: width / 2, y: top }, shortened(name, 20));
-  add(group, "text", { x: width / 2, y: top + 15, class: "detail" }, shortened(note, 28));
-  if (sent) add(group, "text", { x: width / 2, y: top + 29, class: "bytes" }, `${sent} between devices`);
+  const place = placesText(id), top = place ? 17 : 26, x0 = width / 2;
+  add(group, "text", { x: x0, class: "name", "data-name": name, "data-top": top });
+  add(group, "text", { x: x0, y: top + 16, class: "detail" }, shortened(note, NOTE_LETTERS));
+  if (place) add(group, "text", { x: x0, y: top + 31, class: "place" }, shortened(place, NOTE_LETTERS));
   let start = 0;
   if (!isOp && !isOutside) for (const [device, share] of shares(id)) {
-    const place = { x: start * width, y: height - 4, width: share * width, height: 4 };
-    add(group, "rect", { class: "share", style: deviceColour(device), ...place });
+    const strip = { x: start * width, y: height - 4, width: share * width, height: 4 };
+    add(group, "rect", { class: "share", style: deviceColour(device), ...strip });
     start += share;
   }
   activate(group, () => isOutside ? reveal(id) : enter(id));
@@ -63,21 +79,33 @@ function drawMember(svg, id, [x, y], isOutside) {
   for (const kind of ["pointerleave", "blur"]) group.addEventListener(kind, () => stress(false));
 }
 
-function drawEdge(svg, [source, target, label, bytes], { curve, tip, place }) {
+function drawEdge(svg, [source, target, label, bytes, sent], { curve, tip, place }) {
   const crossing = texts[bytes] ? "edge crossing" : "edge";
-  const group = add(svg, "g", { class: crossing, "data-ends": `${source} ${target}` });
-  add(group, "title", {}, `${fullNames[source]} to ${fullNames[target]}\n${texts[label]} ${texts[bytes]}`);
+  const group = add(svg, "g", {
+    class: crossing, style: `--thickness: ${thickness(sent)}px`, "data-ends": `${source} ${target}`,
+  });
+  const ends = source === target ? `inside ${fullNames[source]}` : `${fullNames[source]} to ${fullNames[target]}`;
+  add(group, "title", {}, `${ends}\n${texts[label]} ${texts[bytes]}`);
   add(group, "path", { d: `M${curve[0]}C${curve.slice(1).join(" ")}` });
-  const [x, y] = curve.at(-1), [dx, dy] = [(tip[0] - x) * 0.35, (tip[1] - y) * 0.35];
+  const [x, y] = curve.at(-1), [dx, dy] = [tip[0] - x, tip[1] - y].map(d => d * (0.25 + thickness(sent) / 12));
   add(group, "polygon", { points: `${tip} ${x - dy},${y + dx} ${x + dy},${y - dx}` });
-  add(group, "text", { x: place[0], y: place[1] - 1 }, shortened(texts[label], 24));
-  add(group, "text", { x: place[0], y: place[1] + 11, class: "bytes" }, texts[bytes]);
+  const left = place[0] + 5, top = place[1] + (texts[bytes] ? -2 : 4);
+  add(group, "text", { x: left, y: top }, shortened(texts[label], 20));
+  add(group, "text", { x: left, y: top + 13, class: "bytes" }, texts[bytes]);
 }
 
-function resize() {
+function setZoom(wanted) {
+  zoom = Math.max(wanted, LEAST_ZOOM);
   const svg = byId("drawing").firstChild, [width, height] = layouts[levels[level].layout].size;
+  const isFar = zoom < LEAST_FIT, letters = isFar ? 2 * Math.floor(NAME_LETTERS * zoom / 2 + 0.5) : NAME_LETTERS;
   svg.setAttribute("width", width * zoom);
   svg.setAttribute("height", height * zoom);
+  svg.style.setProperty("--zoom", zoom);
+  svg.classList.toggle("far", isFar);
+  for (const text of svg.querySelectorAll(".name")) {
+    text.textContent = shortened(text.dataset.name, letters);
+    text.setAttribute("y", isFar ? box[1] / 2 : text.dataset.top);
+  }
 }
 
 function showLevel(scope) {
@@ -95,8 +123,7 @@ function showLevel(scope) {
   const svg = add(byId("drawing"), "svg", { viewBox: `0 0 ${placed.size.join(" ")}` });
   placed.edges.forEach((route, i) => drawEdge(svg, edges[i], route));
   drawn.forEach((id, i) => drawMember(svg, id, placed.nodes[i], members[id][PARENT] !== level));
-  zoom = Math.max(LEAST_FIT, Math.min(1, (byId("drawing").clientWidth - 20) / placed.size[0]));
-  resize();
+  setZoom(Math.max(LEAST_FIT, Math.min(1, (byId("drawing").clientWidth - 20) / placed.size[0])));
   byId("drawing").scrollTop = 0;
   if (drawn.length) {
     const topmost = placed.nodes.reduce((a, b) => b[1] < a[1] ? b : a);
@@ -112,17 +139,30 @@ function showLevel(scope) {
 function describe(id) {
   const panel = byId("selected");
   add(panel, "h3", {}, fullNames[id]);
-  const places = shares(id).filter(([device]) => device >= 0).map(([device]) => devices[device]);
-  add(panel, "p", {}, [detail(id), ...places].join("; "));
+  add(panel, "p", {}, [detail(id), ...placesOf(id)].join("; "));
   for (const [heading, here, there] of [["From", 1, 0], ["To", 0, 1]]) {
-    const edges = levels[level].edges.filter(edge => edge[here] === id);
+    const edges = levels[level].edges.filter(edge => edge[here] === id && edge[there] !== id);
     const list = edges.length && add(panel, "div", { class: "chips" }, heading);
     for (const edge of edges) {
-      const carried = [texts[edge[2]], texts[edge[3]]].filter(Boolean).join(", ");
-      chip(list, edge[there], fullNames[edge[there]], () => reveal(edge[there]));
-      list.lastChild.lastChild.textContent = carried;
+      const carried = [texts[edge[2]], texts[edge[3]] && `${texts[edge[3]]} between devices`];
+      chip(list, edge[there], fullNames[edge[there]], () => reveal(edge[there]), carried.filter(Boolean).join(", "));
     }
   }
+}
+
+function addDevice(parent, number) {
+  const key = add(parent, "span", { class: "key", style: colour(number) });
+  for (const part of devices[number].split(/(?<=\/)/)) add(key, "span", {}, part);
+}
+
+function addLink(parent, { source, target, bytes, text, parts, rest }) {
+  const row = add(parent, "div", { class: "link" }), ends = add(row, "div", { class: "ends" });
+  addDevice(ends, source);
+  add(ends, "b", { style: `--thickness: ${thickness(bytes)}px` }, text);
+  addDevice(ends, target);
+  const list = add(row, "div", { class: "chips" });
+  for (const part of parts) chip(list, part.member, part.name, () => reveal(part.member), part.text);
+  if (rest) add(list, "small", {}, rest);
 }
 
 // The open scope and selected op are kept in the URL, so Back works and a link can name an op.
@@ -149,8 +189,12 @@ byId("find").oninput = () => {
   const words = wordsOf(byId("find")), matches = [];
   if (words.length)
     searchable.forEach((text, id) => words.every(word => text.includes(word)) && matches.push(id));
-  matches.sort((a, b) => fullNames[a].length - fullNames[b].length);
-  const cut = matches.length > MOST_MATCHES ? `; the ${MOST_MATCHES} shortest:` : "";
+  // First come those that the words name, before what lies inside them; then those that compute.
+  const named = words.at(-1)?.split("/").filter(Boolean).at(-1) ?? "";
+  const rank = id => (own(id).toLowerCase().includes(named) ? 0 : 2) + (members[id][COMPUTES] ? 0 : 1);
+  const ranks = new Map(matches.map(id => [id, rank(id)]));
+  matches.sort((a, b) => ranks.get(a) - ranks.get(b) || fullNames[a].length - fullNames[b].length);
+  const cut = matches.length > MOST_MATCHES ? `; the first ${MOST_MATCHES}:` : "";
   byId("found").textContent = words.length ? `${matches.length.toLocaleString("en")} found${cut}` : "";
   byId("matches").replaceChildren();
   for (const id of matches.slice(0, MOST_MATCHES)) chip(byId("matches"), id, fullNames[id], () => reveal(id));
@@ -176,9 +220,15 @@ function filterVariables() {
   byId("count").textContent = `${rows.length} of ${data.variables.length}${cut}`;
 }
 
-devices.forEach((name, number) => add(byId("devices"), "span", { class: "key", style: colour(number) }, name));
-byId("smaller").onclick = () => { zoom /= 1.3; resize(); };
-byId("larger").onclick = () => { zoom *= 1.3; resize(); };
+devices.forEach((_, number) => addDevice(byId("devices"), number));
+links.slice(0, MOST_OPEN_LINKS).forEach(link => addLink(byId("links"), link));
+if (links.length > MOST_OPEN_LINKS) {
+  const fold = add(byId("links"), "details");
+  add(fold, "summary", {}, `${links.length - MOST_OPEN_LINKS} more, with no more bytes than those`);
+  links.slice(MOST_OPEN_LINKS).forEach(link => addLink(fold, link));
+}
+byId("smaller").onclick = () => setZoom(zoom / 1.3);
+byId("larger").onclick = () => setZoom(zoom * 1.3);
 addEventListener("keydown", event => {
   if (event.key === "Escape" && level && event.target.tagName !== "INPUT") reveal(level);
 });

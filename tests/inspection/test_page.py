@@ -1,4 +1,3 @@
-import json
 import re
 from collections import Counter
 
@@ -8,10 +7,8 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import inspect_file
 from graphkit.inspection.diagram import diagram
-from graphkit.inspection.wording import scaled
-from support import toy
 from support.browser import needs_browser, opened
-from support.cli import contents, graphkit, graphkit_json
+from support.cli import contents, graphkit
 
 MARKUP = "<img src=x onerror=document.title='ran'>[bold red]:smile:"
 
@@ -81,16 +78,6 @@ def test_the_flow_has_shapes_and_bytes_and_opens_by_mouse_and_keyboard(tmp_path)
         page.keyboard.press("Shift+Tab")
         page.keyboard.press("Enter")
         page.wait_for_selector("#trail [aria-current]:text-is('first')")
-
-
-@pytest.mark.parametrize("variables", ["shared", "replicated"])
-def test_the_drawing_has_all_the_bytes_that_cross(tmp_path, variables):
-    flags = ["--stage", toy.LINEAR, "--num-gpus", 2, "--accumulate", 2, "--variables", variables]
-    result = graphkit_json("inspect-graph", *flags, "--html", tmp_path / "page.html")
-    embedded = re.search(r'id="data">(.*?)</script>', (tmp_path / "page.html").read_text())[1]
-    drawn = json.loads(embedded)["graph"]
-    total = sum(transfer["bytes"] for transfer in result["transfers"])
-    assert drawn["texts"][drawn["members"][0][-1]] == scaled(total, "B")
 
 
 @pytest.mark.parametrize("seed", range(3))

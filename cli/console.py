@@ -83,11 +83,15 @@ def print_json(content: Mapping[str, Any] | Sequence[Any]) -> None:
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
-    """Print a table of the metrics and their baselines, then the quartiles and the protocol."""
+    """Print a table of the metrics, baselines and units, then the quartiles and the protocol."""
     columns = [evaluation.metrics, *([evaluation.baseline] if evaluation.baseline else [])]
     rows = [[name, *(figure_text(c.get(name)) for c in columns)] for name in evaluation.metrics]
+    heading = ["metric", "model", "baseline"][: len(columns) + 1]
+    if evaluation.units:
+        heading.append("unit")
+        rows = [[*row, evaluation.units.get(row[0], "")] for row in rows]
     out = console()
-    out.print(table(rows, ["metric", "model", "baseline"][: len(columns) + 1]))
+    out.print(table(rows, heading))
     if quartiles := evaluation.spread:
         out.print(plain(quartiles.text()))
     if evaluation.protocol:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from graphkit.formats.pictures import colour_table, colourise
+from graphkit.formats.pictures import colour_table, colourise, explained
 
 __all__ = ["enlarged", "with_colour_bar", "with_legend"]
 
@@ -32,7 +32,8 @@ def with_colour_bar(
     """Return `values` [H, W] as an `enlarged` uint8 RGB image with a colour bar below it.
 
     `low` and `high` are the ends of the Matplotlib colour map `name`, and NaN is black. `label` is
-    written under the bar, and gives the quantity and its unit.
+    written under the bar, and gives the quantity and its unit. An end of the bar that some values
+    lie beyond is marked with a sign, such as that for "at least". A page repeats all this as text.
     """
     picture = enlarged(colourise(values, low, high, name))
     width, size = picture.shape[1], _text_size(picture)
@@ -40,16 +41,31 @@ def with_colour_bar(
     ramp = Image.fromarray(colour_table(name)[None]).resize((width, round(0.7 * size)))
     strip.paste(ramp, (0, size // 4))
     pen = ImageDraw.Draw(strip)
-    texts = {"la": (2, f"{low:.3g}"), "ma": (width / 2, label), "ra": (width - 2, f"{high:.3g}")}
+    least = ("\u2264" if (values < low).any() else "") + f"{low:.3g}"
+    most = ("\u2265" if (values > high).any() else "") + f"{high:.3g}"
+    texts = {"la": (2, least), "ma": (width / 2, label), "ra": (width - 2, most)}
     for anchor, (x, text) in texts.items():
         pen.text((x, 1.15 * size), text, _TEXT_COLOUR, _font(size), anchor)
-    return np.vstack([picture, np.asarray(strip)])
+    return explained(np.vstack([picture, np.asarray(strip)]), _bar_text(values, low, high, label))
+
+
+def _bar_text(values: np.ndarray, low: float, high: float, label: str) -> str:
+    """Return sentences on a colour bar's range, and on the `values` that it does not cover."""
+    known = values[~np.isnan(values)]
+    text = f"Bar: {label}, {low:.3g} to {high:.3g}."
+    if beyond := np.count_nonzero((known < low) | (known > high)):
+        share = float(f"{100 * beyond / known.size:.2g}")
+        text += (
+            f" Capped: the values run from {known.min():.3g} to {known.max():.3g}, and "
+            f"{share:g}\u00a0% lie beyond the bar."
+        )
+    return text if known.size == values.size else f"{text} Black is unknown."
 
 
 def with_legend(picture: np.ndarray, entries: Sequence[tuple[str, Sequence[int]]]) -> np.ndarray:
     """Return a uint8 `picture` [H, W, 3], `enlarged`, with a legend in further rows below it.
 
-    `entries` are (name, RGB colour) pairs, with colours from 0 to 255.
+    `entries` are (name, RGB colour) pairs, with colours from 0 to 255. A page repeats them as text.
     """
     picture = enlarged(picture)
     width, size = picture.shape[1], _text_size(picture)
@@ -67,7 +83,8 @@ def with_legend(picture: np.ndarray, entries: Sequence[tuple[str, Sequence[int]]
     for x, y, text, colour in placed:
         pen.rectangle((x, y, x + size, y + size), colour, _TEXT_COLOUR)
         pen.text((x + 1.3 * size, y), text, _TEXT_COLOUR, _font(size))
-    return np.vstack([picture, np.asarray(strip)])
+    legend = [(text, colour) for _, _, text, colour in placed]
+    return explained(np.vstack([picture, np.asarray(strip)]), legend=legend)
 
 
 def _text_size(picture: np.ndarray) -> int:

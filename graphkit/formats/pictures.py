@@ -1,11 +1,39 @@
 """Turning values and plots into uint8 RGB images."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 __all__ = ["colour_table", "colourise", "render"]
+
+
+class Explained(np.ndarray):
+    """A uint8 RGB image [H, W, 3] that also holds, as text, what its scale or legend shows.
+
+    Pages print that text below the image, where it stays readable at any size. To all other code
+    this is an ordinary array, and an array that is computed from it has no text.
+    """
+
+    note: str = ""
+    #: (name, RGB colour from 0 to 255) pairs.
+    legend: Sequence[tuple[str, Sequence[int]]] = ()
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """Make arithmetic return plain arrays, and sums plain numbers."""
+        return np.asarray(array)[()]
+
+
+def explained(
+    picture: np.ndarray, note: str = "", legend: Sequence[tuple[str, Sequence[int]]] = ()
+) -> Explained:
+    """Return a view of `picture` with the `note` and the `legend` that pages print below it."""
+    made = picture.view(Explained)
+    made.note, made.legend = note, legend
+    return made
 
 
 def colour_table(name: str = "turbo") -> np.ndarray:
@@ -25,7 +53,16 @@ def colourise(values: np.ndarray, low: float, high: float, name: str = "turbo") 
 
 
 def render(figure: Figure) -> np.ndarray:
-    """Draw a figure as uint8 RGB [H, W, 3], off screen and without pyplot's global state."""
+    """Draw a figure as uint8 RGB [H, W, 3], off screen and without pyplot's global state.
+
+    A page that shows the image repeats the axes' labels as text.
+    """
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
+    labels = dict.fromkeys(
+        f"{direction}: {label}."
+        for axes in figure.axes
+        for direction, label in (("Across", axes.get_xlabel()), ("Up", axes.get_ylabel()))
+        if label
+    )
+    return explained(np.array(canvas.buffer_rgba())[..., :3], " ".join(labels))

@@ -11,7 +11,8 @@ from graphkit.data.dataset import Arrays
 from graphkit.formats.figures import json_ready
 from graphkit.formats.images import encode_png
 from graphkit.formats.outputs import Outputs, is_output
-from graphkit.formats.tables import csv_bytes
+from graphkit.formats.tables import Table, csv_bytes
+from graphkit.inference.example_table import example_table
 from graphkit.pages.pictures import image_row
 from graphkit.pages.rendering import TEMPLATES, render_page
 from graphkit.stage.base import Evaluation, score_table
@@ -24,11 +25,16 @@ _MOST_CELLS_ON_PAGE = 5000
 def evaluation_json(evaluation: Evaluation) -> dict[str, Any]:
     """Return the contents of `metrics.json` and of `evaluate --json`.
 
-    "metrics" and "baseline" hold values by metric name. "spread" has the fields of
-    `ScoreQuartiles`, and is left out if they are unknown.
+    "metrics", "baseline" and "units" hold values by metric name. "spread" has the fields of
+    `ScoreQuartiles`. The last two are left out if they are unknown.
     """
-    spread = {"spread": asdict(evaluation.spread)} if evaluation.spread else {}
-    return {"metrics": evaluation.metrics, "baseline": evaluation.baseline, **spread}
+    units = {name: unit for name, unit in evaluation.units.items() if name in evaluation.metrics}
+    return {
+        "metrics": evaluation.metrics,
+        "baseline": evaluation.baseline,
+        **({"units": units} if units else {}),
+        **({"spread": asdict(evaluation.spread)} if evaluation.spread else {}),
+    }
 
 
 def write_results(
@@ -38,17 +44,19 @@ def write_results(
 
     `headline` is the metric that the page leads with, and `higher_is_better` is its direction.
     """
-    tables, worst = list(evaluation.tables), []
+    tables, worst, ranked = list(evaluation.tables), [], None
     if isinstance(examples := evaluation.examples, Breakdown):
         tables.append(examples.table())
+        ranked = example_table(examples, headline, higher_is_better)
+        unit = evaluation.units.get(examples.metric)
+        in_unit = f" ({unit})" if unit else ""
         worst = [
-            (f"{case.name}: {examples.metric} {case.value:.4g}", case.draw())
+            (f"{case.name}: {examples.metric} {case.value:.4g}{in_unit}", case.draw())
             for case in examples.worst
         ]
-    small = [t for t in tables if len(t.rows) * len(t.heading) <= _MOST_CELLS_ON_PAGE]
     files = {
         METRICS: json.dumps(json_ready(evaluation_json(evaluation)), indent=2).encode() + b"\n",
-        **{f"{_stem(table.title).lower()}.csv": csv_bytes(table) for table in tables},
+        **{_csv_name(table): csv_bytes(table) for table in tables},
         **dict(_picture_files("", evaluation.pictures)),
         **dict(_picture_files("worst_", [pictures for _, pictures in worst])),
         PAGE: render_page(
@@ -57,7 +65,10 @@ def write_results(
             evaluation=evaluation,
             headline=headline,
             higher_is_better=higher_is_better,
-            tables=[score_table("All scores", evaluation, headline), *small],
+            scores=score_table("All scores", evaluation, headline),
+            examples=ranked,
+            csv_name=_csv_name,
+            most_cells=_MOST_CELLS_ON_PAGE,
             worst=[image_row(pictures, name) for name, pictures in worst],
             usual=[image_row(pictures) for pictures in evaluation.pictures],
         ),
@@ -79,6 +90,10 @@ def _picture_files(prefix: str, rows: Sequence[Arrays]) -> Iterator[tuple[str, b
     for number, row in enumerate(rows):
         for caption, picture in row.items():
             yield f"{prefix}{number}_{_stem(caption)}.png", encode_png(picture)
+
+
+def _csv_name(table: Table) -> str:
+    return f"{_stem(table.title).lower()}.csv"
 
 
 def _stem(text: str) -> str:

@@ -1,5 +1,7 @@
 // Draws `data.curves`, which runs/curves.py describes.
-const WIDTH = 360, HEIGHT = 190, LEFT = 52, RIGHT = 350, TOP = 8, FLOOR = 168;
+// In pixels. A chart is drawn at the width that it has on the screen, so its text is never scaled.
+const HEIGHT = 200, LEFT = 56, RIGHT_MARGIN = 10, TOP = 8, FLOOR = 178, WIDTH_WHILE_FOLDED = 360;
+const MOST_MARKED_POINTS = 20, MARKERS_ON_A_LONG_CURVE = 6;
 const smoothing = byId("smoothing"), logarithmic = byId("logarithmic");
 const shown = data.curves.runs.map(() => true), redraws = [];
 const figureText = value => value === null ? "not finite" : String(Number(value.toPrecision(4)));
@@ -8,6 +10,24 @@ const stepText = step => step.toLocaleString("en");
 function tickText(value) {
   const size = Math.abs(value), short = Number(value.toPrecision(5));
   return size && (size < 1e-3 || size >= 1e5) ? short.toExponential() : String(short);
+}
+
+// Runs differ in their marker as well as in colour. The first has a circle, and the others these shapes.
+const regular = (count, turn) => Array.from({ length: count },
+  (_, i) => [Math.sin, Math.cos].map(part => part(2 * Math.PI * (i + turn) / count)));
+const SHAPES = [null, regular(4, 0.5), regular(3, 0.5), regular(4, 0), regular(3, 0)];
+const markerCorners = run => SHAPES[run % SHAPES.length];
+
+function runStyle(run) {
+  const corners = markerCorners(run)?.map(corner => corner.map(part => `${50 + 55 * part}%`).join(" "));
+  return `${colour(run)}; --shape: ${corners ? `polygon(${corners})` : "circle(45%)"}`;
+}
+
+function addMarker(parent, run, x, y, radius) {
+  const style = runStyle(run), corners = markerCorners(run);
+  if (!corners) return add(parent, "circle", { class: "marker", style, cx: x, cy: y, r: radius });
+  const points = corners.map(([dx, dy]) => `${x + 1.4 * radius * dx},${y + 1.4 * radius * dy}`).join(" ");
+  return add(parent, "polygon", { class: "marker", style, points });
 }
 
 // Return the bias-corrected exponential moving average. Null values stay null.
@@ -49,31 +69,32 @@ function verticalAxis(values) {
 
 function addChart(parent, chart) {
   const figure = add(parent, "figure"), caption = add(figure, "figcaption");
-  const svg = add(figure, "svg", {
-    viewBox: `0 0 ${WIDTH} ${HEIGHT}`, tabindex: 0, role: "img", "aria-label": chart.name,
-  });
+  const svg = add(figure, "svg", { height: HEIGHT, tabindex: 0, role: "img", "aria-label": chart.name });
   const readout = add(figure, "output");
-  let series, steps, x, axis, cursor, place = -1;
+  let series, steps, width, right, x, axis, cursor, place = -1;
 
   function draw() {
     svg.replaceChildren();
-    const weight = chart.name.startsWith("learning_rate") ? 0 : Number(smoothing.value);
+    width = figure.clientWidth || WIDTH_WHILE_FOLDED;
+    right = width - RIGHT_MARGIN;
+    const weight = chart.noisy ? Number(smoothing.value) : 0;
     series = chart.series.filter(one => shown[one.run])
       .map(one => ({ ...one, smooth: weight ? smoothed(one.values, weight) : null }));
     steps = [...new Set(series.flatMap(one => one.steps))].sort((a, b) => a - b);
     const end = steps.at(-1) || 1;
-    x = step => LEFT + step / end * (RIGHT - LEFT);
+    x = step => LEFT + step / end * (right - LEFT);
     const all = one => [...one.values, ...one.lows, ...one.highs, one.baseline];
     axis = verticalAxis(series.flatMap(all).filter(value => value !== null));
     caption.textContent = chart.name;
+    if (chart.unit) add(caption, "small", {}, ` (${chart.unit})`);
     if (logarithmic.checked && !axis.isLog) add(caption, "small", {}, " linear, as not all values are positive");
     for (const tick of axis.ticks) {
       const y = axis.y(tick);
-      add(svg, "line", { x1: LEFT, x2: RIGHT, y1: y, y2: y });
+      add(svg, "line", { x1: LEFT, x2: right, y1: y, y2: y });
       add(svg, "text", { x: LEFT - 5, y: y + 4, "text-anchor": "end" }, tickText(tick));
     }
-    for (const tick of roundTicks(0, end, 1)) {
-      const anchor = x(tick) > RIGHT - 20 ? "end" : "middle", text = tick ? stepText(tick) : "step 0";
+    for (const tick of roundTicks(0, end, Math.max(1, end * (stepText(end).length + 4) * 9 / (right - LEFT)))) {
+      const anchor = x(tick) > right - 20 ? "end" : "middle", text = tick ? stepText(tick) : "step 0";
       add(svg, "text", { x: x(tick), y: HEIGHT - 6, "text-anchor": anchor }, text);
     }
     for (const mark of data.curves.marks.filter(mark => shown[mark.run] && mark.step <= end))
@@ -92,14 +113,17 @@ function addChart(parent, chart) {
     const outline = [...edge(one.lows), ...edge(one.highs).reverse()];
     if (outline.length) add(group, "path", { class: "band", d: `M${outline.join("L")}Z` });
     if (one.baseline !== null)
-      add(group, "path", { class: "baseline", d: `M${LEFT} ${axis.y(one.baseline)}H${RIGHT}` });
+      add(group, "path", { class: "baseline", d: `M${LEFT} ${axis.y(one.baseline)}H${right}` });
     if (one.smooth) add(group, "path", { class: "raw", d: trace(one.values) });
-    const values = one.smooth ?? one.values;
-    add(group, "path", { class: "curve", d: trace(values) });
+    add(group, "path", { class: "curve", d: trace(one.smooth ?? one.values) });
+    // Markers are at measured values, never at smoothed ones. The last is always marked.
+    const { values } = one, last = values.length - 1;
+    const stride = values.length <= MOST_MARKED_POINTS ? 1
+      : chart.series.length > 1 ? Math.ceil(values.length / MARKERS_ON_A_LONG_CURVE) : Infinity;
     values.forEach((value, i) => {
       const isAlone = (values[i - 1] ?? null) === null && (values[i + 1] ?? null) === null;
-      if (value !== null && (isAlone || values.length <= 20))
-        add(group, "circle", { cx: x(one.steps[i]), cy: axis.y(value), r: 2.2 });
+      if (value !== null && (isAlone || (last - i) % stride === 0))
+        addMarker(group, one.run, x(one.steps[i]), axis.y(value), 2.8);
     });
   }
 
@@ -114,27 +138,37 @@ function addChart(parent, chart) {
     const step = steps[place];
     add(cursor, "line", { class: "cursor", x1: x(step), x2: x(step), y1: TOP, y2: FLOOR });
     for (const one of series) {
-      const i = nearest(one.steps, step), value = one.values[i], style = colour(one.run);
-      const name = shown.length > 1 ? `${data.curves.runs[one.run]}, ` : "";
+      const i = nearest(one.steps, step), value = one.values[i];
+      const name = shown.length > 1 ? `${data.curves.labels[one.run]}, ` : "";
       const notes = [
-        one.lows.length && value !== null &&
+        one.lows[i] !== one.highs[i] &&
           `mean of a range from ${figureText(one.lows[i])} to ${figureText(one.highs[i])}`,
         one.smooth && `smoothed ${figureText(one.smooth[i])}`,
         one.baseline !== null && `baseline ${figureText(one.baseline)}`,
       ].filter(Boolean).join("; ");
       const text = `${name}step ${stepText(one.steps[i])}: ${figureText(value)}`;
-      add(readout, "div", { class: "key", style }, notes ? `${text} (${notes})` : text);
-      if (value !== null)
-        add(cursor, "circle", { style, cx: x(one.steps[i]), cy: axis.y((one.smooth ?? one.values)[i]), r: 3.5 });
+      add(readout, "div", { class: "key", style: runStyle(one.run) }, notes ? `${text} (${notes})` : text);
+      if (value !== null) addMarker(cursor, one.run, x(one.steps[i]), axis.y(value), 4);
     }
     for (const mark of data.curves.marks)
       if (shown[mark.run] && (nearest(steps, mark.step) === place || Math.abs(x(mark.step) - x(step)) < 4))
         add(readout, "div", { class: "faint" }, mark.text);
+    placeReadout();
+  }
+
+  // The readout goes below the chart, or else above it, or else over it: wherever the window has room.
+  function placeReadout() {
+    if (place < 0) return;
+    const plot = svg.getBoundingClientRect(), height = readout.offsetHeight;
+    const isInView = plot.bottom > 0 && plot.top < innerHeight;
+    let top = plot.bottom;
+    if (isInView && top + height > innerHeight) top = plot.top >= height ? plot.top - height : innerHeight - height;
+    readout.style.top = `${top - figure.getBoundingClientRect().top}px`;
   }
 
   svg.onpointermove = svg.onpointerdown = event => {
-    const box = svg.getBoundingClientRect(), across = (event.clientX - box.left) / box.width * WIDTH;
-    read(nearest(steps, (across - LEFT) / (RIGHT - LEFT) * steps.at(-1)));
+    const across = event.clientX - svg.getBoundingClientRect().left;
+    read(nearest(steps, (across - LEFT) / (right - LEFT) * steps.at(-1)));
   };
   svg.onpointerleave = event => event.pointerType === "touch" || read(-1);
   svg.onblur = () => read(-1);
@@ -144,8 +178,12 @@ function addChart(parent, chart) {
     const to = { ArrowLeft: place - stride, ArrowRight: place + stride, Home: 0, End: Infinity }[event.key];
     if (to === undefined) return;
     event.preventDefault();
+    svg.scrollIntoView({ block: "nearest" });
     read(Math.max(to, 0));
   };
+  if (chart.note) add(figure, "p", { class: "caveat" }, chart.note);
+  for (const kind of ["scroll", "resize"]) addEventListener(kind, placeReadout, { passive: true });
+  new ResizeObserver(() => figure.clientWidth && figure.clientWidth !== width && draw()).observe(figure);
   redraws.push(draw);
 }
 
@@ -162,7 +200,8 @@ if (shown.length > 1) data.curves.runs.forEach((name, run) => {
     shown[run] = event.target.checked;
     redraw();
   };
-  add(label, "span", { class: "key", style: colour(run) }, name);
+  add(label, "span", { class: "key", style: runStyle(run) }, name);
 });
+for (const key of document.querySelectorAll("[data-run]")) key.style = runStyle(Number(key.dataset.run));
 smoothing.oninput = logarithmic.onchange = redraw;
 redraw();

@@ -2,25 +2,40 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from graphkit.formats.pictures import Explained
+
 _LONGEST_SIDE = 1000
 
 
+class Picture(NamedTuple):
+    """An image's caption and `data:` URL, and its `note` and `legend` if it is `Explained`."""
+
+    caption: str
+    address: str
+    note: str = ""
+    legend: Sequence[tuple[str, Sequence[int]]] = ()
+
+
 class Row(NamedTuple):
-    """One row of a page's image gallery. `addresses` maps each caption to a `data:` URL."""
+    """One row of a page's image gallery."""
 
     title: str
-    addresses: Mapping[str, str]
+    pictures: Sequence[Picture]
 
 
 def image_row(pictures: Mapping[str, np.ndarray], title: str = "") -> Row:
     """Return a gallery row for `parts.gallery`, from uint8 RGB [H, W, 3] images by caption."""
-    return Row(title, {caption: _address(picture) for caption, picture in pictures.items()})
+    made = []
+    for caption, picture in pictures.items():
+        texts = (picture.note, picture.legend) if isinstance(picture, Explained) else ("", ())
+        made.append(Picture(caption, _address(picture), *texts))
+    return Row(title, made)
 
 
 def _address(picture: np.ndarray) -> str:

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphkit.config.nested import leaves
 from graphkit.formats.figures import figure_text
 from graphkit.formats.tables import Table
 from graphkit.runs.folder import RunFolder
-from graphkit.runs.log import figures
+from graphkit.runs.log import figures, metric_units
 from graphkit.runs.status import Score, Status, run_status
 from graphkit.runs.wording import direction_text, setting_text, step_text
 from graphkit.stage.scores import ScoreQuartiles
@@ -35,6 +35,8 @@ class Comparison:
     #: Whether all were scored on the same data. None if fewer than two runs have scores.
     same_data: bool | None
     warnings: Sequence[str]
+    #: The units that the stage gives for its metrics, by name.
+    units: Sequence[Mapping[str, str]]
 
     def tables(self, every_metric: bool = True) -> list[Table]:
         """Return tables of the headline scores and the differing settings, a column for each run.
@@ -43,11 +45,13 @@ class Comparison:
         out.
         """
         names = ["", *(run.run for run in self.runs)]
+        metrics = [_score_cell(run.last or run.best, "metric") for run in self.runs]
         overview = [
+            ["stage", *(run.stage for run in self.runs)],
             ["state", *(run.state for run in self.runs)],
             ["step", *map(step_text, self.runs)],
-            ["metric", *(_score_cell(run.last or run.best, "metric") for run in self.runs)],
-            ["", *map(direction_text, self.runs)],
+            ["metric", *map(self._with_unit, metrics)],
+            ["direction", *map(direction_text, self.runs)],
             ["best", *(_score_cell(run.best, "value") for run in self.runs)],
             ["last", *(_score_cell(run.last, "value") for run in self.runs)],
             ["baseline", *(_score_cell(run.last, "baseline") for run in self.runs)],
@@ -64,14 +68,30 @@ class Comparison:
         made = [Table("Runs", names, overview), Table(SETTINGS_TITLE, names, settings)]
         if every_metric:
             for kind, scores in (("best", self.best), ("last", self.last)):
-                metrics = dict.fromkeys(name for own in scores for name in own)
-                rows = [[name, *(figure_text(own.get(name)) for own in scores)] for name in metrics]
+                rows = [
+                    [self._with_unit(name), *(figure_text(own.get(name)) for own in scores)]
+                    for name in dict.fromkeys(name for own in scores for name in own)
+                ]
                 made.append(Table(f"At the {kind} validation", names, rows))
         return [table for table in made if table.rows]
 
+    def _with_unit(self, metric: str) -> str:
+        """Return text such as "rmse (m)", or just `metric` unless the runs give it one unit."""
+        units = {own[metric] for own in self.units if metric in own}
+        return f"{metric} ({units.pop()})" if len(units) == 1 else metric
+
+
+class Basis(NamedTuple):
+    """What a run's figures depend on, apart from how well it learnt."""
+
+    #: The same number for runs that were scored on the same data. None if it was never scored.
+    validation_data: int | None
+    #: The settings under which it last trained, by dotted key.
+    settings: Mapping[str, Any]
+
 
 def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
-    """Compare the runs in `folders`, with warnings if they were scored on different data."""
+    """Compare the runs in `folders`, with warnings if their stages or validation data differ."""
     runs = [run_status(folder) for folder in folders]
     folders = [shown_folder(folder) for folder in folders]
     logs = [{line["step"]: line for line in folder.log.validations()} for folder in folders]
@@ -81,18 +101,34 @@ def compare_runs(folders: Sequence[RunFolder]) -> Comparison:
     )
     scored = {run.run: folder for run, folder in zip(runs, folders, strict=True) if run.last}
     groups = _by_validation_data(scored)
-    warnings = []
+    settings, warnings = _differing(runs, folders), []
+    if "stage" in settings:
+        stages = ", ".join(dict.fromkeys(settings["stage"]))
+        warnings.append(
+            f"These runs are of different stages ({stages}), so losses and metrics of one name "
+            "may measure different things."
+        )
     if len(groups) > 1:
+        has_one_metric = len({run.last.metric for run in runs if run.last}) == 1
         warnings.append(
             "These runs were scored on different data, or on data prepared differently, so their "
-            f"scores cannot be compared: {' against '.join(', '.join(g) for g in groups)}. "
-            "Score each on the same with graphkit evaluate --data."
+            f"scores cannot be compared: {' against '.join(', '.join(g) for g in groups)}."
+            + (" Score each on the same with graphkit evaluate --data." if has_one_metric else "")
         )
     for name, folder in scored.items():
         if (record := folder.newest_record()) and record.former_bests:
             warnings.append(f"{name} changed to different data for validation along the way.")
     same_data = len(groups) == 1 if len(scored) > 1 else None
-    return Comparison(runs, _differing(runs, folders), best, last, same_data, warnings)
+    units = [metric_units(folder.log.validations()) for folder in folders]
+    return Comparison(runs, settings, best, last, same_data, warnings, units)
+
+
+def run_bases(runs: Sequence[Status], folders: Sequence[RunFolder]) -> list[Basis]:
+    """Return the `Basis` of each of `runs`, whose `folders` are in the same order."""
+    pairs = list(zip(runs, map(shown_folder, folders), strict=True))
+    groups = _by_validation_data({run.run: folder for run, folder in pairs if run.last})
+    numbers = {name: number for number, names in enumerate(groups) for name in names}
+    return [Basis(numbers.get(run.run), _as_used(run, folder)) for run, folder in pairs]
 
 
 def shown_folder(folder: RunFolder) -> RunFolder:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,17 @@ Line = dict[str, Any]
 
 #: The keys that differ even between two runs with identical results.
 TIMINGS = ("wall_time", "step_seconds", "input_wait", "validation_seconds")
-_BOOKKEEPING = ("step", "split", "baseline", "validation_spread", "wall_time", "validation_seconds")
+_BOOKKEEPING = (
+    *("step", "split", "baseline", "wall_time"),
+    *("validation_spread", "validation_units", "validation_seconds"),
+)
 #: A metric that has one of those names is logged with `metric/` before it.
 _ESCAPE = "metric/"
 _NEEDS_ESCAPE = re.compile(f"({_ESCAPE})*({'|'.join(_BOOKKEEPING)})")
 _TYPES: dict[str, TypeAdapter[Any]] = {
     "baseline": TypeAdapter(dict[str, float | None]),
     "validation_spread": TypeAdapter(ScoreQuartiles),
+    "validation_units": TypeAdapter(dict[str, str]),
 }
 _TAIL_BYTES = 1 << 17
 
@@ -40,6 +44,11 @@ def figures(line: Mapping[str, Any]) -> dict[str, float | None]:
     }
 
 
+def metric_units(lines: Sequence[Line]) -> Mapping[str, str]:
+    """Return the units by metric name that the last of the validation `lines` gives, if any."""
+    return (lines[-1].get("validation_units") or {}) if lines else {}
+
+
 class Log:
     """A run's `metrics.jsonl`. Readers skip a line that is cut short or still being written."""
 
@@ -52,7 +61,8 @@ class Log:
 
         `split` is "train" or "val", and `metrics` holds the step's figures by metric name.
         `bookkeeping` adds other keys, such as `wall_time` in seconds since 1970, `baseline` (values
-        by metric name) and `validation_spread` (the fields of `ScoreQuartiles`).
+        by metric name), `validation_units` (units by metric name) and `validation_spread` (the
+        fields of `ScoreQuartiles`).
         """
         own = {
             _ESCAPE + name if _NEEDS_ESCAPE.fullmatch(name) else name: value
@@ -113,7 +123,7 @@ def _parse(texts: Iterable[bytes]) -> list[Line]:
 
 
 def _with_valid_bookkeeping(line: Line) -> Line:
-    """Give `line`'s `baseline` and `validation_spread` the types that readers rely on.
+    """Give `line`'s keys that are in `_TYPES` the types that readers rely on.
 
     A value of another type is a metric of that name from version 0.1.0, and moves to its escaped
     key. Returns `line`, changed in place.

@@ -10,10 +10,10 @@ from graphkit.formats.files import read_bytes, write_atomically
 from graphkit.formats.html import page_outputs
 from graphkit.pages.pictures import image_row
 from graphkit.pages.rendering import TEMPLATES, render_page, render_part
-from graphkit.runs.comparison import SETTINGS_TITLE, Comparison, shown_folder
+from graphkit.runs.comparison import SETTINGS_TITLE, Comparison, run_bases, shown_folder
 from graphkit.runs.curves import CURVE_SCRIPTS, curves
 from graphkit.runs.folder import RunFolder
-from graphkit.runs.log import Log, figures
+from graphkit.runs.log import Log, figures, metric_units
 from graphkit.runs.status import run_status
 from graphkit.runs.wording import direction_text, status_rows, time_left_text
 from graphkit.stage.base import Evaluation, score_table
@@ -46,7 +46,7 @@ def last_evaluation(log: Log) -> Evaluation | None:
     quartiles = lines[-1].get("validation_spread")
     baseline = lines[-1].get("baseline", {})
     examples = quartiles and ScoreQuartiles(**quartiles)
-    return Evaluation(figures(lines[-1]), baseline, examples=examples)
+    return Evaluation(figures(lines[-1]), baseline, examples=examples, units=metric_units(lines))
 
 
 def write_report(
@@ -73,6 +73,7 @@ def write_report(
         left=time_left_text(status),
         direction=direction_text(status),
         spread=evaluation and evaluation.spread,
+        units=evaluation.units if evaluation else {},
         pictures=shown,
         scores=score_table(title, evaluation, last.metric if last else None),
         facts=[*facts.items(), *(r for r in status_rows(status) if r[0] in _REPORTED_STATUS)],
@@ -86,6 +87,7 @@ def write_report(
 def write_comparison(comparison: Comparison, folders: Sequence[RunFolder], path: Path) -> None:
     """Write an HTML page to `path` with `comparison`'s tables and the curves of its `folders`."""
     tables, logs = comparison.tables(), [shown_folder(folder).log.lines() for folder in folders]
+    bases = run_bases(comparison.runs, folders)
     page = render_page(
         TEMPLATES / "comparison.html",
         f"{len(folders)} runs compared",
@@ -93,7 +95,7 @@ def write_comparison(comparison: Comparison, folders: Sequence[RunFolder], path:
         warnings=comparison.warnings,
         tables=tables,
         settings=next((table for table in tables if table.title == SETTINGS_TITLE), None),
-        curves=curves(list(zip(comparison.runs, logs, strict=True))),
+        curves=curves(list(zip(comparison.runs, logs, strict=True)), bases),
     )
     page_outputs().write(path, page)
 

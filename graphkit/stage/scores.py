@@ -72,7 +72,7 @@ class Breakdown:
         self, unit: str, metric: str, higher_is_better: bool = False, also: str = ""
     ) -> None:
         self._also = also
-        self.unit, self.metric, self._sign = unit, metric, 1 if higher_is_better else -1
+        self.unit, self.metric, self.higher_is_better = unit, metric, higher_is_better
         self._rows: list[tuple[str, Mapping[str, float | None]]] = []
         self._values: list[float] = []
         #: The lowest-ranked examples that can be drawn, the worst first.
@@ -95,7 +95,8 @@ class Breakdown:
         self._values.append(float(value))
         if draw:
             cases = [*self.worst, Case(name, value, draw)]
-            self.worst = sorted(cases, key=lambda case: self._sign * case.value)[:WORST_KEPT]
+            cases.sort(key=lambda case: case.value, reverse=not self.higher_is_better)
+            self.worst = cases[:WORST_KEPT]
 
     def spread(self) -> ScoreQuartiles:
         """Return the number of examples and the quartiles of their finite values of `metric`."""

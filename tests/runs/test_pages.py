@@ -92,12 +92,13 @@ def test_pictures_outlast_a_resume_that_ends_before_its_validation(tmp_path):
     assert "Stopped" in page and picture in page
 
 
-def test_a_long_curve_keeps_its_mean_its_spike_and_its_gap(changed_run):
+def test_a_long_curve_keeps_its_mean_its_spike_its_gap_and_its_last_point(changed_run):
     values = np.random.default_rng(0).random(6000).tolist()
     values[1234], values[3000:3010] = 50.0, [None] * 10
     lines = [{"step": n + 1, "split": "train", "loss": value} for n, value in enumerate(values)]
     drawn = curves([(run_status(RunFolder(changed_run)), lines)])
     (series,) = drawn["sections"][0]["charts"][0]["series"]
-    assert series["steps"] == list(range(10, 6001, 10))
+    assert series["steps"] == [*range(10, 6000, 10), 5999, 6000]
+    assert series["values"][-1] == pytest.approx(values[-1], rel=1e-5)
     assert series["values"][7] == pytest.approx(np.mean(values[70:80]), rel=1e-5)
     assert (series["highs"][123], series["values"][300]) == (50, None)

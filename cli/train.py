@@ -15,10 +15,13 @@ from graphkit.cli.streams import expendable
 from graphkit.config import Config
 from graphkit.config.cluster import cluster_from_environment, require_trust
 from graphkit.config.limit_checks import require_trainable
+from graphkit.config.resolve import typed_keys
 from graphkit.errors import InputError
 from graphkit.notices import showing_progress
-from graphkit.runs.folder import config_text
+from graphkit.runs.folder import RunFolder, config_text
+from graphkit.runs.fork import Fork
 from graphkit.runtime import load_tensorflow
+from graphkit.stage.moved import require_unmoved_run
 from graphkit.stage.settings import Settings, require_data
 from graphkit.training.events import Event, Finished, Started, Stepped
 from graphkit.training.request import Request, make_request
@@ -62,6 +65,8 @@ def command(
         raise click.UsageError("--json goes with --dry-run. For a run, use graphkit status --json.")
     if "devices.workers" not in settings.values:
         settings = _with_cluster_from_environment(settings)
+    if stage is None and run_dir:
+        _require_files_of_run(settings, run_dir, fork)
     request = make_request(stage, settings, run_dir, fork)
     config, folder = request.config, request.folder
     stored = request.fork.record.config if request.fork else folder.stored_settings()
@@ -93,6 +98,19 @@ def command(
         print_next_commands(event, folder)
     if stop.signal:
         raise click.exceptions.Exit(128 + stop.signal)
+
+
+def _require_files_of_run(settings: Settings, run_dir: Path, fork: Path | None) -> None:
+    """Raise `InputError` if the run to resume or fork needs files that are no longer there."""
+    folder = RunFolder(run_dir)
+    stored = folder.current_settings()
+    if fork and not stored:
+        stored = Fork.of(fork).record.config
+    if stored and not settings.files:  # a --config may give the new places
+        given = {*settings.values, *typed_keys(settings.overrides)}
+        require_unmoved_run(
+            stored, given, fork or run_dir, None if fork else folder.settings_file()
+        )
 
 
 def _precedes_a_build(event: Event, config: Config) -> bool:

@@ -102,7 +102,10 @@ def import_plugin(name: str, *, is_entry_point: bool = False) -> ModuleType:
     source = name.rpartition(":")[0]
     is_file = source.endswith(".py")
     if is_file and not Path(source).is_file():
-        raise InputError(f"{source} does not exist. --stage takes file.py:Class.")
+        raise InputError(
+            f"{source} does not exist. --stage takes file.py:Class; "
+            "if a run's file has moved, give its new place there."
+        )
     if not is_entry_point:
         require_trusted_code(name)
     load_tensorflow()

@@ -26,10 +26,10 @@ from graphkit.errors import InputError
 from graphkit.notices import Notice, notify
 from graphkit.stage import registry
 from graphkit.stage.base import Stage
+from graphkit.stage.moved import require_unmoved_data
 from graphkit.stage.names import BUILT_IN, canonical_name, short_name, trust_stage
 from graphkit.stage.plugins import FILE_MODULE_PREFIX
 from graphkit.stage.trusted_settings import trust_settings, without_untrusted_cache
-from graphkit.trusted import data_exists
 from graphkit.weights.locate import locate, shipped_weights
 
 StageName = str | Path | type[Stage[Any, Any]]
@@ -201,9 +201,7 @@ def make_stage(config: Config) -> Stage[Any, Any]:
 
 def require_data(config: Config) -> None:
     """Raise `InputError` if a training or validation path does not exist."""
-    for path in (*config.data.paths, *config.data.val_paths):
-        if not data_exists(path):
-            raise InputError(f"{path} does not exist. Check the path given as data.")
+    require_unmoved_data(config.data.paths, config.data.val_paths)
 
 
 def require_batch_fits(stage: Stage[Any, Any]) -> None:

@@ -129,6 +129,7 @@ class SegmentationConfig(Config):
     """The settings that `deeplab` and `crf-finetune` share."""
 
     presets = Path(configs.__file__).parent / "deeplab"
+    changeable_on_resume = (*Config.changeable_on_resume, "data.root")  # the files may have moved
     size_keys = ("data.crop_height", "data.crop_width")
     defaults = {
         "optimizer": {

@@ -149,6 +149,10 @@ class RpnConfig(Config):
     """All settings of the `rpn` stage."""
 
     presets = Path(configs.__file__).parent / "rpn"
+    changeable_on_resume = (
+        *Config.changeable_on_resume,
+        "proposals.seeds",
+    )  # only validation reads it
 
     model: ModelOptions = ModelOptions()
     data: ScanOptions = ScanOptions()

@@ -25,7 +25,6 @@ from graphkit.stages.deepv2d.video.prediction import TRAJECTORY
 
 _POSES, _ESTIMATED_INTRINSICS = "poses.txt", "estimated_intrinsics.txt"
 _LONG_CLIP = 16  # frames
-_SQUASHED = 1.4  # warn if a frame's aspect ratio differs from the model's by more than this factor
 
 #: A clip's frames, and the folder for its results.
 ClipFiles = tuple[list[Path], Path]
@@ -42,6 +41,11 @@ class Frames:
     stored_size: tuple[int, int]
     #: False if the focal length is to be estimated. `intrinsics` is then only a first guess.
     is_calibrated: bool
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The (H, W) of `images`."""
+        return self.images.shape[1], self.images.shape[2]
 
 
 def plan_outputs(
@@ -85,16 +89,11 @@ def load_frames(
 
     `guess` is fx, fy, cx, cy at the stored size, for frames that come without intrinsics.
     """
-    folder, (height, width) = sequence.source, sequence.size
+    folder = sequence.source
     if len(files) > _LONG_CLIP:
         warn(
             f"{folder}: all {len(files)} frames are compared with the first, for one depth map. "
             "If they are a video, add --sequence."
-        )
-    if abs(np.log(width / height * size[0] / size[1])) > np.log(_SQUASHED):
-        warn(
-            f"{folder}: the {width}x{height} frames are squashed to the model's "
-            f"{size[1]}x{size[0]}. Crop them to that shape, or add --sequence, which keeps theirs."
         )
     images = np.stack(
         [resize_image(read_same_size(file, files[0], sequence.size), size) for file in files]
@@ -114,8 +113,7 @@ def write_cameras(outputs: Outputs, folder: Path, frames: Frames, result: Arrays
     outputs.write(folder / _POSES, pose_text(result["poses"]))
     outputs.write(folder / TRAJECTORY, tum_text(np.arange(len(poses)), np.linalg.inv(poses)))
     if not frames.is_calibrated:
-        size = frames.images.shape[1:3]
-        stored = resize_intrinsics(result["intrinsics"], size, frames.stored_size)
+        stored = resize_intrinsics(result["intrinsics"], frames.size, frames.stored_size)
         outputs.write_table(folder / _ESTIMATED_INTRINSICS, stored[None], "%.2f")
 
 
@@ -125,7 +123,7 @@ def write_depth(outputs: Outputs, folder: Path, frames: Frames, result: Arrays) 
     It has the size of `frames.images`. For the point cloud, `result` also needs `intrinsics` (fx,
     fy, cx, cy) and `poses` [N, 4, 4] from the keyframe's camera to each.
     """
-    depths = result["depth"].reshape(-1, *frames.images.shape[1:3])
+    depths = result["depth"].reshape(-1, *frames.size)
     low, high = np.percentile(depths[0], [1, 99])
     outputs.write_array(folder / "depth.npy", depths[0])
     outputs.write_png(folder / "depth.png", colourise(depths[0], low, high))

@@ -8,6 +8,7 @@ import numpy as np
 from graphkit import Arrays, Context, Model, RunError, Signature, Tensors
 from graphkit.stages.odometry import network
 from graphkit.stages.odometry.drive import Drive
+from graphkit.stages.odometry.frame_shape import require_trained_shape
 from graphkit.stages.odometry.options import ModelOptions
 from graphkit.stages.odometry.poses import chain, change_frame, from_motions
 from graphkit.stages.odometry.synthetic import SyntheticDrive
@@ -59,6 +60,7 @@ def run_drive(
 
     A drive without an IMU runs without the filter. Raises LostTrackError if a motion is not finite.
     """
+    require_trained_shape(model.stage.config, drive)
     options = drive.options.model_copy(update={"filter": uses_filter(drive)})
     signature = window_signature(options, window)
     read_frame = read_frame or drive.frame

@@ -30,6 +30,8 @@ class ModelOptions(Options):
     fill_rows: bool = False  # LiDAR: interpolate empty cells along their row
     height: Side | None = None  # default: a small size that suits the sensor
     width: Side | None = None
+    #: Camera: width over height of the run's images, before they are resized. Set from the data.
+    frame_aspects: tuple[PositiveFloat, ...] = ()
     channel_scale: Annotated[float, Field(gt=0), at_most(16)] = 1.0
     dropout: bool = True
     normalise: bool = False  # bring the network's inputs and outputs to about unit size
@@ -134,7 +136,7 @@ class OdometryConfig(Config):
 
     presets = Path(configs.__file__).parent / "odometry"
     size_keys = ("model.height", "model.width")
-    changeable_on_resume = (*Config.changeable_on_resume, "learning.epoch_rates")
+    changeable_on_resume = (*Config.changeable_on_resume, "learning.epoch_rates", "data.raw_root")
     schedule_rates = (*Config.schedule_rates, "learning.epoch_rates")
 
     model: ModelOptions = ModelOptions()

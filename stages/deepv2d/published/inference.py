@@ -32,6 +32,8 @@ class Reconstruction:
     options: ModelOptions
     frames: int
     mode: str = "keyframe"
+    #: The frames' (H, W), if it is not the model's.
+    size: tuple[int, int] | None = None
 
     def run(self, model: Model, inputs: Arrays, iterations: int, clip: object = "a clip") -> Arrays:
         """Run `iterations` rounds of motion and depth on `inputs`, and return the results.
@@ -41,7 +43,8 @@ class Reconstruction:
         camera to each, both in metres, and `intrinsics` [4]. `clip` names the inputs in warnings.
         The loop is in Python, so more rounds take no more graph building.
         """
-        name = f"{self.frames} frames, {self.mode}, calibrated {self.options.motion.calibrated}"
+        is_calibrated = self.options.motion.calibrated
+        name = f"{self.frames} frames of {self.size}, {self.mode}, calibrated {is_calibrated}"
         state = model.run(Signature(f"start: {name}", self._inputs(), self.start), inputs)
         specs = {key: (value.shape, value.dtype.name) for key, value in state.items()}
         failed = 0
@@ -121,16 +124,18 @@ class Reconstruction:
         return (Views.all_pairs if self.mode == "global" else Views.keyframe)(self.frames)
 
     def _inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
-        return _clip_inputs(self.options, self.frames)
+        return _clip_inputs(self.frames, self.size or self.options.size)
 
 
-def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -> Signature:
+def motion_signature(
+    options: ModelOptions, frames: int, counted: bool = True, size: tuple[int, int] | None = None
+) -> Signature:
     """Return the graph of one pass of the motion network, on clips of `frames` frames.
 
     Its inputs are `images` [N, H, W, 3] uint8 RGB with the keyframe first, `intrinsics` [4] as fx,
     fy, cx, cy, and the keyframe's `depth` [H, W] in metres, without holes. Its results are `poses`
     [N, 4, 4] from the keyframe in metres, and `intrinsics` [4]. With `counted`, the result `FAILED`
-    is the number of Gauss-Newton solves that gave no step.
+    is the number of Gauss-Newton solves that gave no step. `size` overrides the model's (H, W).
     """
 
     def build(inputs: Tensors, context: Context) -> Tensors:
@@ -145,8 +150,9 @@ def motion_signature(options: ModelOptions, frames: int, counted: bool = True) -
         poses, failed = _from_keyframe(last.poses, options.unit), {FAILED: last.failed}
         return {"poses": poses, "intrinsics": last.intrinsics[0], **(failed if counted else {})}
 
-    inputs = {**_clip_inputs(options, frames), "depth": (options.size, "float32")}
-    name = f"motion: {frames} frames, calibrated {options.motion.calibrated}, counted {counted}"
+    size = size or options.size
+    inputs = {**_clip_inputs(frames, size), "depth": (size, "float32")}
+    name = f"motion: {frames} frames of {size}, calibrated {options.motion.calibrated}, {counted=}"
     return Signature(name, inputs, build)
 
 
@@ -173,8 +179,8 @@ def warn_of_failed_solves(failed: int, clip: object) -> None:
         )
 
 
-def _clip_inputs(options: ModelOptions, frames: int) -> dict[str, tuple[tuple[int, ...], str]]:
-    return {"images": ((frames, *options.size, 3), "uint8"), "intrinsics": ((4,), "float32")}
+def _clip_inputs(frames: int, size: tuple[int, int]) -> dict[str, tuple[tuple[int, ...], str]]:
+    return {"images": ((frames, *size, 3), "uint8"), "intrinsics": ((4,), "float32")}
 
 
 def _from_keyframe(poses: tf.Tensor, unit: float) -> tf.Tensor:

@@ -88,6 +88,11 @@ class MotionNetwork:
         camera to each camera.
         """
         batch, frames = images.shape[:2]
+        if tuple(images.shape[2:4]) != self._model.size:  # the last layer fits only that size
+            resized = tf.image.resize_bilinear(
+                fold(images), self._model.size, half_pixel_centers=True
+            )
+            images = unfold(resized, batch)
         scaled = images / 127.5 - 1.0 if self._options.rescale_images else images / 255.0
         small = unfold(tf.nn.avg_pool(fold(scaled), 2, 2, "VALID"), batch)
         keyframe, *others = tf.unstack(small, axis=1)

@@ -53,6 +53,8 @@ class StereoOptions(PlaneSweepOptions):
 
 
 class ModelOptions(ClipModelOptions):
+    #: The training frames' width over their height, before they are resized. Set from the data.
+    frame_aspect: Annotated[float, Field(ge=0.01, le=100)] | None = None
     norm_decay: Annotated[float, Field(ge=0.5, le=1)] = 0.995
     matching_init: bool = False  # start the layers that compare frames as differences
     motion: MotionOptions = MotionOptions()

@@ -1,6 +1,6 @@
 """stage1 trains the motion network alone; stage2 trains it together with the stereo network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ from graphkit.stages.deepv2d.published.inference import (
 )
 from graphkit.stages.deepv2d.published.options import PublishedConfig, Stage1Config, Stage2Config
 from graphkit.stages.deepv2d.published.original import convert_renormalisation
+from graphkit.stages.deepv2d.published.sizes import at_network_size
 from graphkit.stages.deepv2d.published.stereo import StereoNetwork
 from graphkit.stages.deepv2d.published.views import Views
 from graphkit.stages.deepv2d.similarity.options import SimilarityConfig
@@ -49,6 +50,16 @@ class _Published(ClipStage[PublishedConfig]):
 
     def fields(self) -> Mapping[str, Field]:
         return self._clip_fields(filled=Field(self.config.model.size))
+
+    def settings_from_data(self) -> Mapping[str, Any]:
+        settings = dict(super().settings_from_data())
+        if self.config.data.paths and (train := self._catalogue.train):
+            height, width = train.clips(self.config, training=False).stored_size
+            settings["model.frame_aspect"] = round(width / height, 3)
+        return settings
+
+    def settle_resume(self, stored: PublishedConfig) -> Collection[str]:
+        return ["model.frame_aspect"]  # it describes the data, and changes no update
 
     def convert_weights(self, weights: Arrays) -> Arrays:
         return convert_renormalisation(weights)
@@ -67,7 +78,8 @@ class Stage1(_Published):
         options = self.config.model
         if data.rounds:
             raise InputError(f"{data.description}: its protocol scores depth, so it needs stage2.")
-        signature = motion_signature(options, options.frames)
+        data = at_network_size(self.config, data)
+        signature = motion_signature(options, data.config.model.frames, size=data.config.model.size)
 
         def estimate(clip: Clip, name: str) -> Arrays:
             result = model.run(signature, clip_inputs(clip, options.unit))
@@ -111,13 +123,15 @@ class Stage2(_Published, DepthStage[PublishedConfig]):
 
     def evaluate(self, model: Model, data: Clips, most: int | None) -> Evaluation:
         options, inference = self.config.model, self.config.inference
-        rounds = inference.iterations
+        rounds, data = inference.iterations, at_network_size(self.config, data)
         if data.rounds:
             rounds = inference.test_set_iterations or data.rounds
 
         def estimate(clip: Clip, name: str) -> Arrays:
             check_count(name, len(clip.images), options, inference.mode)
-            reconstruction = Reconstruction(options, len(clip.images), inference.mode)
+            reconstruction = Reconstruction(
+                options, len(clip.images), inference.mode, data.config.model.size
+            )
             return reconstruction.run(model, clip_inputs(clip, options.unit), rounds, name)
 
         return score_depth(

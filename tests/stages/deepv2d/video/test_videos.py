@@ -274,10 +274,10 @@ def test_a_clip_has_a_trajectory_that_is_the_inverse_of_its_poses(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_long_or_squashed_clip_gets_a_hint(tmp_path, trained_run):
+def test_a_long_clip_gets_a_hint(tmp_path, trained_run):
     upright = [np.rot90(image) for image in walk()[1]]
     _, said = predict(save_frames(tmp_path / "long", upright[:17]), model=[trained_run("stage2")])
-    assert "If they are a video, add --sequence" in said and "120x160 frames are squashed" in said
+    assert "If they are a video, add --sequence" in said
     assert "add --sequence" in predict(save_frames(tmp_path / "longer", upright * 2), status=2)[1]
 
 

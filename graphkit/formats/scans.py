@@ -32,10 +32,11 @@ def read_scan(path: Path, reflectance: bool = True) -> np.ndarray:
         if reflectance and rows.shape[1] == 3:
             warn(f"The scans in {path.parent} have no reflectance, so the model is given zeros.")
         rows = np.column_stack([rows[:, :3], fourth]).astype(np.float32)
-    finite = np.isfinite(rows)
-    points = rows if finite.all() else rows[finite.all(axis=1)]
+    points = _finite_points(path, rows, 4 if reflectance else 3)
+    if not reflectance:
+        return points
     low, high = points[:, 3].min(initial=0), points[:, 3].max(initial=0)
-    if not reflectance or (low >= 0 and high < 2):
+    if low >= 0 and high < 2:
         return points
     if low < 0 or high > 255:
         raise InputError(
@@ -44,6 +45,21 @@ def read_scan(path: Path, reflectance: bool = True) -> np.ndarray:
         )
     warn(f"The scans in {path.parent} have intensities up to 255, which are scaled to 0 to 1.")
     return points / np.array([1, 1, 1, 255], "f")
+
+
+def _finite_points(path: Path, rows: np.ndarray, columns: int) -> np.ndarray:
+    """Return the `rows` [N, 4] whose first `columns` values are finite, and warn of any others.
+
+    Many scanners write NaN for a ray without a return. Raise InputError if no point is left.
+    """
+    if np.isfinite(rows).all():
+        return rows
+    is_finite = np.isfinite(rows[:, :columns]).all(axis=1)
+    if not is_finite.any():
+        raise InputError(f"Every point of {path} holds NaN or infinity. Restore or remove it.")
+    if not is_finite.all():
+        warn(f"Scans in {path.parent} have points with NaN or infinity, which are left out.")
+    return np.nan_to_num(rows[is_finite], posinf=0, neginf=0)
 
 
 def _rows(path: Path, content: bytes) -> np.ndarray:

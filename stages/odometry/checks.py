@@ -24,6 +24,7 @@ _QUICK_DRIVES, _QUICK_FRAMES = 2, 3
 _MAX_BAD_FRAMES = 5  # per drive, before giving up on it
 _CLEARLY_WORSE = 1.3  # the ratio at which one mismatch is clearly larger than another
 _PREVIEW_WIDTH = 768
+_MAX_PREVIEWS = 24  # two for each drive
 
 
 def check_drives(drives: Drives, quick: bool) -> DataReport:
@@ -60,7 +61,7 @@ class _DriveCheck:
             self._check_poses()
             if self.drive.has_imu:
                 self._check_imu()
-            if not self.quick:
+            if not self.quick and len(self.report.previews) < _MAX_PREVIEWS:
                 self._preview()
         except InputError as error:
             self.report.problems.append(str(error))

@@ -1,6 +1,7 @@
 """Drives on disk: KITTI odometry sequences, KITTI raw drives, and bare folders of frames."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from graphkit.errors import name_some
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size, read_rgb
 from graphkit.formats.kitti import Calibration, read_scan
+from graphkit.formats.left_out import warn_of_left_out, warn_of_other_frames
 from graphkit.formats.trajectories import read_poses
 from graphkit.geometry import BODY_TO_CAMERA, homogeneous, is_rotation, resize_intrinsics
 from graphkit.stages.odometry.drive import Drive
@@ -35,6 +37,7 @@ RAW_DRIVES = {
 _SCANS = ("velodyne", "velodyne_points/data")
 _COLOUR = ("image_2", "image_02/data")
 _GREY = ("image_0", "image_00/data")
+_DEEPEST = 3  # levels of folders, as in root/dataset/sequences/NN
 _IMU_CALIBRATION = "calib_imu_to_velo.txt"
 
 
@@ -63,6 +66,9 @@ class FrameFolder(Drive):
         self.folder = folder
         self.name = folder.name
         self.files = FrameFiles(frames or folder, _suffixes(options), part)
+        warn_of_other_frames(self.files.folder, self.files.listed, of_scans=not options.is_camera)
+        reason = "The frames there are numbered, and these names are not."
+        warn_of_left_out(self.files.folder, self.files.unnumbered, "file", reason)
         if part:
             self.name += f"_from_{self.files.first}"
         self.length = len(self.files.paths)
@@ -251,8 +257,11 @@ def find_drives(path: Path) -> list[Path]:
     # Calibration and poses lie above a drive, so its path must show its parents.
     path = path.resolve() if ".." in path.parts else path.absolute()
     level = [path]
-    for _ in range(4):  # as deep as root/dataset/sequences/NN
+    for depth in range(_DEEPEST + 1):
         if drives := [folder for folder in level if _is_drive(folder)]:
+            others = [folder for folder in level if folder not in drives]
+            reason = "Only the drives nearest to that folder are read. Give the others' folder too."
+            warn_of_left_out(path, _drives_below(others, _DEEPEST + 1 - depth), "drive", reason)
             return drives
         level = [below for folder in level for below in list_folders(folder)]
     if list_files(path, (".bin", *IMAGE_SUFFIXES)):
@@ -261,6 +270,16 @@ def find_drives(path: Path) -> list[Path]:
         f"{path} holds no drive. Expected KITTI odometry (sequences/NN with velodyne, image_2 or "
         "image_0, beside poses/NN.txt) or KITTI raw (DAY/DRIVE with velodyne_points or image_02)."
     )
+
+
+def _drives_below(folders: Sequence[Path], levels: int) -> list[Path]:
+    """Return the drives up to `levels` below `folders`, passing over what cannot be listed."""
+    drives = []
+    for folder in folders if levels else ():
+        with suppress(InputError, OSError):
+            for inner in list_folders(folder):
+                drives += [inner] if _is_drive(inner) else _drives_below([inner], levels - 1)
+    return drives
 
 
 def open_drive(folder: Path, options: ModelOptions, raw_root: Path | None) -> FrameFolder:
@@ -304,6 +323,8 @@ def open_all(
                 f"Skipped {files.missing} frames that {files.folder} lacks. "
                 f"The drive is read in {len(parts)} parts."
             )
+            lone = [run[0][1] for run in files.parts if len(run) == 1]
+            warn_of_left_out(files.folder, lone, "frame", "Each lies alone between two gaps.")
             drives += [RawDrive(folder, options, part) for part in parts]
         else:
             drives.append(open_drive(folder, options, raw_root))

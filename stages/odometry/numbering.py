@@ -19,6 +19,8 @@ class FrameFiles:
 
     A gap in the numbers raises InputError, unless `part` is given. Then the files are split at the
     gaps into `parts`, `paths` is the part with that index, and `missing` counts the absent frames.
+    `listed` are all files with one of the suffixes, and `unnumbered` those of them that are left
+    out for having no number, when most have one.
     """
 
     def __init__(self, folder: Path, suffixes: Collection[str], part: int | None = None) -> None:
@@ -31,6 +33,10 @@ class FrameFiles:
             numbered = sorted((int(number), path) for number, path in frames.items())
         else:
             numbered = list(enumerate(paths))
+        self.listed = paths
+        self.unnumbered = [
+            path for path in paths if path not in digits and len(numbered) < len(paths)
+        ]
         starts = [0]
         for place, ((number, path), (following, next_path)) in enumerate(pairwise(numbered), 1):
             if following > number + 1 and part is not None:

@@ -10,6 +10,7 @@ import numpy as np
 from graphkit import DataReport, InputError
 from graphkit.data import spread
 from graphkit.errors import did_you_mean, name_some
+from graphkit.formats.left_out import warn_of_left_out, warn_of_other_frames
 from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.readers import TYPES, KittiScans, Layout
 from graphkit.stages.rpn.regions import MIN_POINTS
@@ -66,6 +67,7 @@ def check_scans(config: RpnConfig, quick: bool) -> DataReport:
         contents[split] = _survey(scans, split, config, quick, survey, report)
         if not survey.unreadable and (problem := _missing_targets_problem(scans, config)):
             report.problems.append(problem)
+    _warn_of_unused([*config.data.paths, *config.data.val_paths], [splits.train, splits.val])
     if not quick:  # `train` may well use part of a download
         _check_orphans([*config.data.paths, *config.data.val_paths], report)
     train, val = contents.get("training", {}), contents.get("validation", {})
@@ -233,6 +235,19 @@ def _check_orphans(paths: list[Path], report: DataReport) -> None:
                 f"{layout.folder} has no scan for {name_some(orphans, 3)}. "
                 "Restore the scans, or remove their labels."
             )
+
+
+def _warn_of_unused(paths: list[Path], splits: list[Scans | None]) -> None:
+    """Count and name the scans of the data sets at `paths` that are in none of the `splits`.
+
+    A list file among the `paths` is the user's own selection, so the rest is then not counted.
+    """
+    used = {f.scan for scans in splits if isinstance(scans, KittiScans) for f in scans.files}
+    for layout in map(Layout.find, paths) if all(map(Path.is_dir, paths)) else ():
+        warn_of_other_frames(layout.folder, layout.scans.values(), of_scans=True)
+        unlisted = [scan for scan in layout.scans.values() if scan not in used]
+        reason = "The lists in ImageSets that are in use do not name them."
+        warn_of_left_out(layout.folder, unlisted, "scan", reason)
 
 
 def _same_files(train: Scans, val: Scans | None) -> list[str]:

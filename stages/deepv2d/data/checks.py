@@ -15,7 +15,7 @@ from graphkit.stages.deepv2d.data.alignment import check_alignment
 from graphkit.stages.deepv2d.data.clips import Clip, Clips
 from graphkit.stages.deepv2d.data.datasets import Catalogue
 from graphkit.stages.deepv2d.data.readers.recordings import Stretch, VideoClips
-from graphkit.stages.deepv2d.data.readers.records import RecordClips, read_record
+from graphkit.stages.deepv2d.data.readers.records import RecordClips, read_record, require_finite
 from graphkit.stages.deepv2d.data.reprojection import difference_picture
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
@@ -74,7 +74,7 @@ def _attempt(report: DataReport, actions: Iterable[Callable[[], object]]) -> Non
 def _read_calls(clips: Clips) -> Iterable[Callable[[], object]]:
     """Yield a function for each file or record, which reads it and raises if it is unreadable."""
     if isinstance(clips, RecordClips):
-        yield from (partial(read_record, *record) for record in clips.records)
+        yield from (partial(require_finite, *record) for record in clips.records)
     elif isinstance(clips, VideoClips):
         for stretch in clips.stretches:
             video = stretch.video
@@ -135,6 +135,8 @@ def check_for_evaluation(clips: Clips) -> None:
                 check_alignment(report, name, some, size)
         if report.problems:
             raise InputError("\n".join(report.problems))
+        for video in (s.video for s in clips.stretches) if isinstance(clips, VideoClips) else ():
+            report.warnings += video.problems + video.warnings  # what the listing left out
         for text in report.warnings:
             warn(text)
 
@@ -167,17 +169,17 @@ def _samples(
     Recordings are sampled separately, since one can be wrong among many that are right. With
     `quick`, only a few recordings of the first split are taken.
     """
-    groups: list[tuple[str, Clips]] = []
+    groups: list[tuple[Clips, Stretch | None]] = []
     for clips in splits[:1] if quick else splits:
         if isinstance(clips, VideoClips):
-            for stretch in (s for s in clips.stretches if s.keyframes):
-                groups.append(
-                    (str(stretch.video.folder), VideoClips(clips.config, False, [stretch]))
-                )
+            groups += [(clips, stretch) for stretch in clips.stretches if stretch.keyframes]
         else:
-            groups.append((clips.name(0).rpartition(",")[0], clips))
+            groups.append((clips, None))
     for number in spread(len(groups), _QUICK_SEQUENCES if quick else None):
-        name, clips = groups[number]
+        clips, stretch = groups[number]
+        name = str(stretch.video.folder) if stretch else clips.name(0).rpartition(",")[0]
+        if stretch:  # made only now, or the frames cached for every recording would add up
+            clips = VideoClips(clips.config, False, [stretch], cache_bytes=0)
         count = min(_QUICK_CLIPS if quick else _CLIPS_PER_SEQUENCE, len(clips))
         chosen = [(2 * i + 1) * len(clips) // (2 * count) for i in range(count)]
         yield name, clips.stored_size, [clips.clip(index) for index in chosen]

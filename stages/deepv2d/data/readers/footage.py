@@ -12,6 +12,7 @@ from graphkit import InputError
 from graphkit.formats.files import list_files
 from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
+from graphkit.formats.left_out import warn_of_other_frames
 from graphkit.stages.deepv2d.data.clips import resize_image
 from graphkit.stages.deepv2d.data.readers.calibration import read_intrinsics_for
 from graphkit.stages.deepv2d.data.readers.rgbd import (
@@ -114,9 +115,12 @@ def read_same_size(file: Path, first: Path, size: tuple[int, int]) -> np.ndarray
 def list_frame_files(folder: Path) -> list[Path]:
     """Return the frames in `folder`, or in its images/, rgb/ or color/. Raise if under 2."""
     inner = [folder / name for name in ("images", "rgb", "color") if (folder / name).is_dir()]
-    files = list_files(inner[0] if inner else folder, IMAGE_SUFFIXES)
+    source = inner[0] if inner else folder
+    pictures = list_files(source, IMAGE_SUFFIXES)
+    warn_of_other_frames(source, pictures)
     # Depth images lie among the frames in 7-Scenes, and after predicting into the same folder.
-    files = [file for file in files if file.stem.lower().rpartition(".")[2] != "depth"]
+    files = [file for file in pictures if file.stem.lower().rpartition(".")[2] != "depth"]
+    files = list(by_frame(files, key=str).values())
     if len(files) < 2:
         raise InputError(f"{folder} holds {len(files)} images. A clip needs at least 2 frames.")
     return files

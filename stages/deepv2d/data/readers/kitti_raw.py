@@ -11,6 +11,7 @@ from graphkit.formats.files import list_files
 from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
 from graphkit.formats.kitti import Calibration, oxts_poses, read_oxts, read_scan
+from graphkit.formats.left_out import warn_of_other_frames
 from graphkit.geometry import BODY_TO_CAMERA, homogeneous, resize_intrinsics
 from graphkit.stages.deepv2d.data.readers.recordings import UnusableError, Video
 from graphkit.stages.deepv2d.data.readers.rgbd import before_dot, numbering_gaps
@@ -54,6 +55,7 @@ class KittiVideo(Video):
             )
         # Some published drives lack a few scans, so such a frame is merely no keyframe.
         super().__init__(folder, list(images.values()), [scans.get(key) for key in images])
+        warn_of_other_frames(folder / "image_02/data", self.images)
         self._packets = [packets.get(key) for key in images]
         if missing := [key for key in packets if key not in images]:
             self.problems.append(f"{folder}: the image of frame {name_some(missing)} is missing.")

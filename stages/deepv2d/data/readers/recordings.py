@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphkit import InputError
+from graphkit import InputError, warn
 from graphkit.formats.checksums import files_checksum
 from graphkit.formats.images import image_size, read_indices, read_rgb
 from graphkit.geometry import resize_intrinsics, resize_nearest
@@ -181,9 +181,18 @@ class Stretch:
 
 
 class VideoClips(Clips):
-    """Clips from recordings: one for each keyframe of the given stretches."""
+    """Clips from recordings: one for each keyframe of the given stretches.
 
-    def __init__(self, config: DeepV2DConfig, training: bool, stretches: Sequence[Stretch]) -> None:
+    `cache_bytes` limits the decoded frames that are kept, by default to `CACHE_BYTES`.
+    """
+
+    def __init__(
+        self,
+        config: DeepV2DConfig,
+        training: bool,
+        stretches: Sequence[Stretch],
+        cache_bytes: int | None = None,
+    ) -> None:
         super().__init__(config, training)
         self.stretches = stretches
         self._starts = np.cumsum([0, *(len(stretch.keyframes) for stretch in stretches)])
@@ -194,7 +203,8 @@ class VideoClips(Clips):
         layouts = " and ".join(dict.fromkeys(video.layout for video in videos))
         plural = "s" if len(videos) > 1 else ""
         self.description = f"{layouts}, {len(self)} clips from {len(videos)} sequence{plural}"
-        frames = CACHE_BYTES // (11 * config.model.height * config.model.width)
+        cache_bytes = CACHE_BYTES if cache_bytes is None else cache_bytes
+        frames = cache_bytes // (11 * config.model.height * config.model.width)
         # Only training uses the cache. Evaluating someone else's checkpoint would otherwise write
         # to the cache folder that its config names.
         self._cache = FrameCache(config.input.cache if training else None)
@@ -315,5 +325,7 @@ def read_depth(
             "or give the stored value of one metre as --set data.depth_divisor=N."
         )
     divisor = divisor or (1.0 if stored.dtype.kind == "f" else default_divisor)
+    if stored.dtype.kind == "f" and not np.isfinite(stored).all():
+        warn(f"Depth in {path.parent} holds NaN or infinity, which counts as unknown.")
     known = (stored > 0) & (stored < np.inf) & (stored != _SATURATED)
     return np.where(known, stored, 0).astype(np.float32) / np.float32(divisor)

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from graphkit import InputError
+from graphkit import InputError, warn
 from graphkit.config import with_settings
+from graphkit.data.batches import non_finite
 from graphkit.formats.tfrecord import RecordFile, records_checksum
 from graphkit.geometry import resize_intrinsics, resize_nearest
-from graphkit.stages.deepv2d.data.clips import Clip, Clips, resize_image
+from graphkit.stages.deepv2d.data.clips import Clip, Clips, fill_holes, resize_image
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
 #: A file, and the number of a record in it.
@@ -33,13 +35,27 @@ def read_record(file: RecordFile, index: int) -> Clip:
         return np.frombuffer(features[name], dtype).reshape(shape)
 
     frames, height, width, _ = array("dim", "<i4", 4).tolist()
-    return Clip(
+    clip = Clip(
         images=array("images", "u1", frames, height, width, 3),
         poses=array("poses", "<f4", frames, 4, 4),
         depth=array("depth", "<f4", height, width),
         filled=array("filled", "<f4", height, width),
         intrinsics=array("intrinsics", "<f4", 4),
     )
+    if np.isfinite(clip.depth).all() and np.isfinite(clip.filled).all():
+        return clip
+    warn(f"Depth in {file.path} holds NaN or infinity, which counts as unknown.")
+    depth = np.nan_to_num(clip.depth, posinf=0, neginf=0)
+    return replace(clip, depth=depth, filled=fill_holes(depth))
+
+
+def require_finite(file: RecordFile, index: int) -> None:
+    """Raise `InputError` if a record is unreadable, or its poses or intrinsics are not finite."""
+    clip = read_record(file, index)
+    for name in non_finite({"poses": clip.poses, "intrinsics": clip.intrinsics}):
+        raise InputError(
+            f"{file.path}: record {index} holds NaN or infinity in '{name}'. Leave that clip out."
+        )
 
 
 class RecordClips(Clips):
@@ -76,6 +92,13 @@ class RecordClips(Clips):
             raise InputError(
                 f"{self.name(index)} has {len(stored.images)} frames, and the model takes "
                 f"{model.frames}. Give --set model.frames={len(stored.images)}."
+            )
+        # Training skips an update that is not finite, and says so.
+        if not self.training and not np.isfinite(stored.intrinsics).all():
+            require_finite(*self.records[index])
+        if not self.training and not np.isfinite(stored.poses).all():
+            warn(
+                f"Poses in {self.records[index][0].path} hold NaN or infinity, and are not scored."
             )
         frames = [0, *(1 + i for i in self.choose(len(stored.images) - 1, rng))]
         images, poses = stored.images[frames], stored.poses[frames]

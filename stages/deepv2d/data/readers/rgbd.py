@@ -12,6 +12,12 @@ from graphkit.errors import name_some
 from graphkit.formats.files import list_files, natural_key
 from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES
+from graphkit.formats.left_out import (
+    ANY_PICTURE,
+    files_besides,
+    warn_of_left_out,
+    warn_of_other_frames,
+)
 from graphkit.formats.text import read_lines
 from graphkit.formats.trajectories import nearest_times, read_tum
 from graphkit.geometry import resize_intrinsics
@@ -96,6 +102,8 @@ class TumVideo(Video):
         super().__init__(folder, [images[i] for i in posed], own_depths)
         self._poses = poses[pose_of[posed]]
         self.gaps.update({"a pose": len(times) - len(posed), "depth": own_depths.count(None)})
+        unlisted = files_besides(images[0].parent, ANY_PICTURE, [*images, *depths])
+        warn_of_left_out(images[0].parent, unlisted, "picture", "rgb.txt does not list them.")
         if missing := [str(path) for path in (*images, *depths) if not path.exists()]:
             self.problems.append(
                 f"{name_some(missing, 3)} is listed but missing. Restore it or remove its line."
@@ -230,6 +238,7 @@ class ScanNetVideo(_FilePerFrameVideo):
             "depth": list_files(folder / "depth", _DEPTH_SUFFIXES),
             "pose": list_files(folder / "pose", [".txt"]),
         }
+        warn_of_other_frames(folder / "color", kinds["image"])
         # The second is where scannet_frames_25k has it.
         files = [folder / "intrinsic/intrinsic_color.txt", folder / "intrinsics_color.txt"]
         file = next((file for file in files if file.is_file()), find_intrinsics(folder) or files[0])
@@ -267,6 +276,8 @@ class PlainVideo(Video):
         images = by_frame(list_files(folder / "images", IMAGE_SUFFIXES))
         depths = by_frame(list_files(folder / "depth", _DEPTH_SUFFIXES))
         super().__init__(folder, list(images.values()), [depths.get(key) for key in images])
+        warn_of_other_frames(folder / "images", self.images)
+        self.gaps["depth"] = len(images.keys() - depths.keys())
         file = find_intrinsics(folder, folder.resolve().parent) or folder / "intrinsics.txt"
         self._intrinsics = read_intrinsics(file)
         poses = read_camera_poses(folder / "poses.txt", allow_lost=True).poses

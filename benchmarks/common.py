@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,17 @@ HEADLINES = "GRAPHKIT_BENCH_HEADLINES"
 # A child's peak starts from its parent's size, so the parent has to be a small process.
 _MEASURE = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
+    "print(used.ru_utime + used.ru_stime, used.ru_maxrss)"
 )
+
+
+class Usage(NamedTuple):
+    """What a process took."""
+
+    cpu_seconds: float
+    seconds: float
+    peak_bytes: int  # of resident memory
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -45,13 +55,20 @@ def unit_seconds() -> float:
         return median_seconds(lambda: session.run(product), 7)
 
 
-def peak_bytes(*arguments: object) -> int:
-    """The peak resident memory of a new Python process with these arguments."""
+def usage_of(*arguments: object) -> Usage:
+    """Run a new Python process with these arguments, and measure it."""
     command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, arguments)]
+    start = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    return int(done.stdout) * 1024
+    cpu_seconds, kilobytes = done.stdout.split()
+    return Usage(float(cpu_seconds), time.perf_counter() - start, int(kilobytes) * 1024)
+
+
+def peak_bytes(*arguments: object) -> int:
+    """The peak resident memory of a new Python process with these arguments."""
+    return usage_of(*arguments).peak_bytes
 
 
 def headline(work: str, figure: str, target: str, floor: str = "", peer: str = "") -> None:

@@ -51,6 +51,7 @@ setup(
         "h5py>=3.11",
         "pydantic>=2.7",
         "pillow>=11.3",
+        "tifffile>=2024.8",  # reads the TIFFs of several bands that Pillow lacks
         "scipy>=1.13",
         "matplotlib>=3.9",
         "webencodings>=0.5",  # decodes text by its BOM

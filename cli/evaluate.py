@@ -21,7 +21,10 @@ from graphkit.stage.stored_settings import check_settings
 @options.stage_option(required=False)
 @options.model_options
 @click.option("--data", type=PATH, multiple=True, help="Default: the run's validation data.")
-@click.option("--examples", type=COUNT, help="Score at most this many, evenly spaced.")
+@click.option("--examples", type=COUNT, help="Score at most this many, spread over the data.")
+@click.option(
+    "--include-trained", is_flag=True, help="Also score examples that the run trained on."
+)
 @click.option("--sequence", is_flag=True, help="stage2: score whole recordings and trajectories.")
 @options.checkpoint_options
 @click.option("--trajectory", type=PATH, help="Score this pose file against --data.")
@@ -39,6 +42,7 @@ def command(
     settings: Settings,
     data: tuple[Path, ...],
     examples: int | None,
+    include_trained: bool,
     sequence: bool,
     best: bool,
     ema: bool,
@@ -61,7 +65,7 @@ def command(
         if checkpoint or len(data) != 1 or stage not in (None, *supported):
             usage = f"evaluate --stage {'|'.join(supported)} --trajectory FILE --data POSES"
             raise click.UsageError(f"Use: {usage}")
-        if settings != Settings() or examples or sequence or best or not ema:
+        if settings != Settings() or examples or include_trained or sequence or best or not ema:
             print_warning("--trajectory scores a whole file, so only --align has an effect on it.")
         evaluation = registry.trajectory_scorer(stage or supported[0])(trajectory, data[0], align)
         headline = "ate", False
@@ -75,7 +79,9 @@ def command(
         from graphkit.inference.checkpoint import evaluate, load_model
 
         with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
-            evaluation = evaluate(model, data, examples, sequence=sequence)
+            evaluation = evaluate(
+                model, data, examples, sequence=sequence, include_trained=include_trained
+            )
             headline = model.stage.best_metric, model.stage.higher_is_better
     try:
         if output:

@@ -8,6 +8,7 @@ from graphkit.config.options import (
     Fraction,
     OptimizerOptions,
     Options,
+    PictureOptions,
     ScheduleOptions,
     TrainOptions,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "Iterations",
     "OptimizerOptions",
     "Options",
+    "PictureOptions",
     "ScheduleOptions",
     "Steps",
     "StepsOrZero",

@@ -96,6 +96,26 @@ class DataOptions(Options):
 
     paths: tuple[Path, ...] = ()
     val_paths: tuple[Path, ...] = ()
+    #: Data without a validation split has blocks of about this many examples held out, or with
+    #: "tail" one block at its end. A run chooses a length, and keeps it.
+    split_block: PositiveInt | Literal["tail"] | None = None
+    #: The field whose classes are each split on their own, or "none". A run chooses, and keeps it.
+    split_by: str | None = None
+
+
+class PictureOptions(DataOptions):
+    """The data of a stage whose user can say how unusual pictures become levels from 0 to 255."""
+
+    #: The stored values that are black and white, in pictures of more than 8 bits.
+    levels: tuple[float, float] | None = None
+    #: Whether transparent parts are blended onto a plain ground, or alpha is dropped.
+    transparency: Literal["blend", "ignore"] = "blend"
+
+    @model_validator(mode="after")
+    def _levels_rise(self) -> Self:
+        if self.levels and not self.levels[0] < self.levels[1]:
+            raise ValueError("data.levels should be [black, white], with black the smaller")
+        return self
 
 
 class TrainOptions(Options):
@@ -246,6 +266,7 @@ class SummaryOptions(Options):
 class ValidationOptions(Options):
     every: NonNegativeInt = 1000  # 0: only after the last step
     examples: PositiveInt | None = None  # at most this many during training
+    sample: Literal["representative", "even"] = "representative"  # how `examples` are chosen
     patience: PositiveInt | None = None  # validations without a new best that end the run
 
 
@@ -276,6 +297,12 @@ class Config(Options):
         "optimizer.schedule.end_rate",
         "optimizer.schedule.rates",
     )
+    #: Keys that a run keeps for good, each with its value in runs begun before the key existed.
+    settled_keys: ClassVar[Mapping[str, Any]] = {
+        "data.split_block": "tail",
+        "data.split_by": None,
+        "validation.sample": "even",
+    }
     #: Keys that apply to one command only, each with the value that a run stores instead.
     for_one_command: ClassVar[Mapping[str, Any]] = {}
     #: Keys and sections that belong to a related config class, each with the reason why they have
@@ -366,6 +393,9 @@ class Config(Options):
             for key in ("devices.timeout_seconds", "devices.wait_seconds", "input.on_workers"):
                 unused[key] = "there are no --workers"
         unused["input.cache"] = "this stage has no decoded frames to cache for this data"
+        if self.data.val_paths or not self.data.paths:
+            for key in ("data.split_block", "data.split_by"):
+                unused[key] = "no examples are held out of --data"
         if not self.validation.every:
             unused["validation.patience"] = "validation.every is 0"
         return unused

@@ -58,6 +58,7 @@ def resolve_config(
     for _, settings in reversed(layers):
         preset = preset or settings.get("preset")
     base: list[Layer] = [("the stage's defaults", config_class.defaults)]
+    stored = stored and with_settled_keys(config_class, stored)
     if stored is None:
         preset = preset or DEFAULT_PRESET
         base += _preset_layers(config_class, stage, preset)
@@ -79,6 +80,11 @@ def resolve_config(
     stated = {key for _, settings in given for key in leaves(settings)}
     rate_keys = [key for key in config.schedule_rates if key not in stated]
     return with_scaled_rates(config, _learning_rate_of(config_class, base_layers), rate_keys)
+
+
+def with_settled_keys(config_class: type[Config], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run's nested `stored` config, with the `settled_keys` that it is too old to have."""
+    return merge(nest(config_class.settled_keys), stored)
 
 
 def with_scaled_rates(config: C, former_rate: float, keys: Iterable[str]) -> C:

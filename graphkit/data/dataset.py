@@ -12,6 +12,7 @@ from typing import Any, Generic
 import numpy as np
 from typing_extensions import TypeVar
 
+from graphkit.config.options import ValidationOptions
 from graphkit.data.strings import STRING, as_strings, stable_bytes
 
 #: One example: an array for each of the stage's fields, without a batch axis.
@@ -26,6 +27,7 @@ Loader = Callable[[int, np.random.Generator], Example]
 READ_KEY = "state_read_key"
 WRITE_KEY = "state_write_key"
 
+_GOLDEN = 2654435769  # 2**32 divided by the golden ratio
 _CHECKED_BYTES, _CHECKED_EXAMPLES = 2**24, (16, 1024)
 
 
@@ -147,6 +149,21 @@ def spread(length: int, most: int | None) -> list[int]:
     if most is None or most >= length:
         return list(range(length))
     return [index * length // most for index in range(most)]
+
+
+def representative(length: int, most: int | None) -> list[int]:
+    """Return at most `most` indices below `length` that stand for all, or all if `most` is None.
+
+    There is one from each of `most` equal intervals. Its place in the interval advances by the
+    golden ratio, so that every phase of periodic data, such as labels `i % 10`, gets its share.
+    """
+    intervals = enumerate(pairwise([*spread(length, most), length]))
+    return [start + (n * _GOLDEN % 2**32 * (stop - start) >> 32) for n, (start, stop) in intervals]
+
+
+def indices_to_score(length: int, most: int | None, options: ValidationOptions) -> list[int]:
+    """Return the indices of at most `most` of `length` examples, chosen as `options` say."""
+    return (spread if options.sample == "even" else representative)(length, most)
 
 
 def scattered(length: int, most: int) -> list[int]:

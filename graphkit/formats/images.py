@@ -1,46 +1,41 @@
 """Reading and writing colour images, depth maps and index images."""
 
 import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from graphkit.errors import InputError
-from graphkit.formats.files import unreadable
+from graphkit.formats.decoding import (
+    UnknownToPillow,
+    decode,
+    is_plain,
+    open_image,
+    orientation,
+    turned,
+)
+from graphkit.formats.levels import Levels, StoredPicture
 
 __all__ = ["IMAGE_SUFFIXES", "exif_turn", "image_mode", "image_size", "read_indices", "read_rgb"]
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
-#: Pillow picks a decoder by content. Without this list, it would run PostScript in Ghostscript.
-IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000", "TGA")
-MAX_PIXELS = 64_000_000
-_ORIENTATION = 0x0112
+_SAVE_AS_BYTES = "Save the pictures with 8 bits, scaled to the range that they use."
+_GIVE_LEVELS = "Give the values of black and white with --set 'data.levels=[LOW, HIGH]'."
 
 
-@contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
-    """Open an image with Pillow, which decodes it only when the block uses its pixels.
+class PictureSettings(Protocol):
+    """What the user has said about unusual pictures, as in `graphkit.config.PictureOptions`."""
 
-    Raise an InputError that names the file if it is unreadable, larger than `MAX_PIXELS`, or fails
-    to decode inside the block.
-    """
-    too_large = InputError(f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down.")
-    try:
-        with Image.open(path, formats=IMAGE_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            yield image
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError, ValueError) as error:
-        if isinstance(error, OSError) and error.errno:
-            raise unreadable(path, error) from None
-        raise InputError(
-            f"{path} is damaged or is not an image ({error}). Replace or remove it."
-        ) from None
+    @property
+    def levels(self) -> Levels | None: ...
+
+    @property
+    def transparency(self) -> str: ...
 
 
 def image_size(path: Path) -> tuple[int, int]:
@@ -61,48 +56,77 @@ def exif_turn(path: Path) -> Callable[[np.ndarray], np.ndarray] | None:
     Return None if the image is stored upright.
     """
     with open_image(path) as image:
-        # Pillow would decode a whole PNG to look for a late tag.
-        tag = (
-            image.getexif().get(_ORIENTATION)
-            if image.format != "PNG" or "exif" in image.info
-            else None
-        )
-    if tag not in range(2, 9):
-        return None
-    row_step = -1 if tag in (3, 4, 7, 8) else 1
-    column_step = -1 if tag in (2, 3, 6, 7) else 1
-
-    def turn(values: np.ndarray) -> np.ndarray:
-        if tag in range(5, 9):
-            values = values.swapaxes(0, 1)
-        return values[::row_step, ::column_step]
-
-    return turn
+        tag = orientation(image)
+    return partial(turned, tag=tag) if tag else None
 
 
-def read_rgb(path: Path, size: tuple[int, int] | None = None, upright: bool = False) -> np.ndarray:
-    """Read a colour, grey, palette, 16-bit or RGBA file as uint8 RGB [H, W, 3].
+def read_rgb(
+    path: Path,
+    size: tuple[int, int] | None = None,
+    upright: bool = False,
+    options: PictureSettings | None = None,
+) -> np.ndarray:
+    """Read a picture of any depth, in colour or grey, as uint8 RGB [H, W, 3].
 
     `size` (height, width) resizes with antialiasing, with pixel centres at half-integers. `upright`
     applies the EXIF orientation, as a viewer would; labels and calibration usually ignore it.
+    `options` are the user's, if the stage has such keys. Raise InputError if the picture does not
+    fit into 8 bits and 3 channels.
     """
-    with open_image(path) as image:
-        if size and not upright:
-            image.draft("RGB", (size[1], size[0]))  # a reduced JPEG decodes much faster
-        picture = to_rgb(ImageOps.exif_transpose(image) if upright else image)
-        if size and picture.size != (size[1], size[0]):
-            picture = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
-        return np.asarray(picture)
+    picture = plain_rgb(path, size=size, upright=upright)
+    if picture is None:
+        picture = Image.fromarray(as_rgb(decode(path, upright=upright), options))
+    if size and picture.size != (size[1], size[0]):
+        picture = picture.resize((size[1], size[0]), Image.Resampling.BILINEAR)
+    return np.asarray(picture)
 
 
-def to_rgb(picture: Image.Image) -> Image.Image:
-    """Convert a Pillow image of any mode to 8-bit RGB. A 16-bit image keeps its high byte."""
-    if picture.mode.startswith("I"):
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    if picture.mode == "RGB":
-        picture.load()  # `convert` would also decode it, but would make a copy
-        return picture
-    return (picture.convert("RGBA") if picture.mode == "P" else picture).convert("RGB")
+def plain_rgb(
+    source: Path | bytes, name: str = "", size: tuple[int, int] | None = None, upright: bool = False
+) -> Image.Image | None:
+    """Return an opaque 8-bit image file, or its bytes, in RGB; or None for any other picture.
+
+    This is the quick way for the usual file. A JPEG may come reduced, to no less than `size`
+    (height, width). `name` and `upright` are as for `decode`.
+    """
+    with suppress(UnknownToPillow), open_image(source, name) as image:
+        if is_plain(image):
+            if size and not upright:
+                image.draft("RGB", (size[1], size[0]))  # a reduced JPEG decodes much faster
+            picture = ImageOps.exif_transpose(image) if upright else image
+            picture.load()  # `convert` would also decode it, but would make a copy
+            return picture if picture.mode == "RGB" else picture.convert("RGB")
+    return None
+
+
+def as_rgb(picture: StoredPicture, options: PictureSettings | None) -> np.ndarray:
+    """Return `picture` as uint8 RGB [H, W, 3]. `options` are as for `read_rgb`."""
+    picture = as_bytes(picture, options)
+    bands = visible_bands(picture, options)
+    return np.ascontiguousarray(np.broadcast_to(bands, (*bands.shape[:2], 3)))
+
+
+def as_bytes(picture: StoredPicture, options: PictureSettings | None) -> StoredPicture:
+    """Return `picture` with 8 bits. `options` are as for `read_rgb`."""
+    if options is None:
+        return picture.in_bytes(None, _SAVE_AS_BYTES)
+    return picture.in_bytes(options.levels, _GIVE_LEVELS)
+
+
+def visible_bands(picture: StoredPicture, options: PictureSettings | None) -> np.ndarray:
+    """Return the grey or RGB bands [H, W, 1 or 3] of a `picture` that has levels from 0 to 255.
+
+    `options` are as for `read_rgb`. Raise InputError if it has another number of bands.
+    """
+    count = picture.bands.shape[2]
+    if options and options.transparency == "ignore" and count != 2:
+        return picture.bands[..., :3]
+    if count not in (1, 3):
+        raise InputError(
+            f"{picture.name} has {count} bands, and the model takes grey or RGB. Save the bands "
+            "that it should get as such a picture."
+        )
+    return picture.blended()
 
 
 def read_indices(path: Path, upright: bool = False) -> np.ndarray:

@@ -10,6 +10,7 @@ from graphkit.data.strings import STRING
 from graphkit.errors import InputError, did_you_mean, name_some
 from graphkit.graphdef.tensors import Shape
 from graphkit.imported.blueprint import Blueprint
+from graphkit.imported.data.channels import channel_axis, channel_move, moved, with_channels_at
 from graphkit.imported.data.shapes import can_reshape, reshaped
 from graphkit.imported.options import LABEL, ImportedConfig
 
@@ -134,12 +135,31 @@ def _fitted_shape(stored: Shape, wanted: Shape, is_image: bool) -> Shape | None:
     An image may be resized for that. Return None if the shapes cannot be made to fit. No shape here
     has a batch axis, and `is_image` says whether the example is an image.
     """
-    if len(stored) == len(wanted):
-        filled = tuple(size or own for size, own in zip(wanted, stored, strict=True))
-        if filled == stored or is_image:
-            return filled
-    if is_image and len(wanted) == len(stored) + 1 == 3 and wanted[2] == 1:  # a mask
-        return (*(size or own for size, own in zip(wanted, stored, strict=False)), 1)
+    if is_image and (shape := _fitted_picture(stored, wanted)):
+        return shape
+    if move := channel_move(stored, wanted):
+        return moved(stored, *move)
+    if len(stored) == len(wanted) and has_shape(stored, wanted):
+        return stored
     if None in stored:
         return reshaped(stored, wanted)
     return wanted if can_reshape(stored, wanted) else None
+
+
+def _fitted_picture(stored: Shape, wanted: Shape) -> Shape | None:
+    """Return `wanted`, with its free sizes taken from pictures or masks of the shape `stored`.
+
+    Return None if such pictures cannot have that shape, whatever their size and channels.
+    """
+    if len(stored) == len(wanted) > 2 and not has_shape(stored, wanted):
+        last = moved(stored, channel_axis(stored), len(stored) - 1)
+        stored = with_channels_at(last, channel_axis(wanted, last[-1]))
+    elif len(wanted) == len(stored) + 1 == 3 and 1 in (wanted[0], wanted[2]):  # a mask
+        stored = (*stored, 1) if wanted[2] == 1 else (1, *stored)
+    elif len(wanted) == len(stored) - 1 >= 2 and not can_reshape(stored, wanted):
+        stored = stored[:-1]  # grey, without an axis for it
+    elif len(stored) == 3 and can_reshape(stored[:2], wanted):  # grey, and flattened
+        return wanted
+    if len(stored) != len(wanted):
+        return None
+    return tuple(size or own for size, own in zip(wanted, stored, strict=True))

@@ -1,5 +1,6 @@
 """A user's model in inference mode: its signatures, and its scores and pictures on a data set."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,12 +9,17 @@ from pathlib import Path
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.data.dataset import Arrays, Field, spread
+from graphkit.data.dataset import Arrays, Field, representative, spread
 from graphkit.data.strings import STRING
 from graphkit.graphdef.copying import Copy
 from graphkit.graphdef.program import Program
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.cautions import warn_about_inference
+from graphkit.imported.data.class_numbers import (
+    require_all_classes,
+    require_fitting_order,
+    require_one_order,
+)
 from graphkit.imported.data.examples import Examples
 from graphkit.imported.fields import declared_fields, fitted_fields
 from graphkit.imported.losses import baseline_scores
@@ -23,6 +29,7 @@ from graphkit.imported.running import NOISE_SEED, Batches, load_batch
 from graphkit.imported.samples import SHOWN, is_picture, picture_rows
 from graphkit.imported.towers import inference_variables, run_program, score
 from graphkit.imported.training.carrying import stored_step
+from graphkit.notices import Notice, notify
 from graphkit.stage.base import Evaluation, Model, Signature
 from graphkit.stage.scores import by_batch
 from graphkit.tower.call import tower_scalars
@@ -32,7 +39,10 @@ from graphkit.weights.reader import open_weights
 
 #: Given the input tensors by field name and a `Context`, returns the result tensors by name.
 Build = Callable[[Tensors, Context], Tensors]
-_BASELINE_VALUES = 2**22  # the most label values to read for a baseline, evenly spaced
+_CLASSES_TRIED = 512  # examples on which the order of class folders is tested
+_NAMED_LIKE_SCORES = re.compile("logit|prob|score|softmax|pred", re.IGNORECASE)
+_FIND_NAN = ("IsNan", "IsFinite", "IsInf")  # a model with these ops expects missing values
+_BASELINE_VALUES = 2**22  # the most label values to read for a baseline
 
 
 @dataclass(frozen=True)
@@ -72,11 +82,14 @@ class Inference:
         """Return `data` loading the fields `names`, in the shapes and types of the model."""
         options = self.config.model
         require_pixel_fields({*data.stored, *self.config.data.fields}, options.pixels)
-        if options.conventions > 1:
-            require_pixel_ranges(self.blueprint, names, data.image_fields, options.pixels)
         declared = data.as_declared(declared_fields(self.config))
         available = {name: field for name, field in declared.items() if name in data.stored}
-        return data.with_fields(fitted_fields(names, self.blueprint, available, data.image_fields))
+        data = data.with_fields(fitted_fields(names, self.blueprint, available, data.image_fields))
+        if options.conventions > 1:
+            require_pixel_ranges(self.blueprint, data, options.pixels)
+        if data.remark and data.image_fields & data.fields.keys():
+            notify(Notice(data.remark, warning=False))
+        return data
 
     def batches(
         self, model: Model, program: Program, data: Examples, build: Build | None = None
@@ -85,7 +98,8 @@ class Inference:
         signature = self.signature(program, data.fields, build or partial(self.run, program))
         fixed = self.blueprint.batch
         size = fixed or self.config.tower_batch_size
-        return Batches(model, signature, data, data.fields, size, fixed is not None)
+        takes_nan = any(node.op in _FIND_NAN for node in program.graph.view.nodes.values())
+        return Batches(model, signature, data, data.fields, size, fixed is not None, takes_nan)
 
     def evaluate(self, model: Model, data: Examples, indices: list[int], metric: str) -> Evaluation:
         """Score the examples at `indices` in `data`. Each batch's `metric` is kept as well."""
@@ -94,7 +108,12 @@ class Inference:
         def build(batch: Tensors, context: Context) -> Tensors:
             return tower_scalars(score(blueprint, self.run(program, batch, context), batch))
 
+        has_sorted_classes = data.classes_are_sorted and LABEL in blueprint.fields_of(program)
+        if has_sorted_classes:
+            require_one_order(data.options.classes, blueprint.graph.label)
         scored = self.fitted(data, blueprint.fields_of(program))
+        if has_sorted_classes:
+            self._require_fitting_classes(model, data)
         batches = self.batches(model, program, scored, build).scalars(indices)
         means, scores = by_batch(metric, scored, batches)
         metrics = {**means, **self._streamed(model, data, indices)}
@@ -111,6 +130,27 @@ class Inference:
             step = 0
         variables = {**inference_variables(program, step, values), **values}
         return run_program(self.blueprint, program, batch, context, options, variables)
+
+    def _require_fitting_classes(self, model: Model, data: Examples) -> None:
+        """Raise InputError if the model's first output shows that it numbers `data` otherwise.
+
+        That needs an output of class scores, [B, classes].
+        """
+        blueprint, classes = self.blueprint, data.options.classes
+        name, port = next(iter(blueprint.outputs.items()), ("", None))
+        shape = port and blueprint.graph.view.shape(port)
+        if not shape or len(shape) != 2 or not shape[1]:
+            return
+        # Without a named loss, the output need not be the scores.
+        if blueprint.loss_kind or _NAMED_LIKE_SCORES.search(name):
+            require_all_classes(classes, shape[1], blueprint.graph.label)
+        if shape[1] == len(classes):
+            program, chosen = blueprint.predicting, representative(len(data), _CLASSES_TRIED)
+            batches = self.batches(model, program, self.fitted(data, program.inputs))
+            scores = np.concatenate([outputs[name] for outputs in batches.results(chosen)])
+            field = {LABEL: data.stored[LABEL]}
+            labels = load_batch(data.with_fields(field), field, chosen)[LABEL]
+            require_fitting_order(classes, labels, scores.argmax(1), blueprint.graph.label)
 
     def _streamed(self, model: Model, data: Examples, indices: Sequence[int]) -> dict[str, float]:
         """Return the scalar metrics that sum over batches, such as an AUC, by name.
@@ -150,7 +190,7 @@ class Inference:
         program, chosen = blueprint.predicting, [indices[i] for i in spread(len(indices), SHOWN)]
         shown = [name for name, port in blueprint.inputs.items() if is_picture(view.shape(port))]
         data = self.fitted(data, [*program.inputs, *(n for n in shown if n in data.stored)])
-        made = self.batches(model, program, data).first_outputs(chosen)
+        made = next(self.batches(model, program, data).results(chosen))
         given = {f"{n} (data)": array for n, array in load_batch(data, data.fields, chosen).items()}
         return picture_rows(given | {name: made[name][: len(chosen)] for name in outputs})
 
@@ -170,7 +210,7 @@ class Inference:
         field = {LABEL: data.fields[LABEL]}
         if field[LABEL].varies or field[LABEL].dtype == STRING:  # padding would count as labels
             return {}, protocol
-        chosen = spread(len(indices), max(1, _BASELINE_VALUES // field[LABEL].least_size))
+        chosen = representative(len(indices), max(1, _BASELINE_VALUES // field[LABEL].least_size))
         labels = load_batch(data.with_fields(field), field, [indices[i] for i in chosen])[LABEL]
         scores, answer = baseline_scores(kind, labels)
         return scores, f"{protocol} The baseline predicts {answer}." if scores else protocol

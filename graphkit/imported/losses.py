@@ -53,6 +53,9 @@ def named_loss(kind: str, scores: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tenso
     if kind.endswith("_error"):
         measure = tf.square if kind == "squared_error" else tf.abs
         return tf.reduce_mean(measure(scores - _like(scores, label))), {}
+    if scores.shape.rank == 4 and _has_classes_first(scores.shape.as_list(), label.shape):
+        scores = tf.transpose(scores, [0, 2, 3, 1])
+        label = tf.transpose(label, [0, 2, 3, 1]) if label.shape.rank == 4 else label
     classes = scores.shape[-1] if scores.shape.rank and scores.shape.rank > 1 else None
     if kind == BINARY or classes == 1 or scores.shape.rank == 1:
         truth = _checked(_like(scores, label), (label >= 0) & (label <= 1), "lie from 0 to 1")
@@ -94,6 +97,13 @@ def baseline_scores(kind: str | None, labels: np.ndarray) -> tuple[dict[str, flo
     shares = np.unique(classes, return_counts=True)[1] / classes.size
     entropy = {"loss": float(-(shares * np.log(shares)).sum())} if kind else {}
     return entropy | {"accuracy": float(shares.max())}, "each class by its share of these labels"
+
+
+def _has_classes_first(scores: list[int | None], label: tf.TensorShape) -> bool:
+    """Return whether only scores of the shape [B, classes, H, W] fit a mask of shape `label`."""
+    sizes = label.as_list()[1:] if label.rank else []
+    sizes = sizes[1:] if len(sizes) == 3 and sizes[0] == 1 else sizes
+    return sizes == scores[2:] != scores[1:3]
 
 
 def _checked(label: tf.Tensor, valid: tf.Tensor, rule: str) -> tf.Tensor:

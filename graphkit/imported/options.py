@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from graphkit.config import Config, DataOptions, OptimizerOptions, Options, at_most
+from graphkit.config import Config, OptimizerOptions, Options, PictureOptions, at_most
 from graphkit.config.limits import Batch
 from graphkit.config.yaml_text import with_types
 
@@ -26,6 +26,7 @@ DEFAULT_BATCH = 32
 PIXELS: dict[str, dict[str, Any]] = {
     "0..255": {},
     "0..1": {"std": [255]},
+    "0..65535": {"std": [255 / 65535]},
     "-1..1": {"mean": [127.5], "std": [127.5]},
     "imagenet": {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]},
     "vgg": {"mean": [123.68, 116.779, 103.939]},
@@ -40,12 +41,6 @@ Side = Annotated[PositiveInt, at_most(8192)]
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 
 
-def _one_or_three(count: int) -> int:
-    if count not in (1, 3):
-        raise ValueError("should be 1 for grey or 3 for RGB")
-    return count
-
-
 class FieldOptions(Options):
     """The shape and dtype of one example's field. What is left out is taken from the data."""
 
@@ -53,13 +48,18 @@ class FieldOptions(Options):
     dtype: Type | Literal["string"] | None = None
 
 
-class ImportedDataOptions(DataOptions):
+class ImportedDataOptions(PictureOptions):
     fields: dict[str, FieldOptions] = {}
     rename: dict[str, str] = {}  # from a field's name to its name in the files
     height: Side | None = None  # images are resized to this height and width
     width: Side | None = None
-    channels: Annotated[int, AfterValidator(_one_or_three)] = 3
+    #: 1 for grey and 3 for RGB, or 2 and 4 with alpha. Null means 3, or a sensor's own bands.
+    channels: Annotated[PositiveInt, at_most(1024)] | None = None
     classes: tuple[str, ...] = ()  # the class folders, in the order of their labels
+    #: The order of the class folders if `classes` is not given. With "number", a name is its label.
+    class_order: Literal["text", "natural", "number"] | None = None
+    #: "shallow" reads only the pictures directly in a folder, and only in the commonest formats.
+    listing: Literal["deep", "shallow"] = "deep"
 
 
 class GroupOptions(Options):
@@ -134,6 +134,15 @@ class ModelOptions(Options):
 class ImportedConfig(Config):
     defaults = {"train": {"batch_per_tower": DEFAULT_BATCH}}
     size_keys = ("data.height", "data.width")
+    settled_keys = {
+        **Config.settled_keys,
+        "data.channels": 3,
+        "data.classes": (),
+        "data.class_order": None,
+        "data.levels": None,
+        "data.listing": "shallow",
+        "data.transparency": "ignore",
+    }
     for_one_command = {"model.accept_changes": False}
 
     data: ImportedDataOptions = ImportedDataOptions()

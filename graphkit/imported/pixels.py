@@ -8,6 +8,8 @@ import tensorflow.compat.v1 as tf
 from graphkit.errors import InputError, name_some
 from graphkit.graphdef.nodes import GraphView, Port
 from graphkit.imported.blueprint import Blueprint
+from graphkit.imported.data.channels import channel_axis
+from graphkit.imported.data.examples import Examples
 from graphkit.imported.options import PIXELS, PixelOptions
 from graphkit.imported.source.placeholders import NAMED_LIKE_LABELS
 from graphkit.tf1_shim.bytes import keeps_values
@@ -20,20 +22,23 @@ _LEVELS = (50, 256)
 def normalised(name: str, picture: tf.Tensor, pixels: PixelOptions | None) -> tf.Tensor:
     """Return the field `name`, a batch of pictures with levels from 0 to 255, as `pixels` says.
 
-    The result is float32, unless `pixels` is None. The channels are on the last axis.
+    The result is float32, unless `pixels` is None. The channels may come first or last.
     """
     if pixels is None:
         return picture
     channels = max(len(pixels.mean), len(pixels.std), 3 if pixels.bgr else 1)
-    if channels > 1 and picture.shape[-1] != channels:
+    axis = 1 + channel_axis(picture.shape[1:].as_list(), channels) if channels > 1 else -1
+    if channels > 1 and picture.shape[axis] != channels:
         raise InputError(
             f"model.pixels.{name} is for {channels} channels, but an example has the shape "
             f"{picture.shape[1:]}. Give one mean and one std, or a range such as 0..1."
         )
     levels = tf.cast(picture, tf.float32)
     if pixels.bgr:
-        levels = tf.gather(levels, [2, 1, 0], axis=picture.shape.rank - 1)
-    return (levels - np.array(pixels.mean, np.float32)) / np.array(pixels.std, np.float32)
+        levels = tf.gather(levels, [2, 1, 0], axis=axis)
+    after = (1,) * (picture.shape.rank - 1 - axis) if channels > 1 else ()
+    mean, std = (np.array(v, np.float32).reshape(-1, *after) for v in (pixels.mean, pixels.std))
+    return (levels - mean) / std
 
 
 def require_pixel_fields(known: Collection[str], pixels: Collection[str]) -> None:
@@ -45,31 +50,35 @@ def require_pixel_fields(known: Collection[str], pixels: Collection[str]) -> Non
 
 
 def require_pixel_ranges(
-    blueprint: Blueprint,
-    names: Collection[str],
-    pictures: Collection[str],
-    pixels: Mapping[str, PixelOptions],
+    blueprint: Blueprint, data: Examples, pixels: Mapping[str, PixelOptions]
 ) -> None:
     """Raise InputError if a model takes pictures from files as floats of an unknown range.
 
-    `names` are the fields that it is to get, `pictures` the data's fields that come from image
-    files, and `pixels` is `model.pixels`. The range is known if the graph itself begins by scaling
-    down from 255.
+    `data` loads the fields that it is to get, and `pixels` is `model.pixels`. The range is known if
+    the graph itself begins by scaling down from 255.
     """
-    for name in names if blueprint.lacks_preprocessing else ():
+    for name in data.unscaled_fields & data.fields.keys():
+        if pixels.get(name, PixelOptions()) != PixelOptions():
+            raise InputError(
+                f"model.pixels.{name} starts from levels of 0 to 255. {data.remark} Add --set "
+                "'data.levels=[BLACK, WHITE]', or give 0..255 to feed the values unchanged."
+            )
+    for name, field in data.fields.items() if blueprint.lacks_preprocessing else ():
         dtype = blueprint.dtype(name)
-        if name not in pictures or name in pixels or NAMED_LIKE_LABELS.search(name):
+        if name not in data.image_fields or name in pixels or NAMED_LIKE_LABELS.search(name):
             continue
         if (
             dtype
             and dtype.is_floating
             and not _scales_bytes(blueprint.graph.view, blueprint.inputs[name])
         ):
+            is_first = len(field.shape) > 2 and channel_axis(field.shape) < len(field.shape) - 1
             raise InputError(
-                f"{blueprint.graph.label} takes '{name}' as floats, and does not say in what "
-                f"range. Add --set model.pixels.{name}=RANGE, with one of {', '.join(PIXELS)}. "
-                "imagenet subtracts ImageNet's means and divides by its deviations; vgg only "
-                "subtracts them; caffe does so in BGR order."
+                f"{blueprint.graph.label} takes '{name}' as floats{', channels first' * is_first}, "
+                f"and does not say in what range to give it the data ({data.description}). Add "
+                f"--set model.pixels.{name}=RANGE, with one of {', '.join(PIXELS)}. imagenet "
+                "subtracts ImageNet's means and divides by its deviations; vgg only subtracts "
+                f"them; caffe does so in BGR order. {data.remark}".strip()
             )
 
 

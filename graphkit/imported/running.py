@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from graphkit.data.batches import fit_batch, stack_examples
+from graphkit.data.batches import fit_batch, non_finite, stack_examples
 from graphkit.data.dataset import Arrays, Dataset, Field
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.notices import warn
@@ -26,7 +26,8 @@ _RELATIVE_TOLERANCE = 1e-2
 class Batches:
     """A runner of `signature` over `data`, in batches of `size`.
 
-    If `is_fixed`, the model accepts no other batch size, so a short last batch is padded.
+    If `is_fixed`, the model accepts no other batch size, so a short last batch is padded. Unless
+    it `takes_nan`, an example that is not finite is an error, since the model may hide that.
     """
 
     def __init__(
@@ -37,10 +38,11 @@ class Batches:
         fields: Mapping[str, Field],
         size: int,
         is_fixed: bool,
+        takes_nan: bool = False,
     ) -> None:
         self._model, self._signature, self._data = model, signature, data
         self._fields = {name: fields[name] for name in signature.inputs if name != NOISE_SEED}
-        self._size, self._is_fixed = size, is_fixed
+        self._size, self._is_fixed, self._takes_nan = size, is_fixed, takes_nan
 
     def scalars(self, indices: Sequence[int]) -> Iterator[tuple[list[int], dict[str, float]]]:
         """Yield (example indices, each scalar's mean over them) for each batch of `indices`.
@@ -69,10 +71,14 @@ class Batches:
                 totals[name] = np.asarray(totals.get(name, 0) + own)
         return totals
 
-    def first_outputs(self, indices: Sequence[int]) -> Arrays:
-        """Return the results for the first batch of `indices`, positions in the data, by name."""
-        chunk, padding = next(self._chunks(indices))
-        return self._run(self._load(chunk + padding), chunk[0])
+    def results(self, indices: Sequence[int]) -> Iterator[Arrays]:
+        """Yield the results for each batch of `indices`, positions in the data, by name.
+
+        Each must have one row for each example. The padding's rows are left out.
+        """
+        for chunk, padding in self._chunks(indices):
+            results = self._run(self._load(chunk + padding), chunk[0])
+            yield {name: np.atleast_1d(value)[: len(chunk)] for name, value in results.items()}
 
     def outputs(self) -> Iterator[Arrays]:
         """Yield the outputs of each batch of the data by name, without any padding.
@@ -103,7 +109,14 @@ class Batches:
 
     def _load(self, indices: list[int]) -> Arrays:
         """Return the examples at `indices` in the data as one batch, by field name."""
-        return load_batch(self._data, self._fields, indices)
+        batch = load_batch(self._data, self._fields, indices)
+        for name in () if self._takes_nan else non_finite(batch):
+            row = np.argwhere(~np.isfinite(batch[name]))[0, 0]
+            raise InputError(
+                f"{self._data.name(indices[row])}: '{name}' holds NaN or infinity, so the model's "
+                "result would mean nothing. Fill in the value, or remove the example."
+            )
+        return batch
 
     def _run(self, batch: Arrays, seed: int) -> Arrays:
         """Run the signature on `batch`, with `seed` for any random ops, and return its results."""

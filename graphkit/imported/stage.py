@@ -1,5 +1,6 @@
 """The stage that `--stage FILE.py:FUNCTION` and a saved graph both become."""
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -7,19 +8,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import OptimizerOptions, with_settings
 from graphkit.config.resolve import describe_unused
-from graphkit.data.dataset import Arrays, DataReport, Field, Splits, spread
+from graphkit.data.dataset import Arrays, DataReport, Field, Splits, indices_to_score
 from graphkit.errors import InputError, name_some
 from graphkit.formats.outputs import Outputs, is_output
 from graphkit.imported.blueprint import Blueprint, changed_files, read_blueprint
 from graphkit.imported.cautions import warn_about_inference
-from graphkit.imported.data.examples import Examples, Sources
+from graphkit.imported.data.class_numbers import require_one_order
+from graphkit.imported.data.examples import Examples
+from graphkit.imported.data.overlap import trained_among
+from graphkit.imported.data.sources import Sources
 from graphkit.imported.fields import declared_fields, fitted_fields
 from graphkit.imported.inference import Inference
-from graphkit.imported.options import DEFAULT_BATCH, ImportedConfig
+from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
 from graphkit.imported.pixels import require_pixel_fields, require_pixel_ranges
 from graphkit.imported.running import write_outputs
 from graphkit.imported.saved import SavedModel
@@ -38,6 +43,7 @@ from graphkit.tower.context import Context
 from graphkit.tower.output import Tensors, TowerOutput
 from graphkit.weights.base import Weights
 from graphkit.weights.hdf5 import is_keras_model
+from graphkit.weights.reader import open_weights
 
 Fields = Mapping[str, Field]
 
@@ -62,7 +68,9 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         config, sources = self.config, self._sources
         step = self._plan(sources.fields)
         fields = fitted_fields(step.fields, step.blueprint, sources.fields, sources.image_fields)
-        sources.whole(fields)  # this refuses implausible array sizes before they become settings
+        data = sources.whole(fields)  # this refuses implausible sizes before they become settings
+        if data.classes_are_sorted and LABEL in fields and self._keeps_a_foreign_head():
+            require_one_order(sources.classes, step.blueprint.graph.label)
         settings: dict[str, Any] = {
             "data.fields": {
                 n: {"shape": f.shape, "dtype": sources.fields[n].dtype} for n, f in fields.items()
@@ -72,6 +80,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 {*step.blueprint.sources, *self._inference(sources.fields).sources}
             ),
         }
+        if self._inference(sources.fields).loss is not None:
+            settings |= sources.split_settings(fields)
         settings["model.own_optimizer"] = bool(step.blueprint.turns)
         require_known_optimisers(step, config)
         if not step.blueprint.turns:  # the defaults now count, so the run's config shows them
@@ -87,7 +97,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             }
         require_pixel_fields(fields, config.model.pixels)
         if config.model.conventions > 1:
-            require_pixel_ranges(step.blueprint, fields, sources.image_fields, config.model.pixels)
+            require_pixel_ranges(step.blueprint, data, config.model.pixels)
         if stale := self._stale_statistics(step):
             warn(
                 f"Training does not update {name_some(stale, 3)}, so this run keeps the graph's "
@@ -194,15 +204,25 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 "Restore it; or go on with the changed model by --set model.accept_changes=true; "
                 "or start a new run from these weights with --init-from."
             )
-        return ["model.root", "model.sources", "model.accept_changes"]
+        # A run that crushed its pictures can only go on once it is given their levels.
+        levels = [] if stored.data.levels else ["data.levels"]
+        return ["model.root", "model.sources", "model.accept_changes", *levels]
 
     # Using a trained model
 
     def evaluation_data(self) -> Examples:
-        return self._sources.for_evaluation()
+        deep = with_settings(self.config, {"data.listing": "deep"})
+        return Sources(self.config.data.paths, (), deep).for_evaluation()
+
+    def without_trained(
+        self, data: Examples, trained: Examples
+    ) -> tuple[Examples | None, Sequence[str]]:
+        seen = trained_among(data, trained)
+        names = [data.name(index) for index in np.flatnonzero(seen).tolist()]
+        return None if seen.all() else data.without(seen) if names else data, names
 
     def evaluate(self, model: Model, data: Examples, most: int | None) -> Evaluation:
-        indices = spread(len(data), most)
+        indices = indices_to_score(len(data), most, self.config.validation)
         trained = self._trained(self._available(data), len(indices))
         return trained.evaluate(model, data, indices, self.best_metric)
 
@@ -232,10 +252,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             raise InputError("This model has no rounds of refinement. Leave out --iterations.")
         files = Outputs(inputs)
         path = files.plan(output / "outputs.npz")
-        unlabelled = with_settings(self.config, {"data.classes": ()})  # folders may have any name
-        data = Sources(inputs, (), unlabelled).for_prediction()
-        listed = output / "inputs.txt"
-        if data.files:
+        # Folders may have any name here, whatever the model's classes are.
+        unlabelled = {"data.classes": (), "data.class_order": None, "data.listing": "deep"}
+        data = Sources(inputs, (), with_settings(self.config, unlabelled)).for_prediction()
+        listed, names = output / "inputs.txt", _example_names(data)
+        if names:
             files.plan(listed)
         trained = self._trained(self._available(data), len(data), partial=True)
         program = trained.blueprint.predicting
@@ -244,8 +265,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             write_outputs(trained.batches(model, program, data).outputs(), temporary)
             if is_output(listed):  # a stale list would pass for the names of these rows
                 listed.unlink()
-        if data.files:
-            files.write(listed, b"".join(bytes(file) + b"\n" for file in data.files))
+        if names:
+            files.write(listed, b"".join(name + b"\n" for name in names))
         return files.written
 
     @cached_property
@@ -275,6 +296,15 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         own = self._model.weights if isinstance(self._model, SavedModel) else None
         graph = step.blueprint.graph
         return carried_values(graph, self.config, own, step.variables, self._turns.slots)
+
+    def _keeps_a_foreign_head(self) -> bool:
+        """Return whether a new run starts from all the weights of another program's model."""
+        init = self.config.init
+        if init.exclude or init.source == "none":
+            return False
+        if init.source is None:
+            return is_saved_graph(self.config.stage)
+        return open_weights(Path(init.source)).record is None
 
     def _stale_statistics(self, step: Step) -> list[str]:
         """Return the moving statistics that inference would use, but that training leaves behind.
@@ -349,3 +379,10 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 f"{config.tower_batch_size}. Give --batch-size {(size or 0) * towers}, and "
                 "--accumulate for more examples per update."
             )
+
+
+def _example_names(data: Examples) -> list[bytes]:
+    """Return the name of each example for `inputs.txt`, or [] if they are the rows of one file."""
+    if not data.files and len(data.parts) == 1:
+        return []
+    return [os.fsencode(data.name(index)) for index in range(len(data))]

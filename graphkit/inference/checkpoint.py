@@ -5,18 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from graphkit.config import with_settings
 from graphkit.config.limits import MAX_ITERATIONS
 from graphkit.config.options import DeviceOptions
-from graphkit.data.dataset import Dataset
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
 from graphkit.formats.locks import holding_output
 from graphkit.formats.space import writing_in
 from graphkit.inference.model import SessionModel
-from graphkit.notices import warn
+from graphkit.inference.scored_data import scored_data
+from graphkit.notices import Notice, notify, warn
 from graphkit.stage.base import Evaluation, Model, Stage
-from graphkit.stage.settings import Settings, StageName, make_stage, require_data
+from graphkit.stage.settings import Settings, StageName, make_stage
 from graphkit.stage.stored_settings import config_for
 from graphkit.stage.trusted_settings import trust_settings
 from graphkit.trusted import data_exists
@@ -59,7 +58,7 @@ def load_model(
     loaded = stage_of(weights, stage, settings)
     placement = Placement.on_this_machine(DeviceOptions(threads=loaded.config.devices.threads))
     converted = loaded.convert_weights(weights.model(ema))
-    return SessionModel(loaded, converted, placement, str(weights.path))
+    return SessionModel(loaded, converted, placement, str(weights.path), weights.record)
 
 
 def evaluate(
@@ -68,19 +67,24 @@ def evaluate(
     most: int | None = None,
     *,
     sequence: bool = False,
+    include_trained: bool = False,
 ) -> Evaluation:
     """Score `model` on the paths in `data`, or without any on its own run's validation data.
 
     `most` limits the number of examples; None scores all. `sequence` scores whole recordings
-    instead of clips, and `most` then limits the frames of each.
+    instead of clips, and `most` then limits the frames of each. Examples that the run trained on
+    are left out, unless `include_trained`.
     """
     trust_settings({"data": {"paths": list(data)}})
-    dataset = _evaluation_data(model.stage, [Path(path) for path in data])
+    record = model.record if isinstance(model, SessionModel) else None
+    paths = [Path(path) for path in data]
+    dataset, left_out = scored_data(model.stage, record, paths, include_trained)
+    if left_out:
+        notify(Notice(f"Scoring only {dataset.description}. {left_out}", warning=False))
     score = model.stage.evaluate_sequence if sequence else model.stage.evaluate
     evaluation = score(model, dataset, most)
-    return replace(
-        evaluation, protocol=f"Data: {dataset.description}. {evaluation.protocol}".strip()
-    )
+    sentences = (f"Data: {dataset.description}.", left_out, evaluation.protocol)
+    return replace(evaluation, protocol=" ".join(filter(None, sentences)))
 
 
 def predict(
@@ -115,16 +119,3 @@ def predict(
             files = [Path(file) if file else None for file in (intrinsics, poses)]
             return list(model.stage.predict_sequence(model, paths, folder, *files))
         return list(model.stage.predict(model, paths, folder, iterations))
-
-
-def _evaluation_data(stage: Stage[Any, Any], paths: Sequence[Path]) -> Dataset:
-    """Open the data at `paths` for evaluation, or without any the stage's validation split."""
-    if paths:
-        config = with_settings(stage.config, {"data.paths": paths, "data.val_paths": ()})
-        require_data(config)
-        return type(stage)(config).evaluation_data()
-    require_data(stage.config)
-    held_out = stage.training_data().val
-    if held_out is None:
-        raise InputError("This run had no validation data. Name data to score with --data.")
-    return held_out

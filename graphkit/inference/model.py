@@ -20,13 +20,14 @@ from graphkit.tower.faulty_ops import replacing_faulty_ops
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
+from graphkit.weights.record import Record
 
 
 class SessionModel:
     """A `Model` with a private graph and session, which builds each signature on first use.
 
     `weights` are arrays by variable name, and `source` names them in messages. The default
-    `placement` is one CPU device.
+    `placement` is one CPU device. `record` is that of the checkpoint that the weights are from.
     """
 
     def __init__(
@@ -35,8 +36,9 @@ class SessionModel:
         weights: Arrays,
         placement: Placement | None = None,
         source: str = "The checkpoint",
+        record: Record | None = None,
     ) -> None:
-        self.stage = stage
+        self.stage, self.record = stage, record
         self._weights = weights
         self._source = source
         self._placement = placement or Placement.on_cpus(1)

@@ -20,7 +20,7 @@ from graphkit.data.dataset import (
     Dataset,
     Field,
     Splits,
-    spread,
+    indices_to_score,
 )
 from graphkit.errors import InputError
 from graphkit.formats.tables import Table
@@ -289,12 +289,21 @@ class Stage(ABC, Generic[C, D]):
         splits = self.training_data()
         return splits.train if splits.val is None else splits.val
 
+    def without_trained(self, data: D, trained: D) -> tuple[D | None, Sequence[str]]:
+        """Return what is left of `data` without the examples of `trained`, and the others' names.
+
+        `data` is from `evaluation_data`, and `trained` is the run's training set. The first result
+        is None if nothing is left. Without this method, only the run's whole data is recognised.
+        """
+        return data, ()
+
     def evaluate(self, model: Model, data: D, most: int | None) -> Evaluation:
         """Score at most `most` examples of `data`, or all of them if it is None.
 
         By default, the metrics are the means of the tower's scalars.
         """
-        indices, size = spread(len(data), most), self.config.train.batch_per_tower
+        indices = indices_to_score(len(data), most, self.config.validation)
+        size = self.config.train.batch_per_tower
         batches = [indices[start : start + size] for start in range(0, len(indices), size)]
         scalars = (own for _, own, _ in model.run_tower(data, batches))
         means, scores = by_batch(self.best_metric, data, zip(batches, scalars, strict=True))

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_within_limits
-from graphkit.config.nested import leaves, without
+from graphkit.config.nested import leaves, merge, without
 from graphkit.config.resolve import describe_unused, known_only, typed_keys, unused_among
 from graphkit.errors import InputError, name_some
 from graphkit.stage import registry
@@ -53,6 +53,8 @@ def _resolve(
         return settings.resolve(stage), []
     # The run's devices and cache folder say nothing about this machine.
     stored = without(record.config, {"devices", "input.cache", "model.accept_changes"})
+    # Scores outside the run need not be comparable with its own, so they use the better sample.
+    stored = merge(stored, {"validation": {"sample": "representative"}})
     name = named_stage(stage) if stage else stored["stage"]
     own = short_name(stored["stage"])
     if short_name(name) != own:
@@ -84,6 +86,11 @@ def check_settings(checkpoint: Path, best: bool, stage: str | None, settings: Se
         return
     found, record = open_located(checkpoint, best, lambda found: (found, _record_of(found)))
     config_for(found, record, stage, settings)
+
+
+def read_record(checkpoint: Path) -> Record | None:
+    """Return the record of a run folder or checkpoint, or None if graphkit did not write it."""
+    return open_located(checkpoint, False, _record_of)
 
 
 def _record_of(found: Path) -> Record | None:

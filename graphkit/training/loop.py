@@ -355,7 +355,7 @@ class Loop:
         """Return the record to store with a checkpoint of the current step."""
         splits, config = self.plan.splits, self.config
         if self.best and not self.validation:
-            self.validation = validation_digest(splits.val, config.validation.examples)
+            self.validation = validation_digest(splits.val, config.validation)
         return Record(
             step=self.runner.step,
             config=config.model_dump(mode="json"),

@@ -1,17 +1,12 @@
 """Everything that is decided, and can be refused, before a graph is built. Nothing is written."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_trainable
-from graphkit.data.batches import stack_examples
-from graphkit.data.dataset import DataReport, Splits, data_checksum
-from graphkit.data.strings import stable_bytes
+from graphkit.data.dataset import DataReport, Splits
 from graphkit.devices.gpus import gpu_count
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError
@@ -19,7 +14,8 @@ from graphkit.graph.build import TrainGraph
 from graphkit.notices import Notice, collected, notify, warn
 from graphkit.runs.checkpoints import Checkpoints, Resumable
 from graphkit.runs.folder import RunFolder
-from graphkit.stage.base import Stage, example_fields
+from graphkit.stage.base import Stage
+from graphkit.stage.data_identity import DataIdentity
 from graphkit.stage.settings import (
     fit_to_data,
     make_stage,
@@ -40,7 +36,7 @@ class Plan:
     folder: RunFolder
     placement: Placement
     splits: Splits
-    data: resume.DataIdentity
+    data: DataIdentity
     #: The checkpoint to resume from; or else the weights for a warm start.
     resumable: Resumable | None
     source: Source | None
@@ -90,8 +86,10 @@ def _decide(request: Request, runs_here: bool) -> Plan:
         asked = request.with_schedule_of(stored)
         config = resume.keep_batch(asked, stored, request.gives_batch)
         config = with_settings(config, config.kept_on_resume(stored))
+        config = request.with_settled_keys_of(config, stored.model_dump())
     else:
         config = with_settings(config, config.for_one_command)
+        config = request.with_split_of_start(config)
     fitted = fit_to_data(config).config
     stage = make_stage(with_settings(fitted, {"train.batch_size": fitted.batch_size}))
     require_batch_fits(stage)
@@ -112,12 +110,7 @@ def _decide(request: Request, runs_here: bool) -> Plan:
         )
     for text in (*report.problems[:5], *report.warnings):
         warn(text)
-    data = resume.DataIdentity(
-        len(splits.train),
-        _first_example_checksum(stage, splits),
-        data_checksum(splits.train, stage.fields()),
-        None if splits.val is None else data_checksum(splits.val, stage.fields()),
-    )
+    data = DataIdentity.of(stage, splits)
 
     source, changes, owes = None, [], False
     if resumable:
@@ -165,13 +158,3 @@ def _warn_of_new_best(best: Best) -> None:
         f"compared with new ones, and the best starts afresh. It was {best.value:.4g}, at step "
         f"{best.step}; that checkpoint is kept."
     )
-
-
-def _first_example_checksum(stage: Stage[Any, Any], splits: Splits) -> int:
-    """Return a CRC-32 of the first training example, to recognise data that has moved.
-
-    Loading the example also checks its fields early.
-    """
-    example = splits.train.example(0, np.random.default_rng(0))
-    batch = stack_examples(example_fields(stage), [example], splits.train, [0])
-    return zlib.crc32(b"".join(map(stable_bytes, batch.values())))

@@ -23,6 +23,7 @@ from graphkit.runs.fork import Fork
 from graphkit.runs.wording import setting_text
 from graphkit.stage.names import short_name
 from graphkit.stage.settings import Settings, StageName, given_keys, named_stage
+from graphkit.stage.stored_settings import read_record
 from graphkit.stage.trusted_settings import require_trusted_config
 from graphkit.training import resume
 from graphkit.trusted import require_inside
@@ -97,6 +98,38 @@ class Request:
         )
         rate_keys = [k for k in config.schedule_rates if stored.may_change(k) and k not in given]
         return with_scaled_rates(config, stored.optimizer.learning_rate, rate_keys)
+
+    def with_settled_keys_of(
+        self, config: Config, stored: Mapping[str, Any], prefix: str = ""
+    ) -> Config:
+        """Return `config` with the `settled_keys` of a run's nested `stored` config.
+
+        Keys that the user gave keep their values, as do those that do not start with `prefix`.
+        """
+        given, values = given_keys(config, self.settings), leaves(stored)
+        kept = {
+            key: values.get(key, former)
+            for key, former in config.settled_keys.items()
+            if key.startswith(prefix) and key not in given
+        }
+        return with_settings(config, kept)
+
+    def with_split_of_start(self, config: Config) -> Config:
+        """Return a new run's `config`, with the split of the run whose weights it starts from.
+
+        That applies if both have the same data. Another split would validate on examples that those
+        weights were trained on.
+        """
+        record = None
+        with suppress(InputError):  # the source may be no file, and a bad one is reported later
+            if earlier := self.earlier():
+                record = earlier.folder.newest_record()
+            elif config.init.source not in (None, "none"):
+                record = read_record(Path(str(config.init.source)))
+        paths = [str(path) for path in config.data.paths]
+        if record is None or not paths or leaves(record.config).get("data.paths") != paths:
+            return config
+        return self.with_settled_keys_of(config, record.config, "data.split_")
 
     def unused_edits(self, stored: Config, config: Config) -> list[str]:
         """Return, as "key=value", the edits to the run's `config.yaml` that this command ignores.

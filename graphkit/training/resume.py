@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from graphkit.config import Config, with_settings
 from graphkit.config.nested import flatten, leaves
-from graphkit.config.resolve import ignored_among, validate_config
-from graphkit.data.dataset import Dataset, example_bytes, spread
+from graphkit.config.options import ValidationOptions
+from graphkit.config.resolve import ignored_among, validate_config, with_settled_keys
+from graphkit.data.dataset import Dataset, example_bytes, indices_to_score, spread
 from graphkit.errors import InputError
 from graphkit.notices import Notice, notify, warn
 from graphkit.runs.log import Log
@@ -16,6 +16,7 @@ from graphkit.runs.wording import change_text, setting_text
 from graphkit.runtime import core_count
 from graphkit.stage import registry
 from graphkit.stage.base import Group, Stage
+from graphkit.stage.data_identity import DataIdentity
 from graphkit.stage.names import short_name
 from graphkit.weights.record import Change, Digest, Record
 
@@ -29,22 +30,6 @@ _RECORDED = (
     *("train.", "validation.", "checkpoints.every", "summaries.log_every", "data.val_paths"),
     *("devices.gpus", "devices.towers", "devices.precision", "devices.sync_batch_norm"),
 )
-
-
-@dataclass(frozen=True)
-class DataIdentity:
-    """The training set's length and the checksums by which a checkpoint recognises its data."""
-
-    examples: int
-    first_example: int  # a checksum of it, which is all that runs of 0.1.0 recorded
-    train: int
-    val: int | None
-
-    def has_same_training_data(self, record: Record) -> bool:
-        """Return whether the training data is the one that `record` was trained on."""
-        if record.train_checksum not in (None, self.train):
-            return False
-        return (self.examples, self.first_example) == (record.examples, record.data_checksum)
 
 
 def thread_count(config: Config) -> int:
@@ -61,8 +46,9 @@ def stored_config(config: Config, record: Record, run: object) -> Config:
     stage = short_name(record.config["stage"])
     if stage != short_name(config.stage):
         raise InputError(f"{run} holds a run of stage {stage}. Choose another --run-dir.")
-    layers = [("", config.defaults), (str(run), record.config)]
-    return validate_config(registry.config_class(config.stage), layers)
+    config_class = registry.config_class(config.stage)
+    layers = [("", config.defaults), (str(run), with_settled_keys(config_class, record.config))]
+    return validate_config(config_class, layers)
 
 
 def keep_batch(config: Config, stored: Config, batch_was_given: bool) -> Config:
@@ -112,15 +98,14 @@ def note_kept_batch(asked: Config, kept: Config, stored: Config) -> None:
     notify(Notice(text, warning=value != getattr(stored.train, key)))
 
 
-def validation_digest(data: Dataset | None, most: int | None) -> Digest:
-    """Return the count and a checksum of the `most` examples of `data` that validation scores.
+def validation_digest(data: Dataset | None, options: ValidationOptions) -> Digest:
+    """Return the count and a checksum of the examples of `data` that validation scores.
 
-    None means all of them. The checksum covers the contents of a sample, so moving the files does
-    not change it.
+    The checksum covers the contents of a sample, so moving the files does not change it.
     """
     if data is None:
         return Digest(count=0, checksum=0)
-    scored, checksum = spread(len(data), most), len(data) % 2**32
+    scored, checksum = indices_to_score(len(data), options.examples, options), len(data) % 2**32
     for index in (scored[place] for place in spread(len(scored), _VALIDATION_SAMPLE)):
         checksum = zlib.crc32(example_bytes(data.example, index), checksum)
     return Digest(count=len(scored), checksum=checksum)
@@ -158,7 +143,7 @@ def best_is_comparable(
     if record.val_checksum not in (None, data.val):
         return False
     if record.validation:
-        return record.validation == validation_digest(val, config.validation.examples)
+        return record.validation == validation_digest(val, config.validation)
     # Early builds of 0.1.0 recorded no digest, so the settings are compared instead.
     length = 0 if val is None else len(val)
     counts = {min(c.validation.examples or length, length) for c in (config, stored)}

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from graphkit.config import Config
+from graphkit.config.options import ValidationOptions
 from graphkit.config.resolve import validate_config
 from graphkit.data.dataset import Dataset, data_checksum
 from graphkit.data.stream import ExampleStream
@@ -145,7 +146,7 @@ def _fingerprint(data: Dataset, config: Config, content_checksum: int) -> dict[s
     first epoch's order. "content" is `content_checksum`, the result of `data_checksum`.
     """
     order = np.asarray(data.order(0, np.random.default_rng([config.seed, 0])), np.int64)
-    sample = validation_digest(data, _COMPARED_EXAMPLES).model_dump()
+    sample = validation_digest(data, ValidationOptions(examples=_COMPARED_EXAMPLES)).model_dump()
     return sample | {"order": zlib.crc32(order.tobytes()), "content": content_checksum}
 
 

@@ -1,13 +1,23 @@
 """Building the training and validation datasets from the settings."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphkit import Dataset, Example, Splits, warn
-from graphkit.data import hold_out
+from graphkit import Dataset, Example, InputError, Splits, warn
+from graphkit.data import (
+    block_length,
+    choose_held_out,
+    divided,
+    mask_classes,
+    name_groups,
+    sorted_by_masks,
+)
 from graphkit.formats.checksums import files_checksum
 from graphkit.stages.deeplab import synthetic
 from graphkit.stages.deeplab.augmentation import random_window
@@ -21,6 +31,7 @@ from graphkit.stages.deeplab.scenes import FileScene, Scene
 
 _HELD_OUT_SHARE = 0.1
 _FEWEST_TO_TRAIN_ON = 3
+_BY_LABELS, _UNSORTED = "labels", "none"  # the values of `data.split_by`
 
 
 @dataclass(frozen=True)
@@ -33,16 +44,57 @@ class Collection:
     class_names: tuple[str, ...]
     palette: np.ndarray
     matched: MatchedClasses | None  # None for synthetic data
+    options: SegmentationData
 
     def split(self) -> tuple[Sequence[Scene], Sequence[Scene]]:
         """Return the training and the validation scenes.
 
-        Data without a split of its own has its last tenth held out. If there are too few scenes for
-        that, the validation part is empty.
+        Data without a split of its own has a tenth held out. If there are too few scenes for that,
+        the validation part is empty.
         """
-        if self.val:
+        if self.val or len(self.train) <= _FEWEST_TO_TRAIN_ON:
             return self.train, self.val
-        return hold_out(self.train, _HELD_OUT_SHARE, nearest=True, fewest_kept=_FEWEST_TO_TRAIN_ON)
+        settings = self.split_settings()
+        held = choose_held_out(
+            len(self.train),
+            settings["data.split_block"],
+            _HELD_OUT_SHARE,
+            classes=self._classes if settings["data.split_by"] == _BY_LABELS else None,
+            groups=name_groups(files_of(self.train), longest=round(1 / _HELD_OUT_SHARE) - 1),
+            nearest=True,
+        )
+        return divided(self.train, held)
+
+    def split_settings(self) -> dict[str, Any]:
+        """Return the settings by which scenes are held out, by dotted key; {} if none need be."""
+        if self.val:
+            return {}
+        block = self.options.split_block or block_length(len(self.train), _HELD_OUT_SHARE)
+        if (by := self.options.split_by) not in (None, _BY_LABELS, _UNSORTED):
+            raise InputError(f"data.split_by is '{by}'. Give {_BY_LABELS} or {_UNSORTED}.")
+        if by is None and block != "tail":
+            can_share = len(self.train) * _HELD_OUT_SHARE >= 1
+            by = _BY_LABELS if can_share and sorted_by_masks(self._classes) else _UNSORTED
+        return {"data.split_block": block, "data.split_by": by}
+
+    @cached_property
+    def _classes(self) -> np.ndarray:
+        """The class [N] by which each of the `train` scenes is split."""
+
+        def shown(index: int) -> list[int]:
+            scene = self.train[index]
+            with suppress(InputError):  # checking the data reports it
+                if isinstance(scene, FileScene):
+                    labels = np.unique(scene.decoder.labels(scene.pair))
+                    return labels[labels >= 0].tolist()
+            return []
+
+        return mask_classes(len(self.train), shown)
+
+
+def files_of(scenes: Sequence[Scene]) -> list[Path]:
+    """Return the image file of each scene. Synthetic scenes have none, and are skipped."""
+    return [scene.pair.image for scene in scenes if isinstance(scene, FileScene)]
 
 
 class Examples(Dataset):
@@ -123,6 +175,7 @@ def open_collection(options: SegmentationData, model: ModelOptions) -> Collectio
         all_names(matched.names, matched.count),
         palette(colours),
         matched,
+        options,
     )
 
 
@@ -165,7 +218,13 @@ def _synthetic(
         ]
     colours = palette(model.class_colours)
     return Collection(
-        "synthetic scenes", generated("train"), val, all_names(names, count), colours, matched
+        "synthetic scenes",
+        generated("train"),
+        val,
+        all_names(names, count),
+        colours,
+        matched,
+        options,
     )
 
 

@@ -62,8 +62,10 @@ def position_prior(scenes: Sequence[Scene], classes: int) -> np.ndarray:
     return votes.argmax(2)
 
 
-def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str) -> Evaluation:
-    """Score `segment` on up to `most` evenly spaced whole images (None for all), and a baseline.
+def evaluate(
+    segment: Segmenter, data: Examples, indices: Sequence[int], protocol: str
+) -> Evaluation:
+    """Score `segment` on the whole images at `indices` in `data`, and a baseline.
 
     `protocol` is a sentence on how the model predicts, which opens the evaluation's description.
 
@@ -76,7 +78,6 @@ def evaluate(segment: Segmenter, data: Examples, most: int | None, protocol: str
     previews: list[Arrays] = []
     painter = Painter(data.class_names, data.palette)
     images = Breakdown("image", "miou", higher_is_better=True)
-    indices = spread(len(data), most)
     shown = {indices[place] for place in spread(len(indices), _PREVIEWS)}
     for index in indices:
         example = data.whole(index)

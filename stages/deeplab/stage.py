@@ -24,6 +24,7 @@ from graphkit import (
     TowerOutput,
     warn,
 )
+from graphkit.data import among, divided, indices_to_score
 from graphkit.errors import name_some
 from graphkit.stages.deeplab import crf, datasets, losses, metrics, prediction, pretrained
 from graphkit.stages.deeplab.checks import check_collection
@@ -82,6 +83,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
     def settings_from_data(self) -> Mapping[str, Any]:
         found = self._collection
         settings: dict[str, Any] = {"model.classes": len(found.class_names)}
+        settings |= found.split_settings()
         if found.matched and self.config.data.paths:
             names = found.matched.names
             settings["data.ignore_label"] = found.matched.ignore_label
@@ -121,6 +123,17 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         found = self._collection
         scenes, training = (found.val, found.train) if found.val else (found.train, ())
         return datasets.Examples(found, scenes, self.config.data, self.superpixel_size, training)
+
+    def without_trained(
+        self, data: datasets.Examples, trained: datasets.Examples
+    ) -> tuple[datasets.Examples | None, Sequence[str]]:
+        seen = among(datasets.files_of(data.scenes), datasets.files_of(trained.scenes))
+        if not seen.any():
+            return data, ()
+        rest, dropped = divided(data.scenes, seen)
+        options, size = self.config.data, self.superpixel_size
+        left = datasets.Examples(self._collection, rest, options, size, trained.scenes)
+        return left if rest else None, [scene.name for scene in dropped]
 
     def check_data(self, quick: bool) -> DataReport:
         try:
@@ -196,7 +209,8 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return Signature("serving", self._inputs(), build, self._sample, notes)
 
     def evaluate(self, model: Model, data: datasets.Examples, most: int | None) -> Evaluation:
-        return metrics.evaluate(partial(self._segment, model), data, most, self._protocol())
+        indices = indices_to_score(len(data), most, self.config.validation)
+        return metrics.evaluate(partial(self._segment, model), data, indices, self._protocol())
 
     def predict(
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None

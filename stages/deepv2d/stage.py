@@ -23,7 +23,7 @@ from graphkit import (
 )
 from graphkit.stages.deepv2d.data import checks
 from graphkit.stages.deepv2d.data.clips import Clips
-from graphkit.stages.deepv2d.data.datasets import Catalogue
+from graphkit.stages.deepv2d.data.datasets import Catalogue, without_trained
 from graphkit.stages.deepv2d.data.readers.records import RecordClips
 from graphkit.stages.deepv2d.evaluation.clips import clip_inputs
 from graphkit.stages.deepv2d.evaluation.sequences import evaluate_sequences
@@ -72,6 +72,9 @@ class ClipStage(Stage[C, Clips]):
         clips = self._catalogue.for_evaluation(self.config)
         checks.check_for_evaluation(clips)
         return clips
+
+    def without_trained(self, data: Clips, trained: Clips) -> tuple[Clips | None, Sequence[str]]:
+        return without_trained(data, trained)
 
     def settings_from_data(self) -> Mapping[str, Any]:
         return self._catalogue.settings()

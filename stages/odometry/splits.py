@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from graphkit import InputError, Splits, warn
-from graphkit.data import hold_out
+from graphkit.data import among, divided, hold_out
 from graphkit.errors import name_some
 from graphkit.stages.odometry.drive import Drive, DriveSegment
 from graphkit.stages.odometry.kitti import (
@@ -107,6 +109,21 @@ def evaluation_lane(config: OdometryConfig) -> Lanes:
     folders = [folder for path in config.data.paths for folder in _drives_with_truth(path)]
     folders = [folder for folder in folders if folder.name in config.data.val_sequences] or folders
     return _single_lane(_open(folders, _with_sensor(config.model, folders), config), config)
+
+
+def without_trained(
+    data: Lanes, trained: Lanes, config: OdometryConfig
+) -> tuple[Lanes | None, list[str]]:
+    """Return `data` without the drives that share frames with `trained`, and those drives' names.
+
+    The first result is None if nothing is left.
+    """
+    frames = [file for drive in trained.drives for file in drive.frame_files()]
+    seen = np.array([among(drive.frame_files(), frames).any() for drive in data.drives])
+    if not seen.any():
+        return data, []
+    rest, dropped = divided(data.drives, seen)
+    return _single_lane(rest, config) if rest else None, [drive.name for drive in dropped]
 
 
 def describe(drives: Sequence[Drive]) -> str:

@@ -29,7 +29,13 @@ from graphkit.stages.odometry.inference import window_signature
 from graphkit.stages.odometry.lanes import Lanes
 from graphkit.stages.odometry.losses import measurement_loss, window_losses
 from graphkit.stages.odometry.options import OdometryConfig
-from graphkit.stages.odometry.splits import Drives, evaluation_lane, open_drives, training_splits
+from graphkit.stages.odometry.splits import (
+    Drives,
+    evaluation_lane,
+    open_drives,
+    training_splits,
+    without_trained,
+)
 
 
 class Odometry(Stage[OdometryConfig, Lanes]):
@@ -110,6 +116,9 @@ class Odometry(Stage[OdometryConfig, Lanes]):
 
     def evaluation_data(self) -> Lanes:
         return evaluation_lane(self.config)
+
+    def without_trained(self, data: Lanes, trained: Lanes) -> tuple[Lanes | None, Sequence[str]]:
+        return without_trained(data, trained, self.config)
 
     def evaluate(self, model: Model, data: Lanes, most: int | None) -> Evaluation:
         return evaluation.evaluate(model, self.config, data, most)

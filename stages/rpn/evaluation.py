@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphkit import Arrays, Breakdown, Evaluation
-from graphkit.data import spread
+from graphkit.data import indices_to_score
 from graphkit.stages.rpn.metrics import Metrics, ScanScores, region_metrics
 from graphkit.stages.rpn.options import ObjectClass, RpnConfig
 from graphkit.stages.rpn.proposals import Network, Proposals, Proposer, batch_regions
@@ -30,7 +30,8 @@ def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | Non
     kind, crop = config.object_class, config.data.crop
     proposer = Proposer(network, config)
     ours, trivial = ScanScores(kind, crop), ScanScores(kind, crop)
-    scans = spread(len(data.scans), None if most is None else math.ceil(most / REGIONS_PER_SCAN))
+    most_scans = None if most is None else math.ceil(most / REGIONS_PER_SCAN)
+    scans = indices_to_score(len(data.scans), most_scans, config.validation)
     pictures: list[Arrays] = []
     each = Breakdown("scan", "proposal_ap", higher_is_better=True, also=f"{len(indices):,} regions")
     for scan in map(data.scans.scan, scans):

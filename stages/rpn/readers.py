@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from graphkit import InputError
-from graphkit.data import hold_out
 from graphkit.errors import name_some
 from graphkit.formats.checksums import files_checksum
 from graphkit.formats.files import list_files
@@ -180,41 +180,6 @@ class KittiScans(Scans):
         return read_points(self.files[index].scan)
 
 
-@dataclass(frozen=True)
-class FileSplits:
-    """A run's training and validation files.
-
-    `held_out` is true if validation scans were split off automatically, not chosen by the user.
-    """
-
-    train: list[ScanFiles]
-    val: list[ScanFiles]
-    held_out: bool
-
-
-def split_files(options: ScanOptions) -> FileSplits:
-    """Split the scans under `options.paths` into training and validation files.
-
-    Validation uses `options.val_paths`; failing that, the `ImageSets` lists; failing that, the last
-    fifth of each path's scans. Without any paths, both splits are empty.
-    """
-    train: list[ScanFiles] = []
-    val: list[ScanFiles] = []
-    held_out = False
-    for path in options.paths:
-        layout = Layout.find(path)
-        parts = None if path.is_file() else layout.split()
-        if parts is None:
-            files = layout.listed(path) if path.is_file() else layout.all_files()
-            parts = (files, []) if options.val_paths else hold_out(files)
-            held_out |= bool(parts[1])
-        train += parts[0]
-        val += parts[1]
-    if options.paths and not train:
-        raise InputError(f"{options.paths[0]}: val.txt lists every scan. Leave some to train on.")
-    return FileSplits(train, evaluation_files(options.val_paths) or val, held_out)
-
-
 def evaluation_files(paths: Sequence[Path]) -> list[ScanFiles]:
     """Return the scans to evaluate on.
 
@@ -281,6 +246,12 @@ def read_labels(path: Path, camera: Camera, to_camera: np.ndarray) -> Labels:
         is_moderate(bottom - top, occlusion, truncation),
         table[~real, 3:7],
     )
+
+
+def object_sizes(path: Path) -> list[tuple[Any, ...]]:
+    """Return the type, height, width and length in metres of each object in a `label_2` file."""
+    rows = map(_parse_label, read_lines(path))
+    return [(name, *values[7:10].tolist()) for name, values in rows if name != DONT_CARE]
 
 
 def _parse_label(line: Line) -> tuple[str, np.ndarray]:

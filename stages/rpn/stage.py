@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -20,6 +21,7 @@ from graphkit import (
     Tensors,
     TowerOutput,
 )
+from graphkit.data import among, divided
 from graphkit.stages.rpn import evaluation, prediction
 from graphkit.stages.rpn.checks import check_scans
 from graphkit.stages.rpn.losses import proposal_losses
@@ -28,7 +30,7 @@ from graphkit.stages.rpn.options import RpnConfig
 from graphkit.stages.rpn.proposals import Network
 from graphkit.stages.rpn.readers import KittiScans, evaluation_files
 from graphkit.stages.rpn.sampling import Regions
-from graphkit.stages.rpn.splits import open_splits
+from graphkit.stages.rpn.splits import open_splits, split_files
 
 RMSPROP_EPSILON = 1e-6
 
@@ -54,6 +56,10 @@ class Rpn(Stage[RpnConfig, Regions]):
         train = Regions(scans.train, self.config, training=True)
         val = None if scans.val is None else Regions(scans.val, self.config, training=False)
         return Splits(train, val)
+
+    def settings_from_data(self) -> Mapping[str, Any]:
+        block = split_files(self.config.data).block
+        return {"data.split_block": block} if block else {}
 
     def tower(self, batch: Tensors, context: Context) -> TowerOutput:
         config = self.config
@@ -82,6 +88,20 @@ class Rpn(Stage[RpnConfig, Regions]):
             return super().evaluation_data()
         scans = KittiScans(evaluation_files(options.val_paths or options.paths), options)
         return Regions(scans, self.config, training=False)
+
+    def without_trained(
+        self, data: Regions, trained: Regions
+    ) -> tuple[Regions | None, Sequence[str]]:
+        if not (isinstance(data.scans, KittiScans) and isinstance(trained.scans, KittiScans)):
+            return data, ()
+        files = data.scans.files
+        seen = among([each.scan for each in files], (each.scan for each in trained.scans.files))
+        if not seen.any():
+            return data, ()
+        rest, dropped = divided(files, seen)
+        scans = KittiScans(rest, self.config.data)
+        left = Regions(scans, self.config, training=False) if rest else None
+        return left, [str(each.scan) for each in dropped]
 
     def evaluate(self, model: Model, data: Regions, most: int | None) -> Evaluation:
         return evaluation.evaluate(self._network(model), data, self.config, most)

@@ -1,16 +1,19 @@
-"""Each family's split is the released one: another would move trained examples into validation."""
+"""Which examples are held out, and which of them are scored."""
 
+from pathlib import Path
+
+import numpy as np
 import pytest
 
-from graphkit.data import hold_out
-from graphkit.stages.deeplab.datasets import Collection
-from graphkit.stages.deeplab.palette import PALETTE
+from graphkit.data import block_length, choose_held_out, hold_out, name_groups, representative
 
 
-def test_the_default_is_the_last_whole_fifth():
-    for count in range(3000):
+def test_the_tail_is_the_last_whole_fifth():
+    """Stored runs have it, and another would move trained examples into validation."""
+    for count in range(1, 1500):
         head, tail = hold_out(range(count))
         assert ([*head, *tail], len(tail)) == (list(range(count)), count // 5)
+        assert np.flatnonzero(choose_held_out(count, "tail")).tolist() == list(tail)
 
 
 @pytest.mark.parametrize(
@@ -21,9 +24,64 @@ def test_nothing_is_held_if_either_part_would_be_too_short(limits, held):
     assert list(map(len, hold_out(range(20), **limits))) == [20 - held, held]
 
 
-@pytest.mark.parametrize(
-    ("count", "held"), [(1, 0), (3, 0), (4, 1), (14, 1), (15, 2), (25, 2), (26, 3), (367, 37)]
-)
-def test_segmentation_holds_the_nearest_tenth(count, held):
-    train, val = Collection("", range(count), (), (), PALETTE, None).split()
-    assert (list(train), list(val)) == (list(range(count - held)), list(range(count - held, count)))
+def test_the_blocks_of_a_stored_run_never_change():
+    held = np.flatnonzero(choose_held_out(100, 6)).tolist()
+    assert held == [*range(24, 30), *range(54, 60), *range(92, 100)]
+
+
+@pytest.mark.parametrize("count", [200, 500, 3000, 100_000])
+def test_blocks_cover_the_data_and_keep_neighbours_together(count):
+    held = choose_held_out(count, block_length(count))
+    assert held.sum() == count // 5
+    assert abs(np.flatnonzero(held).mean() / count - 0.5) < 0.13
+    beside_training = held & ~(np.roll(held, 1) & np.roll(held, -1))
+    assert beside_training.sum() / held.sum() < 0.26  # it is 0.96 for a random split
+
+
+@pytest.mark.parametrize("period", [10, 50, 100, 200, 225, 250])
+def test_blocks_do_not_keep_step_with_shards_that_are_each_sorted(period):
+    count = 20_000
+    phases = np.flatnonzero(choose_held_out(count, 45)) % period * 5 // period
+    assert np.bincount(phases, minlength=5).min() > 0.1 * len(phases)
+
+
+def test_appended_examples_never_move_a_trained_one_into_validation():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        before, added, block = rng.integers(25, 400), rng.integers(1, 400), int(rng.integers(1, 20))
+        classes = rng.integers(0, 2, before + added) if rng.random() < 0.5 else None
+        first = choose_held_out(
+            before, block, classes=None if classes is None else classes[:before]
+        )
+        assert not (choose_held_out(before + added, block, classes=classes)[:before] & ~first).any()
+
+
+def test_every_class_gives_its_share_and_groups_stay_whole():
+    rng = np.random.default_rng(1)
+    for _ in range(50):
+        sizes = rng.integers(3, 9, 90)
+        groups = rng.permutation(np.repeat(np.arange(90), sizes))
+        held = choose_held_out(len(groups), 10, classes=groups % 3, groups=groups)
+        assert not set(groups[held]) & set(groups[~held])
+        for kind in range(3):
+            own = groups % 3 == kind
+            assert abs(held[own].sum() - own.sum() / 5) <= 5
+
+
+def test_classes_too_small_for_a_fifth_take_turns_and_none_leaves_training():
+    classes = np.repeat(np.arange(100), 3)
+    held = choose_held_out(300, 10, classes=classes)
+    assert 59 <= held.sum() <= 60 and len(set(classes[~held])) == 100
+
+
+def test_frames_are_grouped_by_folder_and_name():
+    names = ["a/v1_001.png", "a/v1_002.png", "a/v2_001.png", "b/v1_003.png", "a/v1_010.jpg"]
+    assert name_groups(list(map(Path, names))).tolist() == [0, 0, 1, 2, 0]
+    assert len(set(name_groups(list(map(Path, names)), longest=2))) == 5
+
+
+def test_a_sample_has_every_phase_of_periodic_labels():
+    for length, most, period in [(1000, 100, 10), (2000, 100, 10), (200, 100, 2), (640, 64, 5)]:
+        chosen = np.array(representative(length, most))
+        assert len(set(chosen)) == most and (chosen * most // length == np.arange(most)).all()
+        assert np.abs(np.bincount(chosen % period) - most / period).max() <= 2

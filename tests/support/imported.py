@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from graphkit import Settings
-from graphkit.imported.data.examples import Sources
+from graphkit.imported.data.sources import Sources
 from graphkit.imported.running import load_batch
 from support.cli import graphkit, sets, train
 

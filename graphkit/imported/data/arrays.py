@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import mode
 
@@ -41,12 +42,15 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, ValueError, KeyErr
 
 
 class ArrayTable(Table):
-    """A table with one field for each array in `columns`, which come from the file `path`."""
+    """A table with one field for each array in `columns`, which come from the file `path`.
+
+    `split` is the name of the file's split that they are, if it has several.
+    """
 
     kind = "arrays"
 
-    def __init__(self, path: Path, columns: Mapping[str, Column]) -> None:
-        self._path, self._columns = path, columns
+    def __init__(self, path: Path, columns: Mapping[str, Column], split: str = "") -> None:
+        self._path, self._columns, self._row = path, columns, f"{split} row".strip()
         self._ragged = {name for name, c in columns.items() if isinstance(c, RaggedColumn)}
         self.fields = {
             name: field_like((None,) if name in self._ragged else c.shape[1:], c.dtype)
@@ -80,7 +84,7 @@ class ArrayTable(Table):
         return self._length
 
     def name(self, index: int) -> str:
-        return f"{self._path}, row {index}"
+        return f"{self._path}, {self._row} {index}"
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         return {name: rows[0] for name, rows in self._rows(np.array([index]), wanted).items()}
@@ -100,19 +104,21 @@ class ArrayTable(Table):
 
         Arrays are read in blocks of a megabyte. A large one is sampled at 256 evenly spaced blocks.
         """
-        if not isinstance(rows, range):
-            return super().checksum(rows, wanted)
         checksum = len(rows) % 2**32
         for name in sorted(self._columns.keys() & wanted.keys()):
             column = self._columns[name]
             size = max(row_bytes(column), 1)
             if name in self._ragged or column.dtype.hasobject:
                 size = max(size, _LIKELY_ROW_BYTES)
-            starts = rows[:: max(_BLOCK_BYTES // size, 1)]
+            starts = range(0, len(rows), max(_BLOCK_BYTES // size, 1))
             most = max(_CHECKED_BLOCKS * _BLOCK_BYTES // max(size, _BLOCK_BYTES), 1)
             for start in (starts[block] for block in spread(len(starts), most)):
+                some = rows[start : start + starts.step]
                 with _reading(self._path):
-                    values = column.span(start, min(start + starts.step, rows.stop))
+                    if isinstance(some, range):
+                        values = column.span(some.start, some.stop)
+                    else:
+                        values = column.rows(np.asarray(some))
                 checksum = zlib.crc32(stable_bytes(values), checksum)
         return checksum
 
@@ -141,8 +147,16 @@ def open_arrays(path: Path, only: str) -> TableSplits:
     val = next((split for split in VALIDATION if split in deciding), None)
     if "train" in deciding and val and deciding[val].keys() == deciding["train"].keys():
         both = splits["train"].keys() & splits[val].keys()
-        parts = [{n: c for n, c in splits[s].items() if n in both} for s in ("train", val)]
-        return TableSplits(*(ArrayTable(path, part) for part in parts))
+        train, held = (
+            ArrayTable(path, {n: c for n, c in splits[s].items() if n in both}, s)
+            for s in ("train", val)
+        )
+        others = {
+            f"the split '{split}' of {path}": partial(ArrayTable, path, splits[split], split)
+            for split in deciding
+            if split not in ("train", val)
+        }
+        return TableSplits(train, held, others)
     return TableSplits(ArrayTable(path, columns))
 
 

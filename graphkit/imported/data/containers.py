@@ -26,6 +26,9 @@ _SIGNATURES = {
     "a GIF, BMP or TIFF file": rb"GIF8[79]a|BM....\0\0\0\0..\0\0|II\*\0|MM\0\*",
 }
 _PATTERNS = {name: re.compile(start, re.DOTALL) for name, start in _SIGNATURES.items()}
+#: The highest byte, without its sign, of floats from about 1e-9 to 1e9.
+_EXPONENT_BYTES = {"float32": (0x30, 0x4E), "float64": (0x3E, 0x41)}
+_FEWEST_FLOATS = 8
 _TENSOR_START = re.compile(rb"\x08[\x01-\x20]\x12")  # a TensorProto's dtype, and then its shape
 
 
@@ -36,6 +39,24 @@ def container_name(content: bytes) -> str | None:
     if _is_example(content):
         return "a serialized tf.train.Example"
     return next((name for name, pattern in _PATTERNS.items() if pattern.match(content)), None)
+
+
+def raw_float_type(content: bytes) -> str | None:
+    """Return "float32" or "float64" if `content` is clearly an array of those, and otherwise None.
+
+    A float of ordinary size has its exponent in a narrow range, which its other bytes leave. The
+    bytes of a picture have no such pattern.
+    """
+    for name, (low, high) in _EXPONENT_BYTES.items():
+        size = np.dtype(name).itemsize
+        if len(content) % size:
+            continue
+        rows = np.frombuffer(content, np.uint8).reshape(-1, size)
+        rows = rows[rows.any(1)] & 127  # without the zeros, and without the sign
+        is_usual = (rows >= low) & (rows <= high)
+        if len(rows) >= _FEWEST_FLOATS and is_usual[:, -1].all() and is_usual[:, 0].mean() < 0.5:
+            return name
+    return None
 
 
 def unpacked_array(content: bytes) -> np.ndarray | None:

@@ -2,21 +2,24 @@
 
 import zlib
 from collections.abc import Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import cast
 
 import numpy as np
-from PIL import Image
 
-from graphkit.data.dataset import Example, Field
-from graphkit.data.held_out import hold_out
+from graphkit.data.dataset import Arrays, Example, Field
+from graphkit.data.pictures import unusual_pictures
 from graphkit.errors import InputError, name_some
 from graphkit.formats.checksums import files_checksum
+from graphkit.formats.decoding import decode
 from graphkit.formats.files import list_files, list_folders
-from graphkit.formats.images import IMAGE_SUFFIXES, read_indices, read_rgb
+from graphkit.formats.images import IMAGE_SUFFIXES, read_indices
+from graphkit.formats.left_out import ANY_PICTURE, DECODED_PICTURES, files_besides, warn_of_left_out
+from graphkit.formats.levels import StoredPicture
 from graphkit.formats.masks import pair_masks
 from graphkit.geometry.resizing import resize_nearest
+from graphkit.imported.data.channels import load_picture, picture_field
+from graphkit.imported.data.class_numbers import ordered_classes
 from graphkit.imported.data.table import Fields, Table
 from graphkit.imported.options import LABEL, ImportedDataOptions
 
@@ -24,27 +27,38 @@ IMAGE, MASK = "image", "mask"
 MASK_FOLDERS = ("masks", "labels", "annotations")
 
 
-def resize_image(rgb: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Resize uint8 RGB [H, W, 3] bilinearly to `shape`: (height, width, 1 for grey or 3)."""
-    image = Image.fromarray(rgb)
-    if image.size != (shape[1], shape[0]):
-        image = image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
-    return np.atleast_3d(np.asarray(image.convert("L") if shape[2] == 1 else image))
+def list_pictures(folder: Path, options: ImportedDataOptions) -> list[Path]:
+    """List the pictures in `folder`, and in its subfolders unless `options.listing` is shallow."""
+    if options.listing == "shallow":
+        return list_files(folder, IMAGE_SUFFIXES)
+    return list_files(folder, DECODED_PICTURES, recursive=True)
 
 
-def image_field(rgb: np.ndarray, options: ImportedDataOptions) -> Field:
-    """Return the uint8 field for images, sized as `options` say, or else like the sample `rgb`.
-
-    `rgb` is [H, W, 3], and the field's shape is (height, width, `options.channels`).
-    """
-    return Field(
-        (options.height or rgb.shape[0], options.width or rgb.shape[1], options.channels), "uint8"
-    )
+def lack_a_range(samples: Sequence[StoredPicture]) -> bool:
+    """Return whether any of `samples` holds floats or signed integers, which have no white."""
+    return any(sample.bands.dtype not in (np.uint8, np.uint16) for sample in samples)
 
 
-def _size(field: Field) -> tuple[int, ...]:
-    """Return the shape of a field of images or masks, which never varies."""
-    return cast(tuple[int, ...], field.shape)
+def describe_pictures(samples: Sequence[StoredPicture]) -> str:
+    """Return what is unusual about `samples` and how they are read, as sentences, or else ""."""
+    sentences = []
+    if deep := [sample for sample in samples if sample.is_deep]:
+        low, high = min(p.bands.min() for p in deep), max(p.bands.max() for p in deep)
+        scale = (
+            "0 to 65535 become levels 0 to 255, as floats"
+            if deep[0].bands.dtype == np.uint16
+            else "they count as levels 0 to 255 as they are"
+        )
+        sentences.append(
+            f"The pictures have {deep[0].depth} values, such as {low:g} to {high:g}. Unless "
+            f"data.levels gives black and white, {scale}."
+        )
+    if any(sample.alpha is not None and sample.alpha.min() < 1 for sample in samples):
+        sentences.append(
+            "The pictures have transparent parts, which are blended onto a plain ground unless "
+            "the model takes alpha or data.transparency is ignore."
+        )
+    return " ".join(sentences)
 
 
 class ImageFiles(Table):
@@ -53,9 +67,11 @@ class ImageFiles(Table):
     kind = "images"
 
     def __init__(self, files: Sequence[Path], options: ImportedDataOptions) -> None:
-        self.files, self.image_fields = files, frozenset([IMAGE])
-        first = read_rgb(files[0], upright=True)
-        self.fields = {IMAGE: image_field(first, options)}
+        self.files, self.image_fields, self._options = files, frozenset([IMAGE]), options
+        samples = [decode(files[0], upright=True), *unusual_pictures(files)]
+        self.fields = {IMAGE: picture_field(samples, options)}
+        self.remark = describe_pictures(samples)
+        self.unscaled_fields = frozenset([IMAGE] if lack_a_range(samples) else [])
 
     def __len__(self) -> int:
         return len(self.files)
@@ -66,9 +82,8 @@ class ImageFiles(Table):
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         if IMAGE not in wanted:
             return {}
-        return {
-            IMAGE: resize_image(read_rgb(self.files[index], upright=True), _size(wanted[IMAGE]))
-        }
+        file = self.files[index]
+        return {IMAGE: load_picture(file, str(file), wanted[IMAGE], self._options)[0]}
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
         return files_checksum([self.files[row] for row in rows])
@@ -78,15 +93,13 @@ class ClassFolders(ImageFiles):
     """A table of the images in one subfolder per class. `label` is the index in `classes`."""
 
     def __init__(self, folder: Path, options: ImportedDataOptions) -> None:
-        found = {inner.name: list_files(inner, IMAGE_SUFFIXES) for inner in list_folders(folder)}
+        found = {inner.name: list_pictures(inner, options) for inner in list_folders(folder)}
         if empty := [name for name, files in found.items() if not files]:
             raise InputError(
-                f"{folder} is read as class folders, but no image lies directly in "
-                f"{name_some(empty)}. Remove that folder, or give the one that holds the classes."
+                f"{folder} is read as class folders, but there is no image in {name_some(empty)}. "
+                "Remove that folder, or give the one that holds the classes."
             )
-        # Sorted as Keras and most scripts do, except that 2 comes before 10.
-        numbered = all(name.isdecimal() for name in found)
-        self.classes = options.classes or tuple(found if numbered else sorted(found))
+        self.classes = ordered_classes(found, options)
         if unknown := [name for name in found if name not in self.classes]:
             raise InputError(
                 f"{folder} has the class {name_some(unknown)}, and the model's are "
@@ -94,23 +107,20 @@ class ClassFolders(ImageFiles):
             )
         present = [(label, name) for label, name in enumerate(self.classes) if name in found]
         super().__init__([file for _, name in present for file in found[name]], options)
-        self._labels = [label for label, name in present for _ in found[name]]
+        labels, sizes = zip(*((label, len(found[name])) for label, name in present), strict=True)
+        self.labels = np.repeat(np.array(labels, np.int32), sizes)
         self.fields = {**self.fields, LABEL: Field((), "int32")}
-        self.kind = f"images in {len(found)} class folders"
+        is_nested = any(files[-1].parent.parent != folder for files in found.values())
+        self.kind = f"images in {len(found)} class folders{' and their subfolders' * is_nested}"
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
-        return {**super().example(index, rng, wanted), LABEL: np.int32(self._labels[index])}
+        return {**super().example(index, rng, wanted), LABEL: self.labels[index]}
+
+    def batch(self, indices: np.ndarray, wanted: Fields) -> Arrays | None:
+        return None if IMAGE in wanted else {LABEL: self.labels[indices]}
 
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
-        labels = np.array([self._labels[row] for row in rows], np.int32)
-        return zlib.crc32(labels.tobytes(), super().checksum(rows, wanted))
-
-    def split(self) -> tuple[Sequence[int], Sequence[int]]:
-        """Return (training rows, held-out rows), holding out the last examples of each class."""
-        parts = [
-            hold_out(list(run)) for _, run in groupby(range(len(self)), self._labels.__getitem__)
-        ]
-        return [i for head, _ in parts for i in head], [i for _, tail in parts for i in tail]
+        return zlib.crc32(self.labels[np.asarray(rows)].tobytes(), super().checksum(rows, wanted))
 
 
 class ImagesWithMasks(ImageFiles):
@@ -120,6 +130,9 @@ class ImagesWithMasks(ImageFiles):
 
     def __init__(self, images: Path, masks: Path, options: ImportedDataOptions) -> None:
         pairs = pair_masks(images, masks)
+        skipped = files_besides(images, ANY_PICTURE, [file for pair in pairs for file in pair])
+        reason = f"Only {', '.join(IMAGE_SUFFIXES)} files directly in that folder are read."
+        warn_of_left_out(images, skipped, "picture", reason)
         super().__init__([image for image, _ in pairs], options)
         self._masks = [mask for _, mask in pairs]
         mask = Field(self.fields[IMAGE].shape[:2], "int32")
@@ -129,18 +142,22 @@ class ImagesWithMasks(ImageFiles):
     def checksum(self, rows: Sequence[int], wanted: Fields) -> int:
         return files_checksum([self._masks[row] for row in rows], super().checksum(rows, wanted))
 
+    def mask(self, index: int) -> np.ndarray:
+        """Return the stored values [H, W] of example `index`'s mask, upright."""
+        return read_indices(self._masks[index], upright=True)
+
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
-        image = read_rgb(self.files[index], upright=True)
-        mask = read_indices(self._masks[index], upright=True)
-        if image.shape[:2] != mask.shape:
-            raise InputError(
-                f"{self.files[index]} is {image.shape[0]}x{image.shape[1]} as a viewer shows it, "
-                f"and {self._masks[index]} is {mask.shape[0]}x{mask.shape[1]}. Save both alike."
-            )
-        return {
-            name: resize_image(image, _size(field))
-            if name == IMAGE
-            else resize_nearest(mask, _size(field)[:2])
+        mask, file = self.mask(index), self.files[index]
+        example = {
+            name: resize_nearest(mask, cast(tuple[int, int], field.shape))
             for name, field in wanted.items()
-            if name in self.fields
+            if name in (LABEL, MASK)
         }
+        if IMAGE in wanted:
+            example[IMAGE], size = load_picture(file, str(file), wanted[IMAGE], self._options)
+            if size != mask.shape:
+                raise InputError(
+                    f"{file} is {size[0]}x{size[1]} as a viewer shows it, and "
+                    f"{self._masks[index]} is {mask.shape[0]}x{mask.shape[1]}. Save both alike."
+                )
+        return example

@@ -1,6 +1,5 @@
 """TFRecords of `tf.train.Example` or `tf.train.SequenceExample`."""
 
-import io
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -12,12 +11,12 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from PIL import Image
 from tensorflow.core.example.example_pb2 import SequenceExample
 
 from graphkit.data.dataset import Example, Field, field_name, scattered, shape_text, spread
 from graphkit.errors import InputError
-from graphkit.formats.images import IMAGE_FORMATS, to_rgb
+from graphkit.formats.decoding import decode, has_deep_colour, open_image
+from graphkit.formats.levels import StoredPicture
 from graphkit.formats.tfrecord import (
     MOST_CHECKED,
     RecordFile,
@@ -26,9 +25,10 @@ from graphkit.formats.tfrecord import (
     records_checksum,
 )
 from graphkit.geometry.resizing import resize_nearest
-from graphkit.imported.data.containers import unpacked_array
+from graphkit.imported.data.channels import load_picture, picture_field
+from graphkit.imported.data.containers import raw_float_type, unpacked_array
 from graphkit.imported.data.features import Content, Survey, features_of, values_of
-from graphkit.imported.data.pictures import IMAGE, image_field, resize_image
+from graphkit.imported.data.pictures import IMAGE, describe_pictures
 from graphkit.imported.data.table import Fields, Table
 from graphkit.imported.options import LABEL, FieldOptions, ImportedDataOptions
 
@@ -55,7 +55,7 @@ class Records(Table):
     is_inferred = True
 
     def __init__(self, paths: Sequence[Path], options: ImportedDataOptions) -> None:
-        self._files = open_records(paths)
+        self._files, self._options = open_records(paths), options
         self._starts = [0, *accumulate(map(len, self._files))]
         if not len(self):
             raise InputError(f"{paths[0]} holds no record. Write it again.")
@@ -66,14 +66,20 @@ class Records(Table):
         declared = {field_name(options.rename.get(n, n)): f for n, f in options.fields.items()}
         given = {name: declared.get(name, FieldOptions()) for name in self._keys}
         self._contents = {name: s.content(given[name]) for name, s in self._surveys.items()}
+        self._untyped = {name for name, own in given.items() if own.dtype is None}
         self.image_fields = frozenset(n for n, c in self._contents.items() if c is Content.IMAGES)
         self._frames = {n: _frame_axis(self._surveys[n], given[n]) for n in self.image_fields}
+        pictures = {
+            name: decode(self._surveys[name].sample, self.name(0)) for name in self.image_fields
+        }
         self.fields = {
-            name: self._image_field(name, options)
+            name: self._image_field(name, pictures[name])
             if name in self.image_fields
             else survey.field(given[name])
             for name, survey in self._surveys.items()
         }
+        shown = [p for name, p in sorted(pictures.items()) if not _NAMED_LIKE_A_MAP.search(name)]
+        self.remark = describe_pictures(shown)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -83,13 +89,19 @@ class Records(Table):
         return f"{file.path}, record {place}"
 
     def require(self, wanted: Fields) -> None:
-        """Raise InputError if a `wanted` field would take the bytes of a container for numbers."""
+        """Raise InputError if a `wanted` field would take a container's or floats' bytes as values."""
         for name in wanted:
             if self._contents.get(name) is Content.RAW and self._surveys[name].container:
                 raise InputError(
                     f"{self._files[0].path}: '{name}' holds {self._surveys[name].container}, whose "
                     "bytes are not its values. Store the values themselves, or decode it in the "
                     f"model and add --set 'data.fields.{name}={{shape: [], dtype: string}}'."
+                )
+            is_raw = name in self._untyped and self._contents[name] is Content.RAW
+            if is_raw and (dtype := raw_float_type(self._surveys[name].sample)):
+                raise InputError(
+                    f"{self._files[0].path}: '{name}' holds raw bytes that look like {dtype} "
+                    f"values. Add --set data.fields.{name}.dtype={dtype}, or uint8 if they are not."
                 )
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
@@ -133,12 +145,12 @@ class Records(Table):
                     surveys[key].add(feature)
         return surveys
 
-    def _image_field(self, name: str, options: ImportedDataOptions) -> Field:
-        """Return the field of the images `name`, sized as `options` say or else like the first."""
-        decoded = self._decoded(self._surveys[name].sample, name, 0)
-        field = image_field(decoded, options)
+    def _image_field(self, name: str, first: StoredPicture) -> Field:
+        """Return the field of the images `name`, sized as the options say or like the `first`."""
+        field = picture_field([first], self._options)
         if _NAMED_LIKE_A_MAP.search(name):
-            field = Field((*field.shape[:2], *decoded.shape[2:]), "int32")
+            channels = self._map(self._surveys[name].sample, 0).shape[2:]
+            field = Field((*field.shape[:2], *channels), "int32")
         return Field((*self._frames[name], *field.shape), field.dtype)
 
     def _value(self, feature: Any, name: str, field: Field, index: int) -> np.ndarray:
@@ -200,30 +212,27 @@ class Records(Table):
                 f"is a list of {len(files)} images, where other records have one. Add "
                 f"--set 'data.fields.{name}.shape={shape_text((None, *shape))}'.",
             )
-        images = [self._decoded(content, name, index) for content in files]
         if _NAMED_LIKE_A_MAP.search(name):
-            planes = [np.moveaxis(np.atleast_3d(image), 2, 0) for image in images]
+            planes = [np.moveaxis(np.atleast_3d(self._map(file, index)), 2, 0) for file in files]
             images = [np.dstack([resize_nearest(p, shape[:2]) for p in each]) for each in planes]
         else:
-            images = [resize_image(image, shape) for image in images]
+            own = f"{self.name(index)}: '{name}'"
+            images = [load_picture(file, own, field, self._options)[0] for file in files]
         return np.stack(images) if is_list else images[0]
 
     def _error(self, index: int, name: str, problem: str) -> InputError:
         """Return the error for field `name` of example `index`. `problem` starts with a verb."""
         return InputError(f"{self.name(index)}: '{name}' {problem}")
 
-    def _decoded(self, content: bytes, name: str, index: int) -> np.ndarray:
-        """Decode an image of field `name` to uint8 RGB [H, W, 3], or a mask or depth map to int32.
+    def _map(self, content: bytes, index: int) -> np.ndarray:
+        """Decode the bytes of a mask or a depth map of example `index` to its int32 values.
 
-        A map is [H, W], or [H, W, C] if its file has several channels. `content` is the image
-        file's bytes, and `index` identifies the example in errors.
+        The result is [H, W], or [H, W, C] if the file has several channels.
         """
-        try:
-            with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
-                is_map = _NAMED_LIKE_A_MAP.search(name)
-                return np.asarray(image, np.int32) if is_map else np.asarray(to_rgb(image))
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise InputError(f"{self.name(index)} has a damaged image. Write it again.") from error
+        with open_image(content, self.name(index)) as image:
+            if not has_deep_colour(image):
+                return np.asarray(image, np.int32)
+        return decode(content, self.name(index)).bands.astype(np.int32)
 
 
 def _frame_axis(survey: Survey, given: FieldOptions) -> tuple[int | None, ...]:

@@ -1,14 +1,13 @@
 """What all kinds of data have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from graphkit.data.dataset import Arrays, Example, Field, examples_checksum
-from graphkit.data.held_out import hold_out
 from graphkit.data.strings import STRING
 
 Fields = Mapping[str, Field]
@@ -41,6 +40,10 @@ class Table(ABC):
     #: Each example's image file, if the examples are image files.
     files: Sequence[Path] = ()
     classes: tuple[str, ...] = ()
+    #: The image fields whose stored values have no white of their own, such as floats.
+    unscaled_fields: frozenset[str] = frozenset()
+    #: Sentences on anything unusual in how the pictures are read.
+    remark = ""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -72,10 +75,6 @@ class Table(ABC):
         """Return the indices of all rows, of shape [rows], in the order `epoch` visits them."""
         return rng.permutation(len(self))
 
-    def split(self) -> tuple[Sequence[int], Sequence[int]]:
-        """Return the rows to train on, and the rows to hold out for validation."""
-        return hold_out(range(len(self)))
-
 
 @dataclass(frozen=True)
 class TableSplits:
@@ -83,3 +82,6 @@ class TableSplits:
 
     train: Table
     val: Table | None = None
+    #: What else is there, such as a test split, by a name for messages. Only `predict` reads it,
+    #: so each is opened on demand.
+    others: Mapping[str, Callable[[], Table]] = field(default_factory=dict)

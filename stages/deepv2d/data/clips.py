@@ -9,7 +9,7 @@ from PIL import Image
 from scipy import ndimage
 
 from graphkit import READ_KEY, WRITE_KEY, Dataset, Example, InputError
-from graphkit.data import spread
+from graphkit.data import indices_to_score
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
 #: The most bytes that one kind of decoded frame may occupy in a data set's cache.
@@ -76,11 +76,12 @@ class Clips(Dataset):
         return True
 
     def indices_to_score(self, most: int | None) -> list[int]:
-        """Return at most `most` (None: all) evenly spaced indices of clips that have a pose.
+        """Return at most `most` (None: all) well spread indices of clips that have a pose.
 
         If none of them has a pose, the result is [0].
         """
-        return [index for index in spread(len(self), most) if self.has_pose(index)] or [0]
+        chosen = indices_to_score(len(self), most, self.config.validation)
+        return [index for index in chosen if self.has_pose(index)] or [0]
 
     def truth(self, index: int) -> np.ndarray:
         """Return the keyframe's true depth [H, W] in metres, at its measured resolution."""

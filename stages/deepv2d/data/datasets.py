@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from graphkit import InputError, warn
-from graphkit.data import hold_out
+from graphkit.data import among, choose_held_out, divided, hold_out, name_groups
 from graphkit.errors import name_some
 from graphkit.formats.files import list_files, list_folders
 from graphkit.formats.text import read_lines
@@ -37,6 +39,7 @@ _RECORD_SUFFIXES = (".tfrecords", ".tfrecord")
 _LIST_SUFFIXES = (".txt", ".list", ".lst")
 _VALIDATION_FOLDERS = ("val", "valid", "validation")
 _SEARCH_DEPTH = 3
+_SEQUENCES_IN_A_BLOCK = 1
 
 
 @dataclass
@@ -112,7 +115,7 @@ class Catalogue:
         if not train:
             raise InputError(f"{config.data.paths[0]} holds validation data and no training data.")
         if not val:
-            train, val = _hold_out(train, config.model.frames)
+            train, val = _hold_out(train, config)
         return train.clips(config, True), val.clips(config, False) if val else None
 
     def for_evaluation(self, config: DeepV2DConfig) -> Clips:
@@ -238,16 +241,18 @@ def _test_sequences(folder: Path) -> set[str]:
     return names
 
 
-def _hold_out(sources: Sources, frames: int) -> tuple[Sources, Sources]:
-    """Split `sources` into training and validation, holding out the last fifth.
+def _hold_out(sources: Sources, config: DeepV2DConfig) -> tuple[Sources, Sources]:
+    """Split `sources` into training and validation, holding out a fifth.
 
-    That is a fifth of the sequences if there are many, or else the end of each, at least `frames`
-    long. Records are never held out: they are shuffled, overlapping clips, so any of them shares
-    frames with the rest.
+    That is a fifth of the sequences if there are many, with numbered takes of one scene on one
+    side. Otherwise it is the end of each, at least a clip long. Records are never held out: they
+    are shuffled, overlapping clips, so any of them shares frames with the rest.
     """
-    train, val = Sources(), Sources()
+    train, val, frames = Sources(), Sources(), config.model.frames
     train.records = sources.records
-    kept, held = hold_out(sources.stretches)
+    stretches, block = sources.stretches, config.data.split_block or _SEQUENCES_IN_A_BLOCK
+    scenes = name_groups([stretch.video.folder for stretch in stretches])
+    kept, held = divided(stretches, choose_held_out(len(stretches), block, groups=scenes))
     if held:
         train.stretches, val.stretches = kept, held
         return train, val
@@ -259,6 +264,34 @@ def _hold_out(sources: Sources, frames: int) -> tuple[Sources, Sources]:
         else:
             train.stretches.append(stretch)
     return train, val
+
+
+def without_trained(data: Clips, trained: Clips) -> tuple[Clips | None, list[str]]:
+    """Return `data` without the sequences or records that `trained` draws on, and their names.
+
+    The first result is None if nothing is left.
+    """
+    if isinstance(data, VideoClips) and isinstance(trained, VideoClips):
+        frames = [frame for stretch in trained.stretches for frame in _frame_files(stretch)]
+        own = [_frame_files(stretch) for stretch in data.stretches]
+        seen = among([frame for files in own for frame in files], frames)
+        parts = np.split(seen, np.cumsum([len(files) for files in own])[:-1])
+        rest, dropped = divided(data.stretches, np.array([part.any() for part in parts]))
+        left, names = Sources(stretches=rest), [str(stretch.video.folder) for stretch in dropped]
+    elif isinstance(data, RecordClips) and isinstance(trained, RecordClips):
+        paths = list(dict.fromkeys(file.path for file, _ in data.records))
+        _, used = divided(paths, among(paths, {file.path for file, _ in trained.records}))
+        left = Sources(records=[record for record in data.records if record[0].path not in used])
+        names = [str(path) for path in used]
+    else:
+        return data, []
+    if not names:
+        return data, []
+    return left.clips(data.config, False) if left else None, names
+
+
+def _frame_files(stretch: Stretch) -> list[Path]:
+    return [stretch.video.images[frame] for frame in stretch.span]
 
 
 def _part(stretch: Stretch, span: range) -> Stretch:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkit import Arrays, Breakdown, Evaluation, InputError, Model, progress, warn
-from graphkit.data import spread
+from graphkit.data import representative
 from graphkit.geometry import fit_similarity
 from graphkit.stages.deepv2d.data.clips import Clips, fill_holes
 from graphkit.stages.deepv2d.data.readers.recordings import Stretch, VideoClips
@@ -63,7 +63,7 @@ def evaluate_sequences(
         line_errors += list(position_errors(np.outer(posed, [1.0, 0, 0]), truth)[1])
         lost += list(trajectory.lost)
         measured = list(recording.depths)
-        for place in progress(spread(len(measured), most), "Scoring depth"):
+        for place in progress(representative(len(measured), most), "Scoring depth"):
             depth, true = maps[measured[place]].values * scale, recording.depths[measured[place]]()
             covered.append(np.mean(depth > 0))
             frame = measured[place]

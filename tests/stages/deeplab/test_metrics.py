@@ -27,7 +27,7 @@ def all_zero(example):
 def test_background_everywhere_scores_the_known_figures_on_voc(shared):
     both = shared / "data/voc/VOC2012/ImageSets/Segmentation/trainval.txt"
     data = make_stage("deeplab", data=[both]).evaluation_data()
-    result = metrics.evaluate(all_zero, data, None, "")
+    result = metrics.evaluate(all_zero, data, range(len(data)), "")
     for scores in (result.metrics, result.baseline):
         assert scores["pixel_accuracy"] == pytest.approx(0.754, abs=1e-3)
         assert scores["miou"] == pytest.approx(0.151, abs=1e-3)
@@ -36,7 +36,7 @@ def test_background_everywhere_scores_the_known_figures_on_voc(shared):
 
 def test_the_position_prior_scores_the_known_figures_on_camvid(shared):
     data = make_stage("deeplab", data=[shared / "data/camvid"]).evaluation_data()
-    baseline = metrics.evaluate(all_zero, data, None, "").baseline
+    baseline = metrics.evaluate(all_zero, data, range(len(data)), "").baseline
     assert baseline["miou"] == pytest.approx(0.166, abs=1e-3)
     assert baseline["pixel_accuracy"] == pytest.approx(0.593, abs=2e-3)
 

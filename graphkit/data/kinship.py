@@ -1,0 +1,79 @@
+"""Which examples belong together: the classes and groups that `choose_held_out` takes."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from graphkit.data.dataset import spread
+
+#: The value of `data.split_by` for data that is split without regard to classes.
+NO_CLASSES = "none"
+
+_MASKS_READ = 128
+_TOLERANCE = 0.4  # of a class's due share of validation
+_FEWEST_TO_SHARE = 3  # examples that a class needs before both sides are expected to have it
+_LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9]*$)")
+
+
+def lie_in_runs(classes: np.ndarray) -> bool:
+    """Return whether examples of one class follow each other far more often than by chance.
+
+    `classes` [N] numbers the classes from 0.
+    """
+    chance = np.square(np.bincount(classes) / len(classes)).sum()
+    return len(classes) > 1 and bool(np.mean(classes[1:] == classes[:-1]) > (1 + chance) / 2)
+
+
+def is_lopsided(classes: np.ndarray, held: np.ndarray, share: float = 0.2) -> bool:
+    """Return whether the split `held` [N] is far from holding out `share` of some class.
+
+    `classes` [N] numbers the classes from 0. One that is too small for a share only has to be left
+    in training.
+    """
+    totals = np.bincount(classes)
+    in_val, due = np.bincount(classes[held], minlength=len(totals)), share * totals
+    is_uneven = (due >= 1) & (np.abs(in_val - due) > _TOLERANCE * due)
+    return bool((is_uneven | (in_val == totals) & (totals > 1)).any())
+
+
+def run_numbers(classes: np.ndarray) -> np.ndarray:
+    """Return groups [N] in which consecutive examples of one of `classes` [N] share a number."""
+    return np.concatenate([[0], np.cumsum(classes[1:] != classes[:-1])])
+
+
+def name_groups(files: Sequence[Path], longest: int | None = None) -> np.ndarray:
+    """Return groups [N] of the `files` that lie in one folder and differ only in a last number.
+
+    Such are the frames clip7_001.png and clip7_002.png. The files of a group that has more than
+    `longest` stand alone, since their common name may as well be that of a class.
+    """
+    numbers: dict[tuple[str, str], int] = {}
+    keys = ((str(file.parent), _LAST_NUMBER.sub("", file.stem)) for file in files)
+    groups = np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int64)
+    if longest is None:
+        return groups
+    alone = len(numbers) + np.arange(len(groups))
+    return np.where(np.bincount(groups)[groups] > longest, alone, groups)
+
+
+def mask_classes(count: int, shown: Callable[[int], Collection[int]]) -> np.ndarray:
+    """Return a class [count] for each labelled image: the one of its classes in the fewest images.
+
+    `shown(index)` gives the classes in an image's mask. Only a sample of the masks is read, and an
+    image outside it counts like the last one before it that is inside.
+    """
+    sample = spread(count, _MASKS_READ)
+    found = [sorted(shown(index)) for index in sample]
+    values, counts = np.unique([value for own in found for value in own], return_counts=True)
+    frequency = dict(zip(values.tolist(), counts.tolist(), strict=True))
+    common = [[v for v in own if frequency[v] >= _FEWEST_TO_SHARE] for own in found]
+    rarest = [min(own, key=frequency.__getitem__, default=-1) for own in common]
+    numbered = np.unique(rarest, return_inverse=True)[1]
+    return np.repeat(numbered, np.diff([*sample, count]))
+
+
+def sorted_by_masks(classes: np.ndarray) -> bool:
+    """Return whether images lie in runs of one class. `classes` is the result of `mask_classes`."""
+    return lie_in_runs(classes[spread(len(classes), _MASKS_READ)])

@@ -1,0 +1,125 @@
+"""The label that each class folder has. For a model that was trained elsewhere, none is guessed."""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from graphkit.errors import InputError, name_some
+from graphkit.formats.files import list_files, natural_key
+from graphkit.formats.text import read_text
+from graphkit.imported.options import ImportedDataOptions
+from graphkit.notices import Notice, notify
+
+_NAMED_LIKE_A_LIST = re.compile(r"label|class|categor", re.IGNORECASE)
+_NUMBERED_LINE = re.compile(r"([0-9]+)\s*[:,\s]\s*(.+)")
+_MOST_CLASSES = 100_000
+_LIST_THEM = "List the model's classes in order, with --set 'data.classes=[NAME, ...]'"
+#: How much more accurate another numbering must be, for the folders' own to count as wrong.
+_TELLING_GAIN = 0.3
+
+
+def ordered_classes(names: Collection[str], options: ImportedDataOptions) -> tuple[str, ...]:
+    """Return the classes in the order of their labels, for the class folders `names`."""
+    if options.classes:
+        return options.classes
+    are_numbers = all(name.isdecimal() for name in names)
+    order = options.class_order or ("natural" if are_numbers else "text")
+    if order != "number":
+        return tuple(sorted(names, key=natural_key if order == "natural" else None))
+    by_label = {int(name): name for name in names} if are_numbers else {}
+    if len(by_label) < len(names) or max(by_label) >= _MOST_CLASSES:
+        raise InputError(
+            f"With data.class_order=number, each class folder must be named by its own label, and "
+            f"these are {name_some(names)}. {_LIST_THEM}."
+        )
+    return tuple(by_label.get(label, str(label)) for label in range(max(by_label) + 1))
+
+
+def classes_beside(model: Path, names: Collection[str]) -> tuple[str, ...]:
+    """Return the classes in a list beside the `model` file that has all of `names`, or else ().
+
+    Such are `labels.txt` with a name or "N:name" on each line, and Keras's `class_indices` as JSON.
+    """
+    folder = model if model.is_dir() else model.parent
+    for file in list_files(folder, (".txt", ".json")):
+        with suppress(InputError, ValueError, TypeError):  # it is some other file, then
+            if _NAMED_LIKE_A_LIST.search(file.name) and set(names) <= set(listed := _read(file)):
+                notify(Notice(f"The classes are numbered as in {file}.", warning=False))
+                return listed
+    return ()
+
+
+def require_one_order(classes: Sequence[str], label: str) -> None:
+    """Raise InputError if programs would number the folders `classes` in different ways.
+
+    `label` names the model in the message.
+    """
+    text, natural = sorted(classes), sorted(classes, key=natural_key)
+    if text == natural:
+        return
+    start = max(next(at for at, name in enumerate(text) if name != natural[at]) - 1, 0)
+    examples = [", ".join(order[start : start + 3]) for order in (text, natural)]
+    raise InputError(
+        f"The class folders have more than one usual order, and {label} does not say which it was "
+        f"trained with. Add --set data.class_order=text for that of Keras and Python's sorted "
+        f"({examples[0]}), or natural ({examples[1]}). Or else: {_LIST_THEM}."
+    )
+
+
+def require_all_classes(classes: Sequence[str], scores: int | None, label: str) -> None:
+    """Raise InputError if the model `label` gives another number of `scores` than `classes`.
+
+    A single score stands for two classes, and None for an unknown number.
+    """
+    if scores is not None and max(scores, 2) != len(classes):
+        raise InputError(
+            f"{label} scores {max(scores, 2)} classes, and the data has {len(classes)} class "
+            f"folders, so their order does not give their labels. {_LIST_THEM}; or if the folders "
+            "are named by their labels, add --set data.class_order=number."
+        )
+
+
+def require_fitting_order(
+    classes: Sequence[str], labels: np.ndarray, predicted: np.ndarray, label: str
+) -> None:
+    """Raise InputError if the model `label` is far more accurate with the classes in another order.
+
+    `labels` [N] and `predicted` [N] are indices into `classes`.
+    """
+    confusion = np.zeros((len(classes),) * 2)
+    np.add.at(confusion, (labels, predicted), 1 / len(labels))
+    rows, columns = linear_sum_assignment(confusion, maximize=True)
+    # With few examples of each class, some order fits by chance.
+    chance = np.sqrt(np.count_nonzero(confusion) / len(labels)) if len(classes) > 2 else 0
+    best, own = confusion[rows, columns].sum(), np.trace(confusion)
+    if best - own > max(_TELLING_GAIN, chance if best < 1 - 1e-9 else 0):
+        likely = [classes[row] for row in np.argsort(columns)]
+        raise InputError(
+            f"With the class folders in alphabetical order {label} gets {own:.0%} right, and in "
+            f"the order {name_some(likely, 12)} it would get {best:.0%}. {_LIST_THEM}."
+        )
+
+
+def _read(file: Path) -> tuple[str, ...]:
+    """Return the class names in a list file by label, or raise ValueError if it has none."""
+    text = read_text(file)
+    if file.suffix.lower() == ".json":
+        entries = json.loads(text)
+        if not isinstance(entries, dict):
+            return tuple(entries)
+        by_name = all(isinstance(value, int) for value in entries.values())
+        pairs = [(v, k) if by_name else (int(k), v) for k, v in entries.items()]
+    else:
+        lines = [line.strip() for line in text.splitlines() if line.strip()]
+        matches = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
+        if len(matches) < len(lines):
+            return tuple(lines)
+        pairs = [(int(match[1]), match[2]) for match in matches]
+    if sorted(number for number, _ in pairs) != list(range(len(pairs))):
+        raise ValueError("the labels do not count from 0")
+    return tuple(name for _, name in sorted(pairs))

@@ -105,7 +105,7 @@ def test_each_kind_trains_and_predicts_in_order(tmp_path, kind):
     path, stage = KINDS[kind](tmp_path), function(tmp_path, MEANS, "image, label")
     said = train(stage, tmp_path / "run", "--data", path, "--steps", 2, "--batch-size", 4).stderr
     assert "8 examples" in said and "2 examples, held out" in said
-    assert ("sorted by label" in said) == (kind != "class folders")
+    assert "data.split_by = label" in said
     np.testing.assert_array_equal(predicted(tmp_path / "run", path, tmp_path)["pixels"], IMAGES)
 
 

@@ -89,7 +89,7 @@ class Records(Table):
         return f"{file.path}, record {place}"
 
     def require(self, wanted: Fields) -> None:
-        """Raise InputError if a `wanted` field would take a container's or floats' bytes as values."""
+        """Raise InputError if a `wanted` field would take other bytes for its values."""
         for name in wanted:
             if self._contents.get(name) is Content.RAW and self._surveys[name].container:
                 raise InputError(

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from graphkit.errors import InputError, RunError, name_some
-from graphkit.export.agreement import require_agreement, require_finite
+from graphkit.export.agreement import require_finite
 from graphkit.export.batch_independence import check_batch_independence
 from graphkit.export.destination import Destination, stored_files
 from graphkit.export.foreign import foreign_inference
@@ -18,7 +18,8 @@ from graphkit.export.formats import WEIGHT_FORMATS, choose_format
 from graphkit.export.graph_files import GRAPH_FILES, GraphFormat, node_name, require_runtime
 from graphkit.export.inference import Inference, Request, stage_inference
 from graphkit.export.result import Exported
-from graphkit.export.selection import Selection, select, to_float16
+from graphkit.export.selection import Selection, select, to_float16, without_averages
+from graphkit.export.verification import verify_graph
 from graphkit.export.weight_files import verify_weights, write_weights
 from graphkit.formats.files import list_files
 from graphkit.formats.space import is_full_disk
@@ -88,19 +89,17 @@ def export_checkpoint(
             "--outputs, --inputs, --graph, --sample and --as-built are for a graph, "
             f"and {destination.format} has none."
         )
-    if not of_weights and not replace(selection, rename=()).is_everything:
-        raise InputError(
-            "--include, --exclude, --float16 and --keep-optimizer go with h5, npz or "
-            f"ckpt, not with {destination.format}."
-        )
+    _require_whole_model(replace(selection, exclude=()), destination.format)
     destination.require_free()
     require_runtime(destination.format)
 
-    stored = open_weights(Path(checkpoint), best)
+    stored = open_weights(Path(checkpoint), best, request.graph)
     destination = replace(
         destination, inputs=[*stored_files(stored.path), *filter(None, [request.graph])]
     )
     destination.require_replaceable()
+    stored, selection = without_averages(stored, selection)
+    _require_whole_model(selection, destination.format)
     if rename and not of_weights:
         stored = select(stored, selection)
     weights = stored if keep_optimizer else stored.model(ema)
@@ -115,15 +114,15 @@ def export_checkpoint(
             settings = replace(settings, values={**settings.values, "model.as_built": True})
             loaded = stage_of(stored, stage, settings)
         weights = _as_stage_weights(weights, loaded)
-    averaged = ema and stored.has_averages and not keep_optimizer
     try:
         if of_weights:
-            return _export_weights(select(weights, selection), destination, float16, averaged)
+            return _export_weights(select(weights, selection), destination, float16)
         with _inference(
             weights, stored, loaded, request, GRAPH_FILES[destination.format]
         ) as inference:
             require_finite(inference.expected, str(weights.path), inference.sample.describe())
             check_batch_independence(inference, as_built, is_foreign=loaded is None)
+            averaged = any(inference.keys is None or n in inference.keys for n in weights.averaged)
             return _export_graph(inference, weights.path, destination, averaged)
     except OSError as error:
         if not is_full_disk(error):
@@ -132,6 +131,15 @@ def export_checkpoint(
             f"No space left for {destination.output.absolute()}. Nothing was written. If the disk "
             "has room, a quota, a limit on files or the memory ran out."
         ) from error
+
+
+def _require_whole_model(selection: Selection, format: str) -> None:
+    """Raise InputError if `format` is a graph's, and `selection` does more than rename."""
+    if format not in WEIGHT_FORMATS and not replace(selection, rename=()).is_everything:
+        raise InputError(
+            "--include, --exclude, --float16 and --keep-optimizer go with h5, npz or "
+            f"ckpt, not with {format}."
+        )
 
 
 def _as_stage_weights(weights: Weights, stage: Stage[Any, Any]) -> Weights:
@@ -143,19 +151,21 @@ def _as_stage_weights(weights: Weights, stage: Stage[Any, Any]) -> Weights:
             known = weights.entries.get(name)
             role = known.role if known else guess_role(name, converted)
             entries[name] = Entry(np.shape(value), np.asarray(value).dtype.name, role)
-        weights = replace(weights, entries=entries, read=lambda name: np.asarray(converted[name]))
+        # Under other names it is no longer known which of the weights were averaged.
+        is_kept = all(name in converted for name in weights.averaged)
+        weights = replace(
+            weights,
+            entries=entries,
+            read=lambda name: np.asarray(converted[name]),
+            averaged=weights.averaged if is_kept else list(entries),
+        )
     config = stage.config.model_dump(mode="json")
     record = weights.record or Record(step=0, config=config, roles={}, parent=str(weights.path))
     return replace(weights, record=record.model_copy(update={"config": config}))
 
 
-def _export_weights(
-    weights: Weights, destination: Destination, float16: bool, averaged: bool
-) -> Exported:
-    """Write and verify a weight file. `averaged` says that `weights` are moving averages.
-
-    If `float16`, floats are stored in 16 bits.
-    """
+def _export_weights(weights: Weights, destination: Destination, float16: bool) -> Exported:
+    """Write and verify a weight file. If `float16`, floats are stored in 16 bits."""
     written = to_float16(weights) if float16 else weights
     with destination.staged(sum(entry.bytes for entry in written.entries.values())) as path:
         write_weights(written, destination.format, path)
@@ -168,7 +178,7 @@ def _export_weights(
         weights.path,
         destination.format,
         destination.files(),
-        averaged,
+        bool(weights.averaged),
         {"h5": "h5py", "npz": "NumPy", "ckpt": "TensorFlow"}[destination.format],
         {"weights": difference},
         variables=len(written),
@@ -227,7 +237,7 @@ def _export_graph(
     inference.require_self_contained()
     with destination.staged(inference.weight_bytes) as path:
         kind.write(inference, path)
-        differences = require_agreement(kind.run(inference, path), inference.expected, kind.runtime)
+        differences = verify_graph(inference, kind, path)
 
     def endpoints(tensors: Tensors) -> list[Endpoint]:
         return [

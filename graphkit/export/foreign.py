@@ -24,9 +24,9 @@ from graphkit.graphdef.recipe import Recipe
 from graphkit.graphdef.stored_values import saver_keys, stored_values
 from graphkit.graphdef.tables import with_constant_tables
 from graphkit.graphdef.tensors import Shape
-from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign
 from graphkit.weights.graphs import StoredGraph
+from graphkit.weights.partitions import whole_name
 
 _SHAPE = re.compile(r"([0-9]+(x[0-9]+)*)?")
 
@@ -54,7 +54,7 @@ def foreign_inference(
     )
     values = _values(program, weights)
     mode.announce()
-    mode.require_updated_statistics(values, "--as-built")
+    mode.require_updated_statistics(weights, "--as-built")
     with tf.Graph().as_default() as graph:
         given = {
             name: tf.placeholder(mode.graph.view.dtype(port), shape, name)
@@ -81,10 +81,9 @@ def foreign_inference(
         inference = Inference(session, fed, ends, sample, sample.run(session, ends, fed), switches)
         _require_deterministic(program, inference)
         frozen = inference.frozen()
-    with tf.Graph().as_default() as graph:
-        tf.import_graph_def(frozen, name="")
-    with cpu_session(graph) as session:
-        yield replace(inference, session=session, inputs=_in(graph, fed), outputs=_in(graph, ends))
+    keys = {*saver_keys(program.graph, values, weights), *map(whole_name, values)}
+    with replace(inference, keys=keys).imported(frozen) as ready:
+        yield ready
 
 
 def _outputs(recipe: Recipe, names: Sequence[str]) -> dict[str, Port]:
@@ -145,7 +144,7 @@ def _values(program: Program, weights: Arrays) -> Arrays:
     if missing := [name for name in names if name not in values]:
         raise InputError(
             f"The checkpoint of {model.label} lacks "
-            f"{name_some(saver_keys(model, missing), 3)}; it has "
+            f"{name_some(saver_keys(model, missing, weights), 3)}; it has "
             f"{name_some(weights, 3)}. Give its own graph with --graph, "
             "or mend names with --rename OLD=NEW."
         )
@@ -160,11 +159,6 @@ def _values(program: Program, weights: Arrays) -> Arrays:
         name: value.astype(model.variables[name].dtype.as_numpy_dtype, copy=False)
         for name, value in values.items()
     }
-
-
-def _in(graph: tf.Graph, tensors: Tensors) -> Tensors:
-    """Return the tensors of `graph` that have the same names as `tensors`, under the same keys."""
-    return {name: graph.get_tensor_by_name(tensor.name) for name, tensor in tensors.items()}
 
 
 def _op_name(port: Port) -> str:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -19,19 +19,23 @@ import tensorflow.compat.v1 as tf
 from graphkit.data.dataset import Arrays
 from graphkit.data.strings import as_strings, holds_strings
 from graphkit.errors import InputError, name_some
+from graphkit.export import onnx_ops, tflite_ops
 from graphkit.export.inference import NOTES, Inference, cpu_session
+from graphkit.export.splicing import with_equivalents
 from graphkit.runtime import tensorflow_writing
 
 ONNX_OPSET = 17
 _SIGNATURE = "serving_default"
+#: Computes a file's outputs from its inputs, both under the names that `Inference` has for them.
+Runner = Callable[[Arrays], Arrays]
 
 
 class GraphFormat(NamedTuple):
     """How to write one graph format, and how to run the written file in its `runtime`."""
 
     write: Callable[[Inference, Path], None]
-    #: Loads the file afresh and computes the outputs for the inference's sample.
-    run: Callable[[Inference, Path], Arrays]
+    #: Loads the file afresh.
+    load: Callable[[Inference, Path], Runner]
     runtime: str
     #: Whether the format supports fewer ops than TensorFlow.
     portable: bool
@@ -64,26 +68,32 @@ def _write_saved_model(inference: Inference, path: Path) -> None:
         builder.save()
 
 
-def _run_saved_model(inference: Inference, path: Path) -> Arrays:
-    with tf.Graph().as_default() as graph, cpu_session(graph) as session:
-        signature = tf.saved_model.load(session, ["serve"], str(path)).signature_def[_SIGNATURE]
-        return session.run(
-            {name: info.name for name, info in signature.outputs.items()},
-            {signature.inputs[name].name: value for name, value in inference.sample.values.items()},
-        )
+def _load_saved_model(inference: Inference, path: Path) -> Runner:
+    def run(values: Arrays) -> Arrays:
+        with tf.Graph().as_default() as graph, cpu_session(graph) as session:
+            signature = tf.saved_model.load(session, ["serve"], str(path)).signature_def[_SIGNATURE]
+            return session.run(
+                {name: info.name for name, info in signature.outputs.items()},
+                {signature.inputs[name].name: value for name, value in values.items()},
+            )
+
+    return run
 
 
 def _write_frozen(inference: Inference, path: Path) -> None:
     path.write_bytes(inference.frozen().SerializeToString())
 
 
-def _run_frozen(inference: Inference, path: Path) -> Arrays:
-    with tf.Graph().as_default() as graph, cpu_session(graph) as session:
-        tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
-        return session.run(
-            {name: tensor.name for name, tensor in inference.outputs.items()},
-            {inference.inputs[name].name: value for name, value in inference.sample.values.items()},
-        )
+def _load_frozen(inference: Inference, path: Path) -> Runner:
+    def run(values: Arrays) -> Arrays:
+        with tf.Graph().as_default() as graph, cpu_session(graph) as session:
+            tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
+            return session.run(
+                {name: tensor.name for name, tensor in inference.outputs.items()},
+                {inference.inputs[name].name: value for name, value in values.items()},
+            )
+
+    return run
 
 
 def _write_onnx(inference: Inference, path: Path) -> None:
@@ -91,21 +101,25 @@ def _write_onnx(inference: Inference, path: Path) -> None:
     import tf2onnx
 
     inputs, outputs = inference.inputs.values(), inference.outputs.values()
+    frozen = inference.frozen()
+    if unfit := list(onnx_ops.unfit_ops(frozen)):
+        raise _cannot_hold("ONNX", unfit)
     with _converting("ONNX"):
         model, _ = tf2onnx.convert.from_graph_def(
-            inference.frozen(),
+            with_equivalents(frozen, onnx_ops.EQUIVALENTS),
             name="graphkit",
             input_names=[tensor.name for tensor in inputs],
             output_names=[tensor.name for tensor in outputs],
             tensors_to_rename={tensor.name: node_name(tensor) for tensor in (*inputs, *outputs)},
             opset=ONNX_OPSET,
+            custom_op_handlers=onnx_ops.handlers(),
         )
     # tf2onnx leaves an op that it cannot convert in the model, and does not raise.
     graphs, lacking = [model.graph], {}
     while graphs:
         for node in graphs.pop().node:
             graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-            if not onnx.defs.has(node.op_type, node.domain):
+            if not onnx.defs.has(node.op_type, ONNX_OPSET, node.domain):
                 lacking[node.op_type] = f"{node.op_type} (at {node.name})"
     if lacking:
         raise _cannot_hold("ONNX", list(lacking.values()))
@@ -114,19 +128,24 @@ def _write_onnx(inference: Inference, path: Path) -> None:
     path.write_bytes(model.SerializeToString())
 
 
-def _run_onnx(inference: Inference, path: Path) -> Arrays:
+def _load_onnx(inference: Inference, path: Path) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # failures are raised as well
-    feeds = {
-        node_name(inference.inputs[name]): _as_text(value, name) if value.dtype == object else value
-        for name, value in inference.sample.values.items()
-    }
     with _converting("ONNX"):
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        values = session.run([node_name(tensor) for tensor in inference.outputs.values()], feeds)
-    return _with_bytes(dict(zip(inference.outputs, values, strict=True)))
+
+    def run(values: Arrays) -> Arrays:
+        feeds = {
+            node_name(inference.inputs[name]): _as_text(v, name) if v.dtype == object else v
+            for name, v in values.items()
+        }
+        with _converting("ONNX"):
+            found = session.run([node_name(tensor) for tensor in inference.outputs.values()], feeds)
+        return _with_bytes(dict(zip(inference.outputs, found, strict=True)))
+
+    return run
 
 
 def _as_text(strings: np.ndarray, name: str) -> np.ndarray:
@@ -151,7 +170,10 @@ def _with_bytes(outputs: Arrays) -> Arrays:
 def _write_tflite(inference: Inference, path: Path) -> None:
     # By way of a SavedModel, which keeps the signature's names and its axes of any size.
     with tempfile.TemporaryDirectory(prefix="graphkit-") as folder, _converting("TFLite"):
-        _write_saved_model(inference, Path(folder, "model"))
+        frozen = inference.frozen()
+        changed = with_equivalents(frozen, tflite_ops.EQUIVALENTS)
+        with nullcontext(inference) if changed is frozen else inference.imported(changed) as ready:
+            _write_saved_model(ready, Path(folder, "model"))
         converter = tf2.lite.TFLiteConverter.from_saved_model(str(Path(folder, "model")))
         content = converter.convert()
     path.write_bytes(_with_metadata(content, inference.notes) if inference.notes else content)
@@ -171,14 +193,19 @@ def _with_metadata(content: bytes, notes: str) -> bytes:
     return bytes(builder.Output())
 
 
-def _run_tflite(inference: Inference, path: Path) -> Arrays:
+def _load_tflite(inference: Inference, path: Path) -> Runner:
     from ai_edge_litert.interpreter import Interpreter
 
-    values = inference.sample.values
-    feeds = {name: v.astype(bytes) if v.dtype == object else v for name, v in values.items()}
-    with _converting("TFLite"):
-        interpreter = Interpreter(model_content=path.read_bytes())
-        return _with_bytes(interpreter.get_signature_runner(_SIGNATURE)(**feeds))
+    content = path.read_bytes()
+
+    def run(values: Arrays) -> Arrays:
+        feeds = {name: v.astype(bytes) if v.dtype == object else v for name, v in values.items()}
+        with _converting("TFLite"):
+            # An interpreter that has failed once cannot be used again.
+            interpreter = Interpreter(model_content=content)
+            return _with_bytes(interpreter.get_signature_runner(_SIGNATURE)(**feeds))
+
+    return run
 
 
 @contextmanager
@@ -219,9 +246,9 @@ def _cannot_hold(format: str, ops: list[str]) -> InputError:
 
 GRAPH_FILES = {
     "saved-model": GraphFormat(
-        _write_saved_model, _run_saved_model, "TensorFlow", False, True, False
+        _write_saved_model, _load_saved_model, "TensorFlow", False, True, False
     ),
-    "frozen": GraphFormat(_write_frozen, _run_frozen, "TensorFlow", False, False),
-    "onnx": GraphFormat(_write_onnx, _run_onnx, "ONNX Runtime", True, False),
-    "tflite": GraphFormat(_write_tflite, _run_tflite, "LiteRT", True, True),
+    "frozen": GraphFormat(_write_frozen, _load_frozen, "TensorFlow", False, False),
+    "onnx": GraphFormat(_write_onnx, _load_onnx, "ONNX Runtime", True, False),
+    "tflite": GraphFormat(_write_tflite, _load_tflite, "LiteRT", True, True),
 }

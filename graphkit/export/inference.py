@@ -1,9 +1,9 @@
 """An inference graph that is ready to be written, with the answers that a copy must give."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,8 @@ class Inference:
     extras: Sequence[str] = ()
     #: The signature's notes as JSON, for formats that store them as metadata.
     notes: str | None = None
+    #: The checkpoint's entries that the outputs need, or None if they may need any.
+    keys: Collection[str] | None = None
 
     @property
     def weight_bytes(self) -> int:
@@ -99,6 +101,18 @@ class Inference:
         return tf.graph_util.convert_variables_to_constants(
             self.session, graph_def, [*ends, *self.extras]
         )
+
+    @contextmanager
+    def imported(self, frozen: tf.GraphDef) -> Iterator["Inference"]:
+        """Yield this inference in a new session on `frozen`, whose tensors have the same names."""
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(frozen, name="")
+        inputs, outputs = (
+            {name: graph.get_tensor_by_name(tensor.name) for name, tensor in tensors.items()}
+            for tensors in (self.inputs, self.outputs)
+        )
+        with cpu_session(graph) as session:
+            yield replace(self, session=session, inputs=inputs, outputs=outputs)
 
 
 def require_one_buffer(variables: Iterable[Any], source: str, instead: str) -> None:

@@ -26,6 +26,8 @@ class Sample:
 
     values: Arrays
     made_up: Sequence[str]
+    #: Whether the stage defines the sample, as opposed to the user or noise.
+    is_stages_own: bool = False
 
     @classmethod
     def of(cls, inputs: Tensors, given: Sequence[str], usual: Arrays | None = None) -> "Sample":
@@ -50,7 +52,7 @@ class Sample:
             else:
                 shape = [rows[0], *shape[1:]] if rows and shape[:1] == [None] else shape
                 values[name] = made_up_input(shape, tensor.dtype.name, rng)
-        return cls(values, [name for name in inputs if name not in own and not usual])
+        return cls(values, [name for name in inputs if name not in own and not usual], bool(usual))
 
     def run(
         self, session: tf.Session, outputs: Tensors, inputs: Tensors, values: Arrays | None = None

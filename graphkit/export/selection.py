@@ -44,7 +44,32 @@ def select(weights: Weights, selection: Selection) -> Weights:
             raise InputError(f"--rename gives {other}. Use a longer OLD or another NEW.")
         sources[new] = old
     entries = {new: weights.entries[old] for new, old in sources.items()}
-    return replace(weights, entries=entries, read=lambda name: weights.read(sources[name]))
+    new_names = {old: new for new, old in sources.items()}
+    return replace(
+        weights,
+        entries=entries,
+        read=lambda name: weights.read(sources[name]),
+        averages=weights.averages and weights.averages.renamed(new_names),
+        averaged=[new_names[name] for name in weights.averaged if name in new_names],
+    )
+
+
+def without_averages(weights: Weights, selection: Selection) -> tuple[Weights, Selection]:
+    """Apply those patterns of `--exclude` that match only averages; return the rest to be applied.
+
+    That is how the user chooses among several averages of the same weights.
+    """
+    chosen = []
+    for pattern in selection.exclude:
+        matched = [weights.entries[name] for name in matching(weights, [pattern], "--exclude")]
+        # The same object often averages the loss too, and that scalar has no weight.
+        others = [entry for entry in matched if entry.role != "average"]
+        if len(others) < len(matched) and not any(entry.shape for entry in others):
+            chosen.append(pattern)
+    if not chosen:
+        return weights, selection
+    rest = [pattern for pattern in selection.exclude if pattern not in chosen]
+    return select(weights, Selection(exclude=chosen)), replace(selection, exclude=rest)
 
 
 def to_float16(weights: Weights) -> Weights:

@@ -1,7 +1,7 @@
 """Taking a graph out of training mode, however that is switched or wired."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,14 @@ from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import MERGES, SWITCHES, Nodes, needed_for, topologically_sorted
 from graphkit.graphdef.program import cut
 from graphkit.graphdef.recipe import Recipe
+from graphkit.graphdef.stale_statistics import (
+    frozen_in_training,
+    initial_variances,
+    require_none_stale,
+    stored_variances,
+)
 from graphkit.graphdef.stand_ins import RANDOM_OPS
+from graphkit.graphdef.stored_values import stored_values
 from graphkit.graphdef.training_mode import (
     count_training_ops,
     is_training_batch_norm,
@@ -51,6 +58,8 @@ class InferenceGraph:
     #: The moving statistics that took the place of a batch's, and the dropouts that were removed.
     statistics: list[str]
     dropouts: list[str]
+    #: The moving variances that the graph's own batch norms read in inference.
+    variances: Sequence[str] = ()
 
     def announce(self) -> None:
         """Tell the user what was changed, if anything was."""
@@ -62,13 +71,13 @@ class InferenceGraph:
         if said := [f"{what} {name_some(names, 3)}" for what, names in changes.items() if names]:
             notify(Notice(f"Taken out of training mode: {'; '.join(said)}.", warning=False))
 
-    def require_updated_statistics(self, values: Arrays, flag: str) -> None:
-        """Raise InputError if the moving statistics still have their initial `values`.
+    def require_updated_statistics(self, weights: Arrays, flag: str) -> None:
+        """Raise InputError if the moving statistics in `weights` still have their initial values.
 
-        `flag` is what the user can add to keep the batch statistics. `values` is keyed by variable
-        name, and statistics that it lacks are skipped.
+        `flag` is what the user can add to keep the graph as it was built. `weights` is keyed as in
+        the checkpoint, and statistics that it lacks are skipped.
         """
-        known = {name: values[name] for name in self.statistics if name in values}
+        known = stored_values(self.graph, self.statistics, weights)
         zeros = [name for name, value in known.items() if not value.any()]
         ones = [name for name, value in known.items() if (value == 1).all()]
         # A layer whose input is always zero has statistics of zero, however long it was trained.
@@ -77,6 +86,9 @@ class InferenceGraph:
                 f"{name_some([*zeros, *ones], 3)} of {self.graph.label} was never updated, so it "
                 f"cannot stand in for the batch's statistics. Add {flag} to keep those."
             )
+        if initial := initial_variances(self.graph, self.variances, weights):
+            frozen = frozen_in_training(self.graph, initial)
+            require_none_stale([n for n in initial if n not in frozen], self.graph.label, flag)
 
 
 def for_inference(
@@ -118,10 +130,11 @@ def for_inference(
     given = given or {}
     if any(constants.get(port, value) != value for port, value in given.items()):
         return InferenceGraph(graph, {**constants, **given}, [], [])
-    editor = _Editor(graph, needed({**constants, **given}))
+    folded = needed({**constants, **given})
+    editor, variances = _Editor(graph, folded), stored_variances(graph, folded.nodes)
     statistics, dropouts = editor.use_moving_statistics(), editor.remove_dropouts()
     edited = replace(graph, meta=editor.meta) if statistics or dropouts else graph
-    return InferenceGraph(edited, constants, statistics, dropouts)
+    return InferenceGraph(edited, constants, statistics, dropouts, variances)
 
 
 def _dtype(graph: ModelGraph, port: Port) -> tf.DType:

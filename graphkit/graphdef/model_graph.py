@@ -15,9 +15,11 @@ from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.control_flow_pb2 import CondContextDef, WhileContextDef
 
 from graphkit.errors import InputError, did_you_mean
-from graphkit.graphdef.nodes import FORWARDS, GraphView, Port, shape_of, writes_first_input
+from graphkit.graphdef.nodes import GraphView, Port, shape_of, writes_first_input
 from graphkit.graphdef.tensors import Shape
+from graphkit.weights.graph_averages import GraphAverages
 from graphkit.weights.roles import guess_role
+from graphkit.weights.wiring import FORWARDS
 
 APPLIES = re.compile(r"(Resource)?(Sparse)?Apply\w+")
 _UPDATE_SCOPE = re.compile(r"(.+?)/update_")
@@ -110,6 +112,10 @@ class ModelGraph:
     @cached_property
     def view(self) -> GraphView:
         return GraphView(self.meta.graph_def)
+
+    @cached_property
+    def averages(self) -> GraphAverages:
+        return GraphAverages(self.meta.graph_def)
 
     def describe(self, name: str) -> str:
         """Return an op's or a variable's name, followed by its source line if that is known."""

@@ -17,11 +17,10 @@ import tensorflow.compat.v1 as tf
 from graphkit.graphdef.tensors import UNPLACED, Shape
 from graphkit.tf_private import op_definition
 from graphkit.weights.frozen import VARIABLE_OPS
+from graphkit.weights.wiring import FORWARDS
 
 #: Ops that change the variable that is their first input.
 _WRITES = re.compile(r"Assign\w*|(Resource)?((Sparse)?Apply|Scatter(?!Nd$|NdNonAliasing))\w+")
-#: Ops that hand on their first input, which may be a variable's handle or reference.
-FORWARDS = frozenset(["Identity", "RefIdentity", "Enter", "RefEnter", "Switch", "RefSwitch"])
 _ARGUMENT = "_Arg"
 
 

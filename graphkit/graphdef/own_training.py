@@ -19,9 +19,10 @@ from graphkit.graphdef.model_graph import APPLIES, BackwardPass, ModelGraph
 from graphkit.graphdef.ordering import needed_for, sources, topologically_sorted
 from graphkit.graphdef.stand_ins import RANDOM_OPS
 from graphkit.graphdef.turn_names import turn_names
+from graphkit.weights.averages import is_named_after
 from graphkit.weights.record import AVERAGE_SUFFIX
+from graphkit.weights.wiring import ASSIGNS
 
-_ASSIGNS = ("Assign", "AssignVariableOp")
 #: Ops by which a write keeps a weight within bounds, or at a norm.
 _PROJECTIONS = frozenset(["Minimum", "Maximum", "ClipByValue", "Relu", "Sqrt", "Rsqrt"])
 
@@ -117,7 +118,7 @@ class OwnTraining:
             if self._peers[write] & self._descent_bits or self.is_returned(write):
                 node = self._nodes[write]
                 parts = (
-                    self._nodes[node.inputs[1].node].inputs if node.op in _ASSIGNS else node.inputs
+                    self._nodes[node.inputs[1].node].inputs if node.op in ASSIGNS else node.inputs
                 )
                 amounts = (scalar_value(self._nodes, port) for port in parts)
                 return next((int(n) for n in amounts if n is not None and n == int(n) > 0), None)
@@ -127,17 +128,19 @@ class OwnTraining:
     def averaged(self) -> dict[str, str]:
         """The variable of which each exponential moving average is one, by the average's name."""
         graph, found = self.graph, {}
-        for write in self.writes:
-            average, node = graph.writes[write], self._nodes[write]
+        for average in (graph.writes[write] for write in self.writes):
+            weight = graph.averages.followed.get(average)
             if (own := average.removesuffix(AVERAGE_SUFFIX)) != average and own in graph.variables:
                 found[average] = own
-            elif node.op.startswith("AssignSub") and write not in self.from_data:
-                # With another name or in a scope, it still has its variable's name within its own.
-                read = needed_for(self._nodes, [node.inputs[1].node], controls=False)
-                others = read.keys() & graph.variables.keys() - graph.steps - {average}
-                if len(others) == 1 and f"/{min(others)}/" in f"/{average}":
-                    found[average] = min(others)
+            elif weight and self._stands_in(average, weight):
+                found[average] = weight
         return found
+
+    def _stands_in(self, average: str, weight: str) -> bool:
+        """Return whether an average is meant to take its weight's place, as a teacher's is not."""
+        return is_named_after(average, weight) or not self.graph.averages.is_applied_to_data(
+            average
+        )
 
     @cached_property
     def finished(self) -> set[str]:
@@ -173,7 +176,7 @@ class OwnTraining:
     def loads(self, write: str) -> bool:
         """Return whether a write only stores a constant or a fed value in its variable."""
         node = self._nodes[write]
-        if node.op not in _ASSIGNS:
+        if node.op not in ASSIGNS:
             return False
         source = self._nodes[node.inputs[1].node]
         return source.op.startswith("Placeholder") or source.name not in self.computed
@@ -349,7 +352,7 @@ class OwnTraining:
         known = graph.variable_definitions.get(graph.writes[write])
         if write in self._ran or (known and known.initializer_name.partition(":")[0] == write):
             return True
-        if node.op not in _ASSIGNS:
+        if node.op not in ASSIGNS:
             return False
         source = self._nodes[node.inputs[1].node]
         while source.op in ("Identity", "Reshape"):
@@ -358,12 +361,14 @@ class OwnTraining:
 
     def is_average(self, write: str) -> bool:
         """Return whether a write moves the exponential moving average of a variable."""
-        return self.graph.writes[write] in self.averaged and not self.loads(write)
+        variable = self.graph.writes[write]
+        average = self.graph.averages.helpers.get(variable, variable)
+        return average in self.averaged and not self.loads(write)
 
     def _is_projection(self, write: str) -> bool:
         """Return whether a write bounds or normalises a weight, as a WGAN's clipping does."""
         node, variable = self._nodes[write], self.graph.writes[write]
-        if node.op not in _ASSIGNS or not self.graph.variables[variable].trainable:
+        if node.op not in ASSIGNS or not self.graph.variables[variable].trainable:
             return False
         needed = needed_for(self._nodes, [node.inputs[1].node], controls=False)
         ops = {each.op for each in needed.values()}

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkit.graphdef.model_graph import ModelGraph
-from graphkit.graphdef.nodes import GraphView, Port
-from graphkit.weights.partitions import with_parts
-
-_RESTORES = ("RestoreV2", "RestoreSlice", "Restore")
+from graphkit.graphdef.nodes import Port
+from graphkit.weights.averages import is_named_after, swapped_variables
+from graphkit.weights.partitions import whole_name, with_parts
 
 
 class _Place(NamedTuple):
@@ -44,10 +43,14 @@ def stored_values(
     return values
 
 
-def saver_keys(graph: ModelGraph, names: Collection[str]) -> list[str]:
-    """Return the checkpoint key of each variable in `names`: its Saver's, or else its own name."""
+def saver_keys(graph: ModelGraph, names: Collection[str], stored: Collection[str]) -> list[str]:
+    """Return the key of each variable in `names`: its Saver's, or else its own name.
+
+    Of several Savers' keys, the first that is among the checkpoint's `stored` ones counts.
+    """
     places = _places(graph)
-    return [places[name][0].key if places[name] else name for name in names]
+    keys = ([place.key for place in places[name]] or [name] for name in names)
+    return [next((key for key in own if key in stored), own[0]) for own in keys]
 
 
 def _places(graph: ModelGraph) -> dict[str, list[_Place]]:
@@ -55,24 +58,17 @@ def _places(graph: ModelGraph) -> dict[str, list[_Place]]:
 
     The Saver that wrote the graph comes first, since another may only have loaded starting values.
     """
-    view, places = graph.view, defaultdict[str, list[_Place]](list)
-    main = view.ancestors([Port.parse(graph.meta.saver_def.restore_op_name).node])
-    for name in sorted(view.nodes, key=lambda name: name not in main):
-        node = view.nodes[name]
-        source = node.inputs[1] if node.op in ("Assign", "AssignVariableOp") else None
-        while source and view.nodes[source.node].op in ("Identity", "Reshape"):
-            source = view.nodes[source.node].inputs[0]
-        if source and (restore := view.nodes[source.node]).op in _RESTORES:
-            key, *part = (_string(view, port, source.output) for port in restore.inputs[1:3])
-            for variable in view.written_by(name):
-                places[variable].append(_Place(key, "".join(part)))
+    main = graph.view.ancestors([Port.parse(graph.meta.saver_def.restore_op_name).node])
+    restores = sorted(graph.averages.wiring.restores(), key=lambda each: each.assign not in main)
+    places = defaultdict[str, list[_Place]](list)
+    for restore in restores:
+        places[restore.variable].append(_Place(restore.key, restore.part))
+    # `open_weights` has given swapped weights and averages their own names back.
+    first = {name: own[0].key for name, own in places.items()}
+    for average, weight in swapped_variables(first, graph.averages.followed):
+        places[average], places[weight] = places[weight][:1], places[average][:1]
+    for name, own in places.items():
+        # Whether a weight reads as its average is the user's choice, and not the Saver's.
+        if is_named_after(own[0].key, name):
+            own.insert(0, own[0]._replace(key=whole_name(name)))
     return places
-
-
-def _string(view: GraphView, constant: Port, index: int) -> str:
-    """Return element `index` of a string Const, or "" if it holds no values.
-
-    As in any TensorProto, the last stored value stands for all later ones.
-    """
-    values = view.nodes[constant.node].proto.attr["value"].tensor.string_val
-    return values[min(index, len(values) - 1)].decode(errors="replace") if values else ""

@@ -1,15 +1,17 @@
 """Giving a stored graph proper variables: a frozen one has constants, and an old one no shapes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
 from graphkit.graphdef.inlining import inlined
 from graphkit.graphdef.model_graph import ModelGraph
-from graphkit.graphdef.nodes import FORWARDS, GraphView, Port
+from graphkit.graphdef.nodes import GraphView, Node, Port
 from graphkit.weights.base import Weights
+from graphkit.weights.frozen import VARIABLE_OPS
 from graphkit.weights.graphs import FROZEN_KIND, StoredGraph
+from graphkit.weights.wiring import FORWARDS
 
 _MEAN_AND_VARIANCE = slice(3, 5)  # among a fused batch norm's inputs
 _PASSES = FORWARDS | {"Merge", "Reshape", "Cast", "Neg", "ReadVariableOp"}
@@ -54,7 +56,7 @@ def _weights_among(graph: ModelGraph, weights: Weights) -> list[str]:
             ports = node.inputs[:1]
         elif node.op in ("Rsqrt", "Sqrt") and view.nodes[node.inputs[0].node].op in _ADDS:
             ports = [*view.nodes[node.inputs[0].node].inputs, *_means_beside(view, name)]
-        statistics |= _variables_in(view, ports)
+        statistics |= variables_in(view.nodes, ports)
     return [
         n for n, entry in weights.entries.items() if entry.role == "weight" and n not in statistics
     ]
@@ -67,12 +69,12 @@ def _means_beside(view: GraphView, deviation: str) -> list[Port]:
     return [node.inputs[1] for node in others if node.op == "Sub"]
 
 
-def _variables_in(view: GraphView, ports: Sequence[Port]) -> set[str]:
+def variables_in(nodes: Mapping[str, Node], ports: Sequence[Port]) -> set[str]:
     """Return the variables that `ports` read, looking through reshapes, casts and branches."""
     seen, pending = set(), [port.node for port in ports]
     while pending:
-        if (name := pending.pop()) not in seen and (node := view.nodes.get(name)):
+        if (name := pending.pop()) not in seen and (node := nodes.get(name)):
             seen.add(name)
             handed_on = node.inputs if node.op == "Merge" else node.inputs[:1]
             pending += [port.node for port in handed_on if node.op in _PASSES]
-    return seen & view.variables.keys()
+    return {name for name in seen if nodes[name].op in VARIABLE_OPS}

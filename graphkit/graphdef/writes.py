@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from graphkit.graphdef.nodes import FORWARDS, Node, Port, writes_first_input
+from graphkit.graphdef.nodes import Node, Port, writes_first_input
 from graphkit.graphdef.ordering import Nodes, sources
 from graphkit.weights.frozen import VARIABLE_OPS
+from graphkit.weights.wiring import FORWARDS
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,7 @@ class SavedModel:
         If `partial`, only the outputs count, and not the loss.
         """
         mode = self._inference_mode(partial)
-        values = stored_values(mode.graph, mode.statistics, self.weights)
-        mode.require_updated_statistics(values, "--set model.as_built=true")
+        mode.require_updated_statistics(self.weights, "--set model.as_built=true")
 
     def starting_values(
         self, fields: Mapping[str, Field], names: list[str], slots: list[str]
@@ -121,12 +120,13 @@ class SavedModel:
     def renamed(self, weights: Arrays) -> Arrays:
         """Return `weights` under the variables' names, where the graph's Saver uses other keys."""
         graph = self._recipe.graph
-        keys = dict(zip(graph.variables, saver_keys(graph, graph.variables), strict=True))
+        keys = dict(zip(graph.variables, saver_keys(graph, graph.variables, weights), strict=True))
         # A run's own checkpoint has the variables' names, some of which may be others' keys.
         moved = [name for name, key in keys.items() if key != name and key in weights]
         if not moved or (weights is not self.weights and all(name in weights for name in moved)):
             return weights
-        stay = {name: weights[name] for name in weights.keys() - {keys[name] for name in moved}}
+        taken = {keys[name] for name in moved} - {name for name in keys if keys[name] == name}
+        stay = {name: weights[name] for name in weights.keys() - taken}
         return stay | stored_values(graph, moved, weights)
 
     def _blueprint(self, fields: Mapping[str, Field], training: bool, partial: bool) -> Blueprint:

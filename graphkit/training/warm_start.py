@@ -162,7 +162,9 @@ def open_source(stage: Stage[Any, Any], source: str) -> Source:
     stored = weights.record.config if weights.record else None
     origin, earlier = stored and stored["stage"], stage.config.starts_from
     is_earlier = bool(origin and earlier and short_name(origin) == short_name(earlier))
-    return Source(str(weights.path), stage.convert_weights(weights.model()), is_earlier, stored)
+    # Training can always go on from the weights as trained, so a choice of averages stops nothing.
+    model = weights.model(ema=weights.averages is None or weights.averages.is_clear)
+    return Source(str(weights.path), stage.convert_weights(model), is_earlier, stored)
 
 
 def plan_warm_start(

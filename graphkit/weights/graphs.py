@@ -69,6 +69,19 @@ def graph_beside(weights: Weights) -> StoredGraph | None:
     return None
 
 
+def graph_of_other_step(prefix: Path) -> StoredGraph | None:
+    """Read the newest `.meta` of the series that the checkpoint `prefix` is from, or return None.
+
+    Many programs write the graph only once, as `model.ckpt-0.meta` or `model.ckpt.meta`.
+    """
+    series, dash, step = prefix.name.rpartition("-")
+    if not (dash and step.isdecimal()):
+        return None
+    pattern = re.compile(rf"{re.escape(series)}(-[0-9]+)?\.meta")
+    files = [file for file in list_files(prefix.parent, [".meta"]) if pattern.fullmatch(file.name)]
+    return read_graph(files[-1]) if files else None
+
+
 def read_graph(path: Path) -> StoredGraph:
     """Read a binary or text GraphDef, MetaGraph or SavedModel file, or an event file's graph.
 

@@ -10,6 +10,11 @@ import numpy as np
 PART = re.compile(r"(.+)/part_([0-9]+)")
 
 
+def whole_name(variable: str) -> str:
+    """Return the key under which a plain Saver stores a variable, which may be one of parts."""
+    return re.sub(r"/part_[0-9]+(?=/|$)", "", variable)
+
+
 def with_parts(
     weights: Mapping[str, np.ndarray], shapes: Mapping[str, Any]
 ) -> Mapping[str, np.ndarray]:

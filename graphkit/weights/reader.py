@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError, name_some
 from graphkit.formats.sizes import is_plausible
+from graphkit.weights.averages import with_averages
 from graphkit.weights.base import Entry, Weights
 from graphkit.weights.frozen import frozen_weights
-from graphkit.weights.graphs import read_graph
+from graphkit.weights.graphs import graph_beside, graph_of_other_step, read_graph
 from graphkit.weights.hdf5 import open_h5
 from graphkit.weights.kinds import file_kind
 from graphkit.weights.locate import (
@@ -31,18 +33,19 @@ _READER_ERRORS = (tf.errors.OpError, IndexError, ValueError, RuntimeError, TypeE
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # TensorFlow 2's bookkeeping, not a variable
 
 
-def open_weights(path: Path, best: bool = False) -> Weights:
+def open_weights(path: Path, best: bool = False, graph: Path | None = None) -> Weights:
     """Open a run folder (its newest checkpoint, or its `best`), or any other stored variables.
 
     `path` may also be a V1 or V2 checkpoint's prefix or any of its files, a SavedModel, an `.h5` or
-    `.npz` file, or a frozen graph, whose constants are read.
+    `.npz` file, or a frozen graph, whose constants are read. `graph` is the file in which to look
+    for a checkpoint's moving averages, if none was saved with it.
     """
-    return open_located(path, best, _open_found)
+    return open_located(path, best, lambda found: _open_found(found, graph))
 
 
-def _open_found(found: Path) -> Weights:
+def _open_found(found: Path, graph: Path | None) -> Weights:
     """Open the variables or frozen constants at a path from `locate`, or raise InputError."""
-    weights = stored_variables(found)
+    weights = stored_variables(found, graph)
     if weights is None:
         weights = frozen_weights(read_graph(saved_model_file(found) or found))
     if weights is None:
@@ -50,8 +53,25 @@ def _open_found(found: Path) -> Weights:
     return weights
 
 
-def stored_variables(found: Path) -> Weights | None:
-    """Open the variables at a path that `locate` returned; return None if it holds only a graph."""
+def stored_variables(found: Path, graph: Path | None = None) -> Weights | None:
+    """Open the variables at a path that `locate` returned; return None if it holds only a graph.
+
+    `graph` is as for `open_weights`.
+    """
+    weights = _open_variables(found)
+    if weights is None or weights.record:
+        return weights
+    stored = None
+    with suppress(InputError):  # a damaged graph is reported by the commands that need it
+        stored = graph_beside(weights)
+        if stored is None and weights.kind.endswith("checkpoint"):
+            given = graph and graph.exists() and (saved_model_file(graph) or graph)
+            stored = graph_of_other_step(found) or (read_graph(given) if given else None)
+    return with_averages(weights, stored.meta if stored else None)
+
+
+def _open_variables(found: Path) -> Weights | None:
+    """Open the variables at a path from `locate`, with roles that go by their names alone."""
     if found.is_dir():
         prefix = found / "variables" / "variables"
         if not (part(prefix, ".index").is_file() or shards(prefix, ".data")):

@@ -37,6 +37,8 @@ def carried_values(
     values = {n: v for n, v in stored.items() if v.shape == graph.variables[n].shape}
     if given and len(values) < len(wanted):
         return {}
+    if source.never_updated_averages():  # they start from the weights instead
+        values = {n: v for n, v in values.items() if n not in graph.averages.followed}
     step = stored_step(graph, source)
     parts = ["optimiser's state"] if values.keys() & set(slots) else []
     if parts := [*parts, *([f"step, {step:,},"] if step else [])]:

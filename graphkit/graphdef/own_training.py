@@ -19,7 +19,6 @@ from graphkit.graphdef.model_graph import APPLIES, BackwardPass, ModelGraph
 from graphkit.graphdef.ordering import needed_for, sources, topologically_sorted
 from graphkit.graphdef.stand_ins import RANDOM_OPS
 from graphkit.graphdef.turn_names import turn_names
-from graphkit.weights.averages import is_named_after
 from graphkit.weights.record import AVERAGE_SUFFIX
 from graphkit.weights.wiring import ASSIGNS
 
@@ -50,9 +49,13 @@ class OwnTurn:
 
 
 class OwnTraining:
-    """The turns of `graph`'s own optimisers, in the order in which they were built."""
+    """The turns of `graph`'s own optimisers, in the order in which they were built.
 
-    def __init__(self, graph: ModelGraph) -> None:
+    With `named_averages`, only TensorFlow's own averages stand in for weights.
+    """
+
+    def __init__(self, graph: ModelGraph, named_averages: bool = False) -> None:
+        self._named_averages = named_averages
         self.graph, self._passes = graph, backward_passes(graph)
         view, self._ran = graph.view, graph.code.ran if graph.code else ()
         self._nodes = topologically_sorted(needed_for(view.nodes, view.nodes))
@@ -128,19 +131,22 @@ class OwnTraining:
     def averaged(self) -> dict[str, str]:
         """The variable of which each exponential moving average is one, by the average's name."""
         graph, found = self.graph, {}
-        for average in (graph.writes[write] for write in self.writes):
+        for write in self.writes:
+            average = graph.writes[write]
             weight = graph.averages.followed.get(average)
             if (own := average.removesuffix(AVERAGE_SUFFIX)) != average and own in graph.variables:
                 found[average] = own
-            elif weight and self._stands_in(average, weight):
+            elif weight and self._stands_in(write, weight):
                 found[average] = weight
         return found
 
-    def _stands_in(self, average: str, weight: str) -> bool:
-        """Return whether an average is meant to take its weight's place, as a teacher's is not."""
-        return is_named_after(average, weight) or not self.graph.averages.is_applied_to_data(
-            average
-        )
+    def _stands_in(self, write: str, weight: str) -> bool:
+        """Return whether the average that `write` moves replaces `weight`, as no teacher's does."""
+        average = self.graph.writes[write]
+        # With another name or in a scope, TensorFlow's own has its weight's name within its own.
+        if self._nodes[write].op.startswith("AssignSub") and f"/{weight}/" in f"/{average}":
+            return True
+        return not (self._named_averages or self.graph.averages.is_applied_to_data(average))
 
     @cached_property
     def finished(self) -> set[str]:

@@ -43,9 +43,15 @@ def initial_variances(graph: ModelGraph, variances: Collection[str], weights: Ar
 
 
 def frozen_in_training(graph: ModelGraph, variances: Collection[str]) -> set[str]:
-    """Return those of `variances` that the graph's own optimiser uses, and that no op updates."""
+    """Return those of `variances` that training normalises by too, and that no op updates.
+
+    A graph from source must be the one traced for training. A saved one must hold its optimiser.
+    """
     own = OwnTraining(graph)
-    used = graph.view.ancestors(write for write in own.writes if own.is_optimisers(write))
+    if graph.code:
+        used = set(stored_variances(graph, graph.view.nodes))
+    else:
+        used = graph.view.ancestors(write for write in own.writes if own.is_optimisers(write))
     updated = {graph.writes[write] for write in own.writes if not own.loads(write)}
     return (used - updated).intersection(variances)
 

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from graphkit.data.dataset import Arrays, Field, field_name
 from graphkit.errors import InputError, name_some
 from graphkit.graphdef.inference_mode import InferenceGraph, for_inference
@@ -84,13 +86,16 @@ class SavedModel:
         """Return the moving statistics that inference uses in place of a batch's."""
         return self._inference_mode(partial=False).statistics
 
-    def require_updated_statistics(self, partial: bool) -> None:
+    def require_updated_statistics(self, partial: bool, checkpoint: Path | None = None) -> None:
         """Raise InputError if inference would use moving statistics that were never updated.
 
-        If `partial`, only the outputs count, and not the loss.
+        If `partial`, only the outputs count, and not the loss. `checkpoint` is where the weights
+        are from, by default the graph's own.
         """
-        mode = self._inference_mode(partial)
-        mode.require_updated_statistics(self.weights, "--set model.as_built=true")
+        weights = open_weights(checkpoint) if checkpoint else self.weights
+        self._inference_mode(partial).require_updated_statistics(
+            weights, "--set model.as_built=true"
+        )
 
     def starting_values(
         self, fields: Mapping[str, Field], names: list[str], slots: list[str]
@@ -123,11 +128,21 @@ class SavedModel:
         keys = dict(zip(graph.variables, saver_keys(graph, graph.variables, weights), strict=True))
         # A run's own checkpoint has the variables' names, some of which may be others' keys.
         moved = [name for name, key in keys.items() if key != name and key in weights]
+        tested = self._tested_averages(weights)
         if not moved or (weights is not self.weights and all(name in weights for name in moved)):
-            return weights
+            return {**weights, **tested} if tested else weights
         taken = {keys[name] for name in moved} - {name for name in keys if keys[name] == name}
         stay = {name: weights[name] for name in weights.keys() - taken}
-        return stay | stored_values(graph, moved, weights)
+        return stay | stored_values(graph, moved, weights) | tested
+
+    def _tested_averages(self, weights: Arrays) -> dict[str, np.ndarray]:
+        """Return the averages that a tower of the graph reads, and that `Weights.model` omits."""
+        graph = self._recipe.graph
+        omitted = [name for name in graph.averages.followed if name not in weights]
+        needed = list(filter(graph.averages.is_applied_to_data, omitted))
+        if not (needed and isinstance(weights, Weights)):
+            return {}
+        return stored_values(graph, needed, open_weights(weights.path))
 
     def _blueprint(self, fields: Mapping[str, Field], training: bool, partial: bool) -> Blueprint:
         """Return the cached blueprint for one mode. If `partial`, it has no loss.

@@ -41,6 +41,8 @@ class ForeignGraph(ModelGraph):
         """Return each variable's role, guessed from its name and the graph's collections."""
         names = self.view.variables
         roles = {name: guess_role(name, names) for name in names}
+        for name in self.averages.followed:
+            roles[name] = roles[name] if self.averages.is_applied_to_data(name) else "average"
         for name in names.keys() & self.collection(tf.GraphKeys.LOCAL_VARIABLES):
             roles[name] = "accumulator"
         for name in names.keys() & self.collection(tf.GraphKeys.GLOBAL_STEP):

@@ -154,6 +154,24 @@ def test_averages_that_were_never_updated_are_not_used(tmp_path):
     assert values(np.load(output)) == {"net/w": 5}
 
 
+def test_a_tower_that_reads_the_averages_gets_them(tmp_path):
+    def follow(parts):
+        averages, update = usual()(parts)
+        tf.matmul(tf.get_default_graph().get_tensor_by_name("x:0"), averages[0], name="test")
+        return averages, update
+
+    net, data = save(tmp_path, follow), arrays(tmp_path / "x.npz", x=X)
+    found = predicted(net, data, tmp_path, *sets(model__outputs="[y, test]"), "--no-ema")
+    assert values(found) == {"y": 5, "test": 2}
+
+
+def test_a_graph_alone_shows_which_variables_are_averages(tmp_path):
+    net = save(tmp_path, BLEND)
+    alone = (tmp_path / "net.meta").rename(net.with_name("alone.meta"))
+    roles = {v["name"]: v["role"] for v in graphkit_json("inspect-graph", alone)["variables"]}
+    assert roles == {"net/w": "weight", "shadow": "average"}
+
+
 def teaching(average, w):
     tf.matmul(tf.get_default_graph().get_tensor_by_name("x:0"), average, name="target")
     return average.assign(0.75 * average + 0.25 * w)

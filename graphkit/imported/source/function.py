@@ -12,6 +12,12 @@ import numpy as np
 
 from graphkit.data.dataset import Arrays, Field
 from graphkit.errors import InputError, name_some
+from graphkit.graphdef.stale_statistics import (
+    frozen_in_training,
+    initial_variances,
+    require_none_stale,
+    stored_variances,
+)
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.initial_values import initial_values
 from graphkit.imported.options import ImportedConfig
@@ -27,6 +33,7 @@ from graphkit.imported.training.whole_batch import WholeBatch
 from graphkit.notices import Notice, notify
 from graphkit.stage.names import is_saved_graph
 from graphkit.stage.plugins import FUNCTION_MARK
+from graphkit.weights.reader import open_weights
 
 #: Tried in turn for a field that `predict` is not given, and that its outputs should not need.
 _ABSENT = [Spec(None, dtype) for dtype in ("int32", "int64", "float32")]
@@ -82,14 +89,14 @@ class FunctionModel:
             is_own = bool(self.training(fields).turns)
         if not self._needs_a_size:
             with suppress(InputError):
-                traced = self._inference_trace(fields, None, partial)
+                traced = self._mode_trace(fields, None, False, partial)
                 open_ended = self._blueprint(traced, False, bool(is_own))
                 shapes = map(open_ended.graph.view.shape, open_ended.outputs.values())
                 if open_ended.batch or not any(shape and shape[0] for shape in shapes):
                     return open_ended
         self._needs_a_size = True
         size = self._config.model.batch_size or size
-        return self._blueprint(self._inference_trace(fields, size, partial), False, bool(is_own))
+        return self._blueprint(self._mode_trace(fields, size, False, partial), False, bool(is_own))
 
     def starting_values(
         self, fields: Mapping[str, Field], names: list[str], slots: list[str]
@@ -116,31 +123,52 @@ class FunctionModel:
 
     def file_weights(self) -> Arrays:
         """Return the weights of a Keras file, under the names that its rebuilt model gives them."""
-        code = self._inference_trace({}, None, partial=True).graph.code
+        code = self._mode_trace({}, None, training=False, partial=True).graph.code
         assert code
         return code.assigned
+
+    def require_updated_statistics(
+        self, inference: Blueprint, fields: Mapping[str, Field], checkpoint: Path
+    ) -> None:
+        """Raise InputError if another program never updated the statistics in `checkpoint`.
+
+        Those that the function also uses in training, on data with these `fields`, are accepted.
+        """
+        graph = inference.graph
+        nodes = {name: node for each in inference.programs for name, node in each.nodes.items()}
+        if self._config.model.as_built or not (variances := stored_variances(graph, nodes)):
+            return
+        is_own_file = checkpoint.absolute() == Path(self._config.stage)
+        weights = self.file_weights() if is_own_file else open_weights(checkpoint)
+        stale = initial_variances(graph, variances, weights)
+        if stale:
+            size = self._config.model.batch_size or self._config.tower_batch_size
+            with suppress(InputError):  # without the training graph, nothing excuses them
+                training = self._mode_trace(fields, size, training=True, partial=True).graph
+                stale = sorted(set(stale) - frozen_in_training(training, stale))
+        require_none_stale(stale, str(checkpoint), "--set model.as_built=true")
 
     def _training_trace(self, fields: Mapping[str, Field]) -> Trace:
         size = self._config.model.batch_size or self._config.tower_batch_size
         return self._typed_trace(fields, size, True)
 
-    def _inference_trace(
-        self, fields: Mapping[str, Field], size: int | None, partial: bool
+    def _mode_trace(
+        self, fields: Mapping[str, Field], size: int | None, training: bool, partial: bool
     ) -> Trace:
-        """Trace inference for batches of `size` (None for any).
+        """Trace training or inference for batches of `size` (None for any).
 
         `fields` describes the data, by field name. If `partial`, parameters that `fields` lacks get
         placeholders that nothing will feed.
         """
         try:
-            return self._typed_trace(fields, size, False, {} if partial else None)
+            return self._typed_trace(fields, size, training, {} if partial else None)
         except MissingFields as missing:
             if not partial or len(missing.names) > _MOST_ABSENT:
                 raise
             for guesses in itertools.product(_ABSENT, repeat=len(missing.names)):
                 with suppress(InputError):
                     absent = dict(zip(missing.names, guesses, strict=True))
-                    return self._typed_trace(fields, size, False, absent)
+                    return self._typed_trace(fields, size, training, absent)
             raise
 
     def _typed_trace(

@@ -117,7 +117,9 @@ def evaluate(
         scores(counts["prior"], data.class_names),
         _tables(counts["labels"], data.class_names),
     )
-    return Evaluation(metrics, baseline_scores, protocol, previews, images, tables)
+    units = dict.fromkeys([*metrics, "precision", "recall", "iou"], "fraction")
+    units["Confusion matrix"] = "pixels"
+    return Evaluation(metrics, baseline_scores, protocol, previews, images, tables, units=units)
 
 
 def _require_renumbered(

@@ -21,6 +21,7 @@ from graphkit.stages.odometry.metrics import METRICS, Track, score
 from graphkit.stages.odometry.options import LossOptions, OdometryConfig
 from graphkit.stages.odometry.plots import plot_trajectory
 from graphkit.stages.odometry.poses import change_frame, steps_between, to_motions, to_pose_vectors
+from graphkit.stages.odometry.units import UNITS
 
 _MAX_PLOTS = 3
 _PROTOCOL = (
@@ -67,6 +68,7 @@ def evaluate(model: Model, config: OdometryConfig, data: Lanes, most: int | None
         protocol,
         [plots],
         drives,
+        units=UNITS,
     )
 
 

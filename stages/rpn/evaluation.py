@@ -7,7 +7,7 @@ import numpy as np
 
 from graphkit import Arrays, Breakdown, Evaluation
 from graphkit.data import indices_to_score
-from graphkit.stages.rpn.metrics import Metrics, ScanScores, region_metrics
+from graphkit.stages.rpn.metrics import RECALL_AT, Metrics, ScanScores, region_metrics
 from graphkit.stages.rpn.options import ObjectClass, RpnConfig
 from graphkit.stages.rpn.proposals import Network, Proposals, Proposer, batch_regions
 from graphkit.stages.rpn.sampling import Regions
@@ -16,6 +16,12 @@ from graphkit.stages.rpn.top_view import draw_top_view
 
 PREVIEW_SCANS = 2
 REGIONS_PER_SCAN = 128  # a limited evaluation scores one whole scan per this many regions
+_UNITS = {
+    **dict.fromkeys(["objectness_ap", "proposal_ap"], "fraction"),
+    **dict.fromkeys(["centre_error", "centre_error_median", "proposal_error"], "m"),
+    **dict.fromkeys(["horizontal_error", "horizontal_error_median"], "m"),
+    **{f"recall_at_{count}": "fraction of objects" for count in RECALL_AT},
+}
 
 
 def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | None) -> Evaluation:
@@ -51,9 +57,8 @@ def evaluate(network: Network, data: Regions, config: RpnConfig, most: int | Non
         f"or easier, each found if a proposal is within {kind.match_distance:g} m horizontally. "
         "The baseline scores every region alike and predicts no offset."
     )
-    return Evaluation(
-        metrics | ours.metrics(), baseline | trivial.metrics(), protocol, pictures, each
-    )
+    metrics, baseline = metrics | ours.metrics(), baseline | trivial.metrics()
+    return Evaluation(metrics, baseline, protocol, pictures, each, units=_UNITS)
 
 
 def _top_view(

@@ -11,7 +11,7 @@ from graphkit.formats.captions import enlarged, with_colour_bar
 from graphkit.stages.deepv2d.data.clips import Clip, Clips, near_depth
 from graphkit.stages.deepv2d.data.reprojection import differences
 from graphkit.stages.deepv2d.evaluation.depth_pictures import depth_row
-from graphkit.stages.deepv2d.evaluation.metrics import PROTOCOLS, DepthScore, pose_errors
+from graphkit.stages.deepv2d.evaluation.metrics import PROTOCOLS, UNITS, DepthScore, pose_errors
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
 _PICTURES = 4
@@ -58,7 +58,7 @@ def score_motion(
         f"{len(indices)} clips, one pass of the motion network given the true depth. "
         "The baseline predicts no motion."
     )
-    return Evaluation(poses.result(), poses.baseline(), protocol, pictures, clips)
+    return Evaluation(poses.result(), poses.baseline(), protocol, pictures, clips, units=UNITS)
 
 
 def score_depth(
@@ -89,7 +89,7 @@ def score_depth(
         "The baseline predicts each keyframe's true median depth, and no motion."
     )
     metrics, baseline = depths.result() | poses.result(), constant.result() | poses.baseline()
-    return Evaluation(metrics, baseline, protocol, pictures, clips)
+    return Evaluation(metrics, baseline, protocol, pictures, clips, units=UNITS)
 
 
 def _alignment_row(clip: Clip, found: np.ndarray, unit: float) -> Arrays:

@@ -25,6 +25,8 @@ def depth_row(image: np.ndarray, truth: np.ndarray, prediction: np.ndarray) -> A
     return {
         "image": enlarged(image),
         "truth": with_colour_bar(truth, low, high, "depth (m)"),
-        "prediction": with_colour_bar(scale * prediction, low, high, f"depth \u00d7 {scale:.3g} (m)"),
+        "prediction": with_colour_bar(
+            scale * prediction, low, high, f"depth \u00d7 {scale:.3g} (m)"
+        ),
         "error": with_colour_bar(errors, 0, _LARGEST_ERROR_SHOWN, "% of true depth", "viridis"),
     }

@@ -24,6 +24,23 @@ _NYU_SIZE, _NYU_CROP = (480, 640), np.s_[20:459, 24:615]
 _KITTI_ROWS, _KITTI_COLUMNS = (0.40810811, 0.99189189), (0.03594771, 0.96405229)
 _ROOTED = ("rmse", "log_rmse")
 
+_DEPTH_UNITS = {
+    "abs_rel": "fraction of true depth",
+    **dict.fromkeys(["delta1", "delta2", "delta3", "delta_10pct"], "fraction of pixels"),
+    "rmse": "m",
+    "log_rmse": "ln of depth ratio",
+    "log10": "log10 of depth ratio",
+    "sq_rel": "m",
+    "sq_rel2": "squared fraction of true depth",
+}
+#: The units of the errors that `DepthScore` and `pose_errors` return, by name.
+UNITS = {
+    **{name + end: unit for name, unit in _DEPTH_UNITS.items() for end in ("", "_scaled")},
+    "scale_invariant": "ln of depth ratio",
+    **dict.fromkeys(["translation_m", "translation_m_scaled"], "m"),
+    **dict.fromkeys(["rotation_deg", "translation_deg"], "degrees"),
+}
+
 
 class DepthScore:
     """Running depth errors under one protocol, both as predicted and after median scaling."""

@@ -12,7 +12,7 @@ from graphkit.geometry import fit_similarity
 from graphkit.stages.deepv2d.data.clips import Clips, fill_holes
 from graphkit.stages.deepv2d.data.readers.recordings import Stretch, VideoClips
 from graphkit.stages.deepv2d.evaluation.depth_pictures import depth_row
-from graphkit.stages.deepv2d.evaluation.metrics import PROTOCOLS, DepthScore
+from graphkit.stages.deepv2d.evaluation.metrics import PROTOCOLS, UNITS, DepthScore
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
 from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
@@ -25,6 +25,7 @@ from graphkit.stages.deepv2d.video.tracking.trajectory import estimate_trajector
 
 _WALKS, _WALK_FRAMES, _WALK_STRIDE = 4, 40, 3
 _PICTURES = 4
+_UNITS = {"ate": "m", "lost_share": "fraction of frames", "depth_share": "fraction of pixels"}
 
 
 class _Recording(NamedTuple):
@@ -88,6 +89,7 @@ def evaluate_sequences(
         "each frame. The baseline, and any frame without depth, has the true median depth.",
         pictures,
         frames,
+        units=_UNITS | UNITS,
     )
 
 

@@ -26,8 +26,8 @@ def tensors_text(edges: Iterable[Edge]) -> str:
     label = ""
     if largest.shape is not None:
         label = shape_text(largest.shape).replace(", ", "\u00d7").strip("[]") or "scalar"
-        if len(largest.shape) == 1 and largest.shape[0] is not None:
-            label = counted(largest.shape[0], "value")
+        if len(largest.shape) == 1 and (size := largest.shape[0]) is not None:
+            label = counted(size, "value") if size < 100_000 else f"{scaled(size)} values"
     if len(tensors) > 1:
         label = f"{label} +{len(tensors) - 1:,}" if label else f"{len(tensors):,} tensors"
     return label

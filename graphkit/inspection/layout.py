@@ -94,7 +94,7 @@ def _loop(x: int, y: int) -> dict[str, Any]:
 
     Graphviz's own loops are too small for a thick line.
     """
-    curve = [[x, y - 16], [x + 40, y - 22], [x + 40, y + 16], [x + 9, y + 16]]
+    curve = [[x, y - 16], [x + 40, y - 22], [x + 40, y + 16], [x + 11, y + 16]]
     return {"curve": curve, "tip": [x, y + 16], "place": [x + 33, y]}
 
 

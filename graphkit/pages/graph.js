@@ -87,7 +87,7 @@ function drawEdge(svg, [source, target, label, bytes, sent], { curve, tip, place
   const ends = source === target ? `inside ${fullNames[source]}` : `${fullNames[source]} to ${fullNames[target]}`;
   add(group, "title", {}, `${ends}\n${texts[label]} ${texts[bytes]}`);
   add(group, "path", { d: `M${curve[0]}C${curve.slice(1).join(" ")}` });
-  const [x, y] = curve.at(-1), [dx, dy] = [tip[0] - x, tip[1] - y].map(d => d * (0.25 + thickness(sent) / 12));
+  const [x, y] = curve.at(-1), [dx, dy] = [tip[0] - x, tip[1] - y].map(d => d * (0.2 + thickness(sent) / 10));
   add(group, "polygon", { points: `${tip} ${x - dy},${y + dx} ${x + dy},${y - dx}` });
   const left = place[0] + 5, top = place[1] + (texts[bytes] ? -2 : 4);
   add(group, "text", { x: left, y: top }, shortened(texts[label], 20));
@@ -121,7 +121,9 @@ function showLevel(scope) {
   add(byId("trail"), "small", {}, detail(level));
   byId("flow").hidden = !drawn.length;
   const svg = add(byId("drawing"), "svg", { viewBox: `0 0 ${placed.size.join(" ")}` });
-  placed.edges.forEach((route, i) => drawEdge(svg, edges[i], route));
+  // The arrows that send the most are drawn last, so that no other runs over their labels.
+  const lightestFirst = [...placed.edges.keys()].sort((a, b) => edges[a].at(-1) - edges[b].at(-1));
+  for (const i of lightestFirst) drawEdge(svg, edges[i], placed.edges[i]);
   drawn.forEach((id, i) => drawMember(svg, id, placed.nodes[i], members[id][PARENT] !== level));
   setZoom(Math.max(LEAST_FIT, Math.min(1, (byId("drawing").clientWidth - 20) / placed.size[0])));
   byId("drawing").scrollTop = 0;

@@ -72,9 +72,8 @@ def curves(
     def section(title: str, keys: Sequence[Any], folded: bool = False) -> dict[str, Any]:
         listed = [
             chart
-            for key in keys
-            if key in charts
-            for chart in _charts(*key, charts[key], runs_shown)
+            for split, name in keys
+            for chart in _charts(split, name, charts.get((split, name), ()), runs_shown)
         ]
         return {"title": title, "folded": folded, "charts": listed}
 

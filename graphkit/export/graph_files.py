@@ -106,7 +106,7 @@ def _write_onnx(inference: Inference, path: Path) -> None:
         raise _cannot_hold("ONNX", unfit)
     with _converting("ONNX"):
         model, _ = tf2onnx.convert.from_graph_def(
-            with_equivalents(frozen, onnx_ops.EQUIVALENTS),
+            onnx_ops.for_onnx(frozen),
             name="graphkit",
             input_names=[tensor.name for tensor in inputs],
             output_names=[tensor.name for tensor in outputs],

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.export.splicing import Equivalent
-from graphkit.graphdef.nodes import GraphView, Node
+from graphkit.export.splicing import Equivalent, with_equivalents
+from graphkit.graphdef.nodes import GraphView, Node, Port
 
 #: MatrixDiagV3's offset, rows, columns and padding for a square matrix with zeros elsewhere.
 _PLAIN_DIAGONAL = [[0], [-1], [-1], [0]]
@@ -164,6 +164,20 @@ def _cross_entropy(_: Node, logits: tf.Tensor, labels: tf.Tensor) -> list[tf.Ten
     return [-tf.reduce_sum(chosen, 1), tf.nn.softmax(logits) - tf.cast(is_label, logits.dtype)]
 
 
+def _stack(node: Node, handle: tf.Tensor, indices: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
+    """Rows that a loop did not write are missing, as after the longest sequence of an RNN."""
+    shape, dtype = node.attribute("element_shape").shape, node.attribute("dtype").type
+    rows = tf.raw_ops.TensorArrayGatherV3(
+        handle=handle,
+        indices=indices,
+        flow_in=flow,
+        dtype=dtype,
+        element_shape=tf.TensorShape(shape),
+    )
+    missing = tf.concat([[tf.size(indices) - tf.shape(rows)[0]], tf.shape(rows)[1:]], 0)
+    return tf.concat([rows, tf.zeros(missing, rows.dtype)], 0)
+
+
 EQUIVALENTS: dict[str, Equivalent] = {
     "OneHot": _one_hot,
     "TruncateDiv": _truncate_div,
@@ -181,6 +195,30 @@ EQUIVALENTS: dict[str, Equivalent] = {
     **dict.fromkeys(["MatrixDiag", "MatrixDiagV2", "MatrixDiagV3"], _diagonal_matrix),
     "SparseSoftmaxCrossEntropyWithLogits": _cross_entropy,
 }
+
+
+def for_onnx(graph_def: tf.GraphDef) -> tf.GraphDef:
+    """Return a copy of a frozen graph that tf2onnx converts without changing its meaning."""
+    result, view = tf.GraphDef(), GraphView(graph_def)
+    result.CopyFrom(graph_def)
+
+    def fixed_size(node: Node) -> Port | None:
+        """Return the size of the TensorArray that `node` takes, unless that array can grow."""
+        array = view.origin(node.inputs[0])
+        if array is None or array.op != "TensorArrayV3" or array.attribute("dynamic_size").b:
+            return None
+        return array.inputs[0]
+
+    # tf2onnx cannot ask a TensorArray for its size, from which `_stack` gets its indices.
+    for proto in result.node:
+        if proto.op == "TensorArraySizeV3" and (size := fixed_size(view.nodes[proto.name])):
+            proto.op, proto.input[:] = "Identity", [str(size)]
+            proto.attr["T"].type = tf.int32.as_datatype_enum
+
+    def stack(node: Node, *inputs: tf.Tensor) -> tf.Tensor | None:
+        return _stack(node, *inputs) if fixed_size(node) else None
+
+    return with_equivalents(result, {**EQUIVALENTS, "TensorArrayGatherV3": stack})
 
 
 def handlers() -> dict[str, tuple[Callable[..., None], list[str]]]:

@@ -153,7 +153,7 @@ def _other_values(
     The sets are separate because TensorFlow rejects a whole array for one index out of range.
     """
     users = _users(tensor)
-    kinds: list[Sequence[Any]] = []
+    kinds: list[Sequence[Any] | np.ndarray] = []
     if value.dtype == object:
         kinds = [_WORDS]
     elif value.dtype == bool:

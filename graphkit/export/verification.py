@@ -93,7 +93,7 @@ class _Verifier:
         values = self._in_tensorflow(tensors, probe) or {}
         for op in (tensor.op for tensor in self._inner.values()):
             if op.type in _CONVOLUTIONS and op.get_attr("padding") == b"VALID":
-                sides = np.shape(values.get(op.inputs[0].name))[1:-1]
+                sides = np.shape(values.get(op.inputs[0].name, 0))[1:-1]
                 window = op.inputs[1].shape.as_list() if op.inputs[1].shape.rank else ()
                 spans = zip(sides, window, op.get_attr("dilations")[1:], strict=False)
                 if any(size and side <= (size - 1) * rate for side, size, rate in spans):

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
 from graphkit.graphdef.model_graph import ModelGraph
+from graphkit.graphdef.nodes import Port
 from graphkit.graphdef.ordering import Nodes
 from graphkit.graphdef.own_training import OwnTraining
 from graphkit.graphdef.stored_values import stored_values
@@ -19,7 +20,7 @@ _VARIANCE_INPUTS = {"FusedBatchNorm": 4, "BatchNormWithGlobalNormalization": 2}
 
 def stored_variances(graph: ModelGraph, nodes: Nodes) -> list[str]:
     """Return the variables by which `nodes`, the ops of `graph` in inference, normalise."""
-    ports = []
+    ports: list[Port] = []
     for node in nodes.values():
         place = next((n for op, n in _VARIANCE_INPUTS.items() if node.op.startswith(op)), None)
         if place and not ((mode := node.attribute("is_training")) and mode.b):

@@ -141,7 +141,7 @@ def _under_own_names(
     Also return the variables' keys in the result. `pairs` gives the weight of each average. If only
     the average was saved, it is both.
     """
-    keys, entries, sources = _Keys(writer), dict(weights.entries), {}
+    keys, entries, sources = _Keys(writer), dict(weights.entries), dict[str, str]()
     for average, weight in swapped_variables(writer, pairs):
         if writer[average] in weights and writer[weight] in weights:
             keys[average], keys[weight] = writer[weight], writer[average]

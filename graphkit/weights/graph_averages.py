@@ -41,7 +41,7 @@ class GraphAverages:
                 self.followed.setdefault(average, variable)
         for biased in [name for name in self.followed if name.endswith("/biased")]:
             owners = [n for n in self.wiring.variables if f"/{biased}".endswith(f"/{n}/biased")]
-            if average := max(owners, key=len, default=None):
+            if average := max(owners, key=len, default=""):
                 self.followed[average] = self.followed.pop(biased)
                 count = biased.removesuffix("biased") + "local_step"
                 self.helpers |= {biased: average, count: average}

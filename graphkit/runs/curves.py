@@ -73,7 +73,8 @@ def curves(
         listed = [
             chart
             for split, name in keys
-            for chart in _charts(split, name, charts.get((split, name), ()), runs_shown)
+            if (split, name) in charts
+            for chart in _charts(split, name, charts[split, name], runs_shown)
         ]
         return {"title": title, "folded": folded, "charts": listed}
 

@@ -86,7 +86,8 @@ def segmented(tmp_path_factory):
         Image.fromarray(labels).save(folder / f"data/masks/={number}.png")
     (folder / "data/classes.txt").write_text("\n".join(NAMES))
     train("deeplab", folder / "run", *TINY["deeplab"], "--data", folder / "data", "--steps", 3)
-    graphkit("evaluate", folder / "run", "--data", folder / "data", "--output", folder / "scores")
+    everything = ("--data", folder / "data", "--include-trained")
+    graphkit("evaluate", folder / "run", *everything, "--output", folder / "scores")
     graphkit("predict", folder / "run", folder / "data/images", "--output", folder / "masks")
     return folder
 
@@ -119,7 +120,7 @@ def test_segmentations_tables_agree_with_its_predicted_masks(segmented):
 def test_an_earlier_evaluations_worst_pictures_go_and_the_users_stay(segmented, tmp_path):
     (tmp_path / "worst_9_mine.png").write_bytes(b"mine")
     for count in (3, 1):
-        data = ("--data", segmented / "data")
+        data = ("--data", segmented / "data", "--include-trained")
         graphkit("evaluate", segmented / "run", *data, "--examples", count, "--output", tmp_path)
     assert {path.name[:7] for path in tmp_path.glob("worst_*")} == {"worst_0", "worst_9"}
 

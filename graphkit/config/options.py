@@ -104,12 +104,21 @@ class DataOptions(Options):
 
 
 class PictureOptions(DataOptions):
-    """The data of a stage whose user can say how unusual pictures become levels from 0 to 255."""
+    """The data of a stage whose user can say which pictures are read, and how."""
+
+    #: These keys' entries for `Config.settled_keys`.
+    settled_keys: ClassVar[Mapping[str, Any]] = {
+        "data.levels": None,
+        "data.listing": "shallow",
+        "data.transparency": "ignore",
+    }
 
     #: The stored values that are black and white, in pictures of more than 8 bits.
     levels: tuple[float, float] | None = None
     #: Whether transparent parts are blended onto a plain ground, or alpha is dropped.
     transparency: Literal["blend", "ignore"] = "blend"
+    #: "shallow" reads only the pictures directly in a folder, and only in the commonest formats.
+    listing: Literal["deep", "shallow"] = "deep"
 
     @model_validator(mode="after")
     def _levels_rise(self) -> Self:

@@ -1,6 +1,7 @@
 """Which examples belong together: the classes and groups that `choose_held_out` takes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
@@ -14,7 +15,8 @@ NO_CLASSES = "none"
 _MASKS_READ = 128
 _TOLERANCE = 0.4  # of a class's due share of validation
 _FEWEST_TO_SHARE = 3  # examples that a class needs before both sides are expected to have it
-_LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9]*$)")
+_NUMBER = re.compile(r"([0-9]+)")
+_EXPORT_SUFFIX = re.compile(r"\.rf\.[0-9a-f]+$")  # what Roboflow adds to each name
 
 
 def lie_in_runs(classes: np.ndarray) -> bool:
@@ -44,17 +46,28 @@ def run_numbers(classes: np.ndarray) -> np.ndarray:
 
 
 def name_groups(files: Sequence[Path], longest: int | None = None) -> np.ndarray:
-    """Return groups [N] of the `files` that lie in one folder and differ only in a last number.
+    """Return groups [N] of the `files` that are frames of one clip, going by their names.
 
-    Such are the frames clip7_001.png and clip7_002.png. The files of a group that has more than
-    `longest` stand alone, since their common name may as well be that of a class.
+    Those lie in one folder, and their names differ only in numbers. Where several numbers differ,
+    the first that does not follow the word "frame" tells the clips apart, as in clip7_001_cam0.png.
+    The files of a group that has more than `longest` stand alone, since their common name may as
+    well be that of a class.
     """
-    numbers: dict[tuple[str, str], int] = {}
-    keys = ((str(file.parent), _LAST_NUMBER.sub("", file.stem)) for file in files)
-    groups = np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int64)
+    alike: dict[tuple[str, ...], list[tuple[int, list[str]]]] = defaultdict(list)
+    for index, file in enumerate(files):
+        parts = _NUMBER.split(_EXPORT_SUFFIX.sub("", file.stem))
+        alike[str(file.parent), *parts[::2]].append((index, parts[1::2]))
+    groups, known = np.empty(len(files), np.int64), dict[object, int]()
+    for words, members in alike.items():
+        first = members[0][1]
+        differ = [at for at in range(len(first)) if any(own[at] != first[at] for _, own in members)]
+        of_clip = [at for at in differ if "frame" not in words[at + 1].lower()[-7:]]
+        for index, own in members:
+            clip = own[of_clip[0]] if of_clip and len(differ) > 1 else None
+            groups[index] = known.setdefault((words, clip), len(known))
     if longest is None:
         return groups
-    alone = len(numbers) + np.arange(len(groups))
+    alone = len(known) + np.arange(len(groups))
     return np.where(np.bincount(groups)[groups] > longest, alone, groups)
 
 

@@ -1,7 +1,7 @@
 """Decoding a picture without losing anything that its file holds.
 
 Pillow is enough for most files. It keeps only the high byte of 16-bit colour, which OpenCV reads
-instead, and it lacks most TIFFs of several bands, which tifffile reads.
+instead, and it misreads or lacks many TIFFs of wider types or more bands, which tifffile reads.
 """
 
 import io
@@ -21,8 +21,9 @@ IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF", "JP
 MAX_PIXELS = 64_000_000
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION, _SAMPLES_PER_PIXEL = 0x0112, 277  # EXIF's and TIFF's tags
+_ORIENTATION, _BITS, _SAMPLES_PER_PIXEL, _SAMPLE_FORMAT = 0x0112, 258, 277, 339  # TIFF's tags
 _MOST_BANDS_AT_FULL_SIZE = 4
+_SIXTEEN_BITS = 65535
 
 
 class UnknownToPillow(InputError):
@@ -56,8 +57,8 @@ def is_plain(image: Image.Image) -> bool:
     return not (
         image.mode.startswith(("I", "F"))
         or image.has_transparency_data
-        or has_deep_colour(image)
-        or _has_hidden_bands(image)
+        or deep_colour_white(image)
+        or _is_unusual_tiff(image)
         or _frame_count(image) > 1
     )
 
@@ -87,13 +88,15 @@ def decode(source: Path | bytes, name: str = "", upright: bool = False) -> Store
         with open_image(source, name) as image:
             if (frames := _frame_count(image)) > 1:
                 raise _several_frames(name, frames)
-            # Pillow itself turns a TIFF when it loads one.
-            tag = orientation(image) if upright and image.format != "TIFF" else None
-            if _has_hidden_bands(image):
+            tag = orientation(image) if upright else None
+            if _is_unusual_tiff(image):
                 values, has_alpha = _tiff_bands(source, name)
-            elif has_deep_colour(image):
-                values, has_alpha = _deep_colour(source, name)
+            elif white := deep_colour_white(image):
+                values, has_alpha = _by_opencv(source, name)
+                if white < _SIXTEEN_BITS:
+                    values = np.round(values * (_SIXTEEN_BITS / white)).astype(np.uint16)
             else:
+                tag = None if image.format == "TIFF" else tag  # Pillow turns a TIFF as it loads
                 values, has_alpha = _by_pillow(image)
     except UnknownToPillow:
         if not _content(source).startswith(_TIFF_STARTS):
@@ -117,13 +120,15 @@ def _by_pillow(image: Image.Image) -> tuple[np.ndarray, bool]:
     return np.asarray(image.convert(colour + "A" * has_alpha)), has_alpha
 
 
-def _deep_colour(source: Path | bytes, name: str) -> tuple[np.ndarray, bool]:
-    """Return the uint16 RGB or RGBA [H, W, 3 or 4] in a file, and whether it has alpha."""
+def _by_opencv(source: Path | bytes, name: str) -> tuple[np.ndarray, bool]:
+    """Return a file's grey [H, W], RGB or RGBA in its own type, and whether it has alpha."""
     import cv2  # it takes a while to import, and few files need it
 
     values = cv2.imdecode(np.frombuffer(_content(source), np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
-        raise InputError(_damaged(name, "its 16-bit colour cannot be decoded"))
+        raise InputError(_damaged(name, "its values cannot be decoded"))
+    if values.ndim == 2:
+        return values, False
     return values[..., [2, 1, 0, 3][: values.shape[2]]], values.shape[2] == 4
 
 
@@ -138,27 +143,45 @@ def _tiff_bands(source: Path | bytes, name: str) -> tuple[np.ndarray, bool]:
                 raise _too_large(name)
             if (frames := sum(other.shape == page.shape for other in file.pages)) > 1:
                 raise _several_frames(name, frames)
-            values = page.asarray()
-            if page.axes.startswith("S"):  # one band is stored after the other
-                values = np.moveaxis(values, 0, -1)
-            return values, any(page.extrasamples[-1:])  # 0 marks a band that is not alpha
-    except (ValueError, OSError, ImportError, IndexError) as error:
+            kind, has_alpha = tifffile.PHOTOMETRIC, any(page.extrasamples[-1:])  # 0 is no alpha
+            if page.photometric not in (kind.MINISWHITE, kind.MINISBLACK, kind.RGB):
+                raise InputError(f"{name} is a deep TIFF in CMYK or the like. Save it as RGB.")
+            try:
+                values = np.moveaxis(page.asarray(), 0, -1 if page.axes.startswith("S") else 0)
+            except (ValueError, ImportError, NotImplementedError):  # such as LZW, which it lacks
+                if page.axes not in ("YX", "YXS") or page.samplesperpixel not in (1, 3, 4):
+                    raise InputError(
+                        f"{name} is damaged, or has a compression that is not read for such a "
+                        "TIFF. Save it with Deflate, or without compression."
+                    ) from None
+                values, _ = _by_opencv(source, name)
+            is_inverted = page.photometric == kind.MINISWHITE and values.dtype.kind == "u"
+            return ~values if is_inverted else values, has_alpha
+    except (ValueError, OSError, IndexError) as error:
         raise InputError(_damaged(name, error)) from None
 
 
-def has_deep_colour(image: Image.Image) -> bool:
-    """Return whether an unloaded `image` has several bands of 16 bits."""
+def deep_colour_white(image: Image.Image) -> int:
+    """Return the value of white if an unloaded `image` may be in colour of over 8 bits; else 0."""
     if image.mode not in ("RGB", "RGBA") or not (tiles := getattr(image, "tile", None)):
-        return False
+        return 0
     layout = tiles[0].args
     if image.format == "PPM":
-        return isinstance(layout, tuple) and isinstance(layout[-1], int) and layout[-1] > 255
-    return image.format in ("PNG", "TIFF") and ";16" in str(layout)
+        white = layout[-1] if isinstance(layout, tuple) else 0
+        return white if isinstance(white, int) and white > 255 else 0
+    # Pillow does not tell the depth of a JPEG 2000.
+    is_deep = image.format == "JPEG2000" or (image.format == "PNG" and ";16" in str(layout))
+    return _SIXTEEN_BITS * is_deep
 
 
-def _has_hidden_bands(image: Image.Image) -> bool:
-    """Return whether `image` is a TIFF with more bands than Pillow gives, such as infrared."""
-    return getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 1) > len(image.getbands())
+def _is_unusual_tiff(image: Image.Image) -> bool:
+    """Return whether `image` is a TIFF of other values than bytes, or with a further band."""
+    tags = getattr(image, "tag_v2", {})
+    return bool(
+        tags.get(_SAMPLES_PER_PIXEL, 1) > len(image.getbands())
+        or np.max(tags.get(_BITS, 1)) > 8
+        or np.max(tags.get(_SAMPLE_FORMAT, 1)) > 1
+    )
 
 
 def _frame_count(image: Image.Image) -> int:

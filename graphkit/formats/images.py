@@ -21,7 +21,15 @@ from graphkit.formats.decoding import (
 )
 from graphkit.formats.levels import Levels, StoredPicture
 
-__all__ = ["IMAGE_SUFFIXES", "exif_turn", "image_mode", "image_size", "read_indices", "read_rgb"]
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "exif_turn",
+    "image_mode",
+    "image_size",
+    "open_image",
+    "read_indices",
+    "read_rgb",
+]
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 _SAVE_AS_BYTES = "Save the pictures with 8 bits, scaled to the range that they use."

@@ -11,6 +11,15 @@ from graphkit.formats.images import IMAGE_SUFFIXES
 from graphkit.formats.outputs import is_output
 from graphkit.notices import warn
 
+__all__ = [
+    "ANY_PICTURE",
+    "ANY_SCAN",
+    "DECODED_PICTURES",
+    "files_besides",
+    "warn_of_left_out",
+    "warn_of_other_frames",
+]
+
 _RARER_PICTURES = (".gif", ".jfif", ".jpe", ".avif", ".jp2", ".tga", ".pnm", ".pbm")
 #: The suffixes of the pictures that `read_rgb` can decode.
 DECODED_PICTURES = tuple(dict.fromkeys([*IMAGE_SUFFIXES, *_RARER_PICTURES]))

@@ -12,7 +12,7 @@ SIXTEEN_BITS: Levels = (0, 65535)
 
 #: A deep picture that would keep fewer of the 256 levels than this counts as crushed.
 _FEWEST_LEVELS = 32
-_NEARLY_WHITE = 0.9  # as a share of white
+_NEARLY_WHITE = 0.85  # as a share of white
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,11 @@ class StoredPicture:
     def blended(self) -> np.ndarray:
         """Return the bands [H, W, bands], levels from 0 to 255, blended onto a plain ground.
 
-        The ground is white, as in a viewer, or black if all that is visible is itself white. An
+        The ground is white, as in a viewer, or black if what is visible is itself nearly white. An
         alpha that is 0 everywhere is one that its writer left unset.
         """
         if self.alpha is None or not self.alpha.any() or (self.alpha == 1).all():
             return self.bands
-        is_white = self.bands[self.alpha[..., 0] > 0].min() > _NEARLY_WHITE * 255
+        is_white = (self.bands * self.alpha).mean() > _NEARLY_WHITE * 255 * self.alpha.mean()
         mixed = self.bands * self.alpha + (0 if is_white else 255) * (1 - self.alpha)
         return (mixed if self.is_deep else mixed.round()).astype(self.bands.dtype)

@@ -14,6 +14,8 @@ from graphkit.errors import InputError
 from graphkit.formats.space import require_space, size_text, temporary_folder, writing_in
 from graphkit.notices import Notice, notify
 
+__all__ = ["Scratch"]
+
 MAX_UNPACKED_BYTES = 100 * 10**9  # of one compressed file, or one array of a compressed .npz
 
 _ANNOUNCED_BYTES = 10**8

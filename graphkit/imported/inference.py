@@ -24,7 +24,11 @@ from graphkit.imported.data.examples import Examples
 from graphkit.imported.fields import declared_fields, fitted_fields
 from graphkit.imported.losses import baseline_scores
 from graphkit.imported.options import LABEL, ImportedConfig
-from graphkit.imported.pixels import require_pixel_fields, require_pixel_ranges
+from graphkit.imported.pixels import (
+    require_pixel_fields,
+    require_pixel_ranges,
+    require_unflattened_order,
+)
 from graphkit.imported.running import NOISE_SEED, Batches, load_batch
 from graphkit.imported.samples import SHOWN, is_picture, picture_rows
 from graphkit.imported.towers import inference_variables, run_program, score
@@ -87,6 +91,7 @@ class Inference:
         data = data.with_fields(fitted_fields(names, self.blueprint, available, data.image_fields))
         if options.conventions > 1:
             require_pixel_ranges(self.blueprint, data, options.pixels)
+        require_unflattened_order(self.blueprint, data)
         if data.remark and data.image_fields & data.fields.keys():
             notify(Notice(data.remark, warning=False))
         return data
@@ -108,11 +113,11 @@ class Inference:
         def build(batch: Tensors, context: Context) -> Tensors:
             return tower_scalars(score(blueprint, self.run(program, batch, context), batch))
 
-        has_sorted_classes = data.classes_are_sorted and LABEL in blueprint.fields_of(program)
-        if has_sorted_classes:
+        numbering = data.numbering if LABEL in blueprint.fields_of(program) else None
+        if numbering == "sorted":
             require_one_order(data.options.classes, blueprint.graph.label)
         scored = self.fitted(data, blueprint.fields_of(program))
-        if has_sorted_classes:
+        if numbering:
             self._require_fitting_classes(model, data)
         batches = self.batches(model, program, scored, build).scalars(indices)
         means, scores = by_batch(metric, scored, batches)

@@ -58,8 +58,6 @@ class ImportedDataOptions(PictureOptions):
     classes: tuple[str, ...] = ()  # the class folders, in the order of their labels
     #: The order of the class folders if `classes` is not given. With "number", a name is its label.
     class_order: Literal["text", "natural", "number"] | None = None
-    #: "shallow" reads only the pictures directly in a folder, and only in the commonest formats.
-    listing: Literal["deep", "shallow"] = "deep"
 
 
 class GroupOptions(Options):
@@ -136,12 +134,10 @@ class ImportedConfig(Config):
     size_keys = ("data.height", "data.width")
     settled_keys = {
         **Config.settled_keys,
+        **PictureOptions.settled_keys,
         "data.channels": 3,
         "data.classes": (),
         "data.class_order": None,
-        "data.levels": None,
-        "data.listing": "shallow",
-        "data.transparency": "ignore",
     }
     for_one_command = {"model.accept_changes": False}
 

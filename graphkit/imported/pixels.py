@@ -82,6 +82,28 @@ def require_pixel_ranges(
             )
 
 
+def require_unflattened_order(blueprint: Blueprint, data: Examples) -> None:
+    """Raise InputError if a model takes pictures flattened, and reshapes them to channels first.
+
+    `data` loads the fields that it is to get. A flattened picture has its channels last.
+    """
+    view = blueprint.graph.view
+    for name in data.image_fields & data.fields.keys() & blueprint.inputs.keys():
+        is_flat = len(data.fields[name].shape) == 1
+        pending = [blueprint.inputs[name].node] if is_flat else []
+        for source in pending:
+            for node in view.consumers.get(source, ()):
+                shape = view.shape(Port(node)) or ()
+                if tuple(shape[1:]) == data.fields[name].shape and node not in pending:
+                    pending.append(node)
+                elif len(shape) == 4 and shape[1] == 3 and channel_axis(shape[1:]) == 0:
+                    raise InputError(
+                        f"{blueprint.graph.label} takes '{name}' flattened with its channels "
+                        f"first. Feed the pictures where they have their shape, with --set "
+                        f"model.inputs.{name}={node}:0."
+                    )
+
+
 def _scales_bytes(view: GraphView, picture: Port) -> bool:
     """Return whether all the first arithmetic on an input is with constants that suit 0 to 255."""
     verdicts, pending, seen = [], [picture.node], set[str]()

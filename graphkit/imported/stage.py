@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -25,7 +25,11 @@ from graphkit.imported.data.sources import Sources
 from graphkit.imported.fields import declared_fields, fitted_fields
 from graphkit.imported.inference import Inference
 from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
-from graphkit.imported.pixels import require_pixel_fields, require_pixel_ranges
+from graphkit.imported.pixels import (
+    require_pixel_fields,
+    require_pixel_ranges,
+    require_unflattened_order,
+)
 from graphkit.imported.running import write_outputs
 from graphkit.imported.saved import SavedModel
 from graphkit.imported.source.function import FunctionModel
@@ -69,7 +73,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         step = self._plan(sources.fields)
         fields = fitted_fields(step.fields, step.blueprint, sources.fields, sources.image_fields)
         data = sources.whole(fields)  # this refuses implausible sizes before they become settings
-        if data.classes_are_sorted and LABEL in fields and self._keeps_a_foreign_head():
+        if data.numbering == "sorted" and LABEL in fields and self._keeps_a_foreign_head():
             require_one_order(sources.classes, step.blueprint.graph.label)
         settings: dict[str, Any] = {
             "data.fields": {
@@ -96,6 +100,7 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
                 for k in defaults.keys() - config.optimizer.model_fields_set
             }
         require_pixel_fields(fields, config.model.pixels)
+        require_unflattened_order(step.blueprint, data)
         if config.model.conventions > 1:
             require_pixel_ranges(step.blueprint, data, config.model.pixels)
         if stale := self._stale_statistics(step):
@@ -209,6 +214,11 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         return ["model.root", "model.sources", "model.accept_changes", *levels]
 
     # Using a trained model
+
+    def with_data(self, paths: Sequence[Path], val_paths: Sequence[Path] = ()) -> Self:
+        other = super().with_data(paths, val_paths)
+        other._kept = self._kept  # so that it needs the model's source no more than this one does
+        return other
 
     def evaluation_data(self) -> Examples:
         deep = with_settings(self.config, {"data.listing": "deep"})

@@ -80,7 +80,7 @@ def evaluate(
     paths = [Path(path) for path in data]
     dataset, left_out = scored_data(model.stage, record, paths, include_trained)
     if left_out:
-        notify(Notice(f"Scoring only {dataset.description}. {left_out}", warning=False))
+        notify(Notice(f"Scoring {dataset.description}. {left_out}", warning=False))
     score = model.stage.evaluate_sequence if sequence else model.stage.evaluate
     evaluation = score(model, dataset, most)
     sentences = (f"Data: {dataset.description}.", left_out, evaluation.protocol)

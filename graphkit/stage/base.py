@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self, runtim
 import numpy as np
 from typing_extensions import TypeVar
 
-from graphkit.config import Config, OptimizerOptions
+from graphkit.config import Config, OptimizerOptions, with_settings
 from graphkit.data.dataset import (
     READ_KEY,
     WRITE_KEY,
@@ -283,6 +283,11 @@ class Stage(ABC, Generic[C, D]):
         return ()
 
     # Using a trained model
+
+    def with_data(self, paths: Sequence[Path], val_paths: Sequence[Path] = ()) -> Self:
+        """Return a stage like this one that reads other data."""
+        places = {"data.paths": paths, "data.val_paths": val_paths}
+        return type(self)(with_settings(self.config, places))
 
     def evaluation_data(self) -> D:
         """Return what `evaluate --data` scores: the validation split, or else all of the data."""

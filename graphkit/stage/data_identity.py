@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from graphkit.data.batches import stack_examples
-from graphkit.data.dataset import Splits, data_checksum
+from graphkit.data.dataset import Dataset, Splits, data_checksum
 from graphkit.data.strings import stable_bytes
 from graphkit.stage.base import Stage, example_fields
 from graphkit.weights.record import Record
@@ -27,7 +27,7 @@ class DataIdentity:
         """Return the identity of `splits`, which `stage` has opened."""
         return cls(
             len(splits.train),
-            _first_example_checksum(stage, splits),
+            first_example_checksum(stage, splits.train),
             data_checksum(splits.train, stage.fields()),
             None if splits.val is None else data_checksum(splits.val, stage.fields()),
         )
@@ -39,11 +39,11 @@ class DataIdentity:
         return (self.examples, self.first_example) == (record.examples, record.data_checksum)
 
 
-def _first_example_checksum(stage: Stage[Any, Any], splits: Splits) -> int:
+def first_example_checksum(stage: Stage[Any, Any], data: Dataset) -> int:
     """Return a CRC-32 of the first training example, to recognise data that has moved.
 
     Loading the example also checks its fields early.
     """
-    example = splits.train.example(0, np.random.default_rng(0))
-    batch = stack_examples(example_fields(stage), [example], splits.train, [0])
+    example = data.example(0, np.random.default_rng(0))
+    batch = stack_examples(example_fields(stage), [example], data, [0])
     return zlib.crc32(b"".join(map(stable_bytes, batch.values())))

@@ -1,11 +1,13 @@
 """Everything that is decided, and can be refused, before a graph is built. Nothing is written."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from graphkit.config import Config, with_settings
 from graphkit.config.limit_checks import require_trainable
+from graphkit.config.nested import leaves
 from graphkit.data.dataset import DataReport, Splits
 from graphkit.devices.gpus import gpu_count
 from graphkit.devices.placement import Placement
@@ -15,7 +17,7 @@ from graphkit.notices import Notice, collected, notify, warn
 from graphkit.runs.checkpoints import Checkpoints, Resumable
 from graphkit.runs.folder import RunFolder
 from graphkit.stage.base import Stage
-from graphkit.stage.data_identity import DataIdentity
+from graphkit.stage.data_identity import DataIdentity, first_example_checksum
 from graphkit.stage.settings import (
     fit_to_data,
     make_stage,
@@ -89,7 +91,7 @@ def _decide(request: Request, runs_here: bool) -> Plan:
         config = request.with_settled_keys_of(config, stored.model_dump())
     else:
         config = with_settings(config, config.for_one_command)
-        config = request.with_split_of_start(config)
+        config = _with_split_of_start(request, config)
     fitted = fit_to_data(config).config
     stage = make_stage(with_settings(fitted, {"train.batch_size": fitted.batch_size}))
     require_batch_fits(stage)
@@ -134,6 +136,26 @@ def _decide(request: Request, runs_here: bool) -> Plan:
     elif config.init.source not in (None, "none"):
         source = open_source(stage, str(config.init.source))
     return Plan(stage, folder, placement, splits, data, resumable, source, changes, owes)
+
+
+def _with_split_of_start(request: Request, config: Config) -> Config:
+    """Return a new run's `config`, with the split of the run whose weights it starts from.
+
+    That applies if its data has that run's paths or first example, as a copy or a grown one does.
+    Another split would validate on examples that those weights were trained on.
+    """
+    record = request.record_of_start() if config.data.paths and not config.data.val_paths else None
+    if record is None:
+        return config
+    alike = request.with_settled_keys_of(config, record.config, "data.split_")
+    if leaves(record.config).get("data.paths") == [str(path) for path in config.data.paths]:
+        return alike
+    with suppress(InputError), collected():  # other data need not have the field to split by
+        stage = fit_to_data(alike)
+        data = stage.training_data().train
+        if len(data) and first_example_checksum(stage, data) == record.data_checksum:
+            return alike
+    return config
 
 
 def _placement(config: Config, runs_here: bool) -> Placement:

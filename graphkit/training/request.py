@@ -27,6 +27,7 @@ from graphkit.stage.stored_settings import read_record
 from graphkit.stage.trusted_settings import require_trusted_config
 from graphkit.training import resume
 from graphkit.trusted import require_inside
+from graphkit.weights.record import Record
 
 AUTO = "auto"
 _BATCH = "train.batch_size"
@@ -114,22 +115,14 @@ class Request:
         }
         return with_settings(config, kept)
 
-    def with_split_of_start(self, config: Config) -> Config:
-        """Return a new run's `config`, with the split of the run whose weights it starts from.
-
-        That applies if both have the same data. Another split would validate on examples that those
-        weights were trained on.
-        """
-        record = None
+    def record_of_start(self) -> Record | None:
+        """Return the record of the weights that a new run starts from, if they have one yet."""
         with suppress(InputError):  # the source may be no file, and a bad one is reported later
             if earlier := self.earlier():
-                record = earlier.folder.newest_record()
-            elif config.init.source not in (None, "none"):
-                record = read_record(Path(str(config.init.source)))
-        paths = [str(path) for path in config.data.paths]
-        if record is None or not paths or leaves(record.config).get("data.paths") != paths:
-            return config
-        return self.with_settled_keys_of(config, record.config, "data.split_")
+                return earlier.folder.newest_record()
+            if self.config.init.source not in (None, "none"):
+                return read_record(Path(str(self.config.init.source)))
+        return None
 
     def unused_edits(self, stored: Config, config: Config) -> list[str]:
         """Return, as "key=value", the edits to the run's `config.yaml` that this command ignores.

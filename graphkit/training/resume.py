@@ -199,7 +199,8 @@ def check_resume(
     if not same_data:
         warn(
             f"The training data has changed since the checkpoint ({record.examples} examples "
-            f"then, {data.examples} now), so this resume is not exact."
+            f"then, {data.examples} now), so this resume is not exact. Unless examples were only "
+            "appended, any that are held out of it may include trained ones."
         )
     pooled = config.devices.sync_batch_norm
     if pooled != stored.devices.sync_batch_norm and config.devices.tower_count > 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from graphkit.data import (
     sorted_by_masks,
 )
 from graphkit.formats.checksums import files_checksum
+from graphkit.formats.left_out import warn_of_left_out
 from graphkit.stages.deeplab import synthetic
 from graphkit.stages.deeplab.augmentation import random_window
 from graphkit.stages.deeplab.options import ModelOptions, SegmentationData
@@ -108,7 +109,7 @@ class Examples(Dataset):
         superpixel_size: int | None,
         training_scenes: Sequence[Scene] = (),
     ) -> None:
-        self.scenes = scenes
+        self.collection, self.scenes = collection, scenes
         self.class_names = collection.class_names
         self.palette = collection.palette
         self.renumbered = collection.matched and collection.matched.renumbered
@@ -162,6 +163,8 @@ def open_collection(options: SegmentationData, model: ModelOptions) -> Collectio
     The classes' count, names and colours come from `model` where it sets them, or else the data.
     """
     layouts, val_layouts = (open_layouts(p, options) for p in (options.paths, options.val_paths))
+    if options.listing == "shallow":
+        layouts, val_layouts = ([*map(_without_nested, some)] for some in (layouts, val_layouts))
     if not layouts:
         return _synthetic(options, model, val_layouts)
     matched = match_classes(layouts + val_layouts, model, options)
@@ -177,6 +180,14 @@ def open_collection(options: SegmentationData, model: ModelOptions) -> Collectio
         matched,
         options,
     )
+
+
+def _without_nested(layout: Layout) -> Layout:
+    """Return `layout` without the pairs from subfolders, and warn of those."""
+    nested = [pair.image for pair in (*layout.train, *layout.val) if pair.is_nested]
+    warn_of_left_out(layout.root, nested, "picture", "data.listing=shallow reads no subfolders.")
+    train, val = ([p for p in pairs if not p.is_nested] for pairs in (layout.train, layout.val))
+    return replace(layout, train=train, val=val)
 
 
 def known_names(config: Mapping[str, Any] | None, count: int) -> tuple[str, ...]:
@@ -236,7 +247,7 @@ def _scenes(
         warn(note)
     return [
         [
-            [FileScene(pair, layout.root, decoder, options.masks_as_stored) for pair in pairs]
+            [FileScene(pair, layout.root, decoder, options) for pair in pairs]
             for pairs in (layout.train, layout.val)
         ]
         for layout, decoder in zip(layouts, matched.decoders, strict=True)

@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from graphkit import Config, Options, configs
-from graphkit.config import MAX_ITERATIONS, DataOptions, at_most
+from graphkit.config import MAX_ITERATIONS, PictureOptions, at_most
 from graphkit.stages.deeplab.encoders import EncoderName
 
 MAX_CLASSES = 256  # a predicted mask has 8 bits
@@ -91,7 +91,7 @@ class CrfOptions(Options):
         return SUPERPIXEL_TERMS.get(self.kind, ())
 
 
-class SegmentationData(DataOptions):
+class SegmentationData(PictureOptions):
     """The settings under `data`: how files are read, and the augmentation."""
 
     root: AbsolutePath | None = None  # what a list file's paths start from; default: near the list
@@ -130,6 +130,7 @@ class SegmentationConfig(Config):
 
     presets = Path(configs.__file__).parent / "deeplab"
     changeable_on_resume = (*Config.changeable_on_resume, "data.root")  # the files may have moved
+    settled_keys = {**Config.settled_keys, **PictureOptions.settled_keys}
     size_keys = ("data.crop_height", "data.crop_width")
     defaults = {
         "optimizer": {

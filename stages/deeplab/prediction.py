@@ -11,6 +11,7 @@ from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
 from graphkit.formats.left_out import ANY_PICTURE, DECODED_PICTURES, files_besides, warn_of_left_out
 from graphkit.formats.outputs import is_output
 from graphkit.stages.deeplab.metrics import Segmenter
+from graphkit.stages.deeplab.options import SegmentationData
 from graphkit.stages.deeplab.overlays import Painter
 from graphkit.stages.deeplab.readers.lists import listed_images
 from graphkit.stages.deeplab.scenes import superpixels_near
@@ -20,24 +21,29 @@ def predict(
     segment: Segmenter,
     inputs: Sequence[Path],
     output: Path,
-    root: Path | None,
+    options: SegmentationData,
     superpixel_size: int | None,
     painter: Painter,
 ) -> list[Path]:
     """Write each image's class indices, class colours and overlay to `output`; return the paths.
 
-    `inputs` are images, folders and list files. `root` is the folder that a list's paths start from
-    (None to search near the list). `superpixel_size` is None if the model takes no superpixels.
+    `inputs` are images, folders and list files. `options` say how they are read, and
+    `superpixel_size` is None if the model takes no superpixels.
     The results for the images of a subfolder go to a subfolder of the same name.
     """
-    images = [found for given in inputs for found in _images_in(given, root)]
+    images = [found for given in inputs for found in _images_in(given, options.root)]
     outputs = Outputs(path for path, _ in images)
     planned = {
         tuple(outputs.plan(output / folder / name, path) for name in _result_names(path)): path
         for path, folder in images
     }
     for (indices, visual, overlay), path in planned.items():
-        example = {"images": read_rgb(path, upright=True)}
+        example = {"images": read_rgb(path, upright=True, options=options)}
+        if options.levels and (not example["images"].any() or example["images"].min() == 255):
+            raise InputError(
+                f"{path} is all black or all white with data.levels {list(options.levels)}, which "
+                "the model was trained with. Scale it as the training pictures were."
+            )
         if superpixel_size:
             example["superpixels"] = superpixels_near(path, example["images"], superpixel_size)
         labels = segment(example)["labels"].astype(np.uint8)

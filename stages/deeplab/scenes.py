@@ -8,6 +8,7 @@ import numpy as np
 
 from graphkit import InputError
 from graphkit.formats.images import exif_turn, read_indices, read_rgb
+from graphkit.stages.deeplab.options import SegmentationData
 from graphkit.stages.deeplab.readers.masks import MaskDecoder
 from graphkit.stages.deeplab.readers.pairs import Pair
 
@@ -46,8 +47,7 @@ class FileScene(Scene):
     pair: Pair
     root: Path
     decoder: MaskDecoder
-    #: Whether masks match the unrotated image, even where their size does not show it.
-    masks_as_stored: bool = False
+    options: SegmentationData
 
     @property
     def name(self) -> str:
@@ -55,7 +55,7 @@ class FileScene(Scene):
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         try:
-            image = read_rgb(self.pair.image, upright=True)
+            image = read_rgb(self.pair.image, upright=True, options=self.options)
             return image, self._aligned(self.decoder.labels(self.pair), self.pair.labels, image)
         except InputError as error:
             if origin := self.pair.origin:
@@ -75,7 +75,7 @@ class FileScene(Scene):
         InputError, naming `file`, if the sizes still differ.
         """
         turn = exif_turn(self.pair.image)
-        if turn and (self.masks_as_stored or values.shape != image.shape[:2]):
+        if turn and (self.options.masks_as_stored or values.shape != image.shape[:2]):
             values = turn(values) if turn(values).shape == image.shape[:2] else values
         return _same_size(values, file, image, self.pair.image)
 

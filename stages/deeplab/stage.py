@@ -24,7 +24,7 @@ from graphkit import (
     TowerOutput,
     warn,
 )
-from graphkit.data import among, divided, indices_to_score
+from graphkit.data import among, divided, indices_to_score, used_levels
 from graphkit.errors import name_some
 from graphkit.stages.deeplab import crf, datasets, losses, metrics, prediction, pretrained
 from graphkit.stages.deeplab.checks import check_collection
@@ -85,7 +85,10 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         settings: dict[str, Any] = {"model.classes": len(found.class_names)}
         settings |= found.split_settings()
         if found.matched and self.config.data.paths:
-            names = found.matched.names
+            names, options = found.matched.names, self.config.data
+            # A run that is older than the key goes on reading its pictures as it did.
+            if options.levels is None and options.listing == "deep":
+                settings["data.levels"] = used_levels(datasets.files_of(found.train))
             settings["data.ignore_label"] = found.matched.ignore_label
             settings["model.class_names"] = names
             settings["model.class_colours"] = self.config.model.class_colours or colour_codes(
@@ -102,6 +105,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         unknown = {
             "model.class_names": not stored.model.class_names,
             "data.ignore_label": stored.data.ignore_label is None,
+            "data.levels": stored.data.levels is None,
             "init.exclude": self.config.init.exclude is None,
         }
         return ["model.class_colours", *(key for key, is_unknown in unknown.items() if is_unknown)]
@@ -120,7 +124,8 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         return datasets.training_splits(self._collection, self.config.data, self.superpixel_size)
 
     def evaluation_data(self) -> datasets.Examples:
-        found = self._collection
+        deep = self.config.data.model_copy(update={"listing": "deep"})
+        found = datasets.open_collection(deep, self.config.model)
         scenes, training = (found.val, found.train) if found.val else (found.train, ())
         return datasets.Examples(found, scenes, self.config.data, self.superpixel_size, training)
 
@@ -132,7 +137,7 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
             return data, ()
         rest, dropped = divided(data.scenes, seen)
         options, size = self.config.data, self.superpixel_size
-        left = datasets.Examples(self._collection, rest, options, size, trained.scenes)
+        left = datasets.Examples(data.collection, rest, options, size, trained.scenes)
         return left if rest else None, [scene.name for scene in dropped]
 
     def check_data(self, quick: bool) -> DataReport:
@@ -199,13 +204,14 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
             return {"logits": logits, "labels": _classify(logits)}
 
         names = self._names
-        notes = {
+        notes: dict[str, Any] = {
             "class_names": names,
             "class_colours": colour_codes(
                 names, dict(zip(names, self._palette.tolist(), strict=False))
             ),
             "ignore_label": self.config.data.ignore_label,
         }
+        notes |= {"levels": levels} if (levels := self.config.data.levels) else {}
         return Signature("serving", self._inputs(), build, self._sample, notes)
 
     def evaluate(self, model: Model, data: datasets.Examples, most: int | None) -> Evaluation:
@@ -216,9 +222,14 @@ class DeepLab(Stage[SegmentationConfig, datasets.Examples]):
         self, model: Model, inputs: Sequence[Path], output: Path, iterations: int | None
     ) -> Sequence[Path]:
         segment = partial(self._segment, model, iterations=iterations)
-        root = self.config.data.root
+        options = self.config.data
         return prediction.predict(
-            segment, inputs, output, root, self.superpixel_size, Painter(self._names, self._palette)
+            segment,
+            inputs,
+            output,
+            options,
+            self.superpixel_size,
+            Painter(self._names, self._palette),
         )
 
     def infer(self, inputs: Tensors, context: Context, iterations: int | None = None) -> Tensors:

@@ -1,6 +1,6 @@
 """The odometry stage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from graphkit.schedules import piecewise
 from graphkit.stages.odometry import evaluation, network, prediction
 from graphkit.stages.odometry.checks import check_drives
 from graphkit.stages.odometry.ekf import NOISE_SCOPE
+from graphkit.stages.odometry.frame_shape import frame_aspects
 from graphkit.stages.odometry.inference import window_signature
 from graphkit.stages.odometry.lanes import Lanes
 from graphkit.stages.odometry.losses import measurement_loss, window_losses
@@ -65,11 +66,15 @@ class Odometry(Stage[OdometryConfig, Lanes]):
         settings = {
             "model.sensor": lanes.drives[0].options.sensor,
             "model.filter": self.config.model.filter and lanes.drives[0].has_imu,
+            "model.frame_aspects": frame_aspects([*self._drives.train, *self._drives.val]),
             "train.steps_per_epoch": lanes.batches or None,
         }
         if train.epochs and lanes.batches:
             settings["train.steps"] = min(train.steps, train.epochs * lanes.batches)
         return settings
+
+    def settle_resume(self, stored: OdometryConfig) -> Collection[str]:
+        return ["model.frame_aspects"]  # it describes the data, and changes no update
 
     def check_data(self, quick: bool) -> DataReport:
         return check_drives(self._drives, quick)

@@ -16,6 +16,7 @@ from graphkit.formats.files import list_files
 from graphkit.formats.frames import by_frame, frame_key
 from graphkit.formats.images import IMAGE_SUFFIXES, image_size
 from graphkit.formats.kitti import Calibration, read_scan
+from graphkit.formats.left_out import warn_of_other_frames
 from graphkit.formats.text import Line, read_lines
 from graphkit.geometry import homogeneous, is_rotation
 from graphkit.stages.rpn.options import ScanOptions
@@ -92,6 +93,7 @@ class Layout:
             if folder := scan_folder(place):
                 if not (layout := cls(folder)).scans:
                     raise InputError(f"{folder} holds no .bin scans. Check the path.")
+                warn_of_other_frames(folder, layout.scans.values(), of_scans=True)
                 return layout
         raise InputError(
             f"{path} is not laid out as KITTI's object data. Expected training/velodyne/*.bin with "

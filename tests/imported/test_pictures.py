@@ -50,11 +50,12 @@ def refusal(folder, data, shape, *flags, dtype=tf.float32):
 
 
 @pytest.mark.parametrize(
-    "name", ["grey.png", "grey.tif", "grey.pgm", "rgb.png", "rgb.tif", "rgb.ppm"]
+    "name", ["grey.png", "grey.tif", "grey.pgm", "rgb.png", "rgb.tif", "rgb.ppm", "rgb.jp2"]
 )
 def test_sixteen_bits_keep_every_level(tmp_path, name):
-    values = DEEP if name.startswith("rgb") else DEEP[..., :1]
-    cv2.imwrite(str(tmp_path / name), values[..., ::-1])
+    values = np.tile(DEEP if name.startswith("rgb") else DEEP[..., :1], (8, 8, 1))
+    lossless = [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000] if "jp2" in name else []
+    cv2.imwrite(str(tmp_path / name), values[..., ::-1], lossless)
     got = everything(tmp_path / name, "image")["image"][0]
     np.testing.assert_allclose(got, np.broadcast_to(values / 257, got.shape), rtol=1e-6)
 
@@ -79,6 +80,24 @@ def test_a_tiff_of_any_type_and_bands_arrives_as_stored(tmp_path, dtype, bands, 
     layout = {"planarconfig": planar, "photometric": "rgb", "extrasamples": [0] * (bands - 3)}
     tifffile.imwrite(tmp_path / "a.tif", stored.squeeze(), **(layout if bands > 1 else {}))
     assert (everything(tmp_path / "a.tif", "image")["image"][0] == values).all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bands", "options"),
+    [
+        ("u2", 3, {"planarconfig": "separate", "photometric": "rgb"}),
+        ("f4", 1, {"byteorder": ">", "compression": "zlib"}),
+        ("u4", 1, {}),
+        ("i1", 1, {}),
+        ("u2", 1, {"photometric": "miniswhite"}),
+    ],
+)
+def test_tiffs_that_pillow_misreads_keep_their_values(tmp_path, dtype, bands, options):
+    values = np.arange(-24 * bands, 24 * bands).reshape(bands, 6, 8).astype(dtype)
+    tifffile.imwrite(tmp_path / "a.tif", values.squeeze(), **options)
+    values = 65535 - values if options.get("photometric") == "miniswhite" else values
+    got = everything(tmp_path / "a.tif", "image", overrides=["data.levels=[0, 255]"])["image"]
+    np.testing.assert_allclose(got[0, ..., :bands], np.moveaxis(values, 0, 2), rtol=1e-6)
 
 
 def test_floats_are_scaled_only_from_given_levels(tmp_path):
@@ -161,6 +180,17 @@ LAYOUTS = {
 def test_a_picture_takes_the_graphs_layout(tmp_path, shape):
     got = seen(tmp_path, put(tmp_path / "a.png", RGB), shape, *AS_BYTES)
     np.testing.assert_array_equal(got[0], LAYOUTS[shape])
+
+
+def test_a_flat_input_with_channels_first_is_not_given_interleaved_pixels(tmp_path):
+    model = saved(tmp_path, [144], lambda x: tf.reshape(x, [-1, 3, 6, 8], "planes"))
+    file = put(tmp_path / "a.png", RGB)
+    said = graphkit(
+        "predict", model, file, "--output", tmp_path / "out", *AS_BYTES, status=2
+    ).stderr
+    assert "model.inputs.image=planes:0" in said
+    got = predicted(model, file, tmp_path, *AS_BYTES, *sets(model__inputs__image="planes:0"))
+    assert (got["logits"] == RGB.transpose(2, 0, 1)).all()
 
 
 def test_means_follow_the_channels_and_arrays_are_transposed_too(tmp_path):
@@ -262,6 +292,15 @@ def test_class_numbers_are_not_guessed(tmp_path, order, present, remedy):
     arguments = classifier(tmp_path, order, present)
     assert remedy.split("=")[0] in graphkit("evaluate", *arguments, status=2).stderr
     assert accuracy(*arguments, "--set", remedy) == 1
+
+
+def test_an_order_or_a_list_does_not_make_up_for_missing_classes(tmp_path):
+    arguments = classifier(tmp_path, ["ant", "bee", "cat"], ["bee", "cat"])
+    graphkit("evaluate", *arguments, *sets(data__class_order="text"), status=2)
+    (tmp_path / "coco_labels.txt").write_text("bee\ncat\ndog\nelk\n")
+    assert "scores 3 classes" in graphkit("evaluate", *arguments, status=2).stderr
+    (tmp_path / "labels.txt").write_text("ant\nbee\ncat\n")
+    assert "in different ways" in graphkit("evaluate", *arguments, status=2).stderr
 
 
 def test_an_order_on_which_all_agree_is_used(tmp_path):

@@ -76,7 +76,15 @@ def test_clips_in_an_array_stay_whole(tmp_path):
     assert len(held) == 96 and not set(kept) & set(held)
 
 
-@pytest.mark.parametrize("pattern", ["{kind}/clip{clip}_{frame}.png", "{kind}/{clip}/{frame}.png"])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{kind}/clip{clip}_{frame}_cam0.png",
+        "{kind}/{clip}/{frame}.png",
+        "{kind}/frame{frame}_video{clip}.png",
+        "{kind}/{clip}_mp4-{frame}_jpg.rf.a{frame}b{clip}.png",
+    ],
+)
 def test_clips_in_class_folders_stay_whole(tmp_path, pattern):
     for clip in range(10):
         for frame in range(4 + clip % 3):
@@ -147,11 +155,27 @@ def test_moved_data_is_recognised_and_data_that_was_all_trained_on_is_refused(tm
     )
 
 
+def test_data_that_was_reordered_after_training_is_refused(tmp_path):
+    stage, data = function(tmp_path, REMEMBERS, "x"), arrays(tmp_path / "a.npz", x=ROWS)
+    train(stage, tmp_path / "run", "--data", data, "--steps", 1)
+    arrays(data, x=ROWS[::-1])
+    for flags in ([], ["--data", data]):
+        assert "has changed" in graphkit("evaluate", tmp_path / "run", *flags, status=2).stderr
+
+
+def test_the_training_data_is_recognised_without_the_models_source(tmp_path):
+    stage, data = function(tmp_path, REMEMBERS, "x"), arrays(tmp_path / "a.npz", x=ROWS)
+    train(stage, tmp_path / "run", "--data", data, "--steps", 2)
+    (tmp_path / "model.py").unlink()
+    assert scored(tmp_path / "run", data) == (0, 12)
+
+
 def test_a_run_keeps_its_split_when_data_grows_and_passes_it_on(tmp_path):
     stage, data = function(tmp_path, REMEMBERS, "x"), arrays(tmp_path / "a.npz", x=ROWS[:40])
     flags = ["--data", data, "--batch-size", 8]
     train(stage, tmp_path / "run", *flags, "--steps", 4, *sets(data__split_block=2))
-    train(stage, tmp_path / "next", *flags, "--steps", 4, "--init-from", tmp_path / "run")
+    grown = ["--data", arrays(tmp_path / "grown.npz", x=ROWS), "--init-from", tmp_path / "run"]
+    train(stage, tmp_path / "next", *grown, "--steps", 4)
     arrays(data, x=ROWS)
     train(stage, tmp_path / "run", *flags, "--steps", 10)
     for name in ("run", "next"):

@@ -11,7 +11,6 @@ from graphkit.stages.odometry.kitti import FrameFolder
 from support import deepv2d
 from support.cli import graphkit, graphkit_json
 from support.labelled import save
-from support.notices import warned
 
 
 @pytest.mark.parametrize(
@@ -27,14 +26,14 @@ from support.notices import warned
 )
 def test_clips_are_stretched_only_as_the_training_frames_were(trained, shape, expected):
     config = deepv2d.config(f"model.frame_aspect={trained}")
-    assert warned(network_size, config, shape, "clip") == (expected, [])
+    assert network_size(config, shape) == expected
 
 
 def test_a_run_records_the_shape_of_its_frames(tmp_path):
     deepv2d.write_plain(tmp_path, *deepv2d.recording(4))
     config = deepv2d.config("model.width=256", data=[tmp_path])
-    size, (said,) = warned(network_size, config, (480, 640), "clip")
-    assert size == (96, 256) and "model.frame_aspect" in said
+    # A run that did not record it has it read from its files.
+    assert network_size(config, (480, 640)) == (96, 256) != network_size(config, (480, 1280))
     assert fit_to_data(config).config.model.frame_aspect == 1.333
 
 

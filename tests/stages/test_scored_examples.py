@@ -99,3 +99,13 @@ def test_no_stage_scores_what_it_trained_on(tmp_path, stage):
     assert scores("all", copy, other) == scores("all")
     refused = graphkit("evaluate", tmp_path / "all", "--data", copy, status=2)
     assert "--include-trained" in refused.stderr
+
+
+def test_a_stored_segmentation_run_leaves_subfolders_out_as_it_did(tmp_path):
+    data = deeplab.write_folder(tmp_path, 10, (2, 2))
+    for folder in ("images", "labels"):
+        shutil.copytree(data / folder, tmp_path / "more")
+        shutil.move(tmp_path / "more", data / folder)
+    for listing, count in (("shallow", 9), ("deep", 18)):
+        stage = deeplab.make_stage("deeplab", f"data.listing={listing}", data=[data])
+        assert (len(stage.training_data().train), len(stage.evaluation_data())) == (count, 20)

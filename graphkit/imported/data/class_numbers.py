@@ -46,12 +46,17 @@ def classes_beside(model: Path, names: Collection[str]) -> tuple[str, ...]:
     Such are `labels.txt` with a name or "N:name" on each line, and Keras's `class_indices` as JSON.
     """
     folder = model if model.is_dir() else model.parent
+    found: dict[tuple[str, ...], Path] = {}
     for file in list_files(folder, (".txt", ".json")):
         with suppress(InputError, ValueError, TypeError):  # it is some other file, then
             if _NAMED_LIKE_A_LIST.search(file.name) and set(names) <= set(listed := _read(file)):
-                notify(Notice(f"The classes are numbered as in {file}.", warning=False))
-                return listed
-    return ()
+                found.setdefault(listed, file)
+    if len(found) > 1:
+        files = name_some(map(str, found.values()))
+        raise InputError(f"{files} number the classes in different ways. {_LIST_THEM}.")
+    for file in found.values():
+        notify(Notice(f"The classes are numbered as in {file}.", warning=False))
+    return next(iter(found), ())
 
 
 def require_one_order(classes: Sequence[str], label: str) -> None:
@@ -78,9 +83,9 @@ def require_all_classes(classes: Sequence[str], scores: int | None, label: str) 
     """
     if scores is not None and max(scores, 2) != len(classes):
         raise InputError(
-            f"{label} scores {max(scores, 2)} classes, and the data has {len(classes)} class "
-            f"folders, so their order does not give their labels. {_LIST_THEM}; or if the folders "
-            "are named by their labels, add --set data.class_order=number."
+            f"{label} scores {max(scores, 2)} classes, but the class folders are numbered as "
+            f"{len(classes)} ({name_some(classes, 5)}), so their labels are unknown. {_LIST_THEM}; "
+            "or if the folders are named by their labels, add --set data.class_order=number."
         )
 
 
@@ -100,8 +105,9 @@ def require_fitting_order(
     if best - own > max(_TELLING_GAIN, chance if best < 1 - 1e-9 else 0):
         likely = [classes[row] for row in np.argsort(columns)]
         raise InputError(
-            f"With the class folders in alphabetical order {label} gets {own:.0%} right, and in "
-            f"the order {name_some(likely, 12)} it would get {best:.0%}. {_LIST_THEM}."
+            f"With the classes in the order {name_some(classes, 12)}, {label} gets {own:.0%} "
+            f"right, and in the order {name_some(likely, 12)} it would get {best:.0%}. "
+            f"{_LIST_THEM}."
         )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from graphkit.imported.data.table import Fields, Table
 from graphkit.imported.fields import LENGTH
 from graphkit.imported.options import ImportedDataOptions
 
+#: How class folders got their labels: by sorting alone, or as an order or a file has told. It is
+#: None if the classes were listed in the config, or if there are none.
+Numbering = Literal["sorted", "told"] | None
 #: A table and rows of it, as a range or an array.
 Part = tuple[Table, Any]
 
@@ -43,8 +46,7 @@ class Examples(Dataset):
     fields: Fields
     note: str = ""
     others: Sequence[Table] = ()
-    #: Whether the labels of class folders come only from sorting their names.
-    classes_are_sorted: bool = False
+    numbering: Numbering = None
 
     @cached_property
     def _keys(self) -> dict[str, str]:

@@ -102,6 +102,9 @@ def _open_folder(folder: Path, options: ImportedDataOptions) -> TableSplits:
             others = _other_records(unused + nested, options)
             return TableSplits(Records(for_training, options), Records(held, options), others)
     others = _other_records(nested, options) | _loose_pictures(folder, options)
+    if masks:
+        rest = [path for path in inner.values() if path.name not in ("images", *MASK_FOLDERS)]
+        others |= {str(path): partial(_table, path, options) for path in rest}
     return TableSplits(_table(folder, options), None, others)
 
 
@@ -164,7 +167,7 @@ def _require_no_splits_in_classes(folder: Path, options: ImportedDataOptions) ->
 def _loose_pictures(folder: Path, options: ImportedDataOptions, is_split: bool = True) -> _Others:
     """Return the pictures directly in `folder` that lie beside its classes or splits, if any."""
     files = list_files(folder, DECODED_PICTURES)
-    if not files or (is_split and (_masks_in(folder) or not _has_class_folders(folder, options))):
+    if not files or (is_split and not _has_class_folders(folder, options)):
         return {}
     name = f"{name_some((file.name for file in files), 3)}, in no class folder of {folder}"
     return {name: partial(ImageFiles, files, options)}

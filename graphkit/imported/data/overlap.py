@@ -14,8 +14,9 @@ from graphkit.imported.running import load_batch
 
 #: Rows are compared by their values up to this size of the training set.
 _MOST_BYTES, _MOST_ARRAY_ROWS, _MOST_PARSED_ROWS = 2**30, 5_000_000, 200_000
-#: With fewer distinct training rows than this share, a row may well recur in new data by chance.
-_DISTINCT = 0.99
+#: Equal rows are taken for chance unless that is rarer than the first of these shares, or they are
+#: commoner than chance by the second.
+_RARE, _TELLING = 0.01, 0.1
 _BYTES_AT_ONCE = 2**20
 
 
@@ -33,9 +34,12 @@ def trained_among(data: Examples, trained: Examples) -> np.ndarray:
     most = min(_MOST_ARRAY_ROWS if is_quick else _MOST_PARSED_ROWS, _MOST_BYTES // max(size, 1))
     if fields and len(trained) <= most:
         with suppress(InputError):  # rows of other shapes are other rows
-            known = np.unique(_row_hashes(trained, fields))
-            if len(known) >= _DISTINCT * len(trained):
-                return np.isin(_row_hashes(data, fields), known)
+            known, counts = np.unique(_row_hashes(trained, fields), return_counts=True)
+            found = np.isin(_row_hashes(data, fields), known)
+            # A new row repeats a training row about as often as those repeat each other.
+            chance = counts[counts > 1].sum() / len(trained)
+            if chance < _RARE or found.mean() > chance + _TELLING:
+                return found
     return np.isin(_name_hashes(data), _name_hashes(trained))
 
 

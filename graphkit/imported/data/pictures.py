@@ -39,21 +39,18 @@ def lack_a_range(samples: Sequence[StoredPicture]) -> bool:
     return any(sample.bands.dtype not in (np.uint8, np.uint16) for sample in samples)
 
 
-def describe_pictures(samples: Sequence[StoredPicture]) -> str:
+def describe_pictures(samples: Sequence[StoredPicture], options: ImportedDataOptions) -> str:
     """Return what is unusual about `samples` and how they are read, as sentences, or else ""."""
     sentences = []
-    if deep := [sample for sample in samples if sample.is_deep]:
+    if (deep := [sample for sample in samples if sample.is_deep]) and not options.levels:
         low, high = min(p.bands.min() for p in deep), max(p.bands.max() for p in deep)
-        scale = (
-            "0 to 65535 become levels 0 to 255, as floats"
-            if deep[0].bands.dtype == np.uint16
-            else "they count as levels 0 to 255 as they are"
-        )
+        white = 65535 if deep[0].bands.dtype == np.uint16 else 255
         sentences.append(
-            f"The pictures have {deep[0].depth} values, such as {low:g} to {high:g}. Unless "
-            f"data.levels gives black and white, {scale}."
+            f"The pictures have {deep[0].depth} values, such as {low:g} to {high:g}. 0 is taken "
+            f"for black and {white} for white, unless data.levels gives others."
         )
-    if any(sample.alpha is not None and sample.alpha.min() < 1 for sample in samples):
+    is_transparent = any(s.alpha is not None and s.alpha.min() < 1 for s in samples)
+    if is_transparent and options.transparency == "blend":
         sentences.append(
             "The pictures have transparent parts, which are blended onto a plain ground unless "
             "the model takes alpha or data.transparency is ignore."
@@ -70,7 +67,7 @@ class ImageFiles(Table):
         self.files, self.image_fields, self._options = files, frozenset([IMAGE]), options
         samples = [decode(files[0], upright=True), *unusual_pictures(files)]
         self.fields = {IMAGE: picture_field(samples, options)}
-        self.remark = describe_pictures(samples)
+        self.remark = describe_pictures(samples, options)
         self.unscaled_fields = frozenset([IMAGE] if lack_a_range(samples) else [])
 
     def __len__(self) -> int:

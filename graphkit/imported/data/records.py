@@ -15,7 +15,7 @@ from tensorflow.core.example.example_pb2 import SequenceExample
 
 from graphkit.data.dataset import Example, Field, field_name, scattered, shape_text, spread
 from graphkit.errors import InputError
-from graphkit.formats.decoding import decode, has_deep_colour, open_image
+from graphkit.formats.decoding import decode, deep_colour_white, open_image
 from graphkit.formats.levels import StoredPicture
 from graphkit.formats.tfrecord import (
     MOST_CHECKED,
@@ -79,7 +79,7 @@ class Records(Table):
             for name, survey in self._surveys.items()
         }
         shown = [p for name, p in sorted(pictures.items()) if not _NAMED_LIKE_A_MAP.search(name)]
-        self.remark = describe_pictures(shown)
+        self.remark = describe_pictures(shown, options)
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -230,7 +230,7 @@ class Records(Table):
         The result is [H, W], or [H, W, C] if the file has several channels.
         """
         with open_image(content, self.name(index)) as image:
-            if not has_deep_colour(image):
+            if not deep_colour_white(image):
                 return np.asarray(image, np.int32)
         return decode(content, self.name(index)).bands.astype(np.int32)
 

@@ -18,7 +18,7 @@ from graphkit.data.dataset import (
 )
 from graphkit.errors import InputError, counted, did_you_mean, name_some
 from graphkit.imported.data.class_numbers import classes_beside
-from graphkit.imported.data.examples import Examples
+from graphkit.imported.data.examples import Examples, Numbering
 from graphkit.imported.data.layouts import NoData, open_data
 from graphkit.imported.data.pictures import MASK
 from graphkit.imported.data.splitting import split_rows, split_settings
@@ -48,12 +48,13 @@ class Sources:
             raise InputError(message)
         self._open([*paths, *val_paths], config, config.data.classes)
         names = self._options.classes
-        is_given = bool(config.data.classes or config.data.class_order or not names)
-        if not is_given and is_saved_graph(config.stage):
-            if listed := classes_beside(Path(config.stage), names):
-                self._open([*paths, *val_paths], config, listed)
-            is_given = bool(listed)
-        self._classes_are_sorted = not is_given
+        self._numbering: Numbering = None
+        if names and not config.data.classes and config.data.class_order != "number":
+            self._numbering = "told" if config.data.class_order else "sorted"
+        may_have_list = self._numbering == "sorted" and is_saved_graph(config.stage)
+        if may_have_list and (listed := classes_beside(Path(config.stage), names)):
+            self._open([*paths, *val_paths], config, listed)
+            self._numbering = "told"
         self._found, self._given = self._found[: len(paths)], self._found[len(paths) :]
         held = [found.val for found in (*self._found, *self._given) if found.val is not None]
         self._all = replace(
@@ -176,7 +177,7 @@ class Sources:
         if not sum(map(len, tables)):
             raise InputError(f"There is no example in the {tables[0].kind}. Check the path.")
         parts = [(table, range(len(table))) for table in tables]
-        return Examples(parts, self._options, {}, classes_are_sorted=self._classes_are_sorted)
+        return Examples(parts, self._options, {}, numbering=self._numbering)
 
     def _require_renamed(self) -> None:
         """Raise InputError if `data.rename` refers to a field that the data lacks."""

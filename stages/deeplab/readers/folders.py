@@ -61,4 +61,6 @@ def pair_folders(
     masks: dict[Path, Path] = {}
     for both in folders or [(image_folder, label_folder)]:
         masks.update(pair_masks(*both, skip_unlabelled=skip_unlabelled))
-    return [Pair(image, mask) for image, mask in masks.items()]
+    return [
+        Pair(image, mask, is_nested=image.parent != image_folder) for image, mask in masks.items()
+    ]

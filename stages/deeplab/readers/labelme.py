@@ -6,6 +6,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -91,7 +92,10 @@ def open_labelme(root: Path, folders: Sequence[Path]) -> Layout:
             f"{used[unknown[0]]} has the label '{unknown[0]}', which {classes.source} lacks. "
             "Add it there, or correct its spelling."
         )
-    train, *val = (_pairs(split, values) for split in splits)
+    train, *val = (
+        [replace(pair, is_nested=pair.labels.parent != folder) for pair in _pairs(split, values)]
+        for split, folder in zip(splits, folders, strict=True)
+    )
     return Layout(
         "labelme JSON",
         root,

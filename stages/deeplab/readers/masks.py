@@ -12,8 +12,7 @@ from scipy import ndimage
 from graphkit import InputError
 from graphkit.data import spread
 from graphkit.errors import name_some
-from graphkit.formats.decoding import open_image
-from graphkit.formats.images import image_mode
+from graphkit.formats.images import image_mode, open_image
 from graphkit.stages.deeplab.readers.class_rows import Colour
 from graphkit.stages.deeplab.readers.pairs import IGNORED, UNCOVERED, Pair
 

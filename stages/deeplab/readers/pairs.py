@@ -24,6 +24,8 @@ class Pair:
     origin: Line | None = None
     #: If `labels` is a file of shapes, this rasterises them to stored values, [H, W] int32.
     draw: Callable[[], np.ndarray] | None = None
+    #: Whether the files were found in a subfolder of the layout's own folders.
+    is_nested: bool = False
 
 
 @dataclass(frozen=True)

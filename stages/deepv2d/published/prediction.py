@@ -85,9 +85,7 @@ def _load(files: Sequence[Path], config: PublishedConfig, mode: str) -> tuple[Fr
     check_count(sequence.source, len(files), options, mode)
     height, width = sequence.size
     guess = np.array([_GUESSED_FOCAL * width, _GUESSED_FOCAL * width, width / 2, height / 2])
-    frames = load_frames(
-        sequence, files, network_size(config, sequence.size, sequence.source), guess
-    )
+    frames = load_frames(sequence, files, network_size(config, sequence.size), guess)
     is_calibrated = frames.is_calibrated and options.motion.calibrated
     motion = options.motion.model_copy(update={"calibrated": is_calibrated})
     return replace(frames, is_calibrated=is_calibrated), options.model_copy(

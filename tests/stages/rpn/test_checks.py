@@ -59,7 +59,7 @@ def test_the_synthetic_data_passes(quick):
 def test_real_data_passes(shared, name, cars, median):
     report, warnings = warned(check, shared / "data" / name)
     assert not report.problems and not check(shared / "data" / name, quick=True).problems
-    assert ["last fifth" in warning for warning in warnings + report.warnings] == [True]
+    assert warnings + report.warnings == []
     assert report.facts["labels"]["Car"] == cars
     assert report.facts["median points in a box"] == pytest.approx(median, abs=2)
 

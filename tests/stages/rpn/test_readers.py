@@ -120,10 +120,9 @@ def test_a_folder_in_another_layout_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize("inside", [".", "training", "training/velodyne"])
-def test_without_lists_the_last_fifth_validates_with_a_warning(kitti, inside):
+def test_without_lists_a_fifth_validates(kitti, inside):
     train, val, warning = split_numbers(kitti / inside)
-    assert (train, val) == ([0, 1, 2, 3], [4])
-    assert "both sides" in warning
+    assert (train, val, warning) == ([0, 1, 2, 3], [4], "")
     assert len(evaluation_files([kitti / inside])) == 5
 
 

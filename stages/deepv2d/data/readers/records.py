@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit import InputError, warn
 from graphkit.config import with_settings
-from graphkit.data.batches import non_finite
+from graphkit.data import non_finite
 from graphkit.formats.tfrecord import RecordFile, records_checksum
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.data.clips import Clip, Clips, fill_holes, resize_image

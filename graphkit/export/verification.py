@@ -18,6 +18,7 @@ from graphkit.export.inference import Inference
 from graphkit.export.probes import Probe, probes
 from graphkit.graphdef.nodes import GraphView
 from graphkit.graphdef.ordering import EXITS, MERGES, Nestings, needed_for, topologically_sorted
+from graphkit.graphdef.stand_ins import RANDOM_OPS
 from graphkit.tower.output import Tensors
 
 _MOST_SUSPECTS = 40  # ops to compute again from the runtime's own inputs, the earliest first
@@ -174,7 +175,9 @@ def _is_used(tensor: tf.Tensor, needed: Collection[str]) -> bool:
 
 
 def _is_undefined(op: tf.Operation, inputs: list[np.ndarray]) -> bool:
-    """Return whether TensorFlow's own result for these `inputs` depends on the device."""
+    """Return whether TensorFlow's own result for these `inputs` depends on the device or chance."""
+    if op.type in RANDOM_OPS:
+        return True
     if op.type == "Cast" and inputs[0].dtype.kind == "f" and op.outputs[0].dtype.is_integer:
         dtype = op.outputs[0].dtype
         return not ((inputs[0] > dtype.min - 1) & (inputs[0] < dtype.max + 1)).all()

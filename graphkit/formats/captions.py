@@ -59,7 +59,7 @@ def _bar_text(values: np.ndarray, low: float, high: float, label: str) -> str:
             f" Capped: the values run from {known.min():.3g} to {known.max():.3g}, and "
             f"{share:g}\u00a0% lie beyond the bar."
         )
-    return text if known.size == values.size else f"{text} Black is unknown."
+    return text if known.size == values.size else f"{text} Unknown pixels are black."
 
 
 def with_legend(picture: np.ndarray, entries: Sequence[tuple[str, Sequence[int]]]) -> np.ndarray:

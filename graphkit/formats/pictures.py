@@ -60,7 +60,7 @@ def render(figure: Figure) -> np.ndarray:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     labels = dict.fromkeys(
-        f"{direction}: {label}."
+        f"{'Colour' if axes.get_label() == '<colorbar>' else direction}: {label}."
         for axes in figure.axes
         for direction, label in (("Across", axes.get_xlabel()), ("Up", axes.get_ylabel()))
         if label

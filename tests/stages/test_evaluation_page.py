@@ -40,7 +40,9 @@ def test_the_worst_examples_come_first_with_the_headline_on_screen(tmp_path, hig
     for name, value in [("undefined", None), *zip(names, values, strict=True), (MARKUP, np.nan)]:
         examples.add(name, {**others, "score": value})
     large = Table("Large", ["a", "b"], [[1, 2]] * 3000)
-    evaluation = Evaluation({"score": 1.0}, examples=examples, tables=[large])
+    evaluation = Evaluation(
+        {"score": -0.0008049}, {"score": 1.0}, examples=examples, tables=[large]
+    )
     write_results(evaluation, tmp_path, "", "score", higher_is_better)
     order = np.argsort(values if higher_is_better else -values)[:99]
     with opened(tmp_path / "evaluation.html") as page:
@@ -51,6 +53,9 @@ def test_the_worst_examples_come_first_with_the_headline_on_screen(tmp_path, hig
         assert "The worst 100 of 302" in page.inner_text("body")
         assert "large.csv" in page.inner_text("body")
         assert_table_fits(page, "clip")
+        assert (
+            page.locator(".card b").first.evaluate("number => number.getClientRects().length") == 1
+        )
         page.locator("#examples summary").first.press("Enter")
         assert page.locator("dd:visible").all_inner_texts() == [f"{n / 8:g}" for n in range(25)]
         assert_table_fits(page, "clip")
@@ -109,7 +114,7 @@ def test_a_stage_without_its_own_evaluate_has_the_table_too(tmp_path):
         ("stage1", "clip", "translation_m", -1, ["translation_m (m)", "grey levels, 0 to 64"]),
         ("stage2", "clip", "abs_rel_scaled", -1, ["rmse_scaled (m)", "% of true depth, 0 to 50"]),
         ("deeplab", "image", "miou", 1, ["Confusion matrix (pixels)", "wrong class"]),
-        ("rpn", "scan", "proposal_ap", 1, ["centre_error (m)", "x, forward (m)"]),
+        ("rpn", "scan", "proposal_ap", 1, ["centre_error (m)", "Up: x, forward (m)."]),
         ("odometry", "drive", "ate", -1, ["ate (m)", "ahead of the start (m)"]),
     ],
 )

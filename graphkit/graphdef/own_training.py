@@ -49,13 +49,9 @@ class OwnTurn:
 
 
 class OwnTraining:
-    """The turns of `graph`'s own optimisers, in the order in which they were built.
+    """The turns of `graph`'s own optimisers, in the order in which they were built."""
 
-    With `named_averages`, only TensorFlow's own averages stand in for weights.
-    """
-
-    def __init__(self, graph: ModelGraph, named_averages: bool = False) -> None:
-        self._named_averages = named_averages
+    def __init__(self, graph: ModelGraph) -> None:
         self.graph, self._passes = graph, backward_passes(graph)
         view, self._ran = graph.view, graph.code.ran if graph.code else ()
         self._nodes = topologically_sorted(needed_for(view.nodes, view.nodes))
@@ -146,7 +142,7 @@ class OwnTraining:
         # With another name or in a scope, TensorFlow's own has its weight's name within its own.
         if self._nodes[write].op.startswith("AssignSub") and f"/{weight}/" in f"/{average}":
             return True
-        return not (self._named_averages or self.graph.averages.is_applied_to_data(average))
+        return not self.graph.averages.is_applied_to_data(average)
 
     @cached_property
     def finished(self) -> set[str]:

@@ -1,6 +1,7 @@
 """The shape and the type in which each field reaches the model."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import tensorflow.compat.v1 as tf
 
@@ -21,7 +22,7 @@ LENGTH = "_length"
 def declared_fields(config: ImportedConfig) -> dict[str, Field]:
     """Return the fields in `data.fields` that have a shape. The dtype defaults to float32."""
     return {
-        name: Field(field.shape, field.dtype or "float32")
+        name: field.field(field.shape, Field(()))
         for name, field in config.data.fields.items()
         if field.shape is not None
     }
@@ -123,9 +124,10 @@ def fitted_fields(
                 "padding too. Use a loss of the model's own that leaves the padding out."
             )
         # uint8 is cast only in the tower, so a quarter as many bytes are copied as for float32.
-        fitted[name] = Field(
-            shape, field.dtype if dtype is None or field.dtype == "uint8" else dtype.name
-        )
+        if dtype is None or field.dtype in ("uint8", dtype.name):
+            fitted[name] = replace(field, shape=tuple(shape))
+        else:
+            fitted[name] = Field(tuple(shape), dtype.name)
     return fitted
 
 

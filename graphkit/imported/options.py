@@ -1,6 +1,7 @@
 """The settings of a user's own model. This module does not import TensorFlow."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,7 @@ from pydantic import (
 from graphkit.config import Config, OptimizerOptions, Options, PictureOptions, at_most
 from graphkit.config.limits import Batch
 from graphkit.config.yaml_text import with_types
+from graphkit.data import dataset
 
 NAMED_LOSSES = ("cross_entropy", "squared_error", "absolute_error")
 LABEL = "label"  # the field with which a named loss compares the first output
@@ -41,11 +43,29 @@ Side = Annotated[PositiveInt, at_most(8192)]
 Place = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 
 
+class Levels(dataset.Field):
+    """A float32 field of pictures with black at 0 and white at 255, as deep pictures arrive.
+
+    Code that scales by type, as `convert_image_dtype` does, must treat it like uint8.
+    """
+
+
+def stored_dtype(field: dataset.Field) -> str:
+    """Return the dtype by which `data.fields` declares `field`."""
+    return "levels" if isinstance(field, Levels) else field.dtype
+
+
 class FieldOptions(Options):
     """The shape and dtype of one example's field. What is left out is taken from the data."""
 
     shape: tuple[PositiveInt | None, ...] | None = None  # a null axis varies among examples
-    dtype: Type | Literal["string"] | None = None
+    dtype: Type | Literal["string", "levels"] | None = None  # "levels": see `Levels`
+
+    def field(self, shape: tuple[int | None, ...], fallback: dataset.Field) -> dataset.Field:
+        """Return the field of `shape` with this dtype, or else with that of `fallback`."""
+        if self.dtype == "levels":
+            return Levels(shape)
+        return dataset.Field(shape, self.dtype) if self.dtype else replace(fallback, shape=shape)
 
 
 class ImportedDataOptions(PictureOptions):
@@ -185,7 +205,6 @@ class ImportedConfig(Config):
         unused["devices.recompute"] = "only a Stage class can mark blocks to recompute"
         if ".py:" in self.stage:
             why = "a function returns its inputs and outputs itself"
-            unused["model.as_built"] = "a function is called again for inference"
             return unused | dict.fromkeys(["model.inputs", "model.outputs"], why)
         unused.pop("init.exclude", None)  # it also applies to the graph's stored weights
         of_functions = ["model.root", "model.dtypes", "model.params", "model.params_from"]

@@ -24,7 +24,7 @@ from graphkit.imported.data.overlap import trained_among
 from graphkit.imported.data.sources import Sources
 from graphkit.imported.fields import declared_fields, fitted_fields
 from graphkit.imported.inference import Inference
-from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig
+from graphkit.imported.options import DEFAULT_BATCH, LABEL, ImportedConfig, stored_dtype
 from graphkit.imported.pixels import (
     require_pixel_fields,
     require_pixel_ranges,
@@ -77,7 +77,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
             require_one_order(sources.classes, step.blueprint.graph.label)
         settings: dict[str, Any] = {
             "data.fields": {
-                n: {"shape": f.shape, "dtype": sources.fields[n].dtype} for n, f in fields.items()
+                n: {"shape": f.shape, "dtype": stored_dtype(sources.fields[n])}
+                for n, f in fields.items()
             },
             "data.classes": sources.classes,
             "model.sources": sorted(
@@ -359,7 +360,9 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
         """
         blueprint, stored = self._inference(fields, most, partial), self.config.model.sources
         if not stored and isinstance(self._model, SavedModel):  # the weights are the graph's
-            self._model.require_updated_statistics(partial)
+            self._model.require_updated_statistics(partial, self._foreign)
+        elif not stored and isinstance(self._model, FunctionModel) and self._foreign:
+            self._model.require_updated_statistics(blueprint, fields, self._foreign)
         if stored and (changed := changed_files(stored, blueprint.sources)):
             text = f"{name_some(changed)} has changed since these weights were trained"
             if not self.config.model.accept_changes:

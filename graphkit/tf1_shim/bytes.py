@@ -44,5 +44,7 @@ def convert_image_dtype(
                 pending += [op.inputs[0].op] if op.type in _RESHAPES else []
             elif keeps_values(op.type, op.name):
                 pending += [tensor.op for tensor in op.inputs if tensor.dtype.is_floating]
+    if seen & inputs and image.dtype.is_floating and tf.as_dtype(dtype).is_floating:
+        return tf.cast(image, dtype) * (1 / 255)  # as for uint8, but a deep picture is not rounded
     given = tf.cast(image, tf.uint8) if seen & inputs else image
     return tf.image.convert_image_dtype(given, dtype, *rest, **options)

@@ -141,7 +141,8 @@ def _survey(
             survey.unlabelled.append(scene.name)
         if isinstance(scene, FileScene) and exif_turn(scene.pair.image):
             survey.rotated.append(scene.name)
-            other = replace(scene, masks_as_stored=not scene.options.masks_as_stored).load()[1]
+            opposite = {"masks_as_stored": not scene.options.masks_as_stored}
+            other = replace(scene, options=scene.options.model_copy(update=opposite)).load()[1]
             if not np.array_equal(labels, other):
                 survey.contrast += [_border_contrast(image, each) for each in (labels, other)]
         if index in previewed:

@@ -72,3 +72,26 @@ def test_initial_statistics_that_are_meant_are_used(tmp_path, options, flags):
     net, data = save(tmp_path, True, **options)
     found = predicted(net, data, tmp_path, *OUTPUTS, *flags)["y"]
     np.testing.assert_allclose(found, X / np.sqrt(1.001) + options.get("beta", 0.5), rtol=1e-5)
+
+
+FUNCTION = """
+import tensorflow as tf
+
+def model(x, label, is_training):
+    y = tf.layers.batch_normalization(x, training=MODE, name="bn")
+    return {"y": y, "loss": tf.losses.mean_squared_error(label, y)}
+"""
+
+
+@pytest.mark.parametrize("mode", ["is_training", "False"])
+def test_a_function_shows_whether_training_used_the_initial_statistics(tmp_path, mode):
+    (tmp_path / "model.py").write_text(FUNCTION.replace("MODE", mode))
+    values = {"gamma": 2, "beta": 0, "moving_mean": 0, "moving_variance": 1}
+    net = arrays(tmp_path / "net.npz", **{f"bn/{n}": np.full(2, v, "f") for n, v in values.items()})
+    data, stage = arrays(tmp_path / "x.npz", x=X), ["--stage", f"{tmp_path}/model.py:model"]
+    if mode == "is_training":
+        said = graphkit("predict", net, data, "--output", tmp_path / "out", *stage, status=2).stderr
+        assert "bn/moving_variance" in said
+        stage += sets(model__as_built="true")
+    found = predicted(net, data, tmp_path, *stage)["y"]
+    np.testing.assert_allclose(found, 2 * X / np.sqrt(1.001), rtol=1e-5)

@@ -60,6 +60,19 @@ def test_sixteen_bits_keep_every_level(tmp_path, name):
     np.testing.assert_allclose(got, np.broadcast_to(values / 257, got.shape), rtol=1e-6)
 
 
+def test_convert_image_dtype_scales_sixteen_bits_to_one(tmp_path):
+    body = """
+    unit = tf.image.convert_image_dtype(image, tf.float32)
+    return {"loss": tf.reduce_mean(unit * tf.get_variable("w", [])), "unit": unit}
+    """
+    stage, file = function(tmp_path, body, "image"), put(tmp_path / "a.png", DEEP[..., 0])
+    train(stage, tmp_path / "run", "--data", file, "--steps", 1, "--batch-size", 1)
+    foreign = arrays(tmp_path / "weights.npz", w=np.float32(1))
+    for model, flags in ((tmp_path / "run", []), (foreign, ["--stage", stage])):
+        got = predicted(model, file, tmp_path, *flags)["unit"]
+        np.testing.assert_allclose(got[0, ..., 0], DEEP[..., 0] / 65535, rtol=1e-5)
+
+
 def test_a_graph_gets_counts_or_a_window_as_asked_and_bytes_are_not_crushed(tmp_path):
     file, shape = put(tmp_path / "a.png", DEEP[..., 0]), [6, 8, 1]
     counts = seen(tmp_path, file, shape, *sets(model__pixels__image="0..65535"))

@@ -15,7 +15,7 @@ from graphkit.formats.decoding import decode
 from graphkit.formats.images import as_bytes, plain_rgb, visible_bands
 from graphkit.formats.levels import StoredPicture
 from graphkit.graphdef.tensors import Shape
-from graphkit.imported.options import ImportedDataOptions
+from graphkit.imported.options import ImportedDataOptions, Levels
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow and TensorFlow
 
@@ -82,8 +82,8 @@ def picture_field(samples: Sequence[StoredPicture], options: ImportedDataOptions
     """
     height, width, bands = samples[0].bands.shape
     channels = options.channels or (3 if bands == 1 else bands)
-    dtype = "float32" if any(sample.is_deep for sample in samples) else "uint8"
-    return Field((options.height or height, options.width or width, channels), dtype)
+    shape = (options.height or height, options.width or width, channels)
+    return Levels(shape) if any(sample.is_deep for sample in samples) else Field(shape, "uint8")
 
 
 def load_picture(

@@ -51,8 +51,8 @@ def raw_float_type(content: bytes) -> str | None:
         size = np.dtype(name).itemsize
         if len(content) % size:
             continue
-        rows = np.frombuffer(content, np.uint8).reshape(-1, size)
-        rows = rows[rows.any(1)] & 127  # without the zeros, and without the sign
+        stored = np.frombuffer(content, np.uint8).reshape(-1, size)
+        rows = stored[stored.any(1)] & 127  # without the zeros, and without the sign
         is_usual = (rows >= low) & (rows <= high)
         if len(rows) >= _FEWEST_FLOATS and is_usual[:, -1].all() and is_usual[:, 0].mean() < 0.5:
             return name

@@ -1,6 +1,7 @@
 """A field's shape and type, from what several tables hold and what the user has declared."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from graphkit.data.batches import has_shape
 from graphkit.data.dataset import Field, shape_text
@@ -34,7 +35,7 @@ def merged_field(key: str, tables: Sequence[Table], validating: Sequence[Table])
         elif len(shape) == len(other.shape) and (other.varies or len(shape) == 4):
             # Images are resized, so only the number of frames can vary.
             shape = shape if shape[0] == other.shape[0] else (None, *shape[1:])
-    return Field(shape, dtype)
+    return replace(first.fields[key], shape=tuple(shape), dtype=dtype)
 
 
 def as_given(name: str, stored: Field, options: ImportedDataOptions, is_image: bool) -> Field:
@@ -50,7 +51,7 @@ def as_given(name: str, stored: Field, options: ImportedDataOptions, is_image: b
         shape = _image_shape(name, stored.shape, given.shape, resized=bool(options.height))
     elif given.shape is not None and _may_fit(stored.shape, given.shape):
         shape = given.shape
-    return Field(shape, given.dtype or stored.dtype)
+    return given.field(tuple(shape), stored)
 
 
 def _may_fit(stored: Shape, given: Shape) -> bool:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -151,7 +152,7 @@ class Records(Table):
         if _NAMED_LIKE_A_MAP.search(name):
             channels = self._map(self._surveys[name].sample, 0).shape[2:]
             field = Field((*field.shape[:2], *channels), "int32")
-        return Field((*self._frames[name], *field.shape), field.dtype)
+        return replace(field, shape=(*self._frames[name], *field.shape))
 
     def _value(self, feature: Any, name: str, field: Field, index: int) -> np.ndarray:
         """Return a `feature` of example `index` as an array for `field`, whose name is `name`.

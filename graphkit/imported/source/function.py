@@ -20,7 +20,7 @@ from graphkit.graphdef.stale_statistics import (
 )
 from graphkit.imported.blueprint import Blueprint
 from graphkit.imported.initial_values import initial_values
-from graphkit.imported.options import ImportedConfig
+from graphkit.imported.options import ImportedConfig, stored_dtype
 from graphkit.imported.source.describing import describe
 from graphkit.imported.source.placeholders import (
     MissingFields,
@@ -209,7 +209,7 @@ class FunctionModel:
             name: Spec(
                 (size, *field.shape),
                 chosen.get(name) or usual_dtype(name, field),
-                "float32" if name in self._config.model.pixels else field.dtype,
+                "float32" if name in self._config.model.pixels else stored_dtype(field),
             )
             for name, field in fields.items()
         }

@@ -121,7 +121,7 @@ class Placeholders:
             spec = self.specs[name]
             with tf.name_scope(None), tf.control_dependencies(None):
                 self.made[name] = tf.placeholder(dtype, spec.shape, f"graphkit/{name}")
-            if spec.stored_as == "uint8":
+            if spec.stored_as in ("uint8", "levels"):
                 tf.add_to_collection(BYTES, self.made[name])
         return self.made[name]
 

@@ -59,8 +59,10 @@ def render(figure: Figure) -> np.ndarray:
     """
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
+    coloured = [part for axes in figure.axes for part in (*axes.images, *axes.collections)]
+    bars = [part.colorbar.ax for part in coloured if part.colorbar]
     labels = dict.fromkeys(
-        f"{'Colour' if axes.get_label() == '<colorbar>' else direction}: {label}."
+        f"{'Colour' if axes in bars else direction}: {label}."
         for axes in figure.axes
         for direction, label in (("Across", axes.get_xlabel()), ("Up", axes.get_ylabel()))
         if label

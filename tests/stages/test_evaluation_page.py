@@ -114,7 +114,7 @@ def test_a_stage_without_its_own_evaluate_has_the_table_too(tmp_path):
         ("stage1", "clip", "translation_m", -1, ["translation_m (m)", "grey levels, 0 to 64"]),
         ("stage2", "clip", "abs_rel_scaled", -1, ["rmse_scaled (m)", "% of true depth, 0 to 50"]),
         ("deeplab", "image", "miou", 1, ["Confusion matrix (pixels)", "wrong class"]),
-        ("rpn", "scan", "proposal_ap", 1, ["centre_error (m)", "Up: x, forward (m)."]),
+        ("rpn", "scan", "proposal_ap", 1, ["centre_error (m)", "x, forward (m). Colour: score"]),
         ("odometry", "drive", "ate", -1, ["ate (m)", "ahead of the start (m)"]),
     ],
 )

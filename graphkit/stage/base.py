@@ -82,7 +82,7 @@ class Evaluation:
     examples: Breakdown | ScoreQuartiles | int | None = field(default=None, compare=False)
     #: Further results, such as a confusion matrix. `evaluate --output` writes each as CSV.
     tables: Sequence[Table] = ()
-    #: The unit of each metric that has one, such as "m", by the metric's name.
+    #: The unit of each metric that has one, such as "m", by its name; or by a table's or column's.
     units: Mapping[str, str] = field(default_factory=dict)
 
     @property

@@ -300,6 +300,7 @@ class Loop:
             result.metrics,
             baseline=result.baseline,
             validation_spread=result.spread and asdict(result.spread),
+            validation_units=result.units,
             validation_seconds=time.perf_counter() - start,
             wall_time=time.time(),
         )

@@ -6,6 +6,7 @@ from graphkit import Evaluation, InputError
 from graphkit.stages.odometry.metrics import score, segment_drift
 from graphkit.stages.odometry.pairing import pair_trajectories
 from graphkit.stages.odometry.plots import plot_trajectory
+from graphkit.stages.odometry.units import UNITS
 
 _ALIGNMENTS = {
     "none": "no alignment",
@@ -33,4 +34,6 @@ def evaluate_trajectory(estimate: Path, truth: Path, align: str) -> Evaluation:
         f"{len(segment_drift(track))} segments. The baseline repeats the mean true motion."
     )
     picture = plot_trajectory(estimate.name, track.estimate, track.truth)
-    return Evaluation(score([track]), score([baseline]), protocol, [{"trajectory": picture}])
+    return Evaluation(
+        score([track]), score([baseline]), protocol, [{"trajectory": picture}], units=UNITS
+    )

@@ -11,6 +11,7 @@ import yaml
 
 import graphkit as library
 from graphkit import Settings
+from graphkit.config import with_settings
 from graphkit.graph.build import build_graph
 from graphkit.stage.settings import make_stage
 from graphkit.stages.deepv2d.data.reprojection import back_project, differences
@@ -96,7 +97,8 @@ def test_the_weights_are_small_and_are_the_presets_whole_run():
     stored_config = library.Settings(values={"train.batch_size": None}).resolve(
         "stage2", record.config
     )
-    assert stored_config == preset and not preset.data.paths
+    as_it_was = {"data.split_block": "tail", "validation.sample": "even"}
+    assert stored_config == with_settings(preset, as_it_was) and not preset.data.paths
 
 
 def test_depth_comes_from_matching_and_follows_the_poses_scale():

@@ -143,6 +143,7 @@ def test_the_data_decides_the_sensor_the_filter_and_the_epoch(tmp_path):
     assert stage.settings_from_data() == {
         "model.sensor": "camera",
         "model.filter": False,
+        "model.frame_aspects": (8.0,),
         "train.steps_per_epoch": 3,
         "train.steps": 15,
     }

@@ -76,7 +76,7 @@ def _sorted_segments(node: Node, data: tf.Tensor, *others: tf.Tensor) -> tf.Tens
 
 
 def _scatter(_: Node, indices: tf.Tensor, updates: tf.Tensor, shape: tf.Tensor) -> tf.Tensor | None:
-    """Of updates at the same place only one counts, where TensorFlow adds them."""
+    """ONNX keeps one of the updates at the same place, where TensorFlow adds them."""
     if updates.dtype in (tf.bool, tf.string):
         return None
     return tf.tensor_scatter_nd_add(tf.zeros(shape, updates.dtype), indices, updates)
@@ -232,7 +232,7 @@ def handlers() -> dict[str, tuple[Callable[..., None], list[str]]]:
     wide = (TensorProto.INT32, TensorProto.INT64, TensorProto.DOUBLE)
 
     def select(graph: Any, node: Any, *_: Any) -> None:
-        """It is computed by multiplying, so a NaN or infinity on the other side comes through."""
+        """The converter multiplies instead, so a NaN or infinity on the other side shows."""
         if graph.get_dtype(node.output[0]) in (TensorProto.FLOAT, TensorProto.DOUBLE):
             node.set_attr("handles_nan", True)
         controlflow.Select.version_9(graph, node)

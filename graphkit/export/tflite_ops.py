@@ -11,7 +11,7 @@ from graphkit.graphdef.nodes import Node
 
 
 def _softplus(_: Node, x: tf.Tensor) -> tf.Tensor:
-    """It is log(1 + exp(x)), which is infinite from x = 89 on."""
+    """LiteRT's softplus is log(1 + exp(x)), which is infinite from x = 89 on."""
     return tf.nn.relu(x) + tf.log(1 + tf.exp(-tf.abs(x)))
 
 
@@ -26,7 +26,7 @@ def _one_hot(
 
 
 def _segment_sum(_: Node, data: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
-    """It fails if the ids skip a segment."""
+    """LiteRT's sum fails if the ids skip a segment."""
     ids = tf.cast(ids, tf.int32)
     return tf.unsorted_segment_sum(data, ids, tf.maximum(tf.reduce_max(ids) + 1, 0))
 

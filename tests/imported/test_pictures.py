@@ -325,6 +325,8 @@ def test_an_order_on_which_all_agree_is_used(tmp_path):
     [
         ("labels.txt", "0:cat\r\n1:ant\r\n2:bee\r\n"),
         ("output_labels.txt", "\ufeffcat\nant\nbee"),
+        ("classes.json", json.dumps({"ant": "1", "bee": 2.0, "cat": 0})),
+        ("class_names.json", json.dumps(["cat", "ant", "bee"])),
         ("class_indices.json", json.dumps({"ant": 1, "bee": 2, "cat": 0})),
     ],
 )

@@ -48,8 +48,17 @@ def classes_beside(model: Path, names: Collection[str]) -> tuple[str, ...]:
     folder = model if model.is_dir() else model.parent
     found: dict[tuple[str, ...], Path] = {}
     for file in list_files(folder, (".txt", ".json")):
-        with suppress(InputError, ValueError, TypeError):  # it is some other file, then
-            if _NAMED_LIKE_A_LIST.search(file.name) and set(names) <= set(listed := _read(file)):
+        text = ""
+        with suppress(InputError):  # it is some other file, then
+            text = read_text(file) if _NAMED_LIKE_A_LIST.search(file.name) else ""
+        try:
+            listed = _parse(text, is_json=file.suffix.lower() == ".json")
+        except (ValueError, TypeError) as error:
+            if all(f'"{name}"' in text for name in names):
+                problem = f"{file} names the classes, but cannot be read ({error})"
+                raise InputError(f"{problem}. Correct it. Or else: {_LIST_THEM}.") from None
+        else:
+            if set(names) <= set(listed):
                 found.setdefault(listed, file)
     if len(found) > 1:
         files = name_some(map(str, found.values()))
@@ -111,21 +120,20 @@ def require_fitting_order(
         )
 
 
-def _read(file: Path) -> tuple[str, ...]:
-    """Return the class names in a list file by label, or raise ValueError if it has none."""
-    text = read_text(file)
-    if file.suffix.lower() == ".json":
+def _parse(text: str, is_json: bool) -> tuple[str, ...]:
+    """Return the class names in a list file's `text` by label, or raise ValueError."""
+    if is_json:
         entries = json.loads(text)
-        if not isinstance(entries, dict):
-            return tuple(entries)
-        by_name = all(isinstance(value, int) for value in entries.values())
-        pairs = [(v, k) if by_name else (int(k), v) for k, v in entries.items()]
+        entries = entries if isinstance(entries, dict) else dict(enumerate(entries))
+        # Keras's names may be numbers too, but then its labels are not text.
+        by_label = all(str(k).isdecimal() and isinstance(v, str) for k, v in entries.items())
+        pairs = [(float(k), v) if by_label else (float(v), k) for k, v in entries.items()]
     else:
         lines = [line.strip() for line in text.splitlines() if line.strip()]
         matches = [match for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
         if len(matches) < len(lines):
             return tuple(lines)
-        pairs = [(int(match[1]), match[2]) for match in matches]
+        pairs = [(float(match[1]), match[2]) for match in matches]
     if sorted(number for number, _ in pairs) != list(range(len(pairs))):
         raise ValueError("the labels do not count from 0")
     return tuple(name for _, name in sorted(pairs))

@@ -21,7 +21,7 @@ Block = int | Literal["tail"]
 
 _BLOCK_LENGTHS = (5, 100)
 #: A group that has more of its class than this share is cut, or one side would get too little.
-_LARGEST_WHOLE_GROUP = 0.4
+LARGEST_WHOLE_GROUP = 0.4
 
 
 def hold_out(
@@ -123,7 +123,7 @@ def _in_groups(held: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     for size in sizes[np.argsort(first)].tolist():
         stop = start + size
         rows = order[start:stop]
-        is_cut = size > _LARGEST_WHOLE_GROUP * len(held)
+        is_cut = size > LARGEST_WHOLE_GROUP * len(held)
         whole[rows] = held[start:stop] if is_cut else 2 * (due[stop - 1] - taken) >= size
         start, taken = stop, taken + int(whole[rows].sum())
     return whole if whole.any() else held

@@ -45,30 +45,36 @@ def run_numbers(classes: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(classes[1:] != classes[:-1])])
 
 
-def name_groups(files: Sequence[Path], longest: int | None = None) -> np.ndarray:
+def name_groups(files: Sequence[Path], longest: int | np.ndarray) -> np.ndarray:
     """Return groups [N] of the `files` that are frames of one clip, going by their names.
 
-    Those lie in one folder, and their names differ only in numbers. Where several numbers differ,
-    the first that does not follow the word "frame" tells the clips apart, as in clip7_001_cam0.png.
-    The files of a group that has more than `longest` stand alone, since their common name may as
-    well be that of a class.
+    Those lie in one folder, and their names differ only in numbers. While a group has more files
+    than `longest`, one limit or one for each file, it is divided by its next number, as that of
+    clip7_001.png is by the 7. A number after the word "frame" comes last.
     """
-    alike: dict[tuple[str, ...], list[tuple[int, list[str]]]] = defaultdict(list)
+    limits = np.broadcast_to(longest, len(files))
+    alike: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    numbers = []
     for index, file in enumerate(files):
         parts = _NUMBER.split(_EXPORT_SUFFIX.sub("", file.stem))
-        alike[str(file.parent), *parts[::2]].append((index, parts[1::2]))
-    groups, known = np.empty(len(files), np.int64), dict[object, int]()
-    for words, members in alike.items():
-        first = members[0][1]
-        differ = [at for at in range(len(first)) if any(own[at] != first[at] for _, own in members)]
-        of_clip = [at for at in differ if "frame" not in words[at + 1].lower()[-7:]]
-        for index, own in members:
-            clip = own[of_clip[0]] if of_clip and len(differ) > 1 else None
-            groups[index] = known.setdefault((words, clip), len(known))
-    if longest is None:
-        return groups
-    alone = len(known) + np.arange(len(groups))
-    return np.where(np.bincount(groups)[groups] > longest, alone, groups)
+        places = sorted(range(1, len(parts), 2), key=lambda at: _is_frame_word(parts[at - 1]))
+        numbers.append([parts[at] for at in places])
+        alike[str(file.parent), *parts[::2]].append(index)
+    groups, pending = np.empty(len(files), np.int64), [(own, 0) for own in alike.values()]
+    while pending:
+        members, place = pending.pop()
+        if len(members) <= limits[members[0]] or place == len(numbers[members[0]]):
+            groups[members] = members[0]
+            continue
+        by_number = defaultdict(list)
+        for index in members:
+            by_number[numbers[index][place]].append(index)
+        pending += [(own, place + 1) for own in by_number.values()]
+    return groups
+
+
+def _is_frame_word(text: str) -> bool:
+    return text.lower().rstrip("_- ").endswith("frame")
 
 
 def mask_classes(count: int, shown: Callable[[int], Collection[int]]) -> np.ndarray:

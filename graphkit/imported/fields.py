@@ -102,6 +102,11 @@ def fitted_fields(
                 f"{dtype.name}. Otherwise name another tensor as the input, such as one after the "
                 "decoding."
             )
+        if field.dtype == STRING and _is_cast(blueprint, name):
+            raise InputError(
+                f"{label} casts '{name}' to numbers, and the data has it as text. If its bytes are "
+                f"raw values, give their type, as in --set data.fields.{name}.dtype=uint8."
+            )
         shape = (
             field.shape
             if wanted is None
@@ -129,6 +134,13 @@ def fitted_fields(
         else:
             fitted[name] = Field(tuple(shape), dtype.name)
     return fitted
+
+
+def _is_cast(blueprint: Blueprint, name: str) -> bool:
+    """Return whether the input `name` goes straight into a cast, which no string can."""
+    view, port = blueprint.graph.view, blueprint.inputs.get(name)
+    users = view.consumers.get(port.node, ()) if port else ()
+    return any(view.nodes[user].op == "Cast" for user in users)
 
 
 def _fitted_shape(stored: Shape, wanted: Shape, is_image: bool) -> Shape | None:

@@ -216,8 +216,8 @@ class ImportedStage(Stage[ImportedConfig, Examples]):
 
     # Using a trained model
 
-    def with_data(self, paths: Sequence[Path], val_paths: Sequence[Path] = ()) -> Self:
-        other = super().with_data(paths, val_paths)
+    def with_changes(self, settings: Mapping[str, Any]) -> Self:
+        other = super().with_changes(settings)
         other._kept = self._kept  # so that it needs the model's source no more than this one does
         return other
 

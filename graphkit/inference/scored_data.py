@@ -11,11 +11,13 @@ from graphkit.data.dataset import Dataset, Splits
 from graphkit.errors import InputError, name_some
 from graphkit.notices import collected
 from graphkit.stage.base import Stage
-from graphkit.stage.data_identity import DataIdentity, first_example_checksum
+from graphkit.stage.data_identity import DataIdentity
+from graphkit.stage.names import short_name
 from graphkit.stage.settings import require_data
 from graphkit.weights.record import READING, Record
 
-_SHAPING = ("stage", "seed", "data.", "model.", "train.")
+#: The keys that may shape a run's examples, apart from those that say where its files are.
+_SHAPING, _PLACES = ("seed", "data.", "model.", "train."), ("paths", "root", "accept_changes")
 _REMEDY = "Give other --data, or add --include-trained for a score that may flatter the model."
 
 
@@ -29,9 +31,11 @@ def scored_data(
     that is all. `record` is the weights' own, or None if another program wrote them.
     """
     record = None if include_trained or not stage.config.data.paths else record
+    if record:
+        _require_own_split(stage, record)
     if not paths:
         return _validation_data(stage, record), ""
-    given = stage.with_data(paths)
+    given = _on(stage, paths, splits=True)
     require_data(given.config)
     if record is None:
         return given.evaluation_data(), ""
@@ -44,7 +48,7 @@ def scored_data(
     if trained is None:
         return data, "The run's own data cannot be read now, so an overlap with it would not show."
     rest, dropped = given.without_trained(data, trained)
-    if dropped and not again and _has_changed(stage, record, trained):
+    if dropped and not again and _has_changed(stage, record):
         raise _changed(stage)
     if rest is None or (again and not dropped and not _has_own_split(given, trained)):
         raise InputError(f"The run was trained on all of {named}. {_REMEDY}")
@@ -59,7 +63,7 @@ def _validation_data(stage: Stage[Any, Any], record: Record | None) -> Dataset:
     splits = stage.training_data()
     if splits.val is None:
         raise InputError("This run had no validation data. Name data to score with --data.")
-    if record and _has_changed(stage, record, splits.train):
+    if record and _has_changed(stage, record):
         whole = _trained_examples(stage, splits=False)
         if whole is not None and len(whole) > len(splits.train):  # so graphkit chose the split
             raise _changed(stage)
@@ -75,10 +79,12 @@ def _split_again(stage: Stage[Any, Any], record: Record, paths: Sequence[Path]) 
     has_other_validation = bool(stage.config.data.val_paths)
     with suppress(InputError), collected():  # data that is only meant for scoring may not split
         again = _on(stage, paths, splits=not has_other_validation)
-        splits = again.training_data()
+        as_trained = _as_trained(again, record)
+        splits = as_trained.training_data()
         if len(splits.train) == record.examples:
-            identity = DataIdentity.of(again, Splits(splits.train))
+            identity = DataIdentity.of(as_trained, Splits(splits.train))
             if identity.has_same_training_data(record):
+                splits = splits if as_trained is again else again.training_data()
                 return Splits(splits.train, None if has_other_validation else splits.val)
     return None
 
@@ -97,23 +103,51 @@ def _trained_examples(stage: Stage[Any, Any], splits: bool = True) -> Dataset | 
 def _on(stage: Stage[Any, Any], paths: Sequence[Path], splits: bool) -> Stage[Any, Any]:
     """Return `stage` on the data at `paths`, of which it holds examples out only if it `splits`."""
     # A stage that has validation data holds nothing out, and any path will do to say so.
-    return stage.with_data(paths, () if splits else paths)
+    return stage.with_changes({"data.paths": paths, "data.val_paths": () if splits else paths})
 
 
-def _has_changed(stage: Stage[Any, Any], record: Record, trained: Dataset) -> bool:
-    """Return whether `trained` has more, fewer or reordered examples than when `record` was saved.
-
-    A correction inside an example moves none across the split, and does not count.
-    """
-    if record.examples is None or record.reading < READING:
-        return False
-    # Other settings, such as a size or a window, make other examples of the same files.
+def _changed_settings(stage: Stage[Any, Any], record: Record) -> dict[str, Any]:
+    """Return the run's value of each key that shapes its examples, and that `stage` has changed."""
     stored = leaves(with_settled_keys(type(stage.config), record.config))
     now = leaves(stage.config.model_dump(mode="json"))
-    if any(stored.get(key, now[key]) != now[key] for key in now if key.startswith(_SHAPING)):
+    shaping = (key for key in now if key.startswith(_SHAPING) and not key.endswith(_PLACES))
+    return {key: stored[key] for key in shaping if stored.get(key, now[key]) != now[key]}
+
+
+def _as_trained(stage: Stage[Any, Any], record: Record) -> Stage[Any, Any]:
+    """Return `stage` with the settings under which `record`'s checksums were taken."""
+    settings = _changed_settings(stage, record)
+    return stage.with_changes(settings) if settings else stage
+
+
+def _require_own_split(stage: Stage[Any, Any], record: Record) -> None:
+    """Raise InputError if the settings ask for another split than the run's."""
+    if keys := [key for key in _changed_settings(stage, record) if key.startswith("data.split_")]:
+        raise InputError(
+            f"Another {name_some(keys)} would hold out examples that the run trained on. Leave it "
+            "out, or add --include-trained for a score that may flatter the model."
+        )
+
+
+def _has_changed(stage: Stage[Any, Any], record: Record) -> bool:
+    """Return whether the run's training data and its validation data both differ from `record`'s.
+
+    While either is as it was, no example can have crossed from one to the other. The result is
+    False where the checksums cannot be compared, as for another stage or older readers.
+    """
+    if record.reading < READING or short_name(record.config["stage"]) != short_name(
+        stage.config.stage
+    ):
         return False
-    found = len(trained), first_example_checksum(stage, trained)
-    return found != (record.examples, record.data_checksum)
+    with suppress(InputError), collected():
+        as_trained = _as_trained(stage, record)
+        identity = DataIdentity.of(as_trained, as_trained.training_data())
+        has_same_held_out = not stage.config.data.val_paths and record.val_checksum == identity.val
+        return not (
+            identity.has_same_training_data(record)
+            or (identity.val is not None and has_same_held_out)
+        )
+    return False
 
 
 def _changed(stage: Stage[Any, Any]) -> InputError:

@@ -284,10 +284,9 @@ class Stage(ABC, Generic[C, D]):
 
     # Using a trained model
 
-    def with_data(self, paths: Sequence[Path], val_paths: Sequence[Path] = ()) -> Self:
-        """Return a stage like this one that reads other data."""
-        places = {"data.paths": paths, "data.val_paths": val_paths}
-        return type(self)(with_settings(self.config, places))
+    def with_changes(self, settings: Mapping[str, Any]) -> Self:
+        """Return a stage like this one with other `settings`, by dotted key, such as other data."""
+        return type(self)(with_settings(self.config, settings))
 
     def evaluation_data(self) -> D:
         """Return what `evaluate --data` scores: the validation split, or else all of the data."""

@@ -74,10 +74,19 @@ def test_classes_too_small_for_a_fifth_take_turns_and_none_leaves_training():
     assert 59 <= held.sum() <= 60 and len(set(classes[~held])) == 100
 
 
-def test_frames_are_grouped_by_folder_and_name():
-    names = ["a/v1_001.png", "a/v1_002.png", "a/v2_001.png", "b/v1_003.png", "a/v1_010.jpg"]
-    assert name_groups(list(map(Path, names))).tolist() == [0, 0, 1, 2, 0]
-    assert len(set(name_groups(list(map(Path, names)), longest=2))) == 5
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "v{clip}_{frame}.png",
+        "{clip}/{frame}.png",
+        "2021_03_clip{clip}_{frame}_cam0.png",
+        "frame{frame}_video{clip}.png",
+        "IMG_{clip}_jpg.rf.{frame}f{clip}e.jpg",
+    ],
+)
+def test_frames_are_grouped_by_folder_and_name(pattern):
+    files = [Path(pattern.format(clip=n // 3, frame=n % 3)) for n in range(12)]
+    assert name_groups(files, 4).tolist() == [n // 3 * 3 for n in range(12)]
 
 
 def test_a_sample_has_every_phase_of_periodic_labels():

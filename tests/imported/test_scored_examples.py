@@ -158,8 +158,10 @@ def test_moved_data_is_recognised_and_data_that_was_all_trained_on_is_refused(tm
 def test_data_that_was_reordered_after_training_is_refused(tmp_path):
     stage, data = function(tmp_path, REMEMBERS, "x"), arrays(tmp_path / "a.npz", x=ROWS)
     train(stage, tmp_path / "run", "--data", data, "--steps", 1)
-    arrays(data, x=ROWS[::-1])
-    for flags in ([], ["--data", data]):
+    tail = sets(data__split_block="tail")
+    assert "would hold out" in graphkit("evaluate", tmp_path / "run", *tail, status=2).stderr
+    arrays(data, x=ROWS[[0, *range(59, 0, -1)]])
+    for flags in ([], ["--data", data], sets(seed=5, train__batch_size=5)):
         assert "has changed" in graphkit("evaluate", tmp_path / "run", *flags, status=2).stderr
 
 

@@ -19,6 +19,8 @@ _SIGNATURES = {
     "a pickle": rb"\x80[\x02-\x05].*\.\Z",
     "a zip or .npz file": rb"PK\x03\x04",
     "an HDF5 file": rb"\x89HDF",
+    "zlib's compressed data": rb"\x78[\x01\x5e\x9c\xda]",
+    "a PPM or PGM file": rb"P[56]\s+[0-9#]",
     "a GZIP file": rb"\x1f\x8b\x08",
     "a WAV, WebP or AVI file": rb"RIFF....(WAVE|WEBP|AVI )",
     "a sound file": rb"fLaC|OggS|ID3[\x02-\x04]\0",
@@ -28,7 +30,9 @@ _SIGNATURES = {
 _PATTERNS = {name: re.compile(start, re.DOTALL) for name, start in _SIGNATURES.items()}
 #: The highest byte, without its sign, of floats from about 1e-9 to 1e9.
 _EXPONENT_BYTES = {"float32": (0x30, 0x4E), "float64": (0x3E, 0x41)}
-_FEWEST_FLOATS = 8
+#: How far from 0 the highest byte of an integer of ordinary size gets.
+_HIGHEST_BYTES = {"int64": 1, "int32": 1, "int16": 16}
+_FEWEST_NUMBERS = 4
 _TENSOR_START = re.compile(rb"\x08[\x01-\x20]\x12")  # a TensorProto's dtype, and then its shape
 
 
@@ -41,22 +45,38 @@ def container_name(content: bytes) -> str | None:
     return next((name for name, pattern in _PATTERNS.items() if pattern.match(content)), None)
 
 
-def raw_float_type(content: bytes) -> str | None:
-    """Return "float32" or "float64" if `content` is clearly an array of those, and otherwise None.
+def wider_type(content: bytes) -> str | None:
+    """Return the type of the numbers in `content` if they are clearly wider than bytes; else None.
 
-    A float of ordinary size has its exponent in a narrow range, which its other bytes leave. The
-    bytes of a picture have no such pattern.
+    The highest byte of a number keeps to a narrow range, which the lowest leaves: that of usual
+    exponents in a float, and 0 or 255 in an integer. The bytes of a picture have no such pattern.
     """
     for name, (low, high) in _EXPONENT_BYTES.items():
-        size = np.dtype(name).itemsize
-        if len(content) % size:
-            continue
-        stored = np.frombuffer(content, np.uint8).reshape(-1, size)
-        rows = stored[stored.any(1)] & 127  # without the zeros, and without the sign
+        rows = _rows(content, name) & 127  # without the sign
+        if name == "float32" and len(content) % 8 == 0:  # a float64 may end in a word of zeros
+            rows = _rows(content, "float64")[:, :4] & 127
+            rows = rows[rows.any(1)]
         is_usual = (rows >= low) & (rows <= high)
-        if len(rows) >= _FEWEST_FLOATS and is_usual[:, -1].all() and is_usual[:, 0].mean() < 0.5:
+        if (
+            len(rows) >= _FEWEST_NUMBERS
+            and is_usual[:, -1].mean() > 0.8 > 2 * is_usual[:, 0].mean()
+        ):
             return name
+    for name, most in _HIGHEST_BYTES.items():
+        rows = _rows(content, name).view(np.int8).astype(int)
+        highest = rows[:, 4:] if name == "int64" else rows[:, -1]
+        if len(rows) >= _FEWEST_NUMBERS and np.abs(highest).max() <= most:
+            is_opaque = (rows[:, -1] == -1).all()  # the alpha of RGBA
+            if not is_opaque and np.abs(rows[:, 0]).mean() > 4 * np.abs(rows[:, -1]).mean() + 1:
+                return name
     return None
+
+
+def _rows(content: bytes, dtype: str) -> np.ndarray:
+    """Return the bytes [N, size] of the numbers of `dtype` in `content` that are not zero."""
+    size = np.dtype(dtype).itemsize
+    rows = np.frombuffer(b"" if len(content) % size else content, np.uint8).reshape(-1, size)
+    return rows[rows.any(1)]
 
 
 def unpacked_array(content: bytes) -> np.ndarray | None:

@@ -57,12 +57,17 @@ def values_of(feature: Any) -> np.ndarray | None:
     return np.array(feature.int64_list.value, np.int64)
 
 
+_MOST_JOINED = 2**16  # bytes
+
+
 class Survey:
     """What is known about one feature after `add` has seen it in some records."""
 
     def __init__(self) -> None:
         #: The first byte string that is not empty.
         self.sample = b""
+        #: The first byte strings end to end.
+        self.joined = bytearray()
         #: The format that every byte string has, such as "a pickle", if they have one.
         self.container: str | None = None
         self._has_steps = False
@@ -142,6 +147,8 @@ class Survey:
                 self._is_utf8 = False
         if not content:
             return
+        if len(self.joined) < _MOST_JOINED:
+            self.joined += content
         is_first, self.sample = not self.sample, self.sample or content
         if is_first or self.container:
             self.container = container_name(content)

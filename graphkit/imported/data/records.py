@@ -27,7 +27,7 @@ from graphkit.formats.tfrecord import (
 )
 from graphkit.geometry.resizing import resize_nearest
 from graphkit.imported.data.channels import load_picture, picture_field
-from graphkit.imported.data.containers import raw_float_type, unpacked_array
+from graphkit.imported.data.containers import unpacked_array, wider_type
 from graphkit.imported.data.features import Content, Survey, features_of, values_of
 from graphkit.imported.data.pictures import IMAGE, describe_pictures
 from graphkit.imported.data.table import Fields, Table
@@ -99,10 +99,10 @@ class Records(Table):
                     f"model and add --set 'data.fields.{name}={{shape: [], dtype: string}}'."
                 )
             is_raw = name in self._untyped and self._contents[name] is Content.RAW
-            if is_raw and (dtype := raw_float_type(self._surveys[name].sample)):
+            if is_raw and (dtype := wider_type(bytes(self._surveys[name].joined))):
                 raise InputError(
                     f"{self._files[0].path}: '{name}' holds raw bytes that look like {dtype} "
-                    f"values. Add --set data.fields.{name}.dtype={dtype}, or uint8 if they are not."
+                    f"values. Give their type, as in --set data.fields.{name}.dtype={dtype}."
                 )
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit.data import kinship
 from graphkit.data.dataset import Field, spread
-from graphkit.data.held_out import Block, block_length, choose_held_out
+from graphkit.data.held_out import LARGEST_WHOLE_GROUP, Block, block_length, choose_held_out
 from graphkit.data.kinship import NO_CLASSES
 from graphkit.errors import InputError, did_you_mean
 from graphkit.imported.data.arrays import ArrayTable
@@ -128,9 +128,11 @@ def _classes(data: Examples, table: Table, name: str | None) -> np.ndarray | Non
 def _groups(table: Table, classes: np.ndarray | None) -> np.ndarray | None:
     """Return numbers [rows] that are equal for the frames of one clip, or None if unknown."""
     if table.files:
+        if not isinstance(table, ClassFolders):
+            return kinship.name_groups(table.files, _FEWEST_FOR_A_TAIL - 1)
         # Inside a class folder, a common name cannot be that of a class.
-        longest = None if isinstance(table, ClassFolders) else _FEWEST_FOR_A_TAIL - 1
-        return kinship.name_groups(table.files, longest)
+        sizes = np.bincount(table.labels)[table.labels]
+        return kinship.name_groups(table.files, LARGEST_WHOLE_GROUP * sizes)
     if classes is not None and kinship.lie_in_runs(classes):
         return kinship.run_numbers(classes)
     return None

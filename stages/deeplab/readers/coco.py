@@ -179,8 +179,16 @@ class _Drawing:
             return draw_objects(image.size, objects)
         except ValueError:
             raise InputError(
-                f"{contents.path}: a mask of {image.name} does not fit its size. Export it again."
+                f"{contents.path}: a mask of {image.name} does not fit its size. Export it again, "
+                "with outlines in pixels."
             ) from None
+
+
+def _split_in(name: str) -> str | None:
+    """Return "val", "train" or "test" if a file's or folder's `name` has that word, or None."""
+    if re.search(r"(?<![a-z])val(id|idation)?(set|data)?(?![a-z])", name.lower()):
+        return "val"
+    return next((word for word in ("train", "test") if word in name.lower()), None)
 
 
 def open_coco(path: Path, root: Path | None) -> Layout | None:
@@ -192,10 +200,10 @@ def open_coco(path: Path, root: Path | None) -> Layout | None:
     files = [path] if path.is_file() else _files_in(path)
     if not files:
         return None
-    places = {file: f"{file.parent.name}/{file.stem}".lower() for file in files}
-    val = [file for file in files if re.search(r"(^|[^a-z])val", places[file])]
-    train = [file for file in files if "train" in places[file] and file not in val]
-    train = train or [file for file in files if file not in val and "test" not in places[file]]
+    splits = {file: _split_in(file.stem) or _split_in(file.parent.name) for file in files}
+    val = [file for file in files if splits[file] == "val"]
+    train = [file for file in files if splits[file] == "train"]
+    train = train or [file for file in files if splits[file] is None]
     train, val = (train, val) if train else (val or files, [])
     if len(train) > 1 or len(val) > 1:
         first, second, *_ = train if len(train) > 1 else val

@@ -83,6 +83,9 @@ class Annotation(BaseModel):
         masks = []
         for part in self.segmentation:
             if isinstance(part, list):
+                # Such numbers are fractions of the picture's size, as YOLO's labels have.
+                if 0 <= min(part) < max(part) <= 1 and any(value % 1 for value in part):
+                    raise ValueError
                 masks += run_lengths.frPyObjects([part], *size)
             elif part.size != size:
                 raise ValueError

@@ -52,6 +52,8 @@ def match_classes(
     tables = [_with_background(layout, model, data, notes) for layout in layouts]
     named = [table for table in tables if table.listed]
     names = model.class_names or (named[0].names if named else ())
+    if layouts[0].train[0].draw:  # a listed background also has an entry for uncovered pixels
+        names = tuple(dict.fromkeys(names))
     if len(names) == 1:
         raise InputError(
             f"{named[0].source or layouts[0].root} names one class. Give one per line, "

@@ -251,7 +251,7 @@ def _hold_out(sources: Sources, config: DeepV2DConfig) -> tuple[Sources, Sources
     train, val, frames = Sources(), Sources(), config.model.frames
     train.records = sources.records
     stretches, block = sources.stretches, config.data.split_block or _SEQUENCES_IN_A_BLOCK
-    scenes = name_groups([stretch.video.folder for stretch in stretches])
+    scenes = name_groups([stretch.video.folder for stretch in stretches], len(stretches) // 3)
     kept, held = divided(stretches, choose_held_out(len(stretches), block, groups=scenes))
     if held:
         train.stretches, val.stretches = kept, held

@@ -84,10 +84,34 @@ def test_other_spellings_of_an_object_are_read(tmp_path, change):
     )
 
 
-@pytest.mark.parametrize("outline", [[2, 1, 8, 1, 5, 1], [0.1, 0.1, 0.4, 0.1, 0.4, 0.4], [50] * 8])
+@pytest.mark.parametrize("outline", [[2, 1, 8, 1, 5, 1], [3.1, 3.1, 3.4, 3.1, 3.4, 3.4], [50] * 8])
 def test_the_box_of_an_outline_without_pixels_is_ignored(tmp_path, outline):
     write_coco(tmp_path, [{}, {"image_id": 2, "segmentation": [outline], "bbox": [2, 1, 6, 6]}])
     np.testing.assert_equal(labels_in(tmp_path), {"a.png": square(), "b.png": square(-1)})
+
+
+def test_an_outline_in_fractions_of_the_size_is_refused(tmp_path):
+    write_coco(tmp_path, [{"segmentation": [[value / 12 for value in SQUARE]]}])
+    with pytest.raises(InputError, match="outlines in pixels"):
+        labels_in(tmp_path)
+
+
+def test_a_category_named_background_is_the_background(tmp_path):
+    write_coco(tmp_path, [{}], categories=((0, "_background_"), (1, "cat")))
+    np.testing.assert_array_equal(labels_in(tmp_path)["a.png"], square())
+    names = make_stage("deeplab", data=[tmp_path]).settings_from_data()["model.class_names"]
+    assert names == ("_background_", "cat")
+
+
+@pytest.mark.parametrize(
+    ("folder", "other", "held"), [("valves", "val", 1), ("train_set", "test", 0)]
+)
+def test_a_files_name_says_its_split_before_its_folders(tmp_path, folder, other, held):
+    for name in ("train", other):
+        write_coco(tmp_path / folder, [{}], images=((1, f"{name}.png"),))
+        (tmp_path / folder / "labels.json").rename(tmp_path / folder / f"{name}.json")
+    found = make_stage("deeplab", data=[tmp_path / folder])._collection
+    assert [scene.pair.image.stem for scene in found.train] == ["train"] and len(found.val) == held
 
 
 def test_a_hidden_object_and_an_image_without_objects_are_background(tmp_path):

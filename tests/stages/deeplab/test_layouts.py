@@ -297,18 +297,19 @@ def run(tmp_path_factory):
 
 @pytest.mark.slow
 def test_a_run_remembers_its_classes_for_data_that_has_none_or_another_order(run, tmp_path):
-    own = graphkit_json("evaluate", run, "--data", run.parent / "data")["metrics"]
+    scoring = ["evaluate", run, "--include-trained", "--data"]
+    own = graphkit_json(*scoring, run.parent / "data")["metrics"]
     assert list(own)[2:] == [f"iou/{name}" for name in NAMES] and own["miou"] > 0.5
     write = folders("images/{name}.png", "masks/{name}.png")
     write(tmp_path, flat_colours([2, 0, 1]), [NAMES[n] for n in (2, 0, 1)])
-    assert graphkit_json("evaluate", run, "--data", tmp_path)["metrics"] == own
+    assert graphkit_json(*scoring, tmp_path)["metrics"] == own
     write(tmp_path, flat_colours([0, 1, 2]), [NAMES[n] for n in (2, 0, 1)])
-    assert "Restore the order" in graphkit("evaluate", run, "--data", tmp_path, status=2).stderr
+    assert "Restore the order" in graphkit(*scoring, tmp_path, status=2).stderr
     save(tmp_path / "classes.txt", "soil\nweed\nmaize")
-    assert "has the class maize" in graphkit("evaluate", run, "--data", tmp_path, status=2).stderr
+    assert "has the class maize" in graphkit(*scoring, tmp_path, status=2).stderr
     (tmp_path / "classes.txt").unlink()
     save(tmp_path / "lists/test.txt", "".join(f"images/{n}.png masks/{n}.png\n" for n in range(6)))
-    assert graphkit_json("evaluate", run, "--data", tmp_path / "lists/test.txt")["metrics"] == own
+    assert graphkit_json(*scoring, tmp_path / "lists/test.txt")["metrics"] == own
 
 
 def test_predictions_have_the_datas_colours(run, tmp_path):

@@ -9,11 +9,12 @@ from collections.abc import Collection
 from graphkit.data.dataset import Arrays
 from graphkit.errors import InputError, name_some
 from graphkit.graphdef.model_graph import ModelGraph
-from graphkit.graphdef.nodes import Port
+from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import Nodes
 from graphkit.graphdef.own_training import OwnTraining
 from graphkit.graphdef.stored_values import stored_values
 from graphkit.graphdef.thawing import variables_in
+from graphkit.weights.formulas import constant_value
 
 _VARIANCE_INPUTS = {"FusedBatchNorm": 4, "BatchNormWithGlobalNormalization": 2}
 
@@ -25,11 +26,30 @@ def stored_variances(graph: ModelGraph, nodes: Nodes) -> list[str]:
         place = next((n for op, n in _VARIANCE_INPUTS.items() if node.op.startswith(op)), None)
         if place and not ((mode := node.attribute("is_training")) and mode.b):
             ports += node.inputs[place : place + 1]
-        elif node.op in ("Rsqrt", "Sqrt") and (total := nodes.get(node.inputs[0].node)):
-            ports += total.inputs if total.op in ("Add", "AddV2") else ()
+        elif _is_root(nodes, node):
+            ports += _guarded(nodes.get(node.inputs[0].node))
+        else:  # the epsilon may also come after the root
+            terms = (nodes.get(port.node) for port in _guarded(node))
+            ports += [term.inputs[0] for term in terms if term and _is_root(nodes, term)]
     return sorted(
         name for name in variables_in(nodes, ports) if not graph.variables[name].trainable
     )
+
+
+def _is_root(nodes: Nodes, node: Node) -> bool:
+    """Return whether `node` takes the square root of its first input, or the inverse of that."""
+    if node.op != "Pow":
+        return node.op in ("Sqrt", "Rsqrt")
+    exponent = nodes.get(node.inputs[1].node)
+    while exponent and exponent.op in ("Identity", "Cast", "Neg"):
+        exponent = nodes.get(exponent.inputs[0].node)
+    value = constant_value(exponent.proto) if exponent else None
+    return value is not None and bool((abs(value) == 0.5).all())
+
+
+def _guarded(node: Node | None) -> tuple[Port, ...]:
+    """Return the inputs of an op that may keep a divisor from 0, as `x + epsilon` does."""
+    return node.inputs if node and node.op in ("Add", "AddV2", "AddN", "Maximum") else ()
 
 
 def initial_variances(graph: ModelGraph, variances: Collection[str], weights: Arrays) -> list[str]:

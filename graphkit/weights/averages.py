@@ -100,7 +100,9 @@ def _is_models_own(graph: GraphAverages, average: str, weight: str) -> bool:
     if not graph.is_applied_to_data(average):
         return False
     # A second tower may evaluate the usual averages, beside the one that trains the weights.
-    return average != weight + AVERAGE_SUFFIX or not graph.is_applied_to_data(weight)
+    # Those are named [SCOPE/]WEIGHT/NAME.
+    is_usual = f"/{average}".rpartition("/")[0].endswith(f"/{weight}")
+    return not is_usual or not graph.is_applied_to_data(weight)
 
 
 def _savers(wiring: Wiring) -> dict[str, Saver]:

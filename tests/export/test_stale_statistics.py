@@ -59,6 +59,33 @@ def test_trained_weights_with_initial_statistics_are_refused(tmp_path, is_fused,
         assert "bn/moving_variance" in said and "UPDATE_OPS" in said
 
 
+DIVISORS = {
+    "power": lambda variance: (variance + 3) ** 0.5,
+    "negative power": lambda variance: 1 / tf.pow(variance + 3, -0.5),
+    "maximum": lambda variance: tf.sqrt(tf.maximum(variance, 4.0)),
+    "epsilon after the root": lambda variance: tf.sqrt(variance) + 1,
+    "square": lambda variance: (variance + 1) ** 2 / 2,
+}
+
+
+@pytest.mark.parametrize("divisor", DIVISORS)
+def test_a_variance_is_known_however_its_root_is_written(tmp_path, divisor):
+    with tf.Graph().as_default(), tf.Session() as session:
+        beta, variance = tf.Variable(tf.zeros([2])), tf.Variable(tf.ones([2]), False, name="spread")
+        x = tf.placeholder(tf.float32, [None, 4, 4, 2], "x")
+        tf.add(x / DIVISORS[divisor](variance), beta, "y")
+        session.run(tf.global_variables_initializer())
+        beta.load([1, 1], session)
+        net = tf.train.Saver().save(session, str(tmp_path / "net"))
+    if divisor == "square":
+        found = predicted(net, arrays(tmp_path / "x.npz", x=X), tmp_path, *OUTPUTS)["y"]
+        np.testing.assert_allclose(found, X / 2 + 1, rtol=1e-5)
+    else:
+        export = ["export-ckpt", net, "--outputs", "y", "--output", tmp_path / "out.pb"]
+        said = " ".join(graphkit(*export, status=2).stderr.split())
+        assert "spread of" in said and "never updated" in said
+
+
 @pytest.mark.parametrize(
     ("options", "flags"),
     [

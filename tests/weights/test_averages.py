@@ -6,6 +6,7 @@ import tensorflow.compat.v1 as tf
 from tensorflow.python.training.moving_averages import assign_moving_average
 
 from graphkit.errors import InputError
+from graphkit.tf_private import v1_control_flow
 from graphkit.weights.reader import open_weights
 from support.cli import graphkit, graphkit_json, sets, train
 from support.imported import arrays, predicted
@@ -57,6 +58,44 @@ def after_others(w, average):
     return tf.train.Saver()
 
 
+def count():
+    return tf.placeholder_with_default(4.0, [])
+
+
+def warming_up():
+    return tf.placeholder_with_default(False, [])
+
+
+def running_mean(a, w):
+    k = count()
+    return a.assign((a * (k - 1) + w) / k)
+
+
+def chosen(a, w):
+    return a.assign(tf.cond(warming_up(), lambda: tf.identity(w), lambda: 0.75 * a + 0.25 * w))
+
+
+def in_a_branch(a, w):
+    return tf.cond(warming_up(), lambda: a.assign(w), lambda: a.assign(0.75 * a + 0.25 * w))
+
+
+def with_switches(formula):
+    def build(a, w):
+        with v1_control_flow():
+            return formula(a, w)
+
+    return build
+
+
+def with_second_tower(follow):
+    def build(parts):
+        averages, update = follow(parts)
+        tf.matmul(tf.get_default_graph().get_tensor_by_name("x:0"), averages[0])
+        return averages, update
+
+    return build
+
+
 BLEND = by_hand(lambda a, w: a.assign(0.75 * a + 0.25 * w))
 KINDS = {
     "swapped": {"follow": usual(), "saver": swapping},
@@ -70,6 +109,21 @@ KINDS = {
     "blended": {"follow": BLEND},
     "blended and swapped": {"follow": BLEND, "saver": swapping},
     "subtracted": {"follow": by_hand(lambda a, w: a.assign_sub((a - w) / 4))},
+    "divided by a count": {"follow": by_hand(lambda a, w: a.assign_add((w - a) / count()))},
+    "a running mean": {"follow": by_hand(running_mean)},
+    "with a rate and a count": {
+        "follow": by_hand(lambda a, w: a.assign_add(tf.sqrt(1.0) * (w - a) / count()))
+    },
+    "summed": {"follow": by_hand(lambda a, w: a.assign(tf.add_n([a, -a / 4, w / 4])))},
+    "after a warm-up": {
+        "follow": by_hand(lambda a, w: a.assign(tf.where(warming_up(), w, 0.75 * a + 0.25 * w)))
+    },
+    "chosen by an If": {"follow": by_hand(chosen)},
+    "chosen by a Switch": {"follow": by_hand(with_switches(chosen))},
+    "written in an If": {"follow": by_hand(in_a_branch)},
+    "written behind a Switch": {"follow": by_hand(with_switches(in_a_branch))},
+    "in a scope, with a second tower": {"follow": with_second_tower(usual("train"))},
+    "named, with a second tower": {"follow": with_second_tower(usual(name="smooth"))},
 }
 
 
@@ -183,6 +237,8 @@ def teaching(average, w):
         (lambda a, w: a.assign(w), 5),
         (lambda a, w: a.assign(a + w), 6),
         (lambda a, w: a.assign(0.75 * a + 0.25 * w * w), 7),
+        (lambda a, w: a.assign(tf.where(warming_up(), a, w)), 5),
+        (lambda a, w: a.assign_add(w / count()), 2.25),
         (teaching, 2),
     ],
 )

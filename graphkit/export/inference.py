@@ -14,6 +14,7 @@ from graphkit.data.batches import cast_exactly
 from graphkit.data.dataset import Arrays
 from graphkit.devices.placement import Placement
 from graphkit.errors import InputError, did_you_mean
+from graphkit.export.freezing import freeze
 from graphkit.export.samples import Sample
 from graphkit.formats.space import size_text
 from graphkit.geometry.products import keep_to_float32
@@ -96,11 +97,8 @@ class Inference:
 
     def frozen(self) -> tf.GraphDef:
         """Return the GraphDef with constants for variables, and without ops that are not needed."""
-        graph_def = self.session.graph.as_graph_def(add_shapes=True)
         ends = [tensor.op.name for tensor in (*self.inputs.values(), *self.outputs.values())]
-        return tf.graph_util.convert_variables_to_constants(
-            self.session, graph_def, [*ends, *self.extras]
-        )
+        return freeze(self.session, [*ends, *self.extras])
 
     @contextmanager
     def imported(self, frozen: tf.GraphDef) -> Iterator["Inference"]:

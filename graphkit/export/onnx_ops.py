@@ -15,6 +15,12 @@ from graphkit.graphdef.nodes import GraphView, Node, Port
 
 #: MatrixDiagV3's offset, rows, columns and padding for a square matrix with zeros elsewhere.
 _PLAIN_DIAGONAL = [[0], [-1], [-1], [0]]
+#: Ops that may stand between a probability and its logarithm.
+_KEEPS_SMALL_NUMBERS = {
+    *("Add", "AddV2", "Mul", "RealDiv", "Maximum", "Minimum", "ClipByValue", "Select", "SelectV2"),
+    *("Cast", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice", "GatherV2"),
+    *("ConcatV2", "Pack", "Sum", "Mean", "Prod", "Max", "Min"),
+}
 
 
 def _one_hot(
@@ -174,8 +180,21 @@ def _stack(node: Node, handle: tf.Tensor, indices: tf.Tensor, flow: tf.Tensor) -
         dtype=dtype,
         element_shape=tf.TensorShape(shape),
     )
-    missing = tf.concat([[tf.size(indices) - tf.shape(rows)[0]], tf.shape(rows)[1:]], 0)
-    return tf.concat([rows, tf.zeros(missing, rows.dtype)], 0)
+    # The converter may take the number of rows for a constant, so the missing ones are not counted.
+    count = tf.size(indices)
+    zeros = tf.zeros(tf.concat([[count], tf.shape(rows)[1:]], 0), rows.dtype)
+    return tf.gather(tf.concat([rows, zeros], 0), tf.range(count))
+
+
+def _before_logarithms(view: GraphView) -> set[str]:
+    """Return the ops whose results reach a Log with little change, as in `log(p + 1e-12)`."""
+    found, pending = set(), [node for node in view.nodes.values() if node.op == "Log"]
+    while pending:
+        for port in pending.pop().inputs:
+            if port.node not in found and (source := view.origin(port)):
+                found |= {port.node, source.name}
+                pending += [source] if source.op in _KEEPS_SMALL_NUMBERS else []
+    return found
 
 
 EQUIVALENTS: dict[str, Equivalent] = {
@@ -218,7 +237,16 @@ def for_onnx(graph_def: tf.GraphDef) -> tf.GraphDef:
     def stack(node: Node, *inputs: tf.Tensor) -> tf.Tensor | None:
         return _stack(node, *inputs) if fixed_size(node) else None
 
-    return with_equivalents(result, {**EQUIVALENTS, "TensorArrayGatherV3": stack})
+    logged = {
+        name for each in (view, *view.functions.values()) for name in _before_logarithms(each)
+    }
+
+    def sigmoid(node: Node, x: tf.Tensor) -> tf.Tensor | None:
+        """ONNX Runtime's is only right to about 1e-7, and 0 below -18, which a logarithm shows."""
+        return 1 / (1 + tf.exp(-x)) if node.name in logged else None
+
+    in_context = {"TensorArrayGatherV3": stack, "Sigmoid": sigmoid}
+    return with_equivalents(result, {**EQUIVALENTS, **in_context})
 
 
 def handlers() -> dict[str, tuple[Callable[..., None], list[str]]]:
@@ -239,8 +267,14 @@ def handlers() -> dict[str, tuple[Callable[..., None], list[str]]]:
 
     def compare(graph: Any, node: Any, *_: Any) -> None:
         """Integers are compared as float32, which has only 24 bits."""
-        if graph.get_dtype(node.input[0]) not in wide:
+        dtype = graph.get_dtype(node.input[0])
+        if dtype not in wide:
             logical.GreaterLess.version_7(graph, node)
+        elif dtype == TensorProto.INT32:
+            # The converter later makes a loop's counter int64, and leaves its limit as it is.
+            for index, name in enumerate(list(node.input)):
+                cast = graph.make_node("Cast", [name], {"to": TensorProto.INT64})
+                graph.replace_input(node, name, cast.output[0], index)
 
     def top_k(graph: Any, node: Any, *_: Any) -> None:
         """Integers and float64 are sorted as float32."""

@@ -42,13 +42,17 @@ def halved_in_old_loop(x):
         return halved_twice(x)
 
 
-def first_positives(x):
+def first_positives(x, size=None):
     """Copy as many elements as are positive, and leave the rest unwritten, as an RNN does."""
     with v1_control_flow():
         count = tf.maximum(tf.reduce_sum(tf.cast(x > 0, tf.int32)), 1)
         copy = lambda n, rows: (n + 1, rows.write(n, x[n]))  # noqa: E731
-        start = (0, tf.TensorArray(tf.float32, tf.size(x), element_shape=[]))
+        start = (0, tf.TensorArray(tf.float32, size or tf.size(x), element_shape=[]))
         return tf.while_loop(lambda n, _: n < count, copy, start)[1].stack()
+
+
+def first_positives_of_three(x):
+    return first_positives(tf.reshape(tf.pad(x, [[0, 3]])[:3], [3]), size=3)
 
 
 def crop(boxes):
@@ -107,6 +111,13 @@ CASES = {
         [0, 7, 14, 21, 28, 35],
     ),
     "unwritten rows": ("onnx", first_positives, np.float32([3, -1, -2]), [3, 0, 0]),
+    "unwritten rows of three": ("onnx", first_positives_of_three, np.float32([3, 2]), [3, 2, 0]),
+    "log of sigmoid": (
+        "onnx",
+        lambda x: tf.log(tf.sigmoid(x) + 1e-30),
+        np.float32([-30, -20, 0]),
+        [-30, -20, -np.log(2)],
+    ),
     "crop": ("onnx", crop, np.float32([0.5]), [[[0, 0.5], [1, 1.5]]]),
     "diagonal": ("onnx", tf.linalg.diag, np.float32([[1, 2]]), [[[1, 0], [0, 2]]]),
     "softplus": ("tflite", tf.nn.softplus, np.float32([100, 0]), [100, np.log(2)]),

@@ -16,7 +16,7 @@ def test_it_draws_discs_everywhere_shows_them_and_exports(tmp_path):
     scores, run = runpy.run_path(FOLDER / "score.py"), tmp_path / "run"
     data = runpy.run_path(FOLDER / "discs.py")["Discs"]()
     real = np.stack([data.example(index, None)["image"] for index in range(4000, 5000)])
-    assert "best so far" not in train(GAN, run, *GAN_FLAGS, "--steps", 600).output
+    assert "best so far" not in train(GAN, run, *GAN_FLAGS).output
     samples = predicted(run, GAN_FLAGS[1], tmp_path)["samples"]
 
     mean_picture = scores["disc_error"](real.mean(0, keepdims=True))

@@ -180,7 +180,7 @@ def test_raw_bytes_vary_only_when_declared(tmp_path):
     rows = [{"x": [np.int16(ids).tobytes()]} for ids in TOKENS]
     path = as_records(tmp_path / "a.tfrecord", rows)
     with pytest.raises(InputError, match=r"record 1: 'x' has 6 bytes.*data\.fields\.x"):
-        everything(path, "x")
+        everything(path, "x", overrides=["data.fields.x.dtype=int16"])
     given = ["data.fields.x={shape: [null], dtype: int16}"]
     assert everything(path, "x", overrides=given)["x"].tolist() == PADDED
 

@@ -172,9 +172,10 @@ def test_predicted_files_score_as_evaluate_does(run, tmp_path):
         "evaluate", "--trajectory", tmp_path / "out/07.txt", "--data", tmp_path / "poses/07.txt"
     )
     assert direct["metrics"]["t_rel"] is None
-    for part, figures in from_file.items():
-        for name in ("ate", "translation_m", "rotation_deg"):
-            assert figures[name] == pytest.approx(direct[part][name], rel=1e-4)
+    for name in ("ate", "translation_m", "rotation_deg"):
+        assert from_file["units"][name] == direct["units"][name]
+        for part in ("metrics", "baseline"):
+            assert from_file[part][name] == pytest.approx(direct[part][name], rel=1e-4)
 
     refusal = graphkit("predict", run, tmp_path, "--output", tmp_path / "poses", status=2)
     assert "Choose another --output" in " ".join(refusal.stderr.split())

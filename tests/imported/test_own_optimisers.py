@@ -134,6 +134,7 @@ DIVIDED = ["--towers", 2, "--accumulate", 2, "--batch-size", 4, "--variables", "
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.slow
 def test_from_source_on_replicas_with_accumulation(tmp_path, program):
     stage = script(tmp_path, PROGRAMS[program])
     said = by_graphkit(stage, tmp_path, 4, *DIVIDED).stderr
@@ -150,6 +151,7 @@ def test_with_resource_variables_on_two_towers(tmp_path, program):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.slow
 def test_a_saved_graph_goes_on_from_its_slots_and_its_step(tmp_path, program):
     expected = as_its_author(script(tmp_path, PROGRAMS[program]), 5, (2, tmp_path / "old/net"))
     by_graphkit(tmp_path / "old/net.meta", tmp_path, 3, "--towers", 2)

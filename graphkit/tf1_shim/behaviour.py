@@ -62,7 +62,7 @@ _SWITCHES: list[tuple[Any, dict[str, Any]]] = [
 
 
 @contextmanager
-def tensorflow_1() -> Iterator[None]:
+def tensorflow_1(whole_program: bool = False) -> Iterator[None]:
     """Make TensorFlow behave as version 1 within the block, and restore it afterwards.
 
     That covers shapes, reference variables, control flow, tensor equality and Keras layers' names.
@@ -71,7 +71,7 @@ def tensorflow_1() -> Iterator[None]:
         if has_extra():
             from graphkit.tf1_shim.keras_layers import keras_1
 
-            stack.enter_context(keras_1())
+            stack.enter_context(keras_1(whole_program))
             layers = importlib.import_module("tf_keras.src.legacy_tf_layers.normalization")
             stack.enter_context(replaced(normalization, {"normalization": layers}))
         for owner, names in _MOVED:

@@ -23,9 +23,10 @@ from typing import Any
 from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
 from graphkit.stage.plugins import describe_exception
-from graphkit.tf1_shim.old_python import BUILTINS, old_modules
-from graphkit.tf1_shim.old_tensorflow import tensorflow_modules
-from graphkit.tf1_shim.overlay import descend
+from graphkit.tf1_shim import old_libraries
+from graphkit.tf1_shim.old_python import BUILTINS
+from graphkit.tf1_shim.source import compile_source
+from graphkit.tf1_shim.stand_ins import StandIns
 from graphkit.trusted import require_trusted_code
 
 _ENTRY = "graphkit_model"
@@ -52,7 +53,8 @@ class Importer:
         self._path = [*dict.fromkeys([str(root), str(entry.parent)]), *sys.path]
         self._modules: dict[str, ModuleType] = {}
         self._hidden: dict[str, ModuleType] | None = None  # the host's modules, while active
-        self._stand_ins = old_modules() | tensorflow_modules(conventions)
+        self.python2 = False
+        self._stand_ins = StandIns(self.python2, conventions)
         self.builtins = vars(builtins) | BUILTINS | {"__import__": self._import}
 
     def load(self) -> ModuleType:
@@ -118,7 +120,8 @@ class Importer:
             # Ahead of the finder for a plug-in's neighbours, which would give them TensorFlow 2.
             sys.meta_path.insert(sys.meta_path.index(FrozenImporter) + 1, self)
             try:
-                yield
+                with old_libraries.restored():
+                    yield
             finally:
                 new = (set(sys.modules) - known) | (self._hidden.keys() & sys.modules.keys())
                 own = [name for name in new if self._is_own(sys.modules[name])]
@@ -169,21 +172,12 @@ class Importer:
         level: int = 0,
     ) -> Any:
         """Act as `__import__` for the user's files, with TensorFlow 1 and Python 2 stand-ins."""
-        first, *rest = name.split(".")
-        is_private = first == "tensorflow" and rest[:1] in (["python"], ["core"], ["tools"])
-        # TensorFlow's private copy of Keras is stale, and its layers are not tf.keras's any more.
-        is_private = is_private and "keras" not in (rest[1:2] or fromlist or ())
+        first = name.partition(".")[0]
         with self.active():
             if level:
                 return __import__(name, globals, locals, fromlist, level)
-            if first in self._stand_ins and not self._has_user_module(first, with_folders=False):
-                if is_private or (rest and first in ("numpy", "collections")):
-                    found = __import__(name, fromlist=fromlist)
-                else:
-                    found = descend(self._stand_ins[first], rest)
-                    for wanted in (n for n in fromlist or () if n != "*"):
-                        descend(found, [wanted])
-                return found if fromlist else self._stand_ins[first]
+            if not self._has_user_module(first, with_folders=False) and self._stand_ins.top(first):
+                return self._stand_ins.imported(name, fromlist)
             self._unshadow(first)
             try:
                 return __import__(name, globals, locals, fromlist)
@@ -235,7 +229,7 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         self.importer.files[self.path] = content = read_bytes(Path(self.path))
-        return compile(content, self.path, "exec", dont_inherit=True)
+        return compile_source(content, self.path, self.importer.python2)
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self.importer.builtins

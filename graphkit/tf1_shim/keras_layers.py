@@ -42,7 +42,7 @@ class Compiled:
 
 
 @contextmanager
-def keras_1() -> Iterator[None]:
+def keras_1(whole_program: bool) -> Iterator[None]:
     """Within the block, name layers and variables as 1.15 did, and record layers and `compile`s."""
     build, compile_model = Layer._maybe_build, training_v1.Model.compile
     add_weight, call = OptimizerV2.add_weight, Layer.__call__

@@ -1,14 +1,10 @@
 """Names that Python 2, early Python 3 and NumPy 1 had."""
 
 import builtins
-import collections
-import collections.abc
 import functools
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
-
-import numpy as np
 
 from graphkit.tf1_shim.overlay import Overlay
 
@@ -49,31 +45,15 @@ _RENAMED = {
     "ConfigParser": "configparser",
     "cStringIO": "io",
 }
-_NUMPY = {
-    **{name: getattr(builtins, name) for name in ("float", "int", "object", "str", "complex")},
-    **dict.fromkeys(["Inf", "Infinity", "infty", "PINF"], np.inf),
-    **dict.fromkeys(["NaN", "NAN"], np.nan),
-    "NINF": -np.inf,
-    "unicode": str,
-    "float_": np.float64,
-    "string_": np.bytes_,
-    "product": np.prod,
-    "alltrue": np.all,
-    "sometrue": np.any,
-    "round_": np.round,
-    "asscalar": lambda array: array.item(),
-}
 
 
-def old_modules() -> dict[str, Any]:
-    """Return, by import name, stand-ins for modules that were renamed or have lost attributes.
+def builtins_for(python2: bool) -> dict[str, Any]:
+    """Return the built-in names that a user's file gets beside or in place of today's."""
+    return BUILTINS if python2 else {}
 
-    The keys are "numpy", "collections", "__builtin__" and the Python 2 names of renamed modules.
-    Each value is an `Overlay` or the module under its present name.
-    """
-    return {
-        "numpy": Overlay("numpy", np, **_NUMPY),
-        "collections": Overlay("collections", collections, collections.abc),
-        "__builtin__": Overlay("__builtin__", builtins, **BUILTINS),
-        **{old: importlib.import_module(new) for old, new in _RENAMED.items()},
-    }
+
+def renamed_module(name: str, python2: bool) -> Any:
+    """Return the stand-in for Python 2's top-level module `name`, or None if it needs none."""
+    if name == "__builtin__":
+        return Overlay("__builtin__", builtins, **BUILTINS)
+    return importlib.import_module(_RENAMED[name]) if name in _RENAMED else None

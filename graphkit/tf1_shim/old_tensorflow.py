@@ -32,16 +32,16 @@ def has_extra() -> bool:
     return all(map(find_spec, ["tf_keras", "tf_slim"]))
 
 
-def tensorflow_modules(conventions: int) -> dict[str, Any]:
+def tensorflow_modules(conventions: int, whole_program: bool = False) -> dict[str, Any]:
     """Return the stand-ins for `tensorflow`, `keras` and `absl`, by import name.
 
-    Each call gets its own set of command-line flags, which keep their default values.
-    `conventions` is `model.conventions`.
+    `conventions` is `model.conventions`. A `whole_program` has the process to itself. Otherwise a
+    function is being traced, and each call gets its own flags, which keep their default values.
     """
-    values = absl.flags.FlagValues()
-    values.mark_as_parsed()
-    flags = _flags(tf.flags, values)
-    packages, python = _packages(conventions), importlib.import_module("tensorflow.python")
+    packages, python = (
+        _packages(conventions, whole_program),
+        importlib.import_module("tensorflow.python"),
+    )
     if conventions > 1:
         python = Overlay(python.__name__, python, keras=packages["python.keras"])
     top = Overlay(
@@ -55,23 +55,30 @@ def tensorflow_modules(conventions: int) -> dict[str, Any]:
         layers=packages["layers"],
         keras=packages["keras"],
         nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"]),
+        estimator=Estimators(NEEDS_EXTRA),
+    )
+    vars(top)["compat"] = Overlay("tf.compat", tf.compat, v1=top)
+    modules = {
+        "tensorflow": top,
+        "keras": packages["keras" if conventions == 1 else "standalone keras"],
+    }
+    if whole_program:
+        return modules
+    values = absl.flags.FlagValues()
+    values.mark_as_parsed()
+    flags = _flags(tf.flags, values)
+    vars(top).update(
+        dict.fromkeys(_SWITCHES, lambda: None),
         image=Overlay(
             "tf.image", tf.image, convert_image_dtype=partial(convert_image_dtype, conventions)
         ),
         flags=flags,
         app=Overlay("tf.app", tf.app, flags=flags),
-        estimator=Estimators(NEEDS_EXTRA),
-        **dict.fromkeys(_SWITCHES, lambda: None),
     )
-    vars(top)["compat"] = Overlay("tf.compat", tf.compat, v1=top)
-    return {
-        "tensorflow": top,
-        "keras": packages["keras" if conventions == 1 else "standalone keras"],
-        "absl": Overlay("absl", absl, flags=_flags(absl.flags, values)),
-    }
+    return modules | {"absl": Overlay("absl", absl, flags=_flags(absl.flags, values))}
 
 
-def _packages(conventions: int) -> dict[str, Any]:
+def _packages(conventions: int, whole_program: bool) -> dict[str, Any]:
     """Return `tf.contrib`, `tf.layers`, `tf.keras` and the like, by name without "tf.".
 
     "standalone keras" is the package `keras`. Without the extra `tf1`, they are stubs whose errors
@@ -80,11 +87,12 @@ def _packages(conventions: int) -> dict[str, Any]:
     names = ("contrib", "layers", "nn.rnn_cell", "keras", "python.keras", "standalone keras")
     if not has_extra():
         return {name: Overlay(f"tf.{name}", lacking=NEEDS_EXTRA) for name in names}
-    from graphkit.tf1_shim import contrib
-    from graphkit.tf1_shim.standalone_keras import private_tf_keras, standalone_keras, tf_keras
+    from tf_keras.api._v1.keras.__internal__ import legacy
 
-    kinds_of_keras = (tf_keras(conventions), private_tf_keras(), standalone_keras())
-    found = (contrib.contrib(), contrib.LAYERS, contrib.CELLS, *kinds_of_keras)
+    from graphkit.tf1_shim.contrib import Contrib
+    from graphkit.tf1_shim.standalone_keras import kinds_of_keras
+
+    found = (Contrib(), legacy.layers, legacy.rnn_cell, *kinds_of_keras(conventions, whole_program))
     return dict(zip(names, found, strict=True))
 
 

@@ -107,6 +107,11 @@ def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True) 
         return keras.models.load_model(filepath, objects | (custom_objects or {}), compile)
 
 
+def kinds_of_keras(conventions: int, whole_program: bool) -> tuple[Overlay, Overlay, Overlay]:
+    """Return the stand-ins for `tf.keras`, `tensorflow.python.keras` and the package `keras`."""
+    return tf_keras(conventions), private_tf_keras(), standalone_keras()
+
+
 def tf_keras(conventions: int) -> Overlay:
     """Return the stand-in for `tf.keras`. `conventions` is `model.conventions`."""
     # Clearing would take away the graph that is being traced, which is new anyway.

@@ -43,7 +43,47 @@ class Compiled:
 
 @contextmanager
 def keras_1(whole_program: bool) -> Iterator[None]:
-    """Within the block, name layers and variables as 1.15 did, and record layers and `compile`s."""
+    """Within the block, Keras names its layers and variables as 1.15 or standalone Keras did.
+
+    A `whole_program` trains by itself. Otherwise layers and `compile`s are recorded for graphkit.
+    """
+    # A cell had no scope of its own: `lstm/kernel`, not `lstm/lstm_cell/kernel`.
+    unscoped = Overlay("backend", backend, name_scope=nullcontext)
+    with ExitStack() as stack:
+        for module in (base_rnn, stacked_rnn_cells):
+            stack.enter_context(replaced(module, {"backend": unscoped}))
+        for owner in (Layer, functional.Functional):
+            stack.enter_context(
+                replaced(owner, {"_init_set_name": _numbered(owner._init_set_name)})
+            )
+        stack.enter_context(replaced(state, {"standalone": {}, "loading": False}))
+        stack.enter_context(standalone_habits())
+        stack.enter_context(
+            replaced(training_v1.Model, {"compile": _with_old_names(training_v1.Model.compile)})
+        )
+        if not whole_program:
+            stack.enter_context(_recording())
+        stack.callback(backend.set_image_data_format, backend.image_data_format())
+        stack.callback(backend.set_session, getattr(backend._SESSION, "session", None))
+        backend.set_session(None)
+        yield
+
+
+def _with_old_names(compile_model: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `compile`, so that the names of optimisers and losses mean what they did."""
+
+    def wrapped(model: Any, optimizer: Any = "rmsprop", *rest: Any, **named: Any) -> None:
+        if isinstance(optimizer, str) and optimizer.lower() in state.standalone:
+            optimizer = state.standalone[optimizer.lower()]()
+        with custom_object_scope(state.standalone or TF_KERAS_LOSSES):
+            compile_model(model, optimizer, *rest, **named)
+
+    return wrapped
+
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    """Within the block, note layers, `compile`s and calls of models in the graph's collections."""
     build, compile_model = Layer._maybe_build, training_v1.Model.compile
     add_weight, call = OptimizerV2.add_weight, Layer.__call__
 
@@ -60,11 +100,9 @@ def keras_1(whole_program: bool) -> Iterator[None]:
         *rest: Any,
         **named: Any,
     ) -> None:
-        if isinstance(optimizer, str) and optimizer.lower() in state.standalone:
-            optimizer = state.standalone[optimizer.lower()]()
-        objects, given = state.standalone or TF_KERAS_LOSSES, (optimizer, loss, metrics, *rest)
-        with custom_object_scope(objects):
-            compile_model(model, *given, **named)
+        compile_model(model, optimizer, loss, metrics, *rest, **named)
+        objects = state.standalone or TF_KERAS_LOSSES
+        given = (model.optimizer, loss, metrics, *rest)
         made = Compiled(
             model,
             [metrics, named.get("weighted_metrics")],
@@ -87,23 +125,11 @@ def keras_1(whole_program: bool) -> Iterator[None]:
         tf.add_to_collection(_OF_OPTIMIZERS, variable)
         return variable
 
-    # A cell had no scope of its own: `lstm/kernel`, not `lstm/lstm_cell/kernel`.
-    unscoped = Overlay("backend", backend, name_scope=nullcontext)
-    with ExitStack() as stack:
-        for module in (base_rnn, stacked_rnn_cells):
-            stack.enter_context(replaced(module, {"backend": unscoped}))
-        for owner in (Layer, functional.Functional):
-            stack.enter_context(
-                replaced(owner, {"_init_set_name": _numbered(owner._init_set_name)})
-            )
-        stack.enter_context(replaced(Layer, {"_maybe_build": noted, "__call__": called}))
-        stack.enter_context(replaced(training_v1.Model, {"compile": compiled}))
-        stack.enter_context(replaced(OptimizerV2, {"add_weight": made_by_optimizer}))
-        stack.enter_context(replaced(state, {"standalone": {}, "loading": False}))
-        stack.enter_context(standalone_habits())
-        stack.callback(backend.set_image_data_format, backend.image_data_format())
-        stack.callback(backend.set_session, getattr(backend._SESSION, "session", None))
-        backend.set_session(None)
+    with (
+        replaced(Layer, {"_maybe_build": noted, "__call__": called}),
+        replaced(training_v1.Model, {"compile": compiled}),
+        replaced(OptimizerV2, {"add_weight": made_by_optimizer}),
+    ):
         yield
 
 

@@ -109,13 +109,16 @@ def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True) 
 
 def kinds_of_keras(conventions: int, whole_program: bool) -> tuple[Overlay, Overlay, Overlay]:
     """Return the stand-ins for `tf.keras`, `tensorflow.python.keras` and the package `keras`."""
-    return tf_keras(conventions), private_tf_keras(), standalone_keras()
+    base = tf_keras(2, whole_program)
+    return tf_keras(conventions, whole_program), private_tf_keras(base), standalone_keras(base)
 
 
-def tf_keras(conventions: int) -> Overlay:
+def tf_keras(conventions: int, whole_program: bool) -> Overlay:
     """Return the stand-in for `tf.keras`. `conventions` is `model.conventions`."""
-    # Clearing would take away the graph that is being traced, which is new anyway.
-    backend = Overlay("keras.backend", keras.backend, clear_session=lambda: None)
+    backend = Overlay("keras.backend", keras.backend)
+    if not whole_program:
+        # Clearing would take away the graph that is being traced, which is new anyway.
+        vars(backend)["clear_session"] = lambda: None
     if conventions == 1:
         return Overlay("tf.keras", keras, backend=backend)
     vars(backend)["batch_dot"] = habits.batch_dot
@@ -128,14 +131,13 @@ def tf_keras(conventions: int) -> Overlay:
     )
 
 
-def private_tf_keras() -> Overlay:
+def private_tf_keras(base: Overlay) -> Overlay:
     """Return the stand-in for `tensorflow.python.keras`: `tf.keras` with its inner modules."""
-    return Overlay("tf_keras.src", tf_keras(2), **_inner_modules("tf.keras 1.15"))
+    return Overlay("tf_keras.src", base, **_inner_modules("tf.keras 1.15"))
 
 
-def standalone_keras() -> Overlay:
+def standalone_keras(base: Overlay) -> Overlay:
     """Return the stand-in for the package `keras`."""
-    base = tf_keras(2)
     backend = Overlay("keras.backend", base.backend, resize_images=habits.resize_images)
     vars(backend)["tensorflow_backend"] = backend
     losses = Overlay("keras.losses", keras.losses, **habits.LOSSES)

@@ -1,7 +1,6 @@
 """Printing. Results go to stdout, everything else to stderr, and users' text stays text."""
 
 import json
-import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,9 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from graphkit.formats.figures import figure_text, json_ready
+from graphkit.notices import printable
 from graphkit.stage.base import Evaluation
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDTH_OFF_TERMINAL = 10_000  # a log or a pipe gets whole lines
 _SECONDS_PER_LINE = 5.0
 
@@ -34,7 +33,7 @@ def plain(value: object, style: str = "") -> Text:
 
     A name from a file then cannot move the cursor or set a colour.
     """
-    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value)), style)
+    return Text(printable(str(value)), style)
 
 
 def table(rows: Iterable[Sequence[object]], heading: Sequence[str] = ()) -> Table:

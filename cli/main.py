@@ -18,7 +18,7 @@ from graphkit.stage.plugins import plugin_error
 
 _INTERRUPTED = 130
 _NAMES = (
-    *("train", "status", "compare", "evaluate", "predict", "check-data", "inspect-graph"),
+    *("run", "train", "status", "compare", "evaluate", "predict", "check-data", "inspect-graph"),
     *("export-ckpt", "stages", "doctor", "worker"),
 )
 

@@ -6,12 +6,14 @@ Any code calls `warn`. The innermost listener decides how that is shown: `train`
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ Bar = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 _listeners: list[Listener] = []
 os.register_at_fork(after_in_child=_listeners.clear)  # nobody would read a child's copy
 _bars: list[Bar] = []
+
+
+def printable(text: str) -> str:
+    """Return `text` with the characters escaped that a terminal would take as commands."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def warn(text: str) -> None:

@@ -5,7 +5,9 @@ import errno
 import functools
 import gc
 import importlib
+import io
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -21,13 +23,38 @@ _owns_process = False
 def load_tensorflow() -> str:
     """Import TensorFlow and find the devices. Returns what it printed meanwhile.
 
-    The banners come from C++, so only redirecting file descriptor 2 silences them. The text is
-    kept because it holds the reason when a GPU is missing.
+    The text is kept because it holds the reason when a GPU is missing.
+    """
+    was_loaded = "tensorflow" in sys.modules
+    with importing_tensorflow() as printed:
+        if was_loaded:
+            return ""
+        with collector_paused(), _keras_postponed():
+            tf = importlib.import_module("tensorflow")
+            if _owns_process:
+                gc.freeze()  # modules stay anyway, so no collection need go through them
+        tf.config.list_physical_devices()
+    tf.get_logger().setLevel("ERROR")
+    if _owns_process:
+        # Tracing any function starts the eager context, which would open every GPU. Sessions
+        # choose their own.
+        tf.config.set_visible_devices([], "GPU")
+    return printed.getvalue()
+
+
+@contextmanager
+def importing_tensorflow() -> Iterator[io.StringIO]:
+    """Prepare the environment for TensorFlow's import in the block, and keep its banners quiet.
+
+    What is yielded holds them afterwards. They come from C++, so only redirecting file descriptor 2
+    silences them. If the block fails, they are printed after all.
     """
     # A GPU's first allocator stays for the process, and may be made before any session's options.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    printed = io.StringIO()
     if "tensorflow" in sys.modules:
-        return ""
+        yield printed
+        return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     # oneDNN is off by default on AMD processors, but doubles the speed of convolutions there too.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -37,26 +64,16 @@ def load_tensorflow() -> str:
         os.dup2(log.fileno(), 2)
         loaded = False
         try:
-            with collector_paused(), _keras_postponed():
-                tf = importlib.import_module("tensorflow")
-                if _owns_process:
-                    gc.freeze()  # modules stay anyway, so no collection need go through them
-            tf.config.list_physical_devices()
+            yield printed
             loaded = True
         finally:
             sys.stderr.flush()
             os.dup2(stderr, 2)
             os.close(stderr)
             log.seek(0)
-            printed = log.read().decode(errors="replace")
+            printed.write(log.read().decode(errors="replace"))
             if not loaded:
-                sys.stderr.write(printed)
-    tf.get_logger().setLevel("ERROR")
-    if _owns_process:
-        # Tracing any function starts the eager context, which would open every GPU. Sessions
-        # choose their own.
-        tf.config.set_visible_devices([], "GPU")
-    return printed
+                sys.stderr.write(printed.getvalue())
 
 
 @contextmanager
@@ -153,3 +170,11 @@ def tensorflow_writing(path: Path) -> Iterator[None]:
         yield
     except (errors.ResourceExhaustedError, errors.OutOfRangeError) as error:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path)) from error
+
+
+def has_nvidia_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return shutil.which("nvidia-smi") is not None
+    return True

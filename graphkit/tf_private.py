@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.client.session import BaseSession as BaseSession, _FetchHandler
 from tensorflow.python.client.timeline import Timeline as Timeline
 from tensorflow.python.eager import context
@@ -21,7 +22,7 @@ from tensorflow.python.ops.control_flow_ops import CondContext as CondContext
 from tensorflow.python.ops.data_flow_ops import StagingArea as StagingArea
 from tensorflow.python.ops.variables import PartitionedVariable as PartitionedVariable
 from tensorflow.python.training.device_setter import STANDARD_PS_OPS as STANDARD_PS_OPS
-from tensorflow.python.util import _pywrap_determinism
+from tensorflow.python.util import _pywrap_determinism, deprecation
 
 # Changing ops that are already built
 
@@ -177,3 +178,12 @@ def prepared(
         )
     )
     return lambda *values: handler.build_results(session, run(*values))
+
+
+def find_devices() -> None:
+    """Look for devices, without making the eager context, which a program may want to configure."""
+    pywrap_tfe.TF_ListPhysicalDevices()
+
+
+def silence_deprecations() -> None:
+    deprecation._PRINT_DEPRECATION_WARNINGS = False

@@ -1,13 +1,11 @@
 """This machine's GPUs: how many TensorFlow finds, why not more, and opening only those needed."""
 
-import ctypes
 import os
-import shutil
 
 import tensorflow.compat.v1 as tf
 
 from graphkit.errors import InputError
-from graphkit.runtime import load_tensorflow
+from graphkit.runtime import has_nvidia_driver, load_tensorflow
 
 _INSTALL = "Add the cuda extra with: pip install 'tensorflow[and-cuda]>=2.22,<2.23'."
 
@@ -48,7 +46,7 @@ def missing_gpu_cause() -> str:
     setting = "" if visible is None else f"CUDA_VISIBLE_DEVICES is {visible!r}. "
     if gpu_count() or _are_hidden():
         return f"{setting}Run nvidia-smi to list this machine's GPUs."
-    if not _has_driver():
+    if not has_nvidia_driver():
         return "There is no NVIDIA driver."
     if not tf.test.is_built_with_cuda():
         return f"This TensorFlow was built without CUDA. {_INSTALL}"
@@ -70,16 +68,8 @@ def unused_gpu_cause() -> str | None:
 
     Returns None if there is no NVIDIA driver, or if the user hid the GPUs on purpose.
     """
-    return missing_gpu_cause() if _has_driver() and not _are_hidden() else None
+    return missing_gpu_cause() if has_nvidia_driver() and not _are_hidden() else None
 
 
 def _are_hidden() -> bool:
     return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-
-
-def _has_driver() -> bool:
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return shutil.which("nvidia-smi") is not None
-    return True

@@ -26,7 +26,8 @@ class Overlay(ModuleType):
         for base in self._bases:
             if hasattr(base, name):
                 return getattr(base, name)
-        raise AttributeError(f"{self.__name__}.{name} {self._lacking or 'does not exist.'}")
+        message = f"{self.__name__}.{name} {self._lacking or 'does not exist.'}"
+        raise AttributeError(message, name=name, obj=self)
 
     def __dir__(self) -> list[str]:
         return sorted({*vars(self), *(name for base in self._bases for name in dir(base))})
@@ -41,11 +42,20 @@ def descend(module: Any, parts: list[str]) -> Any:
         try:
             module = getattr(module, part)
         except AttributeError as error:
-            try:
-                module = importlib.import_module(f"{module.__name__}.{part}")
-            except ImportError:
-                raise ImportError(str(error)) from None
+            module = _submodule(module, part, error)
     return module
+
+
+def _submodule(module: Any, part: str, error: AttributeError) -> Any:
+    """Import the real submodule `part` of `module`, whose lack as an attribute raised `error`."""
+    name = f"{getattr(module, '__name__', '')}.{part}"
+    if not name.startswith(("tf.", "keras.", ".")):  # the real `keras` is another version
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as absent:
+            if not f"{name}.".startswith(f"{absent.name}."):
+                raise
+    raise ImportError(str(error)) from error
 
 
 def replaced(owner: Any, names: dict[str, Any]) -> AbstractContextManager[None]:

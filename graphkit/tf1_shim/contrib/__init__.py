@@ -9,7 +9,9 @@ import pkgutil
 from typing import Any
 
 from graphkit.tf1_shim.contrib._packages import GONE
+from graphkit.tf1_shim.missing import Missing
 from graphkit.tf1_shim.overlay import Overlay
+from graphkit.tf1_shim.remedies import CONTRIB
 
 _PACKAGES = [found.name for found in pkgutil.iter_modules(__path__) if found.name[0] != "_"]
 
@@ -21,6 +23,8 @@ class Contrib(Overlay):
         super().__init__("tf.contrib", lacking=GONE)
 
     def __getattr__(self, name: str) -> Any:
+        if name not in _PACKAGES and name in CONTRIB:
+            return Missing(f"tf.contrib.{name}")  # `gan = tf.contrib.gan` is as good as an import
         if name not in _PACKAGES:
             return super().__getattr__(name)
         vars(self)[name] = package = importlib.import_module(f"{__name__}.{name}").stand_in()

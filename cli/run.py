@@ -1,0 +1,98 @@
+"""`graphkit run`."""
+
+import itertools
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from graphkit.cli.console import console, plain
+from graphkit.errors import InputError, counted
+from graphkit.notices import Notice, notify
+from graphkit.program.roots import default_roots, python_files
+from graphkit.program.settings import LAUNCHER, Settings
+from graphkit.tf1_shim.extra import NEEDS_EXTRA, has_extra
+from graphkit.tf1_shim.source import first_python2_file
+
+
+class _Command(click.Command):
+    """A command for which, as for `python`, all that follows `-m MODULE` is the program's."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for place, word in enumerate(args):
+            if word.startswith("-m"):
+                rest = [word[2:]] * (word != "-m") + args[place + 1 :]
+                return super().parse_args(ctx, [*args[:place], "-m", "--", *rest])
+            if not word.startswith("-") and args[place - 1 : place] not in (
+                ["--root"],
+                ["--precision"],
+            ):
+                break
+        return super().parse_args(ctx, args)
+
+
+@click.command("run", cls=_Command, context_settings={"allow_interspersed_args": False})
+@click.option("--python2", is_flag=True, help="The program is Python 2, though no file shows it.")
+@click.option(
+    "--root",
+    "roots",
+    multiple=True,
+    type=click.Path(path_type=Path, exists=True, file_okay=False, resolve_path=True),
+    help="A folder of its source. Default: the script's, and the working folder if that holds it.",
+)
+@click.option("--xla", is_flag=True, help="Compile its graphs with XLA.")
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "mixed"]),
+    default="float32",
+    help="mixed: convolutions and dense layers multiply in bfloat16.",
+)
+@click.option("--check", is_flag=True, help="Run nothing; list what cannot work. Exits 1 if any.")
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module.")
+@click.argument("script", type=click.Path())
+@click.argument("arguments", metavar="[ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
+def command(
+    python2: bool,
+    roots: tuple[Path, ...],
+    xla: bool,
+    precision: str,
+    check: bool,
+    is_module: bool,
+    script: str,
+    arguments: tuple[str, ...],
+) -> None:
+    """Run a TensorFlow 1 program unchanged, in place of `python`.
+
+    All that follows SCRIPT is the program's, and so is the exit status. It runs with your rights.
+    """
+    file = None if is_module else Path(script)
+    if file and not file.exists():
+        raise InputError(f"{file} does not exist. Name the program's script, or a module with -m.")
+    if not has_extra():
+        raise InputError(f"graphkit run {NEEDS_EXTRA}")
+    folders = list(roots) or default_roots(file)
+    first = [file.resolve()] if file and file.is_file() else []
+    if not python2 and (old := first_python2_file(itertools.chain(first, python_files(folders)))):
+        python2 = True
+        notify(Notice(f"graphkit: {old} is Python 2, so the program runs as Python 2.", False))
+    if check:
+        _check(list(dict.fromkeys([*first, *python_files(folders)])), python2)
+    settings = Settings(
+        [*map(str, folders)], [*map(str, roots)], python2, xla, precision == "mixed"
+    )
+    words = [sys.executable, LAUNCHER, *["-m"] * is_module, script, *arguments]
+    sys.stderr.flush()
+    os.execve(sys.executable, words, settings.environment())
+
+
+def _check(files: list[Path], python2: bool) -> None:
+    """Print what cannot work in `files`, and exit."""
+    from graphkit.program.check import findings
+
+    found = findings(files, python2)
+    for finding in found:
+        console().print(plain(finding), soft_wrap=True)
+    count = counted(len(found), "problem") if found else "No problems"
+    notify(Notice(f"{count} in {counted(len(files), 'file')}.", warning=False))
+    sys.exit(1 if found else 0)

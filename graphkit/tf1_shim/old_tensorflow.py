@@ -13,6 +13,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.tf1_shim.bytes import convert_image_dtype
 from graphkit.tf1_shim.estimators import Estimators
 from graphkit.tf1_shim.overlay import Overlay
+from graphkit.tf1_shim.tutorials import examples
 
 # The packages themselves are named, because on PyPI the name graphkit is another project's.
 NEEDS_EXTRA = (
@@ -56,6 +57,7 @@ def tensorflow_modules(conventions: int, whole_program: bool = False) -> dict[st
         keras=packages["keras"],
         nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"]),
         estimator=Estimators(NEEDS_EXTRA),
+        examples=examples(),
     )
     vars(top)["compat"] = Overlay("tf.compat", tf.compat, v1=top)
     modules = {

@@ -76,21 +76,21 @@ def command(
     if not python2 and (old := first_python2_file(itertools.chain(first, python_files(folders)))):
         python2 = True
         notify(Notice(f"graphkit: {old} is Python 2, so the program runs as Python 2.", False))
-    if check:
-        _check(list(dict.fromkeys([*first, *python_files(folders)])), python2)
     settings = Settings(
         [*map(str, folders)], [*map(str, roots)], python2, xla, precision == "mixed"
     )
+    if check:
+        _check(list(dict.fromkeys([*first, *python_files(folders)])), settings)
     words = [sys.executable, LAUNCHER, *["-m"] * is_module, script, *arguments]
     sys.stderr.flush()
     os.execve(sys.executable, words, settings.environment())
 
 
-def _check(files: list[Path], python2: bool) -> None:
+def _check(files: list[Path], settings: Settings) -> None:
     """Print what cannot work in `files`, and exit."""
     from graphkit.program.check import findings
 
-    found = findings(files, python2)
+    found = findings(files, settings)
     for finding in found:
         console().print(plain(finding), soft_wrap=True)
     count = counted(len(found), "problem") if found else "No problems"

@@ -6,16 +6,17 @@ an upgrade shows at once what has to be ported.
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python import pywrap_tfe
+from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client.session import BaseSession as BaseSession, _FetchHandler
 from tensorflow.python.client.timeline import Timeline as Timeline
 from tensorflow.python.eager import context
-from tensorflow.python.framework import kernels, op_callbacks, op_def_registry
+from tensorflow.python.framework import c_api_util, kernels, op_callbacks, op_def_registry
 from tensorflow.python.framework.ops import get_gradient_function as get_gradient_function
 from tensorflow.python.ops import control_flow_util, script_ops
 from tensorflow.python.ops.control_flow_ops import CondContext as CondContext
@@ -187,3 +188,58 @@ def find_devices() -> None:
 
 def silence_deprecations() -> None:
     deprecation._PRINT_DEPRECATION_WARNINGS = False
+
+
+def default_session_config() -> tf.ConfigProto:
+    """Return the config of a session that is given none."""
+    return context.context().config
+
+
+class BareGraph:
+    """A graph that a session can run but Python cannot read, with the functions of `original`.
+
+    It takes NodeDefs in batches. That is several times quicker than `tf.import_graph_def`, which
+    makes a Python object for each op.
+    """
+
+    def __init__(self, original: tf.Graph) -> None:
+        self.graph, self._original = tf.Graph(), original
+        self._ops: dict[str, Any] = {}
+        self._position, self._functions = 0, set[str]()
+
+    def original_unchanged(self) -> AbstractContextManager[None]:
+        """Return a context during which other threads wait before they add to the original."""
+        return self._original._session_run_lock()
+
+    def add(self, nodes: Sequence[tf.NodeDef]) -> None:
+        """Add `nodes`, whose inputs are each other or nodes that were added before."""
+        definition = tf.GraphDef(node=nodes, versions=self._original.graph_def_versions)
+        for name in self._original._functions.keys() - self._functions:
+            function = self._original._functions[name]
+            definition.library.function.append(function.cached_definition)
+            if gradient := getattr(function, "grad_func_name", None):
+                definition.library.gradient.add(function_name=name, gradient_func=gradient)
+            self._functions.add(name)
+        scoped = c_api_util.ScopedTFImportGraphDefOptions()
+        c_api.TF_ImportGraphDefOptionsSetValidateColocationConstraints(scoped.options, False)
+        for source in {name for node in nodes for name in node.input} if self._ops else ():
+            name, _, index = source.removeprefix("^").partition(":")
+            if name in self._ops and source.startswith("^"):
+                c_api.TF_ImportGraphDefOptionsRemapControlDependency(
+                    scoped.options, name, self._ops[name]
+                )
+            elif name in self._ops:
+                output = c_api_util.tf_output(self._ops[name], int(index or 0))
+                c_api.TF_ImportGraphDefOptionsAddInputMapping(
+                    scoped.options, name, output.index, output
+                )
+        with (
+            self.graph._c_graph.get() as graph,
+            c_api_util.tf_buffer(definition.SerializeToString()) as serialized,
+        ):
+            results = c_api.TF_GraphImportGraphDefWithResults(graph, serialized, scoped.options)
+            c_api.TF_DeleteImportGraphDefResults(results)
+            op, position = c_api.TF_GraphNextOperation(graph, self._position)
+            while op is not None:
+                self._ops[c_api.TF_OperationName(op)], self._position = op, position
+                op, position = c_api.TF_GraphNextOperation(graph, position)

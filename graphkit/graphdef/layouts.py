@@ -6,28 +6,35 @@ import tensorflow.compat.v1 as tf
 
 #: For each op: its inputs that are images, its input that is an image's shape, and whether it
 #: gives an image.
-_OPS: dict[str, tuple[tuple[int, ...], int | None, bool]] = {
+OPS: dict[str, tuple[tuple[int, ...], int | None, bool]] = {
     **dict.fromkeys(["Conv2D", "Conv3D", "DepthwiseConv2dNative"], ((0,), None, True)),
     **dict.fromkeys(["MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"], ((0,), None, True)),
     **dict.fromkeys(["SpaceToDepth", "DepthToSpace"], ((0,), None, True)),
     **dict.fromkeys(["Conv2DBackpropInput", "Conv3DBackpropInputV2"], ((2,), 0, True)),
     "DepthwiseConv2dNativeBackpropInput": ((2,), 0, True),
     **dict.fromkeys(["Conv2DBackpropFilter", "Conv3DBackpropFilterV2"], ((0, 2), None, False)),
+    "DepthwiseConv2dNativeBackpropFilter": ((0, 2), None, False),
     **dict.fromkeys(["MaxPoolGrad", "MaxPool3DGrad"], ((0, 1, 2), None, True)),
+    **dict.fromkeys(["MaxPoolGradGrad", "MaxPool3DGradGrad"], ((0, 1, 2), None, True)),
+    "MaxPoolV2": ((0,), None, True),
+    **dict.fromkeys(["MaxPoolGradV2", "MaxPoolGradGradV2"], ((0, 1, 2), None, True)),
     **dict.fromkeys(["AvgPoolGrad", "AvgPool3DGrad"], ((1,), 0, True)),
 }
+#: The last two inputs of these are the window's size and strides.
+_WINDOW_AS_INPUTS = ("MaxPoolV2", "MaxPoolGradV2", "MaxPoolGradGradV2")
 _LAST = {b"NCHW": b"NHWC", b"NCDHW": b"NDHWC"}
 
 Attributes = Mapping[str, tf.AttrValue]
 
 
+def is_channels_first(op: str, attributes: Attributes) -> bool:
+    """Return whether an op of this type is channels-first, and so has no kernel for a CPU."""
+    return op in OPS and "data_format" in attributes and attributes["data_format"].s in _LAST
+
+
 def needs_channels_last(op: str, attributes: Attributes) -> bool:
     """Return whether an op of this type is channels-first, and is about to be built for a CPU."""
-    if (
-        op not in _OPS
-        or "data_format" not in attributes
-        or attributes["data_format"].s not in _LAST
-    ):
+    if not is_channels_first(op, attributes):
         return False
     return tf.DeviceSpec.from_string(tf.no_op().device).device_type != "GPU"
 
@@ -42,13 +49,14 @@ def with_channels_last(
 
     `build(inputs, attributes)` makes the op and returns its output.
     """
-    images, shape, gives_image = _OPS[op]
+    images, shape, gives_image = OPS[op]
     layout = attributes["data_format"].s
     order = [0, *range(2, len(layout)), 1]
     given = [tf.transpose(x, order) if i in images else x for i, x in enumerate(inputs)]
-    if shape is not None:
-        sizes = tf.unstack(inputs[shape], len(order))  # which keeps those that are known
-        given[shape] = tf.stack([sizes[axis] for axis in order])
+    per_axis = [-2, -1] if op in _WINDOW_AS_INPUTS else [] if shape is None else [shape]
+    for index in per_axis:
+        sizes = tf.unstack(inputs[index], len(order))  # which keeps those that are known
+        given[index] = tf.stack([sizes[axis] for axis in order])
     changed = {**attributes, "data_format": tf.AttrValue(s=_LAST[layout])}
     for name in attributes.keys() & {"strides", "dilations", "ksize", "explicit_paddings"}:
         values, width = attributes[name].list.i, len(attributes[name].list.i) // len(order)

@@ -127,12 +127,12 @@ def _gradients_2d(
     """
     strides = [1, *steps, 1]
     dx = tf.nn.conv2d_backprop_input(tf.shape(x), kernel, dy, strides, padding)
-    if isinstance(padding, str) and (form := _product_form(x, kernel, steps, padding)):
+    if isinstance(padding, str) and (form := product_form(x, kernel, steps, padding)):
         return dx, form(_after_gradient(dy, x), dy, kernel.shape)
     return dx, tf.nn.conv2d_backprop_filter(x, tf.shape(kernel), dy, strides, padding)
 
 
-def _product_form(
+def product_form(
     x: tf.Tensor, kernel: tf.Tensor, steps: list[int], padding: str
 ) -> Callable[[tf.Tensor, tf.Tensor, tf.TensorShape], tf.Tensor] | None:
     """Choose a function (x, dy, kernel shape) that gives the filter gradient by matrix products.
@@ -146,7 +146,7 @@ def _product_form(
         return None
     if x.shape[:-1].num_elements() * (kernel.shape.num_elements() or 0) < _MIN_MULTIPLICATIONS:
         return None
-    if (channels := min(kernel.shape[2:])) >= _WIDE:
+    if (channels := min(kernel.shape[2:].as_list())) >= _WIDE:
         return _as_one_product
     return _tap_by_tap if channels >= _NARROW and x.shape[2] >= _LONG_ROW else None
 
@@ -170,9 +170,9 @@ def _tap_by_tap(x: tf.Tensor, dy: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor
 
     All nine read the same two buffers, made from the input x and the output's gradient `dy`.
     """
-    line = x.shape[2] + 1
+    line = int(x.shape[2]) + 1
     inputs, outputs = _flatten_padded(x), _flatten_padded(dy)
-    count = outputs.shape[0] - line - 1  # only zeros follow
+    count = int(outputs.shape[0]) - line - 1  # only zeros follow
     x_from, dy_from = (cache(partial(_rows, t, count=count)) for t in (inputs, outputs))
     shifts = [down * line + right for down in (-1, 0, 1) for right in (-1, 0, 1)]
     taps = [tf.matmul(x_from(max(n, 0)), dy_from(max(-n, 0)), transpose_a=True) for n in shifts]
@@ -191,7 +191,7 @@ def _as_one_product(x: tf.Tensor, dy: tf.Tensor, shape: tf.TensorShape) -> tf.Te
         padded = tf.pad(pixels, [[reach, reach], [0, 0]])
         return tf.concat([_rows(padded, reach + n * step, pixels.shape[0]) for n in (-1, 0, 1)], 1)
 
-    product = tf.matmul(shifted(x, x.shape[2] + 1), shifted(dy, -1), transpose_a=True)
+    product = tf.matmul(shifted(x, int(x.shape[2]) + 1), shifted(dy, -1), transpose_a=True)
     return tf.transpose(tf.reshape(product, [3, shape[2], 3, shape[3]]), [0, 2, 1, 3])
 
 

@@ -1,5 +1,88 @@
-from contextlib import nullcontext
+"""A program's sessions, each of which runs a copy of its graph that suits this machine.
+
+In the copy, ops are on devices that exist, and avoid CPU kernels that are lacking, faulty or slow.
+Every op keeps its name, and names are all that TensorFlow takes from feeds and fetches. So the
+program's own graph stays as it was written, and that is what its savers and exports store.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from graphkit.graphdef.cpu_kernels import CPU_RULES
+from graphkit.graphdef.mixed_precision import MIXED_PRECISION_RULES
+from graphkit.graphdef.substitution import substituted
+from graphkit.program.placement import Placement, fit_to_machine, fit_visible_gpus
+from graphkit.program.settings import Settings
+from graphkit.tf1_shim.overlay import replaced
+from graphkit.tf_private import BareGraph, BaseSession, default_session_config
+
+#: A larger constant is copied by itself, as one GraphDef holds at most 2 GB.
+_LARGE_CONSTANT_BYTES = 2**24
 
 
-def adapted(settings):
-    return nullcontext()
+class _Copy:
+    """The graph that one session runs. It catches up with the program's `graph` on `update`."""
+
+    placement: Placement
+
+    def __init__(self, graph: tf.Graph, settings: Settings) -> None:
+        self.bare, self._graph, self._lock = BareGraph(graph), graph, threading.Lock()
+        self._version = self._copied = 0
+        self._on_gpu = MIXED_PRECISION_RULES if settings.mixed_precision else ()
+        self._on_cpu = (*CPU_RULES, *self._on_gpu)
+
+    def update(self) -> None:
+        """Copy the ops that the program has built since the last call."""
+        if self._version == self._graph.version:
+            return
+        with self._lock, self.bare.original_unchanged():
+            version, ops = self._graph.version, self._graph.get_operations()[self._copied :]
+            nodes = []
+            for op in ops:
+                device, is_on_gpu = self.placement.of(op.device)
+                for node in substituted(op, self._on_gpu if is_on_gpu else self._on_cpu):
+                    node.device = device
+                    if not node.input and node.ByteSize() > _LARGE_CONSTANT_BYTES:
+                        self.bare.add([node])
+                    else:
+                        nodes.append(node)
+            self.bare.add(nodes)
+            self._version, self._copied = version, self._copied + len(ops)
+
+
+@contextmanager
+def adapted(settings: Settings) -> Iterator[None]:
+    """Make each session that is opened within the block run such a copy."""
+    start, extend = BaseSession.__init__, BaseSession._extend_graph
+
+    def started(session: Any, target: Any = "", graph: Any = None, config: Any = None) -> None:
+        graph = tf.get_default_graph() if graph is None else graph
+        if not isinstance(graph, tf.Graph) or not isinstance(config, tf.ConfigProto | None):
+            start(session, target, graph, config)  # which says what is wrong
+        copy = _Copy(graph, settings)
+        start(session, target, copy.bare.graph, _config(config, settings))
+        copy.placement = Placement.of_session(session)
+        vars(session).update(_graph=graph, _graphkit_copy=copy)
+
+    def extended(session: Any) -> None:
+        if copy := vars(session).get("_graphkit_copy"):
+            copy.update()
+        extend(session)
+
+    with replaced(BaseSession, {"__init__": started, "_extend_graph": extended}):
+        yield
+
+
+def _config(given: tf.ConfigProto | None, settings: Settings) -> tf.ConfigProto:
+    """Return a changed copy of the config that the program gave a session, if it gave one."""
+    fit_visible_gpus()
+    config = tf.ConfigProto()
+    config.CopyFrom(default_session_config() if given is None else given)
+    fit_to_machine(config)
+    if settings.xla:
+        config.graph_options.optimizer_options.global_jit_level = tf.OptimizerOptions.ON_1
+    return config

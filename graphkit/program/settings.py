@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 _VARIABLE = "GRAPHKIT_RUN"
+#: What the user set `CUDA_VISIBLE_DEVICES` to, as against what the program sets it to.
+GIVEN_GPUS = "GRAPHKIT_RUN_GPUS"
 _STARTUP = Path(__file__).with_name("startup")
 LAUNCHER = str(_STARTUP / "launch.py")
 
@@ -36,6 +38,7 @@ class Settings:
         return {
             **os.environ,
             _VARIABLE: json.dumps(asdict(self)),
+            GIVEN_GPUS: os.environ.get("CUDA_VISIBLE_DEVICES", ""),
             "PYTHONPATH": first_in("PYTHONPATH", _STARTUP),
             "PATH": first_in("PATH", Path(sys.executable).parent),  # for os.system("python ...")
         }

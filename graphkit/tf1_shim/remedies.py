@@ -68,7 +68,7 @@ def about_name(path: str, known: Iterable[str] = ()) -> str:
     """
     path = _INNER_PREFIX.sub("tf", path)
     first, *rest = path.split(".")
-    if first == "tf" and (new := _RENAMED.get(".".join(rest[:2])) or _RENAMED.get(rest[0])):
+    if first == "tf" and (new := _RENAMED.get(".".join(rest[:2]))):
         return f"{path} is from before TensorFlow 1.0, and 1.15 lacked it too. Use tf.{new}."
     if path.startswith("tf.contrib."):
         return f"graphkit has no {path}. {CONTRIB.get(rest[1], _OTHER_OPS)}"
@@ -78,6 +78,11 @@ def about_name(path: str, known: Iterable[str] = ()) -> str:
         return f"graphkit's {version} has no {path}.{near}"
     near = did_you_mean(rest[-1], known) or f" Look in {first}'s release notes for its successor."
     return f"Today's {first} has no {path}.{near}"
+
+
+def about_builtin(name: str) -> str:
+    """Return sentences on a built-in name that only Python 2 had."""
+    return f"{name} is a name of Python 2. {_AS_PYTHON2}"
 
 
 def about_package(name: str, python2: bool) -> str:

@@ -11,7 +11,7 @@ from functools import partial
 
 import tensorflow.compat.v1 as tf
 
-_FILTER_GRADIENTS = ("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter")
+FILTER_GRADIENTS = ("Conv2DBackpropFilter", "DepthwiseConv2dNativeBackpropFilter")
 _ATTRIBUTES = ("strides", "padding", "explicit_paddings", "data_format", "dilations")
 
 
@@ -27,7 +27,7 @@ def overruns_heap(kind: str, outputs: Sequence[tf.Tensor]) -> bool:
     1x1 filter and a stride above 1.
     """
     return (
-        kind in _FILTER_GRADIENTS
+        kind in FILTER_GRADIENTS
         and outputs[0].shape[:2].is_compatible_with([1, 1])
         and max(outputs[0].op.get_attr("strides")) > 1
     )

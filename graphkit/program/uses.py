@@ -1,0 +1,107 @@
+"""Reading from a file's syntax tree which names of other modules it uses."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from graphkit.tf1_shim.missing import guarded_nodes
+
+_CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "Exception"}
+_ASKS_WHAT_THERE_IS = re.compile(r"hasattr|version|\bPY[23]\b", re.IGNORECASE)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+#: For each variable, the dotted name that it stands for, or None if it is the file's own.
+Bindings = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Use:
+    """A line's use of a dotted name such as "tensorflow.nn.relu", or of "builtins.len"."""
+
+    line: int
+    path: str
+    is_import: bool = False
+
+
+def uses(tree: ast.Module) -> list[Use]:
+    """Return the imports and other uses in `tree`, apart from those that it is ready to do without.
+
+    That is what stands in a `try` that would catch the error, or in an `if` on a version.
+    """
+    spared = list[ast.AST](guarded_nodes(tree, _CAUGHT))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If | ast.IfExp) and _ASKS_WHAT_THERE_IS.search(
+            ast.unparse(node.test)
+        ):
+            spared.append(node)
+    has_star = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
+    # After `from x import *` an unknown name may be anything, but `tf` is TensorFlow.
+    outermost = {"tf": "tensorflow", "*": None} if has_star else {}
+    return list(_uses(tree, _bindings(tree, outermost), set(spared)))
+
+
+def _uses(node: ast.AST, bound: Bindings, spared: set[ast.AST]) -> Iterator[Use]:
+    if node in spared:
+        return
+    if isinstance(node, ast.Import):
+        yield from (Use(node.lineno, alias.name, True) for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and not node.level:
+        yield Use(node.lineno, str(node.module), True)
+    elif isinstance(node, ast.Assign) and (path := _path(node.value, bound)):
+        # `gan = tf.contrib.gan` is as harmless as an import.
+        yield Use(node.lineno, path, is_import=path.rpartition(".")[0] == "tensorflow.contrib")
+        return
+    elif isinstance(node, ast.Name | ast.Attribute) and (path := _path(node, bound)):
+        if isinstance(node.ctx, ast.Load):
+            yield Use(node.lineno, path)
+        return
+    inner = _bindings(node, bound) if isinstance(node, _SCOPES) else bound
+    for child in ast.iter_child_nodes(node):
+        yield from _uses(child, inner, spared)
+
+
+def _path(node: ast.AST, bound: Bindings) -> str | None:
+    """Return the dotted name that an expression such as `slim.conv2d` stands for, if any."""
+    if isinstance(node, ast.Attribute):
+        return (owner := _path(node.value, bound)) and f"{owner}.{node.attr}"
+    if isinstance(node, ast.Name):
+        return bound.get(node.id, None if "*" in bound else f"builtins.{node.id}")
+    return None
+
+
+def _bindings(scope: ast.AST, outer: Bindings) -> Bindings:
+    """Return the variables that are visible in a module or function.
+
+    One that is given several meanings counts as the file's own.
+    """
+    found: dict[str, str | None] = {}
+
+    def bind(name: str, path: str | None) -> None:
+        found[name] = path if found.get(name, path) == path else None
+
+    def visit(node: ast.AST) -> None:
+        match node:
+            case ast.Import(names):
+                for alias in names:
+                    first = alias.name.partition(".")[0]
+                    bind(alias.asname or first, alias.name if alias.asname else first)
+            case ast.ImportFrom(module, names, level):
+                for alias in (each for each in names if each.name != "*"):
+                    bind(alias.asname or alias.name, None if level else f"{module}.{alias.name}")
+            case ast.Assign([ast.Name(name)], value) if path := _path(value, {**outer, **found}):
+                bind(name, path)
+            case ast.Name(name, ast.Store()) | ast.arg(name) | ast.ExceptHandler(_, str(name)):
+                bind(name, None)
+                visit_children(node)
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                bind(name, None)
+            case _ if not isinstance(node, ast.Lambda):
+                visit_children(node)
+
+    def visit_children(node: ast.AST) -> None:
+        for child in ast.iter_child_nodes(node):
+            visit(child)
+
+    visit_children(scope)
+    return {**outer, **found}

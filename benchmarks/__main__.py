@@ -11,7 +11,7 @@ from graphkit.trials.doctor import describe_processor
 
 SECTIONS = (
     *("steps", "engine", "readers", "exports", "inspection"),
-    *("imported", "turns", "towers", "growth", "data_size", "video", "lowered_step"),
+    *("programs", "imported", "turns", "towers", "growth", "data_size", "video", "lowered_step"),
 )
 
 with tempfile.NamedTemporaryFile("r") as headlines:

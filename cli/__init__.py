@@ -1,1 +1,1 @@
-"""The command line: the only package that imports click or rich, or prints."""
+"""The command line: the only package that imports click or rich."""

@@ -93,7 +93,8 @@ def _expected(error: Exception) -> GraphkitError | None:
 )
 @click.version_option(__version__, prog_name="graphkit")
 def main() -> None:
-    """Train, inspect and ship TensorFlow-1-era vision models on current TensorFlow.
+    """Run, train, inspect and ship TensorFlow-1-era models on current TensorFlow.
 
-    Start with `graphkit train --stage stage2`, which needs no data and no GPU.
+    Put `graphkit run` in place of `python` for an old program. Or start with
+    `graphkit train --stage stage2`, which needs no data and no GPU.
     """

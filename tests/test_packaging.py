@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -61,6 +62,13 @@ def test_an_installed_copy_runs_the_main_job(wheel, tmp_path):
     short = ["--steps", 2, "--set", "stages.stage1.train.steps=2"]
     output = graphkit("train", "--stage", "stage2", *short, *TINY["stage2"])
     assert "stage1 finished at step 2" in output and "stage2 finished at step 2" in output
+
+
+def test_an_installed_copy_runs_a_tensorflow_1_program(wheel, tmp_path):
+    graphkit = install(tmp_path, wheel)
+    shutil.copy(ROOT / "examples/tf1_program/train.py", tmp_path)
+    assert "step 1: loss 0.6926" in graphkit("run", "train.py", "--steps", 1)
+    assert (tmp_path / "shapes_model/model.ckpt-1.index").is_file()
 
 
 def test_installing_from_git_gives_the_wheels_files(clone, wheel, tmp_path):

@@ -48,7 +48,7 @@ class _Checker:
         self._own -= set(FRAMEWORKS)
 
     def of(self, file: Path) -> Iterator[tuple[int, str]]:
-        """Yield (line number, problem) for one file, in order. Each name is reported once a line."""
+        """Yield (line number, problem) for one file, in order and without repeats."""
         try:
             tree = parse_source(file.read_bytes(), str(file), self._python2)
         except SyntaxError as error:

@@ -22,7 +22,7 @@ HUB = ["huggingface_hub", "safetensors"]
 VIDEO = ["av>=18.1"]
 SUPERPIXELS = ["scikit-image"]
 TOOLS = ["ruff", "mypy", "import-linter>=2.18", "types-PyYAML", "build"]
-TESTS = ["pytest", "pytest-xdist", "hypothesis", "evo", "playwright"]
+TESTS = ["pytest", "pytest-xdist", "hypothesis", "evo", "playwright", "pandas"]
 
 setup(
     name="graphkit",

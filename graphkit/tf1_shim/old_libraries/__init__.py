@@ -1,44 +1,55 @@
-"""What NumPy, the standard library and other libraries have removed since TensorFlow 1."""
+"""What NumPy, the standard library and other libraries have removed since TensorFlow 1.
 
-import ast
-import builtins
-import collections
-import collections.abc
+A function or method whose meaning has changed gets its old one in the user's own files only,
+through `library` and `rewrite`, so today's libraries keep theirs.
+"""
+
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from types import ModuleType
 
-import numpy as np
+from graphkit.tf1_shim.old_libraries.hooks import WhenImported
+from graphkit.tf1_shim.old_libraries.rewriting import rewrite
+from graphkit.tf1_shim.old_libraries.views import FILES, library_file, resolved, view_of
 
-from graphkit.tf1_shim.overlay import Overlay
+__all__ = ["add_removed_names", "library", "restored", "rewrite"]
 
-_NUMPY = {
-    **{name: getattr(builtins, name) for name in ("float", "int", "object", "str", "complex")},
-    **dict.fromkeys(["Inf", "Infinity", "infty", "PINF"], np.inf),
-    **dict.fromkeys(["NaN", "NAN"], np.nan),
-    "NINF": -np.inf,
-    "unicode": str,
-    "float_": np.float64,
-    "string_": np.bytes_,
-    "product": np.prod,
-    "alltrue": np.all,
-    "sometrue": np.any,
-    "round_": np.round,
-    "asscalar": lambda array: array.item(),
-}
+# The files for these modules have a context manager `restored(module)`.
+_WITH_LOST_MEMBERS = ("numpy", "pandas", "h5py", "scipy.sparse", "PIL.ImageDraw", "PIL.ImageFont")
+_WANTED_BY_OLD_PACKAGES = (
+    *("base64", "collections", "fractions", "inspect", "time"),
+    *("numpy", "scipy.misc", "scipy.ndimage", "scipy.signal", "PIL.Image"),
+)
 
 
-def library(name: str) -> Any:
-    """Return the stand-in for the top-level module `name`, or None if it needs none."""
-    if name == "numpy":
-        return Overlay("numpy", np, **_NUMPY)
-    return Overlay(name, collections, collections.abc) if name == "collections" else None
+def library(name: str) -> ModuleType | None:
+    """Return the stand-in for the top-level module `name`, or None if it needs none.
+
+    This imports the library, so it raises ModuleNotFoundError if that is not installed.
+    """
+    if name not in FILES or name not in library_file(name).MODULES:
+        return None
+    return view_of(name)
 
 
 def restored() -> AbstractContextManager[None]:
     """Return a context in which libraries' classes have the members that they have lost."""
+    return WhenImported(_WITH_LOST_MEMBERS, _restore_members)
+
+
+def add_removed_names() -> None:
+    """Give the real modules names such as `np.float`, for the rest of the process.
+
+    This is for old installed packages. No name that exists today is replaced.
+    """
+    WhenImported(_WANTED_BY_OLD_PACKAGES, _add_names).__enter__()
+
+
+def _restore_members(module: ModuleType) -> AbstractContextManager[None]:
+    return library_file(module.__name__).restored(module)
+
+
+def _add_names(module: ModuleType) -> AbstractContextManager[None]:
+    for name, value in library_file(module.__name__).MODULES[module.__name__].removed.items():
+        if name not in vars(module):
+            setattr(module, name, resolved(value))
     return nullcontext()
-
-
-def rewrite(tree: ast.Module) -> ast.Module:
-    """Redirect a file's uses of removed members that no class can be given back."""
-    return tree

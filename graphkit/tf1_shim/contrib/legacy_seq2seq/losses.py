@@ -1,42 +1,13 @@
-"""The parts of `contrib.rnn`, `contrib.legacy_seq2seq` and `contrib.seq2seq` that no package has.
-
-Arguments, scopes and results are as TensorFlow 1.15 documents them, so that names match.
-"""
+"""Losses of unrolled sequences, and one copy of a model for each bucket of lengths."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
+__all__ = ["model_with_buckets", "sequence_loss", "sequence_loss_by_example"]
+
 _NO_WEIGHT = 1e-12  # keeps a sequence whose weights are all zero from dividing by zero
-
-
-def rnn_decoder(
-    decoder_inputs: Sequence[tf.Tensor],
-    initial_state: Any,
-    cell: Any,
-    loop_function: Callable[[tf.Tensor, int], tf.Tensor] | None = None,
-    scope: Any = None,
-) -> tuple[list[tf.Tensor], Any]:
-    """Run `cell` over a list of [B, size] inputs, and return (each step's output, final state).
-
-    If given, `loop_function(previous output, step)` makes each input after the first.
-    `initial_state` is the cell's state before the first step, and `scope` the variable scope
-    (default "rnn_decoder"). `cell(input, state)` returns (output, next state), as an RNN cell does.
-    The steps count from 0.
-    """
-    outputs: list[tf.Tensor] = []
-    state = initial_state
-    with tf.variable_scope(scope or "rnn_decoder") as shared:
-        for time, given in enumerate(decoder_inputs):
-            if time:
-                shared.reuse_variables()
-            if time and loop_function:
-                with tf.variable_scope("loop_function"):
-                    given = loop_function(outputs[-1], time)
-            output, state = cell(given, state)
-            outputs.append(output)
-    return outputs, state
 
 
 def sequence_loss_by_example(
@@ -67,7 +38,7 @@ def sequence_loss_by_example(
         return total / (tf.add_n(list(weights)) + _NO_WEIGHT) if average_across_timesteps else total
 
 
-def legacy_sequence_loss(
+def sequence_loss(
     logits: Sequence[tf.Tensor],
     targets: Sequence[tf.Tensor],
     weights: Sequence[tf.Tensor],
@@ -91,29 +62,38 @@ def legacy_sequence_loss(
         return tf.reduce_mean(each) if average_across_batch else tf.reduce_sum(each)
 
 
-def sequence_loss(
-    logits: tf.Tensor,
-    targets: tf.Tensor,
-    weights: tf.Tensor,
-    average_across_timesteps: bool = True,
-    average_across_batch: bool = True,
+def model_with_buckets(
+    encoder_inputs: Sequence[tf.Tensor],
+    decoder_inputs: Sequence[tf.Tensor],
+    targets: Sequence[tf.Tensor],
+    weights: Sequence[tf.Tensor],
+    buckets: Sequence[tuple[int, int]],
+    seq2seq: Callable[[Any, Any], tuple[Any, Any]],
+    softmax_loss_function: Callable[..., tf.Tensor] | None = None,
+    per_example_loss: bool = False,
     name: str | None = None,
-) -> tf.Tensor:
-    """Return the weighted cross-entropy of `logits` [B, T, classes] against `targets` [B, T].
+) -> tuple[list[Any], list[tf.Tensor]]:
+    """Return (outputs, losses), each with an item per bucket. The buckets share their variables.
 
-    `weights` is [B, T]. An axis that is not averaged stays in the result. So it is a scalar by
-    default, [B] without `average_across_batch`, [T] without `average_across_timesteps`, and [B, T]
-    without both.
+    A bucket is (encoder steps, decoder steps). `seq2seq(encoder inputs, decoder inputs)` gets that
+    many of each, and returns (outputs, state). A loss is a scalar, or [B] with `per_example_loss`.
     """
-    axes = []
-    if average_across_batch:
-        axes.append(0)
-    if average_across_timesteps:
-        axes.append(1)
-    with tf.name_scope(name or "sequence_loss"):
-        each = (
-            tf.nn.sparse_softmax_cross_entropy_with_logits(labels=targets, logits=logits) * weights
-        )
-        return (
-            tf.div_no_nan(tf.reduce_sum(each, axes), tf.reduce_sum(weights, axes)) if axes else each
-        )
+    longest_source, longest_target = buckets[-1][:2]
+    for title, given, needed in (
+        ("encoder_inputs", encoder_inputs, longest_source),
+        ("targets", targets, longest_target),
+        ("weights", weights, longest_target),
+    ):
+        if len(given) < needed:
+            raise ValueError(f"{title} has {len(given)} steps, and the last bucket needs {needed}.")
+    loss = sequence_loss_by_example if per_example_loss else sequence_loss
+    outputs: list[Any] = []
+    losses = []
+    with tf.name_scope(name, "model_with_buckets"):
+        for source_steps, steps, *_ in buckets:
+            with tf.variable_scope(tf.get_variable_scope(), reuse=bool(outputs) or None):
+                logits, _ = seq2seq(encoder_inputs[:source_steps], decoder_inputs[:steps])
+                truth = (targets[:steps], weights[:steps])
+                losses.append(loss(logits, *truth, softmax_loss_function=softmax_loss_function))
+                outputs.append(logits)
+    return outputs, losses

@@ -24,8 +24,9 @@ from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
 from graphkit.stage.plugins import describe_exception
 from graphkit.tf1_shim import old_libraries
-from graphkit.tf1_shim.old_python import BUILTINS
-from graphkit.tf1_shim.source import compile_source
+from graphkit.tf1_shim.old_python import BUILTINS, builtins_for
+from graphkit.tf1_shim.python2.imports import certainly_imported
+from graphkit.tf1_shim.source import compile_source, first_python2_file, parse_source
 from graphkit.tf1_shim.stand_ins import StandIns
 from graphkit.trusted import require_trusted_code
 
@@ -53,9 +54,12 @@ class Importer:
         self._path = [*dict.fromkeys([str(root), str(entry.parent)]), *sys.path]
         self._modules: dict[str, ModuleType] = {}
         self._hidden: dict[str, ModuleType] | None = None  # the host's modules, while active
-        self.python2 = False
+        #: Whether the files get Python 2's meaning. Only those that are sure to be imported count,
+        #: so that a stray old script in `root` does not change what a Python 3 model computes.
+        self.python2 = bool(first_python2_file(certainly_imported(entry, name, root)))
         self._stand_ins = StandIns(self.python2, conventions)
-        self.builtins = vars(builtins) | BUILTINS | {"__import__": self._import}
+        old_names = builtins_for(python2=True) if self.python2 else BUILTINS
+        self.builtins = vars(builtins) | old_names | {"__import__": self._import}
 
     def load(self) -> ModuleType:
         """Run the entry file and return its module."""
@@ -77,10 +81,11 @@ class Importer:
     def digests(self) -> list[str]:
         """Return a sorted "NAME CHECKSUM" for each imported file, ignoring comments and layout."""
 
-        def digest(content: bytes) -> str:
-            return hashlib.sha256(ast.unparse(ast.parse(content)).encode()).hexdigest()[:12]
+        def digest(file: str) -> str:
+            tree = parse_source(self.files[file], file, self.python2)
+            return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:12]
 
-        return sorted(f"{Path(file).name} {digest(code)}" for file, code in self.files.items())
+        return sorted(f"{Path(file).name} {digest(file)}" for file in self.files)
 
     def place(self, frames: Iterable[Any]) -> str:
         """Return "FILE, line N" for the innermost of the user's own `frames`, or "" if none is.
@@ -176,6 +181,8 @@ class Importer:
         with self.active():
             if level:
                 return __import__(name, globals, locals, fromlist, level)
+            if self.python2 and _has_sibling(globals or {}, first):
+                return __import__(name, globals, locals, fromlist, 1)
             if not self._has_user_module(first, with_folders=False) and self._stand_ins.top(first):
                 return self._stand_ins.imported(name, fromlist)
             self._unshadow(first)
@@ -215,9 +222,31 @@ class Importer:
             return (
                 f"\nInstall it; or if it is the model's own, set model.root, which is {self.root}."
             )
+        if self.python2:
+            return ""
+        if isinstance(error, SyntaxError) and first_python2_file([Path(error.filename or "")]):
+            return (
+                "\nIt is Python 2, but was found only after other files had run as Python 3. To "
+                f"run all as Python 2, import it at the top of {self.entry.name}."
+            )
         if isinstance(error, AttributeError) and isinstance(error.obj, dict):
-            return "\nThat is Python 2. Convert the file, for example with: 2to3 -w FILE"
+            return (
+                "\nThat is Python 2, but no file's syntax shows it. To run the model as Python 2, "
+                f"add a line that only Python 2 accepts to {self.entry.name}, such as: PYTHON2 = 1L"
+            )
         return ""
+
+
+def _has_sibling(asking: dict[str, Any], name: str) -> bool:
+    """Return whether, in Python 2, `import name` meant a module of the importer's own package.
+
+    `asking` is the globals of the importing module.
+    """
+    package = sys.modules.get(asking.get("__package__") or "")
+    if package is None or "absolute_import" in asking:
+        return False
+    spec = PathFinder.find_spec(name, list(getattr(package, "__path__", ())))
+    return bool(spec and spec.has_location)
 
 
 class _Loader(SourceFileLoader):

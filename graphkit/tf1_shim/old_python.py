@@ -3,6 +3,7 @@
 import builtins
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
@@ -28,6 +29,7 @@ def _as_list(lazy: Callable[..., Iterator[Any]]) -> Callable[..., Iterable[Any]]
     return call
 
 
+#: What a stage's files get if none of them shows that it is Python 2.
 BUILTINS = {
     "map": _as_list(map),
     "filter": _as_list(filter),
@@ -48,12 +50,36 @@ _RENAMED = {
 
 
 def builtins_for(python2: bool) -> dict[str, Any]:
-    """Return the built-in names that a user's file gets beside or in place of today's."""
-    return BUILTINS if python2 else {}
+    """Return the built-in names that a user's file gets beside today's.
+
+    Those that have only changed, such as `map`, are not among them: `compile_source` redirects
+    their uses, file by file.
+    """
+    if not python2:
+        return {}
+    from graphkit.tf1_shim.python2 import RUNTIME, execution, files, functions, operators, runtime
+
+    return {
+        **{name: value for name, value in BUILTINS.items() if not hasattr(builtins, name)},
+        RUNTIME: runtime,
+        "StandardError": Exception,
+        "apply": lambda function, arguments=(), named=None: function(*arguments, **named or {}),
+        "cmp": operators.cmp,
+        "execfile": execution.execfile,
+        "file": files.open_file,
+        "intern": sys.intern,
+        "raw_input": functions.raw_input,
+        "reload": functions.reload,
+    }
 
 
 def renamed_module(name: str, python2: bool) -> Any:
     """Return the stand-in for Python 2's top-level module `name`, or None if it needs none."""
     if name == "__builtin__":
-        return Overlay("__builtin__", builtins, **BUILTINS)
+        return Overlay("__builtin__", builtins, **BUILTINS | builtins_for(python2))
+    if python2:
+        from graphkit.tf1_shim.python2.modules import old_module
+
+        if module := old_module(name):
+            return module
     return importlib.import_module(_RENAMED[name]) if name in _RENAMED else None

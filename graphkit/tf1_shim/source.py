@@ -2,23 +2,93 @@
 
 import ast
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType
 
+from graphkit.errors import InputError
 from graphkit.tf1_shim import old_libraries
+from graphkit.tf1_shim.extra import NEEDS_EXTRA
+from graphkit.tf1_shim.python2 import recognition
 
 
 def first_python2_file(files: Iterable[Path]) -> Path | None:
-    """Return the first of `files` that parses only as Python 2."""
+    """Return the first of `files` that parses only as Python 2. Unreadable files are skipped."""
+    for file in files:
+        with suppress(OSError):
+            if is_only_python2(file.read_bytes(), str(file)):
+                return file
     return None
+
+
+def is_only_python2(content: bytes, path: str) -> bool:
+    """Return whether a file is valid in Python 2, and in no version of Python 3."""
+    try:
+        if recognition.lacks_coding_line(content) or recognition.is_python3(content):
+            return False
+        if recognition.has_python3_syntax(_parse_python2(content, path)):
+            return False
+        compile_source(content, path, python2=True)
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    return True
 
 
 def parse_source(content: bytes, path: str, python2: bool) -> ast.Module:
     """Return a file's syntax tree in today's Python, with the file's own line numbers."""
-    return ast.parse(content, path)
+    return _parse(content, path, python2)[0]
 
 
 def compile_source(content: bytes, path: str, python2: bool) -> CodeType:
-    """Compile the bytes of the file `path`. Tracebacks name the file's own lines."""
-    tree = old_libraries.rewrite(parse_source(content, path, python2))
+    """Compile the bytes of the file `path`. Tracebacks name the file's own lines.
+
+    With `python2`, the code has Python 2.7's meaning, and needs `builtins_for(True)`. A file that
+    only Python 3 could run keeps its meaning even then, since it never had another.
+    """
+    return _compile_remembered(content, path, True) if python2 else _compile(content, path, False)
+
+
+def _compile(content: bytes, path: str, python2: bool) -> CodeType:
+    tree, is_python2 = _parse(content, path, python2)
+    tree = old_libraries.rewrite(tree)
+    if is_python2:
+        from graphkit.tf1_shim.python2.rewriting import rewrite
+
+        tree = rewrite(tree)
     return compile(tree, path, "exec", dont_inherit=True)
+
+
+# Translating is slow, and a stage's files are imported once for each mode.
+_compile_remembered = lru_cache(maxsize=1024)(_compile)
+
+
+def _parse(content: bytes, path: str, python2: bool) -> tuple[ast.Module, bool]:
+    """Return a file's tree, and whether it was read as Python 2."""
+    try:
+        today = recognition.parse_python3(content, path)
+    except SyntaxError:
+        if not python2:
+            raise
+        today = None
+    if today is None:
+        return _parse_python2(content, path), True
+    if (
+        not python2
+        or recognition.lacks_coding_line(content)
+        or recognition.has_python3_syntax(today)
+    ):
+        return today, False
+    try:
+        return _parse_python2(content, path), True
+    except SyntaxError:  # as for `print(x, end="")` without the import from `__future__`
+        return today, False
+
+
+def _parse_python2(content: bytes, path: str) -> ast.Module:
+    if find_spec("fissix") is None:
+        raise InputError(f"{path} may be Python 2. Reading that {NEEDS_EXTRA}")
+    from graphkit.tf1_shim.python2.syntax import parse_file
+
+    return parse_file(content, path)

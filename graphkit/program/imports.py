@@ -12,7 +12,7 @@ import runpy
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -58,21 +58,30 @@ class Imports:
         level: int = 0,
     ) -> Any:
         """Act as `__import__`."""
-        if level == 0:
-            asking, first = globals or sys._getframe(1).f_globals, name.partition(".")[0]
-            _, is_python2 = self._kind(asking)
-            # C code passes a list, and then takes the module from `sys.modules`.
-            is_statement = not isinstance(fromlist, list) or bool(fromlist)
-            if is_python2 and is_statement and _has_sibling(asking, first):
-                level = 1
-            elif stand_ins := self._stand_ins_for(asking, first):
-                found = stand_ins.imported(name, fromlist if is_statement else ["__name__"])
-                if is_statement:
-                    return found
-                if first != "tensorflow":
-                    sys.modules.setdefault(name, found)  # for a pickle that names an old module
-                return stand_ins.top(first)
-        return self._import(name, globals, locals, fromlist or (), level)
+        if level > 0:
+            return self._import(name, globals, locals, fromlist or (), level)
+        asking, first = globals or sys._getframe(1).f_globals, name.partition(".")[0]
+        _, is_python2 = self._kind(asking)
+        is_from_c = isinstance(fromlist, list) and not fromlist  # a statement passes a tuple
+        if is_python2 and not is_from_c and _has_sibling(asking, first):
+            return self._import(name, asking, locals, fromlist or (), 1)
+        stand_ins = self._stand_ins_for(asking, first)
+        if stand_ins is None:
+            return self._import(name, globals, locals, fromlist or (), 0)
+        if is_from_c and name not in sys.modules:
+            self._register(name, stand_ins)
+        return stand_ins.top(first) if is_from_c else stand_ins.imported(name, fromlist)
+
+    def _register(self, name: str, stand_ins: StandIns) -> None:
+        """Put `name` in `sys.modules`, where C code such as `pickle` looks after an import.
+
+        That is the real module if there is one, but never today's Keras.
+        """
+        if name.partition(".")[0] != "keras":
+            with suppress(ImportError):
+                self._import(name)
+        if name not in sys.modules:
+            sys.modules[name] = stand_ins.module(name)
 
     def _hooked_import_module(self, name: str, package: str | None = None) -> Any:
         """Act as `importlib.import_module`."""

@@ -33,7 +33,7 @@ class _Copy:
         self.bare, self._graph, self._lock = BareGraph(graph), graph, threading.Lock()
         self._version = self._copied = 0
         self._on_gpu = MIXED_PRECISION_RULES if settings.mixed_precision else ()
-        self._on_cpu = (*CPU_RULES, *self._on_gpu)
+        self._on_cpu = (*self._on_gpu, *CPU_RULES)
 
     def update(self) -> None:
         """Copy the ops that the program has built since the last call."""

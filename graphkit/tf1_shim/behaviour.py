@@ -9,6 +9,7 @@ import os
 import random
 import sys
 import warnings
+from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow.python import tf2
+from tensorflow.python.compat import v2_compat
 from tensorflow.python.framework import ops, tensor_shape
 from tensorflow.python.layers import normalization
 from tensorflow.python.ops import (
@@ -50,11 +52,17 @@ def _lenient_dimension(self: tf.Dimension, value: Any) -> None:
     _make_dimension(self, int(value) if is_whole else value)
 
 
+def _is_instance(kind: type, value: Any) -> bool:
+    """Count resource variables, such as Keras's weights, as `tf.Variable`s, as 1.15 did."""
+    return ABCMeta.__instancecheck__(variables.Variable if kind is tf.Variable else kind, value)
+
+
 _SWITCHES: list[tuple[Any, dict[str, Any]]] = [
     (tf.Dimension, {"__init__": _lenient_dimension}),
     (tensor_shape, {"_TENSORSHAPE_V2_OVERRIDE": False}),
     (resource_variables_toggle, {"_DEFAULT_USE_RESOURCE": False}),
     (tf.Dimension, {"__truediv__": tf.Dimension.__floordiv__}),  # as in Python 2
+    (variables.VariableMetaclass, {"__instancecheck__": _is_instance}),
     (tf.Tensor, {"_USE_EQUALITY": False}),
     # These give the same results, but faster: a layer compares each new weight with all others.
     (variables.Variable, {"__hash__": object.__hash__, "__eq__": object.__eq__}),
@@ -79,9 +87,19 @@ def tensorflow_1(whole_program: bool = False) -> Iterator[None]:
         for owner, names in _SWITCHES:
             stack.enter_context(replaced(owner, names))
         stack.enter_context(v1_control_flow())
-        stack.callback(tf2.enable if tf2.enabled() else tf2.disable)
-        tf2.disable()
+        stack.callback(_use_version_2, tf2.enabled())
+        _use_version_2(False)
         yield
+
+
+def _use_version_2(wanted: bool) -> None:
+    """Set TensorFlow's main switch, and let `tf.data` choose its classes by it again."""
+    if wanted:
+        tf2.enable()
+    else:
+        tf2.disable()
+    for name in v2_compat._DATA_V2_CALLBACKS.list():
+        v2_compat._DATA_V2_CALLBACKS.lookup(name)()
 
 
 @contextmanager

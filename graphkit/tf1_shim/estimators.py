@@ -3,7 +3,7 @@
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -40,6 +40,27 @@ class Estimators(Overlay):
             return super().__getattr__(name)
         return getattr(estimator_api(), name)
 
+    def __dir__(self) -> list[str]:
+        return dir(estimator_api()) if find_spec(_PACKAGE) else super().__dir__()
+
+
+class EstimatorPackage(Overlay):
+    """The package `tensorflow_estimator`, which cannot be imported in the usual way."""
+
+    def __init__(self, lacking: str) -> None:
+        super().__init__(_PACKAGE, lacking=lacking, estimator=Estimators(lacking))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not find_spec(_PACKAGE):
+            return super().__getattr__(name)
+        return getattr(estimator_package(), name)
+
+
+def estimator_package() -> Any:
+    """Return the real package `tensorflow_estimator`."""
+    estimator_api()
+    return sys.modules[_PACKAGE]
+
 
 @functools.cache
 def estimator_api() -> Any:
@@ -50,7 +71,7 @@ def estimator_api() -> Any:
     }
     lost["distribute.estimator_training"] = Overlay(
         "estimator_training",
-        init_run_config=lambda *_: None,
+        init_run_config=_read_cluster,
         should_run_distribute_coordinator=lambda _: False,
     )
     with ExitStack() as stack:
@@ -63,23 +84,39 @@ def estimator_api() -> Any:
         for table, end in ((tf_export.API_ATTRS, ""), (tf_export.API_ATTRS_V1, "_v1")):
             names = (f"_estimator_api_{part}{end}" for part in ("names", "constants"))
             stack.enter_context(patch.dict(table, estimator=tf_export._Attributes(*names)))
-        api = importlib.import_module(f"{_PACKAGE}.python.estimator.api._v1.estimator")
-    _give_keras_2([module for name, module in sys.modules.items() if name.startswith(_PACKAGE)])
-    return api
+        # Its models, heads and metrics are made of Keras 2, which it takes from `tf.keras`.
+        stack.callback(sys.modules.update, tensorflow=sys.modules["tensorflow"])
+        sys.modules["tensorflow"] = _with_keras_2()
+        return importlib.import_module(f"{_PACKAGE}.python.estimator.api._v1.estimator")
 
 
-def _give_keras_2(modules: Iterable[Any]) -> None:
-    """Let the `modules` find Keras 2 as `tf.keras`, which their heads and metrics are made of."""
+def _read_cluster(config: Any, tf_config: dict[str, Any]) -> None:
+    """Finish a `RunConfig` that has a distribution strategy, from the JSON in `TF_CONFIG`.
+
+    A cluster is refused, because its coordinator is gone and each worker would train alone.
+    """
+    jobs = tf_config.get("cluster")
+    if config._experimental_distribute or (jobs and "master" not in jobs):
+        raise NotImplementedError(
+            "An Estimator can no longer spread a distribution strategy over a cluster. Remove "
+            "experimental_distribute, and either TF_CONFIG or train_distribute and eval_distribute."
+        )
+    config._distribute_coordinator_mode = None
+    config._init_distributed_setting_from_environment_var(tf_config)
+
+
+def _with_keras_2() -> Overlay:
+    """Return today's `tensorflow`, with Keras 2 as its `keras` and `layers`."""
     from tf_keras.api._v1 import keras as first
+    from tf_keras.api._v1.keras.__internal__ import legacy
     from tf_keras.api._v2 import keras as second
 
     versions = {
-        "v1": Overlay("v1", tf.compat.v1, keras=first),
+        "v1": Overlay("v1", tf.compat.v1, keras=first, layers=legacy.layers),
         "v2": Overlay("v2", tf.compat.v2, keras=second),
     }
-    seen = Overlay("tf", tf, keras=second, compat=Overlay("compat", tf.compat, **versions))
-    for module in (each for each in modules if vars(each).get("tf") is tf):
-        module.tf = seen
+    compat = Overlay("compat", tf.compat, **versions)
+    return Overlay("tensorflow", tf, keras=second, compat=compat, __spec__=tf.__spec__)
 
 
 @contextmanager

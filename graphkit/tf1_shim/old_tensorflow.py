@@ -11,8 +11,10 @@ import absl.flags
 import tensorflow.compat.v1 as tf
 
 from graphkit.tf1_shim.bytes import convert_image_dtype
-from graphkit.tf1_shim.estimators import Estimators
+from graphkit.tf1_shim.estimators import EstimatorPackage, Estimators
+from graphkit.tf1_shim.old_signatures import nn_functions, top_functions
 from graphkit.tf1_shim.overlay import Overlay
+from graphkit.tf1_shim.private_modules import Private
 from graphkit.tf1_shim.tutorials import examples
 
 # The packages themselves are named, because on PyPI the name graphkit is another project's.
@@ -33,35 +35,40 @@ def has_extra() -> bool:
     return all(map(find_spec, ["tf_keras", "tf_slim"]))
 
 
+def device_names() -> list[str]:
+    return [device.name for device in tf.config.list_logical_devices()]
+
+
 def tensorflow_modules(conventions: int, whole_program: bool = False) -> dict[str, Any]:
     """Return the stand-ins for `tensorflow`, `keras` and `absl`, by import name.
 
     `conventions` is `model.conventions`. A `whole_program` has the process to itself. Otherwise a
     function is being traced, and each call gets its own flags, which keep their default values.
     """
-    packages, python = (
-        _packages(conventions, whole_program),
-        importlib.import_module("tensorflow.python"),
-    )
-    if conventions > 1:
-        python = Overlay(python.__name__, python, keras=packages["python.keras"])
+    packages = _packages(conventions, whole_program)
     top = Overlay(
         "tensorflow",
         tf,
         __version__=_VERSION,
         VERSION=_VERSION,
-        python=python,
+        version=Overlay("tf.version", tf.version, VERSION=_VERSION),
+        config=Overlay("tf.config", tf.config, experimental_list_devices=device_names),
         core=importlib.import_module("tensorflow.core"),
         contrib=packages["contrib"],
         layers=packages["layers"],
         keras=packages["keras"],
-        nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"]),
+        nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"], **nn_functions()),
         estimator=Estimators(NEEDS_EXTRA),
         examples=examples(),
+        **top_functions(),
     )
+    python = Private(top, **({"keras": packages["python.keras"]} if conventions > 1 else {}))
+    vars(top).update(python=python, pywrap_tensorflow=python.pywrap_tensorflow)
     vars(top)["compat"] = Overlay("tf.compat", tf.compat, v1=top)
     modules = {
         "tensorflow": top,
+        "tensorflow_core": top,
+        "tensorflow_estimator": EstimatorPackage(NEEDS_EXTRA),
         "keras": packages["keras" if conventions == 1 else "standalone keras"],
     }
     if whole_program:

@@ -26,8 +26,8 @@ def bucket(
 ) -> tuple[tf.Tensor, Any]:
     """Return a bucket's number, and a batch of examples that all fell in that bucket.
 
-    `tensors` is one example, as a list or a dict, and `which_bucket` its bucket. `batch_size` is one
-    size, or a list with one for each bucket. The queue runners must be started.
+    `tensors` is one example, as a list or a dict, and `which_bucket` its bucket. `batch_size` is
+    one size, or a list with one for each bucket. The queue runners must be started.
     """
     per_bucket = isinstance(batch_size, list | tuple)
     sizes = batch_size if per_bucket else [batch_size] * num_buckets
@@ -127,7 +127,7 @@ def _listed(tensors: Any) -> list[Any]:
 
 
 def _packed_like(tensors: Any, batch: list[tf.Tensor], unwrap: bool = True) -> Any:
-    """Return `batch` as a dict if `tensors` is one. With `unwrap`, a list of one gives its tensor."""
+    """Return `batch` as a dict if `tensors` is one. `unwrap` takes a lone tensor from its list."""
     if isinstance(tensors, dict):
         return dict(zip(sorted(tensors, key=str), batch, strict=True))
     return batch[0] if unwrap and len(batch) == 1 else batch

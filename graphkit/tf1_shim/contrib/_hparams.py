@@ -142,7 +142,7 @@ def parse_values(
 
 
 def _assignments(text: str) -> Iterator[tuple[str, int | None, str | list[str]]]:
-    """Yield each assignment's name, its index if it has one, and the text of its value or values."""
+    """Yield each assignment's name, its index or None, and the text of its value or values."""
     while text:
         target = _TARGET.match(text)
         value = _VALUE.match(text, target.end()) if target else None

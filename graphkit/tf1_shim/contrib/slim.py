@@ -4,6 +4,7 @@ import importlib
 
 import tf_slim
 
+from graphkit.tf1_shim.contrib import layers
 from graphkit.tf1_shim.contrib._packages import package
 from graphkit.tf1_shim.overlay import Overlay
 
@@ -15,4 +16,10 @@ _NETS = (
 
 def stand_in() -> Overlay:
     nets = {net: importlib.import_module(f"tf_slim.nets.{net}") for net in _NETS}
-    return package("slim", tf_slim, nets=package("slim.nets", **nets), inner=["python.slim"])
+    return package(
+        "slim",
+        tf_slim,
+        layers.stand_in(),
+        nets=package("slim.nets", **nets),
+        inner=["python.slim"],
+    )

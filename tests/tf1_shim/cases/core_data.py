@@ -2,11 +2,11 @@
 
 import base64
 import gzip
-import os
 import pickletools
 import random
 import struct
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -106,7 +106,7 @@ def case_train_op():
         hooks = [tf.train.StopAtStepHook(3)]
         loss = tf.contrib.training.train(step, folder, hooks=hooks)
         last = next(tf.contrib.training.checkpoints_iterator(folder, timeout=0))
-        return [loss, os.path.basename(last), tf.contrib.framework.load_variable(folder, "w")]
+        return [loss, Path(last).name, tf.contrib.framework.load_variable(folder, "w")]
 
 
 def case_transformations():
@@ -169,12 +169,11 @@ def case_vocabulary():
 
 def case_saved_vocabulary():
     with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "vocab")
-        with open(path, "wb") as file:
-            file.write(base64.b64decode(SAVED))
+        path = folder + "/vocab"
+        Path(path).write_bytes(base64.b64decode(SAVED))
         learn.preprocessing.VocabularyProcessor.restore(path).save(path)
         words = learn.preprocessing.VocabularyProcessor.restore(path)
-        with open(path, "rb") as file:
+        with Path(path).open("rb") as file:
             named = [text for op, text, _ in pickletools.genops(file) if op.name == "GLOBAL"]
     return [list(words.transform(["c x b"])), sorted(n for n in named if "preprocessing" in n)]
 
@@ -185,7 +184,7 @@ def case_mnist():
         for part, count in [("train", 7), ("t10k", 2)]:
             for kind, shape in [("images-idx3", (count, 1, 2)), ("labels-idx1", (count,))]:
                 header = struct.pack(">" + "I" * (1 + len(shape)), 2048 + len(shape), *shape)
-                with gzip.open(os.path.join(folder, f"{part}-{kind}-ubyte.gz"), "wb") as file:
+                with gzip.open(f"{folder}/{part}-{kind}-ubyte.gz", "wb") as file:
                     file.write(header + random.randint(10, size=shape).astype("u1").tobytes())
         data = input_data.read_data_sets(folder, validation_size=2, seed=3)
         batches = [data.train.next_batch(size) for size in (3, 2, 3, 4)]
@@ -197,8 +196,7 @@ def case_mnist():
 
 def case_csv():
     with tempfile.TemporaryDirectory() as folder:
-        with open(os.path.join(folder, "a.csv"), "w") as file:
-            file.write("2,2,7\n1.5,2,0\n3,4,1\n")
+        Path(folder, "a.csv").write_text("2,2,7\n1.5,2,0\n3,4,1\n")
         path = base.maybe_download("a.csv", folder, "")
         return [
             base.load_csv_with_header(path, np.int32, np.float32),

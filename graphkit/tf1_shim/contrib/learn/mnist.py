@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -20,8 +21,8 @@ _FILES = [
 class DataSet:
     """Images and labels, served in batches that run on from one epoch into the next.
 
-    `images` is uint8 [N, H, W, 1]. With `reshape` they become [N, H * W], and as float32 they lie in
-    [0, 1]. As in 1.15, making one seeds NumPy's global generator, from `seed` or the graph's seed.
+    `images` is uint8 [N, H, W, 1]. With `reshape` they become [N, H * W], and as float32 they lie
+    in [0, 1]. As in 1.15, making one seeds NumPy's global generator, from `seed` or the graph's.
     """
 
     def __init__(
@@ -97,12 +98,12 @@ def read_data_sets(
     """Read MNIST's four files in `train_dir`. The first training examples go to validation."""
     if fake_data:
         return Datasets(*(DataSet([], [], True, one_hot, dtype, seed=seed) for _ in range(3)))
-    paths = [os.path.join(train_dir, name) for name in _FILES]
-    if missing := [os.path.basename(path) for path in paths if not tf.gfile.Exists(path)]:
+    paths = [tf.io.gfile.join(os.fspath(train_dir), name) for name in _FILES]
+    if missing := [Path(path).name for path in paths if not tf.gfile.Exists(path)]:
         raise FileNotFoundError(
             f"graphkit does not download MNIST. Fetch {', '.join(missing)} from "
             f"{source_url or DEFAULT_SOURCE_URL} and put the files, still compressed, in "
-            f"{os.path.abspath(train_dir)}."
+            f"{Path(train_dir).absolute()}."
         )
     arrays = []
     for path in paths:

@@ -1,7 +1,6 @@
 """`tf.contrib.learn.datasets.base`: small data sets in CSV files."""
 
 import csv
-import os
 import urllib.request
 from typing import Any, NamedTuple
 
@@ -45,7 +44,7 @@ def load_csv_without_header(
 
 def maybe_download(filename: str, work_directory: str, source_url: str) -> str:
     """Return the path of `filename` in `work_directory`, after fetching it if it is not there."""
-    path = os.path.join(work_directory, filename)
+    path = tf.io.gfile.join(work_directory, filename)
     if not tf.gfile.Exists(path):
         tf.gfile.MakeDirs(work_directory)
         tf.gfile.Copy(urllib.request.urlretrieve(source_url)[0], path)

@@ -40,7 +40,7 @@ class CategoricalVocabulary:
         self._freeze = freeze
 
     def get(self, category: Any) -> int:
-        """Return a word's number. A new word gets the next one, or 0 if the vocabulary is frozen."""
+        """Return a word's number. A new word gets the next one, or 0 after `freeze`."""
         if not self._freeze and category not in self._mapping:
             self._mapping[category] = len(self)
             if self._support_reverse:

@@ -15,7 +15,14 @@ FOLDERS = {
 VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "graphkit/__init__.py").read_text("utf-8"))[0]
 ONNX = ["tf2onnx>=1.17", "onnx", "onnxruntime"]
 # Exact, because these are used through private modules, and the last two have to be patched.
-TF1 = ["tf-keras==2.22.0", "tf-slim==1.1.0", "tensorflow-estimator==2.15.0", "fissix==24.4.24"]
+TF1 = [
+    "tf-keras==2.22.0",
+    "tf-slim==1.1.0",
+    "tensorflow-estimator==2.15.0",
+    "fissix==24.4.24",
+    "keras-applications==1.0.8",
+    "keras-preprocessing==1.1.2",
+]
 HTML = ["pygraphviz>=2"]  # its wheels include Graphviz, which lays out `inspect-graph --html`
 TFLITE = ["ai-edge-litert>=2"]
 HUB = ["huggingface_hub", "safetensors"]

@@ -14,6 +14,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from hypothesis import given, strategies as st
 from PIL import Image, ImageFont
 
@@ -118,6 +119,18 @@ def test_a_program_can_wrap_a_function_that_we_wrap(monkeypatch, tmp_path):
     monkeypatch.setattr(np, "load", np.load)  # to be put back afterwards
     old.load = lambda *arguments: load(*arguments, allow_pickle=True) + 1
     assert old.load(tmp_path / "a.npy") == [4]
+
+
+def test_a_star_import_of_scipy_gives_numpy_s_names():
+    old = old_libraries.library("scipy")
+    assert "zeros" in old.__all__
+    assert all(hasattr(old, name) for name in old.__all__ if name not in scipy.__all__)
+
+
+def test_today_s_way_to_read_text_from_hdf5_still_works(tmp_path):
+    with old_libraries.library("h5py").File(tmp_path / "a.h5", "w") as file:
+        file["words"] = ["café"]
+        assert file["words"].asstr()[0] == "café"
 
 
 def test_modules_and_their_functions_can_be_pickled():

@@ -15,6 +15,7 @@ _ARRAYS = ("numpy:ndarray", "numpy:generic")
 _TABLES = ("pandas:DataFrame", "pandas:Series")
 _TEXT = ("pandas.core.strings.accessor:StringMethods",)
 _GROUPS = ("pandas.core.groupby:DataFrameGroupBy",)
+_ANY_GROUPS = ("pandas.core.groupby:GroupBy",)
 _ELEMENTS = ("xml.etree.ElementTree:Element", "xml.etree.ElementTree:ElementTree")
 _CANVASES = ("matplotlib.backend_bases:FigureCanvasBase",)
 STATISTICS = ("corr", "cov", "mean", "median", "std", "var")
@@ -22,10 +23,11 @@ STATISTICS = ("corr", "cov", "mean", "median", "std", "var")
 #: Rows of (methods, their classes, the function of this package that acts as they did). A function
 #: that serves several methods takes the method's name first.
 _METHODS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
-    (("tostring",), _ARRAYS, "old_numpy:tostring"),
-    (("itemset",), _ARRAYS, "old_numpy:itemset"),
-    (("newbyteorder",), _ARRAYS, "old_numpy:newbyteorder"),
-    (("ptp",), _ARRAYS, "old_numpy:ptp"),
+    (("tostring",), _ARRAYS, "numpy_arrays:tostring"),
+    (("itemset",), _ARRAYS, "numpy_arrays:itemset"),
+    (("newbyteorder",), _ARRAYS, "numpy_arrays:newbyteorder"),
+    (("widened",), _ARRAYS, "numpy_arrays:widened"),
+    (("ptp",), _ARRAYS, "numpy_arrays:ptp"),
     (("tostring",), ("array:array",), "old_standard_library:array_tostring"),
     (("fromstring",), ("array:array",), "old_standard_library:array_fromstring"),
     (("getchildren",), _ELEMENTS, "old_standard_library:getchildren"),
@@ -44,6 +46,7 @@ _METHODS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
     ),
     (("rsplit", "split"), _TEXT, "old_pandas:by_keyword"),
     (STATISTICS, ("pandas:DataFrame", *_GROUPS), "old_pandas:of_numbers"),
+    (("agg", "aggregate", "transform"), (*_TABLES, *_ANY_GROUPS), "old_pandas:aggregate"),
     (("sum",), _GROUPS, "old_pandas:sum_of_groups"),
     (("groupby",), ("pandas:DataFrame",), "old_pandas:groupby"),
     (("fillna",), _TABLES, "old_pandas:fillna"),
@@ -114,6 +117,12 @@ def numbers(template: str, arguments: Any) -> Any:
         return arguments
     pairs = zip(kinds, given, strict=True)
     return tuple(each if kind in "ars" else number(each) for kind, each in pairs)
+
+
+def widened(value: Any, operand: int) -> Any:
+    """Return `value` in the dtype that NumPy 1 chose for arithmetic with the integer `operand`."""
+    widen = _old_method(type(value), "widened")
+    return value if widen is None else widen(value, operand)
 
 
 def index(key: Any) -> Any:

@@ -45,6 +45,9 @@ class _Dataset(h5py.Dataset):
         value[...] = np.frompyfunc(bytes.decode, 1, 1)(value)
         return value
 
+    def asstr(self, *arguments: Any, **options: Any) -> Any:
+        return h5py.Dataset(self.id).asstr(*arguments, **options)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if _encoding(self.dtype) == "utf-8":
             return np.asarray(self[...], dtype)

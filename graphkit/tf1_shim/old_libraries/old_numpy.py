@@ -182,31 +182,6 @@ class _Casts:
         return lambda values: _asarray(values).astype(dtype)
 
 
-def itemset(self: Any, *index_and_value: Any) -> None:
-    """A single integer indexes the flattened array."""
-    *index, value = index_and_value
-    if len(index) > 1:
-        self[tuple(index)] = value
-    elif index and isinstance(index[0], tuple):
-        self[index[0]] = value
-    elif index:
-        self.flat[index[0]] = value
-    else:
-        self.item()  # raises unless there is exactly one element
-        self.flat[0] = value
-
-
-def newbyteorder(self: Any, new_order: Any = "S") -> Any:
-    return _asarray(self).view(self.dtype.newbyteorder(new_order))[()]
-
-
-def tostring(self: Any, order: str = "C") -> bytes:
-    return self.tobytes(order)
-
-
-ptp = np.ptp
-
-
 @contextmanager
 def restored(numpy: ModuleType) -> Iterator[None]:
     """Print a list as `[1.0]` and not `[np.float32(1.0)]`, since programs write it to files."""
@@ -280,15 +255,18 @@ _NOT_EXPORTED = {"abs", "bool", "complex", "float", "int", "long", "max", "min",
 _NOT_EXPORTED |= {"round", "str", "unicode", "warnings"}
 # Importing these is slow, or needs other packages.
 _NOT_EXPORTED |= {"core", "f2py", "test", "testing", "typing"}
+_EXPORTED = sorted(name for name in {*np.__all__, *_REMOVED} - _NOT_EXPORTED if name[0] != "_")
 _INNER_MODULES = "arraypad arraysetops function_base index_tricks shape_base twodim_base type_check"
 
 MODULES = {
-    "numpy": Changes(
-        _REMOVED, _CHANGED | {"__all__": sorted({*np.__all__, *_REMOVED} - _NOT_EXPORTED)}
-    ),
+    "numpy": Changes(_REMOVED, _CHANGED | {"__all__": _EXPORTED}),
     "numpy.random": Changes(changed=_wrapped(_accepting_ragged, np.random, "choice permutation")),
     "numpy.linalg": Changes(
         {"linalg": Moved("numpy.linalg")}, changed={"lstsq": lstsq, "solve": solve}
+    ),
+    # Old pickles name these modules, so they must really be imported.
+    "numpy.core": Changes(
+        changed={name: Moved(f"numpy.core.{name}") for name in ("multiarray", "numeric", "umath")}
     ),
     "numpy.lib": Changes(fallback="numpy"),
     **{

@@ -100,6 +100,22 @@ def sum_of_groups(self: Any, **options: Any) -> Any:
     return sums if len(sums.columns) else self.sum(**options)
 
 
+def aggregate(name: str, self: Any, /, *arguments: Any, **options: Any) -> Any:
+    """Call `agg` or `transform`, where NumPy's statistics stood for pandas's own.
+
+    Those skip NaN, and their `std` and `var` divide by N - 1.
+    """
+
+    def translated(how: Any) -> Any:
+        if isinstance(how, dict):
+            return {key: translated(each) for key, each in how.items()}
+        if isinstance(how, list | tuple):
+            return type(how)(map(translated, how))
+        return how.__name__ if any(how is each for each in (np.median, np.std, np.var)) else how
+
+    return getattr(self, name)(*map(translated, arguments), **translated(options))
+
+
 def groupby(self: Any, by: Any = None, *arguments: Any, **options: Any) -> Any:
     """Grouping by a list of one column gives plain keys, and not tuples of one."""
     if isinstance(by, list) and len(by) == 1 and isinstance(by[0], str):

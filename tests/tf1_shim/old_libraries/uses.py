@@ -103,7 +103,13 @@ def case_an_array_of_one_as_a_number():
     one, out = np.array([2.5]), np.zeros((2, 2))
     out[0, 1] = one * 2
     out[1][0] += one
+    out[1, 1] = np.negative(one)
     return [out, float(one), int(one), math.floor(one), "%.2f%% %s" % (one, one), "%d" % one, sorted(locals())]
+
+
+def case_small_integers_grow_for_a_large_literal():
+    red, short = np.array([200, 3], np.uint8), np.array([100], np.int8)
+    return [red * 256 + red, 256 ** 2 * red, red * -1, red[0] * 300, short + 300, red * 2, [1] * -1]
 
 
 def case_image_scaling():
@@ -129,7 +135,7 @@ def case_image_files():
     from scipy.ndimage import imread
     file, deep = io.BytesIO(), io.BytesIO()
     scipy.misc.imsave(file, noise(3, 1, 3), "png")
-    Image.fromarray(np.array([[1, 60000]], np.int32)).convert("I;16").save(deep, "png")
+    Image.fromarray(np.array([[1, 30000]], np.int32)).convert("I;16").save(deep, "png")
     return [scipy.misc.imread(file), scipy.misc.imread(file, True), imread(file, mode="RGBA"), imread(deep)]
 
 
@@ -167,6 +173,7 @@ def case_pandas_methods():
         frame.s.str.split(" ", 1), [key for key, _ in frame.groupby(["s"])], frame.groupby("n").sum(),
         frame.s.replace({"a.b": 0, "c d e": 1}), pd.get_dummies(frame.s), frame.s.dtype == object,
         pd.concat([frame.n, frame.x], 1), pd.value_counts(frame.s), frame.iloc[1][0],
+        frame.groupby("s").n.agg([np.std, np.sum]), frame.groupby("s").agg({"n": np.var}),
     ]
 
 

@@ -58,8 +58,7 @@ _METHODS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
 _CONVERSION = re.compile(r"%[-+ #0]*[\d.]*[hlL]?(.)")
 
 
-@functools.lru_cache(maxsize=4096)
-def _old_method(kind: type, name: str) -> Callable[..., Any] | None:
+def _find_old_method(kind: type, name: str) -> Callable[..., Any] | None:
     for names, classes, path in _METHODS:
         if name in names and any(_is_subclass(kind, each) for each in classes):
             file, _, attribute = path.partition(":")
@@ -74,9 +73,11 @@ def _is_subclass(kind: type, path: str) -> bool:
     return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
 
-@functools.cache
-def _is_array(kind: type) -> bool:
-    return _is_subclass(kind, "numpy:ndarray")
+# Rewritten code asks these in its loops.
+_old_method: Callable[[type, str], Any] = functools.lru_cache(4096)(_find_old_method)
+_is_array: Callable[[type], bool] = functools.lru_cache(4096)(
+    lambda kind: _is_subclass(kind, "numpy:ndarray")
+)
 
 
 def member(owner: Any, name: str) -> Any:

@@ -2,8 +2,6 @@
 
 import ast
 from collections.abc import Iterable
-from contextlib import suppress
-from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType
@@ -11,28 +9,51 @@ from types import CodeType
 from graphkit.errors import InputError
 from graphkit.tf1_shim import old_libraries
 from graphkit.tf1_shim.extra import NEEDS_EXTRA
-from graphkit.tf1_shim.python2 import recognition
+from graphkit.tf1_shim.python2 import cache, recognition
+
+# With fewer bytes of source than this, the work is too quick to be worth a cache entry.
+_SLOW_TO_SCAN, _SLOW_TO_TRANSLATE = 1_000_000, 2_000
 
 
 def first_python2_file(files: Iterable[Path]) -> Path | None:
     """Return the first of `files` that parses only as Python 2. Unreadable files are skipped."""
+    if find_spec("fissix") is None:
+        return None
+    found, entry, known, others, parsed_bytes = None, "", set[bytes](), set[bytes](), 0
     for file in files:
-        with suppress(OSError):
-            if is_only_python2(file.read_bytes(), str(file)):
-                return file
-    return None
+        if not entry:
+            entry = f"scan from {file.absolute()}"
+            known = cache.load(entry) or known
+        try:
+            content = file.read_bytes()
+        except OSError:
+            continue
+        if (digest := cache.digest(content)) not in known:
+            if _is_only_python2(content, str(file)):
+                found = file
+                break
+            parsed_bytes += len(content)
+        others.add(digest)
+    if parsed_bytes > _SLOW_TO_SCAN:
+        cache.store(entry, others)
+    return found
 
 
-def is_only_python2(content: bytes, path: str) -> bool:
+def _is_only_python2(content: bytes, path: str) -> bool:
     """Return whether a file is valid in Python 2, and in no version of Python 3."""
     try:
         if recognition.lacks_coding_line(content) or recognition.is_python3(content):
             return False
+        entry = f"verdict on {Path(path).absolute()}"
+        if cache.load(entry, content):
+            return True
         if recognition.has_python3_syntax(_parse_python2(content, path)):
             return False
         compile_source(content, path, python2=True)
     except (SyntaxError, ValueError, RecursionError):
         return False
+    if len(content) >= _SLOW_TO_TRANSLATE:
+        cache.store(entry, True, content)
     return True
 
 
@@ -47,7 +68,12 @@ def compile_source(content: bytes, path: str, python2: bool) -> CodeType:
     With `python2`, the code has Python 2.7's meaning, and needs `builtins_for(True)`. A file that
     only Python 3 could run keeps its meaning even then, since it never had another.
     """
-    return _compile_remembered(content, path, True) if python2 else _compile(content, path, False)
+    if not python2 or len(content) < _SLOW_TO_TRANSLATE:
+        return _compile(content, path, python2)
+    entry = f"code of {path} at {Path(path).absolute()}"
+    if (code := cache.load(entry, content)) is None:
+        cache.store(entry, code := _compile(content, path, python2), content)
+    return code
 
 
 def _compile(content: bytes, path: str, python2: bool) -> CodeType:
@@ -58,10 +84,6 @@ def _compile(content: bytes, path: str, python2: bool) -> CodeType:
 
         tree = rewrite(tree)
     return compile(tree, path, "exec", dont_inherit=True)
-
-
-# Translating is slow, and a stage's files are imported once for each mode.
-_compile_remembered = lru_cache(maxsize=1024)(_compile)
 
 
 def _parse(content: bytes, path: str, python2: bool) -> tuple[ast.Module, bool]:

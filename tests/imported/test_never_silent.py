@@ -30,7 +30,7 @@ REFUSED = {
         "contrib.image is gone",
         7,
     ),
-    "python 2": ("print 'hello'", "2to3", 7),
+    "python 2 without its syntax": ("{}.iteritems()", "PYTHON2 = 1L", 7),
     "a written weight": (
         "tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, tf.assign(w, tf.abs(w), name='clip'))",
         "also writes it",
@@ -326,8 +326,8 @@ def test_mistakes_in_the_call_name_the_remedy(tmp_path):
         in graphkit("train", "--stage", stage, "--dry-run", status=2).stderr
     )
     write(tmp_path / "old.py", "x = 1\nprint 'x'\n")
-    said = fit(function(tmp_path, "import old", "x"), tmp_path, status=2).stderr
-    assert "old.py, line 2" in said and "2to3" in said
+    said = fit(function(tmp_path, "if x is not None: import old", "x"), tmp_path, status=2).stderr
+    assert "old.py, line 2" in said and "import it at the top of model.py" in said
 
 
 def test_without_the_extra_the_error_gives_the_command(tmp_path, monkeypatch):

@@ -223,7 +223,8 @@ import base64, hashlib, string, struct, sys
 reload(sys)
 sys.setdefaultencoding("utf-8")
 word = "caf\xc3\xa9"
-print word == "café", len(word.decode("utf-8")), " ".join([u"é".encode("utf-8"), "x"])
+print word == "café", len(word.decode("utf-8")), len(u"é".encode("utf-8"))
+print " ".join([u"é".encode("utf-8"), "x"])
 print isinstance(word, bytes), unicode(word, "utf-8") == u"café", "\xe9".decode("latin-1") == u"é"
 print u"中".encode("gbk").decode("gbk") == u"中", "ab".encode("hex"), base64.b64encode("ab") + "!"
 digest = hashlib.md5("a")
@@ -234,7 +235,8 @@ packed = struct.pack("<H", 1)
 print packed == "\x01\x00", packed[:1] in "\x01", packed.startswith("\x01"), len("x" + packed)
 """,
         r"""
-True 4 é x
+True 4 2
+é x
 True True True
 True 6162 YWI=!
 128fda53 (65281,) 200 9223372036854775807
@@ -244,7 +246,7 @@ True True True 3
     ),
     "files": (
         r"""
-import cPickle, csv, gzip, json, struct
+import cPickle, codecs, csv, gzip, io, json, struct
 with open("table.csv", "wb") as f:
     csv.writer(f).writerow(["a", 1])
     f.write("caf\xe9,2\n")
@@ -264,7 +266,10 @@ with gzip.open("lines.gz", "wb") as f:
 print [line.split("\t") for line in gzip.open("lines.gz")]
 with open("j", "wb") as f:
     json.dump([1], f)
-print json.load(open("j", "rb"))
+print json.load(open("j", "rb")), [line + "!" for line in io.open("j", "rb")]
+memory = io.BytesIO()
+print >>memory, "text"
+print memory.getvalue() == "text\n", codecs.getreader("utf-8")(open("j")).read()
 """,
         r"""
 [[1, 1], [4, 1]] True
@@ -272,7 +277,8 @@ print json.load(open("j", "rb"))
 {'k': [1]} second
 True [(1,), (-1,)]
 [['a', 'b\n']]
-[1]
+[1] ['[1]!']
+True [1]
 """,
     ),
     "modules": (

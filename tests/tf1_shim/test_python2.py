@@ -32,6 +32,7 @@ def run(source, python2=True, **names):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("graphkit.tf1_shim.python2.cache.user_cache_path", tmp_path.joinpath)
     state = random.getstate()
     yield
     random.setstate(state)
@@ -79,6 +80,39 @@ def test_encodings_line_ends_and_tabs_are_read_as_python_2_read_them(content):
 def test_only_a_file_that_needs_python_2_is_a_sign_of_it(source, is_sign, tmp_path):
     (file := tmp_path / "a.py").write_text(source, "utf-8")
     assert first_python2_file([tmp_path / "absent.py", file]) == (file if is_sign else None)
+
+
+def test_a_translation_is_kept_until_the_file_or_the_entry_changes(tmp_path, monkeypatch):
+    padding = "#" * 3000
+    assert run(f"x = 7L / 2 {padding}")["x"] == 3
+    assert run(f"x = 9L / 2 {padding}")["x"] == 4
+    (entry,) = (tmp_path / "graphkit/python2").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-9])
+    assert run(f"x = 9L / 2 {padding}")["x"] == 4
+    monkeypatch.delattr("graphkit.tf1_shim.source._compile")
+    assert run(f"x = 9L / 2 {padding}")["x"] == 4
+
+
+def test_a_later_scan_parses_only_what_has_changed(tmp_path, monkeypatch):
+    large, small = tmp_path / "large.py", tmp_path / "small.py"
+    large.write_text("#" * 2_000_000)
+    small.write_text("print(1)")
+    assert first_python2_file([large, small]) is None
+    small.write_text("print 1")
+    parsed = []
+    monkeypatch.setattr("graphkit.tf1_shim.python2.recognition.is_python3", parsed.append)
+    assert first_python2_file([large, small]) == small
+    assert parsed == [b"print 1"]
+
+
+def test_numpy_reads_and_writes_files_that_are_open_in_any_mode():
+    source = """
+with open("a", "w") as f: np.save(f, np.arange(2)); np.arange(3).tofile(f)
+with open("a") as f: x = [np.load(f), np.fromfile(f, int)]
+with open("b", "wb") as f: np.savetxt(f, [4, 5])
+x += [np.loadtxt(open("b", "rb")), np.frombuffer(open("b", "rb").read(1), "u1")]
+"""
+    assert [a.tolist() for a in run(source, np=np)["x"]] == [[0, 1], [0, 1, 2], [4, 5], [ord("4")]]
 
 
 def test_async_is_a_name_in_python_3_too():

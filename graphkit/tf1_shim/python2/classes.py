@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 #: A class that defines one of these needs `adapt_class`.
-SPECIAL = frozenset(["next", "__nonzero__", "__cmp__", "__eq__", "__getslice__", "__call__"])
+SPECIAL = frozenset(
+    ["next", "__nonzero__", "__cmp__", "__eq__", "__div__", "__getslice__", "__call__"]
+)
 
 
 def adapt_class(cls: Any) -> Any:
@@ -24,6 +26,8 @@ def adapt_class(cls: Any) -> Any:
                 setattr(cls, name, _from_cmp(getattr(operator, name)))
     if "__eq__" in own and own.get("__hash__", True) is None:  # `__eq__` used to leave it alone
         cls.__hash__ = cls.__mro__[1].__hash__
+    if "__div__" in own and not hasattr(cls, "__truediv__"):  # for libraries that divide it
+        cls.__truediv__ = cls.__div__
     if "__getslice__" in own:
         cls.__getitem__ = _with_slices(getattr(cls, "__getitem__", None))
     if "__call__" in own:

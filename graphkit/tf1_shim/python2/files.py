@@ -129,6 +129,8 @@ def opened(stream: Any) -> Any:
         return File(kind(stream.name, stream.mode.replace("b", "") + "b"), stream.mode)
     if kind.__module__ == "tempfile" and "b" in getattr(stream, "mode", ""):
         return File(stream, stream.mode)
+    if kind in (io.BufferedReader, io.BufferedWriter, io.BufferedRandom):
+        return File(stream, getattr(stream, "mode", "rb"))
     is_member = kind.__name__ in ("ZipExtFile", "ExFileObject")
     return File(stream, "rb") if is_member or kind in (gzip.GzipFile, bz2.BZ2File) else stream
 
@@ -148,17 +150,18 @@ def stream_codec(find: Callable[[str], Any]) -> Callable[[str], Any]:
     return find_for_any_file
 
 
-def write(stream: Any, data: Any) -> None:
+def write(stream: Any, data: Any) -> Any:
     """Write text or bytes to any stream."""
     if getattr(stream, "softspace", False):
         stream.softspace = False
     try:
-        stream.write(as_text(data))
-    except UnicodeEncodeError:
-        if not isinstance(stream, io.TextIOWrapper):
+        return stream.write((as_bytes if isinstance(stream, io.BufferedIOBase) else as_text)(data))
+    except UnicodeEncodeError as error:
+        is_raw_byte = "\udc80" <= error.object[error.start] <= "\udcff"
+        if not (is_raw_byte and isinstance(stream, io.TextIOWrapper)):
             raise
         stream.flush()
-        stream.buffer.write(as_bytes(data))
+        return stream.buffer.write(as_bytes(data))
 
 
 class Print:

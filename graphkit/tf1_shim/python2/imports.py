@@ -47,10 +47,14 @@ def _imports(statements: list[ast.stmt]) -> Iterator[tuple[int, str]]:
 
 def _folders_for(top: str, asking: Path, entry: Path, root: Path) -> list[Path]:
     """Return the folders in which the file `asking` finds the top-level module `top`."""
-    if PathFinder.find_spec(top, [str(root), str(entry.parent)]):
+    own = PathFinder.find_spec(top, [str(root), str(entry.parent)])
+    if own and own.has_location:
         return [root, entry.parent]
-    if top in sys.stdlib_module_names or top == "graphkit" or PathFinder.find_spec(top):
+    installed = PathFinder.find_spec(top)
+    if top in (*sys.stdlib_module_names, "graphkit") or (installed and installed.has_location):
         return []
+    if own:  # a folder without `__init__.py`, which comes after any package of its name
+        return [root, entry.parent]
     if PathFinder.find_spec(top, [str(asking.parent)]):
         return [asking.parent]
     # Then the code must add a folder to `sys.path`. Deeper ones would need a walk over data sets.

@@ -127,6 +127,12 @@ class _Rewriter(ast.NodeTransformer):
             f"bytes_list.value.{name}"
         ):
             helper = "as_bytes" if name == "append" else "all_as_bytes"
+        if (
+            name == "len"
+            and node.args
+            and _last_name(getattr(node.args[0], "func", node)) == "encode"
+        ):
+            helper = "as_bytes"  # the usual way to count a text's bytes
         self.generic_visit(node)
         if isinstance(callee, ast.Attribute) and node.func is not callee:
             node.lineno = callee.end_lineno or node.lineno  # as Python reports a method's call
@@ -137,7 +143,7 @@ class _Rewriter(ast.NodeTransformer):
         for given in node.keywords if helper else ():
             if given.arg == keyword:
                 given.value = _call(helper, node, given.value)
-        is_built_in = isinstance(callee, ast.Name) and name in ("eval", "open")
+        is_built_in = isinstance(callee, ast.Name) and name == "eval"
         if name in runtime.RESULTS and not is_built_in:
             return _call(runtime.RESULTS[name], node, node)
         return node

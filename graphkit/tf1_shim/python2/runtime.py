@@ -35,7 +35,7 @@ from graphkit.tf1_shim.python2.strings import as_bytes, native
 # Rewritten code names these.
 adapt_class, keep_compiled = classes.adapt_class, classes.keep_compiled
 execute, import_all = execution.execute, execution.import_all
-Print, opened = files.Print, files.opened
+Print, opened, binary_stream = files.Print, files.opened, files.binary_stream
 exception, listed = functions.exception, functions.listed
 divide, divide_in_place, Dividing = operators.divide, operators.divide_in_place, operators.Dividing
 equal, not_equal, is_in = operators.equal, operators.not_equal, operators.is_in
@@ -133,6 +133,7 @@ RESULTS = {
 #: The helper that takes the first argument of a call, and that argument's keyword.
 FIRST_ARGUMENTS = {
     "BytesList": ("all_as_bytes", "value"),
+    "TextIOWrapper": ("binary_stream", "buffer"),
     "py_func": ("given_text", "func"),
     **dict.fromkeys(["frombuffer", "fromstring", "BytesIO"], ("as_bytes", "")),
     **dict.fromkeys(["ParseFromString", "FromString"], ("as_bytes", "")),
@@ -166,7 +167,7 @@ _CHANGED: dict[str, tuple[tuple[type, ...], Callable[..., Any]]] = {
     "join": (_STRINGS, strings.join),
     "format": ((str,), strings.format_),
     "translate": ((str,), strings.translate),
-    "write": ((io.TextIOWrapper,), files.write),
+    "write": ((io.TextIOWrapper, io.BufferedIOBase), files.write),
     "update": ((_HASH,), lambda digest, data: digest.update(as_bytes(data))),
     **{name: ((bytes,), partial(strings.call_on_bytes, name)) for name in _SEARCHES},
 }

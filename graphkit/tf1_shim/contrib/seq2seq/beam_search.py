@@ -3,7 +3,6 @@
 B is the batch size, W the beam width, V the number of words, and T the number of steps.
 """
 
-import logging
 from collections import namedtuple
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from tf_keras.src.layers.rnn.legacy_cell_wrappers import assert_like_rnncell
 
+from graphkit.notices import warn
 from graphkit.tf1_shim.contrib.seq2seq import _common
 from graphkit.tf1_shim.contrib.seq2seq.beam_step import (
     BeamSearchDecoderOutput,
@@ -165,10 +165,9 @@ class BeamSearchDecoder(Decoder):
             return t
         rows, width = self._rows(), self._beam_width
         if not _is_reordered(t.element_shape, rows, width):
-            logging.getLogger("tensorflow").warning(
-                "As in TensorFlow 1.15, a TensorArray with elements of shape %s is not reordered "
-                "to follow the beams. Apply gather_tree_from_array to its stack.",
-                t.element_shape,
+            warn(
+                f"As in TensorFlow 1.15, a TensorArray with elements of shape {t.element_shape} is "
+                "not reordered to follow the beams. Apply gather_tree_from_array to its stack."
             )
             return t
         stacked = t.stack()
@@ -189,7 +188,8 @@ def _is_reordered(element: tf.TensorShape, rows: Any, width: int) -> bool:
     """
     if not element.ndims:
         return False
-    first, second, *_ = [*element.as_list(), None]
+    sizes = element.as_list()
+    first, second = sizes[0], sizes[1] if len(sizes) > 1 else None
     if first is None or not isinstance(rows, int):
         return True
     return first == rows * width and (second is None or (first, second) == (rows, width))

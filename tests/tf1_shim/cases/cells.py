@@ -19,11 +19,13 @@ def sequence(*shape):
     return tf.constant(noise("inputs", shape or (2, 3, 4)))
 
 
-def digest(tensor):
-    """One number that changes with each element of `tensor`."""
-    tensor = tf.convert_to_tensor(tensor)
-    weights = tf.cos(tf.cast(tf.range(tf.size(tensor)), tf.float32))
-    return tf.reduce_sum(tf.reshape(tensor, [-1]) * weights)
+def wave(shape):
+    return np.cos(np.arange(np.prod(shape), dtype="float32")).reshape(shape)
+
+
+def digest(array):
+    """One number that changes with each element of `array`."""
+    return np.sum(array * wave(array.shape))
 
 
 def session():
@@ -35,19 +37,18 @@ def session():
 def measured(results):
     """Each result's shape and digest, and each variable's name, shape, start and gradient."""
     results, variables = tf.nest.flatten(results), tf.global_variables()
-    digests = [digest(result) for result in results]
-    gradients = tf.gradients(tf.add_n(digests), variables)
-    gradients = [digest(0.0 if each is None else each) for each in gradients]
+    gradients = tf.gradients(results, variables, [wave(r.shape.as_list()) for r in results])
+    gradients = [tf.convert_to_tensor(0.0 if each is None else each) for each in gradients]
     with session() as run:
         run.run(tf.global_variables_initializer())
         starts = [each.flat[0] if np.ptp(each) == 0 else "random" for each in run.run(variables)]
         values = {v.initializer.inputs[1]: noise(v.op.name, v.shape.as_list()) for v in variables}
         run.run([v.initializer for v in variables], values)
-        digests, gradients = run.run([digests, gradients])
+        results, gradients = run.run([results, gradients])
     return {
-        "results": [[r.shape.as_list(), d] for r, d in zip(results, digests)],
+        "results": [[result.shape, digest(result)] for result in results],
         "variables": [
-            [v.op.name, v.shape.as_list(), start, gradient]
+            [v.op.name, v.shape.as_list(), start, digest(gradient)]
             for v, start, gradient in zip(variables, starts, gradients)
         ],
     }
@@ -133,6 +134,11 @@ def case_lstm_variants():
             rnn.GLSTMCell(4, tf.ones_initializer(), 2, 2, activation=tf.nn.softsign),
         )
     )
+
+
+def case_phased():
+    cell, inputs = rnn.PhasedLSTMCell(5, True, 0.1, 0.5), (sequence(2, 3, 1) * 3, sequence())
+    return measured(tf.nn.dynamic_rnn(cell, inputs, dtype=tf.float32))
 
 
 def case_convolutional():

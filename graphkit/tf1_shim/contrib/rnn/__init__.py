@@ -6,7 +6,7 @@ from tf_keras.api._v1.keras.__internal__.legacy import rnn_cell
 from tf_keras.src.layers.rnn.legacy_cells import LayerRNNCell
 
 from graphkit.tf1_shim.contrib._packages import package
-from graphkit.tf1_shim.contrib.rnn import blocks, lstms, others, sequences, wrappers
+from graphkit.tf1_shim.contrib.rnn import blocks, lstms, others, phased, sequences, wrappers
 from graphkit.tf1_shim.overlay import Overlay
 
 _NAMES = {
@@ -14,6 +14,7 @@ _NAMES = {
     lstms: "Conv1DLSTMCell Conv2DLSTMCell Conv3DLSTMCell ConvLSTMCell "
     "CoupledInputForgetGateLSTMCell GLSTMCell LayerNormBasicLSTMCell",
     others: "IndRNNCell IndyGRUCell IndyLSTMCell IntersectionRNNCell NASCell SRUCell UGRNNCell",
+    phased: "PhasedLSTMCell",
     sequences: "FusedRNNCell FusedRNNCellAdaptor TimeReversedFusedRNN "
     "stack_bidirectional_dynamic_rnn stack_bidirectional_rnn",
     wrappers: "AttentionCellWrapper EmbeddingWrapper HighwayWrapper InputProjectionWrapper "

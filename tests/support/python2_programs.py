@@ -316,4 +316,17 @@ print random.sample(order, 3), random.sample(xrange(1000), 2), random.random()
 [1, 5, 2] [476, 639] 0.150616424024
 """,
     ),
+    "patterns": (
+        r"""
+import re
+print re.split(r"(\W+)?", "a b. c"), re.compile(" *").split("ab c d", 1), re.sub("x*", "-", "abxd")
+print [len(re.findall(p, u"a\xe9")) for p in (r"\w", r"\w(?u)")], re.sub(r"(a)", r"\1\d", "a")
+print re.compile(".*").sub("x", "ab"), re.match("A", "a", re.I).end(), re.sub("b*", "-", "bab", 2)
+""",
+        r"""
+['a', ' ', 'b', '. ', 'c'] ['ab', 'c d'] -a-b-d-
+[1, 2] a\d
+x 1 -a-
+""",
+    ),
 }

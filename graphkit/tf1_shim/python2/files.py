@@ -171,7 +171,7 @@ class Print:
     """
 
     def __init__(self, stream: Any) -> None:
-        self._stream = sys.stdout if stream is None else stream
+        self._stream: Any = sys.stdout if stream is None else stream
 
     def __call__(self, value: Any) -> Self:
         if getattr(self._stream, "softspace", False):

@@ -8,19 +8,20 @@ import itertools
 import math
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, MappingView, Sequence
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Sequence, ValuesView
 from typing import Any
 
 from graphkit.tf1_shim.overlay import Overlay
 from graphkit.tf1_shim.python2 import files, operators, strings
 
 _BY_OLD_ORDER = functools.cmp_to_key(operators.cmp)
+_VIEWS = (KeysView, ValuesView, ItemsView)
 _EXACT = decimal.Context(prec=decimal.MAX_PREC, rounding=decimal.ROUND_HALF_UP)
 
 
 def listed(value: Any) -> Any:
     """Return a view of a mapping's keys, values or items as a list, and anything else as it is."""
-    return list(value) if isinstance(value, MappingView) else value
+    return list(value) if isinstance(value, _VIEWS) else value
 
 
 def map_(function: Any, *sequences: Iterable[Any]) -> list[Any]:

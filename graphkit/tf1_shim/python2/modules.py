@@ -63,8 +63,8 @@ def _sys() -> dict[str, Any]:
 
 
 def _string() -> dict[str, Any]:
-    methods = ("lower", "upper", "strip", "lstrip", "rstrip", "split", "rsplit", "replace")
-    methods += ("find", "rfind", "index", "count", "capitalize", "ljust", "rjust", "center")
+    methods = ["lower", "upper", "strip", "lstrip", "rstrip", "split", "rsplit", "replace"]
+    methods += ["find", "rfind", "index", "count", "capitalize", "ljust", "rjust", "center"]
     return {
         **{name: getattr(str, name) for name in methods},
         "letters": string.ascii_letters,

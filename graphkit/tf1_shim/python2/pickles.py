@@ -28,14 +28,14 @@ class _Unpickler(pickle._Unpickler):
         target, state = self.stack[-2:]
         if isinstance(target, np.ndarray) and isinstance(state, tuple):
             self.stack[-1] = (*state[:4], *map(as_bytes, state[4:]))
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        self.load_build()  # type: ignore[attr-defined]
 
     def _reduce(self) -> None:
         make, arguments = self.stack[-2:]
         is_scalar = getattr(make, "__name__", "") == "scalar" and make.__module__[:5] == "numpy"
         if is_scalar or make is datetime.time:
             self.stack[-1] = tuple(map(as_bytes, arguments))
-        pickle._Unpickler.dispatch[pickle.REDUCE[0]](self)
+        self.load_reduce()  # type: ignore[attr-defined]
 
     dispatch[pickle.BUILD[0]] = _build  # type: ignore[assignment]
     dispatch[pickle.REDUCE[0]] = _reduce  # type: ignore[assignment]

@@ -105,7 +105,7 @@ class _Rewriter(ast.NodeTransformer):
             call = _call("attribute", node, node.value, locate(ast.Constant(node.attr), node))
             for part in (call, call.func, call.func.value):  # type: ignore[attr-defined]
                 part.lineno = part.end_lineno = node.end_lineno  # where the attribute's name is
-            return call
+            return _call("old", call, call) if node.attr in _STANDARD else call
         return _call("old", node, node) if node.attr in _STANDARD else node
 
     def _keep_lazy(self, node: ast.expr) -> None:

@@ -13,6 +13,7 @@ import math
 import os
 import pickle
 import random
+import re
 import struct
 import sys
 import zlib
@@ -27,6 +28,7 @@ from graphkit.tf1_shim.python2 import (
     files,
     functions,
     operators,
+    patterns,
     pickles,
     strings,
 )
@@ -78,6 +80,13 @@ STANDARD: dict[tuple[str, Any], Any] = {
     ("ceil", math.ceil): functions.whole_float(math.ceil),
     ("load", pickle.load): pickles.load,
     ("loads", pickle.loads): pickles.loads,
+    ("compile", re.compile): patterns.compile_,
+    ("split", re.split): patterns.split,
+    ("sub", re.sub): patterns.sub,
+    **{
+        (n, getattr(re, n)): patterns.searching(n)
+        for n in ("match", "search", "findall", "finditer")
+    },
     ("fdopen", os.fdopen): files.open_file,
     ("getreader", codecs.getreader): files.stream_codec(codecs.getreader),
     ("getwriter", codecs.getwriter): files.stream_codec(codecs.getwriter),
@@ -168,6 +177,7 @@ _CHANGED: dict[str, tuple[tuple[type, ...], Callable[..., Any]]] = {
     "format": ((str,), strings.format_),
     "translate": ((str,), strings.translate),
     "write": ((io.TextIOWrapper, io.BufferedIOBase), files.write),
+    "sub": ((re.Pattern,), patterns.sub),
     "update": ((_HASH,), lambda digest, data: digest.update(as_bytes(data))),
     **{name: ((bytes,), partial(strings.call_on_bytes, name)) for name in _SEARCHES},
 }
@@ -196,6 +206,8 @@ _MISSING = object()
 
 def attribute(owner: Any, name: str) -> Any:
     """Return `owner.name` as Python 2 had it."""
+    if type(owner) is re.Pattern and name == "split":
+        return partial(patterns.split, owner)
     if changed := _CHANGED.get(name):
         return partial(changed[1], owner) if isinstance(owner, changed[0]) else getattr(owner, name)
     if name == "get":

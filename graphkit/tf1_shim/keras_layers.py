@@ -19,8 +19,10 @@ from tf_keras.src.legacy_tf_layers import base as legacy
 from tf_keras.src.optimizers.legacy.optimizer_v2 import OptimizerV2
 from tf_keras.src.saving.object_registration import custom_object_scope
 
+from graphkit.tf1_shim.old_keras.habits import old_keras
+from graphkit.tf1_shim.old_keras.patching import mark, state
 from graphkit.tf1_shim.overlay import Overlay, replaced
-from graphkit.tf1_shim.standalone_habits import TF_KERAS_LOSSES, mark, standalone_habits, state
+from graphkit.tf1_shim.standalone_habits import TF_KERAS_LOSSES, standalone_habits
 from graphkit.tower.rewiring import ancestors
 
 _LAYERS, _COMPILED = "graphkit_keras_layers", "graphkit_keras_compiled"
@@ -61,6 +63,7 @@ def keras_1(whole_program: bool) -> Iterator[None]:
         stack.enter_context(
             replaced(training_v1.Model, {"compile": _with_old_names(training_v1.Model.compile)})
         )
+        stack.enter_context(old_keras(whole_program))
         if not whole_program:
             stack.enter_context(_recording())
         stack.callback(backend.set_image_data_format, backend.image_data_format())

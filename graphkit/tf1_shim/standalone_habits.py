@@ -5,8 +5,6 @@ This module needs the extra `tf1`.
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import wraps
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,41 +13,8 @@ from tensorflow.python.training import moving_averages
 from tf_keras.api._v1 import keras
 from tf_keras.src.engine import base_layer_v1, functional, training_v1
 
+from graphkit.tf1_shim.old_keras.patching import if_standalone
 from graphkit.tf1_shim.overlay import replaced
-
-#: What the user's code is doing. `standalone` holds standalone Keras's own objects by name once it
-#: uses that Keras, `debiases` is false for its version 2.3, and `loading` is true while it reads a
-#: model from a file.
-state = SimpleNamespace(standalone={}, debiases=True, loading=False)
-_OF_WEIGHTS = {
-    "init": "kernel_initializer",
-    "W_regularizer": "kernel_regularizer",
-    "b_regularizer": "bias_regularizer",
-    "W_constraint": "kernel_constraint",
-    "b_constraint": "bias_constraint",
-    "bias": "use_bias",
-}
-_OF_WINDOWS = {"border_mode": "padding", "subsample": "strides", "nb_filter": "filters"}
-#: Keras 1's names of arguments, which Keras 2.2 still took.
-_OLD_NAMES: dict[type, dict[str, str]] = {
-    keras.layers.Dense: {"output_dim": "units", **_OF_WEIGHTS},
-    keras.layers.Conv1D: {"filter_length": "kernel_size", **_OF_WINDOWS, **_OF_WEIGHTS},
-    **dict.fromkeys(
-        [keras.layers.Conv2D, keras.layers.Conv2DTranspose, keras.layers.Conv3D],
-        _OF_WINDOWS | _OF_WEIGHTS,
-    ),
-    **dict.fromkeys([keras.layers.SeparableConv2D, keras.layers.ConvLSTM2D], _OF_WINDOWS),
-    **dict.fromkeys([keras.layers.MaxPool2D, keras.layers.AvgPool2D], _OF_WINDOWS),
-    keras.layers.Dropout: {"p": "rate"},
-}
-#: The layers that took each of their kernel's sizes as an argument, with the number of those.
-_KERNEL_RANKS: dict[type, int] = {
-    keras.layers.Conv2D: 2,
-    keras.layers.Conv2DTranspose: 2,
-    keras.layers.SeparableConv2D: 2,
-    keras.layers.ConvLSTM2D: 2,
-    keras.layers.Conv3D: 3,
-}
 
 
 def cosine_similarity(y_true: tf.Tensor, y_pred: tf.Tensor, axis: int = -1) -> tf.Tensor:
@@ -112,18 +77,9 @@ def resize_images(
     return resized
 
 
-def mark(layer: Any) -> None:
-    """Note on a layer that is being made which Keras it belongs to."""
-    vars(layer).update(_is_standalone=bool(state.standalone), _debiases=state.debiases)
-
-
-def _is_standalone(layer: Any) -> bool:
-    return vars(layer).get("_is_standalone", False)
-
-
 @contextmanager
 def standalone_habits() -> Iterator[None]:
-    """Within the block, the layers that `mark` gave to standalone Keras behave as its own did."""
+    """Within the block, the layers that belong to standalone Keras behave as its own did."""
     layer, norm = base_layer_v1.Layer, keras.layers.BatchNormalization
     habits: list[tuple[Any, str, Callable[..., Any]]] = [
         (layer, "_handle_activity_regularization", _summed_activity),
@@ -133,47 +89,14 @@ def standalone_habits() -> Iterator[None]:
     ]
     with ExitStack() as stack:
         for owner, name, habit in habits:
-            stack.enter_context(
-                replaced(owner, {name: _if_standalone(habit, getattr(owner, name))})
-            )
-        for owner, names in _OLD_NAMES.items():
-            stack.enter_context(replaced(owner, {"__init__": _as_keras_1(owner, names)}))
+            stack.enter_context(replaced(owner, {name: if_standalone(habit, getattr(owner, name))}))
         trainable, updates = layer.trainable, layer.updates
         own = {
-            "trainable": trainable.setter(_if_standalone(_set_trainable, trainable.fset)),
-            "updates": property(_if_standalone(_updates, updates.fget)),
+            "trainable": trainable.setter(if_standalone(_set_trainable, trainable.fset)),
+            "updates": property(if_standalone(_updates, updates.fget)),
         }
         stack.enter_context(replaced(layer, own))
         yield
-
-
-def _if_standalone(habit: Callable[..., Any], usual: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a method that is `usual`, or for a standalone layer `habit` with `usual` first."""
-
-    @wraps(usual)
-    def method(layer: Any, *arguments: Any, **named: Any) -> Any:
-        if _is_standalone(layer):
-            return habit(usual, layer, *arguments, **named)
-        return usual(layer, *arguments, **named)
-
-    return method
-
-
-def _as_keras_1(kind: Any, names: dict[str, str]) -> Callable[..., None]:
-    """Return the `__init__` of a `kind` of layer, which also takes Keras 1's arguments."""
-    usual, rank = kind.__init__, _KERNEL_RANKS.get(kind)
-
-    @wraps(usual)
-    def initialise(layer: Any, *arguments: Any, **named: Any) -> None:
-        if state.standalone:
-            named = {names.get(name, name): value for name, value in named.items()}
-            # Conv2D(32, 3, 3) has a 3x3 kernel, and not a stride of 3.
-            if rank and len(arguments) == rank + 1:
-                is_kernel = all(isinstance(size, int) for size in arguments[1:])
-                arguments = (arguments[0], arguments[1:]) if is_kernel else arguments
-        usual(layer, *arguments, **named)
-
-    return initialise
 
 
 def _summed_activity(_: Any, layer: Any, inputs: Any, outputs: Any) -> None:

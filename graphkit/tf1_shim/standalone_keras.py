@@ -1,7 +1,8 @@
 """What `import keras` gives a user's files: Keras 2.2, made from the extra `tf1`'s tf-keras.
 
 The two differ in how they number layers, in their optimisers' arguments and defaults, and in the
-names of their inner modules. `standalone_habits` has the differences in their layers and losses.
+names of their inner modules. `standalone_habits` has the differences in their layers and losses,
+and `old_keras` what tf-keras lacks. A whole program takes its optimisers and losses from there.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,18 +14,23 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from packaging.version import Version
 from tf_keras.api._v1 import keras
-from tf_keras.src.utils import conv_utils, generic_utils
+from tf_keras.src import backend as inner_backend
+from tf_keras.src.optimizers.optimizer_v1 import TFOptimizer
 
 from graphkit.notices import warn
 from graphkit.tf1_shim import standalone_habits as habits
-from graphkit.tf1_shim.overlay import Overlay, replaced
-from graphkit.tf1_shim.standalone_habits import state
-
-_VERSION = "2.2.4"
-_LAYER_MODULES = (
-    *("advanced_activations", "convolutional", "convolutional_recurrent", "core", "embeddings"),
-    *("local", "merge", "noise", "normalization", "pooling", "recurrent", "wrappers"),
+from graphkit.tf1_shim.old_keras import (
+    backend as old_backend,
+    callbacks,
+    modules,
+    objectives,
+    optimizers,
+    saving,
 )
+from graphkit.tf1_shim.old_keras.applications import Applications
+from graphkit.tf1_shim.old_keras.patching import state
+from graphkit.tf1_shim.overlay import Overlay, replaced
+
 _BETAS = {"beta_1": 0.9, "beta_2": 0.999, "epsilon": None}
 #: Each optimiser's arguments in Keras 2.2's order, with their defaults.
 _ARGUMENTS: dict[str, dict[str, Any]] = {
@@ -56,15 +62,7 @@ class _Optimizer:
 
     def get_gradients(self, loss: tf.Tensor, params: Sequence[tf.Variable]) -> list[tf.Tensor]:
         """Return dense gradients, clipped by their global norm and then by value."""
-        gradients = tf.gradients(loss, params)
-        if None in gradients:
-            raise ValueError(f"The loss has no gradient for {params[gradients.index(None)].name}.")
-        gradients = list(map(tf.convert_to_tensor, gradients))
-        if self._global_norm:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._global_norm)
-        if limit := self._largest:
-            gradients = [tf.clip_by_value(gradient, -limit, limit) for gradient in gradients]
-        return gradients
+        return optimizers.clipped_gradients(loss, params, self._global_norm, self._largest)
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         """Load the state that Keras 2.2 saved, in which SGD has moments even without momentum."""
@@ -110,7 +108,11 @@ def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True) 
 def kinds_of_keras(conventions: int, whole_program: bool) -> tuple[Overlay, Overlay, Overlay]:
     """Return the stand-ins for `tf.keras`, `tensorflow.python.keras` and the package `keras`."""
     base = tf_keras(2, whole_program)
-    return tf_keras(conventions, whole_program), private_tf_keras(base), standalone_keras(base)
+    return (
+        tf_keras(conventions, whole_program),
+        private_tf_keras(base),
+        standalone_keras(base, whole_program),
+    )
 
 
 def tf_keras(conventions: int, whole_program: bool) -> Overlay:
@@ -128,41 +130,74 @@ def tf_keras(conventions: int, whole_program: bool) -> Overlay:
         backend=backend,
         models=Overlay("keras.models", keras.models, load_model=load_model),
         losses=Overlay("keras.losses", keras.losses, **habits.TF_KERAS_LOSSES),
+        utils=Overlay("keras.utils", keras.utils, **modules.LOST_UTILS),
+        wrappers=modules.WRAPPERS,
     )
 
 
 def private_tf_keras(base: Overlay) -> Overlay:
     """Return the stand-in for `tensorflow.python.keras`: `tf.keras` with its inner modules."""
-    return Overlay("tf_keras.src", base, **_inner_modules("tf.keras 1.15"))
+    backend = Overlay("keras.backend", base.backend, inner_backend)
+    models = Overlay("keras.models", base.models, Input=keras.Input)
+    inner = modules.inner_modules("tf.keras 1.15", backend, models)
+    return Overlay("tf_keras.src", base, backend=backend, models=models, **inner)
 
 
-def standalone_keras(base: Overlay) -> Overlay:
-    """Return the stand-in for the package `keras`."""
-    backend = Overlay("keras.backend", base.backend, resize_images=habits.resize_images)
-    vars(backend)["tensorflow_backend"] = backend
-    losses = Overlay("keras.losses", keras.losses, **habits.LOSSES)
-    return _Standalone(
-        "keras",
-        base,
-        __version__=_VERSION,
-        backend=backend,
-        losses=losses,
-        objectives=losses,
-        metrics=Overlay("keras.metrics", keras.metrics, **habits.LOSSES),
-        optimizers=Overlay("keras.optimizers", keras.optimizers, **OPTIMIZERS, **_BY_WORD),
-        **_inner_modules("Keras 2.2"),
+def standalone_keras(base: Overlay, whole_program: bool) -> Overlay:
+    """Return the stand-in for the package `keras`, given that for `tf.keras`."""
+    backend = Overlay("keras.backend", base.backend, inner_backend, **old_backend.LOST_NAMES)
+    vars(backend).update(
+        resize_images=habits.resize_images, tensorflow_backend=backend, common=backend
     )
-
-
-def _inner_modules(title: str) -> dict[str, Overlay]:
-    """Return the packages `layers`, `engine` and `utils`, with the modules that they once had."""
-    module = partial(Overlay, lacking=f"is not in graphkit's {title}.")
-    layers = module("keras.layers", keras.layers)
-    vars(layers).update(dict.fromkeys(_LAYER_MODULES, layers))
-    engine = module("keras.engine", keras.layers, keras.models)
-    vars(engine).update(
-        dict.fromkeys(["base_layer", "input_layer", "topology", "training"], engine)
+    module = partial(Overlay, K=backend, np=np, **modules.SERIALIZATION)
+    layers = {"Input": keras.Input, "InputLayer": keras.layers.InputLayer}
+    parts = {
+        "backend": backend,
+        "models": module("keras.models", base.models, **layers),
+        "losses": module("keras.losses", keras.losses, **habits.LOSSES),
+        "metrics": module("keras.metrics", keras.metrics, **habits.LOSSES),
+        "optimizers": module("keras.optimizers", keras.optimizers, **OPTIMIZERS, **_BY_WORD),
+        "callbacks": module("keras.callbacks", keras.callbacks, Progbar=keras.utils.Progbar),
+    }
+    inner = modules.inner_modules("Keras 2.2", backend, parts["models"])
+    vars(parts["optimizers"]).update(
+        Optimizer=optimizers.Optimizer,
+        TFOptimizer=TFOptimizer,
+        clip_norm=optimizers.clip_norm,
+        interfaces=inner["legacy"].interfaces,
     )
-    utils = module("keras.utils", keras.utils, conv_utils=conv_utils, generic_utils=generic_utils)
-    vars(utils).update(dict.fromkeys(["data_utils", "layer_utils", "np_utils", "vis_utils"], utils))
-    return {"layers": layers, "engine": engine, "utils": utils}
+    top = _Standalone(
+        "keras", base, __version__=saving.VERSION, objectives=parts["losses"], **parts, **inner
+    )
+    old = Applications(top)
+    # Runs that graphkit stored have the layers of tf-keras's applications.
+    traced = Overlay("keras.applications", keras.applications, old)
+    vars(top)["applications"] = old if whole_program else traced
+    if whole_program:
+        for name, names in _OF_WHOLE_PROGRAMS.items():
+            vars(parts[name]).update(names)
+    return top
+
+
+def _taken(module: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names}
+
+
+#: What a program that trains by itself finds in each module, in place of what a traced one does.
+_OF_WHOLE_PROGRAMS: dict[str, dict[str, Any]] = {
+    "backend": objectives.BACKEND | {"clear_session": old_backend.clear_session},
+    "losses": objectives.BY_NAME | {"get": objectives.get_loss},
+    "metrics": objectives.BY_NAME | {"get": objectives.get_metric},
+    "callbacks": _taken(callbacks, "ModelCheckpoint", "EarlyStopping", "TensorBoard"),
+    "optimizers": optimizers.CLASSES
+    | optimizers.BY_WORD
+    | _taken(optimizers, "get", "serialize", "deserialize"),
+    "models": _taken(
+        saving,
+        "save_model",
+        "load_model",
+        "model_from_config",
+        "model_from_json",
+        "model_from_yaml",
+    ),
+}

@@ -13,6 +13,7 @@ from graphkit.notices import Notice, notify
 from graphkit.program.roots import default_roots, python_files
 from graphkit.program.settings import LAUNCHER, Settings
 from graphkit.tf1_shim.extra import NEEDS_EXTRA, has_extra
+from graphkit.tf1_shim.python2.recognition import has_python3_syntax, is_python3, parse_python3
 from graphkit.tf1_shim.source import first_python2_file
 
 
@@ -73,9 +74,7 @@ def command(
         raise InputError(f"graphkit run {NEEDS_EXTRA}")
     folders = list(roots) or default_roots(file)
     first = [file.resolve()] if file and file.is_file() else []
-    if not python2 and (old := first_python2_file(itertools.chain(first, python_files(folders)))):
-        python2 = True
-        notify(Notice(f"graphkit: {old} is Python 2, so the program runs as Python 2.", False))
+    python2 = python2 or _shows_python2(first, folders)
     settings = Settings(
         [*map(str, folders)], [*map(str, roots)], python2, xla, precision == "mixed"
     )
@@ -84,6 +83,22 @@ def command(
     words = [sys.executable, LAUNCHER, *["-m"] * is_module, script, *arguments]
     sys.stderr.flush()
     os.execve(sys.executable, words, settings.environment())
+
+
+def _shows_python2(script: list[Path], roots: list[Path]) -> bool:
+    """Return whether a file shows the program to be Python 2, and say so. `script` may be empty."""
+    if any(_is_only_python3(file) for file in script):
+        return False
+    old = first_python2_file(itertools.chain(script, python_files(roots)))
+    if old:
+        notify(Notice(f"graphkit: {old} is Python 2, so the program runs as Python 2.", False))
+    return bool(old)
+
+
+def _is_only_python3(file: Path) -> bool:
+    """Return whether `file` has syntax that Python 2 lacked, and so never ran on that."""
+    content = file.read_bytes()
+    return is_python3(content) and has_python3_syntax(parse_python3(content, str(file)))
 
 
 def _check(files: list[Path], settings: Settings) -> None:

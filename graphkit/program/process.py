@@ -38,7 +38,9 @@ def prepare() -> None:
             arguments = [joined or target, *arguments]
         os.execv(sys.executable, [sys.executable, *options, LAUNCHER, first, *arguments])
     _for_good.enter_context(listening(once_each(lambda notice: say(notice.text))))
+    _for_good.enter_context(old_libraries.old_results())
     _for_good.enter_context(old_libraries.restored())
+    old_libraries.add_removed_names()
     Imports(settings, _sources, _for_good).install()
     sys.excepthook = lambda kind, error, trace: report_uncaught(error, _sources)
 

@@ -65,7 +65,7 @@ def test_python_2_reaches_every_own_file_and_child_process_but_no_other_library(
             import beside, modern, pkg.inner
 
             def work(name):
-                os.write(1, ("%s %s\\n" % (name, map(lambda n: n / 2, [7]))).encode())
+                os.write(1, "%s %s\\n" % (name, map(lambda n: n / 2, [7])))
 
             if __name__ == "__main__" and sys.argv[1:]:
                 work(sys.argv[1])
@@ -110,6 +110,12 @@ def test_a_traceback_has_the_users_lines_alone_and_ends_with_a_remedy(tmp_path):
     assert lines[-1].startswith(f"graphkit: {tmp_path}/part.py, line 2: ")
     assert lines[-1].endswith("graphkit run --python2")
     assert run_program(tmp_path, "--python2", "main.py").stdout == "3\n"
+
+
+def test_a_script_that_python_2_could_not_run_is_not_turned_by_a_file_beside_it(tmp_path):
+    files = {"main.py": "import part; print(f'{part.HALF}')", "part.py": "HALF = 7 / 2"}
+    write_files(tmp_path, files | {"unused.py": "print 'old'"})
+    assert run_program(tmp_path, "main.py").stdout == "3.5\n"
 
 
 def test_a_missing_script_is_named():

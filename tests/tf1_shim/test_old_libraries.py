@@ -4,6 +4,7 @@ import ast
 import json
 import pickle
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from hypothesis import given, strategies as st
 from PIL import Image, ImageFont
 
@@ -30,7 +32,8 @@ RECORDED = json.loads(USES.with_suffix(".json").read_text())
 def uses():
     trust(f"{USES}:cases", remember=False)
     importer = Importer(USES, "cases", USES.parent)
-    return importer, importer.load()
+    with old_libraries.old_results():
+        return importer, importer.load()
 
 
 def run(source, **names):
@@ -43,7 +46,7 @@ def run(source, **names):
 @pytest.mark.parametrize("name", RECORDED)
 def test_a_use_gives_what_the_old_library_gave(uses, name):
     importer, module = uses
-    with importer.active():
+    with old_libraries.old_results(), importer.active():
         got = module.described(getattr(module, f"case_{name}")())
     for position, (actual, expected) in enumerate(zip(got, RECORDED[name], strict=True)):
         assert actual == expected, position
@@ -51,7 +54,7 @@ def test_a_use_gives_what_the_old_library_gave(uses, name):
 
 def test_members_are_gone_again_after_the_block():
     getitem, printing = pd.Series.__getitem__, np.get_printoptions()
-    with old_libraries.restored(), old_libraries.restored():
+    with old_libraries.old_results(), old_libraries.restored(), old_libraries.restored():
         assert pd.Series(["a"]).as_matrix().dtype == object
     assert not hasattr(pd.Series, "as_matrix")
     assert not hasattr(h5py.Dataset, "value")
@@ -63,9 +66,46 @@ def test_members_are_gone_again_after_the_block():
 
 def test_other_code_keeps_the_present_default_filter():
     image = Image.fromarray(np.array([[0, 200]], np.uint8))
-    with old_libraries.restored():
+    with old_libraries.old_results(), old_libraries.restored():
         assert image.resize((1, 1)).getpixel((0, 0)) == 100
         assert run("small = image.resize((1, 1))", image=image)["small"].getpixel((0, 0)) == 200
+
+
+def test_a_models_files_keep_every_result_that_todays_libraries_give(tmp_path):
+    np.save(tmp_path / "objects.npy", {"a": 1})
+    source = f"""
+        import h5py, numpy as np, pandas as pd
+        from PIL import Image
+        from scipy import stats
+
+        with h5py.File({str(tmp_path / "words.h5")!r}, "w") as file:
+            file["words"] = ["a"]
+            results = [file["words"][0]]
+        table = pd.DataFrame({{"k": ["a.b", "a.b"], "v": [1.0, 3.0]}})
+        results += [
+            Image.fromarray(np.array([[0, 200]], np.uint8)).resize((1, 1)).getpixel((0, 0)),
+            np.unique([[1], [2]], return_inverse=True)[1].shape,
+            [np.bool, np.float32(1), stats.mode([1, 1])[0], table.k.dtype],
+            [pd.get_dummies(table.k).dtypes, table.k.str.replace("..", "")],
+            table.groupby(["k"]).sum(),
+            [key for key, _ in table.groupby(["k"])],
+        ]
+        try:
+            np.load({str(tmp_path / "objects.npy")!r})
+        except ValueError:
+            results = repr(results)
+    """
+    (file := tmp_path / "data.py").write_text(textwrap.dedent(source))
+    trust(f"{file}:results", remember=False)
+    assert Importer(file, "results", tmp_path).load().results == runpy.run_path(file)["results"]
+
+
+def test_yaml_without_a_loader_calls_no_code(tmp_path):
+    text = f"!!python/object/apply:os.mkdir [{tmp_path / 'made'}]"
+    old = old_libraries.library("yaml")
+    with pytest.raises(old.YAMLError, match="python/object/apply"):
+        old.load(text)
+    assert not (tmp_path / "made").exists()
 
 
 @pytest.mark.slow
@@ -101,7 +141,8 @@ def test_a_library_that_is_not_installed_gives_the_usual_error(monkeypatch):
 
 
 def test_a_star_import_of_numpy_leaves_built_in_names_alone():
-    exported = set(old_libraries.library("numpy").__all__)
+    with old_libraries.old_results():
+        exported = set(old_libraries.library("numpy").__all__)
     assert {"mat", "Inf", "array", "random", "sum"} <= exported
     assert not exported & {"max", "min", "abs", "round", "bool", "float", "pow"}
 
@@ -124,11 +165,14 @@ def test_a_program_can_wrap_a_function_that_we_wrap(monkeypatch, tmp_path):
 def test_a_star_import_of_scipy_gives_numpy_s_names():
     old = old_libraries.library("scipy")
     assert "zeros" in old.__all__
-    assert all(hasattr(old, name) for name in old.__all__ if name not in scipy.__all__)
+    assert [n for n in old.__all__ if n not in scipy.__all__ and not hasattr(old, n)] == []
 
 
 def test_today_s_way_to_read_text_from_hdf5_still_works(tmp_path):
-    with old_libraries.library("h5py").File(tmp_path / "a.h5", "w") as file:
+    with (
+        old_libraries.old_results(),
+        old_libraries.library("h5py").File(tmp_path / "a.h5", "w") as file,
+    ):
         file["words"] = ["café"]
         assert file["words"].asstr()[0] == "café"
 
@@ -147,6 +191,28 @@ def test_rewriting_keeps_docstrings_future_imports_and_line_numbers():
     with pytest.raises(ValueError, match="sequence") as caught:
         run(source, out=np.zeros(1), values=np.ones(2))
     assert traceback.extract_tb(caught.tb)[-1].lineno == 3
+
+
+@pytest.mark.parametrize("form", ["_b({!r})", "{!r}"])
+def test_a_file_from_an_old_protoc_gives_its_messages(form):
+    package = f"old{len(form)}"
+    field = {"name": "size", "number": 1, "type": "TYPE_INT32", "label": "LABEL_OPTIONAL"}
+    schema = FileDescriptorProto(
+        name=f"{package}.proto",
+        package=package,
+        message_type=[{"name": "Layer" + "x" * 130, "field": [field]}],
+        enum_type=[{"name": "Phase", "value": [{"name": "TEST", "number": 1}]}],
+    )
+    literal = form.format(schema.SerializeToString().decode("latin-1"))
+    source = f"""
+        from google.protobuf import descriptor as _descriptor
+        DESCRIPTOR = _descriptor.FileDescriptor(
+            name="a.proto", serialized_pb={literal})
+        _LAYER = _descriptor.Descriptor(name="Layer", full_name="Layer")
+    """
+    names = run(source, __name__="a_pb2")
+    assert names["Layer" + "x" * 130](size=150).SerializeToString() == b"\x08\x96\x01"
+    assert names["TEST"] == 1
 
 
 def test_three_results_are_taken_from_find_contours():

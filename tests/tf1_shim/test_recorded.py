@@ -42,5 +42,7 @@ def test_a_case_gives_what_it_gave_on_1_15(stem, name):
         importer, module = imported(stem)
         with importer.active():
             got = plain(getattr(module, f"case_{name}")())
-    expected = leaves(RECORDED[stem][name])
-    assert leaves(got) == pytest.approx(expected, rel=1e-4, abs=1e-5, nan_ok=True)
+    assert leaves(got) == {
+        path: pytest.approx(value, 1e-4, 1e-5, nan_ok=True) if isinstance(value, float) else value
+        for path, value in leaves(RECORDED[stem][name]).items()
+    }

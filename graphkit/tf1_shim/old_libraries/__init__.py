@@ -4,14 +4,17 @@ A function or method whose meaning has changed gets its old one in the user's ow
 through `library` and `rewrite`, so today's libraries keep theirs.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import ModuleType
 
+from graphkit.tf1_shim.old_libraries import era, members
 from graphkit.tf1_shim.old_libraries.hooks import WhenImported
 from graphkit.tf1_shim.old_libraries.rewriting import rewrite
 from graphkit.tf1_shim.old_libraries.views import FILES, library_file, resolved, view_of
+from graphkit.tf1_shim.overlay import replaced
 
-__all__ = ["add_removed_names", "library", "restored", "rewrite"]
+__all__ = ["add_removed_names", "library", "old_results", "restored", "rewrite"]
 
 # The files for these modules have a context manager `restored(module)`.
 _WITH_LOST_MEMBERS = ("numpy", "pandas", "h5py", "scipy.sparse", "PIL.ImageDraw", "PIL.ImageFont")
@@ -34,6 +37,17 @@ def library(name: str) -> ModuleType | None:
 def restored() -> AbstractContextManager[None]:
     """Return a context in which libraries' classes have the members that they have lost."""
     return WhenImported(_WITH_LOST_MEMBERS, _restore_members)
+
+
+@contextmanager
+def old_results() -> Iterator[None]:
+    """Within the block, also give the old result where today's call works but gives another."""
+    members.forget_methods()
+    try:
+        with replaced(era.state, {"old_results": True}):
+            yield
+    finally:
+        members.forget_methods()
 
 
 def add_removed_names() -> None:

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from graphkit.tf1_shim.old_libraries import era
+
 _ARRAYS = ("numpy:ndarray", "numpy:generic")
 _TABLES = ("pandas:DataFrame", "pandas:Series")
 _TEXT = ("pandas.core.strings.accessor:StringMethods",)
@@ -55,6 +57,16 @@ _METHODS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
     (("values",), (*_TABLES, "pandas:Index"), "pandas_indexing:values"),
     (("[]",), ("pandas:DataFrame",), "pandas_indexing:ColumnWriter"),
 ]
+#: These give another result than today's methods, where the others only accept more.
+_OTHER_RESULTS = (
+    "resize",
+    "aggregate",
+    "sum_of_groups",
+    "groupby",
+    "replace",
+    "replace_text",
+    "ColumnWriter",
+)
 _CONVERSION = re.compile(r"%[-+ #0]*[\d.]*[hlL]?(.)")
 
 
@@ -62,6 +74,8 @@ def _find_old_method(kind: type, name: str) -> Callable[..., Any] | None:
     for names, classes, path in _METHODS:
         if name in names and any(_is_subclass(kind, each) for each in classes):
             file, _, attribute = path.partition(":")
+            if attribute in _OTHER_RESULTS and not era.state.old_results:
+                return None
             function = getattr(importlib.import_module(f"{__package__}.{file}"), attribute)
             return functools.partial(function, name) if len(names) > 1 else function
     return None
@@ -74,10 +88,15 @@ def _is_subclass(kind: type, path: str) -> bool:
 
 
 # Rewritten code asks these in its loops.
-_old_method: Callable[[type, str], Any] = functools.lru_cache(4096)(_find_old_method)
+_old_method: Any = functools.lru_cache(4096)(_find_old_method)
 _is_array: Callable[[type], bool] = functools.lru_cache(4096)(
     lambda kind: _is_subclass(kind, "numpy:ndarray")
 )
+
+
+def forget_methods() -> None:
+    """Make later calls follow a change of `era`."""
+    _old_method.cache_clear()
 
 
 def member(owner: Any, name: str) -> Any:

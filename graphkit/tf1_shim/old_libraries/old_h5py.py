@@ -101,4 +101,4 @@ def restored(module: ModuleType) -> AbstractContextManager[None]:
     return added(h5py.Dataset, {"value": property(lambda dataset: dataset[()])})
 
 
-MODULES = {"h5py": Changes({"highlevel": Moved("h5py")}, changed={"File": File})}
+MODULES = {"h5py": Changes({"highlevel": Moved("h5py")}, reverted={"File": File})}

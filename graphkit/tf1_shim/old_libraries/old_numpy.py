@@ -13,6 +13,7 @@ import numpy as np
 # Imported by name, because programs replace `np.load` with a function that calls ours.
 from numpy import array as _array, asarray as _asarray, load as _load, sum as _sum
 
+from graphkit.tf1_shim.old_libraries import era
 from graphkit.tf1_shim.old_libraries.views import Changes, Moved, moved
 
 
@@ -186,7 +187,8 @@ class _Casts:
 def restored(numpy: ModuleType) -> Iterator[None]:
     """Print a list as `[1.0]` and not `[np.float32(1.0)]`, since programs write it to files."""
     before = np.get_printoptions()["legacy"]
-    np.set_printoptions(legacy=before or "1.25")
+    if era.state.old_results:
+        np.set_printoptions(legacy=before or "1.25")
     try:
         yield
     finally:
@@ -234,11 +236,10 @@ _REMOVED = {
     **{each.__name__: each for each in (alen, asfarray, asscalar, in1d, issubsctype)},
 }
 _CHANGED = {
-    "bool": bool,
-    "long": int,
     "sum": update_wrapper(partial(sum_), _sum, updated=()),
-    **{each.__name__: each for each in (array, asarray, fromstring, linspace, load, reshape)},
-    **{each.__name__: each for each in (set_printoptions, unique)},
+    **{each.__name__: each for each in (array, asarray, fromstring, linspace, reshape)},
+    "set_printoptions": set_printoptions,
+    **_wrapped(_accepting_ragged, np, "unique"),
     **_wrapped(_accepting_ragged, np, "append asanyarray copy delete ndim shape size take"),
     **_wrapped(_accepting_ragged, np, "array_split split"),
     **_wrapped(_accepting_iterators, np, "column_stack dstack hstack stack vstack"),
@@ -259,10 +260,14 @@ _EXPORTED = sorted(name for name in {*np.__all__, *_REMOVED} - _NOT_EXPORTED if 
 _INNER_MODULES = "arraypad arraysetops function_base index_tricks shape_base twodim_base type_check"
 
 MODULES = {
-    "numpy": Changes(_REMOVED, _CHANGED | {"__all__": _EXPORTED}),
+    "numpy": Changes(
+        _REMOVED,
+        _CHANGED,
+        {"__all__": _EXPORTED, "bool": bool, "long": int, "load": load, "unique": unique},
+    ),
     "numpy.random": Changes(changed=_wrapped(_accepting_ragged, np.random, "choice permutation")),
     "numpy.linalg": Changes(
-        {"linalg": Moved("numpy.linalg")}, changed={"lstsq": lstsq, "solve": solve}
+        {"linalg": Moved("numpy.linalg")}, reverted={"lstsq": lstsq, "solve": solve}
     ),
     # Old pickles name these modules, so they must really be imported.
     "numpy.core": Changes(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas._config import config
 
+from graphkit.tf1_shim.old_libraries import era
 from graphkit.tf1_shim.old_libraries.pandas_indexing import MixedIndexer, series_item, values
 from graphkit.tf1_shim.old_libraries.views import Changes, Moved, moved
 from graphkit.tf1_shim.overlay import added
@@ -249,17 +250,18 @@ def restored(pandas: ModuleType) -> Iterator[None]:
         stack.enter_context(added(pd.Series, {"__getitem__": series_item}))
         # `pd.set_option` would give a deprecation warning each time.
         future = config._global_config.get("future", {})
-        if future.get("infer_string"):
+        if era.state.old_results and future.get("infer_string"):
             future["infer_string"] = False
             stack.callback(future.update, infer_string=True)
         yield
 
 
-_CHANGED = (concat, get_dummies, read_csv, read_table, set_option)
+_CHANGED = (concat, read_csv, read_table, set_option)
 MODULES = {
     "pandas": Changes(
         {"np": Moved("numpy"), "datetime": datetime.datetime, "value_counts": value_counts},
         changed={each.__name__: each for each in _CHANGED},
+        reverted={"get_dummies": get_dummies},
     ),
     "pandas.io": Changes(),
     "pandas.io.json": Changes(moved("pandas", "json_normalize")),

@@ -97,7 +97,7 @@ def restored(module: ModuleType) -> Iterator[None]:
 
 MODULES = {
     "PIL": Changes({"PILLOW_VERSION": Moved("PIL:__version__")}),
-    "PIL.ImageFont": Changes(changed={"load_default": load_default}),
+    "PIL.ImageFont": Changes(reverted={"load_default": load_default}),
     "PIL.Image": Changes(
         {
             "ANTIALIAS": Moved("PIL.Image:LANCZOS"),

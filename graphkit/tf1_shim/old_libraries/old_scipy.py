@@ -101,7 +101,7 @@ MODULES = {
     "scipy.linalg": Changes(
         {**moved("numpy", "kron tri tril triu"), "pinv2": Moved("scipy.linalg:pinv")}
     ),
-    "scipy.stats": Changes({"itemfreq": itemfreq}, changed={"mode": mode}),
+    "scipy.stats": Changes({"itemfreq": itemfreq}, reverted={"mode": mode}),
     "scipy.sparse": Changes(),
     "scipy.sparse.linalg": Changes(),
     **_merged_into("scipy.sparse.linalg", "dsolve eigen eigen.arpack eigen.lobpcg isolve"),

@@ -1,4 +1,4 @@
-"""PyYAML before 5.1, where `load` needed no loader."""
+"""PyYAML before 6, where `load` needed no loader."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ from yaml import load as _load, load_all as _load_all
 from graphkit.tf1_shim.old_libraries.views import Changes
 
 
-def load(stream: Any, Loader: Any = yaml.Loader) -> Any:
-    """The default loader builds Python objects, such as the EasyDicts in saved settings."""
+def load(stream: Any, Loader: Any = yaml.FullLoader) -> Any:
+    """The default loader is the last that PyYAML had. It builds tuples, but calls no code."""
     return _load(stream, Loader)
 
 
-def load_all(stream: Any, Loader: Any = yaml.Loader) -> Any:
+def load_all(stream: Any, Loader: Any = yaml.FullLoader) -> Any:
     return _load_all(stream, Loader)
 
 

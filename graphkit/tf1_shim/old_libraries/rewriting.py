@@ -10,6 +10,7 @@ import copy
 import re
 from typing import Any
 
+from graphkit.tf1_shim.old_libraries.generated_messages import rebuilt_from_schema
 from graphkit.tf1_shim.old_libraries.syntax import (
     has_effects,
     is_beyond_a_byte,
@@ -31,7 +32,7 @@ _NUMERIC_CONVERSION = re.compile(r"%[-+ #0]*[\d.]*l?[deEfFgGi]")
 
 def rewrite(tree: ast.Module) -> ast.Module:
     """Redirect a file's uses of removed members that no class can be given back."""
-    rewriter = _Rewriter(tree)
+    rewriter = _Rewriter(rebuilt_from_schema(tree))
     rewriter.visit(tree)
     if rewriter.needs_members:
         start = 0 if ast.get_docstring(tree) is None else 1

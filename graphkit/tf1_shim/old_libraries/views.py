@@ -4,9 +4,11 @@ import builtins
 import importlib
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import Any
+
+from graphkit.tf1_shim.old_libraries import era
 
 #: The file of this package that describes each top-level module, in a table called MODULES.
 FILES = {
@@ -32,12 +34,14 @@ class Changes:
     """How one module differed from today's.
 
     `removed` holds names that are used only where today's module lacks them, and `changed` those
-    that replace today's. A name found nowhere else is looked up in the module called `fallback`.
-    `is_gone` says that there is no real module to import.
+    that accept more than today's. `reverted` ones give other results, and hold only as `era` says.
+    A name found nowhere else is looked up in the module called `fallback`. `is_gone` says that
+    there is no real module to import.
     """
 
     removed: Mapping[str, Any] = field(default_factory=dict)
     changed: Mapping[str, Any] = field(default_factory=dict)
+    reverted: Mapping[str, Any] = field(default_factory=dict)
     fallback: str | None = None
     is_gone: bool = False
 
@@ -75,6 +79,8 @@ class View(ModuleType):
 
     def __init__(self, name: str) -> None:
         changes: Changes = library_file(name).MODULES[name]
+        if era.state.old_results:
+            changes = replace(changes, changed={**changes.changed, **changes.reverted})
         real = ModuleType(name) if changes.is_gone else importlib.import_module(name)
         super().__init__(name, real.__doc__)
         super().__setattr__("_changes", changes)
@@ -132,5 +138,5 @@ class View(ModuleType):
         names = {*getattr(self._real, "__all__", public), *self._changes.changed}
         names.update(name for name in self._changes.removed if not hasattr(builtins, name))
         if self._changes.fallback:
-            names.update(view_of(self._changes.fallback).__all__)
+            names.update(n for n in view_of(self._changes.fallback).__all__ if n[0] != "_")
         return sorted(names)

@@ -88,6 +88,7 @@ STANDARD: dict[tuple[str, Any], Any] = {
         for n in ("match", "search", "findall", "finditer")
     },
     ("fdopen", os.fdopen): files.open_file,
+    ("write", os.write): functions.taking_bytes(os.write),
     ("getreader", codecs.getreader): files.stream_codec(codecs.getreader),
     ("getwriter", codecs.getwriter): files.stream_codec(codecs.getwriter),
     ("pack", struct.pack): functions.taking_bytes(struct.pack),

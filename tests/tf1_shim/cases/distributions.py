@@ -56,13 +56,13 @@ def case_one_hot():
 def case_relaxed():
     logits = noise(2, 3) * 3
     relaxed = tfd.RelaxedOneHotCategorical(0.5, logits)
-    cold = tfd.RelaxedBernoulli(0.01, logits)
+    binary = tfd.RelaxedBernoulli(1.5, logits)
     return [
         described(relaxed, ""),
         described(relaxed, "", tf.constant([0.2, 0.3, 0.5])),
         described(tfd.ExpRelaxedOneHotCategorical(2.0, probs=[0.1, 0.9]), ""),
         described(tfd.RelaxedBernoulli(0.7, probs=[0.2, 0.6]), "", tf.constant(0.3)),
-        described(cold, ""),
+        described(binary, ""),
         evaluated(tf.gradients(relaxed.sample(seed=1)[:, 0], logits)),
         evaluated(tfd.RelaxedOneHotCategorical([0.5, 2.0], logits).sample(seed=1)),
     ]

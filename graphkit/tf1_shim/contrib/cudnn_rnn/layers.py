@@ -37,6 +37,7 @@ class _CudnnRNN(Layer):
 
     _saveable_class: type[parameters.Saveable]
     _state_parts = 1
+    built: bool
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ A value has the axes [*samples, *batch, *event], and its probability [*samples, 
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,11 @@ class Mapped(tf.distributions.Distribution):
     _forward: Callable[[tf.Tensor], tf.Tensor]
     _inverse: Callable[[tf.Tensor], tf.Tensor]
 
+    @cached_property
+    def _sources(self) -> dict[Any, tf.Tensor]:
+        """What each sample was made from. It may round to 0 or 1, where the inverse is infinite."""
+        return {}
+
     def _log_slope(self, source: tf.Tensor) -> tf.Tensor:
         """Return the logarithm of the determinant of `_forward`'s Jacobian at `source`."""
         raise NotImplementedError
@@ -79,12 +85,11 @@ class Mapped(tf.distributions.Distribution):
     def sample(self, sample_shape: Any = (), seed: Any = None, name: str = "sample") -> tf.Tensor:
         source = super().sample(sample_shape, seed, name)
         value = self._forward(source)
-        # A sample may round to 0 or 1, where the inverse is infinite, so remember its source.
-        vars(self).setdefault("_sources", {})[value.ref()] = source
+        self._sources[value.ref()] = source
         return value
 
     def _log_prob(self, value: tf.Tensor) -> tf.Tensor:
-        source = vars(self).get("_sources", {}).get(value.ref())
+        source = self._sources.get(value.ref())
         if source is None:
             source = self._inverse(value)
         return super()._log_prob(source) - self._log_slope(source)

@@ -29,8 +29,10 @@ from tensorflow.python.ops import (
     variables,
 )
 
+from graphkit.tf1_shim.old_flags import lenient_flags
 from graphkit.tf1_shim.old_tensorflow import has_extra
 from graphkit.tf1_shim.overlay import added, replaced
+from graphkit.tf1_shim.tensor_habits import tensor_habits
 from graphkit.tf_private import v1_control_flow
 
 #: What tf-slim 1.1.0 and many users' files still look for in private modules.
@@ -84,8 +86,9 @@ def tensorflow_1(whole_program: bool = False) -> Iterator[None]:
             stack.enter_context(replaced(normalization, {"normalization": layers}))
         for owner, names in _MOVED:
             stack.enter_context(added(owner, names))
-        for owner, names in _SWITCHES:
+        for owner, names in [*_SWITCHES, *tensor_habits(whole_program)]:
             stack.enter_context(replaced(owner, names))
+        stack.enter_context(lenient_flags())
         stack.enter_context(v1_control_flow())
         stack.callback(_use_version_2, tf2.enabled())
         _use_version_2(False)

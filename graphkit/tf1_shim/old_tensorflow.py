@@ -9,6 +9,7 @@ import absl
 import absl.app
 import absl.flags
 import tensorflow.compat.v1 as tf
+from tensorflow.python.framework import ops
 
 from graphkit.tf1_shim.bytes import convert_image_dtype
 from graphkit.tf1_shim.estimators import EstimatorPackage, Estimators
@@ -30,6 +31,16 @@ _SWITCHES = (
 )
 
 
+class _TensorFlow(Overlay):
+    """The module `tensorflow`."""
+
+    @property
+    def Tensor(self) -> type:
+        """A graph's tensors are now of a subclass, for which `type(x) is tf.Tensor` must hold."""
+        is_eager = tf.executing_eagerly() or tf.executing_eagerly_outside_functions()
+        return tf.Tensor if is_eager else ops.SymbolicTensor
+
+
 def has_extra() -> bool:
     """Return whether the extra `tf1` (tf-keras and tf-slim) is installed."""
     return all(map(find_spec, ["tf_keras", "tf_slim"]))
@@ -46,7 +57,7 @@ def tensorflow_modules(conventions: int, whole_program: bool = False) -> dict[st
     function is being traced, and each call gets its own flags, which keep their default values.
     """
     packages = _packages(conventions, whole_program)
-    top = Overlay(
+    top = _TensorFlow(
         "tensorflow",
         tf,
         __version__=_VERSION,

@@ -23,6 +23,7 @@ _VARIABLES = (".ops.variable_v1", ".ops.ref_variable")
 _PLACES: dict[str, tuple[str, ...]] = {
     "": (_OWN, "tf"),
     "data.ops.dataset_ops": (_OWN, ".data.ops.options"),
+    "feature_column.feature_column_v2": (_OWN, ".feature_column.feature_column_v2_types"),
     "framework.graph_util": (_OWN, "tf.graph_util"),
     "framework.graph_util_impl": (_OWN, "tf.graph_util"),
     "framework.ops": (

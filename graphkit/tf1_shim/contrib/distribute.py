@@ -3,6 +3,7 @@
 from typing import Any
 
 import tensorflow.compat.v1 as tf
+from tensorflow.python.distribute import cross_device_ops as reductions
 
 from graphkit.tf1_shim.contrib._packages import package
 from graphkit.tf1_shim.overlay import Overlay
@@ -32,5 +33,6 @@ def stand_in() -> Overlay:
     return package(
         "distribute",
         MirroredStrategy=mirrored_strategy,
+        AllReduceCrossDeviceOps=reductions.AllReduceCrossDeviceOps,
         OneDeviceStrategy=tf.distribute.OneDeviceStrategy,
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import ops, smart_cond
-from tensorflow.python.ops import data_flow_ops
+from tensorflow.python.ops import data_flow_ops, gen_audio_ops
 from tensorflow.python.util import deprecation
 from tf_slim.ops import arg_scope, variables
 
@@ -18,6 +18,12 @@ _PUBLIC = (
     *("assert_same_float_dtype", "convert_to_tensor_or_sparse_tensor"),
 )
 _FILES = ("ops.variables", "ops.ops", "framework.checkpoint_utils", "framework.tensor_util")
+
+
+class _ArgScope(Overlay):
+    """`python.ops.arg_scope`, which is imported both as the module and as the function."""
+
+    __call__ = staticmethod(arg_scope.arg_scope)
 
 
 def list_variables(checkpoint_dir: str) -> list[tuple[str, list[int]]]:
@@ -57,7 +63,7 @@ def with_same_shape(expected_tensor: tf.Tensor, tensor: tf.Tensor) -> tf.Tensor:
 
 def stand_in() -> Overlay:
     own = (list_variables, load_variable, load_checkpoint, init_from_checkpoint, reduce_sum_n)
-    return package(
+    framework = package(
         "framework",
         arg_scope,
         variables,
@@ -73,6 +79,9 @@ def stand_in() -> Overlay:
         get_graph_from_inputs=ops._get_graph_from_inputs,
         prepend_name_scope=ops.prepend_name_scope,
         strip_name_scope=ops.strip_name_scope,
+        audio_ops=gen_audio_ops,
         RecordInput=data_flow_ops.RecordInput,
         inner=[f"python.{file}" for file in _FILES],
     )
+    framework.python.ops.arg_scope = _ArgScope("tf.contrib.framework.arg_scope", arg_scope)
+    return framework

@@ -9,6 +9,7 @@ from tensorflow.contrib import slim
 from tensorflow.contrib.framework.python.ops import add_arg_scope, variables
 from tensorflow.contrib.layers.python.layers import initializers, layers, utils
 from tensorflow.contrib.slim.python.slim.data import dataset_data_provider, tfexample_decoder
+from tensorflow.contrib.tensorboard.plugins import projector
 from tensorflow.python import pywrap_tensorflow
 from tensorflow.python.data.ops import dataset_ops
 from tensorflow.python.framework import function, graph_util, ops, tensor_shape
@@ -55,6 +56,7 @@ def case_classes():
         isinstance(tf.get_variable("v", [1]), RefVariable),
         isinstance(dataset.map(abs), tf.data.Dataset),
         dataset_ops.Dataset is tf.data.Dataset,
+        type(weight + 1) is tf.Tensor,
         tf.version.VERSION,
     ]
 
@@ -96,6 +98,26 @@ def case_positional_arguments():
         tf.nn.top_k(x, 1, True, "best").values.name,
         tf.scatter_nd([[0]], [1.0], [2], "spread").name,
     ]
+
+
+def case_tensors_in_numpy():
+    x = tf.placeholder_with_default([[1.0, 2.0]] * 3, [None, 2])
+    found = [np.prod([tf.shape(x)[0], 2]), np.sum([x, x]), np.array([x[0], x[1]])[1]]
+    try:
+        np.mean(x)
+    except NotImplementedError:
+        return tf.Session().run(found)
+
+
+def case_k_means():
+    points = tf.constant([[0.0], [1.0], [8.0], [10.0]])
+    made = tf.contrib.factorization.KMeans(points, 2, initial_clusters=[[2.0], [3.0]])
+    _, (nearest,), _, _, start, step = made.training_graph()
+    session = tf.Session()
+    session.run(tf.global_variables_initializer())
+    session.run(start)
+    session.run(step)
+    return [session.run([nearest, "clusters:0"]), names()]
 
 
 def case_layers_and_their_names():
@@ -164,6 +186,15 @@ def case_slim_trains_from_records_and_evaluates():
             saved = tf.train.latest_checkpoint(folder)
             score = slim.evaluation.evaluate_once("", saved, folder, eval_op=update, final_op=mean)
             return [last, score, slim.model_analyzer.analyze_vars(tf.trainable_variables())]
+
+
+def case_projector():
+    config = projector.ProjectorConfig(model_checkpoint_path="model")
+    embedding = config.embeddings.add(tensor_name="words:0", metadata_path="words.tsv")
+    embedding.sprite.single_image_dim.extend([2, 3])
+    with tempfile.TemporaryDirectory() as folder, tf.summary.FileWriter(folder) as writer:
+        projector.visualize_embeddings(writer, config)
+        return tf.gfile.GFile(folder + "/projector_config.pbtxt").read()
 
 
 def case_summaries():

@@ -7,18 +7,17 @@ program's own files also get the old versions of other libraries, and Python 2's
 
 import builtins
 import importlib
-import importlib.util
 import runpy
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from graphkit.program.settings import Settings
-from graphkit.program.sources import Loader, Sources, builtins_of, is_installed
+from graphkit.program.sources import Sources, builtins_of, is_installed
 from graphkit.tf1_shim.overlay import replaced
 from graphkit.tf1_shim.stand_ins import FRAMEWORKS, StandIns
 
@@ -35,7 +34,6 @@ class Imports:
         self._stand_ins = {old: StandIns(old, whole_program=True) for old in (False, True)}
         self._import, self._import_module = builtins.__import__, importlib.import_module
         self._run_path, self._run_module = runpy.run_path, runpy.run_module
-        self._spec_from_file = importlib.util.spec_from_file_location
         self._lock, self._is_loading, self._has_tensorflow = threading.RLock(), False, False
         self._library_path = [folder for folder in sys.path if is_installed(folder)]
         self._looked_for = set[tuple[str, ...]]()
@@ -43,10 +41,9 @@ class Imports:
 
     def install(self) -> None:
         """Put the hooks in place."""
-        sys.meta_path.insert(sys.meta_path.index(PathFinder), self._sources)
+        self._sources.take_over_loading()
         vars(builtins)["__import__"] = self._hooked_import
         vars(importlib)["import_module"] = self._hooked_import_module
-        vars(importlib.util)["spec_from_file_location"] = self._hooked_spec_from_file
         vars(runpy).update(run_path=self._hooked_run_path, run_module=self._hooked_run_module)
 
     def _hooked_import(
@@ -126,7 +123,7 @@ class Imports:
         """
         loaded = getattr(sys.modules.get(name), "__spec__", None)
         if loaded and (not loaded.has_location or self._sources.is_own(loaded.origin)):
-            return isinstance(loaded.loader, Loader)
+            return loaded.has_location
         if name in ("tensorflow", "__main__") or (key := (name, *sys.path)) in self._looked_for:
             return False
         spec = PathFinder.find_spec(name)
@@ -159,8 +156,8 @@ class Imports:
         clashes = {
             name: module
             for name, module in list(sys.modules.items())
-            if isinstance(getattr(module, "__loader__", None), Loader)
-            and name != "__main__"
+            if name != "__main__"
+            and self._kind(getattr(module, "__dict__", {}))[0]
             and PathFinder.find_spec(name.partition(".")[0], self._library_path)
         }
         for name in clashes:
@@ -171,13 +168,6 @@ class Imports:
         finally:
             sys.path = path
             sys.modules.update(clashes)
-
-    def _hooked_spec_from_file(
-        self, name: str, location: Any = None, **options: Any
-    ) -> ModuleSpec | None:
-        """Act as `importlib.util.spec_from_file_location`, by which programs load their configs."""
-        spec = self._spec_from_file(name, location, **options)
-        return self._sources.claimed(spec)
 
     def _hooked_run_path(
         self, path_name: Any, init_globals: Any = None, run_name: str | None = None

@@ -5,8 +5,8 @@ import functools
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from collections.abc import Iterable
+from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -16,8 +16,17 @@ from graphkit.program.settings import Settings
 from graphkit.tf1_shim.old_python import builtins_for
 from graphkit.tf1_shim.source import compile_source
 
-_PACKAGE = Path(graphkit.__file__).resolve().parent
-_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), _PACKAGE)
+_TENSORFLOW = PathFinder.find_spec("tensorflow")
+_NOT_THE_USERS = [
+    Path(sysconfig.get_path("stdlib")).resolve(),
+    Path(graphkit.__file__).resolve().parent,
+    # `pip install --target` puts packages in a folder of any name.
+    *(
+        [Path(_TENSORFLOW.origin).resolve().parents[1]]
+        if _TENSORFLOW and _TENSORFLOW.origin
+        else []
+    ),
+]
 
 
 @functools.cache
@@ -37,7 +46,7 @@ def builtins_of(is_python2: bool) -> dict[str, Any]:
 class Sources:
     """The program's own files: its script, and all that are not installed.
 
-    It is a finder for `sys.meta_path`. Make it before the program can change `sys.path`.
+    Make it before the program can change `sys.path`.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -84,36 +93,29 @@ class Sources:
         places = [spec.origin, *(spec.submodule_search_locations or [])] if spec else []
         return any(self.is_python2(place) for place in places if place)
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        """Find a module as Python's own finder does, but with a loader for the program's files."""
-        return self.claimed(PathFinder.find_spec(name, path, target))
+    def take_over_loading(self) -> None:
+        """Make Python's loader compile the program's files as above, and keep no `__pycache__`.
 
-    def claimed(self, spec: ModuleSpec | None) -> ModuleSpec | None:
-        """Return `spec`, with a `Loader` if it is that of one of the program's source files."""
-        if spec and type(spec.loader) is SourceFileLoader and self.is_own(spec.loader.path):
-            spec.loader = Loader(spec.name, spec.loader.path, self)
-        return spec
+        The class itself is changed, as programs also make loaders by hand, to read their configs.
+        """
+        get_code, exec_module = SourceFileLoader.get_code, SourceFileLoader.exec_module
+
+        def own_code(loader: SourceFileLoader, fullname: str) -> CodeType | None:
+            if self.is_own(file := str(Path(loader.path).absolute())):
+                return self.compile(file)
+            return get_code(loader, fullname)
+
+        def with_builtins(loader: SourceFileLoader, module: ModuleType) -> None:
+            if self.is_python2(os.fspath(loader.path)):
+                vars(module)["__builtins__"] = builtins_of(True)
+            exec_module(loader, module)
+
+        for name, method in {"get_code": own_code, "exec_module": with_builtins}.items():
+            setattr(SourceFileLoader, name, method)
 
     def _absolute(self, file: str) -> Path:
         """Return `file` as an absolute path. The script's is from before any change of folder."""
         return self._working_folder / file if file == self.script else Path(file).absolute()
-
-
-class Loader(SourceFileLoader):
-    """A loader of one of the program's files. It neither reads nor writes `__pycache__`."""
-
-    def __init__(self, name: str, path: str, sources: Sources) -> None:
-        super().__init__(name, path)
-        self._sources = sources
-
-    def get_code(self, fullname: str) -> CodeType:
-        return self._sources.compile(str(Path(self.path).absolute()))
-
-    def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = builtins_of(self._sources.is_python2(self.path))
-        super().exec_module(module)
 
 
 def _is_under(path: Path, folders: Iterable[str]) -> bool:

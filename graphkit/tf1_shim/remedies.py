@@ -9,7 +9,7 @@ from graphkit.tf1_shim.missing import Missing, MissingError
 from graphkit.tf1_shim.old_python import builtins_for
 
 _OTHER_OPS = "Replace it with other ops."
-#: The packages of 1.15's `tf.contrib` that graphkit lacks, with what comes nearest to each.
+#: The packages of 1.15's `tf.contrib` that graphkit lacks in whole or part, each with a remedy.
 CONTRIB = {
     **dict.fromkeys(["tensor_forest", "boosted_trees"], "Use the package ydf."),
     **dict.fromkeys(["quantize", "quantization"], "Train without it, and quantise with tf.lite."),
@@ -17,7 +17,7 @@ CONTRIB = {
     **dict.fromkeys(["distribute", "all_reduce"], "Use tf.distribute, or graphkit train --towers."),
     "gan": "Write out the losses that the program uses.",
     "model_pruning": "Its successor is tensorflow-model-optimization.",
-    "factorization": "Use scikit-learn's KMeans or GaussianMixture.",
+    "factorization": "Use scikit-learn's GaussianMixture or NMF.",
     "ffmpeg": "Use tf.audio.decode_wav, or the program ffmpeg.",
     "tensorrt": "Export with graphkit export-ckpt --format onnx, which TensorRT reads.",
     "memory_stats": "Use tf.config.experimental.get_memory_info.",
@@ -26,7 +26,7 @@ CONTRIB = {
     **dict.fromkeys(
         [
             *("autograph", "batching", "checkpoint", "cloud", "constrained_optimization"),
-            *("copy_graph", "deprecated", "feature_column", "graph_editor", "grid_rnn"),
+            *("copy_graph", "deprecated", "feature_column", "grid_rnn"),
             *("input_pipeline", "kernel_methods", "labeled_tensor", "linear_optimizer"),
             *("mixed_precision", "nn", "optimizer_v2", "periodic_resample", "proto", "rate"),
             *("receptive_field", "recurrent", "reduce_slice_ops", "rpc", "solvers", "sparsemax"),

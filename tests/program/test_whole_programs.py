@@ -121,7 +121,7 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
             open("ran", "w")
             import numpy as np
             import tensorflow as tf
-            from tensorflow.contrib import factorization, slim
+            from tensorflow.contrib import timeseries, slim
             from tensorflow.contrib.gan import never_used
             from nets import vgg
             import not_a_package_at_all
@@ -134,12 +134,12 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
             if tf.__version__ < "1":
                 tf.pack([])
 
-            def good(factorization):
-                return slim.conv2d, np.float, tf.contrib.seq2seq.BasicDecoder, factorization.size
+            def good(timeseries):
+                return slim.conv2d, np.float, tf.contrib.seq2seq.BasicDecoder, timeseries.size
 
             def bad(x):
                 quantize.create_training_graph()
-                return factorization.KMeans(tf.mul(x, x)), tf.nn.rellu, xrange(3)
+                return timeseries.ARModel(tf.mul(x, x)), tf.nn.rellu, xrange(3)
         """,
         "nets/vgg.py": """
             from common import *
@@ -154,7 +154,7 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
     expected = [
         "main.py:7: not_a_package_at_all is not installed",
         "main.py:21: graphkit has no tf.contrib.quantize.create_training_graph. Train without it",
-        "main.py:22: graphkit has no tf.contrib.factorization.KMeans. Use scikit-learn",
+        "main.py:22: graphkit has no tf.contrib.timeseries.ARModel. Its successor is",
         "main.py:22: graphkit's TensorFlow 1.15 has no tf.nn.rellu. Did you mean 'relu'?",
         "main.py:22: tf.mul is from before TensorFlow 1.0, and 1.15 lacked it too. Use tf.multiply",
         "main.py:22: xrange is a name of Python 2",

@@ -54,7 +54,7 @@ def _lenient_dimension(self: tf.Dimension, value: Any) -> None:
     _make_dimension(self, int(value) if is_whole else value)
 
 
-def _is_instance(kind: type, value: Any) -> bool:
+def _is_instance(kind: Any, value: Any) -> bool:
     """Count resource variables, such as Keras's weights, as `tf.Variable`s, as 1.15 did."""
     return ABCMeta.__instancecheck__(variables.Variable if kind is tf.Variable else kind, value)
 

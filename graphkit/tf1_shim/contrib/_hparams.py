@@ -121,7 +121,7 @@ def parse_values(
     `type_map` gives each name's type, or its elements'. Assignments by index give a dict from index
     to value.
     """
-    found: dict[str, Any] = {}
+    found: dict[Any, Any] = {}
     for name, index, text in _assignments(values):
         if name not in type_map:
             if ignore_unknown:

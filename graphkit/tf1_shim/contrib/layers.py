@@ -88,7 +88,7 @@ def stand_in() -> Overlay:
         file: importlib.import_module(f"tf_slim.layers.{file}") for file in (*_FILES, "layers")
     }
     own = (embed_sequence, bow_encoder, embedding_lookup_unique, safe_embedding_lookup_sparse)
-    names = {function.__name__: function for function in own}
+    names: dict[str, Any] = {function.__name__: function for function in own}
     inner = package(
         "layers.python.layers", layers, inner=["encoders", "embedding_ops"], **names, **files
     )

@@ -7,7 +7,7 @@ an upgrade shows at once what has to be ported.
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
@@ -181,9 +181,9 @@ def prepared(
     return lambda *values: handler.build_results(session, run(*values))
 
 
-def find_devices() -> None:
-    """Look for devices, without making the eager context, which a program may want to configure."""
-    pywrap_tfe.TF_ListPhysicalDevices()
+def find_devices() -> list[bytes]:
+    """Return the devices' names, without making the eager context, which a program may set up."""
+    return pywrap_tfe.TF_ListPhysicalDevices()
 
 
 def silence_deprecations() -> None:
@@ -243,3 +243,40 @@ class BareGraph:
             while op is not None:
                 self._ops[c_api.TF_OperationName(op)], self._position = op, position
                 op, position = c_api.TF_GraphNextOperation(graph, position)
+
+
+class Diversion(Protocol):
+    """What a session is really opened with. `update` is called before each run."""
+
+    bare: BareGraph
+    config: tf.ConfigProto
+
+    def update(self, session: tf.Session) -> None: ...
+
+
+@contextmanager
+def diverted_sessions(divert: Callable[[tf.Graph, Any], Diversion]) -> Iterator[None]:
+    """Make each session that is opened in the block run another graph than the one it shows.
+
+    `divert(graph, config)` is given the session's own. Feeds and fetches are matched by name.
+    """
+    start, extend = BaseSession.__init__, BaseSession._extend_graph
+
+    def started(session: Any, target: Any = "", graph: Any = None, config: Any = None) -> None:
+        graph = tf.get_default_graph() if graph is None else graph
+        if not isinstance(graph, tf.Graph) or not isinstance(config, tf.ConfigProto | None):
+            start(session, target, graph, config)  # which says what is wrong
+        diversion = divert(graph, config)
+        start(session, target, diversion.bare.graph, diversion.config)
+        session._graph, session._diversion = graph, diversion
+
+    def extended(session: Any) -> None:
+        if hasattr(session, "_diversion"):
+            session._diversion.update(session)
+        extend(session)
+
+    BaseSession.__init__, BaseSession._extend_graph = started, extended
+    try:
+        yield
+    finally:
+        BaseSession.__init__, BaseSession._extend_graph = start, extend

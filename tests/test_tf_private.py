@@ -157,12 +157,40 @@ def _(session):
     assert "Sin" in [event["name"] for event in events["traceEvents"]]
 
 
+@checks("diverted_sessions", "default_session_config")
+def _(session):
+    with tf.Graph().as_default() as other:
+        tf.constant(2, name="value")
+
+    def divert(graph, config):
+        bare = tf_private.BareGraph(graph)
+        bare.add(other.as_graph_def().node)
+        return SimpleNamespace(bare=bare, config=tf_private.default_session_config(), update=id)
+
+    value = tf.constant(1, name="value")
+    with tf_private.diverted_sessions(divert), tf.Session() as diverted:
+        assert (diverted.run(value), session.run(value)) == (2, 1)
+
+
+@checks("find_devices")
+def _(session):
+    assert len(tf_private.find_devices()) == len(tf.config.list_physical_devices())
+
+
+@checks("silence_deprecations")
+def _(session):
+    assert tf_private.deprecation._PRINT_DEPRECATION_WARNINGS
+    with replaced(tf_private.deprecation, {"_PRINT_DEPRECATION_WARNINGS": True}):
+        tf_private.silence_deprecations()
+        assert not tf_private.deprecation._PRINT_DEPRECATION_WARNINGS
+
+
 def offered_names():
     for statement in ast.parse(HOME.read_text()).body:
         if isinstance(statement, ast.FunctionDef):
             yield statement.name
         elif isinstance(statement, ast.ImportFrom):
-            yield from (alias.name for alias in statement.names if alias.asname)
+            yield from (alias.name for alias in statement.names if alias.asname == alias.name)
 
 
 @pytest.mark.parametrize("name", sorted(offered_names()))
@@ -176,7 +204,7 @@ def test_no_other_module_outside_the_shim_uses_private_parts():
     files = [file for top in ("graphkit", "stages", "cli") for file in (ROOT / top).rglob("*.py")]
     users = set()
     for file in files:
-        if "tensorflow" not in (text := file.read_text()) or file.parent.name == "tf1_shim":
+        if "tensorflow" not in (text := file.read_text()) or "tf1_shim" in file.parts:
             continue
         attributes = re.findall(r"(?<!\bself)\.(_\w+)", text)
         if "tensorflow.python" in text or private.intersection(attributes):

@@ -22,8 +22,8 @@ from graphkit.tf1_shim.overlay import replaced
 from graphkit.tf1_shim.stand_ins import FRAMEWORKS, StandIns
 
 #: These packages are written for today's TensorFlow.
-_BUILT_ON_IT = ("tf_keras", "tf_slim", "tensorflow_estimator")
-_CURRENT = {"tensorflow", "keras", "tensorboard", "graphkit", *_BUILT_ON_IT}
+_BUILT_ON_IT = ("tf_keras", "tf_slim")
+_CURRENT = {"tensorboard", "graphkit", *FRAMEWORKS, *_BUILT_ON_IT}
 
 
 class Imports:

@@ -6,9 +6,8 @@ program's own graph stays as it was written, and that is what its savers and exp
 """
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager
+from functools import partial
 
 import tensorflow.compat.v1 as tf
 
@@ -17,33 +16,33 @@ from graphkit.graphdef.mixed_precision import MIXED_PRECISION_RULES
 from graphkit.graphdef.substitution import substituted
 from graphkit.program.placement import Placement, fit_to_machine, fit_visible_gpus
 from graphkit.program.settings import Settings
-from graphkit.tf1_shim.overlay import replaced
-from graphkit.tf_private import BareGraph, BaseSession, default_session_config
+from graphkit.tf_private import BareGraph, default_session_config, diverted_sessions
 
 #: A larger constant is copied by itself, as one GraphDef holds at most 2 GB.
 _LARGE_CONSTANT_BYTES = 2**24
 
 
 class _Copy:
-    """The graph that one session runs. It catches up with the program's `graph` on `update`."""
+    """The graph that one session runs in place of the program's `graph`, and its config."""
 
-    placement: Placement
-
-    def __init__(self, graph: tf.Graph, settings: Settings) -> None:
-        self.bare, self._graph, self._lock = BareGraph(graph), graph, threading.Lock()
+    def __init__(self, settings: Settings, graph: tf.Graph, config: tf.ConfigProto | None) -> None:
+        self.bare, self.config = BareGraph(graph), _config(config, settings)
+        self._graph, self._lock = graph, threading.Lock()
         self._version = self._copied = 0
+        self._placement: Placement | None = None
         self._on_gpu = MIXED_PRECISION_RULES if settings.mixed_precision else ()
         self._on_cpu = (*self._on_gpu, *CPU_RULES)
 
-    def update(self) -> None:
+    def update(self, session: tf.Session) -> None:
         """Copy the ops that the program has built since the last call."""
         if self._version == self._graph.version:
             return
         with self._lock, self.bare.original_unchanged():
+            self._placement = self._placement or Placement.of_session(session)
             version, ops = self._graph.version, self._graph.get_operations()[self._copied :]
             nodes = []
             for op in ops:
-                device, is_on_gpu = self.placement.of(op.device)
+                device, is_on_gpu = self._placement.of(op.device)
                 for node in substituted(op, self._on_gpu if is_on_gpu else self._on_cpu):
                     node.device = device
                     if not node.input and node.ByteSize() > _LARGE_CONSTANT_BYTES:
@@ -54,27 +53,9 @@ class _Copy:
             self._version, self._copied = version, self._copied + len(ops)
 
 
-@contextmanager
-def adapted(settings: Settings) -> Iterator[None]:
-    """Make each session that is opened within the block run such a copy."""
-    start, extend = BaseSession.__init__, BaseSession._extend_graph
-
-    def started(session: Any, target: Any = "", graph: Any = None, config: Any = None) -> None:
-        graph = tf.get_default_graph() if graph is None else graph
-        if not isinstance(graph, tf.Graph) or not isinstance(config, tf.ConfigProto | None):
-            start(session, target, graph, config)  # which says what is wrong
-        copy = _Copy(graph, settings)
-        start(session, target, copy.bare.graph, _config(config, settings))
-        copy.placement = Placement.of_session(session)
-        vars(session).update(_graph=graph, _graphkit_copy=copy)
-
-    def extended(session: Any) -> None:
-        if copy := vars(session).get("_graphkit_copy"):
-            copy.update()
-        extend(session)
-
-    with replaced(BaseSession, {"__init__": started, "_extend_graph": extended}):
-        yield
+def adapted(settings: Settings) -> AbstractContextManager[None]:
+    """Return a context in which each new session runs such a copy."""
+    return diverted_sessions(partial(_Copy, settings))
 
 
 def _config(given: tf.ConfigProto | None, settings: Settings) -> tf.ConfigProto:

@@ -29,8 +29,8 @@ from tensorflow.python.ops import (
     variables,
 )
 
+from graphkit.tf1_shim.extra import has_extra
 from graphkit.tf1_shim.old_flags import lenient_flags
-from graphkit.tf1_shim.old_tensorflow import has_extra
 from graphkit.tf1_shim.overlay import added, replaced
 from graphkit.tf1_shim.tensor_habits import tensor_habits
 from graphkit.tf_private import v1_control_flow

@@ -24,8 +24,10 @@ from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes
 from graphkit.stage.plugins import describe_exception
 from graphkit.tf1_shim import old_libraries
+from graphkit.tf1_shim.extra import has_extra
 from graphkit.tf1_shim.old_python import BUILTINS, builtins_for
 from graphkit.tf1_shim.python2.imports import certainly_imported
+from graphkit.tf1_shim.remedies import missing_name
 from graphkit.tf1_shim.source import compile_source, first_python2_file, parse_source
 from graphkit.tf1_shim.stand_ins import StandIns
 from graphkit.trusted import require_trusted_code
@@ -222,6 +224,8 @@ class Importer:
             return (
                 f"\nInstall it; or if it is the model's own, set model.root, which is {self.root}."
             )
+        if has_extra() and (advice := missing_name(error)):
+            return f"\n{advice}"
         if self.python2:
             return ""
         if isinstance(error, SyntaxError) and first_python2_file([Path(error.filename or "")]):

@@ -2,7 +2,6 @@
 
 import importlib
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import absl
@@ -13,16 +12,12 @@ from tensorflow.python.framework import ops
 
 from graphkit.tf1_shim.bytes import convert_image_dtype
 from graphkit.tf1_shim.estimators import EstimatorPackage, Estimators
+from graphkit.tf1_shim.extra import NEEDS_EXTRA, has_extra
 from graphkit.tf1_shim.old_signatures import nn_functions, top_functions
 from graphkit.tf1_shim.overlay import Overlay
 from graphkit.tf1_shim.private_modules import Private
 from graphkit.tf1_shim.tutorials import examples
 
-# The packages themselves are named, because on PyPI the name graphkit is another project's.
-NEEDS_EXTRA = (
-    "needs graphkit's extra tf1. Add it with: "
-    "pip install tf-keras==2.22.0 tf-slim==1.1.0 tensorflow-estimator==2.15.0"
-)
 _VERSION = "1.15.5"
 #: These become no-ops, as they would change the whole process or the graph that is being traced.
 _SWITCHES = (
@@ -39,11 +34,6 @@ class _TensorFlow(Overlay):
         """A graph's tensors are now of a subclass, for which `type(x) is tf.Tensor` must hold."""
         is_eager = tf.executing_eagerly() or tf.executing_eagerly_outside_functions()
         return tf.Tensor if is_eager else ops.SymbolicTensor
-
-
-def has_extra() -> bool:
-    """Return whether the extra `tf1` (tf-keras and tf-slim) is installed."""
-    return all(map(find_spec, ["tf_keras", "tf_slim"]))
 
 
 def device_names() -> list[str]:

@@ -94,21 +94,28 @@ def about_package(name: str, python2: bool) -> str:
     return f"{name} is not installed. Install {package}; if it is the program's own, use --root."
 
 
-def remedy(error: BaseException, python2: bool) -> str:
-    """Return what is missing and what to do, for an exception of an old program, or "" if unknown.
-
-    `python2` says whether the program already runs as Python 2.
-    """
+def missing_name(error: BaseException) -> str:
+    """Return sentences on the name of TensorFlow or Keras whose lack raised `error`, or ""."""
     if isinstance(error, MissingError):
         return about_name(error.path)
-    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
-        return about_package(error.name, python2)
     if isinstance(error, ImportError) and isinstance(error.__cause__, AttributeError):
         error = error.__cause__
     if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType | Missing):
         path = f"{error.obj.__name__}.{error.name}"
         if path.startswith(("tf.", "tensorflow.", "keras.")):
             return about_name(path, [name for name in dir(error.obj) if name[0] != "_"])
+    return ""
+
+
+def remedy(error: BaseException, python2: bool) -> str:
+    """Return what is missing and what to do, for an exception of an old program, or "" if unknown.
+
+    `python2` says whether the program already runs as Python 2.
+    """
+    if advice := missing_name(error):
+        return advice
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        return about_package(error.name, python2)
     if type(error).__name__ == "NotFoundError" and re.search(r"\.so\b", str(error)):
         return COMPILED_OPS
     return "" if python2 or not _smells_of_python2(error) else _AS_PYTHON2

@@ -4,13 +4,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from graphkit.tf1_shim.extra import has_extra
 from graphkit.tf1_shim.missing import Missing, is_guarded
 from graphkit.tf1_shim.old_libraries import library
 from graphkit.tf1_shim.old_python import renamed_module
 from graphkit.tf1_shim.overlay import Overlay, descend
 
 #: The top-level modules that need TensorFlow.
-FRAMEWORKS = ("tensorflow", "keras")
+FRAMEWORKS = ("tensorflow", "tensorflow_core", "tensorflow_estimator", "keras")
 
 
 class StandIns:
@@ -53,7 +54,7 @@ class StandIns:
             for each in wanted:
                 descend(found, [each])
         except ImportError:
-            if first not in FRAMEWORKS or is_guarded(sys._getframe(2)):
+            if first not in FRAMEWORKS or not has_extra() or is_guarded(sys._getframe(2)):
                 raise
             top = _with_missing(self.top(first), first, rest, wanted)
             return descend(top, rest) if fromlist else top

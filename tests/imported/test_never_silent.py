@@ -20,14 +20,10 @@ REFUSED = {
         8,
     ),
     "a streaming metric": ("loss += tf.metrics.mean(x)[1]", "tf.metrics sums over batches", 7),
-    "a lost contrib op": (
-        "tf.contrib.resampler.resampler(x, x)",
-        "tf.contrib.resampler is gone",
-        7,
-    ),
+    "a lost contrib op": ("tf.contrib.image.bipartite_match(x)", "Replace it with other ops", 7),
     "a lost contrib import": (
-        "from tensorflow.contrib.image import rotate",
-        "contrib.image is gone",
+        "from tensorflow.contrib.quantize import create_training_graph as go; go()",
+        "quantise with tf.lite",
         7,
     ),
     "python 2 without its syntax": ("{}.iteritems()", "PYTHON2 = 1L", 7),
@@ -331,7 +327,7 @@ def test_mistakes_in_the_call_name_the_remedy(tmp_path):
 
 
 def test_without_the_extra_the_error_gives_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr("graphkit.tf1_shim.old_tensorflow.find_spec", lambda name: None)
+    monkeypatch.setattr("graphkit.tf1_shim.extra.find_spec", lambda name: None)
     for line in ("tf.layers.dense(x, 1)", "import tensorflow.contrib.slim"):
         said = fit(function(tmp_path, line), tmp_path, status=2).stderr
         assert "pip install tf-keras==" in said

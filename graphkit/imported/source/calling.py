@@ -9,7 +9,7 @@ from graphkit.imported.source.estimator import call_model_fn, is_model_fn
 from graphkit.imported.source.placeholders import Placeholders
 from graphkit.imported.source.returned import Returned, sort_returned
 from graphkit.tf1_shim.estimators import MODES
-from graphkit.tf1_shim.old_tensorflow import has_extra
+from graphkit.tf1_shim.extra import has_extra
 
 MODE_NAMES = ("is_training", "training")
 

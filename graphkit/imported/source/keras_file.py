@@ -13,8 +13,8 @@ import h5py
 
 from graphkit.errors import InputError
 from graphkit.graphdef.allowed_ops import ALLOWED_OPS
+from graphkit.tf1_shim.extra import NEEDS_EXTRA, has_extra
 from graphkit.tf1_shim.importer import Importer
-from graphkit.tf1_shim.old_tensorflow import NEEDS_EXTRA, has_extra
 from graphkit.weights.hdf5 import keras_config, open_h5
 
 #: The name of the function that `KerasFile.load` offers.

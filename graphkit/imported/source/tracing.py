@@ -25,8 +25,8 @@ from graphkit.imported.source.keras_file import FUNCTION, KerasFile
 from graphkit.imported.source.placeholders import Placeholders, Spec
 from graphkit.tf1_shim.behaviour import capture_user_gradients, isolated_process_state, tensorflow_1
 from graphkit.tf1_shim.estimators import MODES, converting_categories
+from graphkit.tf1_shim.extra import has_extra
 from graphkit.tf1_shim.importer import Importer
-from graphkit.tf1_shim.old_tensorflow import has_extra
 from graphkit.tf1_shim.recording import recording_gradients, recording_sessions
 from graphkit.tower.determinism import determinism
 

@@ -15,7 +15,7 @@ import tensorflow.compat.v1 as tf
 from packaging.version import Version
 from tf_keras.api._v1 import keras
 from tf_keras.src import backend as inner_backend
-from tf_keras.src.optimizers.optimizer_v1 import TFOptimizer
+from tf_keras.src.optimizers import optimizer_v1
 
 from graphkit.notices import warn
 from graphkit.tf1_shim import standalone_habits as habits
@@ -110,7 +110,7 @@ def kinds_of_keras(conventions: int, whole_program: bool) -> tuple[Overlay, Over
     base = tf_keras(2, whole_program)
     return (
         tf_keras(conventions, whole_program),
-        private_tf_keras(base),
+        private_tf_keras(base, whole_program),
         standalone_keras(base, whole_program),
     )
 
@@ -135,11 +135,13 @@ def tf_keras(conventions: int, whole_program: bool) -> Overlay:
     )
 
 
-def private_tf_keras(base: Overlay) -> Overlay:
+def private_tf_keras(base: Overlay, whole_program: bool) -> Overlay:
     """Return the stand-in for `tensorflow.python.keras`: `tf.keras` with its inner modules."""
     backend = Overlay("keras.backend", base.backend, inner_backend)
     models = Overlay("keras.models", base.models, Input=keras.Input)
     inner = modules.inner_modules("tf.keras 1.15", backend, models)
+    if whole_program:  # this module had the first optimisers, whose defaults differ
+        inner["optimizers"] = Overlay("keras.optimizers", optimizer_v1, keras.optimizers)
     return Overlay("tf_keras.src", base, backend=backend, models=models, **inner)
 
 
@@ -162,7 +164,7 @@ def standalone_keras(base: Overlay, whole_program: bool) -> Overlay:
     inner = modules.inner_modules("Keras 2.2", backend, parts["models"])
     vars(parts["optimizers"]).update(
         Optimizer=optimizers.Optimizer,
-        TFOptimizer=TFOptimizer,
+        TFOptimizer=optimizer_v1.TFOptimizer,
         clip_norm=optimizers.clip_norm,
         interfaces=inner["legacy"].interfaces,
     )

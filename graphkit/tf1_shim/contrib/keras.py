@@ -7,4 +7,4 @@ from graphkit.tf1_shim.overlay import Overlay
 
 
 def stand_in() -> Overlay:
-    return package("keras", keras)
+    return package("keras", keras, inner=["api.keras"])

@@ -16,7 +16,7 @@ from tf_keras.src.engine import training_v1
 
 from graphkit.tf1_shim.old_keras import objectives, optimizers
 from graphkit.tf1_shim.old_keras.backend import Function
-from graphkit.tf1_shim.old_keras.patching import overriding, settable
+from graphkit.tf1_shim.old_keras.patching import Methods, overriding, settable
 
 K = keras.backend
 #: Plain attributes in Keras 2.2, and read-only properties in tf-keras.
@@ -29,7 +29,7 @@ _ATTRIBUTES = (
 @contextmanager
 def compiling() -> Iterator[None]:
     """Within the block, standalone models are compiled as in Keras 2.2."""
-    methods = {
+    methods: Methods = {
         "compile": compile_model,
         "reset_metrics": reset_metrics,
         "_make_train_function": _make_train_function,
@@ -38,7 +38,7 @@ def compiling() -> Iterator[None]:
     }
     getters = {name: partial(_stored, name) for name in _ATTRIBUTES}
     with (
-        overriding(training_v1.Model, methods | getters),
+        overriding(training_v1.Model, {**methods, **getters}),
         settable(training_v1.Model, {name: partial(_store, name) for name in _ATTRIBUTES}),
     ):
         yield

@@ -13,8 +13,9 @@ from graphkit.tf1_shim.overlay import replaced
 @contextmanager
 def cudnn_layers_on_a_cpu() -> Iterator[None]:
     """Within the block, the two layers run as ordinary loops if there is no GPU."""
+    steps: dict[Any, Any] = {keras.layers.CuDNNLSTM: _lstm, keras.layers.CuDNNGRU: _gru}
     with ExitStack() as stack:
-        for kind, step in [(keras.layers.CuDNNLSTM, _lstm), (keras.layers.CuDNNGRU, _gru)]:
+        for kind, step in steps.items():
             stack.enter_context(
                 replaced(kind, {"_process_batch": _looping(kind._process_batch, step)})
             )

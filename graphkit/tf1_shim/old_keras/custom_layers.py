@@ -9,14 +9,21 @@ from tf_keras.api._v1 import keras
 from tf_keras.src.engine.base_layer_v1 import Layer
 from tf_keras.src.mixed_precision.policy import Policy
 
-from graphkit.tf1_shim.old_keras.patching import is_users, overriding, settable, state, wrapping
+from graphkit.tf1_shim.old_keras.patching import (
+    Methods,
+    is_users,
+    overriding,
+    settable,
+    state,
+    wrapping,
+)
 from graphkit.tf1_shim.overlay import added, replaced
 
 
 @contextmanager
 def custom_layers() -> Iterator[None]:
     """Within the block, shapes are tuples, and a layer may set its name and its weights."""
-    habits = {
+    habits: Methods = {
         "__call__": _call,
         "_maybe_build": _build,
         "add_weight": _add_weight,
@@ -34,7 +41,7 @@ def custom_layers() -> Iterator[None]:
         "non_trainable_weights": lambda layer, weights: _set_weights(layer, weights, False),
     }
     defaults = {"compute_output_shape": lambda layer, input_shape: input_shape}
-    lambdas = {"call": _call_function, "compute_output_shape": _shape_of_function}
+    lambdas: Methods = {"call": _call_function, "compute_output_shape": _shape_of_function}
     add_update, make_input = Layer.add_update, keras.layers.InputLayer.__init__
 
     def add_pairs(layer: Any, updates: Any, inputs: Any = None) -> None:

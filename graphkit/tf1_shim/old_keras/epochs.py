@@ -124,11 +124,12 @@ def train(
         _notify(every, "on_epoch_begin", epoch, {})
         progress = _Progress(model, training, verbose)
         last_size = _train_epoch(model, watched, training, progress, every)
-        logs = Logs(progress.means())
+        logs = Logs()
         if validation and not watched.stop_training and _is_due(epoch, validation_freq):
             scores = score(model, _in_batches_of(validation, last_size), 0)
             logs.update(zip((f"val_{n}" for n in model.metrics_names), scores, strict=False))
-        progress.show(logs)
+        progress.show(progress.means() | logs)
+        logs.update(progress.means())
         _notify(every, "on_epoch_end", epoch, logs)
         if watched.stop_training:
             break

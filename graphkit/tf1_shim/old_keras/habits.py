@@ -12,6 +12,7 @@ from graphkit.tf1_shim.old_keras.loops import loops
 from graphkit.tf1_shim.old_keras.networks import networks
 from graphkit.tf1_shim.old_keras.saving import hdf5_files
 from graphkit.tf1_shim.old_keras.seeds import seeds_from_numpy
+from graphkit.tf1_shim.old_keras.tf_keras_habits import tf_keras_1_15
 from graphkit.tf1_shim.old_keras.utils import lost_methods
 
 
@@ -24,6 +25,7 @@ def old_keras(whole_program: bool) -> Iterator[None]:
     parts = [keras_1_arguments, custom_layers, cudnn_layers_on_a_cpu, lost_methods]
     if whole_program:
         parts += [one_session, seeds_from_numpy, networks, compiling, loops, hdf5_files]
+        parts.append(tf_keras_1_15)
     with ExitStack() as stack:
         for part in parts:
             stack.enter_context(part())

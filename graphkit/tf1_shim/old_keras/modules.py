@@ -13,7 +13,14 @@ from tf_keras.src.layers.merging.base_merge import _Merge
 from tf_keras.src.layers.pooling import base_global_pooling2d, base_pooling1d, base_pooling2d
 from tf_keras.src.layers.rnn import base_conv_rnn
 from tf_keras.src.saving.legacy import hdf5_format, serialization
-from tf_keras.src.utils import conv_utils, data_utils, generic_utils, io_utils, layer_utils
+from tf_keras.src.utils import (
+    conv_utils,
+    data_utils,
+    generic_utils,
+    io_utils,
+    layer_utils,
+    tf_utils,
+)
 
 from graphkit.tf1_shim.old_keras import arguments, objectives, saving, scikit_learn, utils
 from graphkit.tf1_shim.old_keras.backend import transpose_shape
@@ -125,6 +132,7 @@ def _utils(module: Any) -> Overlay:
         + [*LOST_UTILS, *_UTILS_MODULES, "conv_utils", "print_summary"],
         unpack_singleton=lambda values: values[0] if len(values) == 1 else values,
         transpose_shape=transpose_shape,
+        tf_utils=tf_utils,
         conv_utils=module(
             "keras.utils.conv_utils",
             conv_utils,

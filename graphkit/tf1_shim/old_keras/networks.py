@@ -11,7 +11,13 @@ from tf_keras.api._v1 import keras
 from tf_keras.src.engine import functional, node, training_v1
 from tf_keras.src.engine.base_layer_v1 import Layer
 
-from graphkit.tf1_shim.old_keras.patching import is_standalone, is_users, overriding, wrapping
+from graphkit.tf1_shim.old_keras.patching import (
+    Methods,
+    is_standalone,
+    is_users,
+    overriding,
+    wrapping,
+)
 from graphkit.tf1_shim.overlay import added, replaced
 from graphkit.tower.rewiring import ancestors
 
@@ -19,13 +25,13 @@ from graphkit.tower.rewiring import ancestors
 @contextmanager
 def networks() -> Iterator[None]:
     """Within the block, standalone models follow Keras 2.2's rules."""
-    of_layers = {
+    of_layers: Methods = {
         "__call__": _call,
         "__setattr__": _set_attribute,
         "losses": _losses,
         "updates": _updates,
     }
-    of_models = {
+    of_models: Methods = {
         "weights": lambda model: model.trainable_weights + model.non_trainable_weights,
         "get_weights": lambda model: keras.backend.batch_get_value(_by_layer(model)),
         "set_weights": _set_weights,
@@ -51,6 +57,9 @@ def networks() -> Iterator[None]:
         stack.enter_context(overriding(functional.Functional, of_graphs))
         stack.enter_context(replaced(node.Node, {"inbound_layers": property(inbound_layers)}))
         stack.enter_context(added(training_v1.Model, {"uses_learning_phase": _USES_PHASE}))
+        # Programs find the models inside a model by the name of their class.
+        stack.callback(setattr, functional.Functional, "__name__", functional.Functional.__name__)
+        functional.Functional.__name__ = "Model"
         yield
 
 

@@ -101,7 +101,7 @@ def named_metric(given: Any, output: tf.Tensor, loss: Any) -> tuple[str, Any]:
     return "ce", get_metric(f"{kind}_crossentropy")
 
 
-def weighted_masked_objective(objective: Objective) -> Objective:
+def weighted_masked_objective(objective: Any) -> Objective:
     """Return a function of (y_true, y_pred, weights, mask) that gives the mean of `objective`.
 
     Steps that the mask hides and samples of weight zero do not count towards the mean.

@@ -1,5 +1,6 @@
 """Standalone Keras's files, which are HDF5 whatever their suffix, in the form that 2.2 reads."""
 
+import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -20,7 +21,7 @@ from tf_keras.src.utils.io_utils import ask_to_proceed_with_overwrite
 
 from graphkit.notices import warn
 from graphkit.tf1_shim.old_keras import configs, optimizers
-from graphkit.tf1_shim.old_keras.patching import overriding, state
+from graphkit.tf1_shim.old_keras.patching import Methods, overriding, state
 from graphkit.tf1_shim.overlay import replaced
 
 VERSION = "2.2.4"
@@ -30,12 +31,14 @@ _COMPILED = ("loss", "metrics", "weighted_metrics", "sample_weight_mode", "loss_
 @contextmanager
 def hdf5_files() -> Iterator[None]:
     """Within the block, standalone models save and load as in Keras 2.2."""
-    methods = {
+    methods: Methods = {
         "save": save_model,
         "save_weights": _save_weights,
         "load_weights": _load_weights,
         "to_json": _to_json,
         "to_yaml": _to_yaml,
+        "__reduce__": lambda model: (_from_bytes, (_as_bytes(model),)),
+        "__deepcopy__": lambda model, _: _from_bytes(_as_bytes(model)),
     }
     load_function = generic_utils.func_load
 
@@ -65,6 +68,15 @@ def save_weights_to_hdf5_group(f: h5py.Group, layers: Sequence[Any]) -> None:
     hdf5_format.save_weights_to_hdf5_group(f, _holding(layers))
     del f["top_level_model_weights"]
     f.attrs["keras_version"] = VERSION.encode()
+    _fix_width(f, "layer_names")
+    for layer in layers:
+        _fix_width(f[layer.name], "weight_names")
+
+
+def _fix_width(group: h5py.Group, attribute: str) -> None:
+    """Store a list of names as bytes of one width. Keras 2.2 cannot read h5py 3's default form."""
+    if len(names := group.attrs.get(attribute, ())):
+        group.attrs[attribute] = np.array([_decoded(name).encode() for name in names])
 
 
 def load_weights_from_hdf5_group(
@@ -94,7 +106,10 @@ def _require_loadable(group: h5py.Group, reshape: bool) -> None:
 
 
 def _text(group: h5py.Group, name: str, default: str = "") -> str:
-    value = group.attrs.get(name, default)
+    return _decoded(group.attrs.get(name, default))
+
+
+def _decoded(value: bytes | str) -> str:
     return value.decode() if isinstance(value, bytes) else value
 
 
@@ -167,7 +182,7 @@ def save_model(
         return
     texts = {"keras_version": VERSION, "backend": "tensorflow"}
     texts["model_config"] = json.dumps(configs.of_model(model))
-    optimizer = model.optimizer if include_optimizer else None
+    optimizer: Any = model.optimizer if include_optimizer else None
     if has_state := optimizer and not isinstance(optimizer, TFOptimizer):
         training = {name: getattr(model, name) for name in _COMPILED}
         training["optimizer_config"] = optimizers.serialize(optimizer)
@@ -175,8 +190,9 @@ def save_model(
     with _opened(filepath, "w") as file:
         file.attrs.update({name: text.encode() for name, text in texts.items()})
         save_weights_to_hdf5_group(file.create_group("model_weights"), model.layers)
-        if has_state:
+        if has_state and optimizer.weights:
             hdf5_format.save_optimizer_weights_to_hdf5_group(file, optimizer)
+            _fix_width(file["optimizer_weights"], "weight_names")
 
 
 def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True) -> Any:
@@ -192,6 +208,16 @@ def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True) 
             with keras.utils.custom_object_scope(custom_objects or {}):
                 _compile_as_saved(model, file, custom_objects or {})
     return model
+
+
+def _as_bytes(model: Any) -> bytes:
+    with io.BytesIO() as buffer:
+        save_model(model, buffer)
+        return buffer.getvalue()
+
+
+def _from_bytes(content: bytes) -> Any:
+    return load_model(io.BytesIO(content))
 
 
 def _compile_as_saved(model: Any, file: h5py.Group, custom_objects: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 from packaging.version import Version
 from tf_keras.api._v1 import keras
-from tf_keras.src.engine import training_v1
+from tf_keras.src.engine import training, training_v1
 from tf_keras.src.optimizers.optimizer_v1 import TFOptimizer
 from tf_keras.src.saving.legacy import hdf5_format
 from tf_keras.src.saving.serialization_lib import SafeModeScope
@@ -34,7 +34,6 @@ def hdf5_files() -> Iterator[None]:
     methods: Methods = {
         "save": save_model,
         "save_weights": _save_weights,
-        "load_weights": _load_weights,
         "to_json": _to_json,
         "to_yaml": _to_yaml,
         "__reduce__": lambda model: (_from_bytes, (_as_bytes(model),)),
@@ -52,7 +51,8 @@ def hdf5_files() -> Iterator[None]:
             ) from error
 
     with (
-        overriding(training_v1.Model, methods),
+        overriding(training.Model, methods),
+        overriding(training_v1.Model, {"load_weights": _load_weights}),
         replaced(generic_utils, {"func_load": load_lambda}),
     ):
         yield
@@ -184,9 +184,9 @@ def save_model(
     texts["model_config"] = json.dumps(configs.of_model(model))
     optimizer: Any = model.optimizer if include_optimizer else None
     if has_state := optimizer and not isinstance(optimizer, TFOptimizer):
-        training = {name: getattr(model, name) for name in _COMPILED}
-        training["optimizer_config"] = optimizers.serialize(optimizer)
-        texts["training_config"] = json.dumps(training, default=configs.as_json)
+        settings = {name: getattr(model, name) for name in _COMPILED}
+        settings["optimizer_config"] = optimizers.serialize(optimizer)
+        texts["training_config"] = json.dumps(settings, default=configs.as_json)
     with _opened(filepath, "w") as file:
         file.attrs.update({name: text.encode() for name, text in texts.items()})
         save_weights_to_hdf5_group(file.create_group("model_weights"), model.layers)

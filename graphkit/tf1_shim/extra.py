@@ -12,4 +12,9 @@ NEEDS_EXTRA = (
 
 def has_extra() -> bool:
     """Return whether the extra `tf1` is installed."""
-    return all(map(find_spec, ["tf_keras", "tf_slim", "fissix"]))
+    return all(
+        map(
+            find_spec,
+            ["tf_keras", "tf_slim", "fissix", "keras_applications", "keras_preprocessing"],
+        )
+    )

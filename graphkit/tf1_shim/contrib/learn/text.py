@@ -8,6 +8,7 @@ import pickle
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -88,11 +89,12 @@ class VocabularyProcessor:
         self._tokenizer = tokenizer_fn or tokenizer
 
     def fit(self, raw_documents: Iterable[str], unused_y: Any = None) -> "VocabularyProcessor":
-        for word in (word for words in self._tokenizer(raw_documents) for word in words):
-            self.vocabulary_.add(word)
-        if self.min_frequency > 0:
-            self.vocabulary_.trim(self.min_frequency)
-        self.vocabulary_.freeze()
+        vocabulary = self.vocabulary_
+        for word in chain.from_iterable(self._tokenizer(raw_documents)):
+            vocabulary.add(word)
+        if self.min_frequency > 0:  # trimming also renumbers the words
+            vocabulary.trim(self.min_frequency)
+        vocabulary.freeze()
         return self
 
     def fit_transform(

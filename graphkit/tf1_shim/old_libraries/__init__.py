@@ -10,11 +10,9 @@ from types import ModuleType
 
 from graphkit.tf1_shim.old_libraries import era, members
 from graphkit.tf1_shim.old_libraries.hooks import WhenImported
-from graphkit.tf1_shim.old_libraries.rewriting import rewrite
+from graphkit.tf1_shim.old_libraries.rewriting import rewrite as rewrite
 from graphkit.tf1_shim.old_libraries.views import FILES, library_file, resolved, view_of
 from graphkit.tf1_shim.overlay import replaced
-
-__all__ = ["add_removed_names", "library", "old_results", "restored", "rewrite"]
 
 # The files for these modules have a context manager `restored(module)`.
 _WITH_LOST_MEMBERS = ("numpy", "pandas", "h5py", "scipy.sparse", "PIL.ImageDraw", "PIL.ImageFont")

@@ -7,5 +7,5 @@ from graphkit.tf1_shim.overlay import Overlay
 
 def stand_in() -> Overlay:
     files = (decoders, losses, models)
-    names = {name: getattr(file, name) for file in files for name in file.__all__}
+    names = {name: getattr(file, name) for file in files for name in file.PROVIDES}
     return package("legacy_seq2seq", inner=["python.ops.seq2seq"], **names)

@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.tf1_shim.contrib.rnn.wrappers import _linear
 
-__all__ = [
+PROVIDES = [
     "_extract_argmax_and_embed",
     "attention_decoder",
     "embedding_attention_decoder",

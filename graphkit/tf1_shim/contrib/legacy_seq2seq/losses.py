@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-__all__ = ["model_with_buckets", "sequence_loss", "sequence_loss_by_example"]
+PROVIDES = ["model_with_buckets", "sequence_loss", "sequence_loss_by_example"]
 
 _NO_WEIGHT = 1e-12  # keeps a sequence whose weights are all zero from dividing by zero
 

@@ -16,7 +16,7 @@ from graphkit.tf1_shim.contrib.legacy_seq2seq import decoders
 from graphkit.tf1_shim.contrib.legacy_seq2seq.decoders import Decoded, LoopFunction
 from graphkit.tf1_shim.contrib.rnn.wrappers import EmbeddingWrapper, OutputProjectionWrapper
 
-__all__ = [
+PROVIDES = [
     "basic_rnn_seq2seq",
     "embedding_attention_seq2seq",
     "embedding_rnn_seq2seq",

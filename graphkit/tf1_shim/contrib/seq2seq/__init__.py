@@ -53,7 +53,7 @@ def stand_in() -> Overlay:
         inner=[f"python.ops.{name}" for name in _INNER_MODULES],
         _transpose_batch_time=_transpose_batch_time,
         _zero_state_tensors=_zero_state_tensors,
-        **{name: getattr(file, name) for file in _FILES for name in file.__all__},
+        **{name: getattr(file, name) for file in _FILES for name in file.PROVIDES},
     )
     for name in _INNER_MODULES:
         getattr(top.python.ops, name).__class__ = _InnerModule

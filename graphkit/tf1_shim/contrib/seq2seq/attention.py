@@ -14,7 +14,7 @@ from tf_keras.src.legacy_tf_layers.core import Dense
 
 from graphkit.tf1_shim.contrib.seq2seq._common import axis_size, check_layer
 
-__all__ = [
+PROVIDES = [
     "AttentionMechanism",
     "BahdanauAttention",
     "LuongAttention",

@@ -11,7 +11,7 @@ from tf_keras.src.layers.rnn.legacy_cells import RNNCell, _zero_state_tensors
 from graphkit.tf1_shim.contrib.seq2seq._common import axis_size
 from graphkit.tf1_shim.contrib.seq2seq.attention import AttentionMechanism, projection
 
-__all__ = ["AttentionWrapper", "AttentionWrapperState", "_compute_attention"]
+PROVIDES = ["AttentionWrapper", "AttentionWrapperState", "_compute_attention"]
 
 _BATCHES_DIFFER = (
     "An AttentionWrapper's memory and its cell have different batch sizes. For beam search, apply "

@@ -22,7 +22,7 @@ from graphkit.tf1_shim.contrib.seq2seq.beams import gather_tree, gather_tree_fro
 from graphkit.tf1_shim.contrib.seq2seq.decoder import Decoder
 from graphkit.tf1_shim.contrib.seq2seq.helpers import embed_unless_ended
 
-__all__ = ["BeamSearchDecoder", "FinalBeamSearchDecoderOutput"]
+PROVIDES = ["BeamSearchDecoder", "FinalBeamSearchDecoderOutput"]
 
 FinalBeamSearchDecoderOutput = namedtuple(
     "FinalBeamSearchDecoderOutput", ["predicted_ids", "beam_search_decoder_output"]

@@ -12,7 +12,7 @@ from graphkit.tf1_shim.contrib.seq2seq._common import axis_size, with_rank
 from graphkit.tf1_shim.contrib.seq2seq.attention_wrapper import AttentionWrapperState
 from graphkit.tf1_shim.contrib.seq2seq.beams import has_axes
 
-__all__ = [
+PROVIDES = [
     "BeamSearchDecoderOutput",
     "BeamSearchDecoderState",
     "_beam_search_step",

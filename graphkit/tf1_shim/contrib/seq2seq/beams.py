@@ -9,7 +9,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.tf1_shim.contrib.seq2seq._common import axis_size
 
-__all__ = [
+PROVIDES = [
     "_maybe_tensor_gather_helper",
     "_tensor_gather_helper",
     "_tile_batch",

@@ -14,7 +14,7 @@ from tf_keras.src.layers.rnn.legacy_cells import _zero_state_tensors
 from graphkit.tf1_shim.contrib.seq2seq._common import check_layer, projected_size, with_rank
 from graphkit.tf1_shim.contrib.seq2seq.helpers import Helper
 
-__all__ = [
+PROVIDES = [
     "BasicDecoder",
     "BasicDecoderOutput",
     "Decoder",

@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.tf1_shim.contrib.seq2seq._common import embedding_function, with_rank
 
-__all__ = [
+PROVIDES = [
     "CustomHelper",
     "GreedyEmbeddingHelper",
     "Helper",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import tensorflow.compat.v1 as tf
 
-__all__ = ["sequence_loss"]
+PROVIDES = ["sequence_loss"]
 
 
 def sequence_loss(

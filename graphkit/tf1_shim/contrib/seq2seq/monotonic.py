@@ -13,7 +13,7 @@ from graphkit.tf1_shim.contrib.seq2seq.attention import (
     projection,
 )
 
-__all__ = [
+PROVIDES = [
     "BahdanauMonotonicAttention",
     "LuongMonotonicAttention",
     "_BaseMonotonicAttentionMechanism",

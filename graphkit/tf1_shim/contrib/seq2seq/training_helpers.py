@@ -9,7 +9,7 @@ from tensorflow.python.ops.rnn import _transpose_batch_time
 from graphkit.tf1_shim.contrib.seq2seq._common import embedding_function, with_rank
 from graphkit.tf1_shim.contrib.seq2seq.helpers import Helper, categorical_sample
 
-__all__ = [
+PROVIDES = [
     "ScheduledEmbeddingTrainingHelper",
     "ScheduledOutputTrainingHelper",
     "TrainingHelper",

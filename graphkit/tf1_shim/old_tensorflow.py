@@ -66,6 +66,8 @@ def tensorflow_modules(conventions: int, whole_program: bool = False) -> dict[st
     python = Private(top, **({"keras": packages["python.keras"]} if conventions > 1 else {}))
     vars(top).update(python=python, pywrap_tensorflow=python.pywrap_tensorflow)
     vars(top)["compat"] = Overlay("tf.compat", tf.compat, v1=top)
+    if has_extra():
+        _show_through_keras(top, packages["standalone keras"])
     modules = {
         "tensorflow": top,
         "tensorflow_core": top,
@@ -104,6 +106,22 @@ def _packages(conventions: int, whole_program: bool) -> dict[str, Any]:
 
     found = (Contrib(), legacy.layers, legacy.rnn_cell, *kinds_of_keras(conventions, whole_program))
     return dict(zip(names, found, strict=True))
+
+
+def _show_through_keras(top: Overlay, keras: Overlay) -> None:
+    """Add the parts of TensorFlow that Keras imported, which programs reach as in `K.tf`."""
+    ops_of_1_15 = top.python.ops
+    vars(keras.optimizers)["tf"] = top
+    vars(keras.backend).update(
+        tf=top,
+        tf_ops=top.python.framework.ops,
+        control_flow_ops=ops_of_1_15.control_flow_ops,
+        functional_ops=ops_of_1_15.functional_ops,
+        tensor_array_ops=ops_of_1_15.tensor_array_ops,
+        ctc=ops_of_1_15.ctc_ops,
+        moving_averages=top.python.training.moving_averages,
+        device_lib=top.python.client.device_lib,
+    )
 
 
 def _flags(module: Any, values: absl.flags.FlagValues) -> Overlay:

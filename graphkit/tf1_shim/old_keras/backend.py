@@ -74,7 +74,6 @@ def set_image_dim_ordering(dim_ordering: str) -> None:
 
 
 LOST_NAMES: dict[str, Any] = {
-    "tf": tf,
     "np": np,
     "_BACKEND": "tensorflow",
     "Function": Function,

@@ -207,3 +207,13 @@ def case_summaries():
             session.run(summary.flush())
         events = tf.train.summary_iterator(tf.gfile.Glob(folder + "/*")[0])
         return [(e.step, v.tag, v.simple_value) for e in events for v in e.summary.value]
+
+
+def case_tensorflow_as_keras_imported_it():
+    from keras import backend as K, optimizers
+
+    _, total = K.control_flow_ops.while_loop(
+        lambda i, _: i < 4, lambda i, s: (i + 1, s + i), [0, 0]
+    )
+    sums = K.functional_ops.scan(operator.add, K.tf_ops.convert_to_tensor([1, 2, 3]))
+    return K.tf is tf, optimizers.tf is tf, started().run([total, sums])

@@ -29,6 +29,7 @@ _METHODS: list[tuple[tuple[str, ...], tuple[str, ...], str]] = [
     (("itemset",), _ARRAYS, "numpy_arrays:itemset"),
     (("newbyteorder",), _ARRAYS, "numpy_arrays:newbyteorder"),
     (("widened",), _ARRAYS, "numpy_arrays:widened"),
+    (("[list]",), ("numpy:ndarray",), "numpy_arrays:ListIndexer"),
     (("ptp",), _ARRAYS, "numpy_arrays:ptp"),
     (("tostring",), ("array:array",), "old_standard_library:array_tostring"),
     (("fromstring",), ("array:array",), "old_standard_library:array_fromstring"),
@@ -66,6 +67,7 @@ _OTHER_RESULTS = (
     "replace",
     "replace_text",
     "ColumnWriter",
+    "ListIndexer",
 )
 _CONVERSION = re.compile(r"%[-+ #0]*[\d.]*[hlL]?(.)")
 
@@ -115,6 +117,12 @@ def columns(owner: Any) -> Any:
     """Return `owner`, or for a DataFrame a stand-in whose columns write to it."""
     writer = _old_method(type(owner), "[]")
     return owner if writer is None else writer(owner)
+
+
+def indexed_by_list(owner: Any) -> Any:
+    """Return `owner`, or for an array a stand-in that takes a list of indices, one per axis."""
+    indexer = _old_method(type(owner), "[list]")
+    return owner if indexer is None else indexer(owner)
 
 
 def is_single(value: Any) -> bool:

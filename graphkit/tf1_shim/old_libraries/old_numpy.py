@@ -14,6 +14,7 @@ import numpy as np
 from numpy import array as _array, asarray as _asarray, load as _load, sum as _sum
 
 from graphkit.tf1_shim.old_libraries import era
+from graphkit.tf1_shim.old_libraries.numpy_arrays import block, giving_arrays
 from graphkit.tf1_shim.old_libraries.views import Changes, Moved, moved
 
 
@@ -237,12 +238,13 @@ _REMOVED = {
 }
 _CHANGED = {
     "sum": update_wrapper(partial(sum_), _sum, updated=()),
-    **{each.__name__: each for each in (array, asarray, fromstring, linspace, reshape)},
+    **{each.__name__: each for each in (array, asarray, block, fromstring, linspace, reshape)},
     "set_printoptions": set_printoptions,
     **_wrapped(_accepting_ragged, np, "unique"),
     **_wrapped(_accepting_ragged, np, "append asanyarray copy delete ndim shape size take"),
     **_wrapped(_accepting_ragged, np, "array_split split"),
     **_wrapped(_accepting_iterators, np, "column_stack dstack hstack stack vstack"),
+    **_wrapped(giving_arrays, np, "broadcast_arrays gradient meshgrid"),
     **_wrapped(_saving_ragged, np, "save savez savez_compressed"),
     **_wrapped(
         _with_keywords,

@@ -20,6 +20,7 @@ from graphkit.tf1_shim.old_libraries.syntax import (
     literal_text,
     may_be_array,
     may_be_element,
+    may_be_nested_list,
     mend_constants,
 )
 
@@ -129,6 +130,8 @@ class _Rewriter(ast.NodeTransformer):
                 isinstance(column, ast.Subscript) and literal_text(column.slice)
             ):
                 self._write_through(column)
+        if may_be_nested_list(node.slice):
+            node.value = self._call("indexed_by_list", node.value)
         return node
 
     def visit_Assign(self, node: ast.Assign) -> Any:

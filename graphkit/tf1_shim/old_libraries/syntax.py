@@ -33,6 +33,15 @@ def is_list_of_slices(node: ast.AST) -> bool:
     )
 
 
+def may_be_nested_list(node: ast.AST) -> bool:
+    """Return whether `node` makes a list whose elements may be sequences."""
+    if isinstance(node, ast.Call):
+        return last_name(node.func) in ("list", "tolist", "zip")
+    if isinstance(node, ast.List):
+        return not all(isinstance(each, ast.Constant) for each in node.elts)
+    return isinstance(node, ast.ListComp)
+
+
 def may_be_array(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         return last_name(node.func) not in ("float", "int", "len", "str")

@@ -99,6 +99,26 @@ def case_array_methods():
     ]
 
 
+def case_a_nested_list_indexes_one_axis_each():
+    grid, rows, columns = np.arange(9).reshape(3, 3), np.array([0, 2]), [1, 0]
+    marks, first, last = np.zeros((3, 3), int), 0, 2
+    marks[[rows, columns]] = 5
+    marks[list(zip(*[(1, 1), (0, 1)]))] += 1
+    names = ["n", "x"]
+    return [
+        grid[[rows, columns]], grid[[rows]], grid[[first, last]], grid[rows.tolist()], marks,
+        grid[[[0, 1] for _ in range(32)]].shape, table()[[name for name in names]],
+    ]
+
+
+def case_meshgrid_gave_a_list():
+    grids = [np.meshgrid(np.array(i), np.arange(i + 1)) for i in range(2)]
+    return [
+        np.block(grids), grids[1] + [np.ones(1)], [0] + np.gradient(np.eye(2)),
+        np.arange(4).reshape(2, 2)[grids[1]], np.gradient([1, 2, 4]),
+    ]
+
+
 def case_an_array_of_one_as_a_number():
     one, out = np.array([2.5]), np.zeros((2, 2))
     out[0, 1] = one * 2

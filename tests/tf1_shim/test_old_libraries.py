@@ -122,6 +122,8 @@ def test_libraries_are_changed_when_they_are_first_imported_and_not_before():
         from PIL import Image
         print(hasattr(h5py.Dataset, "value"), numpy.float, numpy.bool, int(Image.ANTIALIAS))
         print(collections.Sized.__module__)
+        from matplotlib.cm import get_cmap
+        print(get_cmap("gray", 4).N)
     """
     command = [sys.executable, "-c", textwrap.dedent(program)]
     assert subprocess.check_output(command, text=True).splitlines() == [
@@ -129,6 +131,7 @@ def test_libraries_are_changed_when_they_are_first_imported_and_not_before():
         "True",
         "False <class 'float'> <class 'numpy.bool'> 1",
         "collections.abc",
+        "4",
     ]
 
 

@@ -18,7 +18,7 @@ from graphkit.tf1_shim.overlay import replaced
 _WITH_LOST_MEMBERS = ("numpy", "pandas", "h5py", "scipy.sparse", "PIL.ImageDraw", "PIL.ImageFont")
 _WANTED_BY_OLD_PACKAGES = (
     *("base64", "collections", "fractions", "inspect", "time"),
-    *("numpy", "scipy.misc", "scipy.ndimage", "scipy.signal", "PIL.Image"),
+    *("numpy", "scipy.misc", "scipy.ndimage", "scipy.signal", "PIL.Image", "matplotlib.cm"),
 )
 
 

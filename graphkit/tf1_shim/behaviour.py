@@ -19,7 +19,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow.python import tf2
 from tensorflow.python.compat import v2_compat
-from tensorflow.python.framework import ops, tensor_shape
+from tensorflow.python.framework import ops, random_seed, tensor_shape
 from tensorflow.python.layers import normalization
 from tensorflow.python.ops import (
     array_ops,
@@ -59,6 +59,22 @@ def _is_instance(kind: Any, value: Any) -> bool:
     return ABCMeta.__instancecheck__(variables.Variable if kind is tf.Variable else kind, value)
 
 
+class _OpCounts(dict[tf.Graph, int]):
+    """Where TensorFlow finds the seed for a graph's next random op, if that has none of its own.
+
+    In 1.15 it was the number of ops so far, and today it is the number of random ops.
+    """
+
+    def setdefault(self, graph: tf.Graph, default: int = 0) -> int:
+        return graph.version
+
+    def __getitem__(self, graph: tf.Graph) -> int:
+        return graph.version
+
+    def __setitem__(self, graph: tf.Graph, seed: int) -> None:
+        """Keep nothing, as the graph does the counting."""
+
+
 _SWITCHES: list[tuple[Any, dict[str, Any]]] = [
     (tf.Dimension, {"__init__": _lenient_dimension}),
     (tensor_shape, {"_TENSORSHAPE_V2_OVERRIDE": False}),
@@ -88,6 +104,8 @@ def tensorflow_1(whole_program: bool = False) -> Iterator[None]:
             stack.enter_context(added(owner, names))
         for owner, names in [*_SWITCHES, *tensor_habits(whole_program)]:
             stack.enter_context(replaced(owner, names))
+        if whole_program:  # stored runs of a stage keep the seeds that they have
+            stack.enter_context(replaced(random_seed, {"_graph_to_seed_dict": _OpCounts()}))
         stack.enter_context(lenient_flags())
         stack.enter_context(v1_control_flow())
         stack.callback(_use_version_2, tf2.enabled())

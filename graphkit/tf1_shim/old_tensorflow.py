@@ -58,7 +58,7 @@ def tensorflow_modules(conventions: int, whole_program: bool = False) -> dict[st
         contrib=packages["contrib"],
         layers=packages["layers"],
         keras=packages["keras"],
-        nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"], **nn_functions()),
+        nn=Overlay("tf.nn", tf.nn, rnn_cell=packages["nn.rnn_cell"], **nn_functions(whole_program)),
         estimator=Estimators(NEEDS_EXTRA),
         examples=examples(),
         **top_functions(),

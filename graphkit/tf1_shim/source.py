@@ -9,6 +9,8 @@ from types import CodeType
 from graphkit.errors import InputError
 from graphkit.tf1_shim import old_libraries
 from graphkit.tf1_shim.extra import NEEDS_EXTRA
+from graphkit.tf1_shim.old_libraries import era
+from graphkit.tf1_shim.old_libraries.arithmetic import with_old_promotion
 from graphkit.tf1_shim.python2 import cache, recognition
 
 # With fewer bytes of source than this, the work is too quick to be worth a cache entry.
@@ -70,7 +72,7 @@ def compile_source(content: bytes, path: str, python2: bool) -> CodeType:
     """
     if not python2 or len(content) < _SLOW_TO_TRANSLATE:
         return _compile(content, path, python2)
-    entry = f"code of {path} at {Path(path).absolute()}"
+    entry = f"code of {path} at {Path(path).absolute()} {era.state.old_results}"
     if (code := cache.load(entry, content)) is None:
         cache.store(entry, code := _compile(content, path, python2), content)
     return code
@@ -83,6 +85,8 @@ def _compile(content: bytes, path: str, python2: bool) -> CodeType:
         from graphkit.tf1_shim.python2.rewriting import rewrite
 
         tree = rewrite(tree)
+    if is_python2 or era.state.old_results:
+        tree = with_old_promotion(tree)
     return compile(tree, path, "exec", dont_inherit=True)
 
 

@@ -329,4 +329,31 @@ print re.compile(".*").sub("x", "ab"), re.match("A", "a", re.I).end(), re.sub("b
 x 1 -a-
 """,
     ),
+    "characters and bytes": (
+        r"""
+import binascii, hashlib, hmac, socket, struct, zlib
+open("data", "wb").write("\x00A7")
+data = open("data", "rb").read()
+print data[1] == "A", data[0] != "\x00", data[1] in "ABC", int(data[2]), data[1].encode("hex")
+print struct.unpack("B", data[1]), [c == "A" for c in data], list(data)[1:], "x" + data[1]
+print [isinstance(s, unicode) for s in data, "\xd6\xd0", u"a"]
+class Same(object):
+    def __eq__(self, other): return True
+print Same() == Same(), Same() != Same()
+word = u"a".encode("utf-8")
+print hashlib.new("md5", word).hexdigest()[:4], hmac.new(word, word, hashlib.md5).hexdigest()[:4]
+print binascii.hexlify(word), binascii.crc32(word), zlib.adler32(word), len(memoryview(word))
+one, other = socket.socketpair()
+one.sendall(word); print other.recv(1); one.close(); other.close()
+""",
+        r"""
+True False True 7 41
+(65,) [False, True, False] ['A', '7'] xA
+[False, False, True]
+True True
+0cc1 06f3
+61 -390611389 6422626 1
+a
+""",
+    ),
 }

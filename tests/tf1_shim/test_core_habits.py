@@ -11,6 +11,7 @@ from graphkit.tf1_shim.behaviour import tensorflow_1
 from graphkit.tf1_shim.contrib.learn.mnist import read_data_sets
 from graphkit.tf1_shim.estimators import estimator_api
 from graphkit.tf1_shim.old_flags import lenient_flags
+from graphkit.tf1_shim.old_signatures import nn_functions
 from graphkit.tf1_shim.overlay import replaced
 from graphkit.tf1_shim.tensor_habits import tensor_habits
 
@@ -56,3 +57,25 @@ def test_a_strategy_over_a_cluster_is_refused(monkeypatch):
     monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a", "b"]}}')
     with pytest.raises(NotImplementedError, match="over a cluster"):
         estimator_api().RunConfig(train_distribute=tf.distribute.OneDeviceStrategy("/cpu:0"))
+
+
+def test_a_whole_program_seeds_a_random_op_by_the_number_of_ops_before_it():
+    def seeds(whole_program):
+        with tensorflow_1(whole_program), tf.Graph().as_default():
+            tf.set_random_seed(1)
+            shape = tf.identity(tf.constant([2]))
+            return tf.random_uniform(shape, maxval=9, dtype=tf.int32).op.get_attr("seed2")
+
+    assert seeds(whole_program=True) == 4  # as on 1.15
+    assert seeds(whole_program=False) == 0
+
+
+def test_only_a_stage_may_pass_labels_and_then_logits_by_position():
+    name = "sigmoid_cross_entropy_with_logits"
+    with tf.Graph().as_default(), tf.Session() as session:
+        logits = tf.Variable([0.0])
+        session.run(logits.initializer)
+        loss = nn_functions(whole_program=False)[name](tf.ones(1), logits)
+        assert session.run(loss) == pytest.approx([0.693147])
+        with pytest.raises(ValueError, match="logits came first"):
+            nn_functions(whole_program=True)[name](tf.ones(1), logits)

@@ -1,6 +1,7 @@
 """A user's files get the libraries of their time, and everything else keeps today's."""
 
 import ast
+import gc
 import json
 import pickle
 import re
@@ -20,6 +21,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from hypothesis import given, strategies as st
 from PIL import Image, ImageFont
 
+from graphkit.imported.data.own import open_own
 from graphkit.tf1_shim import old_libraries
 from graphkit.tf1_shim.importer import Importer
 from graphkit.trusted import trust
@@ -295,3 +297,21 @@ def test_a_late_regex_flag_applies_to_the_whole_pattern(parts):
     pattern = "".join(parts)
     compiled = run(f"found = re.compile({pattern + '(?s)'!r})", re=re)["found"]
     assert compiled.pattern == "(?s)" + pattern
+
+
+def test_an_example_finds_members_that_libraries_have_lost(tmp_path):
+    (file := tmp_path / "data.py").write_text("""
+import graphkit, h5py
+class Data(graphkit.Dataset):
+    def __len__(self): return 1
+    def example(self, index, rng):
+        draw = rng.random()
+        with h5py.File(__file__ + ".h5", "w") as file:
+            return {"x": file.create_dataset("x", data=draw).value}
+""")
+    trust(f"{file}:Data", remember=False)
+    table = open_own(file, "Data", None, 0).train
+    assert table.example(0, np.random.default_rng(3), {})["x"] == np.random.default_rng(3).random()
+    del table
+    gc.collect()
+    assert not hasattr(h5py.Dataset, "value")

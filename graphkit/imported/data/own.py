@@ -1,7 +1,8 @@
 """A `Dataset` of the user's own, given as `FILE.py:NAME`."""
 
+import weakref
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from graphkit.errors import InputError, did_you_mean
 from graphkit.graphdef.tensors import Shape
 from graphkit.imported.data.shapes import widened, without_zeros
 from graphkit.imported.data.table import Fields, Table, TableSplits, field_like
+from graphkit.tf1_shim import old_libraries
 from graphkit.tf1_shim.behaviour import isolated_process_state
 from graphkit.tf1_shim.importer import Importer
 
@@ -25,6 +27,7 @@ class UserDataset(Table):
 
     def __init__(self, data: Dataset, importer: Importer) -> None:
         self._data, self._importer, self.kind = data, importer, data.description
+        self._has_old_members = False
         first = self._arrays(0) if len(data) else {}
         shapes: dict[str, Shape] = {name: array.shape for name, array in first.items()}
         for index in filter(None, scattered(len(data), _SURVEYED)):
@@ -54,7 +57,25 @@ class UserDataset(Table):
 
     def example(self, index: int, rng: np.random.Generator, wanted: Fields) -> Example:
         with self._importer.user_errors():
-            return self._data.example(index, rng)
+            if self._has_old_members:
+                return self._data.example(index, rng)
+            state = rng.bit_generator.state
+            with suppress(AttributeError, KeyError):
+                return self._data.example(index, rng)
+            rng.bit_generator.state = state
+            return self._example_with_old_members(index, rng)
+
+    def _example_with_old_members(self, index: int, rng: np.random.Generator) -> Example:
+        """Load an example while libraries have members that they lost, such as h5py's `value`.
+
+        If that works, they stay as long as this table does, since its threads all need them.
+        """
+        with ExitStack() as undo:
+            undo.enter_context(old_libraries.restored())
+            example = self._data.example(index, rng)
+            weakref.finalize(self, undo.pop_all().close)
+        self._has_old_members = True
+        return example
 
     def _arrays(self, index: int) -> dict[str, np.ndarray]:
         """Return the values of example `index` that are arrays of numbers or strings, by name."""

@@ -4,8 +4,9 @@ A function or method whose meaning has changed gets its old one in the user's ow
 through `library` and `rewrite`, so today's libraries keep theirs.
 """
 
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import ModuleType
 
 from graphkit.tf1_shim.old_libraries import era, members
@@ -20,6 +21,7 @@ _WANTED_BY_OLD_PACKAGES = (
     *("base64", "collections", "fractions", "inspect", "time"),
     *("numpy", "scipy.misc", "scipy.ndimage", "scipy.signal", "PIL.Image", "matplotlib.cm"),
 )
+_lock, _undo, _open_blocks = threading.RLock(), ExitStack(), 0
 
 
 def library(name: str) -> ModuleType | None:
@@ -32,9 +34,24 @@ def library(name: str) -> ModuleType | None:
     return view_of(name)
 
 
-def restored() -> AbstractContextManager[None]:
-    """Return a context in which libraries' classes have the members that they have lost."""
-    return WhenImported(_WITH_LOST_MEMBERS, _restore_members)
+@contextmanager
+def restored() -> Iterator[None]:
+    """Within the block, libraries' classes have the members that they have lost.
+
+    Blocks may be nested, or overlap in several threads. The last one to end removes the members.
+    """
+    global _open_blocks
+    with _lock:
+        if not _open_blocks:
+            _undo.enter_context(WhenImported(_WITH_LOST_MEMBERS, _restore_members))
+        _open_blocks += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _open_blocks -= 1
+            if not _open_blocks:
+                _undo.close()
 
 
 @contextmanager

@@ -35,6 +35,8 @@ def widened(self: Any, operand: Any) -> Any:
     """An integer array grew until it could hold `operand`, and a scalar always grew to 64 bits."""
     if self.dtype.kind not in "iu" or self.itemsize == 8 or not isinstance(operand, int):
         return self
+    if np.iinfo(self.dtype).min <= operand <= np.iinfo(self.dtype).max:
+        return self  # today's NumPy has a result for this, which a stage may rely on
     if self.ndim == 0:
         return self.astype(np.int64)
     needed = np.min_scalar_type(operand if self.dtype.kind == "u" else min(operand, -operand - 1))

@@ -13,7 +13,9 @@ from typing import Any
 from graphkit.tf1_shim.old_libraries.generated_messages import rebuilt_from_schema
 from graphkit.tf1_shim.old_libraries.syntax import (
     has_effects,
+    insert_import,
     is_beyond_a_byte,
+    is_compiled_by_numba,
     is_list_of_slices,
     is_old_call,
     last_name,
@@ -36,11 +38,7 @@ def rewrite(tree: ast.Module) -> ast.Module:
     rewriter = _Rewriter(rebuilt_from_schema(tree))
     rewriter.visit(tree)
     if rewriter.needs_members:
-        start = 0 if ast.get_docstring(tree) is None else 1
-        while getattr(tree.body[start], "module", None) == "__future__":
-            start += 1
-        statement = ast.ImportFrom(__package__, [ast.alias("members", _MEMBERS)], 0)
-        tree.body.insert(start, ast.copy_location(statement, tree.body[start]))
+        insert_import(tree, "members", _MEMBERS)
     return ast.fix_missing_locations(tree)
 
 
@@ -73,6 +71,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_MatchValue(self, node: ast.MatchValue) -> ast.AST:
         return node  # a pattern cannot hold a call
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        return node if is_compiled_by_numba(node) else self.generic_visit(node)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)

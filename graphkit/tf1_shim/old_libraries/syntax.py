@@ -25,6 +25,21 @@ def has_effects(node: ast.AST) -> bool:
     return any(isinstance(each, kinds) for each in ast.walk(node))
 
 
+def is_compiled_by_numba(function: ast.FunctionDef) -> bool:
+    """Return whether a decorator compiles `function`, which then cannot call graphkit's helpers."""
+    names = {last_name(getattr(each, "func", each)) for each in function.decorator_list}
+    return not names.isdisjoint(["jit", "njit", "vectorize", "guvectorize"])
+
+
+def insert_import(tree: ast.Module, module: str, name: str) -> None:
+    """Make the file import `module` of this package as `name`, before its own code."""
+    start = 0 if ast.get_docstring(tree) is None else 1
+    while getattr(tree.body[start], "module", None) == "__future__":
+        start += 1
+    statement = ast.ImportFrom(__package__, [ast.alias(module, name)], 0)
+    tree.body.insert(start, ast.copy_location(statement, tree.body[start]))
+
+
 def is_list_of_slices(node: ast.AST) -> bool:
     if isinstance(node, ast.BinOp):
         return is_list_of_slices(node.left) or is_list_of_slices(node.right)

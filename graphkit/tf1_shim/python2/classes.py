@@ -24,6 +24,8 @@ def adapt_class(cls: Any) -> Any:
         for name in ("__lt__", "__le__", "__eq__", "__ne__", "__gt__", "__ge__"):
             if getattr(cls, name) is getattr(object, name):
                 setattr(cls, name, _from_cmp(getattr(operator, name)))
+    if "__eq__" in own and cls.__ne__ is object.__ne__:  # `!=` did not ask `__eq__`
+        cls.__ne__ = lambda self, other: NotImplemented
     if "__eq__" in own and own.get("__hash__", True) is None:  # `__eq__` used to leave it alone
         cls.__hash__ = cls.__mro__[1].__hash__
     if "__div__" in own and not hasattr(cls, "__truediv__"):  # for libraries that divide it

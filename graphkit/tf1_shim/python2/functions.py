@@ -145,6 +145,11 @@ def taking_bytes(function: Callable[..., Any], gives_text: bool = False) -> Call
     return call
 
 
+def signed_checksum(function: Callable[..., int], first: int) -> Callable[..., int]:
+    """Wrap `crc32` or `adler32`, which gave 32 bits with a sign. `first` is its default start."""
+    return lambda data, start=first: (function(strings.as_bytes(data), start) ^ 2**31) - 2**31
+
+
 class OldRandom(random.Random):
     """Picks integers as Python 2 did, from the generator that the module `random` shares."""
 

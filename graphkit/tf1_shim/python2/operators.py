@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphkit.tf1_shim.old_libraries.promotion import operands, right_operand
 from graphkit.tf1_shim.python2.strings import as_bytes, as_text
 
 _NUMBERS = (int, float)
@@ -34,7 +35,15 @@ def divide(left: Any, right: Any) -> Any:
             result = getattr(owner, name)(other)
             if result is not NotImplemented:
                 return result
+    left, right = operands(left, right)
     return left // right if _are_integers(left, right) else left / right
+
+
+def numpy_divide(left: Any, right: Any, *arguments: Any, **options: Any) -> Any:
+    """Act as `np.divide`, which floored integers even after `from __future__ import division`."""
+    floors = _are_integers(*(np.asarray(v) if type(v) in _INTEGRAL else v for v in (left, right)))
+    function = np.floor_divide if floors else np.true_divide
+    return function(*operands(left, right), *arguments, **options)
 
 
 def divide_in_place(left: Any, right: Any) -> Any:
@@ -43,6 +52,7 @@ def divide_in_place(left: Any, right: Any) -> Any:
         return left.__idiv__(right)
     if type(left) in _NUMBERS or hasattr(type(left), "__div__") or hasattr(type(right), "__rdiv__"):
         return divide(left, right)
+    right = right_operand(left, right)
     return (operator.ifloordiv if _are_integers(left, right) else operator.itruediv)(left, right)
 
 

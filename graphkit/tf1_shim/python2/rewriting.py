@@ -19,6 +19,9 @@ _COMPARISONS = {
 }
 #: Functions that only loop over their argument, so that `range` need not make a list for them.
 _LOOPS = frozenset(["enumerate", "reversed", "tqdm", "len", "list", "zip", "izip", "iter", "sum"])
+#: Functions that may be given one element of binary data.
+_TAKING_CHARACTERS = frozenset(["int", "float", "str", "unpack", "hexlify", "write"])
+_UNICODE = frozenset(["unicode", "text_type"])
 _STANDARD = frozenset(name for name, _ in runtime.STANDARD)
 
 
@@ -54,6 +57,15 @@ def _is_number(node: ast.expr) -> bool:
         case ast.UnaryOp() | ast.BinOp(op=ast.Sub() | ast.Div() | ast.FloorDiv() | ast.Pow()):
             return True
     return isinstance(node, ast.Call) and _last_name(node.func) in ("len", "int", "float", "abs")
+
+
+def _as_character(node: ast.expr) -> ast.expr:
+    """Return `node`, which is used as a string, so that an element of binary data is one."""
+    if isinstance(node, ast.Call) and _last_name(node.func) == "number":  # from `old_libraries`
+        node.args = list(map(_as_character, node.args))
+    if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice | ast.Tuple):
+        return _call("element", node, node.value, node.slice)
+    return node
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -102,6 +114,7 @@ class _Rewriter(ast.NodeTransformer):
         if not isinstance(node.ctx, ast.Load):
             return node
         if node.attr in runtime.ATTRIBUTES:
+            node.value = _as_character(node.value) if node.attr == "encode" else node.value
             call = _call("attribute", node, node.value, locate(ast.Constant(node.attr), node))
             for part in (call, call.func, call.func.value):  # type: ignore[attr-defined]
                 part.lineno = part.end_lineno = node.end_lineno  # where the attribute's name is
@@ -114,7 +127,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
         self._keep_lazy(node.iter)
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        node.iter = _call("characters", node.iter, node.iter)
+        return node
 
     visit_comprehension = visit_For
 
@@ -133,7 +148,17 @@ class _Rewriter(ast.NodeTransformer):
             and _last_name(getattr(node.args[0], "func", node)) == "encode"
         ):
             helper = "as_bytes"  # the usual way to count a text's bytes
+        asks_unicode = name == "isinstance" and not _UNICODE.isdisjoint(
+            map(_last_name, node.args[1:])
+        )
         self.generic_visit(node)
+        if asks_unicode:
+            node.func = _helper("is_unicode", node)
+        if name in _TAKING_CHARACTERS:
+            node.args = list(map(_as_character, node.args))
+        match node:
+            case ast.Call(ast.Name("list" | "enumerate"), [ast.Name() | ast.Subscript() as looped]):
+                node.args = [_call("characters", node, looped)]
         if isinstance(callee, ast.Attribute) and node.func is not callee:
             node.lineno = callee.end_lineno or node.lineno  # as Python reports a method's call
         if name in runtime.CALLED_TYPES:
@@ -157,7 +182,7 @@ class _Rewriter(ast.NodeTransformer):
         ):
             return _call("percent", node, node.left, node.right)
         if isinstance(node.op, ast.Add) and (_is_string(node.left) or _is_string(node.right)):
-            return _call("add", node, node.left, node.right)
+            return _call("add", node, _as_character(node.left), _as_character(node.right))
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
@@ -190,7 +215,8 @@ class _Rewriter(ast.NodeTransformer):
             if is_plain or type(comparison) not in _COMPARISONS:
                 pair = locate(ast.Compare(left, [comparison], [right]), node)
             else:
-                pair = _call(_COMPARISONS[type(comparison)], node, left, right)
+                sides = map(_as_character, (left, right))
+                pair = _call(_COMPARISONS[type(comparison)], node, *sides)
                 if isinstance(comparison, ast.NotIn):
                     pair = locate(ast.UnaryOp(ast.Not(), pair), node)
             pairs.append(pair)

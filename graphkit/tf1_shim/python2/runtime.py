@@ -5,21 +5,26 @@ the old meaning is decided when the code runs, so a user's own `keys` or `round`
 """
 
 import base64
+import binascii
 import codecs
 import collections
 import hashlib
+import hmac
 import io
 import math
 import os
 import pickle
 import random
 import re
+import socket
 import struct
 import sys
 import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from graphkit.tf1_shim.old_libraries import library
 from graphkit.tf1_shim.python2 import (
@@ -44,6 +49,7 @@ equal, not_equal, is_in = operators.equal, operators.not_equal, operators.is_in
 less, less_equal = operators.less, operators.less_equal
 greater, greater_equal = operators.greater, operators.greater_equal
 add, percent = strings.add, strings.percent
+characters, element, is_unicode = strings.characters, strings.element, strings.is_unicode
 backticks = repr
 
 
@@ -71,13 +77,14 @@ BUILT_IN: dict[Any, Any] = {
     ord: strings.ord_,
 }
 _random = functions.OldRandom()
-_DIGESTS = ("md5", "sha1", "sha256", "sha512")
+_DIGESTS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
 _CODINGS = ("b64encode", "b64decode", "urlsafe_b64encode", "urlsafe_b64decode")
 _DRAWS = ("shuffle", "choice", "randint", "randrange", "sample")
 #: The old functions of the standard library, by their names and today's functions.
 STANDARD: dict[tuple[str, Any], Any] = {
     ("floor", math.floor): functions.whole_float(math.floor),
     ("ceil", math.ceil): functions.whole_float(math.ceil),
+    ("divide", np.divide): operators.numpy_divide,
     ("load", pickle.load): pickles.load,
     ("loads", pickle.loads): pickles.loads,
     ("compile", re.compile): patterns.compile_,
@@ -95,9 +102,12 @@ STANDARD: dict[tuple[str, Any], Any] = {
     ("unpack", struct.unpack): functions.taking_bytes(struct.unpack, gives_text=True),
     ("compress", zlib.compress): functions.taking_bytes(zlib.compress),
     ("decompress", zlib.decompress): functions.taking_bytes(zlib.decompress, gives_text=True),
-    ("crc32", zlib.crc32): lambda data, start=0: (
-        (zlib.crc32(as_bytes(data), start) ^ 2**31) - 2**31  # it had a sign
-    ),
+    ("crc32", zlib.crc32): functions.signed_checksum(zlib.crc32, 0),
+    ("crc32", binascii.crc32): functions.signed_checksum(binascii.crc32, 0),
+    ("adler32", zlib.adler32): functions.signed_checksum(zlib.adler32, 1),
+    ("hexlify", binascii.hexlify): functions.taking_bytes(binascii.hexlify, gives_text=True),
+    ("new", hmac.new): functions.taking_bytes(hmac.new),
+    ("new", hashlib.new): lambda name, data=b"": hashlib.new(name, as_bytes(data)),
     **{(n, getattr(hashlib, n)): functions.taking_bytes(getattr(hashlib, n)) for n in _DIGESTS},
     **{(n, getattr(base64, n)): functions.taking_bytes(getattr(base64, n), True) for n in _CODINGS},
     **{(n, getattr(random, n)): getattr(_random, n) for n in _DRAWS},
@@ -146,6 +156,8 @@ FIRST_ARGUMENTS = {
     "TextIOWrapper": ("binary_stream", "buffer"),
     "py_func": ("given_text", "func"),
     **dict.fromkeys(["frombuffer", "fromstring", "BytesIO"], ("as_bytes", "")),
+    **dict.fromkeys(["indexbytes", "iterbytes", "byte2int"], ("as_bytes", "")),
+    **dict.fromkeys(["memoryview", "c_char_p"], ("as_bytes", "")),
     **dict.fromkeys(["ParseFromString", "FromString"], ("as_bytes", "")),
 }
 
@@ -167,6 +179,10 @@ def _read_whole(stream: Any, *what: Any) -> Any:
     return data if what and isinstance(what[0], int) else native(data)
 
 
+def _send(method: str, connection: socket.socket, data: Any, *rest: Any) -> Any:
+    return getattr(connection, method)(as_bytes(data), *rest)
+
+
 _STRINGS = (str, bytes)
 _SEARCHES = ("split", "startswith", "endswith", "replace", "strip", "rstrip", "find")
 _HASH = type(hashlib.md5(usedforsecurity=False))
@@ -180,6 +196,7 @@ _CHANGED: dict[str, tuple[tuple[type, ...], Callable[..., Any]]] = {
     "write": ((io.TextIOWrapper, io.BufferedIOBase), files.write),
     "sub": ((re.Pattern,), patterns.sub),
     "update": ((_HASH,), lambda digest, data: digest.update(as_bytes(data))),
+    **{name: ((socket.socket,), partial(_send, name)) for name in ("send", "sendall", "sendto")},
     **{name: ((bytes,), partial(strings.call_on_bytes, name)) for name in _SEARCHES},
 }
 #: Attributes that are gone, as functions of their owner. They raise AttributeError for others.

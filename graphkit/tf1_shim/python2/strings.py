@@ -17,6 +17,7 @@ import numpy as np
 
 #: Control characters that text hardly ever has, and that binary data nearly always has.
 CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
 _BYTE_CODECS = {"hex", "base64", "zlib", "zip", "bz2"}
 
 
@@ -163,6 +164,25 @@ def call_on_bytes(name: str, data: bytes, *arguments: Any) -> Any:
 def chr_(code: int) -> str:
     """Act as `chr`, which gave one byte."""
     return as_text(bytes([code]))
+
+
+def characters(value: Any) -> Any:
+    """Return binary data as a list of its characters, and anything else as it is."""
+    return list(map(chr_, value)) if type(value) is bytes else value
+
+
+def element(owner: Any, key: Any) -> Any:
+    """Act as `owner[key]`, which for binary data was a character and not a number."""
+    found = owner[key]
+    return chr_(found) if type(owner) is bytes and type(found) is int else found
+
+
+def is_unicode(value: Any, kind: Any) -> bool:
+    """Act as `isinstance(value, unicode)`, as far as that can be told. `kind` is `unicode`.
+
+    Binary data is none, and neither is text in another encoding than UTF-8, which needs decoding.
+    """
+    return isinstance(value, kind) and not (kind is str and _RAW_BYTE.search(value))
 
 
 def ord_(character: Any) -> int:

@@ -93,7 +93,7 @@ def case_positional_arguments():
     x = tf.constant([[1.0, 2.0]])
     entropy = tf.nn.sigmoid_cross_entropy_with_logits
     return [
-        attempt(entropy, x, x),
+        attempt(entropy, x * tf.Variable(1.0), x),
         tf.Session().run(entropy(None, x * 0, x)),
         tf.nn.top_k(x, 1, True, "best").values.name,
         tf.scatter_nd([[0]], [1.0], [2], "spread").name,

@@ -63,9 +63,13 @@ def is_function(name: str) -> bool:
         return file.endswith(".py")
     if not Path(file).is_file():
         return attribute.islower()
+    source = read_bytes(Path(file))
     try:
-        statements = _parsed(read_bytes(Path(file)), file)
+        statements = _parsed(source, file)
     except (SyntaxError, ValueError) as error:
+        # A function's file may be Python 2. Its own importer reads that, or reports the error.
+        if re.search(rb"(?m)^def\s+%b\b" % re.escape(attribute.encode()), source):
+            return True
         raise InputError(describe_exception(error, []) or f"{file}: {error}.") from None
     for statement in reversed(statements):
         if isinstance(statement, ast.FunctionDef | ast.ClassDef) and statement.name == attribute:

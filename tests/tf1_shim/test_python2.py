@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from graphkit.errors import InputError
+from graphkit.stage.plugins import is_function
 from graphkit.tf1_shim.importer import Importer
 from graphkit.tf1_shim.old_python import builtins_for, renamed_module
 from graphkit.tf1_shim.source import compile_source, first_python2_file
@@ -270,3 +271,10 @@ def test_tensors_divide_and_give_strings_as_in_python_2(tmp_path, monkeypatch):
     with tensorflow_1(), tf.Graph().as_default(), made.active():
         found = made.load().model()
     assert found == ([[3, -4], [2, -3], 3, 3.5, 3], 3, [1, "A", True], b"\xff\xd8\0")
+
+
+def test_a_stage_in_python_2_may_be_a_function_but_not_a_class(tmp_path):
+    (tmp_path / "old.py").write_text("print 1\ndef model(x): pass\nclass Model: pass")
+    assert is_function("old.py:model")
+    with pytest.raises(InputError, match="If this is Python 2"):
+        is_function("old.py:Model")

@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import click
@@ -50,6 +51,7 @@ class _Command(click.Command):
     help="mixed: convolutions and dense layers multiply in bfloat16.",
 )
 @click.option("--check", is_flag=True, help="Run nothing; list what cannot work. Exits 1 if any.")
+@click.option("-u", "unbuffered", is_flag=True, help="Do not buffer its output, as for python.")
 @click.option("-m", "is_module", is_flag=True, help="SCRIPT is the name of a module.")
 @click.argument("script", type=click.Path())
 @click.argument("arguments", metavar="[ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
@@ -59,6 +61,7 @@ def command(
     xla: bool,
     precision: str,
     check: bool,
+    unbuffered: bool,
     is_module: bool,
     script: str,
     arguments: tuple[str, ...],
@@ -79,8 +82,16 @@ def command(
         [*map(str, folders)], [*map(str, roots)], python2, xla, precision == "mixed"
     )
     if check:
+        first += _files_of_module(script, folders) if is_module else []
         _check(list(dict.fromkeys([*first, *python_files(folders)])), settings)
-    words = [sys.executable, LAUNCHER, *["-m"] * is_module, script, *arguments]
+    words = [
+        sys.executable,
+        *["-u"] * unbuffered,
+        LAUNCHER,
+        *["-m"] * is_module,
+        script,
+        *arguments,
+    ]
     sys.stderr.flush()
     os.execve(sys.executable, words, settings.environment())
 
@@ -99,6 +110,17 @@ def _is_only_python3(file: Path) -> bool:
     """Return whether `file` has syntax that Python 2 lacked, and so never ran on that."""
     content = file.read_bytes()
     return is_python3(content) and has_python3_syntax(parse_python3(content, str(file)))
+
+
+def _files_of_module(name: str, roots: list[Path]) -> list[Path]:
+    """Return the files of the top-level package or module of `name`, without importing it."""
+    top = name.partition(".")[0]
+    spec = PathFinder.find_spec(top, [str(Path.cwd()), *sys.path, *map(str, roots)])
+    if spec is None:
+        raise InputError(f"There is no module {top}. Run this in its folder, or use --root.")
+    if spec.submodule_search_locations:
+        return list(python_files(map(Path, spec.submodule_search_locations)))
+    return [Path(spec.origin)] if spec.origin and spec.origin.endswith(".py") else []
 
 
 def _check(files: list[Path], settings: Settings) -> None:

@@ -195,6 +195,23 @@ def default_session_config() -> tf.ConfigProto:
     return context.context().config
 
 
+@contextmanager
+def edited_graph_defs(edit: Callable[[tf.GraphDef], None]) -> Iterator[None]:
+    """Within the block, `edit` changes each GraphDef that a graph gives of itself."""
+    define = tf.Graph._as_graph_def
+
+    def defined(graph: tf.Graph, *arguments: Any, **named: Any) -> tuple[tf.GraphDef, int]:
+        definition, version = define(graph, *arguments, **named)
+        edit(definition)
+        return definition, version
+
+    tf.Graph._as_graph_def = defined
+    try:
+        yield
+    finally:
+        tf.Graph._as_graph_def = define
+
+
 class BareGraph:
     """A graph that a session can run but Python cannot read, with the functions of `original`.
 

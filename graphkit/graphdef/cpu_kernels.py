@@ -76,19 +76,26 @@ def _by_space_to_batch(op: tf.Operation, inputs: Inputs) -> tf.Tensor:
 
 def _may_be_one_image(op: tf.Operation) -> bool:
     """With AVX2, a 2-D forward pass on a batch of one is 500 times slower than the same in 3-D."""
-    batch, *_, channels = _image_and_kernel(op)[0]
+    (batch, *_, channels), kernel = _image_and_kernel(op)
+    # Conv3D refuses groups. Code that makes them as it runs leaves sizes of both operands open.
+    has_one_group = None not in kernel if channels is None else kernel[-2] in (None, channels)
     return (
         onednn_uses_avx2()
         and batch in (None, 1)
-        and bool(channels)
-        and _is_undilated(op)
+        and channels != 0
+        and has_one_group
+        and not _is_dilated(op)
         and op.outputs[0].dtype == tf.float32
     )
 
 
 def _as_volume(op: tf.Operation, inputs: Inputs) -> tf.Tensor:
-    x, kernel = tf.expand_dims(inputs[0], 1), tf.expand_dims(inputs[1], 0)
-    return tf.squeeze(tf.nn.conv3d(x, kernel, [1, 1, *_strides(op), 1], _padding(op)), 1)
+    x, padding = inputs[0], _padding(op)
+    if padding == "EXPLICIT":
+        borders = op.get_attr("explicit_paddings")
+        x, padding = tf.pad(x, list(zip(borders[::2], borders[1::2], strict=True))), "VALID"
+    x, kernel = tf.expand_dims(x, 1), tf.expand_dims(inputs[1], 0)
+    return tf.squeeze(tf.nn.conv3d(x, kernel, [1, 1, *_strides(op), 1], padding), 1)
 
 
 def _by_depth(op: tf.Operation, inputs: Inputs) -> tf.Tensor:

@@ -9,12 +9,13 @@ from pathlib import Path
 from types import ModuleType
 
 from graphkit.program.settings import Settings
+from graphkit.program.sources import is_installed
 from graphkit.program.tensorflow_setup import set_up
 from graphkit.program.uses import Use, uses
 from graphkit.tf1_shim import old_libraries, remedies
 from graphkit.tf1_shim.missing import Missing
 from graphkit.tf1_shim.old_python import builtins_for
-from graphkit.tf1_shim.overlay import descend
+from graphkit.tf1_shim.overlay import descend, replaced
 from graphkit.tf1_shim.source import parse_source
 from graphkit.tf1_shim.stand_ins import FRAMEWORKS, StandIns
 
@@ -25,6 +26,9 @@ _COMPILED = (".pyx", ".so", ".pyd")
 def findings(files: Sequence[Path], settings: Settings) -> list[str]:
     """Return a line "FILE:LINE: what is missing, and the remedy" for each such use in `files`."""
     with ExitStack() as stack:
+        # With the program on PYTHONPATH, its `tree.py` must not run in place of a library's.
+        libraries = [folder for folder in sys.path if is_installed(folder)]
+        stack.enter_context(replaced(sys, {"path": [*libraries, *sys.path]}))
         stack.enter_context(old_libraries.restored())
         set_up(settings, stack)
         checker = _Checker(files, settings)

@@ -18,6 +18,7 @@ from typing import Any
 
 from graphkit.program.settings import Settings
 from graphkit.program.sources import Sources, builtins_of, is_installed
+from graphkit.tf1_shim.old_libraries.views import FILES
 from graphkit.tf1_shim.overlay import replaced
 from graphkit.tf1_shim.stand_ins import FRAMEWORKS, StandIns
 
@@ -37,6 +38,7 @@ class Imports:
         self._lock, self._is_loading, self._has_tensorflow = threading.RLock(), False, False
         self._library_path = [folder for folder in sys.path if is_installed(folder)]
         self._looked_for = set[tuple[str, ...]]()
+        self._displaced: dict[str, Any] = {}  # libraries' modules that made way for the program's
         self._kinds: dict[str, tuple[bool, bool]] = {}
 
     def install(self) -> None:
@@ -58,7 +60,12 @@ class Imports:
         if level > 0:
             return self._import(name, globals, locals, fromlist or (), level)
         asking, first = globals or sys._getframe(1).f_globals, name.partition(".")[0]
-        _, is_python2 = self._kind(asking)
+        is_own, is_python2 = self._kind(asking)
+        if not is_own and first in sys.stdlib_module_names and self._program_has(first):
+            if name == first and name in self._displaced and not fromlist:
+                return self._displaced[name]
+            with self._programs_modules_hidden():
+                return self._import(name, globals, locals, fromlist or (), 0)
         is_from_c = isinstance(fromlist, list) and not fromlist  # a statement passes a tuple
         if is_python2 and not is_from_c and _has_sibling(asking, first):
             return self._import(name, asking, locals, fromlist or (), 1)
@@ -113,6 +120,9 @@ class Imports:
         elif not is_own:
             return None
         stand_ins = self._stand_ins[is_python2]
+        if first in FILES and first not in sys.modules:
+            with self._programs_modules_hidden():  # its compiled parts import without the hook
+                stand_ins.top(first)
         return stand_ins if stand_ins.top(first) else None
 
     def _is_programs_module(self, name: str) -> bool:
@@ -132,8 +142,14 @@ class Imports:
             return False
         if loaded:
             for inside in [known for known in sys.modules if known.partition(".")[0] == name]:
-                del sys.modules[inside]
+                self._displaced[inside] = sys.modules.pop(inside)
         return True
+
+    def _program_has(self, name: str) -> bool:
+        """Return whether a plain import of the top-level `name` would give the program's module."""
+        if name in sys.modules:
+            return self._kind(getattr(sys.modules[name], "__dict__", {}))[0]
+        return self._is_programs_module(name)
 
     def _load_tensorflow(self) -> bool:
         """Import TensorFlow and make it behave as version 1, once.
@@ -162,11 +178,15 @@ class Imports:
         }
         for name in clashes:
             del sys.modules[name]
+        sys.modules.update({n: m for n, m in self._displaced.items() if n not in sys.modules})
         path, sys.path = sys.path, [*self._library_path, *sys.path]
         try:
             yield
         finally:
             sys.path = path
+            tops = {name.partition(".")[0] for name in clashes}
+            for name in [known for known in list(sys.modules) if known.partition(".")[0] in tops]:
+                self._displaced[name] = sys.modules.pop(name)
             sys.modules.update(clashes)
 
     def _hooked_run_path(

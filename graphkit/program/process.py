@@ -9,7 +9,8 @@ from pathlib import Path
 from types import ModuleType
 
 from graphkit.notices import listening, once_each
-from graphkit.program.failures import report_uncaught
+from graphkit.program.children import keep_settings_for_children
+from graphkit.program.failures import explain_failures
 from graphkit.program.imports import Imports
 from graphkit.program.messages import say
 from graphkit.program.settings import LAUNCHER, Settings
@@ -37,12 +38,16 @@ def prepare() -> None:
             options += [before] if before != "-" else []
             arguments = [joined or target, *arguments]
         os.execv(sys.executable, [sys.executable, *options, LAUNCHER, first, *arguments])
-    _for_good.enter_context(listening(once_each(lambda notice: say(notice.text))))
+    listener = once_each(lambda notice: say(notice.text))
+    _for_good.enter_context(listening(listener))
+    # A fork forgets its listeners. This one knows what has been said already.
+    os.register_at_fork(after_in_child=lambda: _for_good.enter_context(listening(listener)))
     _for_good.enter_context(old_libraries.old_results())
     _for_good.enter_context(old_libraries.restored())
     old_libraries.add_removed_names()
     Imports(settings, _sources, _for_good).install()
-    sys.excepthook = lambda kind, error, trace: report_uncaught(error, _sources)
+    explain_failures(_sources)
+    keep_settings_for_children()
 
 
 def run_main() -> None:
@@ -59,7 +64,7 @@ def run_main() -> None:
         runpy._run_module_as_main(name, target == "-m")  # type: ignore[attr-defined]
         return
     sys.path.insert(0, str(Path(target).resolve().parent))
-    _sources.script = target
+    _sources.set_script(target)
     # Until Python 3.9 `__file__` was as typed, and programs build names from it.
     vars(main).update(__file__=target, __cached__=None)
     old = _sources.is_python2(target)

@@ -14,6 +14,7 @@ import tensorflow.compat.v1 as tf
 from graphkit.graphdef.cpu_kernels import CPU_RULES
 from graphkit.graphdef.mixed_precision import MIXED_PRECISION_RULES
 from graphkit.graphdef.substitution import substituted
+from graphkit.program.collectives import NCCL_OPS, without_nccl
 from graphkit.program.placement import Placement, fit_to_machine, fit_visible_gpus
 from graphkit.program.settings import Settings
 from graphkit.tf_private import BareGraph, default_session_config, diverted_sessions
@@ -43,7 +44,11 @@ class _Copy:
             nodes = []
             for op in ops:
                 device, is_on_gpu = self._placement.of(op.device)
-                for node in substituted(op, self._on_gpu if is_on_gpu else self._on_cpu):
+                if op.type in NCCL_OPS:
+                    made = [without_nccl(op, ops, self._placement)]
+                else:
+                    made = substituted(op, self._on_gpu if is_on_gpu else self._on_cpu)
+                for node in made:
                     node.device = device
                     if not node.input and node.ByteSize() > _LARGE_CONSTANT_BYTES:
                         self.bare.add([node])

@@ -6,11 +6,11 @@ import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-_VARIABLE = "GRAPHKIT_RUN"
+VARIABLE = "GRAPHKIT_RUN"
 #: What the user set `CUDA_VISIBLE_DEVICES` to, as against what the program sets it to.
 GIVEN_GPUS = "GRAPHKIT_RUN_GPUS"
-_STARTUP = Path(__file__).with_name("startup")
-LAUNCHER = str(_STARTUP / "launch.py")
+STARTUP = Path(__file__).with_name("startup")
+LAUNCHER = str(STARTUP / "launch.py")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Settings:
     @classmethod
     def inherited(cls) -> "Settings":
         """Return the settings of the `graphkit run` that started this process or an ancestor."""
-        return cls(**json.loads(os.environ[_VARIABLE]))
+        return cls(**json.loads(os.environ[VARIABLE]))
 
     def environment(self) -> dict[str, str]:
         """Return the environment in which every process of this Python follows these settings."""
@@ -37,8 +37,8 @@ class Settings:
 
         return {
             **os.environ,
-            _VARIABLE: json.dumps(asdict(self)),
+            VARIABLE: json.dumps(asdict(self)),
             GIVEN_GPUS: os.environ.get("CUDA_VISIBLE_DEVICES", ""),
-            "PYTHONPATH": first_in("PYTHONPATH", _STARTUP),
+            "PYTHONPATH": first_in("PYTHONPATH", STARTUP),
             "PATH": first_in("PATH", Path(sys.executable).parent),  # for os.system("python ...")
         }

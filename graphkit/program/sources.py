@@ -51,9 +51,12 @@ class Sources:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.script = ""
+        self.script, self._script_path = "", Path()
         self._given_path = set(sys.path)
-        self._working_folder = Path.cwd()
+
+    def set_script(self, typed: str) -> None:
+        """Note the script, as it was typed, before the program can change the working folder."""
+        self.script, self._script_path = typed, Path(typed).absolute()
 
     def is_own(self, file: str) -> bool:
         """Return whether `file` is the program's own."""
@@ -65,8 +68,10 @@ class Sources:
 
     def is_script(self, argument: str) -> bool:
         """Return whether `argument`, Python's first, is a script of the program's own."""
+        if not Path(argument).is_file():
+            return False
         is_command = Path(argument).absolute().parent == Path(sysconfig.get_path("scripts"))
-        return Path(argument).is_file() and not is_command and self.is_own(argument)
+        return not is_command and self.is_own(argument)
 
     def is_python2(self, file: str) -> bool:
         """Return whether `file` gets Python 2's meaning.
@@ -115,7 +120,7 @@ class Sources:
 
     def _absolute(self, file: str) -> Path:
         """Return `file` as an absolute path. The script's is from before any change of folder."""
-        return self._working_folder / file if file == self.script else Path(file).absolute()
+        return self._script_path if file == self.script else Path(file).absolute()
 
 
 def _is_under(path: Path, folders: Iterable[str]) -> bool:

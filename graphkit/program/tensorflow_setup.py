@@ -19,14 +19,17 @@ def set_up(settings: Settings, for_good: ExitStack) -> None:
         os.environ["TF_XLA_FLAGS"] = f"--tf_xla_cpu_global_jit {os.environ.get('TF_XLA_FLAGS', '')}"
     # Nobody can act on the news that an unchanged program's API is deprecated.
     warnings.filterwarnings("ignore", r"(?s)`?(tf\.|Model\.|layer\.|keras\.).*(deprecated|removed)")
+    warnings.filterwarnings("ignore", "(?s).*deprecated", module=r"(tensorflow|tf_keras|tf_slim)")
+    warnings.filterwarnings("ignore", "You are saving your model as an HDF5 file")
     with collector_paused():
         with importing_tensorflow():
             tf = importlib.import_module("tensorflow.compat.v1")
-            from graphkit.tf_private import find_devices, silence_deprecations
+            from graphkit.tf_private import edited_graph_defs, find_devices, silence_deprecations
 
             if not has_nvidia_driver():
                 find_devices()  # here, where its complaint about CUDA is not shown
         from graphkit.program import saved_files, sessions
+        from graphkit.program.old_attributes import drop_new_attributes
         from graphkit.tf1_shim.behaviour import tensorflow_1
 
         silence_deprecations()
@@ -35,4 +38,5 @@ def set_up(settings: Settings, for_good: ExitStack) -> None:
         tf.config.experimental.enable_tensor_float_32_execution(False)
         for_good.enter_context(tensorflow_1(whole_program=True))
         for_good.enter_context(sessions.adapted(settings))
+        for_good.enter_context(edited_graph_defs(drop_new_attributes))
         for_good.enter_context(saved_files.noted())

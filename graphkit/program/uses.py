@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from graphkit.tf1_shim.missing import guarded_nodes
-
-_CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "Exception"}
-_ASKS_WHAT_THERE_IS = re.compile(r"hasattr|version|\bPY[23]\b", re.IGNORECASE)
+_CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "NameError"}
+_ASKS_WHAT_THERE_IS = re.compile(
+    r"hasattr|__version__|\.VERSION\b|version_info|\bsys\.version|Version\(|\bPY[23]\b"
+    r"|(?i:(tf|tensorflow|keras|py|python|parse|major|minor)_?ver)|\bversion\.parse|^version\b"
+)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 #: For each variable, the dotted name that it stands for, or None if it is the file's own.
@@ -29,16 +30,33 @@ def uses(tree: ast.Module) -> list[Use]:
 
     That is what stands in a `try` that would catch the error, or in an `if` on a version.
     """
-    spared = list[ast.AST](guarded_nodes(tree, _CAUGHT))
+    spared = list[ast.AST]()
     for node in ast.walk(tree):
         if isinstance(node, ast.If | ast.IfExp) and _ASKS_WHAT_THERE_IS.search(
             ast.unparse(node.test)
         ):
             spared.append(node)
+        elif isinstance(node, ast.Try) and _has_way_out(node):
+            spared += [*node.body, *node.handlers]
     has_star = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
     # After `from x import *` an unknown name may be anything, but `tf` is TensorFlow.
     outermost = {"tf": "tensorflow", "*": None} if has_star else {}
     return list(_uses(tree, _bindings(tree, outermost), set(spared)))
+
+
+def _has_way_out(attempt: ast.Try) -> bool:
+    """Return whether a `try` expects a name to be missing, and carries on without it.
+
+    One that catches everything counts only if its body is plain, unlike a training loop.
+    """
+    is_plain = not any(hasattr(statement, "body") for statement in attempt.body)
+    for handler in attempt.handlers:
+        caught = ast.walk(handler.type) if handler.type else [ast.Name("Exception")]
+        names = {getattr(node, "id", None) for node in caught}
+        is_expected = names & _CAUGHT or (is_plain and names & {"Exception", "BaseException"})
+        if is_expected and not isinstance(handler.body[-1], ast.Raise):
+            return True
+    return False
 
 
 def _uses(node: ast.AST, bound: Bindings, spared: set[ast.AST]) -> Iterator[Use]:
@@ -47,7 +65,8 @@ def _uses(node: ast.AST, bound: Bindings, spared: set[ast.AST]) -> Iterator[Use]
     if isinstance(node, ast.Import):
         yield from (Use(node.lineno, alias.name, True) for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and not node.level:
-        yield Use(node.lineno, str(node.module), True)
+        for alias in node.names:
+            yield Use(node.lineno, f"{node.module}.{alias.name}".removesuffix(".*"), True)
     elif isinstance(node, ast.Assign) and (path := _path(node.value, bound)):
         # `gan = tf.contrib.gan` is as harmless as an import.
         yield Use(node.lineno, path, is_import=path.rpartition(".")[0] == "tensorflow.contrib")

@@ -20,6 +20,9 @@ class MissingError(NotImplementedError):
         super().__init__(f"{path} is gone, and graphkit has no stand-in for it.")
         self.path = path
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)  # for its way back from a pool's worker
+
 
 class Missing:
     """What an import of the dotted `path` binds. Any use of it raises, even a comparison."""
@@ -44,16 +47,18 @@ for _operator in _OPERATORS:
     setattr(Missing, f"__{_operator}__", _refuse)
 
 
-def guarded_nodes(tree: ast.AST, catching: set[str] = _CATCH_IMPORT_ERRORS) -> Iterator[ast.stmt]:
-    """Yield the statements in the body of each `try` that catches one of the named exceptions."""
+def _guarded_nodes(tree: ast.AST) -> Iterator[ast.stmt]:
+    """Yield the statements in the body of each `try` that catches an ImportError."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Try) and any(_catches(h, catching) for h in node.handlers):
+        if isinstance(node, ast.Try) and any(map(_catches, node.handlers)):
             yield from node.body
 
 
-def _catches(handler: ast.ExceptHandler, names: set[str]) -> bool:
+def _catches(handler: ast.ExceptHandler) -> bool:
     caught = ast.walk(handler.type) if handler.type else None
-    return caught is None or any(getattr(node, "id", None) in names for node in caught)
+    return caught is None or any(
+        getattr(node, "id", None) in _CATCH_IMPORT_ERRORS for node in caught
+    )
 
 
 def is_guarded(frame: FrameType) -> bool:
@@ -69,4 +74,4 @@ def is_guarded(frame: FrameType) -> bool:
     except SyntaxError:
         tree = parse_source(content, file, True)
     line = frame.f_lineno
-    return any(node.lineno <= line <= (node.end_lineno or 0) for node in guarded_nodes(tree))
+    return any(node.lineno <= line <= (node.end_lineno or 0) for node in _guarded_nodes(tree))

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 
 from graphkit.errors import did_you_mean
 from graphkit.tf1_shim.missing import Missing, MissingError
 from graphkit.tf1_shim.old_python import builtins_for
+from graphkit.tf1_shim.source import first_python2_file
 
 _OTHER_OPS = "Replace it with other ops."
 #: The packages of 1.15's `tf.contrib` that graphkit lacks in whole or part, each with a remedy.
@@ -55,6 +57,11 @@ _PYTHON2_MODULES = {"cPickle", "Queue", "ConfigParser", "StringIO", "cStringIO",
 _AS_PYTHON2 = "If the program is Python 2, run it with: graphkit run --python2"
 _DISTRIBUTIONS = {"sklearn": "scikit-learn", "yaml": "pyyaml", "Levenshtein": "levenshtein"}
 _INNER_PREFIX = re.compile(r"^(tensorflow\._api\.v2\.compat\.v1|tensorflow)\b")
+_NEEDS_NHWC = r"only supports (the )?ND?HWC"
+_CHANNELS_FIRST = (
+    "On a CPU, graphkit runs channels-first ops in a session's graph, but not in eager code or "
+    "in the body of a function. Use channels last there."
+)
 COMPILED_OPS = (
     "A library of compiled ops works only with the TensorFlow that it was built for. Build it "
     "again with the flags from tf.sysconfig, or replace its ops."
@@ -118,6 +125,8 @@ def remedy(error: BaseException, python2: bool) -> str:
         return about_package(error.name, python2)
     if type(error).__name__ == "NotFoundError" and re.search(r"\.so\b", str(error)):
         return COMPILED_OPS
+    if type(error).__module__.startswith("tensorflow") and re.search(_NEEDS_NHWC, str(error)):
+        return _CHANNELS_FIRST
     return "" if python2 or not _smells_of_python2(error) else _AS_PYTHON2
 
 
@@ -129,4 +138,6 @@ def _smells_of_python2(error: BaseException) -> bool:
         return error.name in _PYTHON2_ATTRIBUTES
     lazy = r"'(map|filter|zip|range|dict_keys|dict_values|dict_items)'|'float' object cannot be int"
     is_type_error = isinstance(error, TypeError) and bool(re.search(lazy, str(error)))
-    return is_type_error or isinstance(error, SyntaxError)
+    if isinstance(error, SyntaxError) and error.filename:
+        return first_python2_file([Path(error.filename)]) is not None
+    return is_type_error

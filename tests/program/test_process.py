@@ -45,12 +45,13 @@ def test_signals_reach_the_program_in_the_process_that_the_user_started(tmp_path
     text = """
         import os, signal, sys, time
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(5))
-        print(os.getpid(), flush=True)
+        print(os.getpid())
         time.sleep(60)
     """
     write_files(tmp_path, {"wait.py": text})
     for number, status in [(signal.SIGTERM, 5), (signal.SIGINT, -signal.SIGINT)]:
-        with subprocess.Popen([*RUN, "wait.py"], cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        command = [*RUN, "-u", "wait.py"]
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
             assert int(process.stdout.readline()) == process.pid
             process.send_signal(number)
             assert process.wait(30) == status
@@ -78,7 +79,12 @@ def test_python_2_reaches_every_own_file_and_child_process_but_no_other_library(
                     child.join()
                 subprocess.check_call([sys.executable, "-u", __file__, "script"])
                 subprocess.check_call([sys.executable, "-um", "bin.main", "module"])
+                os.environ["PYTHONPATH"] = "../library"
                 os.system("python bin/main.py shell")
+                bare = {"PYTHONPATH": "../library", "XDG_CACHE_HOME": "../cache"}
+                subprocess.check_call([sys.executable, __file__, "bare"], env=bare)
+                os.mkdir("gone"), os.chdir("gone"), os.rmdir("../gone")
+                subprocess.check_call([sys.executable, "-c", "pass"])
         """,
         "repo/pkg/__init__.py": "",
         "repo/pkg/inner.py": "import json\nHALF = json.HALF",
@@ -92,7 +98,7 @@ def test_python_2_reaches_every_own_file_and_child_process_but_no_other_library(
     before = contents(tmp_path / "repo")
     others = {"PYTHONPATH": str(tmp_path / "library"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     done = run_program(tmp_path / "repo", "bin/main.py", **others)
-    names = ["[3, 3, 3, 3.5]", "fork", "spawn", "script", "module", "shell"]
+    names = ["[3, 3, 3, 3.5]", "fork", "spawn", "script", "module", "shell", "bare"]
     assert done.stdout.splitlines() == [f"{name} [3]" for name in names]
     assert [line.count("unused.py is Python 2") for line in done.stderr.splitlines()] == [1]
     assert contents(tmp_path / "repo") == before
@@ -112,6 +118,40 @@ def test_a_traceback_has_the_users_lines_alone_and_ends_with_a_remedy(tmp_path):
     assert run_program(tmp_path, "--python2", "main.py").stdout == "3\n"
 
 
+def test_the_remedy_follows_errors_in_threads_and_children_and_those_raised_anew(tmp_path):
+    text = """
+        import multiprocessing, threading
+        def work():
+            import not_a_package
+        for kind in (threading.Thread, multiprocessing.Process):
+            worker = kind(target=work)
+            worker.start()
+            worker.join()
+        try:
+            work()
+        except ImportError:
+            raise RuntimeError("no model")
+    """
+    write_files(tmp_path, {"main.py": text, "typo.py": "x = (1))"})
+    lines = run_program(tmp_path, "main.py", status=1).stderr.splitlines()
+    advice = f"graphkit: {tmp_path}/main.py, line 3: not_a_package is not installed."
+    assert sum(line.startswith(advice) for line in lines) == 3
+    assert "Python 2" not in run_program(tmp_path, "typo.py", status=1).stderr
+
+
+def test_libraries_get_the_standard_module_that_a_programs_file_is_named_like(tmp_path):
+    text = """
+        import queue, secrets
+        import numpy
+        from concurrent.futures import ThreadPoolExecutor
+        import queue as again
+        print(ThreadPoolExecutor().submit(numpy.random.randint, 1).result(), again is queue)
+        print(queue.OWN, secrets.OWN)
+    """
+    write_files(tmp_path, {"main.py": text, "queue.py": "OWN = 1", "secrets.py": "OWN = 2"})
+    assert run_program(tmp_path, "main.py").stdout == "0 True\n1 2\n"
+
+
 def test_a_script_that_python_2_could_not_run_is_not_turned_by_a_file_beside_it(tmp_path):
     files = {"main.py": "import part; print(f'{part.HALF}')", "part.py": "HALF = 7 / 2"}
     write_files(tmp_path, files | {"unused.py": "print 'old'"})
@@ -120,6 +160,7 @@ def test_a_script_that_python_2_could_not_run_is_not_turned_by_a_file_beside_it(
 
 def test_a_missing_script_is_named():
     assert "trian.py does not exist" in graphkit("run", "trian.py", status=2).stderr
+    assert "no module trian" in graphkit("run", "--check", "-m", "trian.x", status=2).stderr
 
 
 def test_roots_hold_the_source_but_not_environments_or_data(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
+from tensorflow.python.ops import nccl_ops
 
 from graphkit.graphdef import cpu_kernels
 from graphkit.graphdef.cpu_kernels import CPU_RULES
@@ -12,6 +13,7 @@ from graphkit.graphdef.substitution import substituted
 from graphkit.layers import convolution_gradients
 from graphkit.notices import collected
 from graphkit.program import placement, sessions
+from graphkit.program.old_attributes import drop_new_attributes
 from graphkit.program.placement import Placement
 from graphkit.program.settings import GIVEN_GPUS, Settings
 from graphkit.tf1_shim.behaviour import tensorflow_1
@@ -194,6 +196,43 @@ def test_missing_gpus_run_on_the_cpu_and_that_is_said_once(program):
         assert session.run(y) == 6
     assert [notice.text.endswith("run on the CPU.") for notice in said] == [True]
     assert (y.device, config.allow_soft_placement) == ("/device:GPU:1", False)
+
+
+def test_sums_over_gpus_that_are_missing_need_no_nccl(program):
+    terms = []
+    for number in range(3):
+        with tf.device(f"/gpu:{number}"):
+            terms.append(tf.constant(2.0) ** number)
+    sums = [*nccl_ops.all_sum(terms), *nccl_ops.all_sum(terms[1:])]
+    with tf.device("/gpu:0"):
+        sums.append(nccl_ops.broadcast(nccl_ops.reduce_sum(terms)))
+    with collected(), tf.Session() as session:
+        assert session.run(sums) == [7, 7, 7, 6, 6, 7]
+
+
+def test_a_convolution_of_unknown_sizes_or_with_its_own_borders_avoids_the_slow_kernel(program):
+    rng = np.random.default_rng(3)
+    x, kernel = rng.normal(size=(1, 4, 4, 2)).astype("f"), rng.normal(size=(3, 3, 2, 2)).astype("f")
+    any_x, any_kernel = (tf.placeholder_with_default(value, None) for value in (x, kernel))
+    operands = [(any_x, kernel, "SAME"), (x, any_kernel, "SAME")]
+    operands.append((x, kernel, [[0, 0], [1, 1], [1, 1], [0, 0]]))
+    results = [tf.nn.conv2d(image, taps, [1] * 4, padding) for image, taps, padding in operands]
+    assert all("Conv3D" in [node.op for node in substituted(y.op, CPU_RULES)] for y in results)
+    in_groups = tf.nn.conv2d(any_x, any_kernel, [1] * 4, "SAME")
+    assert [node.op for node in substituted(in_groups.op, CPU_RULES)] == ["Conv2D"]
+    with tf.Session() as session:
+        for value in session.run(results):
+            np.testing.assert_allclose(value, convolved(x, kernel, [1, 1], 1, "SAME"), atol=1e-4)
+
+
+def test_a_stored_graph_drops_an_attribute_from_after_1_15_unless_it_matters(program):
+    for factor in (1.0, 0.5):
+        x, ones = tf.ones([1, 1, 1, 1]), tf.ones([1])
+        tf.nn.fused_batch_norm(x, ones, ones, ones, ones, exponential_avg_factor=factor)
+    drop_new_attributes(definition := program.as_graph_def())
+    nodes = [node for node in definition.node if node.op == "FusedBatchNormV3"]
+    assert sorted(nodes[0].attr) == ["T", "U", "data_format", "epsilon", "is_training"]
+    assert nodes[1].attr["exponential_avg_factor"].f == 0.5
 
 
 def test_missing_gpus_share_those_that_there_are():

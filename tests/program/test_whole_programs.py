@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphkit.program.saved_files import summary
+from graphkit.program.saved_files import Holds, summary
 from support.cli import graphkit, stored
 from support.programs import run_program, write_files
 
@@ -75,6 +75,11 @@ def test_the_program_owns_flags_graphs_queues_and_children_and_all_modules_get_1
                 process.start()
                 process.join()
                 print(process.exitcode)
+                tf.reset_default_graph()
+                tf.matmul([[1]], [[2]])
+                print(sorted(tf.get_default_graph().as_graph_def().node[-1].attr))
+                net = tf.keras.Sequential([tf.keras.layers.Dense(1, input_shape=[1])])
+                tf.keras.models.save_model(net, "net.h5")
                 gan_losses.wasserstein_generator_loss(batch)
 
             if __name__ == "__main__":
@@ -95,24 +100,35 @@ def test_the_program_owns_flags_graphs_queues_and_children_and_all_modules_get_1
         "True",
         "<tf.Variable 'v:0' shape=() dtype=int32_ref>",
         *("[0 1]", "[2 3]", "child True", "4"),
+        "['T', 'transpose_a', 'transpose_b']",  # all that 1.15 knows
     ]
-    gone = "main.py, line 35: graphkit has no tf.contrib.gan.losses.wasserstein_generator_loss."
+    gone = "main.py, line 40: graphkit has no tf.contrib.gan.losses.wasserstein_generator_loss."
     assert gone in done.stderr
-    assert f"The program saved {tmp_path}/repo/out/model.ckpt-0." in done.stderr
+    assert (
+        f"The program saved {tmp_path}/repo/out/model.ckpt-0, {tmp_path}/repo/net.h5."
+        in done.stderr
+    )
 
 
 def test_the_last_words_name_each_folders_newest_file_that_still_exists(tmp_path):
-    kept = ["a/m-2.index", "a/m-3.index", "saved/variables/variables.index", "k/best.h5"]
-    write_files(tmp_path, dict.fromkeys([*kept, "saved/saved_model.pb"], ""))
-    paths = [tmp_path / name.removesuffix(".index") for name in ["a/m-1", *kept]]
-    lines = summary(dict.fromkeys(paths, False)).replace(f"{tmp_path}/", "").splitlines()
-    assert lines == [
-        "The program saved a/m-3, saved, k/best.h5, and 1 more. To go on:",
+    files = ["a/m-2.index", "a/m-3.index", "a/m-3.meta", "export/17/saved_model.pb", "k/best.h5"]
+    write_files(tmp_path, dict.fromkeys(files, ""))
+    written = dict.fromkeys(["a/m-1", "a/m-2", "a/m-3"], Holds.TRAINING)
+    written |= {"export/temp-17/variables/variables": Holds.GRAPH, "k/best.h5": Holds.WEIGHTS}
+
+    def lines(*names):
+        text = summary({tmp_path / name: written[name] for name in names})
+        return text.replace(f"{tmp_path}/", "").splitlines()
+
+    assert lines(*written) == [
+        "The program saved a/m-3, export/17, k/best.h5, and 1 more. To go on:",
         "  graphkit inspect-graph k/best.h5",
         "  graphkit export-ckpt k/best.h5 --output weights.npz",
+        "  graphkit train --stage a/m-3.meta --data DATA --towers 2",
     ]
-    assert "train --stage" in summary({paths[-1]: True})
-    assert summary({paths[0]: False}) == ""
+    without_loss = lines("export/temp-17/variables/variables")[-1]
+    assert without_loss.endswith("export/17 --data DATA --towers 2 --set model.loss=LOSS")
+    assert lines("a/m-1") == []
 
 
 def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
@@ -130,7 +146,7 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
                 import optional_package
                 tf.contrib.tensorrt.convert()
             except ImportError:
-                pass
+                import urllib2
             if tf.__version__ < "1":
                 tf.pack([])
 
@@ -140,6 +156,13 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
             def bad(x):
                 quantize.create_training_graph()
                 return timeseries.ARModel(tf.mul(x, x)), tf.nn.rellu, xrange(3)
+
+            try:
+                while True:
+                    if FLAGS.resnet_version == 2:
+                        from numpy import not_in_numpy
+            except Exception as error:
+                coordinator.request_stop(error)
         """,
         "nets/vgg.py": """
             from common import *
@@ -148,9 +171,10 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
         """,
         "common.py": "import tensorflow as tf",
         "broken.py": "def (",
+        "wrapt.py": "open('ran', 'w')",
     }
     write_files(tmp_path, files)
-    done = run_program(tmp_path, "--check", "main.py", status=1)
+    done = run_program(tmp_path, "--check", "main.py", status=1, PYTHONPATH=".")
     expected = [
         "main.py:7: not_a_package_at_all is not installed",
         "main.py:21: graphkit has no tf.contrib.quantize.create_training_graph. Train without it",
@@ -158,6 +182,7 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
         "main.py:22: graphkit's TensorFlow 1.15 has no tf.nn.rellu. Did you mean 'relu'?",
         "main.py:22: tf.mul is from before TensorFlow 1.0, and 1.15 lacked it too. Use tf.multiply",
         "main.py:22: xrange is a name of Python 2",
+        "main.py:27: Today's numpy has no numpy.not_in_numpy.",
         "broken.py:1: This is not Python",
         "nets/vgg.py:2: A library of compiled ops",
         "nets/vgg.py:3: tf.train.SummaryWriter is from before",

@@ -21,7 +21,8 @@ _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 2}
 
 def operands(left: Any, right: Any) -> tuple[Any, Any]:
     """Return the operands in types for which today's NumPy gives the dtype that NumPy 1 gave."""
-    first, second = type(left), type(right)
+    first: type = type(left)
+    second: type = type(right)
     if (first in _PYTHON and second in _PYTHON) or not _is_numpy_pair(first, second):
         return left, right
     np = sys.modules["numpy"]

@@ -12,6 +12,8 @@ from graphkit.tf1_shim.overlay import Overlay, descend
 
 #: The top-level modules that need TensorFlow.
 FRAMEWORKS = ("tensorflow", "tensorflow_core", "tensorflow_estimator", "keras")
+#: The dotted names that were imported although nothing provides them. They can date a program.
+missing_imports: set[str] = set()
 
 
 class StandIns:
@@ -72,6 +74,7 @@ def _with_missing(module: Any, name: str, path: list[str], wanted: list[str]) ->
             below = descend(module, [part])
         except ImportError:
             below = Missing(f"{name}.{part}")
+            missing_imports.add(f"{name}.{part}")
         vars(view)[part] = (
             _with_missing(below, f"{name}.{part}", path[1:], wanted) if path else below
         )

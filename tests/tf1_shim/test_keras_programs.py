@@ -40,6 +40,15 @@ def test_a_program_trains_and_saves_as_on_keras_2_2(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_program_that_imports_merge_gets_the_masks_of_keras_2_1(tmp_path):
+    program = PROGRAM.with_name("before_2_2.py")
+    done = run_program(tmp_path, program)
+    expected = json.loads(program.with_suffix(".json").read_text())
+    assert json.loads(done.stdout) == pytest.approx(expected, abs=1e-5)
+    assert "as before Keras 2.2" in done.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "settings"), [("LSTM", {}), ("GRU", {"reset_after": True})])
 def test_a_cudnn_layer_equals_the_plain_one_that_keras_converts_it_to(kind, settings):
     random = np.random.default_rng(0)

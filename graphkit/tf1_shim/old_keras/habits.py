@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from graphkit.tf1_shim.old_keras.arguments import keras_1_arguments
 from graphkit.tf1_shim.old_keras.backend import one_session
+from graphkit.tf1_shim.old_keras.before_2_2 import masks_before_2_2
 from graphkit.tf1_shim.old_keras.compiling import compiling
 from graphkit.tf1_shim.old_keras.cudnn import cudnn_layers_on_a_cpu
 from graphkit.tf1_shim.old_keras.custom_layers import custom_layers
@@ -25,7 +26,7 @@ def old_keras(whole_program: bool) -> Iterator[None]:
     parts = [keras_1_arguments, custom_layers, cudnn_layers_on_a_cpu, lost_methods]
     if whole_program:
         parts += [one_session, seeds_from_numpy, networks, compiling, loops, hdf5_files]
-        parts.append(tf_keras_1_15)
+        parts += [masks_before_2_2, tf_keras_1_15]
     with ExitStack() as stack:
         for part in parts:
             stack.enter_context(part())

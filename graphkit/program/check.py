@@ -1,6 +1,8 @@
 """`graphkit run --check`: what a program uses that is not there. None of its code is run."""
 
+import ast
 import builtins
+import functools
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -11,7 +13,7 @@ from types import ModuleType
 from graphkit.program.settings import Settings
 from graphkit.program.sources import is_installed
 from graphkit.program.tensorflow_setup import set_up
-from graphkit.program.uses import Use, uses
+from graphkit.program.uses import Bindings, Use, aliases, uses
 from graphkit.tf1_shim import old_libraries, remedies
 from graphkit.tf1_shim.missing import Missing
 from graphkit.tf1_shim.old_python import builtins_for
@@ -50,6 +52,7 @@ class _Checker:
         compiled = [f for folder in folders for f in folder.iterdir() if f.suffix in _COMPILED]
         self._own = {path.name.partition(".")[0] for path in (*files, *folders, *compiled)}
         self._own -= set(FRAMEWORKS)
+        self._files = files
 
     def of(self, file: Path) -> Iterator[tuple[int, str]]:
         """Yield (line number, problem) for one file, in order and without repeats."""
@@ -58,8 +61,18 @@ class _Checker:
         except SyntaxError as error:
             yield error.lineno or 1, f"This is not Python: {error.msg}."
             return
-        problems = {(use.line, text) for use in uses(tree) if (text := self._problem(use))}
+        problems = {
+            (use.line, text) for use in uses(tree, self._offered) if (text := self._problem(use))
+        }
         yield from sorted(problems)
+
+    def _offered(self, statement: ast.ImportFrom) -> Bindings:
+        """Return the aliases in the program's file that `statement` names, if just one fits."""
+        parts = (statement.module or "").split(".")
+        if not statement.level and parts[0] not in self._own:
+            return {}
+        fitting = [file for file in self._files if file.stem == parts[-1]]
+        return _aliases_in(fitting[0], self._python2) if len(fitting) == 1 else {}
 
     def _problem(self, use: Use) -> str:
         """Return what is wrong with one use, or "" if nothing is."""
@@ -87,6 +100,14 @@ class _Checker:
                 known = [name for name in dir(found) if name[0] != "_"]
                 return remedies.about_name(".".join([first, *rest[:place]]), known)
         return remedies.about_name(use.path) if isinstance(found, Missing) else ""
+
+
+@functools.cache
+def _aliases_in(file: Path, python2: bool) -> Bindings:
+    try:
+        return aliases(parse_source(file.read_bytes(), str(file), python2))
+    except SyntaxError:
+        return {}  # which is reported for that file
 
 
 def _is_installed(name: str) -> bool:

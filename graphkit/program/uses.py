@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 _CAUGHT = {"ImportError", "ModuleNotFoundError", "AttributeError", "NameError"}
@@ -14,6 +14,8 @@ _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 #: For each variable, the dotted name that it stands for, or None if it is the file's own.
 Bindings = Mapping[str, str | None]
+#: Gives the variables of the program's module that a `from ... import` names, if it is one.
+Offered = Callable[[ast.ImportFrom], Bindings]
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Use:
     is_import: bool = False
 
 
-def uses(tree: ast.Module) -> list[Use]:
+def uses(tree: ast.Module, offered: Offered) -> list[Use]:
     """Return the imports and other uses in `tree`, apart from those that it is ready to do without.
 
     That is what stands in a `try` that would catch the error, or in an `if` on a version.
@@ -41,7 +43,13 @@ def uses(tree: ast.Module) -> list[Use]:
     has_star = any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(tree))
     # After `from x import *` an unknown name may be anything, but `tf` is TensorFlow.
     outermost = {"tf": "tensorflow", "*": None} if has_star else {}
-    return list(_uses(tree, _bindings(tree, outermost), set(spared)))
+    return list(_uses(tree, _bindings(tree, outermost, offered), set(spared)))
+
+
+def aliases(tree: ast.Module) -> dict[str, str]:
+    """Return a module's variables that stand for other modules' names, as `slim` often does."""
+    found = _bindings(tree, {"*": None})
+    return {name: path for name, path in found.items() if path}
 
 
 def _has_way_out(attempt: ast.Try) -> bool:
@@ -89,7 +97,7 @@ def _path(node: ast.AST, bound: Bindings) -> str | None:
     return None
 
 
-def _bindings(scope: ast.AST, outer: Bindings) -> Bindings:
+def _bindings(scope: ast.AST, outer: Bindings, offered: Offered = lambda _: {}) -> Bindings:
     """Return the variables that are visible in a module or function.
 
     One that is given several meanings counts as the file's own.
@@ -106,8 +114,14 @@ def _bindings(scope: ast.AST, outer: Bindings) -> Bindings:
                     first = alias.name.partition(".")[0]
                     bind(alias.asname or first, alias.name if alias.asname else first)
             case ast.ImportFrom(module, names, level):
-                for alias in (each for each in names if each.name != "*"):
-                    bind(alias.asname or alias.name, None if level else f"{module}.{alias.name}")
+                theirs = offered(node)
+                for alias in names:
+                    if alias.name == "*":
+                        for name, meaning in theirs.items():
+                            bind(name, meaning)
+                    else:
+                        written = None if level else f"{module}.{alias.name}"
+                        bind(alias.asname or alias.name, theirs.get(alias.name, written))
             case ast.Assign([ast.Name(name)], value) if path := _path(value, {**outer, **found}):
                 bind(name, path)
             case ast.Name(name, ast.Store()) | ast.arg(name) | ast.ExceptHandler(_, str(name)):

@@ -121,6 +121,9 @@ def remedy(error: BaseException, python2: bool) -> str:
     """
     if advice := missing_name(error):
         return advice
+    # From a py_func or a pool's worker, only the text of an error comes back.
+    if quoted := re.search(r"([\w.]+) is gone, and graphkit has no stand-in", str(error)):
+        return about_name(quoted[1])
     if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
         return about_package(error.name, python2)
     if type(error).__name__ == "NotFoundError" and re.search(r"\.so\b", str(error)):

@@ -1,5 +1,6 @@
 """`graphkit run` stands where `python` stood. These programs do not import TensorFlow."""
 
+import pickle
 import signal
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import sys
 import pytest
 
 from graphkit.program.roots import default_roots, python_files
+from graphkit.tf1_shim.missing import MissingError
+from graphkit.tf1_shim.remedies import CONTRIB, remedy
 from support.cli import contents, graphkit
 from support.programs import RUN, run_program, write_files
 
@@ -79,7 +82,7 @@ def test_python_2_reaches_every_own_file_and_child_process_but_no_other_library(
                     child.join()
                 subprocess.check_call([sys.executable, "-u", __file__, "script"])
                 subprocess.check_call([sys.executable, "-um", "bin.main", "module"])
-                os.environ["PYTHONPATH"] = "../library"
+                os.environ["PYTHONPATH"] = os.path.abspath("../library")
                 os.system("python bin/main.py shell")
                 bare = {"PYTHONPATH": "../library", "XDG_CACHE_HOME": "../cache"}
                 subprocess.check_call([sys.executable, __file__, "bare"], env=bare)
@@ -137,6 +140,11 @@ def test_the_remedy_follows_errors_in_threads_and_children_and_those_raised_anew
     advice = f"graphkit: {tmp_path}/main.py, line 3: not_a_package is not installed."
     assert sum(line.startswith(advice) for line in lines) == 3
     assert "Python 2" not in run_program(tmp_path, "typo.py", status=1).stderr
+
+
+def test_a_missing_name_is_known_by_the_text_that_a_worker_sends_back():
+    error = pickle.loads(pickle.dumps(MissingError("tf.contrib.gan.losses")))
+    assert remedy(RuntimeError(f"In a py_func: {error}"), False).endswith(CONTRIB["gan"])
 
 
 def test_libraries_get_the_standard_module_that_a_programs_file_is_named_like(tmp_path):

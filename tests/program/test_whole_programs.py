@@ -168,8 +168,9 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
             from common import *
             ops = tf.load_op_library("roi.so")
             writer = tf.train.SummaryWriter
+            gan.gan_model()
         """,
-        "common.py": "import tensorflow as tf",
+        "common.py": "import tensorflow as tf; gan = tf.contrib.gan",
         "broken.py": "def (",
         "wrapt.py": "open('ran', 'w')",
     }
@@ -186,6 +187,7 @@ def test_check_lists_every_missing_use_and_runs_nothing(tmp_path):
         "broken.py:1: This is not Python",
         "nets/vgg.py:2: A library of compiled ops",
         "nets/vgg.py:3: tf.train.SummaryWriter is from before",
+        "nets/vgg.py:4: graphkit has no tf.contrib.gan.gan_model.",
     ]
     lines = done.stdout.splitlines()
     assert [line[: len(start)] for line, start in zip(lines, expected, strict=True)] == expected

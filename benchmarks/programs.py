@@ -38,6 +38,11 @@ for name, side, width, steps in [("tiny", 4, 2, 2000), ("convolutional", 32, 32,
             session.run(step, {image: pictures})
             times.append(time.perf_counter() - start)
     measured[name] = statistics.median(times)
+
+start, total = time.perf_counter(), 0
+for number in range(1_000_000):
+    total = (total + number * 3) % 7
+measured["arithmetic"] = time.perf_counter() - start
 print(json.dumps(measured))
 """
 
@@ -61,7 +66,12 @@ def main() -> None:
             (measure(file), measure("-m", "graphkit", "run", file)) for _ in range(_ROUNDS + 1)
         ]
     pairs = pairs[1:]  # the first fills the caches
-    titles = {"start": "Start", "tiny": "A tiny net's step", "convolutional": "A small CNN's step"}
+    titles = {
+        "start": "Start",
+        "tiny": "A tiny net's step",
+        "convolutional": "A small CNN's step",
+        "arithmetic": "Three million operators in plain Python",
+    }
     rows = []
     for name, title in titles.items():
         medians = [

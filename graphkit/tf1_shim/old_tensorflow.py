@@ -10,6 +10,7 @@ import absl.flags
 import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import ops
 
+from graphkit.tf1_shim.bounds import bounding_functions
 from graphkit.tf1_shim.bytes import convert_image_dtype
 from graphkit.tf1_shim.estimators import EstimatorPackage, Estimators
 from graphkit.tf1_shim.extra import NEEDS_EXTRA, has_extra
@@ -75,6 +76,9 @@ def tensorflow_modules(conventions: int, whole_program: bool = False) -> dict[st
         "keras": packages["keras" if conventions == 1 else "standalone keras"],
     }
     if whole_program:
+        # A stage keeps its NaNs, so that graphkit's training can report where they arose.
+        bounds = bounding_functions()
+        vars(top).update(bounds, math=Overlay("tf.math", tf.math, **bounds))
         return modules
     values = absl.flags.FlagValues()
     values.mark_as_parsed()

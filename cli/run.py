@@ -35,7 +35,11 @@ class _Command(click.Command):
 
 
 @click.command("run", cls=_Command, context_settings={"allow_interspersed_args": False})
-@click.option("--python2", is_flag=True, help="The program is Python 2, though no file shows it.")
+@click.option(
+    "--python2/--python3",
+    default=None,
+    help="The program's language. Default: Python 2 if a file parses only as that.",
+)
 @click.option(
     "--root",
     "roots",
@@ -56,7 +60,7 @@ class _Command(click.Command):
 @click.argument("script", type=click.Path())
 @click.argument("arguments", metavar="[ARGUMENT]...", nargs=-1, type=click.UNPROCESSED)
 def command(
-    python2: bool,
+    python2: bool | None,
     roots: tuple[Path, ...],
     xla: bool,
     precision: str,
@@ -77,23 +81,18 @@ def command(
         raise InputError(f"graphkit run {NEEDS_EXTRA}")
     folders = list(roots) or default_roots(file)
     first = [file.resolve()] if file and file.is_file() else []
-    python2 = python2 or _shows_python2(first, folders)
+    if python2 is None:
+        python2 = _shows_python2(first, folders)
     settings = Settings(
         [*map(str, folders)], [*map(str, roots)], python2, xla, precision == "mixed"
     )
     if check:
         first += _files_of_module(script, folders) if is_module else []
         _check(list(dict.fromkeys([*first, *python_files(folders)])), settings)
-    words = [
-        sys.executable,
-        *["-u"] * unbuffered,
-        LAUNCHER,
-        *["-m"] * is_module,
-        script,
-        *arguments,
-    ]
+    python = [sys.executable, "-u"] if unbuffered else [sys.executable]
+    target = ["-m", script] if is_module else [script]
     sys.stderr.flush()
-    os.execve(sys.executable, words, settings.environment())
+    os.execve(sys.executable, [*python, LAUNCHER, *target, *arguments], settings.environment())
 
 
 def _shows_python2(script: list[Path], roots: list[Path]) -> bool:
@@ -102,7 +101,8 @@ def _shows_python2(script: list[Path], roots: list[Path]) -> bool:
         return False
     old = first_python2_file(itertools.chain(script, python_files(roots)))
     if old:
-        notify(Notice(f"graphkit: {old} is Python 2, so the program runs as Python 2.", False))
+        way_out = "" if old in script else " If that file is no part of it, add --python3."
+        notify(Notice(f"graphkit: {old} is Python 2, so the program runs as that.{way_out}", False))
     return bool(old)
 
 

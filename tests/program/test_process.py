@@ -164,6 +164,10 @@ def test_a_script_that_python_2_could_not_run_is_not_turned_by_a_file_beside_it(
     files = {"main.py": "import part; print(f'{part.HALF}')", "part.py": "HALF = 7 / 2"}
     write_files(tmp_path, files | {"unused.py": "print 'old'"})
     assert run_program(tmp_path, "main.py").stdout == "3.5\n"
+    write_files(tmp_path, {"either.py": "import part; print(part.HALF)"})
+    unsure = run_program(tmp_path, "either.py")
+    assert (unsure.stdout, "add --python3" in unsure.stderr) == ("3\n", True)
+    assert run_program(tmp_path, "--python3", "either.py").stdout == "3.5\n"
 
 
 def test_a_missing_script_is_named():

@@ -24,6 +24,7 @@ from PIL import Image, ImageFont
 from graphkit.imported.data.own import open_own
 from graphkit.tf1_shim import old_libraries
 from graphkit.tf1_shim.importer import Importer
+from graphkit.tf1_shim.old_libraries.arithmetic import with_old_promotion
 from graphkit.trusted import trust
 
 USES = Path(__file__).with_name("old_libraries") / "uses.py"
@@ -315,3 +316,20 @@ class Data(graphkit.Dataset):
     del table
     gc.collect()
     assert not hasattr(h5py.Dataset, "value")
+
+
+ARITHMETIC = st.recursive(
+    st.sampled_from(["(a + 100)", "(type * a)", "7", "-(a - 300)", "([a][0] * 2)"]),
+    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from("+-*&"), inner),
+    max_leaves=5,
+)
+
+
+@given(ARITHMETIC, st.sampled_from([int, np.uint8]))
+def test_arithmetic_on_python_and_numpy_scalars_does_not_wrap(expression, kind):
+    """NumPy 1 widened a uint8 beside a Python integer, so the results are Python's own."""
+    source = f"import numpy\nresult = 1\nresult += a\nresult *= {expression}"
+    expected, got = {"a": 200, "type": 3}, {"a": kind(200), "type": 3}
+    exec(source, expected)
+    exec(compile(with_old_promotion(ast.parse(source)), "program.py", "exec"), got)
+    assert got["result"] == expected["result"]

@@ -1,7 +1,8 @@
 """Sending a file's arithmetic through `promotion`, where an operand may be NumPy's.
 
 Each such operation costs a function call. So files that import no numerical library are left alone,
-and so are operations whose syntax shows that NumPy has no part in them.
+and so are operations whose syntax shows that NumPy has no part in them. An expression of plain
+variables first tests their types, and stays as it is written if they are all Python's own.
 """
 
 import ast
@@ -65,9 +66,27 @@ def _is_no_number(node: ast.expr) -> bool:
     return is_text or isinstance(node, _NOT_NUMBERS)
 
 
+def _variables(*nodes: ast.expr) -> list[str] | None:
+    """Return the variables in arithmetic on variables and constants, or None if it has more."""
+    parts = [part for node in nodes for part in ast.walk(node) if isinstance(part, ast.expr)]
+    if all(isinstance(part, ast.Name | ast.Constant | ast.BinOp | ast.UnaryOp) for part in parts):
+        return list(dict.fromkeys(part.id for part in parts if isinstance(part, ast.Name)))
+    return None
+
+
+def _if_all_python(variables: list[str], written: ast.expr, otherwise: ast.expr) -> ast.expr:
+    """Return an expression that is `written` if no variable holds a value of NumPy's."""
+    tests = (f"{_PROMOTION}.type_of({name}) in {_PROMOTION}.PLAIN" for name in variables)
+    test = ast.parse(" and ".join(tests), mode="eval").body
+    for part in ast.walk(test):
+        ast.copy_location(part, written)
+    return ast.copy_location(ast.IfExp(test, written, otherwise), written)
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, tree: ast.Module) -> None:
         self.has_changed = False
+        self._is_tested = False  # within an expression whose variables' types have been tested
         # Keras saves the code of a Lambda layer's functions, and may load it without their module.
         self._saved_names: set[str | None] = set()
         for node in ast.walk(tree):
@@ -90,7 +109,18 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         return node if last_name(node.func) == "Lambda" else self.generic_visit(node)
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        variables = None if self._is_tested else _variables(node)
+        if not variables:
+            return self._promoted(node)
+        written = copy.deepcopy(node)
+        self._is_tested = True
+        promoted = self._promoted(node)
+        self._is_tested = False
+        is_same = promoted is node and ast.dump(node) == ast.dump(written)
+        return node if is_same else _if_all_python(variables, written, promoted)
+
+    def _promoted(self, node: ast.BinOp) -> ast.expr:
         is_plain = _is_python_number(node) or _is_no_number(node.left) or _is_no_number(node.right)
         self.generic_visit(node)
         if is_plain or type(node.op) not in _FUNCTIONS:
@@ -102,9 +132,12 @@ class _Rewriter(ast.NodeTransformer):
         """Change only the right side, so that arrays and strings still grow in place."""
         is_plain = type(node.op) not in _FUNCTIONS or _is_no_number(node.value)
         can_be_read_twice = not has_effects(node.target)
+        variables = _variables(node.target, node.value)
+        written = copy.deepcopy(node.value) if variables else node.value
         self.generic_visit(node)
         if can_be_read_twice and not is_plain:
             before = copy.deepcopy(node.target)
             before.ctx = ast.Load()
-            node.value = self._call("right_operand", node, before, node.value)
+            promoted = self._call("right_operand", node, before, node.value)
+            node.value = _if_all_python(variables, written, promoted) if variables else promoted
         return node

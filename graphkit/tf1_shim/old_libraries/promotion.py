@@ -16,6 +16,8 @@ from operator import add, floordiv, lshift, mod, mul, pow, sub, truediv  # noqa:
 from typing import Any
 
 _PYTHON = {bool: "?", int: "i8", float: "f8", complex: "c16"}
+#: Rewritten code tests with these two. A program may have a variable called `type`.
+type_of, PLAIN = type, frozenset([*_PYTHON, str, list, tuple])
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 2}
 
 

@@ -172,6 +172,14 @@ def _(session):
         assert (diverted.run(value), session.run(value)) == (2, 1)
 
 
+@checks("edited_graph_defs")
+def _(session):
+    tf.constant(1)
+    with tf_private.edited_graph_defs(lambda definition: definition.ClearField("node")):
+        assert not session.graph.as_graph_def().node
+    assert len(session.graph.as_graph_def().node) == 1
+
+
 @checks("find_devices")
 def _(session):
     assert len(tf_private.find_devices()) == len(tf.config.list_physical_devices())

@@ -20,7 +20,7 @@ _TENSORFLOW = PathFinder.find_spec("tensorflow")
 _NOT_THE_USERS = [
     Path(sysconfig.get_path("stdlib")).resolve(),
     Path(graphkit.__file__).resolve().parent,
-    # `pip install --target` puts packages in a folder of any name.
+    # With pip's option --target, packages lie in a folder of any name.
     *(
         [Path(_TENSORFLOW.origin).resolve().parents[1]]
         if _TENSORFLOW and _TENSORFLOW.origin

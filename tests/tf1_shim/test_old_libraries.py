@@ -155,7 +155,8 @@ def test_a_star_import_of_numpy_leaves_built_in_names_alone():
 
 def test_assignments_reach_the_real_module(monkeypatch):
     old = old_libraries.library("PIL").Image
-    monkeypatch.setattr(old, "MAX_IMAGE_PIXELS", 7)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 3)  # to be put back afterwards
+    old.MAX_IMAGE_PIXELS = 7
     assert old.MAX_IMAGE_PIXELS == Image.MAX_IMAGE_PIXELS == 7
 
 

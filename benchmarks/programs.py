@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.common import headline, print_table
 
-_ROUNDS = 7
+_ROUNDS = 11
 _PROGRAM = """
 import json, statistics, time
 import numpy as np

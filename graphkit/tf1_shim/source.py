@@ -1,6 +1,7 @@
 """Compiling a user's file with the meaning that it had when it was written."""
 
 import ast
+import warnings
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,9 +32,11 @@ def first_python2_file(files: Iterable[Path]) -> Path | None:
         except OSError:
             continue
         if (digest := cache.digest(content)) not in known:
-            if _is_only_python2(content, str(file)):
-                found = file
-                break
+            # Python remarks on old escapes as it parses, but this file may never be run.
+            with warnings.catch_warnings(action="ignore"):
+                if _is_only_python2(content, str(file)):
+                    found = file
+                    break
             parsed_bytes += len(content)
         others.add(digest)
     if parsed_bytes > _SLOW_TO_SCAN:

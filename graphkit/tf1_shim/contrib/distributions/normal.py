@@ -88,7 +88,7 @@ def _ones_like_loc(loc: Any) -> tf.Tensor:
 
 
 class MultivariateNormalDiag(_MultivariateNormal):
-    """Its standard deviations are `scale_diag` [..., K] plus `scale_identity_multiplier` [...]."""
+    """A normal with the deviations `scale_diag` [..., K] + `scale_identity_multiplier` [...]."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class MultivariateNormalDiag(_MultivariateNormal):
 
 
 class MultivariateNormalDiagWithSoftplusScale(MultivariateNormalDiag):
-    """Its standard deviations are the softplus of `scale_diag`."""
+    """A normal whose standard deviations are the softplus of `scale_diag`."""
 
     def __init__(self, loc: Any, scale_diag: Any, *rest: Any, **named: Any) -> None:
         super().__init__(loc, tf.nn.softplus(scale_diag), None, *rest, **named)
@@ -117,7 +117,7 @@ class MultivariateNormalDiagWithSoftplusScale(MultivariateNormalDiag):
 
 
 class MultivariateNormalTriL(_MultivariateNormal):
-    """Its scale is the lower triangle of `scale_tril` [..., K, K]."""
+    """A normal whose scale is the lower triangle of `scale_tril` [..., K, K]."""
 
     def __init__(
         self,
@@ -133,7 +133,7 @@ class MultivariateNormalTriL(_MultivariateNormal):
 
 
 class MultivariateNormalFullCovariance(_MultivariateNormal):
-    """Its covariance is `covariance_matrix` [..., K, K]."""
+    """A normal whose covariance is `covariance_matrix` [..., K, K]."""
 
     def __init__(
         self,

@@ -20,6 +20,7 @@ from graphkit.program.settings import Settings
 from graphkit.program.sources import Sources, builtins_of, is_installed
 from graphkit.tf1_shim.old_libraries.views import FILES
 from graphkit.tf1_shim.overlay import replaced
+from graphkit.tf1_shim.python2.imports import has_sibling
 from graphkit.tf1_shim.stand_ins import FRAMEWORKS, StandIns
 
 #: These packages are written for today's TensorFlow.
@@ -67,7 +68,7 @@ class Imports:
             with self._programs_modules_hidden():
                 return self._import(name, globals, locals, fromlist or (), 0)
         is_from_c = isinstance(fromlist, list) and not fromlist  # a statement passes a tuple
-        if is_python2 and not is_from_c and _has_sibling(asking, first):
+        if is_python2 and not is_from_c and has_sibling(asking, first):
             return self._import(name, asking, locals, fromlist or (), 1)
         stand_ins = self._stand_ins_for(asking, first)
         if stand_ins is None:
@@ -209,12 +210,3 @@ class Imports:
 
     def _globals(self, is_python2: bool, given: Mapping[str, Any] | None) -> dict[str, Any]:
         return {"__builtins__": builtins_of(is_python2), **(given or {})}
-
-
-def _has_sibling(asking: Mapping[str, Any], name: str) -> bool:
-    """Return whether Python 2 would take `import name` from the package of the module `asking`."""
-    package = sys.modules.get(asking.get("__package__") or "")
-    if "absolute_import" in asking or not hasattr(package, "__path__"):
-        return False
-    spec = PathFinder.find_spec(name, getattr(package, "__path__", []))
-    return bool(spec and spec.has_location)

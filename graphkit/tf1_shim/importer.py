@@ -26,7 +26,7 @@ from graphkit.stage.plugins import describe_exception
 from graphkit.tf1_shim import old_libraries
 from graphkit.tf1_shim.extra import has_extra
 from graphkit.tf1_shim.old_python import BUILTINS, builtins_for
-from graphkit.tf1_shim.python2.imports import certainly_imported
+from graphkit.tf1_shim.python2.imports import certainly_imported, has_sibling
 from graphkit.tf1_shim.remedies import missing_name
 from graphkit.tf1_shim.source import compile_source, first_python2_file, parse_source
 from graphkit.tf1_shim.stand_ins import StandIns
@@ -183,7 +183,7 @@ class Importer:
         with self.active():
             if level:
                 return __import__(name, globals, locals, fromlist, level)
-            if self.python2 and _has_sibling(globals or {}, first):
+            if self.python2 and has_sibling(globals or {}, first):
                 return __import__(name, globals, locals, fromlist, 1)
             if not self._has_user_module(first, with_folders=False) and self._stand_ins.top(first):
                 return self._stand_ins.imported(name, fromlist)
@@ -239,18 +239,6 @@ class Importer:
                 f"add a line that only Python 2 accepts to {self.entry.name}, such as: PYTHON2 = 1L"
             )
         return ""
-
-
-def _has_sibling(asking: dict[str, Any], name: str) -> bool:
-    """Return whether, in Python 2, `import name` meant a module of the importer's own package.
-
-    `asking` is the globals of the importing module.
-    """
-    package = sys.modules.get(asking.get("__package__") or "")
-    if package is None or "absolute_import" in asking:
-        return False
-    spec = PathFinder.find_spec(name, list(getattr(package, "__path__", ())))
-    return bool(spec and spec.has_location)
 
 
 class _Loader(SourceFileLoader):

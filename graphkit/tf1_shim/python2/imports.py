@@ -1,10 +1,11 @@
-"""Finding the files that a model is sure to import, before any of them runs."""
+"""Imports in Python 2: a package's bare names, and the files that a model is sure to import."""
 
 import ast
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 from graphkit.tf1_shim.python2.recognition import parse_python3
 
@@ -75,3 +76,15 @@ def _files(name: str, folders: list[Path]) -> Iterator[Path]:
         search = [str(Path(folder, part)) for folder in search if Path(folder, part).is_dir()]
         if spec.submodule_search_locations is None:
             return
+
+
+def has_sibling(asking: Mapping[str, Any], name: str) -> bool:
+    """Return whether, in Python 2, `import name` meant a module of the importer's own package.
+
+    `asking` is the globals of the importing module.
+    """
+    package = sys.modules.get(asking.get("__package__") or "")
+    if package is None or "absolute_import" in asking:
+        return False
+    spec = PathFinder.find_spec(name, list(getattr(package, "__path__", ())))
+    return bool(spec and spec.has_location)

@@ -17,7 +17,8 @@ def default_roots(script: Path | None) -> list[Path]:
     if script is None:
         return [working]
     folder = script.resolve() if script.is_dir() else script.resolve().parent
-    return [folder, working] if working in folder.parents else [folder]
+    # Containers start in `/`, which holds everything but is no program's folder.
+    return [folder, working] if working in folder.parents[:-1] else [folder]
 
 
 def python_files(roots: Iterable[Path]) -> Iterator[Path]:
@@ -49,7 +50,7 @@ def _entries(folder: Path, is_root: bool) -> list[os.DirEntry[str]]:
             if len(entries) == _DATA_ENTRIES and not (is_root or has_source):
                 return []
             entries += listing
-    except PermissionError:
+    except OSError:
         return []  # the program cannot import from it either
     return sorted((each for each in entries if each.name[0] != "."), key=lambda each: each.name)
 

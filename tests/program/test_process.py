@@ -184,5 +184,6 @@ def test_roots_hold_the_source_but_not_environments_or_data(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     roots = default_roots(tmp_path / "src/train.py")
     assert list(python_files(roots)) == [tmp_path / name for name in own]
-    monkeypatch.chdir(tmp_path / "data")
-    assert default_roots(tmp_path / "src/train.py") == [tmp_path / "src"]
+    for working in (tmp_path / "data", "/"):
+        monkeypatch.chdir(working)
+        assert default_roots(tmp_path / "src/train.py") == [tmp_path / "src"]

@@ -48,6 +48,7 @@ def test_signals_reach_the_program_in_the_process_that_the_user_started(tmp_path
     text = """
         import os, signal, sys, time
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(5))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         print(os.getpid())
         time.sleep(60)
     """

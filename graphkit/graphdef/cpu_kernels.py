@@ -92,8 +92,7 @@ def _may_be_one_image(op: tf.Operation) -> bool:
 def _as_volume(op: tf.Operation, inputs: Inputs) -> tf.Tensor:
     x, padding = inputs[0], _padding(op)
     if padding == "EXPLICIT":
-        borders = op.get_attr("explicit_paddings")
-        x, padding = tf.pad(x, list(zip(borders[::2], borders[1::2], strict=True))), "VALID"
+        x, padding = onednn.explicitly_padded(x, op), "VALID"
     x, kernel = tf.expand_dims(x, 1), tf.expand_dims(inputs[1], 0)
     return tf.squeeze(tf.nn.conv3d(x, kernel, [1, 1, *_strides(op), 1], padding), 1)
 

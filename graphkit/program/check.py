@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from graphkit.program.settings import Settings
-from graphkit.program.sources import is_installed
+from graphkit.program.sources import library_path
 from graphkit.program.tensorflow_setup import set_up
 from graphkit.program.uses import Bindings, Use, aliases, uses
 from graphkit.tf1_shim import old_libraries, remedies
@@ -29,8 +29,7 @@ def findings(files: Sequence[Path], settings: Settings) -> list[str]:
     """Return a line "FILE:LINE: what is missing, and the remedy" for each such use in `files`."""
     with ExitStack() as stack:
         # With the program on PYTHONPATH, its `tree.py` must not run in place of a library's.
-        libraries = [folder for folder in sys.path if is_installed(folder)]
-        stack.enter_context(replaced(sys, {"path": [*libraries, *sys.path]}))
+        stack.enter_context(replaced(sys, {"path": [*library_path(), *sys.path]}))
         stack.enter_context(old_libraries.restored())
         set_up(settings, stack)
         checker = _Checker(files, settings)
@@ -89,7 +88,7 @@ class _Checker:
         except ImportError:
             found = None
         if found is None:
-            is_absent = use.is_import and not _is_installed(first)
+            is_absent = use.is_import and not _can_be_found(first)
             return remedies.about_package(first, self._python2) if is_absent else ""
         for place, part in enumerate(rest, 1):
             if not isinstance(found, ModuleType):
@@ -110,7 +109,7 @@ def _aliases_in(file: Path, python2: bool) -> Bindings:
         return {}  # which is reported for that file
 
 
-def _is_installed(name: str) -> bool:
+def _can_be_found(name: str) -> bool:
     """Return whether the top-level module `name` exists, without importing it."""
     return name in sys.modules or find_spec(name) is not None
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from graphkit.program.settings import Settings
-from graphkit.program.sources import Sources, builtins_of, is_installed
+from graphkit.program.sources import Sources, builtins_of, library_path
 from graphkit.tf1_shim.old_libraries.views import FILES
 from graphkit.tf1_shim.overlay import replaced
 from graphkit.tf1_shim.python2.imports import has_sibling
@@ -37,7 +37,7 @@ class Imports:
         self._import, self._import_module = builtins.__import__, importlib.import_module
         self._run_path, self._run_module = runpy.run_path, runpy.run_module
         self._lock, self._is_loading, self._has_tensorflow = threading.RLock(), False, False
-        self._library_path = [folder for folder in sys.path if is_installed(folder)]
+        self._library_path = library_path()
         self._looked_for = set[tuple[str, ...]]()
         self._displaced: dict[str, Any] = {}  # libraries' modules that made way for the program's
         self._kinds: dict[str, tuple[bool, bool]] = {}

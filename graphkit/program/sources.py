@@ -37,6 +37,11 @@ def is_installed(file: str) -> bool:
     return is_package or any(map(path.is_relative_to, _NOT_THE_USERS))
 
 
+def library_path() -> list[str]:
+    """Return the folders on `sys.path` that hold Python's own library or installed packages."""
+    return [folder for folder in sys.path if is_installed(folder)]
+
+
 def builtins_of(is_python2: bool) -> dict[str, Any]:
     """Return the `__builtins__` for one of a program's modules."""
     old = builtins_for(is_python2)

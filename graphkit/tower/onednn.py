@@ -20,6 +20,12 @@ def subsample(x: tf.Tensor, strides: Sequence[int]) -> tf.Tensor:
     return x[tuple(slice(None, None, stride) for stride in strides)]
 
 
+def explicitly_padded(x: tf.Tensor, op: tf.Operation) -> tf.Tensor:
+    """Return x with the `explicit_paddings` of the 2-D convolution `op`, if that has any."""
+    borders = op.get_attr("explicit_paddings")
+    return tf.pad(x, list(zip(borders[::2], borders[1::2], strict=True))) if borders else x
+
+
 def overruns_heap(kind: str, outputs: Sequence[tf.Tensor]) -> bool:
     """Return whether an op of type `kind` is a filter gradient that may reach the faulty kernel.
 
@@ -46,9 +52,7 @@ def safe_filter_gradient(
     gradient = partial(getattr(tf.raw_ops, op.type), filter_sizes=sizes, out_backprop=dy)
 
     def pointwise() -> tf.Tensor:
-        borders = given["explicit_paddings"]
-        padded = tf.pad(x, list(zip(borders[::2], borders[1::2], strict=True))) if borders else x
-        pixels = subsample(padded, given["strides"])
+        pixels = subsample(explicitly_padded(x, op), given["strides"])
         return gradient(
             input=pixels, strides=[1] * 4, padding="VALID", data_format=given["data_format"]
         )

@@ -88,7 +88,7 @@ class _Rewriter(ast.NodeTransformer):
         self.has_changed = False
         self._is_tested = False  # within an expression whose variables' types have been tested
         # Keras saves the code of a Lambda layer's functions, and may load it without their module.
-        self._saved_names: set[str | None] = set()
+        self._saved_names: set[str] = set()
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and last_name(node.func) == "Lambda":
                 given = [*node.args, *(keyword.value for keyword in node.keywords)]

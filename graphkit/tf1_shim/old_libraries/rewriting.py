@@ -46,7 +46,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, tree: ast.Module) -> None:
         self.needs_members = False
         self._imports_pandas = False
-        self._lists_of_slices: set[str | None] = set()
+        self._lists_of_slices: set[str] = set()
         for node in ast.walk(tree):
             if isinstance(node, ast.Assign) and is_list_of_slices(node.value):
                 self._lists_of_slices.update(filter(None, map(last_name, node.targets)))

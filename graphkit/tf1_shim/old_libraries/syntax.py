@@ -11,9 +11,9 @@ _REGEX_CALLS = {"compile", "findall", "finditer", "fullmatch", "match", "search"
 _REGEX_FLAG = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|(\(\?[aiLmsux]+\))", re.DOTALL)
 
 
-def last_name(node: ast.AST) -> str | None:
-    """Return the last name in `a` or `a.b`."""
-    return getattr(node, "id", None) or getattr(node, "attr", None)
+def last_name(node: ast.AST) -> str:
+    """Return "c" for `c` and for `a.b.c`, and "" for any other expression."""
+    return getattr(node, "id", None) or getattr(node, "attr", "")
 
 
 def literal_text(node: ast.AST) -> str | None:

@@ -3,6 +3,7 @@
 import ast
 from typing import Any
 
+from graphkit.tf1_shim.old_libraries.syntax import last_name
 from graphkit.tf1_shim.python2 import RUNTIME, runtime
 from graphkit.tf1_shim.python2.classes import SPECIAL
 from graphkit.tf1_shim.python2.scopes import locate, restore_scopes, template
@@ -40,11 +41,6 @@ def _call(name: str, place: ast.AST, *arguments: ast.expr) -> ast.expr:
     return locate(ast.Call(_helper(name, place), list(arguments), []), place)
 
 
-def _last_name(node: ast.AST) -> str:
-    """Return "c" for `c` and for `a.b.c`, and "" for any other expression."""
-    return getattr(node, "id", None) or getattr(node, "attr", "")
-
-
 def _is_string(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
 
@@ -56,12 +52,12 @@ def _is_number(node: ast.expr) -> bool:
             return isinstance(node.value, int | float)
         case ast.UnaryOp() | ast.BinOp(op=ast.Sub() | ast.Div() | ast.FloorDiv() | ast.Pow()):
             return True
-    return isinstance(node, ast.Call) and _last_name(node.func) in ("len", "int", "float", "abs")
+    return isinstance(node, ast.Call) and last_name(node.func) in ("len", "int", "float", "abs")
 
 
 def _as_character(node: ast.expr) -> ast.expr:
     """Return `node`, which is used as a string, so that an element of binary data is one."""
-    if isinstance(node, ast.Call) and _last_name(node.func) == "number":  # from `old_libraries`
+    if isinstance(node, ast.Call) and last_name(node.func) == "number":  # from `old_libraries`
         node.args = list(map(_as_character, node.args))
     if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice | ast.Tuple):
         return _call("element", node, node.value, node.slice)
@@ -77,8 +73,8 @@ class _Rewriter(ast.NodeTransformer):
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom):
                 self._note_import(node)
-            elif isinstance(node, ast.Assign) and _last_name(node.value) == "xrange":
-                self._built_in -= {_last_name(target) for target in node.targets}
+            elif isinstance(node, ast.Assign) and last_name(node.value) == "xrange":
+                self._built_in -= {last_name(target) for target in node.targets}
         self._metaclass = _assigned_metaclass(tree.body)
 
     def _note_import(self, node: ast.ImportFrom) -> None:
@@ -122,7 +118,7 @@ class _Rewriter(ast.NodeTransformer):
         return _call("old", node, node) if node.attr in _STANDARD else node
 
     def _keep_lazy(self, node: ast.expr) -> None:
-        if isinstance(node, ast.Call) and _last_name(node.func) == "range":
+        if isinstance(node, ast.Call) and last_name(node.func) == "range":
             self._lazy.add(node.func)
 
     def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
@@ -134,7 +130,7 @@ class _Rewriter(ast.NodeTransformer):
     visit_comprehension = visit_For
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        name, callee = _last_name(node.func), node.func
+        name, callee = last_name(node.func), node.func
         for argument in node.args if name in _LOOPS else ():
             self._keep_lazy(argument)
         helper, keyword = runtime.FIRST_ARGUMENTS.get(name, ("", ""))
@@ -145,11 +141,11 @@ class _Rewriter(ast.NodeTransformer):
         if (
             name == "len"
             and node.args
-            and _last_name(getattr(node.args[0], "func", node)) == "encode"
+            and last_name(getattr(node.args[0], "func", node)) == "encode"
         ):
             helper = "as_bytes"  # the usual way to count a text's bytes
         asks_unicode = name == "isinstance" and not _UNICODE.isdisjoint(
-            map(_last_name, node.args[1:])
+            map(last_name, node.args[1:])
         )
         self.generic_visit(node)
         if asks_unicode:
@@ -246,7 +242,7 @@ class _Rewriter(ast.NodeTransformer):
             default = template("globals().get('__metaclass__', type)", node).value
             node.keywords.append(locate(ast.keyword("metaclass", default), node))
         assignments = [statement for statement in node.body if isinstance(statement, ast.Assign)]
-        names |= {_last_name(target) for a in assignments for target in a.targets}
+        names |= {last_name(target) for a in assignments for target in a.targets}
         if names & SPECIAL:
             node.decorator_list.append(_helper("adapt_class", node))
         return node

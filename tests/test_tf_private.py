@@ -11,9 +11,10 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import RunError, tf_private
 from graphkit.tf1_shim.overlay import added, replaced
+from graphkit.tf_private import sessions
 
 ROOT = Path(__file__).parents[1]
-HOME = ROOT / "graphkit/tf_private.py"
+HOME = set((ROOT / "graphkit/tf_private").glob("*.py"))
 CHECKS = {}
 
 
@@ -163,13 +164,22 @@ def _(session):
         tf.constant(2, name="value")
 
     def divert(graph, config):
-        bare = tf_private.BareGraph(graph)
+        bare = sessions.BareGraph(graph, id)
         bare.add(other.as_graph_def().node)
         return SimpleNamespace(bare=bare, config=tf_private.default_session_config(), update=id)
 
     value = tf.constant(1, name="value")
-    with tf_private.diverted_sessions(divert), tf.Session() as diverted:
+    with sessions.diverted_sessions(divert), tf.Session() as diverted:
         assert (diverted.run(value), session.run(value)) == (2, 1)
+    with sessions.DivertedSession("", value.graph, divert(value.graph, None)) as diverted:
+        assert diverted.run(value) == 2
+
+
+@checks("body_of")
+def _(session):
+    function = tf.function(lambda x: tf.negative(x, "minus"))
+    traced = function.get_concrete_function(tf.TensorSpec([3]))
+    assert sessions.body_of(traced.function_def).get_tensor_by_name("minus:0").shape == [3]
 
 
 @checks("edited_graph_defs")
@@ -194,8 +204,8 @@ def _(session):
 
 
 def offered_names():
-    for statement in ast.parse(HOME.read_text()).body:
-        if isinstance(statement, ast.FunctionDef):
+    for statement in (s for file in HOME for s in ast.parse(file.read_text()).body):
+        if isinstance(statement, ast.FunctionDef) and not statement.name.startswith("_"):
             yield statement.name
         elif isinstance(statement, ast.ImportFrom):
             yield from (alias.name for alias in statement.names if alias.asname == alias.name)
@@ -217,7 +227,7 @@ def test_no_other_module_outside_the_shim_uses_private_parts():
         attributes = re.findall(r"(?<!\bself)\.(_\w+)", text)
         if "tensorflow.python" in text or private.intersection(attributes):
             users.add(file)
-    assert users == {HOME}
+    assert users == HOME
 
 
 def test_the_shim_refuses_to_set_a_switch_that_is_gone():

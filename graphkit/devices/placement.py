@@ -8,6 +8,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.config.options import DeviceOptions
 from graphkit.devices.gpus import gpu_count, require_gpus, unused_gpu_cause, use_gpus
+from graphkit.devices.grappler import choose_passes
 from graphkit.errors import InputError
 from graphkit.notices import warn
 from graphkit.tf_private import STANDARD_PS_OPS
@@ -186,19 +187,7 @@ class Placement:
             inter_op_parallelism_threads=2 if self.options.threads == 1 else 0,
         )
         use_gpus(config, self.options.gpus or 0)
-        # Grappler has done the work of this older pass, which would keep every initial value.
-        config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
-        passes = config.graph_options.rewrite_options
-        if self.options.deterministic:  # this pass would merge the ordered sums of `tower/sums.py`
-            passes.arithmetic_optimization = passes.OFF
-        if not self.on_gpu:
-            # On a CPU these passes, and a second round of the rest, only delay the first step.
-            passes.meta_optimizer_iterations = passes.ONE
-            passes.memory_optimization = passes.NO_MEM_OPT
-            passes.arithmetic_optimization = passes.shape_optimization = passes.OFF
-            passes.loop_optimization = passes.layout_optimizer = passes.OFF
-            if self.low_memory:  # folding would keep the slots' initial values in memory
-                passes.constant_folding = passes.OFF
+        choose_passes(config, self.on_gpu, self.options.deterministic, self.low_memory)
         if self.options.workers:
             config.operation_timeout_in_ms = int(min(self.options.timeout_seconds, 1e9) * 1000)
             config.isolate_session_state = True  # or a server would keep an earlier run's variables

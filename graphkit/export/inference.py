@@ -22,6 +22,7 @@ from graphkit.graphdef.allowed_ops import PYTHON_OPS
 from graphkit.graphdef.nodes import GraphView
 from graphkit.graphdef.recipe import Recipe
 from graphkit.inference.model import SessionModel
+from graphkit.kernels.sessions import open_session
 from graphkit.stage.base import Signature, Stage
 from graphkit.stage.names import short_name
 from graphkit.tower.context import Context
@@ -137,7 +138,7 @@ def cpu_session(graph: tf.Graph) -> AbstractContextManager[tf.Session]:
     A GPU's TensorFloat-32 would blur the comparison. The graph does not become the default one,
     because TFLite's converter would then drop signatures.
     """
-    return closing(tf.Session(graph=graph, config=Placement.on_cpus(1).session_config()))
+    return closing(open_session(graph, Placement.on_cpus(1).session_config()))
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from graphkit.data.stream import ExampleStream, micro_batch_order
 from graphkit.errors import InputError, RunError, name_some
 from graphkit.graph.build import TrainGraph
 from graphkit.graph.turns import TurnGraph, step_scalars
+from graphkit.kernels.sessions import open_session
 from graphkit.runtime import tensorflow_writing, tune_allocator
 from graphkit.stage.base import Stage
 from graphkit.stage.turns import Move, weight_of
@@ -66,7 +67,7 @@ class Runner(AbstractContextManager["Runner"]):
         self.step = 0
         self._stage, self._config = stage, stage.config
         self._graph, self._data, self._store = graph, data, store
-        self._session = tf.Session(target, graph.graph, graph.placement.session_config())
+        self._session = open_session(graph.graph, graph.placement.session_config(), target)
         self._coordinator = tf.train.Coordinator()
         self._stream: ExampleStream | None = None
         self._worker_failed = False

@@ -8,9 +8,9 @@ import tensorflow.compat.v1 as tf
 
 from graphkit.devices.placement import DeviceFunction
 from graphkit.errors import InputError, name_some
+from graphkit.kernels.as_built import replacing_as_built
 from graphkit.notices import warn
 from graphkit.tower.call import tied_warning
-from graphkit.tower.faulty_ops import replacing_faulty_ops
 from graphkit.tower.variables import added_to, by_name, model_scope, watch_requests
 
 T = TypeVar("T")
@@ -40,7 +40,11 @@ def build_towers(
     for index, device in enumerate(devices):
         if isinstance(device, str):
             device = tf.train.replica_device_setter(1, "/device:CPU:0", device)
-        with on_tower(index, device, seed, f"tower_{index}"), watch_requests() as requests:
+        with (
+            on_tower(index, device, seed, f"tower_{index}"),
+            replacing_as_built(),
+            watch_requests() as requests,
+        ):
             results.append(build(index))
         if index == 0 and requests.tied:
             warn(tied_warning(requests.tied))
@@ -60,7 +64,6 @@ def on_tower(
         tf.device(device),
         model_scope(seed),
         tf.name_scope(scope),
-        replacing_faulty_ops(),
         added_to(tf.GraphKeys.GLOBAL_VARIABLES) as made,
     ):
         yield made

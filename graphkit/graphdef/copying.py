@@ -16,7 +16,6 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import tf_private
 from graphkit.errors import InputError
-from graphkit.graphdef.layouts import Attributes, needs_channels_last, with_channels_last
 from graphkit.graphdef.model_graph import CustomGradient
 from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import (
@@ -32,6 +31,7 @@ from graphkit.graphdef.ordering import (
 from graphkit.graphdef.portable_noise import PORTABLE_RANDOM_OPS
 from graphkit.graphdef.program import Program, input_node
 from graphkit.graphdef.stand_ins import ON_VALUES, RANDOM_OPS
+from graphkit.kernels.layouts import Attributes, needs_channels_last, with_channels_last
 from graphkit.tf_private import CondContext, op_definition, v1_control_flow
 from graphkit.tower.control_flow import use_v1_control_flow
 from graphkit.tower.failures import note_origin

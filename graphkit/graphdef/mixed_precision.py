@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.graphdef.substitution import Rule, rebuilt
+from graphkit.kernels.substitution import Rule, rebuilt
 
 _CONVOLUTIONS = (
     *("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"),

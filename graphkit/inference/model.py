@@ -11,12 +11,12 @@ from graphkit.data.batches import cast_exactly, stack_examples
 from graphkit.data.dataset import READ_KEY, WRITE_KEY, Arrays, Dataset
 from graphkit.data.state import StateStore
 from graphkit.devices.placement import Placement
+from graphkit.kernels.sessions import open_session
 from graphkit.stage.base import Signature, Stage, example_fields
 from graphkit.tf_private import is_deterministic
 from graphkit.tower.call import call_tower, tower_scalars
 from graphkit.tower.context import Context
 from graphkit.tower.failures import explaining_model_errors
-from graphkit.tower.faulty_ops import replacing_faulty_ops
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import assign, by_name, model_scope
 from graphkit.weights.matching import matching_weights
@@ -43,7 +43,7 @@ class SessionModel:
         self._source = source
         self._placement = placement or Placement.on_cpus(1)
         self._graph = tf.Graph()
-        self._session = tf.Session(graph=self._graph, config=self._placement.session_config())
+        self._session = open_session(self._graph, self._placement.session_config())
         self._built: dict[str, tuple[Tensors, Tensors]] = {}
         self._variables: dict[str, tf.Variable] = {}
 
@@ -100,7 +100,7 @@ class SessionModel:
                 for name, (shape, dtype) in signature.inputs.items()
             }
             context = Context(on_gpu=self._placement.on_gpu, deterministic=is_deterministic())
-            with model_scope(self.stage.config.seed), replacing_faulty_ops():
+            with model_scope(self.stage.config.seed):
                 outputs = dict(signature.build(inputs, context))
             made = by_name(tf.global_variables())
         new = {name: v for name, v in made.items() if name not in self._variables}

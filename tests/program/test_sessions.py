@@ -7,9 +7,9 @@ import pytest
 import tensorflow.compat.v1 as tf
 from tensorflow.python.ops import nccl_ops
 
-from graphkit.graphdef import cpu_kernels
-from graphkit.graphdef.cpu_kernels import CPU_RULES
-from graphkit.graphdef.substitution import substituted
+from graphkit.kernels import rules as cpu_kernels
+from graphkit.kernels.rules import CPU_RULES
+from graphkit.kernels.substitution import substituted
 from graphkit.layers import convolution_gradients
 from graphkit.notices import collected
 from graphkit.program import placement, sessions

@@ -6,17 +6,16 @@ an upgrade shows at once what has to be ported.
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol
+from contextlib import contextmanager
+from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.client.session import BaseSession as BaseSession, _FetchHandler
 from tensorflow.python.client.timeline import Timeline as Timeline
 from tensorflow.python.eager import context
-from tensorflow.python.framework import c_api_util, kernels, op_callbacks, op_def_registry
+from tensorflow.python.framework import kernels, op_callbacks, op_def_registry
 from tensorflow.python.framework.ops import get_gradient_function as get_gradient_function
 from tensorflow.python.ops import control_flow_util, script_ops
 from tensorflow.python.ops.control_flow_ops import CondContext as CondContext
@@ -210,90 +209,3 @@ def edited_graph_defs(edit: Callable[[tf.GraphDef], None]) -> Iterator[None]:
         yield
     finally:
         tf.Graph._as_graph_def = define
-
-
-class BareGraph:
-    """A graph that a session can run but Python cannot read, with the functions of `original`.
-
-    It takes NodeDefs in batches. That is several times quicker than `tf.import_graph_def`, which
-    makes a Python object for each op.
-    """
-
-    def __init__(self, original: tf.Graph) -> None:
-        self.graph, self._original = tf.Graph(), original
-        self._ops: dict[str, Any] = {}
-        self._position, self._functions = 0, set[str]()
-
-    def original_unchanged(self) -> AbstractContextManager[None]:
-        """Return a context during which other threads wait before they add to the original."""
-        return self._original._session_run_lock()
-
-    def add(self, nodes: Sequence[tf.NodeDef]) -> None:
-        """Add `nodes`, whose inputs are each other or nodes that were added before."""
-        definition = tf.GraphDef(node=nodes, versions=self._original.graph_def_versions)
-        for name in self._original._functions.keys() - self._functions:
-            function = self._original._functions[name]
-            definition.library.function.append(function.cached_definition)
-            if gradient := getattr(function, "grad_func_name", None):
-                definition.library.gradient.add(function_name=name, gradient_func=gradient)
-            self._functions.add(name)
-        scoped = c_api_util.ScopedTFImportGraphDefOptions()
-        c_api.TF_ImportGraphDefOptionsSetValidateColocationConstraints(scoped.options, False)
-        for source in {name for node in nodes for name in node.input} if self._ops else ():
-            name, _, index = source.removeprefix("^").partition(":")
-            if name in self._ops and source.startswith("^"):
-                c_api.TF_ImportGraphDefOptionsRemapControlDependency(
-                    scoped.options, name, self._ops[name]
-                )
-            elif name in self._ops:
-                output = c_api_util.tf_output(self._ops[name], int(index or 0))
-                c_api.TF_ImportGraphDefOptionsAddInputMapping(
-                    scoped.options, name, output.index, output
-                )
-        with (
-            self.graph._c_graph.get() as graph,
-            c_api_util.tf_buffer(definition.SerializeToString()) as serialized,
-        ):
-            results = c_api.TF_GraphImportGraphDefWithResults(graph, serialized, scoped.options)
-            c_api.TF_DeleteImportGraphDefResults(results)
-            op, position = c_api.TF_GraphNextOperation(graph, self._position)
-            while op is not None:
-                self._ops[c_api.TF_OperationName(op)], self._position = op, position
-                op, position = c_api.TF_GraphNextOperation(graph, position)
-
-
-class Diversion(Protocol):
-    """What a session is really opened with. `update` is called before each run."""
-
-    bare: BareGraph
-    config: tf.ConfigProto
-
-    def update(self, session: tf.Session) -> None: ...
-
-
-@contextmanager
-def diverted_sessions(divert: Callable[[tf.Graph, Any], Diversion]) -> Iterator[None]:
-    """Make each session that is opened in the block run another graph than the one it shows.
-
-    `divert(graph, config)` is given the session's own. Feeds and fetches are matched by name.
-    """
-    start, extend = BaseSession.__init__, BaseSession._extend_graph
-
-    def started(session: Any, target: Any = "", graph: Any = None, config: Any = None) -> None:
-        graph = tf.get_default_graph() if graph is None else graph
-        if not isinstance(graph, tf.Graph) or not isinstance(config, tf.ConfigProto | None):
-            start(session, target, graph, config)  # which says what is wrong
-        diversion = divert(graph, config)
-        start(session, target, diversion.bare.graph, diversion.config)
-        session._graph, session._diversion = graph, diversion
-
-    def extended(session: Any) -> None:
-        if hasattr(session, "_diversion"):
-            session._diversion.update(session)
-        extend(session)
-
-    BaseSession.__init__, BaseSession._extend_graph = started, extended
-    try:
-        yield
-    finally:
-        BaseSession.__init__, BaseSession._extend_graph = start, extend

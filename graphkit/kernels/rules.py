@@ -4,16 +4,17 @@
 as these rules run while TensorFlow behaves as version 1.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.graphdef import layouts
-from graphkit.graphdef.substitution import Rule, rebuilt
+from graphkit.kernels import layouts
+from graphkit.kernels.substitution import Rewriter, Rule, rebuilt
 from graphkit.layers.convolution_gradients import product_form, same_borders
 from graphkit.processor import onednn_uses_avx2
+from graphkit.tf_private import is_deterministic
 from graphkit.tower import onednn
 from graphkit.tower.sums import order_matters, ordered_sum
 
@@ -182,3 +183,28 @@ CPU_RULES = (
         lambda op, inputs: _product_form(op)(inputs[0], inputs[2], op.outputs[0].shape),
     ),
 )
+GPU_RULES = (
+    Rule(
+        "in_order",
+        ["AddN"],
+        lambda op: is_deterministic() and order_matters(op.type, op.inputs),
+        lambda op, inputs: ordered_sum(inputs),
+    ),
+)
+
+
+def is_gpu(device: str, by_default: bool = False) -> bool:
+    """Return whether `device` names a GPU, or else `by_default` if it names no kind of device."""
+    kind = tf.DeviceSpec.from_string(device).device_type
+    return by_default if kind is None else kind == "GPU"
+
+
+class Rewriters:
+    """The rules for each device. `is_on_gpu(device)` tells the kinds apart.
+
+    The rules in `first` apply on both kinds, before any other.
+    """
+
+    def __init__(self, is_on_gpu: Callable[[str], bool], first: Sequence[Rule] = ()) -> None:
+        on_gpu, on_cpu = Rewriter([*first, *GPU_RULES]), Rewriter([*first, *CPU_RULES])
+        self.of = cache(lambda device: on_gpu if is_on_gpu(device) else on_cpu)

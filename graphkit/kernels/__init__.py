@@ -1,0 +1,1 @@
+"""Keeping every graph away from CPU kernels that are lacking, faulty or slow."""

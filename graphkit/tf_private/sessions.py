@@ -10,7 +10,7 @@ from tensorflow.python.client.session import BaseSession
 from tensorflow.python.framework import c_api_util
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
-_start, _extend = BaseSession.__init__, BaseSession._extend_graph
+_extend = BaseSession._extend_graph
 
 
 class BareGraph:
@@ -86,7 +86,8 @@ class DivertedSession(tf.Session):
     """
 
     def __init__(self, target: str, graph: tf.Graph, diversion: Diversion) -> None:
-        _start_diverted(self, target, graph, diversion)
+        super().__init__(target, diversion.bare.graph, diversion.config)
+        self._graph, self._diversion = graph, diversion
 
     def _extend_graph(self) -> None:
         _extend_diverted(self)
@@ -98,26 +99,24 @@ def diverted_sessions(divert: Callable[[tf.Graph, Any], Diversion]) -> Iterator[
 
     `divert(graph, config)` is given the session's own.
     """
-    before = BaseSession.__init__, BaseSession._extend_graph
+    start, extend = BaseSession.__init__, BaseSession._extend_graph
 
     def started(session: Any, target: Any = "", graph: Any = None, config: Any = None) -> None:
+        if isinstance(session, DivertedSession):
+            start(session, target, graph, config)
+            return
         graph = tf.get_default_graph() if graph is None else graph
         if not isinstance(graph, tf.Graph) or not isinstance(config, tf.ConfigProto | None):
-            _start(session, target, graph, config)  # which says what is wrong
-        _start_diverted(session, target, graph, divert(graph, config))
+            start(session, target, graph, config)  # which says what is wrong
+        diversion = divert(graph, config)
+        start(session, target, diversion.bare.graph, diversion.config)
+        session._graph, session._diversion = graph, diversion
 
     BaseSession.__init__, BaseSession._extend_graph = started, _extend_diverted
     try:
         yield
     finally:
-        BaseSession.__init__, BaseSession._extend_graph = before
-
-
-def _start_diverted(session: Any, target: str, graph: tf.Graph, diversion: Diversion) -> None:
-    _start(session, target, diversion.bare.graph, diversion.config)
-    session._graph, session._diversion = graph, diversion
-    # These are what `tf.Session` adds to its base class.
-    session._default_graph_context_manager = session._default_session_context_manager = None
+        BaseSession.__init__, BaseSession._extend_graph = start, extend
 
 
 def _extend_diverted(session: Any) -> None:

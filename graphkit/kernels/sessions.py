@@ -14,9 +14,6 @@ from graphkit.kernels.functions import substitute_in
 from graphkit.kernels.rules import Rewriters, is_gpu
 from graphkit.tf_private.sessions import BareGraph, DivertedSession
 
-#: A larger constant is copied by itself, as one GraphDef holds at most 2 GB.
-_LARGE_CONSTANT_BYTES = 2**24
-
 
 class Copy:
     """The graph that one session runs in place of `graph`, and the session's `config`.
@@ -36,13 +33,7 @@ class Copy:
             return
         with self._lock, self.bare.original_unchanged():
             version, ops = self._graph.version, self._graph.get_operations()[self._copied :]
-            nodes = []
-            for node in self.nodes_of(ops):
-                if not node.input and node.ByteSize() > _LARGE_CONSTANT_BYTES:
-                    self.bare.add([node])
-                else:
-                    nodes.append(node)
-            self.bare.add(nodes)
+            self.bare.add(self.nodes_of(ops))
             self._version, self._copied = version, self._copied + len(ops)
 
     def nodes_of(self, ops: Sequence[tf.Operation]) -> list[tf.NodeDef]:

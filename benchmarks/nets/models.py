@@ -131,5 +131,5 @@ def transformer(x, y):
         mixed = tf.reshape(tf.transpose(weights @ value, [0, 2, 1, 3]), [-1, length, width])
         x = layer_norm(x + tf.layers.dense(mixed, width), f"attention_{number}")
         inner = tf.layers.dense(x, 4 * width, tf.nn.relu)
-        x = layer_norm(x + tf.layers.dense(inner, width), f"dense_{number}")
+        x = layer_norm(x + tf.layers.dense(inner, width), f"inner_{number}")
     return _trained(tf.layers.dense(x, 8000), y, adam=True)

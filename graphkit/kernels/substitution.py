@@ -6,10 +6,12 @@ reads, feeds or fetches the op needs no change.
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 
 import tensorflow.compat.v1 as tf
 
 from graphkit.tf_private import create_op
+from graphkit.tower.rewiring import ancestors
 
 #: For ops that are told the shape of their result, the input that holds it.
 _SHAPE_INPUTS = {"BackpropInput": 0, "BackpropFilter": 1}
@@ -30,6 +32,8 @@ class Rule:
     build: Callable[[tf.Operation, Sequence[tf.Tensor]], tf.Tensor]
     #: Whether it only saves time in TensorFlow's own kernels, and so leaves XLA's ops alone.
     for_speed: bool = False
+    #: Whether the other rules leave what it builds alone.
+    is_last: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,20 +82,32 @@ class Rewriter:
         return None
 
     def _template(self, op: tf.Operation, rule: Rule, is_marked: bool) -> _Template:
-        with tf.Graph().as_default() as scratch:
+        with tf.Graph().as_default():
             given = [tf.placeholder(x.dtype.base_dtype, x.shape, "input") for x in op.inputs]
             result = rule.build(op, _with_known_shape(op, given))
         is_compiled = is_marked and op.get_attr(_XLA)
-        others = Rewriter(
-            [r for r in self._rules if r is not rule and not (is_compiled and r.for_speed)]
-        )
-        nodes = [
-            n for made in scratch.get_operations()[len(given) :] for n in others.nodes_of(made)
-        ]
+        rest = [r for r in self._rules if r is not rule and not (is_compiled and r.for_speed)]
+        others = Rewriter([] if rule.is_last else rest)
+        nodes = [n for made in _needed(result, given) for n in others.nodes_of(made)]
         for node in nodes:
             if not node.input:  # a constant must be in the same loop as the op
                 node.input.append(f"^{given[0].op.name}")
+            if node.op == "Transpose" and not result.dtype.is_complex:
+                # Grappler cancels two inverse transposes around an Identity even if the second is
+                # fetched, which then transposes once too often. It pairs only ops of one type.
+                node.op = "ConjugateTranspose"
         return _Template([(x.op.name, x.dtype) for x in given], nodes, result.name, result.dtype)
+
+
+def _needed(result: tf.Tensor, given: Sequence[tf.Tensor]) -> list[tf.Operation]:
+    """Return the ops that compute `result` from the tensors `given`, each after its inputs."""
+    needed = {result.op, *ancestors(result, controls=True)} - {x.op for x in given}
+    earlier = {
+        op: [*(x.op for x in op.inputs), *op.control_inputs]
+        for op in result.graph.get_operations()
+        if op in needed
+    }
+    return [op for op in TopologicalSorter(earlier).static_order() if op in needed]
 
 
 def _signature(op: tf.Operation, node: tf.NodeDef) -> Hashable:
@@ -111,9 +127,8 @@ def _placed(template: _Template, node: tf.NodeDef, prefix: str) -> list[tf.NodeD
         inputs = [f"^{prefix}{n[1:]}" if n[0] == "^" else prefix + n for n in original.input]
         name = prefix + original.name
         nodes.append(tf.NodeDef(name=name, op=original.op, input=inputs, attr=original.attr))
-    arrived = [
-        f"^{prefix}{name}" for name, _ in template.inputs
-    ]  # so that a dead branch stays dead
+    # Waiting for every input keeps the result dead in a branch that is not taken.
+    arrived = [f"^{prefix}{name}" for name, _ in template.inputs]
     return [*nodes, _identity(node.name, template.dtype, [prefix + template.result, *arrived])]
 
 

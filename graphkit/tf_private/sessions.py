@@ -42,8 +42,8 @@ class BareGraph:
         )
         for name in self._original._functions.keys() - self._functions:
             function = self._original._functions[name]
-            definition.library.function.append(function.cached_definition)
-            with self._original.as_default():
+            with self._original.as_default():  # or reading it would add it to the eager context
+                definition.library.function.append(function.cached_definition)
                 self._edit(definition.library.function[-1])
             if gradient := getattr(function, "grad_func_name", None):
                 definition.library.gradient.add(function_name=name, gradient_func=gradient)

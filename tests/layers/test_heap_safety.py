@@ -1,5 +1,6 @@
 """No convolution writes outside its memory. Each runs in a child with glibc's heap checks on."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -11,13 +12,18 @@ from graphkit.stage.settings import make_stage
 from support.heap import run_with_heap_checks
 from support.stages import OVERRIDES
 
-SWEEP = Path(__file__).parents[1] / "support/convolution_sweep.py"
+TESTS = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize("part", ["raw", "layers"])
 @pytest.mark.slow
-def test_convolutions_of_1_to_17_channels_give_numpys_sums_and_leave_the_heap_whole(part):
-    assert run_with_heap_checks(SWEEP, part).stdout.endswith("all agree\n")
+def test_convolutions_of_1_to_17_channels_give_numpys_sums_and_leave_the_heap_whole(
+    part, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)
+    assert run_with_heap_checks("-m", "support.convolution_sweep", part).stdout.endswith(
+        "all agree\n"
+    )
 
 
 def strided_pointwise_gradients(graph):

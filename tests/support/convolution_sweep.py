@@ -17,52 +17,33 @@ load_tensorflow()
 import tensorflow.compat.v1 as tf  # noqa: E402
 
 from graphkit import Context, build_towers, layers  # noqa: E402
+from support.convolutions import Case, assert_close, numpy_sums, quick_session  # noqa: E402
 
 CHANNELS = range(1, 18)
 MAPS, VOLUMES = (24, 32), (4, 6, 8)  # smaller ones fit the workspace that oneDNN overruns
 
 
-def numpy_convolution(x, kernel, dy, stride, dilation=1):
-    """SAME padding, tap by tap, in float64: the output, and the gradients of x and the kernel."""
-    size, extent = kernel.shape[:-2], x.shape[1:-1]
-    steps = np.broadcast_to(stride, len(size))
-    counts = -(-np.array(extent) // steps)
-    totals = np.maximum((counts - 1) * steps + (np.array(size) - 1) * dilation + 1 - extent, 0)
-    padded = np.pad(np.float64(x), [(0, 0), *((t // 2, t - t // 2) for t in totals), (0, 0)])
-    y, dx, d_kernel = 0.0, np.zeros_like(padded), np.zeros(kernel.shape)
-    for tap in np.ndindex(size):
-        starts = np.array(tap) * dilation
-        window = (slice(None), *map(slice, starts, starts + (counts - 1) * steps + 1, steps))
-        y += padded[window] @ kernel[tap]
-        dx[window] += dy @ kernel[tap].T
-        d_kernel[tap] = padded[window].reshape(-1, x.shape[-1]).T @ dy.reshape(-1, dy.shape[-1])
-    inner = (slice(None), *map(slice, totals // 2, totals // 2 + extent))
-    return y, dx[inner], d_kernel
-
-
 def check(name, build, batch, size, stride, dilation=1, channels=CHANNELS, in_tower=False):
-    """`build(x, kernel, dy)` gives what `numpy_convolution` does."""
-    print(name, batch, size, stride, dilation, flush=True)
+    """`build(x, kernel, dy)` gives the output and the gradients of x and the kernel.
+
+    It runs in a session such as graphkit's, or else `in_tower` and in a plain session.
+    """
+    print(name, batch, size, stride, dilation, in_tower, flush=True)
     rng, extent = np.random.default_rng(0), MAPS if len(size) == 2 else VOLUMES
-    counts = -(-np.array(extent) // stride)
     feeds, fetches, expected = {}, [], []
-    with tf.Graph().as_default(), tf.Session() as session:
+    with tf.Graph().as_default(), tf.Session() if in_tower else quick_session() as session:
         for count in channels:
-            width = count % 5 * 4 + 1
-            shapes = (batch, *extent, count), (*size, count, width), (batch, *counts, width)
-            arrays = [rng.normal(size=shape).astype("f") for shape in shapes]
-            tensors = [tf.placeholder(tf.float32, shape) for shape in shapes]
+            case = Case((batch, *extent, count), size, count % 5 * 4 + 1, stride, dilation)
+            arrays, sums = numpy_sums(case, rng)
+            tensors = [tf.placeholder(tf.float32, array.shape) for array in arrays]
             feeds |= dict(zip(tensors, arrays, strict=True))
             if in_tower:
                 fetches += build_towers(lambda _, tensors=tensors: build(*tensors), ["/cpu:0"])
             else:
                 fetches.append(build(*tensors))
-            expected.append(numpy_convolution(*arrays, stride, dilation))
-        for count, ours, theirs in zip(
-            channels, session.run(fetches, feeds), expected, strict=True
-        ):
-            for found, wanted in zip(ours, theirs, strict=True):
-                np.testing.assert_allclose(found, wanted, 1e-4, 1e-3, err_msg=f"{count} channels")
+            expected.append((sums, case))
+        for found, (sums, case) in zip(session.run(fetches, feeds), expected, strict=True):
+            assert_close(found, sums, case)
 
 
 def differentiated(convolution):
@@ -101,7 +82,7 @@ def sweep_layers(forms, transposed_forms, batches):
         check("conv_transpose", transposed(layer_transposition, stride), batch, (size,) * 2, stride)
 
 
-def sweep_raw_ops():
+def sweep_raw_ops(in_tower):
     """The ways in which a plug-in's tower can ask for the faulty gradient without our layers."""
 
     def plain(x, kernel):
@@ -127,17 +108,18 @@ def sweep_raw_ops():
     def depthwise(x, kernel):
         return tf.nn.depthwise_conv2d(x, kernel, [1, 2, 2, 1], "SAME")
 
-    in_tower = partial(check, batch=4, size=(1, 1), stride=2, channels=(3, 12), in_tower=True)
+    strided = partial(check, batch=4, size=(1, 1), stride=2, channels=(3, 12), in_tower=in_tower)
     for convolution in (plain, channels_first, in_cond, in_loop, any_kernel):
-        in_tower(convolution.__name__, differentiated(convolution))
-    in_tower("any_kernel", differentiated(any_kernel), size=(3, 3))
-    in_tower("conv2d_transpose", transposed(raw_transposition, 2))
-    in_tower("depthwise", differentiated(depthwise), channels=(1,))
+        strided(convolution.__name__, differentiated(convolution))
+    strided("any_kernel", differentiated(any_kernel), size=(3, 3))
+    strided("conv2d_transpose", transposed(raw_transposition, 2))
+    strided("depthwise", differentiated(depthwise), channels=(1,))
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "raw":
-        sweep_raw_ops()
+        sweep_raw_ops(in_tower=True)
+        sweep_raw_ops(in_tower=False)
     else:
         flat = [(1, 1), (2, 2), (3, 3), (5, 5), (7, 7), (1, 7), (5, 1), (3, 5)]
         forms = [(size, stride, 1) for size in flat for stride in (1, 2, (1, 2), 4)]

@@ -15,6 +15,7 @@ from graphkit.devices.placement import Placement
 from graphkit.graph.build import build_graph
 from graphkit.stage.settings import make_stage
 from support import imported
+from support.convolutions import nodes_to_run
 from support.stages import OVERRIDES
 
 SIZE = 64
@@ -62,8 +63,8 @@ def test_tensorflows_own_sum_has_not():
 
 
 def long_sums(*roots):
-    """The names of the AddN ops of three or more terms that the roots need."""
-    graph = roots[0].graph.as_graph_def()
+    """The names of the AddN ops of three or more terms that a session runs for the roots."""
+    graph = tf.GraphDef(node=nodes_to_run(*roots[0].graph.get_operations()))
     needed = tf.graph_util.extract_sub_graph(graph, [root.name for root in roots]).node
     return [node.name for node in needed if node.op == "AddN" and node.attr["N"].i > 2]
 

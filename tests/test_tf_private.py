@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import RunError, tf_private
 from graphkit.tf1_shim.overlay import added, replaced
-from graphkit.tf_private import sessions
+from graphkit.tf_private import building, sessions, variables
 
 ROOT = Path(__file__).parents[1]
 HOME = set((ROOT / "graphkit/tf_private").glob("*.py"))
@@ -173,6 +173,26 @@ def _(session):
         assert (diverted.run(value), session.run(value)) == (2, 1)
     with sessions.DivertedSession("", value.graph, divert(value.graph, None)) as diverted:
         assert diverted.run(value) == 2
+
+
+@checks("take_in_graph")
+def _(session):
+    with tf.device("/cpu:7"):
+        tf.constant(1)
+    with tf.Session() as strict, pytest.raises(tf.errors.InvalidArgumentError, match="CPU:7"):
+        tf_private.take_in_graph(strict)
+
+
+@checks("quick_graph", "quick_variables", "graph_to_repeat_in", "serialised")
+def _(session):
+    with building.quick_graph() as graph, variables.quick_variables():
+        assert building.graph_to_repeat_in("name") is graph
+        sums = [tf.get_variable(name, [], initializer=tf.ones_initializer()) + 2 for name in "ab"]
+        assert graph.recipes and graph.constants
+        with tf.Session() as own:
+            own.run(tf.global_variables_initializer())
+            assert own.run(sums) == [3, 3]
+    assert building.graph_to_repeat_in("name") is None
 
 
 @checks("body_of")

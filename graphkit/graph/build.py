@@ -28,6 +28,8 @@ from graphkit.runtime import collector_paused
 from graphkit.stage.base import Stage, round_of
 from graphkit.stage.settings import require_batch_fits
 from graphkit.stage.turns import Round, weight_of
+from graphkit.tf_private.building import quick_graph
+from graphkit.tf_private.variables import quick_variables
 from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.output import Tensors
 from graphkit.tower.variables import SLOTS, STATISTICS, UNUSED_AVERAGES, by_name
@@ -129,7 +131,8 @@ def build_graph(stage: Stage[Any, Any], placement: Placement | None = None) -> T
     plan = round_of(stage)
     with (
         collector_paused(),
-        tf.Graph().as_default() as graph,
+        quick_graph() as graph,
+        quick_variables(),
         deterministic_if(config.devices.deterministic),
     ):
         tf.set_random_seed(config.seed)

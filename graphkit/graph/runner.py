@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import compress
@@ -22,16 +23,17 @@ from graphkit.kernels.sessions import open_session
 from graphkit.runtime import tensorflow_writing, tune_allocator
 from graphkit.stage.base import Stage
 from graphkit.stage.turns import Move, weight_of
-from graphkit.tf_private import prepared
+from graphkit.tf_private import prepared, take_in_graph
 from graphkit.tower.failures import explaining_model_errors, failed_op
 from graphkit.tower.output import Tensors
-from graphkit.tower.variables import assign
 from graphkit.weights.base import Weights
 from graphkit.weights.matching import matching_weights
 from graphkit.weights.record import AVERAGE_SUFFIX, MODEL_ROLES
 
 _GRACE_SECONDS = 5
 _UPDATE_SCOPES = ("update/", "optimizer/")
+
+Job = Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,14 @@ class Runner(AbstractContextManager["Runner"]):
         feed = graph.feed
         self._fed = [feed.micro_batch, feed.ends_step] if len(graph.plan.moves) > 1 else []
 
-    def initialize(self, warm_start: Arrays | None = None) -> None:
+    def initialize(self, warm_start: Arrays | None = None, meanwhile: Job | None = None) -> None:
         """Start a new run at step 0.
 
         Each variable takes its value from the last of these that has one: its initialiser, the
         stage's `starting_values`, `warm_start`, and the stage's `initial_weights`. `warm_start` has
         arrays by variable name, without ":0", and may name only variables of the graph.
+
+        `meanwhile` is called on another thread, while TensorFlow optimises the step on one core.
         """
         variables = self._graph.variables
         layers = (self._stage.starting_values(), warm_start or {}, self._stage.initial_weights())
@@ -94,14 +98,13 @@ class Runner(AbstractContextManager["Runner"]):
         for weight in layers[1]:  # for the averages that a model's own optimiser keeps
             if (name := weight + AVERAGE_SUFFIX) in variables and name not in layers[2]:
                 values[name] = values[weight]
-        feeds = {variables[name].initializer.inputs[1]: values[name] for name in values}
-        self._session.run([variable.initializer for variable in variables.values()], feeds)
-        if self._graph.average:
-            self._session.run(self._graph.average.reset)
-        self._start()
+        self._start(values, self._graph.average and self._graph.average.reset, meanwhile)
 
-    def restore(self, checkpoint: Weights) -> None:
-        """Resume from a checkpoint of this run: set the variables and `step`, and start input."""
+    def restore(self, checkpoint: Weights, meanwhile: Job | None = None) -> None:
+        """Resume from a checkpoint of this run: set the variables and `step`, and start input.
+
+        `meanwhile` is as for `initialize`.
+        """
         sums = self._graph.with_role("accumulator")
         saved = {name: v for name, v in self._graph.variables.items() if name not in sums}
         # Version 0.1.0 kept no average for a group that asked for its own.
@@ -109,11 +112,8 @@ class Runner(AbstractContextManager["Runner"]):
         stored = {name: v for name, v in saved.items() if name not in unaveraged}
         values = dict(matching_weights(stored, checkpoint, str(checkpoint.path)))
         values |= {name: values[name.removesuffix(AVERAGE_SUFFIX)] for name in unaveraged}
-        assign(self._session, saved, values)
-        if sums:
-            self._session.run([total.initializer for total in sums.values()])
         self.step = int(values[tf.GraphKeys.GLOBAL_STEP])
-        self._start()
+        self._start({name: values[name] for name in saved}, None, meanwhile)
 
     def advance(self, trace: tf.RunMetadata | None = None) -> StepResult:
         """Make one step, in which each turn updates its weights.
@@ -216,25 +216,43 @@ class Runner(AbstractContextManager["Runner"]):
         closing.start()
         closing.join(_GRACE_SECONDS)
 
-    def _start(self) -> None:
-        """Fill the replicas and start the input pipeline. Call it once the variables are set."""
+    def _start(self, values: Arrays, then: tf.Operation | None, meanwhile: Job | None) -> None:
+        """Set the variables, optimise the step and start the input pipeline.
+
+        A variable takes its array in `values`, or else its initialiser's. `then` runs after that.
+        """
         feed = self._graph.feed
-        if self._graph.replicas:
-            self._session.run(self._graph.fill_replicas)
         part = 0, self._graph.placement.readers
         self._stream = ExampleStream(
             self._data, feed.fields, self._config, self.step, part, self._graph.plan.batches
         )
         feed.callbacks.next_batch = self._stream.next_batch
         feed.callbacks.read_state = self._store.read
-        self._session.run(feed.input.initializer)
-        self._run_train = [prepared(self._session, own, self._fed) for own in self._train]
+        # This comes first, because other threads would only take Python's time from it.
+        take_in_graph(self._session)
+        with ThreadPoolExecutor(2, "graphkit-start") as pool:
+            jobs = [pool.submit(self._set_variables, values, then)]
+            jobs += [pool.submit(meanwhile)] if meanwhile else []
+            self._run_train = [prepared(self._session, own, self._fed) for own in self._train]
+        for job in jobs:
+            job.result()
         for runner in feed.input.runners:
             runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
         if feed.sends:
             with self._explaining_errors():
                 self._session.run(feed.sends.first)
             self._stream.waited_since(0.0)
+
+    def _set_variables(self, values: Arrays, then: tf.Operation | None) -> None:
+        """Run the initialisers, with `values` fed to theirs, and `then`. Fill the replicas."""
+        graph = self._graph
+        feeds = {graph.variables[name].initializer.inputs[1]: values[name] for name in values}
+        initializers = [variable.initializer for variable in graph.variables.values()]
+        self._session.run([*initializers, graph.feed.input.initializer], feeds)
+        if then:
+            self._session.run(then)
+        if graph.replicas:
+            self._session.run(graph.fill_replicas)
 
     def _run(
         self, move: Move, micro_batch: int, ends_step: bool, trace: tf.RunMetadata | None

@@ -159,6 +159,11 @@ def set_deterministic(on: bool) -> None:
     _pywrap_determinism.enable(on)
 
 
+def take_in_graph(session: tf.Session) -> None:
+    """Hand the graph's new ops to the session and place them, as its next run otherwise would."""
+    session._extend_graph()
+
+
 def prepared(
     session: tf.Session, fetches: Any, fed: Sequence[tf.Tensor] = ()
 ) -> Callable[..., Any]:

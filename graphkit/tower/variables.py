@@ -1,6 +1,7 @@
 """The scope in which stages make variables, and the role that each variable plays."""
 
 import copy
+import functools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -36,6 +37,12 @@ def added_to(collection: str) -> Iterator[list[Any]]:
     added += tf.get_collection(collection)[known:]
 
 
+@functools.cache
+def filled_with(value: float) -> tf.initializers.constant:
+    """Return an initialiser that gives every element `value`. Making one takes a while."""
+    return tf.constant_initializer(value)
+
+
 def statistic(name: str, shape: tuple[int, ...], initial: float) -> tf.Variable:
     """Get or create a float32 moving statistic, filled with `initial`, in the current scope.
 
@@ -44,7 +51,7 @@ def statistic(name: str, shape: tuple[int, ...], initial: float) -> tf.Variable:
     return tf.get_variable(
         name,
         shape,
-        initializer=tf.constant_initializer(initial),
+        initializer=filled_with(initial),
         regularizer=tf.no_regularizer,  # or the scope's would apply
         trainable=False,
         collections=[tf.GraphKeys.GLOBAL_VARIABLES, STATISTICS],

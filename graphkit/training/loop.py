@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import partial
 
 import tensorflow.compat.v1 as tf
 
@@ -106,15 +107,15 @@ class Loop:
                 (ln.get("learning_rate") for ln in folder.log.last_steps()[::-1]), None
             )
             self.events = stack.enter_context(EventWriter(folder.path, self.saved_step))
-            self.events.graph(self.graph.graph)
             self.model = stack.enter_context(SessionModel(plan.stage, {}, plan.placement.local()))
             self.runner = stack.enter_context(
                 Runner(self.graph, plan.stage, plan.splits.train, self.store, target)
             )
+            write_graph = partial(self.events.graph, self.graph.graph)
             if self.resumable:
-                self.runner.restore(self.resumable.weights)
+                self.runner.restore(self.resumable.weights, write_graph)
             else:
-                self.runner.initialize(warm_start.loaded if warm_start else None)
+                self.runner.initialize(warm_start.loaded if warm_start else None, write_graph)
             if self.validated_step is None:
                 yield self._validate_checkpoint()
             finished = yield from self._steps()

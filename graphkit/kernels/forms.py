@@ -8,8 +8,9 @@ import math
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from graphkit.kernels.convolution import OF_FILTER, OF_INPUT, Convolution, sizes_of
+from graphkit.kernels.convolution import OF_FILTER, OF_INPUT, Convolution, Size, sizes_of
 from graphkit.processor import onednn_uses_avx2
+from graphkit.tf_private import set_gradient_function
 
 _LARGE_MATRIX, _LARGE_KERNEL = 2**20, 2**17  # values
 #: What to assume of a batch that is known only at run time.
@@ -49,8 +50,8 @@ def is_pointwise(conv: Convolution) -> bool:
 
 def as_product(conv: Convolution, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     inputs, outputs = conv.kernel[-2:]
-    y = tf.reshape(x, [-1, inputs]) @ tf.reshape(kernel, [inputs, outputs])
-    return tf.reshape(y, [*sizes_of(x)[:-1], outputs])
+    y = _reshaped(x, [-1, inputs]) @ _reshaped(kernel, [inputs, outputs])
+    return _reshaped(y, [*sizes_of(x)[:-1], outputs])
 
 
 def kernel_outweighs(conv: Convolution) -> bool:
@@ -72,10 +73,10 @@ def by_patches(conv: Convolution, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     numbers = np.pad(numbers, conv.borders(conv.sides), constant_values=count)  # a pixel of zeros
     patches = np.lib.stride_tricks.sliding_window_view(numbers, conv.size)
     patches = patches[tuple(slice(None, None, stride) for stride in conv.strides)]
-    pixels = tf.pad(tf.reshape(x, [-1, count, inputs]), [[0, 0], [0, 1], [0, 0]])
-    rows = tf.reshape(tf.gather(pixels, patches.ravel(), axis=1), [-1, conv.weights // outputs])
-    y = rows @ tf.reshape(kernel, [-1, outputs])
-    return tf.reshape(y, [-1, *_output_sides(conv), outputs])
+    pixels = tf.pad(_reshaped(x, [-1, count, inputs]), [[0, 0], [0, 1], [0, 0]])
+    rows = _reshaped(tf.gather(pixels, patches.ravel(), axis=1), [-1, conv.weights // outputs])
+    y = rows @ _reshaped(kernel, [-1, outputs])
+    return _reshaped(y, [-1, *_output_sides(conv), outputs])
 
 
 def _output_sides(conv: Convolution) -> list[int]:
@@ -150,7 +151,7 @@ def group_by_group(conv: Convolution, x: tf.Tensor, kernel: tf.Tensor) -> tf.Ten
     if conv.kernel[-2] == 1 and (
         down == across or (conv.sides[0] == conv.size[0] == 1 and conv.padding != "EXPLICIT")
     ):
-        kernel = tf.reshape(kernel, [*conv.size, groups, -1])
+        kernel = _reshaped(kernel, [*conv.size, groups, -1])
         return tf.nn.depthwise_conv2d_native(x, kernel, [1, across, across, 1], "VALID")
     pairs = zip(tf.split(x, groups, -1), tf.split(kernel, groups, -1), strict=True)
     return tf.concat([conv.undilated(*pair, conv.strides, "VALID") for pair in pairs], -1)
@@ -180,3 +181,12 @@ def pads_slowly(conv: Convolution) -> bool:
 
 def padded_first(conv: Convolution, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     return conv.undilated(conv.padded(x), kernel, conv.strides, "VALID")
+
+
+def _reshaped(x: tf.Tensor, shape: list[Size]) -> tf.Tensor:
+    """Reshape x. The usual gradient would have x computed, only to learn one unknown length."""
+    result, static = tf.reshape(x, shape), x.shape.as_list()
+    if static.count(None) == 1 and 0 not in static:
+        back = [size or -1 for size in static]
+        set_gradient_function(result.op, lambda _, dy: [tf.reshape(dy, back), None])
+    return result

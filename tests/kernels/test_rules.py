@@ -1,11 +1,14 @@
 """Whichever rule rewrites a convolution, it and its derivatives equal NumPy's sums."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
 from graphkit import processor
 from graphkit.kernels import forms, gradients
+from graphkit.kernels.convolution import FORWARD
 from graphkit.kernels.rules import CPU_RULES
 from support.convolutions import (
     Case,
@@ -15,6 +18,7 @@ from support.convolutions import (
     quick_session,
     random_case,
     run_cases,
+    with_derivatives,
 )
 
 BATCH, SIDES = (0,), (0, 1, 2)
@@ -79,6 +83,22 @@ def test_a_rule_gives_numpys_values_and_first_and_second_derivatives(rule):
     for case in TAKING[rule]:
         graph = run_cases([case])
         assert any(f"/{rule}/" in node.name for node in nodes_to_run(*graph.get_operations())), case
+
+
+@pytest.mark.usefixtures("low_limits")
+@pytest.mark.parametrize("unknown", [BATCH, SIDES])
+def test_no_gradient_repeats_the_forward_pass_to_learn_a_shape(unknown):
+    usual = [c for own in TAKING.values() for c in own if 1 in (c.rate, c.stride)]
+    for case in (replace(case, unknown=unknown) for case in usual):
+        with tf.Graph().as_default():
+            (_, *both), _, _ = with_derivatives(case, np.random.default_rng(0), second=False)
+        nodes = nodes_to_run(*(gradient.op for gradient in both))
+        sources = [name for node in nodes if node.op.startswith("Shape") for name in node.input]
+        known = {node.name: node for node in nodes}
+        while sources:
+            if node := known.pop(sources.pop().partition(":")[0], None):
+                assert node.op not in ("MatMul", *FORWARD), (case, node.name)
+                sources += node.input
 
 
 @pytest.mark.parametrize("instructions", [["avx2"], ["avx2", "avx512f"]], ids=str)

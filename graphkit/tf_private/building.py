@@ -126,9 +126,11 @@ def graph_to_repeat_in(name: object) -> QuickGraph | None:
     """Return the default graph, or None if an op called `name` must be left to TensorFlow."""
     graph = ops.get_default_graph()
     is_plain = isinstance(name, str) and _PLAIN_NAME.fullmatch(name)
-    if is_plain and graph in _open_graphs and not graph.finalized:
-        return None if op_callbacks.should_invoke_op_callbacks() else graph
-    return None
+    if not is_plain or graph not in _open_graphs or graph.finalized:
+        return None
+    # A loop or a branch adds ops of its own, which it names after the one that is being built.
+    is_watched = graph._control_flow_context or op_callbacks.should_invoke_op_callbacks()
+    return None if is_watched else graph
 
 
 def serialised(attributes: Mapping[str, tf.AttrValue]) -> Attributes:

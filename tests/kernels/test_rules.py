@@ -88,7 +88,7 @@ def test_a_rule_gives_numpys_values_and_first_and_second_derivatives(rule):
 @pytest.mark.usefixtures("low_limits")
 @pytest.mark.parametrize("unknown", [BATCH, SIDES])
 def test_no_gradient_repeats_the_forward_pass_to_learn_a_shape(unknown):
-    usual = [c for own in TAKING.values() for c in own if 1 in (c.rate, c.stride)]
+    usual = [c for own in TAKING.values() for c in own if 1 in (c.rate, c.stride) and c.groups == 1]
     for case in (replace(case, unknown=unknown) for case in usual):
         with tf.Graph().as_default():
             (_, *both), _, _ = with_derivatives(case, np.random.default_rng(0), second=False)

@@ -47,10 +47,11 @@ def initial_values(model: ModelGraph, names: list[str], seed: int) -> dict[str, 
             copy.attr.pop(hint, None)
         if "seed2" in copy.attr and not (copy.attr["seed"].i or copy.attr["seed2"].i):
             copy.attr["seed"].i, copy.attr["seed2"].i = seed + 1, zlib.crc32(node.name.encode())
-    with (
-        tf.Graph().as_default(),
-        tf.Session(config=tf.ConfigProto(device_count={"GPU": 0})) as session,
-    ):
+    config = tf.ConfigProto(device_count={"GPU": 0})
+    # These ops run once, and folding their constants would only make more copies of them.
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+    with tf.Graph().as_default(), tf.Session(config=config) as session:
         tf.import_graph_def(part, name="")
         try:
             session.run(starts)

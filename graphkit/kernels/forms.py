@@ -51,7 +51,7 @@ def is_pointwise(conv: Convolution) -> bool:
 def as_product(conv: Convolution, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     inputs, outputs = conv.kernel[-2:]
     y = _reshaped(x, [-1, inputs]) @ _reshaped(kernel, [inputs, outputs])
-    return _reshaped(y, [*sizes_of(x)[:-1], outputs])
+    return _reshaped(y, _shape_like(x, [*conv.sides, outputs]))
 
 
 def kernel_outweighs(conv: Convolution) -> bool:
@@ -76,7 +76,7 @@ def by_patches(conv: Convolution, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     pixels = tf.pad(_reshaped(x, [-1, count, inputs]), [[0, 0], [0, 1], [0, 0]])
     rows = _reshaped(tf.gather(pixels, patches.ravel(), axis=1), [-1, conv.weights // outputs])
     y = rows @ _reshaped(kernel, [-1, outputs])
-    return _reshaped(y, [-1, *_output_sides(conv), outputs])
+    return _reshaped(y, _shape_like(x, [*_output_sides(conv), outputs]))
 
 
 def _output_sides(conv: Convolution) -> list[int]:
@@ -183,7 +183,21 @@ def padded_first(conv: Convolution, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tenso
     return conv.undilated(conv.padded(x), kernel, conv.strides, "VALID")
 
 
-def _reshaped(x: tf.Tensor, shape: list[Size]) -> tf.Tensor:
+def _shape_like(x: tf.Tensor, rest: list[int | None]) -> list[Size] | tf.Tensor:
+    """Return the shape [B, *rest], which takes the batch and each other unknown length from x.
+
+    Grappler follows lengths through slices and their concatenation, though not through indexing.
+    If it lost them, a ResNet's sums would keep their terms for the backward pass.
+    """
+    sizes = [x.shape.as_list()[0], *rest]
+    if None not in sizes:
+        return sizes
+    shape = tf.shape(x)
+    parts = [tf.slice(shape, [n], [1]) if size is None else [size] for n, size in enumerate(sizes)]
+    return tf.concat(parts, 0)
+
+
+def _reshaped(x: tf.Tensor, shape: list[Size] | tf.Tensor) -> tf.Tensor:
     """Reshape x. The usual gradient would have x computed, only to learn one unknown length."""
     result, static = tf.reshape(x, shape), x.shape.as_list()
     if static.count(None) == 1 and 0 not in static:

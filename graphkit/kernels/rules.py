@@ -6,7 +6,7 @@ from functools import cache
 
 import tensorflow.compat.v1 as tf
 
-from graphkit.kernels import forms, gradients, heap, layouts
+from graphkit.kernels import forms, gradients, heap, layouts, memory
 from graphkit.kernels.convolution import ALL, OF_FILTER, OF_INPUT, Convolution, Inputs
 from graphkit.kernels.substitution import Rewriter, Rule, rebuilt
 from graphkit.tf_private import is_deterministic
@@ -73,6 +73,7 @@ def _in_order(applies: Callable[[], bool]) -> Rule:
 CPU_RULES = (
     Rule("channels_last", layouts.OPS, _is_channels_first, _channels_last),
     _in_order(lambda: True),
+    Rule("unfolded", ["Fill"], memory.fills_large_variable, memory.unfolded),
     _rule(heap.subsampled, heap.FILTER_GRADIENTS, heap.may_overrun, for_speed=False),
     _form(forms.by_space_to_batch, ALL, forms.is_dilated),
     _form(forms.as_product, ALL, forms.is_pointwise),
@@ -101,11 +102,12 @@ def is_gpu(device: str, by_default: bool = False) -> bool:
 
 
 class Rewriters:
-    """The rules for each device. `is_on_gpu(device)` tells the kinds apart.
+    """The rules for each device. `is_on_gpu(device)` tells the kinds apart, and "" is the default.
 
     The rules in `first` apply on both kinds, before any other.
     """
 
     def __init__(self, is_on_gpu: Callable[[str], bool], first: Sequence[Rule] = ()) -> None:
         on_gpu, on_cpu = Rewriter([*first, *GPU_RULES]), Rewriter([*first, *CPU_RULES])
+        self.is_on_gpu = is_on_gpu
         self.of = cache(lambda device: on_gpu if is_on_gpu(device) else on_cpu)

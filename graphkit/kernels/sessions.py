@@ -11,6 +11,7 @@ from functools import partial
 import tensorflow.compat.v1 as tf
 
 from graphkit.kernels.functions import substitute_in
+from graphkit.kernels.memory import limit_backward_loops
 from graphkit.kernels.rules import Rewriters, is_gpu
 from graphkit.tf_private.sessions import BareGraph, DivertedSession
 
@@ -38,7 +39,10 @@ class Copy:
 
     def nodes_of(self, ops: Sequence[tf.Operation]) -> list[tf.NodeDef]:
         """Return the nodes to run for `ops`."""
-        return [node for op in ops for node in self.rewriters.of(op.device).nodes_of(op)]
+        nodes = [node for op in ops for node in self.rewriters.of(op.device).nodes_of(op)]
+        if not self.rewriters.is_on_gpu(""):  # a loop may span devices, and has one limit for all
+            limit_backward_loops(nodes)
+        return nodes
 
 
 def open_session(graph: tf.Graph, config: tf.ConfigProto, target: str = "") -> tf.Session:

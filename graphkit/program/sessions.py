@@ -59,6 +59,9 @@ def _config(given: tf.ConfigProto | None, settings: Settings) -> tf.ConfigProto:
     config = tf.ConfigProto()
     config.CopyFrom(default_session_config() if given is None else given)
     fit_to_machine(config)
+    # Grappler does the work of this older pass, which would keep every slot's initial value.
+    if not config.graph_options.rewrite_options.disable_meta_optimizer:
+        config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
     if settings.xla:
         config.graph_options.optimizer_options.global_jit_level = tf.OptimizerOptions.ON_1
     return config

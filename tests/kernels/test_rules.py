@@ -8,7 +8,7 @@ import tensorflow.compat.v1 as tf
 
 from graphkit import processor
 from graphkit.kernels import forms, gradients
-from graphkit.kernels.convolution import FORWARD
+from graphkit.kernels.convolution import ALL, FORWARD
 from graphkit.kernels.rules import CPU_RULES
 from support.convolutions import (
     Case,
@@ -78,7 +78,7 @@ def low_limits(monkeypatch, avx2):
 
 
 @pytest.mark.usefixtures("low_limits")
-@pytest.mark.parametrize("rule", [rule.name for rule in CPU_RULES if "AddN" not in rule.types])
+@pytest.mark.parametrize("rule", [rule.name for rule in CPU_RULES if set(rule.types) & {*ALL}])
 def test_a_rule_gives_numpys_values_and_first_and_second_derivatives(rule):
     for case in TAKING[rule]:
         graph = run_cases([case])

@@ -2,11 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Compiled first, or with PYTHONDONTWRITEBYTECODE every child process would compile it all again.
-PYTEST := $(BIN)/python -m compileall -q graphkit stages cli && $(BIN)/pytest -n 2
+COMPILE := $(BIN)/python -m compileall -q graphkit stages cli
 CUDA := $(shell nvidia-smi -L > /dev/null 2>&1 && echo ',cuda')
+# These tests hold a CPU's results, and a run takes a GPU if it sees one.
+PYTEST := $(COMPILE) && $(if $(CUDA),CUDA_VISIBLE_DEVICES= )$(BIN)/pytest -n 2
 EXTRAS ?= [video$(CUDA)]
 
-.PHONY: constraints demo test test-slow lint types imports bench
+.PHONY: constraints demo test test-slow test-gpu lint types imports bench
 
 demo: $(VENV)/.runtime
 	$(BIN)/graphkit train --stage stage2
@@ -16,6 +18,12 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) --dist worksteal -m slow
+
+# REHEARSE=all or REHEARSE=brief runs these on the CPU. The runtime brings CUDA's libraries.
+test-gpu: $(VENV)/.dev $(if $(CUDA),$(VENV)/.runtime)
+	$(COMPILE) && $(BIN)/pytest tests/gpu -n auto --maxschedchunk 1 --durations 10 \
+		-o faulthandler_timeout=900 -o faulthandler_exit_on_timeout=true \
+		$(if $(REHEARSE),--rehearse $(REHEARSE))
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks

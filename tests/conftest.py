@@ -14,6 +14,8 @@ from support import speed
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 
+collect_ignore = ["gpu"]  # `make test-gpu` names that folder
+
 own_process()  # as the command line does, which most tests run in this process
 load_tensorflow()
 

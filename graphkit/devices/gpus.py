@@ -7,6 +7,9 @@ import tensorflow.compat.v1 as tf
 from graphkit.errors import InputError
 from graphkit.runtime import has_nvidia_driver, load_tensorflow
 
+#: If this variable is 1, a run's GPUs are equal parts of the first card. It is no setting of a run,
+#: because TensorFlow ties each GPU's number to a card once for the whole process.
+SPLIT_GPU = "GRAPHKIT_SPLIT_GPU"
 _INSTALL = "Add the cuda extra with: pip install 'tensorflow[and-cuda]>=2.22,<2.23'."
 
 
@@ -21,11 +24,19 @@ def gpu_names() -> list[str]:
     return [own.get("device_name", "GPU") for own in details]
 
 
+def is_split() -> bool:
+    """Return whether virtual devices on one card stand in for several GPUs."""
+    return os.environ.get(SPLIT_GPU) == "1"
+
+
 def use_gpus(config: tf.ConfigProto, count: int) -> None:
     """Edit `config` so that a session or server opens only the first `count` GPUs.
 
     Their memory is allocated as needed, not all at once.
     """
+    if is_split() and count > 1:
+        config.gpu_options.experimental.num_virtual_devices_per_gpu = count
+        count = 1  # the options below count cards
     config.device_count["GPU"] = count
     config.gpu_options.visible_device_list = ",".join(map(str, range(count)))
     config.gpu_options.allow_growth = True
@@ -33,7 +44,8 @@ def use_gpus(config: tf.ConfigProto, count: int) -> None:
 
 def require_gpus(count: int) -> None:
     """Raise InputError, with the likely cause, if TensorFlow finds fewer than `count` GPUs."""
-    if count > (found := gpu_count()):
+    found = gpu_count()
+    if count > found and not (found and is_split()):
         raise InputError(
             f"--num-gpus {count}, but TensorFlow finds {found} GPUs. {missing_gpu_cause()} "
             f"Use --towers {count} for towers on the CPU."

@@ -7,7 +7,7 @@ from typing import Self
 import tensorflow.compat.v1 as tf
 
 from graphkit.config.options import DeviceOptions
-from graphkit.devices.gpus import gpu_count, require_gpus, unused_gpu_cause, use_gpus
+from graphkit.devices.gpus import gpu_count, is_split, require_gpus, unused_gpu_cause, use_gpus
 from graphkit.devices.grappler import choose_passes
 from graphkit.errors import InputError
 from graphkit.notices import warn
@@ -87,11 +87,12 @@ class Placement:
 
     @property
     def nccl(self) -> bool:
-        """Whether to sum with NCCL: on GPUs, unless the run is deterministic.
+        """Whether to sum with NCCL: on separate GPUs, unless the run is deterministic.
 
-        NCCL's order of adding depends on the hardware that it finds.
+        NCCL's order of adding depends on the hardware that it finds, and it refuses two ranks on
+        one card.
         """
-        return self.on_gpu and not self.options.deterministic
+        return self.on_gpu and not self.options.deterministic and not is_split()
 
     @property
     def towers_per_task(self) -> int:

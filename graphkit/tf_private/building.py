@@ -225,7 +225,7 @@ def _kind_of_call(graph: QuickGraph | None, values: Any) -> Hashable | None:
 
 def _kind_of(value: Any, graph: QuickGraph | None) -> Hashable:
     """Return the key of one argument. Of a tensor or variable in `graph`, only the dtype counts."""
-    cls = type(value)
+    cls: type = type(value)
     if cls is ops.SymbolicTensor or cls is ResourceVariable:
         if value.graph is not graph:
             raise _Unusual

@@ -14,6 +14,11 @@ from typing import Any
 from graphkit.runtime import is_out_of_memory, load_tensorflow, own_process, tune_allocator
 
 _UPDATES = 2  # the second step's peak memory includes what the first left allocated
+#: A full GPU is not always a ResourceExhaustedError. A copy to it fails with the first text, and
+#: cuDNN's search for an algorithm, cuBLAS and the driver quote the others in errors of other types.
+_GPU_IS_FULL = re.compile(
+    "Dst tensor is not initialized|RESOURCE_EXHAUSTED|STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY"
+)
 
 
 def main(settings: Path, reports: Path) -> None:
@@ -35,11 +40,15 @@ def main(settings: Path, reports: Path) -> None:
         _train(json.loads(settings.read_text()), report)
     except Exception as error:
         causes = filter(None, [error, error.__cause__])
-        report(error=str(error) or repr(error), out_of_memory=any(map(is_out_of_memory, causes)))
+        report(error=str(error) or repr(error), out_of_memory=any(map(_lacks_memory, causes)))
         sys.exit(1)
     with suppress(OSError):  # `getrusage` would count the parent's peak too
         if peak := re.search(r"VmHWM:\s*([0-9]+)", Path("/proc/self/status").read_text()):
             report(peak_bytes=1024 * int(peak[1]))
+
+
+def _lacks_memory(error: BaseException) -> bool:
+    return is_out_of_memory(error) or bool(_GPU_IS_FULL.search(str(error)))
 
 
 def _leave_with_parent() -> None:

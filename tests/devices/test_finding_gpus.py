@@ -9,6 +9,7 @@ import pytest
 
 from graphkit.config.options import DeviceOptions
 from graphkit.devices.placement import Placement
+from graphkit.errors import InputError
 from support import toy
 from support.cli import train
 
@@ -34,6 +35,23 @@ def driver(tmp_path, monkeypatch):
 def test_a_session_opens_only_its_towers_gpus(options, count, listed):
     config = Placement(DeviceOptions(**options)).session_config()
     assert (config.device_count["GPU"], config.gpu_options.visible_device_list) == (count, listed)
+
+
+def test_a_split_card_serves_several_towers_without_nccl(monkeypatch):
+    options = DeviceOptions(gpus=3)
+    monkeypatch.setattr("graphkit.devices.gpus.gpu_count", lambda: 1)
+    with pytest.raises(InputError, match="finds 1 GPUs"):
+        Placement.on_this_machine(options)
+    assert Placement(options).nccl
+    monkeypatch.setenv("GRAPHKIT_SPLIT_GPU", "1")
+    placement = Placement.on_this_machine(options)
+    config = placement.session_config()
+    assert (config.device_count["GPU"], config.gpu_options.visible_device_list) == (1, "0")
+    assert config.gpu_options.experimental.num_virtual_devices_per_gpu == 3
+    assert placement.tower_devices[-1] == "/device:GPU:2" and not placement.nccl
+    monkeypatch.setattr("graphkit.devices.gpus.gpu_count", lambda: 0)
+    with pytest.raises(InputError, match="finds 0 GPUs"):
+        Placement.on_this_machine(options)
 
 
 def test_the_command_line_grows_memory_and_keeps_the_eager_context_off_the_gpus():

@@ -6,8 +6,10 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from graphkit.stage.settings import Settings
+from graphkit.config import with_settings
+from graphkit.stage.settings import Settings, make_stage
 from graphkit.stages.deepv2d.synthetic import boxes as synthetic
+from support.reference import read_tsv, seeded_weights
 
 #: Overrides that make both stages as cheap to build and run as they can be.
 TINY = (
@@ -28,6 +30,37 @@ def config(*overrides, stage="stage2", preset=None, data=(), val=()):
     """Resolve a stage's config from `key=value` overrides and training and validation paths."""
     values = {"data.paths": list(data), "data.val_paths": list(val)}
     return Settings(preset=preset, overrides=overrides, values=values).resolve(stage)
+
+
+class RecordedCase:
+    """A folder of the original's recordings: its batch, its weights and a stage of that size."""
+
+    def __init__(self, folder, preset):
+        self.folder, self.preset = folder, preset
+        self.case = dict(np.load(folder / "case.npz"))
+        self.weights = seeded_weights(folder / "variables.tsv", self.case["seed"])
+        self.tolerances = read_tsv(folder / "tolerances.tsv")
+        self.batch_size, self.frames, *self.size, _ = self.case["images"].shape
+        self.batch = {
+            "images": self.case["images"].astype("f"),
+            "poses": self.case["poses"],
+            "depth": self.case["depth_gt"],
+            "filled": self.case["depth_filled"],
+            "intrinsics": self.case["intrinsics"],
+        }
+
+    def stage(self, name="stage2", **settings):
+        recorded = {
+            "model.height": self.size[0],
+            "model.width": self.size[1],
+            "model.frames": self.frames,
+            "model.metres_per_unit": 1,
+            "model.stereo.planes": int(self.case["planes"]),
+            "recipe.pose_noise": [0] * 6,
+            "train.batch_size": self.batch_size,
+        }
+        preset = config(stage=name, preset=self.preset)
+        return make_stage(with_settings(preset, recorded | settings))
 
 
 def recording(frames=12, step=0.06):

@@ -15,7 +15,8 @@ import pytest
 for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 # A compiled step runs once or twice, so optimising its machine code would not pay.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+QUICK_XLA = "--xla_backend_optimization_level=0"
+os.environ.setdefault("XLA_FLAGS", QUICK_XLA)
 
 
 @contextmanager

@@ -36,6 +36,11 @@ def test_a_tensorflow_that_cannot_load_is_diagnosed(tmp_path, monkeypatch, sourc
     assert said in graphkit("doctor", status=1).stderr
 
 
+def test_a_failed_copy_to_a_full_gpu_counts_as_out_of_memory(tmp_path, monkeypatch):
+    broken_tensorflow(tmp_path, monkeypatch, "raise OSError('Dst tensor is not initialized.')")
+    assert run_trial(Settings().resolve("rpn"), budget=2**30).outcome == "out of memory"
+
+
 def test_a_trial_is_ended_at_its_limits(tmp_path, monkeypatch):
     config = Settings().resolve("rpn")
     broken_tensorflow(tmp_path, monkeypatch, "import time; kept = b'x' * 2**28; time.sleep(600)")

@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from graphkit.config import with_settings
 from graphkit.data.dataset import READ_KEY, WRITE_KEY
 from graphkit.data.state import StateStore
 from graphkit.formats.tfrecord import RecordFile
 from graphkit.graph.build import build_graph
 from graphkit.inference.model import SessionModel
-from graphkit.stage.settings import make_stage
 from graphkit.stages.deepv2d.data.clips import zoom
 from graphkit.stages.deepv2d.data.readers.records import read_record
 from graphkit.stages.deepv2d.published.inference import Reconstruction
@@ -21,7 +19,7 @@ from graphkit.stages.deepv2d.published.views import Views
 from graphkit.tower.context import Context
 from graphkit.tower.variables import assign, model_scope
 from support import deepv2d
-from support.reference import read_tsv, seeded_weights, shape_of
+from support.reference import read_tsv, shape_of
 
 MOTION_TERMS, DEPTH_TERMS = ("pose", "residual", "confidence"), ("depth", "smoothness")
 #: The prefixes of the keys that each test covers.
@@ -37,34 +35,7 @@ GROUPS = {
 pytestmark = pytest.mark.slow
 
 
-class Recording:
-    def __init__(self, folder, preset):
-        self.folder, self.preset = folder, preset
-        self.case = dict(np.load(folder / "case.npz"))
-        self.weights = seeded_weights(folder / "variables.tsv", self.case["seed"])
-        self.tolerances = read_tsv(folder / "tolerances.tsv")
-        self.batch_size, self.frames, *self.size, _ = self.case["images"].shape
-        self.batch = {
-            "images": self.case["images"].astype("f"),
-            "poses": self.case["poses"],
-            "depth": self.case["depth_gt"],
-            "filled": self.case["depth_filled"],
-            "intrinsics": self.case["intrinsics"],
-        }
-
-    def stage(self, name="stage2", **settings):
-        recorded = {
-            "model.height": self.size[0],
-            "model.width": self.size[1],
-            "model.frames": self.frames,
-            "model.metres_per_unit": 1,
-            "model.stereo.planes": int(self.case["planes"]),
-            "recipe.pose_noise": [0] * 6,
-            "train.batch_size": self.batch_size,
-        }
-        config = deepv2d.config(stage=name, preset=self.preset)
-        return make_stage(with_settings(config, recorded | settings))
-
+class Recording(deepv2d.RecordedCase):
     def run(self, build):
         """Build on the recorded batch, and run with the recorded weights."""
         with tf.Graph().as_default(), tf.Session(config=unoptimised()) as session:

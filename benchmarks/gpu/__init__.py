@@ -1,0 +1,1 @@
+"""`python -m benchmarks.gpu`: the published presets and an imported ResNet-50, timed on a GPU."""

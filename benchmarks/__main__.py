@@ -1,4 +1,7 @@
-"""`make bench`: every table, then their main figures in one. `-m benchmarks.NAME` prints one."""
+"""`make bench`: the tables, then their main figures in one. `-m benchmarks.NAME` prints one.
+
+It leaves out `tf115`, which needs a second Python, and `gpu`.
+"""
 
 import json
 import os

@@ -1,30 +1,20 @@
-"""What it costs that a model is imported: its step over a bare loop's, and the time to import."""
+"""How long a user's model takes to import, as it grows."""
 
-import statistics
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 import graphkit
-from benchmarks.common import print_table, seconds_of
+from benchmarks.common import print_table
 from graphkit.runtime import load_tensorflow, own_process
-from graphkit.trusted import trust
 
-_BATCH, _SIDE, _ROUNDS, _RATE = 8, 224, 30, 1e-4
+_SIDE = 224
 _DEPTHS = (30, 120, 480)
 _MODELS = """
 import tensorflow as tf
 from tensorflow.contrib import slim
-from tensorflow.contrib.slim.nets import resnet_v1
-
-def resnet(image, label, is_training):
-    with slim.arg_scope(resnet_v1.resnet_arg_scope()):
-        logits, _ = resnet_v1.resnet_v1_50(image, 1000, is_training)
-    return {"loss": tf.losses.sparse_softmax_cross_entropy(label, tf.reshape(logits, [-1, 1000]))}
 
 def chain(image, is_training):
     norm = {"is_training": is_training, "updates_collections": None}
@@ -34,48 +24,6 @@ def chain(image, is_training):
         )
     return {"loss": tf.reduce_mean(image)}
 """
-
-
-def bare_step(file: Path, images: np.ndarray, labels: np.ndarray) -> Callable[[], object]:
-    """The same file, trained as its author's script would."""
-    import tensorflow.compat.v1 as tf
-
-    from graphkit.tf1_shim.behaviour import tensorflow_1
-    from graphkit.tf1_shim.importer import Importer
-
-    with tensorflow_1(), tf.Graph().as_default():
-        image = tf.placeholder(tf.float32, [_BATCH, _SIDE, _SIDE, 3])
-        label = tf.placeholder(tf.int32, [_BATCH])
-        trust(f"{file}:resnet", remember=False)
-        Importer(file, "resnet", file.parent).load().resnet(image, label, True)
-        loss = tf.losses.get_total_loss()
-        with tf.control_dependencies(tf.get_collection(tf.GraphKeys.UPDATE_OPS)):
-            train = tf.train.MomentumOptimizer(_RATE, 0.9).minimize(loss)
-        session = tf.Session()
-        session.run(tf.global_variables_initializer())
-    return lambda: session.run([train, loss], {image: images[:_BATCH], label: labels[:_BATCH]})
-
-
-def step_row(folder: Path, images: np.ndarray, labels: np.ndarray) -> list[str]:
-    (file := folder / "models.py").write_text(_MODELS)
-    values = {
-        "data.paths": [folder / "data.npz"],
-        "train.batch_size": _BATCH,
-        "optimizer.name": "momentum",
-        "optimizer.learning_rate": _RATE,
-    }
-    bare, times = bare_step(file, images, labels), []
-    with closing(
-        graphkit.train(f"{file}:resnet", graphkit.Settings(values=values), folder / "run")
-    ) as run:
-        steps = (event for event in run if isinstance(event, graphkit.Stepped))
-        for _ in range(_ROUNDS + 2):
-            times.append([seconds_of(bare), seconds_of(lambda: next(steps))])
-    theirs, ours = zip(*times[2:], strict=True)
-    ratios = [mine / other for other, mine in times[2:]]
-    low, middle, high = statistics.quantiles(ratios)
-    medians = (f"{statistics.median(seconds):.2f}" for seconds in (theirs, ours))
-    return [*medians, f"{middle:.3f}", f"{low:.3f} to {high:.3f}"]
 
 
 def import_rows(folder: Path) -> list[list[str]]:
@@ -108,11 +56,6 @@ def main() -> None:
             "Importing a chain of convolutions with batch norm",
             ["Layers", "Ops", "Seconds", "Time per op, over the first row's"],
             import_rows(folder),
-        )
-        print_table(
-            f"slim's ResNet-50, {_BATCH} pictures of {_SIDE}x{_SIDE}, steps in turn",
-            ["Bare loop, s", "graphkit, s", "Median ratio", "Its quartiles"],
-            [step_row(folder, images, labels)],
         )
 
 

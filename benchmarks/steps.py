@@ -98,7 +98,7 @@ def main(chosen: list[str]) -> None:
             f"{plain['start']:.0f}",
             "1200",
             "",
-            "150",
+            "250",
         )
         row("stage2 peak memory, GB", f"{plain['gb']:.2f}", "4.9 without recomputing")
         if lean := got.get("recompute"):

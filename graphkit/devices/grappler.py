@@ -18,5 +18,6 @@ def choose_passes(
         passes.memory_optimization = passes.NO_MEM_OPT
         passes.arithmetic_optimization = passes.shape_optimization = passes.OFF
         passes.loop_optimization = passes.layout_optimizer = passes.OFF
+        passes.disable_tfg_optimizer = True
         if low_memory:  # folding would keep the slots' initial values in memory
             passes.constant_folding = passes.OFF

@@ -1,7 +1,7 @@
 """Running a model's own initialisers, apart from the training graph."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,13 @@ from graphkit.graphdef.model_graph import ModelGraph
 from graphkit.graphdef.nodes import Node, Port
 from graphkit.graphdef.ordering import needed_for
 from graphkit.graphdef.stand_ins import RANDOM_OPS
+from graphkit.weights.frozen import VARIABLE_OPS
 
+_ASSIGNMENTS = ("Assign", "AssignVariableOp")
 #: What initialisers do beyond computing. None of these reaches outside the scratch session.
 _INITIALISING_OPS = frozenset(
     [
-        *("Assign", "AssignVariableOp", "IsVariableInitialized", "VarIsInitializedOp"),
+        *(*_ASSIGNMENTS, "IsVariableInitialized", "VarIsInitializedOp"),
         *("ParameterizedTruncatedNormal", *RANDOM_OPS),
     ]
 )
@@ -54,14 +56,30 @@ def initial_values(model: ModelGraph, names: list[str], seed: int) -> dict[str, 
     with tf.Graph().as_default(), tf.Session(config=config) as session:
         tf.import_graph_def(part, name="")
         try:
-            session.run(starts)
+            if not (direct := _assigned_tensors(nodes, starts)):
+                session.run(starts)
+                return dict(zip(names, map(np.asarray, session.run(reads)), strict=True))
+            values = session.run(direct)  # variables would hold a second copy of each
         except tf.errors.OpError as error:
             failed = model.describe(error.node_def.name) if error.node_def else "one of them"
             raise InputError(
                 f"The initialisers of {model.label} fail at {failed}. A starting value cannot "
                 "depend on the data, and a file that it is read from must exist."
             ) from error
-        return dict(zip(names, map(np.asarray, session.run(reads)), strict=True))
+    # A fetched array keeps TensorFlow's memory, and a variable that is fed it would share that
+    # memory until its first update. With copies, the variables reuse it instead.
+    return dict(zip(names, map(np.array, values), strict=True))
+
+
+def _assigned_tensors(nodes: Mapping[str, Node], starts: list[str]) -> list[str] | None:
+    """Return the tensors that the ops `starts` assign, unless one of them depends on a variable."""
+    if any(nodes[start].op not in _ASSIGNMENTS for start in starts):
+        return None
+    ports = [nodes[start].inputs[1] for start in starts]
+    needed = needed_for(nodes, [port.node for port in ports])
+    if any(node.op in VARIABLE_OPS for node in needed.values()):
+        return None
+    return [f"{port.node}:{port.output}" for port in ports]
 
 
 def _library(model: ModelGraph, nodes: Iterable[Node]) -> Any:

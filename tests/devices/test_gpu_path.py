@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ import tensorflow.compat.v1 as tf
 from graphkit import Field, Settings
 from graphkit.graph.build import build_graph
 from graphkit.graph.staging import Staging
+from graphkit.kernels.rules import Rewriters, is_gpu
 from graphkit.runs.log import TIMINGS
 from graphkit.stage.settings import make_stage
 from graphkit.tf_private import is_deterministic
+from graphkit.tower.determinism import deterministic_if
 from graphkit.tower.rewiring import ancestors
 from support import toy
 from support.cli import (
@@ -131,7 +134,10 @@ def test_deterministic_is_on_while_training_and_orders_a_gpus_sums(tmp_path):
             "crf-finetune"
         )
         ops = ancestors(build_graph(make_stage(config)).update.train, controls=True)
-        return {"long sum" if op.type == "AddN" and len(op.inputs) > 2 else op.type for op in ops}
+        rewriters = Rewriters(partial(is_gpu, by_default=True))
+        with deterministic_if(deterministic):  # sums are ordered in the copy that a session runs
+            nodes = [node for op in ops for node in rewriters.of(op.device).nodes_of(op)]
+        return {"long sum" if n.op == "AddN" and n.attr["N"].i > 2 else n.op for n in nodes}
 
     unrepeatable = {"long sum", "SparseTensorDenseMatMul", "NcclAllReduce"}
     assert unrepeatable <= op_kinds(False) and not unrepeatable & op_kinds(True)

@@ -29,7 +29,7 @@ HUB = ["huggingface_hub", "safetensors"]
 VIDEO = ["av>=18.1"]
 SUPERPIXELS = ["scikit-image"]
 TOOLS = ["ruff", "mypy", "import-linter>=2.18", "types-PyYAML", "build"]
-TESTS = ["pytest", "pytest-xdist", "hypothesis", "evo", "playwright", "pandas"]
+TESTS = ["pytest", "pytest-xdist", "hypothesis", "evo", "playwright", "pandas", "trimesh"]
 
 setup(
     name="graphkit",
@@ -66,6 +66,9 @@ setup(
         "opencv-python-headless>=4.11",
         "threadpoolctl>=3.5",
         "pycocotools>=2.0.10",
+        # Exact, because the two must be built against one Ceres. Neither has a wheel for ARM Linux.
+        "pycolmap==4.2.1; platform_machine != 'aarch64'",
+        "pyceres==2.6; platform_machine != 'aarch64'",
         "jinja2>=3.1",
         "psutil>=6",
         "platformdirs>=4",

@@ -10,6 +10,7 @@ from graphkit import Arrays, Breakdown, Evaluation, InputError, Model, progress,
 from graphkit.data import representative
 from graphkit.geometry import fit_similarity
 from graphkit.stages.deepv2d.data.clips import Clips, fill_holes
+from graphkit.stages.deepv2d.data.lens import Lens
 from graphkit.stages.deepv2d.data.readers.recordings import Stretch, VideoClips
 from graphkit.stages.deepv2d.evaluation.depth_pictures import depth_row
 from graphkit.stages.deepv2d.evaluation.metrics import PROTOCOLS, UNITS, DepthScore
@@ -18,10 +19,9 @@ from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
 from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
 from graphkit.stages.deepv2d.synthetic.walks import Walk
 from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
+from graphkit.stages.deepv2d.video.solving import solve_frames
 from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
-from graphkit.stages.deepv2d.video.tracked_video import TrackedVideo
 from graphkit.stages.deepv2d.video.tracking.features import tracking_size, working_size
-from graphkit.stages.deepv2d.video.tracking.trajectory import estimate_trajectory
 
 _WALKS, _WALK_FRAMES, _WALK_STRIDE = 4, 40, 3
 _PICTURES = 4
@@ -52,9 +52,9 @@ def evaluate_sequences(
     pictures: list[Arrays] = []
     frames = Breakdown("frame", "abs_rel_scaled")
     for recording in _recordings(config, data):
-        video = TrackedVideo(recording.images, len(recording.cameras))
-        trajectory = estimate_trajectory(video.tracks, recording.intrinsics, config.model.unit)
-        maps = DepthMaps(config, model, video, trajectory, recording.intrinsics, is_metric=False)
+        count, lens = len(recording.cameras), Lens(recording.intrinsics)
+        solved = solve_frames(recording.images, count, lens, config.model.unit, recording.name)
+        video, trajectory, maps = solved.video, solved.trajectory, DepthMaps(config, model, solved)
         posed = [frame for frame, camera in enumerate(recording.cameras) if camera is not None]
         if len(posed) < 3:
             raise InputError(f"{recording.name} has {len(posed)} true poses. A path needs 3.")

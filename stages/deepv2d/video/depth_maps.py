@@ -10,11 +10,11 @@ from scipy import ndimage
 
 from graphkit import Model
 from graphkit.geometry import resize_intrinsics, resize_nearest
+from graphkit.stages.deepv2d.data.clips import resize_image
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.posed_depth import PosedDepth
 from graphkit.stages.deepv2d.video.neighbours import choose_neighbours
-from graphkit.stages.deepv2d.video.tracked_video import TrackedVideo
-from graphkit.stages.deepv2d.video.tracking.trajectory import Trajectory
+from graphkit.stages.deepv2d.video.solving import SolvedVideo
 
 #: A pixel that no keyframe saw takes a depth from up to this share of the longer side away.
 _WIDEST_GAP = 0.06
@@ -32,11 +32,25 @@ class DepthMap(NamedTuple):
     values: np.ndarray  # [h, w] at the network's size; 0 where unknown
     made: Literal["matched", "carried", "none"]
 
+    def confidence_at(self, size: tuple[int, int]) -> np.ndarray:
+        """Return the confidence in 0..1, resized to `size` (H, W). It is 0 where the depth is."""
+        return (self.at(size) > 0).astype("f")
+
     def at(self, size: tuple[int, int]) -> np.ndarray:
         """Return the depth resized to `size` (H, W), without blending across edges or holes."""
         smooth = cv2.resize(self.values, size[::-1], interpolation=cv2.INTER_LINEAR)
         nearest = resize_nearest(self.values, size)
         return np.where(np.abs(smooth - nearest) <= _SAME_SURFACE * nearest, smooth, nearest)
+
+
+class View(NamedTuple):
+    """A keyframe as a pinhole camera would have seen it, for fusing. Arrays are [h, w]."""
+
+    depth: np.ndarray  # 0 where unknown
+    reliable: np.ndarray  # the pixels that are fit for the cloud
+    colours: np.ndarray  # [h, w, 3] uint8 RGB
+    intrinsics: np.ndarray  # fx, fy, cx, cy
+    pose: np.ndarray  # [4, 4] world to camera
 
 
 class DepthMaps:
@@ -46,15 +60,9 @@ class DepthMaps:
     the video's images, and `is_metric` says whether the trajectory is in true metres.
     """
 
-    def __init__(
-        self,
-        config: DeepV2DConfig,
-        model: Model,
-        video: TrackedVideo,
-        trajectory: Trajectory,
-        intrinsics: np.ndarray,
-        is_metric: bool,
-    ) -> None:
+    def __init__(self, config: DeepV2DConfig, model: Model, solved: SolvedVideo) -> None:
+        video, trajectory, is_metric = solved.video, solved.trajectory, solved.is_metric
+        intrinsics = solved.lens.intrinsics
         self._video, self._trajectory, self._working_intrinsics = video, trajectory, intrinsics
         shape = video.image(0).shape[:2]
         self._network = PosedDepth(config, model, shape, is_metric)
@@ -78,6 +86,12 @@ class DepthMaps:
         if np.mean(depth > 0) < _LEAST_COVER:
             return DepthMap(0 * depth, "none")
         return DepthMap(_close_gaps(depth), "carried")
+
+    def view(self, keyframe: int) -> View:
+        """Return one of the keyframes in `neighbours`, ready for fusing."""
+        colours = resize_image(self._video.image(keyframe), self.size)
+        depth, reliable = self._matched(keyframe), self.reliable_pixels(keyframe)
+        return View(depth, reliable, colours, self.intrinsics, self._trajectory.poses[keyframe])
 
     def reliable_pixels(self, keyframe: int) -> np.ndarray:
         """Return a mask [h, w] of the keyframe's pixels that are fit for the point cloud.

@@ -26,8 +26,29 @@ from graphkit.stage.stored_settings import check_settings
     help="Rounds of refinement, where a stage has them.",
 )
 @click.option("--sequence", is_flag=True, help="stage2: a folder's frames are a whole video.")
-@click.option("--intrinsics", type=PATH, help="A video's 'fx fy cx cy'; default: estimated.")
-@click.option("--poses", type=PATH, help="A video's camera-to-world poses, for depth in metres.")
+@click.option(
+    "--intrinsics",
+    type=PATH,
+    help="A video's lens: a file of 'fx fy cx cy' and any distortion, a COLMAP model's folder, "
+    "transforms.json or odometry.csv. Default: estimated.",
+)
+@click.option(
+    "--poses",
+    type=PATH,
+    help="A video's camera poses, which set the scale: a file of TUM rows or matrices, a COLMAP "
+    "model's folder, transforms.json or odometry.csv.",
+)
+@click.option(
+    "--mask",
+    type=PATH,
+    help="A picture that is black where a video is to be left out, or a folder with one per frame.",
+)
+@click.option(
+    "--export",
+    metavar="NAME,...",
+    multiple=True,
+    help="Also write a video's results as colmap, nerfstudio or mesh. Repeatable.",
+)
 @options.checkpoint_options
 def command(
     checkpoint: Path,
@@ -39,6 +60,8 @@ def command(
     sequence: bool,
     intrinsics: Path | None,
     poses: Path | None,
+    mask: Path | None,
+    export: tuple[str, ...],
     best: bool,
     ema: bool,
 ) -> None:
@@ -59,6 +82,14 @@ def command(
 
     with load_model(checkpoint, stage, settings, best=best, ema=ema) as model:
         written = predict(
-            model, inputs, output, iterations, sequence=sequence, intrinsics=intrinsics, poses=poses
+            model,
+            inputs,
+            output,
+            iterations,
+            sequence=sequence,
+            intrinsics=intrinsics,
+            poses=poses,
+            mask=mask,
+            export=export,
         )
     console().print(plain("\n".join(map(str, written))), soft_wrap=True)

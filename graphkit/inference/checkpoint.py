@@ -1,5 +1,6 @@
 """Using a checkpoint: load it as a model, evaluate it, predict with it."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -96,13 +97,18 @@ def predict(
     sequence: bool = False,
     intrinsics: str | Path | None = None,
     poses: str | Path | None = None,
+    mask: str | Path | None = None,
+    export: str | Sequence[str] = (),
 ) -> list[Path]:
     """Run the model on files or folders, and return the files written in the folder `output`.
 
     `iterations` is the number of refinement rounds, where a stage has them, or None for its
-    default. With `sequence`, `intrinsics` or `poses`, a folder of frames is a whole video.
+    default. With `sequence` or any of the arguments after it, a folder of frames is a whole video.
     `intrinsics` is a text file of fx, fy, cx, cy in pixels, or of a camera matrix. `poses` has a
-    camera-to-world pose on each line, as a TUM row or a row-major 3x4 or 4x4 matrix.
+    camera-to-world pose on each line, as a TUM row or a row-major 3x4 or 4x4 matrix. Either may
+    also be a COLMAP model's folder, a transforms.json or an odometry.csv. `mask` is a picture that
+    is black where the video is to be left out, or a folder with one for each frame. `export` names
+    further results, in a list or divided by commas: "colmap", "nerfstudio" and "mesh".
     """
     if iterations is not None and not 0 <= iterations <= MAX_ITERATIONS:
         raise InputError(f"iterations is {iterations}. Give at most {MAX_ITERATIONS}.")
@@ -111,11 +117,34 @@ def predict(
     for path in paths:
         if not data_exists(path):
             raise InputError(f"{path} does not exist. Check the path given as input.")
-    folder = Path(output)
+    folder, options = Path(output), _sequence_options(model.stage, mask, export)
     with holding_output(folder), writing_in(folder):
-        if sequence or intrinsics or poses:
+        if sequence or intrinsics or poses or options:
             if iterations:
                 warn("--iterations has no effect on a whole video.")
             files = [Path(file) if file else None for file in (intrinsics, poses)]
-            return list(model.stage.predict_sequence(model, paths, folder, *files))
+            return list(model.stage.predict_sequence(model, paths, folder, *files, **options))
         return list(model.stage.predict(model, paths, folder, iterations))
+
+
+def _sequence_options(
+    stage: Stage[Any, Any], mask: str | Path | None, export: str | Sequence[str]
+) -> dict[str, Any]:
+    """Return the options that the user gave, as keywords for the stage's `predict_sequence`.
+
+    Raise InputError if it has no parameter for one of them.
+    """
+    options: dict[str, Any] = {}
+    if mask:
+        options["mask"] = Path(mask)
+    if export:
+        listed = export if isinstance(export, str) else ",".join(export)
+        options["export"] = tuple(dict.fromkeys(name.strip() for name in listed.split(",")))
+    parameters = inspect.signature(stage.predict_sequence).parameters
+    for name in options:
+        if name not in parameters:
+            raise InputError(
+                f"Stage {stage.config.stage} takes no --{name}. Leave it out, or use a checkpoint "
+                f"of a stage whose predict_sequence() has the parameter `{name}`, such as stage2."
+            )
+    return options

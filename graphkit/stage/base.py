@@ -345,9 +345,14 @@ class Stage(ABC, Generic[C, D]):
         """Like `predict`, but treat each input as a whole video.
 
         It is called for `--sequence`, `--intrinsics` or `--poses`. The last two are the user's
-        files, or None. `intrinsics` is a text file of fx, fy, cx, cy in pixels, or of a camera
+        paths, or None. `intrinsics` is a text file of fx, fy, cx, cy in pixels, or of a camera
         matrix. `poses` has a camera-to-world pose on each line, as a TUM row or a row-major 3x4 or
-        4x4 matrix.
+        4x4 matrix. Either may also be a COLMAP model's folder, a transforms.json or an
+        odometry.csv.
+
+        To take `--mask` or `--export` as well, add the keyword parameter `mask: Path | None = None`
+        or `export: Sequence[str] = ()`, which gets the names unchecked. Each is passed only when
+        the user gives it, and is refused for a stage that lacks the parameter.
         """
         raise self._takes_no_videos()
 

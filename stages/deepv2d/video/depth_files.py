@@ -1,6 +1,7 @@
-"""Writing each frame's depth file and its part of the preview, while the next is computed."""
+"""Writing each frame's depth, its confidence and its part of the preview, on a thread."""
 
 import importlib.util
+import math
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,20 +16,40 @@ from graphkit.stages.deepv2d.video.depth_maps import DepthMap
 from graphkit.stages.deepv2d.video.preview import Preview
 from graphkit.stages.deepv2d.video.tracking.distances import Distances
 
-_FURTHEST = 65535  # millimetres
+DEPTH, CONFIDENCE = "depth", "confidence"
+#: The depth that 1 stands for in a file, in the path's unit, and the largest value of a file.
+USUAL_STEP, LARGEST_VALUE = 0.001, 65535
+#: The median depths for which the usual step is fine enough, and reaches far enough.
+_USUAL_MEDIANS = (0.1, 40.0)
 _WAITING = 8  # frames
 
 
-class DepthFiles(ExitStack):
-    """A context manager that writes depth PNGs of `size` (H, W), and the preview, on a thread.
+def depth_step(median: float, is_metric: bool) -> float:
+    """Return the depth that 1 stands for in the files of a scene whose depth is about `median`.
 
-    Call `start` once, and then `add` for each frame. Nothing else may use `outputs` until the block
-    ends.
+    Metric depth is always in millimetres. Any other unit can be of any size, so where thousandths
+    of it do not suit 16 bits, the step is the power of ten that makes `median` 1,000 to 10,000.
+    """
+    if is_metric or _USUAL_MEDIANS[0] <= median <= _USUAL_MEDIANS[1]:
+        return USUAL_STEP
+    return 10.0 ** (math.floor(math.log10(median)) - 3)
+
+
+def frame_files(output: Path, name: str) -> tuple[Path, Path]:
+    """Return the depth file and the confidence file of the frame `name`, in the folder `output`."""
+    return output / DEPTH / f"{name}.png", output / CONFIDENCE / f"{name}.png"
+
+
+class DepthFiles(ExitStack):
+    """A context manager that writes PNGs of `size` (H, W) and the preview into `folder`.
+
+    Depth is stored in multiples of `step`. Call `start` once, and then `add` for each frame.
+    Nothing else may use `outputs` until the block ends.
     """
 
-    def __init__(self, outputs: Outputs, size: tuple[int, int]) -> None:
+    def __init__(self, outputs: Outputs, folder: Path, size: tuple[int, int], step: float) -> None:
         super().__init__()
-        self._outputs, self._size = outputs, size
+        self._outputs, self._folder, self._size, self._step = outputs, folder, size, step
         self._preview: Preview | None = None
         self._pending: deque[Future[None]] = deque()
         #: Whether any depth was beyond what a file can hold.
@@ -50,12 +71,12 @@ class DepthFiles(ExitStack):
         self._writer = self.enter_context(ThreadPoolExecutor(1))
         self.callback(self._wait_until, 0)
 
-    def add(self, file: Path, seconds: float, image: np.ndarray, depth: DepthMap) -> None:
-        """Queue `depth` for `file`, as 16-bit millimetres, and for the preview at `seconds`.
+    def add(self, name: str, seconds: float, image: np.ndarray, depth: DepthMap) -> None:
+        """Queue `depth` for the files of the frame `name`, and for the preview at `seconds`.
 
         `image` is the frame itself, which only the preview shows.
         """
-        self._pending.append(self._writer.submit(self._write, file, seconds, image, depth))
+        self._pending.append(self._writer.submit(self._write, name, seconds, image, depth))
         self._wait_until(_WAITING)
 
     def _wait_until(self, left: int) -> None:
@@ -63,12 +84,17 @@ class DepthFiles(ExitStack):
         while len(self._pending) > left:
             self._pending.popleft().result()
 
-    def _write(self, file: Path, seconds: float, image: np.ndarray, depth: DepthMap) -> None:
-        metres = depth.at(self._size)
-        millimetres = np.rint(1000 * metres)
-        self.were_clipped |= bool(millimetres.max() > _FURTHEST)
-        png = cv2.imencode(".png", millimetres.clip(0, _FURTHEST).astype(np.uint16))[1]
-        self._outputs.write(file, png.tobytes())
+    def _write(self, name: str, seconds: float, image: np.ndarray, depth: DepthMap) -> None:
+        values = depth.at(self._size)
+        steps = np.rint(values / self._step)
+        self.were_clipped |= bool(steps.max() > LARGEST_VALUE)
+        # Rounding must not turn a small depth or confidence into 0, which means unknown.
+        known = values > 0
+        stored = steps.clip(1, LARGEST_VALUE).astype(np.uint16) * known
+        levels = np.maximum(cv2.convertScaleAbs(depth.confidence_at(self._size), alpha=255), 1)
+        pictures = stored, levels * known
+        for file, picture in zip(frame_files(self._folder, name), pictures, strict=True):
+            self._outputs.write(file, cv2.imencode(".png", picture)[1].tobytes())
         if self._preview:
             shape = image.shape[:2]
-            self._preview.add(seconds, image, metres if shape == self._size else depth.at(shape))
+            self._preview.add(seconds, image, values if shape == self._size else depth.at(shape))

@@ -14,7 +14,13 @@ from graphkit.stages.deepv2d.data.readers.trajectories import tum_text
 from graphkit.stages.deepv2d.data.reprojection import back_project
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.video.cloud import Cloud, ply_bytes
-from graphkit.stages.deepv2d.video.depth_files import DepthFiles
+from graphkit.stages.deepv2d.video.depth_files import (
+    CONFIDENCE,
+    DEPTH,
+    USUAL_STEP,
+    DepthFiles,
+    frame_files,
+)
 from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
 from graphkit.stages.deepv2d.video.solving import FootageSolver, SolvedVideo
 from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
@@ -87,7 +93,11 @@ class VideoJob:
         self._outputs.write(output / _FRAMES, self._report(solved, states, notes))
         for note in notes:
             warn(note)
-        return [output / "depth", *(p for p in self._outputs.written if p.parent == output)]
+        return [
+            output / DEPTH,
+            output / CONFIDENCE,
+            *(p for p in self._outputs.written if p.parent == output),
+        ]
 
     def _write_depth(
         self, solved: SolvedVideo, maps: DepthMaps, shot: int
@@ -103,12 +113,12 @@ class VideoJob:
         seconds = np.subtract(self._solver.times, self._solver.times[0]) / (
             1 if self._footage.is_timed else _UNTIMED_RATE
         )
-        with DepthFiles(self._outputs, self._footage.size) as files:
+        with DepthFiles(self._outputs, self._output, self._footage.size, USUAL_STEP) as files:
             files.start(self._output / _PREVIEW, self._size, Distances(near, median))
             for frame in progress(range(len(self._solver.names)), "Finding depth"):
                 depth, image = maps[frame], solved.video.image(frame)
                 made.append(depth.made)
-                files.add(self._depth_file(self._solver.names[frame]), seconds[frame], image, depth)
+                files.add(self._solver.names[frame], seconds[frame], image, depth)
                 if depth.made == "matched" and trajectory.shot[frame] == shot:
                     view = maps.view(frame)
                     points = back_project(view.depth, view.intrinsics)[view.reliable]
@@ -139,17 +149,15 @@ class VideoJob:
         }
         return json.dumps(report, indent=1).encode() + b"\n"
 
-    def _depth_file(self, name: str) -> Path:
-        return self._output / "depth" / f"{name}.png"
-
     def _plan_depth(self, names: Sequence[str]) -> None:
         for name in names:
-            self._outputs.plan(self._depth_file(name))
+            for file in frame_files(self._output, name):
+                self._outputs.plan(file)
 
     def _remove_earlier(self) -> None:
         """Delete an earlier run's results, which could otherwise pass for this video's."""
-        folder = self._output / "depth"
-        earlier = list_files(folder, [".png"]) if folder.is_dir() else []
+        folders = [self._output / DEPTH, self._output / CONFIDENCE]
+        earlier = [f for folder in folders if folder.is_dir() for f in list_files(folder, [".png"])]
         earlier += [self._output / name for name in (_FRAMES, _CLOUD, _VIEWER, _PREVIEW)]
         for file in set(earlier) - set(self._footage.files):
             if is_output(file):

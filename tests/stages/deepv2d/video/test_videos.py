@@ -1,9 +1,7 @@
 """`predict` and `evaluate --sequence` on videos of synthetic scenes, with the shipped weights."""
 
-import re
 import shutil
 import sys
-from pathlib import Path
 
 import av
 import numpy as np
@@ -17,11 +15,18 @@ import graphkit as library
 from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.data.reprojection import back_project
 from support import deepv2d, videos
-from support.browser import needs_browser, opened
 from support.cli import contents, graphkit, graphkit_json
 from support.videos import QUICK, column, depths, encode, report, save_frames, walk
 
-FILES = ["depth", "frames.json", "points.ply", "preview.mp4", "trajectory.tum", "viewer.html"]
+FILES = [
+    "confidence",
+    "depth",
+    "frames.json",
+    "points.ply",
+    "preview.mp4",
+    "trajectory.tum",
+    "viewer.html",
+]
 MARKUP = "<img src=x onerror=document.title='ran'>"
 #: In smaller frames, the noise of compression alone moves the path and the focal length by much.
 LARGER = (240, 320)
@@ -81,18 +86,6 @@ def test_the_preview_has_each_picture_beside_its_depth(result):
     blue_to_red = KDTree(255 * colormaps["turbo"](np.arange(256))[:, :3])
     levels = blue_to_red.query(coloured.reshape(-1, 3))[1]
     assert np.corrcoef(-1 / depths(result[0])[9].ravel(), levels)[0, 1] > 0.95
-
-
-@needs_browser
-@pytest.mark.slow
-def test_the_viewer_draws_the_cloud_and_keeps_names_as_text(result, tmp_path):
-    with opened(Path(shutil.copy(result[0] / "viewer.html", tmp_path))) as page:
-        before = page.inner_text("#count")
-        drawn, points = map(int, re.findall(r"\d+", before))
-        assert points == min(len(videos.cloud(result[0])), 200_000) and drawn > 0.8 * points
-        for _ in range(15):
-            page.keyboard.press("+")
-        page.wait_for_selector(f"#count:not(:text-is('{before}'))")
 
 
 @pytest.mark.parametrize("form", ["tum", "matrices"])

@@ -14,7 +14,9 @@ from graphkit.formats.frames import by_frame
 from graphkit.formats.images import IMAGE_SUFFIXES, read_rgb
 from graphkit.formats.left_out import warn_of_other_frames
 from graphkit.stages.deepv2d.data.clips import resize_image
-from graphkit.stages.deepv2d.data.readers.calibration import read_intrinsics_for
+from graphkit.stages.deepv2d.data.lens import Lens
+from graphkit.stages.deepv2d.data.readers.calibration import pinhole_intrinsics
+from graphkit.stages.deepv2d.data.readers.given_lens import read_lens_for
 from graphkit.stages.deepv2d.data.readers.rgbd import (
     find_intrinsics,
     is_kinect_depth_camera,
@@ -60,15 +62,21 @@ class Footage(ABC):
         """Return the intrinsics file that is stored with the frames, or None."""
         return None
 
-    def intrinsics(self, given: Path | None = None) -> np.ndarray | None:
-        """Read fx, fy, cx, cy at the stored size from `given`, or else from `own_intrinsics`.
+    def lens(self, given: Path | None = None) -> Lens | None:
+        """Read the lens at the stored size from `given`, or else from `own_intrinsics`.
 
-        Returns None if there is neither file.
+        Returns None if there is neither file. See `read_lens_for` for the formats.
         """
         file = given or self.own_intrinsics()
         if file and not given and is_kinect_depth_camera(file):
-            return kinect_colour_intrinsics(self.size)
-        return read_intrinsics_for(file, self.size) if file else None
+            return Lens(kinect_colour_intrinsics(self.size))
+        return read_lens_for(file, self.size) if file else None
+
+    def intrinsics(self, given: Path | None = None) -> np.ndarray | None:
+        """Return fx, fy, cx, cy of `lens`, for work that cannot model distortion and refuses it."""
+        lens = self.lens(given)
+        file = given or self.own_intrinsics()
+        return pinhole_intrinsics(lens, file) if lens and file else None
 
 
 class ImageSequence(Footage):
@@ -124,3 +132,13 @@ def list_frame_files(folder: Path) -> list[Path]:
     if len(files) < 2:
         raise InputError(f"{folder} holds {len(files)} images. A clip needs at least 2 frames.")
     return files
+
+
+def numbered_name(number: int) -> str:
+    """Return the name of a movie's frame, which counts from 0."""
+    return f"{number:06}"
+
+
+def are_numbered(names: Sequence[str]) -> bool:
+    """Return whether `names` are those that a movie's frames get."""
+    return all(name == numbered_name(number) for number, name in enumerate(names))

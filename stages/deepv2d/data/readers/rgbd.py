@@ -23,6 +23,7 @@ from graphkit.formats.trajectories import nearest_times, read_tum
 from graphkit.geometry import resize_intrinsics
 from graphkit.stages.deepv2d.data.readers.calibration import (
     read_intrinsics,
+    read_lens,
     read_pose,
 )
 from graphkit.stages.deepv2d.data.readers.recordings import UnusableError, Video
@@ -53,9 +54,10 @@ def is_kinect_depth_camera(file: Path | None) -> bool:
 
     3DMatch's copy of the data has these in camera-intrinsics.txt. Any other file is the user's.
     """
-    return file is None or (
-        file.name.lower() == _INTRINSICS_FILES[1] and tuple(read_intrinsics(file)) == _KINECT_DEPTH
-    )
+    if file is None or file.name.lower() != _INTRINSICS_FILES[1]:
+        return file is None
+    lens = read_lens(file)
+    return tuple(lens.intrinsics) == _KINECT_DEPTH and not lens.distorts
 
 
 def kinect_colour_intrinsics(size: tuple[int, int]) -> np.ndarray:

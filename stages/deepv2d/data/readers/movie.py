@@ -1,5 +1,6 @@
 """Video files, through PyAV."""
 
+import shlex
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphkit import InputError
-from graphkit.stages.deepv2d.data.readers.footage import Footage, Frame
+from graphkit.stages.deepv2d.data.readers.deinterlacing import deinterlaced
+from graphkit.stages.deepv2d.data.readers.footage import Footage, Frame, numbered_name
 from graphkit.stages.deepv2d.data.readers.playlists import require_finished
+from graphkit.stages.deepv2d.data.readers.shapes import same_shape, size_text
 
 MOVIE_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".ogv"),
@@ -18,10 +21,14 @@ MOVIE_SUFFIXES = (
 INSTALL = "pip install 'av>=18.1'"
 _MAX_PIXELS = 8192 * 4320
 _SLACK = 2.5  # frames by which a whole file may end before its stated length
+_SHAPE_TOLERANCE = 0.01  # encoders round sizes, as from 1080 rows to 1088
 
 
 class Movie(Footage):
-    """The frames of a video file's main video stream. Times count from its first frame."""
+    """The frames of a video file's main video stream. Times count from its first frame.
+
+    Interlaced frames are deinterlaced. The resolution may change, but the shape may not.
+    """
 
     def __init__(self, path: Path) -> None:
         self.source, self.files = path, [path]
@@ -50,21 +57,33 @@ class Movie(Footage):
         self.pixel_aspect_ratio = 1 / shape if self._is_sideways else shape
 
     def likely_names(self) -> list[str]:
-        return [_name(0)]
+        return [numbered_name(0)]
 
     def frames(self, size: tuple[int, int]) -> Iterator[Frame]:
         height, width = size[::-1] if self._is_sideways else size
         flips = np.where(self._display.sum(0) < 0, -1, 1)
         start, time = None, -1 / self._rate
-        for number, frame in enumerate(self._decoded()):
+        for number, (frame, stamp) in enumerate(deinterlaced(self._decoded())):
+            start = stamp if start is None else start
+            since = None if stamp is None or start is None else stamp - start
+            time = since if since is not None and since > time else time + 1 / self._rate
+            self._check_shape(frame, number, time)
             image = frame.to_ndarray(
                 width=width, height=height, format="rgb24", interpolation="AREA"
             )
             image = (image.swapaxes(0, 1) if self._is_sideways else image)[:: flips[1], :: flips[0]]
-            start = frame.time if start is None else start
-            is_stamped = frame.time is not None and frame.time - start > time
-            time = frame.time - start if is_stamped else time + 1 / self._rate
-            yield Frame(_name(number), time, np.ascontiguousarray(image))
+            yield Frame(numbered_name(number), time, np.ascontiguousarray(image))
+
+    def _check_shape(self, frame: Any, number: int, time: float) -> None:
+        """Raise `InputError` unless PyAV's `frame` has the first one's shape, at any resolution."""
+        size = (frame.width, frame.height) if self._is_sideways else (frame.height, frame.width)
+        if not same_shape(size, self.size, _SHAPE_TOLERANCE):
+            raise InputError(
+                f"{self.source} changes shape from {size_text(self.size)} to {size_text(size)} at "
+                f"{time:.2f} s (frame {number}), and one camera cannot explain both. Cut it there, "
+                f"and give the parts: ffmpeg -i {shlex.quote(str(self.source))} -an -c copy -f "
+                f"segment -segment_frames {number} -reset_timestamps 1 part%d{self.source.suffix}"
+            )
 
     def _decoded(self) -> Generator[Any, None, None]:
         """Yield PyAV's frames, and set `damage` at the end if the file is truncated or corrupt."""
@@ -122,7 +141,3 @@ class Movie(Footage):
             if (stream := container.streams.best("video")) is None:
                 raise InputError(f"{self.source} has no video stream. Give a video, or frames.")
             yield container, stream
-
-
-def _name(number: int) -> str:
-    return f"{number:06}"

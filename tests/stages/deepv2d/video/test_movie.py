@@ -2,9 +2,12 @@
 
 import sys
 import wave
+from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from graphkit import InputError
 from graphkit.stages.deepv2d.data.readers.movie import Movie
@@ -96,3 +99,91 @@ def test_frames_too_small_to_track_are_refused(tmp_path, height, width):
         said = graphkit("predict", "rooms", given, "--output", tmp_path / "out", status=2).stderr
         assert f"{given} are {width}x{height}, too small" in said
     assert not (tmp_path / "out").exists()
+
+
+def joined(path, *parts):
+    """Write a bare H.264 stream whose `parts`, each a list of images, may differ in size."""
+    path.write_bytes(b"".join([encode(path, images).read_bytes() for images in parts]))
+    return path
+
+
+@pytest.mark.parametrize("later", [(16, 32), (96, 192)])
+def test_a_change_of_resolution_keeps_the_first_size(tmp_path, later):
+    other = np.array(Image.fromarray(PICTURE).resize(later[::-1], Image.Resampling.NEAREST))
+    movie, frames = read(joined(tmp_path / "call.h264", [PICTURE] * 3, [other] * 2))
+    assert len(frames) == 5 and movie.damage is None
+    assert np.abs(frames[4].image - PICTURE.astype(int)).mean() < 12
+
+
+def test_a_change_of_shape_is_refused_with_both_sizes_and_the_place(tmp_path):
+    path = joined(tmp_path / "call.h264", [PICTURE] * 6, [np.rot90(PICTURE)] * 2)
+    time = 6 / float(av.open(str(path)).streams.video[0].guessed_rate)
+    with pytest.raises(InputError, match=f"64x32 to 32x64 at {time:.2f} s.*-segment_frames 6"):
+        read(path)
+
+
+def bars(shift):
+    """Return a grey picture [96, 128] of upright bars, moved `shift` pixels to the left."""
+    row = 128 + 90 * np.sin((np.arange(128) + shift) / 5) * np.cos((np.arange(128) + shift) / 17)
+    return np.tile(row, (96, 1)).astype(np.uint8)
+
+
+def interlace(path, count, codec, flags, first_row):
+    """Write frames whose second field is 4 pixels later than the one that has `first_row`."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 25, {"crf": "10", "b": "5M", **flags})
+        stream.height, stream.width = bars(0).shape
+        graph = av.filter.Graph()
+        graph.link_nodes(
+            graph.add_buffer(width=128, height=96, format="yuv420p", time_base=Fraction(1, 25)),
+            graph.add("setfield", ("tff", "bff")[first_row] if flags else "prog"),
+            graph.add("buffersink"),
+        ).configure()
+        for number in range(count):
+            woven = bars(8 * number + 4)
+            woven[first_row::2] = bars(8 * number)[first_row::2]
+            frame = av.VideoFrame.from_ndarray(np.dstack([woven] * 3), "rgb24")
+            frame.pts = number
+            graph.vpush(frame.reformat(format="yuv420p"))
+            container.mux(stream.encode(graph.vpull()))
+        container.mux(stream.encode(None))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "flags", "first_row"),
+    [
+        ("top.mp4", "libx264", {"flags": "+ildct+ilme"}, 0),
+        ("bottom.ts", "mpeg2video", {"flags": "+ildct+ilme"}, 1),
+        ("unflagged.mp4", "libx264", {}, 0),
+    ],
+)
+def test_interlaced_frames_show_their_first_field_without_combing(
+    tmp_path, name, codec, flags, first_row
+):
+    path = interlace(tmp_path / name, 6, codec, flags, first_row)
+
+    def combing(image):
+        """The bars are upright, so any difference between rows is combing."""
+        return np.abs(np.diff(image.astype(int), axis=0)).mean()
+
+    with av.open(str(path)) as container:
+        assert combing(next(container.decode(video=0)).to_ndarray(format="rgb24")) > 20
+    movie, frames = read(path)
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(6) / 25)
+    for number, frame in enumerate(frames):
+        assert combing(frame.image) < 2
+        assert np.abs(frame.image[..., 1] - bars(8 * number).astype(int)).mean() < 4
+    again = list(movie.frames(movie.size))
+    np.testing.assert_array_equal([f.image for f in again], [f.image for f in frames])
+
+
+def test_progressive_frames_with_fine_detail_are_left_as_they_are(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (4, 48, 64, 3), np.uint8)
+    path = encode(tmp_path / "a.mp4", noise)
+    with av.open(str(path)) as container:
+        plain = [
+            frame.to_ndarray(format="rgb24", interpolation="AREA")
+            for frame in container.decode(video=0)
+        ]
+    np.testing.assert_array_equal([frame.image for frame in read(path)[1]], plain)

@@ -14,6 +14,7 @@ from graphkit.formats.pictures import colourise
 from graphkit.stages.deepv2d.data.alignment import check_alignment
 from graphkit.stages.deepv2d.data.clips import Clip, Clips
 from graphkit.stages.deepv2d.data.datasets import Catalogue
+from graphkit.stages.deepv2d.data.readers.partial_recordings import WholeRecordings
 from graphkit.stages.deepv2d.data.readers.recordings import Stretch, VideoClips
 from graphkit.stages.deepv2d.data.readers.records import RecordClips, read_record, require_finite
 from graphkit.stages.deepv2d.data.reprojection import difference_picture
@@ -127,6 +128,14 @@ def check_for_evaluation(clips: Clips) -> None:
 
     Scores on such data would mean nothing. Lesser findings become warnings.
     """
+    if isinstance(clips, WholeRecordings):
+        # The others lack what the comparison needs.
+        whole = [s for s in clips.stretches if s.keyframes and not s.video.clip_refusal]
+        if whole:
+            check_for_evaluation(VideoClips(clips.config, False, whole))
+        for video in (s.video for s in clips.stretches if s not in whole):
+            for text in video.problems + video.warnings:
+                warn(text)
     if isinstance(clips, VideoClips | RecordClips):
         report, small = DataReport(), clips.with_config(with_settings(clips.config, _SIZE))
         _report_videos(report, [small], quick=True)

@@ -16,6 +16,7 @@ from graphkit.formats.text import read_lines
 from graphkit.formats.tfrecord import RecordFile
 from graphkit.stages.deepv2d.data.clips import Clips
 from graphkit.stages.deepv2d.data.readers.kitti_raw import KittiVideo
+from graphkit.stages.deepv2d.data.readers.partial_recordings import PartialVideo, WholeRecordings
 from graphkit.stages.deepv2d.data.readers.recordings import (
     Stretch,
     UnusableError,
@@ -34,7 +35,7 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
 from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
 
-_LAYOUTS = (TumVideo, ScanNetVideo, KittiVideo, PlainVideo, SevenScenesVideo)
+_LAYOUTS = (TumVideo, ScanNetVideo, KittiVideo, PartialVideo, PlainVideo, SevenScenesVideo)
 _RECORD_SUFFIXES = (".tfrecords", ".tfrecord")
 _LIST_SUFFIXES = (".txt", ".list", ".lst")
 _VALIDATION_FOLDERS = ("val", "valid", "validation")
@@ -69,6 +70,12 @@ class Sources:
         if self.records:
             return RecordClips(config, training, self.records)
         return VideoClips(config, training, self.stretches)
+
+    def for_scoring(self, config: DeepV2DConfig) -> Clips:
+        """Like `clips`, but keep recordings that only `evaluate --sequence` can score."""
+        if not self.records and any(video.clip_refusal for video in self.videos):
+            return WholeRecordings(config, self.stretches)
+        return self.clips(config, False)
 
 
 class Catalogue:
@@ -126,7 +133,7 @@ class Catalogue:
         if self._test_set:
             return self._test_set.with_config(config)
         sources = self.val or self.train
-        return sources.clips(config, False) if sources else synthetic_clips(config, False)
+        return sources.for_scoring(config) if sources else synthetic_clips(config, False)
 
     def _warn_of_gaps(self) -> None:
         """Warn of the sequences and frames that were skipped for lack of depth or poses."""
@@ -271,7 +278,7 @@ def without_trained(data: Clips, trained: Clips) -> tuple[Clips | None, list[str
 
     The first result is None if nothing is left.
     """
-    if isinstance(data, VideoClips) and isinstance(trained, VideoClips):
+    if isinstance(data, VideoClips | WholeRecordings) and isinstance(trained, VideoClips):
         frames = [frame for stretch in trained.stretches for frame in _frame_files(stretch)]
         own = [_frame_files(stretch) for stretch in data.stretches]
         seen = among([frame for files in own for frame in files], frames)
@@ -287,7 +294,7 @@ def without_trained(data: Clips, trained: Clips) -> tuple[Clips | None, list[str
         return data, []
     if not names:
         return data, []
-    return left.clips(data.config, False) if left else None, names
+    return left.for_scoring(data.config) if left else None, names
 
 
 def _frame_files(stretch: Stretch) -> list[Path]:

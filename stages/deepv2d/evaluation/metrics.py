@@ -51,16 +51,22 @@ class DepthScore:
         self._weight = 0.0
         self._log_stddevs: list[float] = []
 
-    def add(self, truth: np.ndarray, prediction: np.ndarray | None) -> dict[str, float]:
+    def add(
+        self, truth: np.ndarray, prediction: np.ndarray | None, where: np.ndarray | None = None
+    ) -> dict[str, float]:
         """Score one depth map in metres against `truth`, and return its errors by name.
 
         A `prediction` of None stands for the baseline: the truth's median everywhere. The result is
         empty if the protocol scores no pixel of this map. Otherwise its keys are `abs_rel`,
         `delta1` to `delta3`, `delta_10pct`, `rmse`, `log_rmse`, `log10`, `sq_rel` and `sq_rel2`,
         each also with the suffix `_scaled`, for the median-scaled prediction. The maps are [H, W],
-        and may differ in size.
+        and may differ in size. With `where`, which is bool on the prediction's pixels, only those
+        that are true count, also for the scale and the baseline.
         """
+        shares = None if where is None else self._scored_region(truth, where.astype(np.float32))[1]
         truth, prediction = self._scored_region(truth, prediction)
+        if shares is not None:
+            truth = np.where(shares > 0.5, truth, 0)
         low, high = _SCORED.get(self._protocol, (0, np.inf))
         scored = (truth > low) & (truth < high)
         if not scored.any():

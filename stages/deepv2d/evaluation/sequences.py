@@ -1,6 +1,6 @@
 """`graphkit evaluate --sequence`: scoring trajectories and depth on whole recordings."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -8,24 +8,33 @@ import numpy as np
 
 from graphkit import Arrays, Breakdown, Evaluation, InputError, Model, progress, warn
 from graphkit.data import representative
-from graphkit.geometry import fit_similarity
-from graphkit.stages.deepv2d.data.clips import Clips, fill_holes
+from graphkit.stages.deepv2d.data.clips import Clips
 from graphkit.stages.deepv2d.data.lens import Lens
+from graphkit.stages.deepv2d.data.readers.given_lens import check_distortion
+from graphkit.stages.deepv2d.data.readers.partial_recordings import WholeRecordings
 from graphkit.stages.deepv2d.data.readers.recordings import Stretch, VideoClips
 from graphkit.stages.deepv2d.evaluation.depth_pictures import depth_row
-from graphkit.stages.deepv2d.evaluation.metrics import PROTOCOLS, UNITS, DepthScore
+from graphkit.stages.deepv2d.evaluation.metrics import PROTOCOLS, UNITS
+from graphkit.stages.deepv2d.evaluation.paths import PathScore
+from graphkit.stages.deepv2d.evaluation.video_depth import WHERE_GIVEN, VideoDepthScore
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
 from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
 from graphkit.stages.deepv2d.synthetic.walks import Walk
 from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
-from graphkit.stages.deepv2d.video.solving import solve_frames
+from graphkit.stages.deepv2d.video.solving import SolvedVideo, solve_frames
 from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
 from graphkit.stages.deepv2d.video.tracking.features import tracking_size, working_size
 
 _WALKS, _WALK_FRAMES, _WALK_STRIDE = 4, 40, 3
 _PICTURES = 4
-_UNITS = {"ate": "m", "lost_share": "fraction of frames", "depth_share": "fraction of pixels"}
+_UNITS = {
+    **dict.fromkeys(["orientation_error", "orientation_error_max", "direction_error"], "degrees"),
+    "shots": "per recording",
+    "lost_share": "fraction of frames",
+    "depth_share": "fraction of pixels",
+    WHERE_GIVEN: UNITS["abs_rel"],
+}
 
 
 class _Recording(NamedTuple):
@@ -33,9 +42,81 @@ class _Recording(NamedTuple):
 
     name: str
     images: Iterator[np.ndarray]
-    intrinsics: np.ndarray
-    cameras: Sequence[np.ndarray | None]  # camera to world, in metres
+    lens: Lens
+    cameras: np.ndarray  # [F, 4, 4] camera to world, NaN where unknown
     depths: Mapping[int, Callable[[], np.ndarray]]  # of the frames that have any
+    is_metric: bool = True  # whether `cameras` are in metres
+
+
+class _Scores:
+    """The running scores of several recordings."""
+
+    def __init__(self, protocol: str) -> None:
+        self._protocol, self._path = protocol, PathScore()
+        self._depth = VideoDepthScore(protocol)
+        self._constant = VideoDepthScore(protocol, is_baseline=True)
+        self._lost: list[bool] = []
+        self._shots: list[int] = []
+        self._covered: list[float] = []
+        self._pictures: list[Arrays] = []
+        self._frames = Breakdown("frame", "abs_rel_scaled")
+        self._is_metric = True
+
+    def add_path(self, recording: _Recording, solved: SolvedVideo) -> float | None:
+        """Score the path. Return the factor from its lengths to metres, or None if unknown."""
+        trajectory = solved.trajectory
+        self._lost += list(trajectory.lost)
+        self._shots.append(len(np.unique(trajectory.shot[~trajectory.lost])))
+        if np.isnan(recording.cameras).all():
+            return None
+        self._is_metric &= recording.is_metric
+        found = np.linalg.inv(trajectory.poses)
+        scale = self._path.add(found, recording.cameras, trajectory.lost, trajectory.shot)
+        return scale if recording.is_metric else None
+
+    def add_depth(
+        self,
+        recording: _Recording,
+        frame: int,
+        image: np.ndarray,
+        depth: np.ndarray,
+        scale: float | None,
+    ) -> None:
+        """Score a `frame`'s `depth` [H, W], which `scale` takes to metres if it is known."""
+        in_metres = scale is not None
+        depth = depth if scale is None else depth * scale
+        self._covered.append(float(np.mean(depth > 0)))
+        if frame not in recording.depths:
+            return
+        true = recording.depths[frame]()
+        draw = partial(depth_row, image, true, depth)
+        own = self._depth.add(true, depth, in_metres)
+        self._frames.add(f"{recording.name}, frame {frame}", own, draw)
+        self._constant.add(true, depth, in_metres)
+        if len(self._pictures) < _PICTURES and len(self._covered) % 10 == 1 and true.any():
+            self._pictures.append(draw())
+
+    def evaluation(self) -> Evaluation:
+        counts = {
+            "shots": float(np.mean(self._shots)),
+            "lost_share": float(np.mean(self._lost)),
+            "depth_share": float(np.mean(self._covered)),
+        }
+        length = "metres" if self._is_metric else "the true poses' own unit"
+        return Evaluation(
+            {**self._path.result(), **counts, **self._depth.result()},
+            {**self._path.baseline(), **self._constant.result()},
+            f"Whole sequences, {len(self._lost)} frames, from the images and intrinsics alone. "
+            f"'ate' is in {length} after a similarity fit, whose scale the depths share. Angles "
+            "compare the frames of each shot that are not lost, after one rotation for the shot. "
+            "The baseline moves evenly along the best straight line, and never turns. "
+            f"{PROTOCOLS[self._protocol]} '_scaled' figures fit one scale to each frame, and are "
+            "the only ones without true poses in metres. The baseline, and any frame without "
+            "depth, has the true median depth. '_where_given' leaves out pixels without depth.",
+            self._pictures,
+            self._frames if self._frames.table().rows else len(self._lost),
+            units={"ate": "m" if self._is_metric else length} | _UNITS | UNITS,
+        )
 
 
 def evaluate_sequences(
@@ -44,71 +125,29 @@ def evaluate_sequences(
     """Track each recording in `data`, and score its trajectory and its depth maps.
 
     Depth is scored on at most `most` frames of each recording (None: all). The baselines are a
-    straight path and a constant depth.
+    straight path without turns and a constant depth. What lacks a truth has the score None.
     """
-    protocol = config.inference.protocol or data.protocol
-    depths, constant = DepthScore(protocol), DepthScore(protocol)
-    errors, line_errors, lost, covered = [], [], [], []
-    pictures: list[Arrays] = []
-    frames = Breakdown("frame", "abs_rel_scaled")
+    scores = _Scores(config.inference.protocol or data.protocol)
     for recording in _recordings(config, data):
-        count, lens = len(recording.cameras), Lens(recording.intrinsics)
-        solved = solve_frames(recording.images, count, lens, config.model.unit, recording.name)
+        count, unit = len(recording.cameras), config.model.unit
+        solved = solve_frames(recording.images, count, recording.lens, unit, recording.name)
         video, trajectory, maps = solved.video, solved.trajectory, DepthMaps(config, model, solved)
-        posed = [frame for frame, camera in enumerate(recording.cameras) if camera is not None]
-        if len(posed) < 3:
-            raise InputError(f"{recording.name} has {len(posed)} true poses. A path needs 3.")
-        truth = np.array([camera[:3, 3] for camera in recording.cameras if camera is not None])
-        scale, distances = position_errors(np.linalg.inv(trajectory.poses[posed])[:, :3, 3], truth)
-        errors += list(distances)
-        line_errors += list(position_errors(np.outer(posed, [1.0, 0, 0]), truth)[1])
-        lost += list(trajectory.lost)
-        measured = list(recording.depths)
+        scale = scores.add_path(recording, solved)
+        measured = list(recording.depths) or list(range(count))
         for place in progress(representative(len(measured), most), "Scoring depth"):
-            depth, true = maps[measured[place]].values * scale, recording.depths[measured[place]]()
-            covered.append(np.mean(depth > 0))
             frame = measured[place]
-            draw = partial(depth_row, video.image(frame), true, depth)
-            own = depths.add(true, fill_holes(depth) if depth.any() else None)
-            frames.add(f"{recording.name}, frame {frame}", own, draw)
-            constant.add(true, None)
-            if len(pictures) < _PICTURES and len(covered) % 10 == 1 and true.any():
-                pictures.append(draw())
+            scores.add_depth(recording, frame, video.image(frame), maps[frame].values, scale)
         states = frame_states(
             video.tracks, trajectory, list(maps.neighbours), [""] * len(trajectory.lost)
         )
         for finding in tracking_warnings(recording.name, states, trajectory):
             warn(finding)
-    shares = {"lost_share": float(np.mean(lost)), "depth_share": float(np.mean(covered or [0]))}
-    return Evaluation(
-        {"ate": _rms(errors), **shares, **depths.result()},
-        {"ate": _rms(line_errors), **constant.result()},
-        f"Whole sequences, {len(lost)} frames, from the images and intrinsics alone. 'ate' is in "
-        "metres after a similarity fit, whose scale the depths share; the baseline moves evenly "
-        f"along the best straight line. {PROTOCOLS[protocol]} '_scaled' figures fit one scale to "
-        "each frame. The baseline, and any frame without depth, has the true median depth.",
-        pictures,
-        frames,
-        units=_UNITS | UNITS,
-    )
-
-
-def position_errors(found: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
-    """Align positions `found` [F, 3] to `truth` by a similarity transform.
-
-    Returns the transform's scale, and the remaining distances [F].
-    """
-    scale, motion = fit_similarity(found, truth)
-    return scale, np.linalg.norm(scale * found @ motion[:3, :3].T + motion[:3, 3] - truth, axis=1)
-
-
-def _rms(values: Sequence[float]) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))
+    return scores.evaluation()
 
 
 def _recordings(config: DeepV2DConfig, data: Clips) -> Iterator[_Recording]:
     """Return the recordings in `data`, or walks through cluttered scenes if it is synthetic."""
-    if isinstance(data, VideoClips):
+    if isinstance(data, VideoClips | WholeRecordings):
         return (_recorded(stretch, config.data.depth_divisor) for stretch in data.stretches)
     if isinstance(data, SyntheticClips | ClutteredClips):
         data.description = f"synthetic, walks through {_WALKS} cluttered scenes"
@@ -121,12 +160,19 @@ def _recordings(config: DeepV2DConfig, data: Clips) -> Iterator[_Recording]:
 def _recorded(stretch: Stretch, divisor: float | None) -> _Recording:
     video, span = stretch.video, stretch.span
     size = tracking_size(video.view_size, video.folder)
+    lens = video.lens(size)
+    check_distortion(video.folder, lens, size)
+    poses = [video.pose(frame) for frame in span]
+    posed = sum(pose is not None for pose in poses)
+    if posed < 3 and (posed or not stretch.keyframes):
+        raise InputError(f"{video.folder} has {posed} true poses. A path needs 3.")
     return _Recording(
         str(video.folder),
         (video.image(frame, size) for frame in span),
-        video.intrinsics(size),
-        [video.pose(frame) for frame in span],
+        lens,
+        np.array([np.full((4, 4), np.nan) if pose is None else pose for pose in poses]),
         {frame - span.start: partial(video.depth, frame, divisor) for frame in stretch.keyframes},
+        video.is_metric,
     )
 
 
@@ -134,5 +180,9 @@ def _walked(walk: Walk) -> _Recording:
     cameras = [walk.pose(_WALK_STRIDE * frame) for frame in range(_WALK_FRAMES)]
     depths = {frame: partial(walk.depth, camera) for frame, camera in enumerate(cameras)}
     return _Recording(
-        "a synthetic walk", map(walk.image, cameras), walk.intrinsics, cameras, depths
+        "a synthetic walk",
+        map(walk.image, cameras),
+        Lens(walk.intrinsics),
+        np.array(cameras),
+        depths,
     )

@@ -77,12 +77,17 @@ def read_intrinsics(path: Path) -> np.ndarray:
 def pinhole_intrinsics(lens: Lens, path: Path) -> np.ndarray:
     """Return fx, fy, cx, cy of the `lens` from the file `path`, or raise if it distorts."""
     if lens.distorts:
-        raise InputError(
-            f"{path} gives lens distortion (k1 = {lens.distortion[0]:g}), which only `predict "
-            "--sequence` and `evaluate --sequence` model. For short clips and for training, "
-            "undistort the frames and their depth, and give only 'fx fy cx cy'."
-        )
+        raise distortion_refusal(lens, path)
     return lens.intrinsics
+
+
+def distortion_refusal(lens: Lens, path: Path) -> InputError:
+    """Return the error for giving a `lens` that distorts to work that assumes a pinhole camera."""
+    return InputError(
+        f"{path} gives lens distortion (k1 = {lens.distortion[0]:g}), which only `predict "
+        "--sequence` and `evaluate --sequence` model. For short clips and for training, undistort "
+        "the frames and their depth, and give only 'fx fy cx cy'."
+    )
 
 
 def read_pose(path: Path) -> np.ndarray | None:

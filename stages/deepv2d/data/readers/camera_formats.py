@@ -11,20 +11,22 @@ _TRANSFORMS = "transforms.json"
 
 
 def open_camera_file(path: Path) -> ColmapModel | Transforms | PhoneCapture | None:
-    """Return the reader for a file or folder, or None for a file that may hold plain numbers.
-
-    In a folder, a COLMAP model comes before a transforms.json, and that before an odometry.csv.
-    """
+    """Return the reader for a file or folder, or None for a file that may hold plain numbers."""
     if model := find_model(path):
         return model
-    if not path.is_dir():
-        if path.suffix.lower() == ".json":
-            return Transforms(path)
-        return PhoneCapture(path) if is_odometry(path) else None
-    if (path / _TRANSFORMS).is_file():
-        return Transforms(path / _TRANSFORMS)
-    if (path / ODOMETRY).is_file():
-        return PhoneCapture(path / ODOMETRY)
-    raise InputError(
-        f"The folder {path} holds no COLMAP model, {_TRANSFORMS} or {ODOMETRY}. Name the file."
-    )
+    file = find_camera_file(path) if path.is_dir() else path
+    if file is None:
+        raise InputError(
+            f"The folder {path} holds no COLMAP model, {_TRANSFORMS} or {ODOMETRY}. Name the file."
+        )
+    if file.suffix.lower() == ".json":
+        return Transforms(file)
+    return PhoneCapture(file) if is_odometry(file) else None
+
+
+def find_camera_file(folder: Path) -> Path | None:
+    """Return the first there is of `folder`'s COLMAP model, transforms.json and odometry.csv."""
+    if model := find_model(folder):
+        return model.cameras
+    files = folder / _TRANSFORMS, folder / ODOMETRY
+    return next((file for file in files if file.is_file()), None)

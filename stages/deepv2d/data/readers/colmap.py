@@ -145,7 +145,8 @@ def _checked_content(file: Path, pycolmap: ModuleType) -> bytes:
     It does not notice the end of a binary file, but reads on: to wrong values, or without end.
     """
     if file.suffix == ".txt":
-        return "".join(f"{line}\n" for line in read_text(file).splitlines()).encode()
+        # An image counts only with its second line, which an editor drops if it is last and empty.
+        return "".join(f"{line}\n" for line in [*read_text(file).splitlines(), ""]).encode()
     content = read_bytes(file)
     try:
         end = _COUNT.size

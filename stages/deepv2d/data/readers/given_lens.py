@@ -30,9 +30,11 @@ def read_lens_for(path: Path, size: tuple[int, int]) -> Lens:
     """
     match open_camera_file(path):
         case Transforms() as file:
-            stated = file.lenses(size)
-        case ColmapModel() | PhoneCapture() as file:
-            stated = file.lenses()
+            path, stated = file.path, file.lenses(size)
+        case ColmapModel() as model:
+            path, stated = model.cameras, model.lenses()
+        case PhoneCapture() as capture:
+            path, stated = capture.lens_file or path, capture.lenses()
         case _:
             stated = [StatedLens("the camera", read_lens(path), None)]
     lenses = [_at_size(path, one, size) for one in stated]

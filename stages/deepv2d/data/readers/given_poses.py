@@ -167,9 +167,10 @@ class _CapturePoses(_PicturePoses):
     def cameras(
         self, names: Sequence[str], times: Sequence[float] | np.ndarray, may_have_more: bool = False
     ) -> np.ndarray:
-        # The app stamps its first frame with a time before the movie's start, so players skip it.
+        # The app stamps its first frame with a time before the movie's start, so a decoder may
+        # skip it.
         skipped = len(self._cameras) - len(names)
-        if skipped in (0, 1):
+        if skipped in (0, 1) and are_numbered(self._pictures):
             return self._cameras[skipped:]
         return super().cameras(names, times, may_have_more)
 

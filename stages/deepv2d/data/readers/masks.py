@@ -55,7 +55,7 @@ class Masks:
 
         @functools.lru_cache(1)
         def resized(file: Path) -> np.ndarray:
-            black = self._read(file).astype(np.float32)
+            black: np.ndarray = self._read(file).astype(np.float32)
             # OpenCV averages over areas only if both sides shrink, so each is resized by itself.
             for shape in ((size[1], len(black)), size[::-1]):
                 black = cv2.resize(black, shape, interpolation=cv2.INTER_AREA)

@@ -18,6 +18,8 @@ from graphkit.formats.checksums import files_checksum
 from graphkit.formats.images import image_size, read_indices, read_rgb
 from graphkit.geometry import resize_intrinsics, resize_nearest
 from graphkit.stages.deepv2d.data.clips import CACHE_BYTES, Clip, Clips, fill_holes
+from graphkit.stages.deepv2d.data.lens import Lens
+from graphkit.stages.deepv2d.data.readers.calibration import distortion_refusal
 from graphkit.stages.deepv2d.data.readers.frame_cache import FrameCache
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 
@@ -45,6 +47,11 @@ class Video(ABC):
     protocol = "whole"
     #: Stored depth per metre.
     depth_divisor = 1000.0
+    #: Whether the poses are in metres. They are in any recording that gives clips.
+    is_metric = True
+    #: The error to raise if clips are wanted of a recording that can only be scored as a whole.
+    clip_refusal: InputError | None = None
+    _distortion = np.zeros(0)
 
     def __init__(self, folder: Path, images: Sequence[Path], depths: Sequence[Path | None]) -> None:
         if not images:
@@ -88,6 +95,17 @@ class Video(ABC):
     def intrinsics(self, size: tuple[int, int]) -> np.ndarray:
         """Return fx, fy, cx, cy for images read at `size` (H, W)."""
         return resize_intrinsics(self.stored_intrinsics(), self.stored_size, size)
+
+    def lens(self, size: tuple[int, int]) -> Lens:
+        """Return the lens for images read at `size` (H, W). If it distorts, clips are refused."""
+        return Lens(self.intrinsics(size), self._distortion)
+
+    def _keep_lens(self, lens: Lens, file: Path) -> np.ndarray:
+        """Note the distortion of the `lens` read from `file`, and return fx, fy, cx, cy."""
+        self._distortion = lens.distortion
+        if lens.distorts:
+            self.clip_refusal = distortion_refusal(lens, file)
+        return lens.intrinsics
 
     def image(self, frame: int, size: tuple[int, int]) -> np.ndarray:
         """Read a frame at `size` (H, W), as uint8 RGB [H, W, 3]."""
@@ -197,6 +215,8 @@ class VideoClips(Clips):
         self.stretches = stretches
         self._starts = np.cumsum([0, *(len(stretch.keyframes) for stretch in stretches)])
         videos = list(dict.fromkeys(stretch.video for stretch in stretches))
+        if refusal := next(filter(None, (video.clip_refusal for video in videos)), None):
+            raise refusal
         if not len(self):
             raise InputError(f"{videos[0].folder} has no frame with both an image and depth.")
         self.protocol = videos[0].protocol

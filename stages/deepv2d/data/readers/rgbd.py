@@ -21,11 +21,7 @@ from graphkit.formats.left_out import (
 from graphkit.formats.text import read_lines
 from graphkit.formats.trajectories import nearest_times, read_tum
 from graphkit.geometry import resize_intrinsics
-from graphkit.stages.deepv2d.data.readers.calibration import (
-    read_intrinsics,
-    read_lens,
-    read_pose,
-)
+from graphkit.stages.deepv2d.data.readers.calibration import read_lens, read_pose
 from graphkit.stages.deepv2d.data.readers.recordings import UnusableError, Video
 from graphkit.stages.deepv2d.data.readers.trajectories import MAX_OFFSET, read_camera_poses
 
@@ -115,7 +111,7 @@ class TumVideo(Video):
         ]
         self._is_published = not (file := find_intrinsics(folder))
         if file:
-            self._intrinsics = read_intrinsics(file)
+            self._intrinsics = self._keep_lens(read_lens(file), file)
         elif known:
             self._intrinsics = np.array(known[0])
         else:
@@ -190,7 +186,8 @@ class SevenScenesVideo(_FilePerFrameVideo):
         }
         file = find_intrinsics(folder, folder.resolve().parent)
         self._is_kinect = is_kinect_depth_camera(file)
-        super().__init__(folder, kinds, read_intrinsics(file) if file else np.array(_KINECT_DEPTH))
+        intrinsics = self._keep_lens(read_lens(file), file) if file else np.array(_KINECT_DEPTH)
+        super().__init__(folder, kinds, intrinsics)
 
     def stored_intrinsics(self) -> np.ndarray:
         return kinect_colour_intrinsics(self.stored_size) if self._is_kinect else self._intrinsics
@@ -244,7 +241,7 @@ class ScanNetVideo(_FilePerFrameVideo):
         # The second is where scannet_frames_25k has it.
         files = [folder / "intrinsic/intrinsic_color.txt", folder / "intrinsics_color.txt"]
         file = next((file for file in files if file.is_file()), find_intrinsics(folder) or files[0])
-        super().__init__(folder, kinds, read_intrinsics(file))
+        super().__init__(folder, kinds, self._keep_lens(read_lens(file), file))
 
     def stored_intrinsics(self) -> np.ndarray:
         """Return fx, fy, cx, cy, scaled if an exporter shrank the frames but not the intrinsics."""
@@ -276,19 +273,13 @@ class PlainVideo(Video):
 
     def __init__(self, folder: Path) -> None:
         images = by_frame(list_files(folder / "images", IMAGE_SUFFIXES))
-        depths = by_frame(list_files(folder / "depth", _DEPTH_SUFFIXES))
+        has_depth = (folder / "depth").is_dir()
+        depths = by_frame(list_files(folder / "depth", _DEPTH_SUFFIXES)) if has_depth else {}
         super().__init__(folder, list(images.values()), [depths.get(key) for key in images])
         warn_of_other_frames(folder / "images", self.images)
-        self.gaps["depth"] = len(images.keys() - depths.keys())
-        file = find_intrinsics(folder, folder.resolve().parent) or folder / "intrinsics.txt"
-        self._intrinsics = read_intrinsics(file)
-        poses = read_camera_poses(folder / "poses.txt", allow_lost=True).poses
-        if len(poses) != len(images):
-            raise InputError(
-                f"{folder / 'poses.txt'} has {len(poses)} poses for {len(images)} images. "
-                "Give one line per image, or restore what is missing."
-            )
-        self._poses = [None if np.isnan(pose).any() else pose for pose in poses]
+        self.gaps["depth"] = len(images.keys() - depths.keys()) if has_depth else 0
+        self._intrinsics = self._read_own_intrinsics()
+        self._poses = [None if np.isnan(pose).any() else pose for pose in self._read_poses()]
         if strays := [path.name for key, path in depths.items() if key not in images]:
             self.warnings.append(f"{folder / 'depth'}: no image is named like {name_some(strays)}.")
 
@@ -297,6 +288,22 @@ class PlainVideo(Video):
 
     def stored_intrinsics(self) -> np.ndarray:
         return self._intrinsics
+
+    def _read_own_intrinsics(self) -> np.ndarray:
+        """Read fx, fy, cx, cy from the file in the folder or in the one above."""
+        folder = self.folder
+        file = find_intrinsics(folder, folder.resolve().parent) or folder / "intrinsics.txt"
+        return self._keep_lens(read_lens(file), file)
+
+    def _read_poses(self) -> np.ndarray:
+        """Read each image's camera-to-world pose [F, 4, 4], which is NaN where it is unknown."""
+        poses = read_camera_poses(self.folder / "poses.txt", allow_lost=True).poses
+        if len(poses) != len(self.images):
+            raise InputError(
+                f"{self.folder / 'poses.txt'} has {len(poses)} poses for {len(self.images)} "
+                "images. Give one line per image, or restore what is missing."
+            )
+        return poses
 
 
 def numbering_gaps(folder: Path, names: Sequence[str]) -> list[str]:

@@ -102,17 +102,19 @@ class Transforms:
 
     def poses(self) -> NamedPoses:
         """Return the poses of the frames that have one."""
-        rows = {f.file_path: f.transform_matrix for f in self._content.frames if f.transform_matrix}
+        rows = [
+            (f.file_path, f.transform_matrix) for f in self._content.frames if f.transform_matrix
+        ]
         if not rows:
             raise self._invalid("it has no 'frames' with a 'transform_matrix'")
-        cameras = homogeneous(np.array([matrix[:3] for matrix in rows.values()]))
-        for (picture, matrix), camera in zip(rows.items(), cameras, strict=True):
+        cameras = homogeneous(np.array([matrix[:3] for _, matrix in rows]))
+        for (picture, matrix), camera in zip(rows, cameras, strict=True):
             if not is_rotation(camera[:3, :3]) or np.abs(np.array(matrix)[3:, :3]).sum() > 1e-6:
                 raise InputError(
                     f"{self.path}: the transform_matrix of {picture} is no rigid motion. Write "
                     "[R | t] row by row, without a scale or a mirror."
                 )
-        return NamedPoses(list(rows), cameras @ _FROM_OPENGL)
+        return NamedPoses([picture for picture, _ in rows], cameras @ _FROM_OPENGL)
 
     def _lens(self, label: str, camera: _Camera, size: tuple[int, int]) -> StatedLens:
         model = "OPENCV_FISHEYE" if camera.is_fisheye else camera.camera_model or "OPENCV"

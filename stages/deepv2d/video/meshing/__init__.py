@@ -1,0 +1,1 @@
+"""One coloured surface from the depth of the keyframes."""

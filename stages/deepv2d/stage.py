@@ -30,6 +30,7 @@ from graphkit.stages.deepv2d.evaluation.sequences import evaluate_sequences
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.posed_depth import PosedNetwork
 from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
+from graphkit.stages.deepv2d.video.exports.exporter import check_formats
 from graphkit.stages.deepv2d.video.inputs import footage_of
 from graphkit.stages.deepv2d.video.prediction import VideoJob
 
@@ -113,11 +114,17 @@ class DepthStage(ClipStage[C], PosedNetwork):
         output: Path,
         intrinsics: Path | None,
         poses: Path | None,
+        *,
+        mask: Path | None = None,
+        export: Sequence[str] = (),
     ) -> Sequence[Path]:
+        check_formats(export)
         videos = footage_of(inputs, output)
         if poses and len(videos) > 1:
             raise InputError(f"{poses} can describe only one video. Predict them one at a time.")
-        jobs = [VideoJob(footage, folder, intrinsics, poses) for footage, folder in videos]
+        jobs = [
+            VideoJob(footage, folder, intrinsics, poses, mask, export) for footage, folder in videos
+        ]
         # The solver's matrices are small, and idle BLAS threads would spin on the other cores.
         with threadpool_limits(1, "blas"):
             return [path for job in jobs for path in job.run(self.config, model)]

@@ -1,0 +1,1 @@
+"""What `predict --export` writes for other tools."""

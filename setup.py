@@ -66,9 +66,7 @@ setup(
         "opencv-python-headless>=4.11",
         "threadpoolctl>=3.5",
         "pycocotools>=2.0.10",
-        # Exact, because the two must be built against one Ceres. Neither has a wheel for ARM Linux.
-        "pycolmap==4.2.1; platform_machine != 'aarch64'",
-        "pyceres==2.6; platform_machine != 'aarch64'",
+        "pycolmap>=4.2; platform_machine != 'aarch64'",  # it has no wheel for ARM Linux
         "jinja2>=3.1",
         "psutil>=6",
         "platformdirs>=4",

@@ -6,11 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from graphkit import DataReport
-from graphkit.geometry import BODY_TO_CAMERA, resize_intrinsics, rigid
+from graphkit.geometry import resize_intrinsics
 from graphkit.stages.deepv2d.data.clips import Clip
+from graphkit.stages.deepv2d.data.conventions import CONVENTIONS
 from graphkit.stages.deepv2d.data.reprojection import differences
 
 #: A mistake counts as found if undoing it leaves at most this share of the warp error.
@@ -18,41 +18,6 @@ _SURE = 0.6
 _MIN_OVERLAP = 0.25
 #: Warping that raises the error by this factor cannot be put down to light or to moving things.
 _HARMFUL = 1.3
-
-_OPENGL, _MIRROR = np.diag([1.0, -1, -1, 1]), np.diag([1.0, -1, 1, 1])
-
-
-def _with_w_last(cameras: np.ndarray) -> np.ndarray:
-    """Correct poses [N, 4, 4] whose quaternions were written w first but read as w last."""
-    misread = Rotation.from_matrix(cameras[:, :3, :3]).as_quat()
-    return rigid(Rotation.from_quat(misread, scalar_first=True).as_matrix(), cameras[:, :3, 3])
-
-
-#: How to get camera-to-world poses from what was written in their place, and the message for each.
-_CONVENTIONS: tuple[tuple[Callable[[np.ndarray], np.ndarray], str], ...] = (
-    (np.linalg.pinv, "inverted. Pose files are camera-to-world, and records world-to-camera"),
-    (
-        lambda cameras: cameras @ _OPENGL,
-        "to have OpenGL's axes, y up and z back. Negate each matrix's second and third column",
-    ),
-    (
-        lambda cameras: np.linalg.pinv(cameras) @ _OPENGL,
-        "inverted, with OpenGL's axes. Invert each, then negate its second and third column",
-    ),
-    (
-        lambda cameras: cameras @ BODY_TO_CAMERA.T,
-        "to have a robot's axes, x forward and z up. Give the optical frame's, with z forward",
-    ),
-    (
-        lambda cameras: _MIRROR @ cameras @ _MIRROR,
-        "left-handed, with y up as in Unity. Negate each matrix's second row and second column",
-    ),
-    (
-        lambda cameras: rigid(cameras[:, :3, :3].swapaxes(1, 2), cameras[:, :3, 3]),
-        "to have their rotations transposed. Write each matrix row by row",
-    ),
-    (_with_w_last, "to have quaternions with w first. Write qx qy qz qw"),
-)
 
 
 class _Mistake(NamedTuple):
@@ -129,8 +94,8 @@ def _common_mistakes(first: Clip, stored_size: tuple[int, int]) -> Iterator[_Mis
         stored = change @ _stored_intrinsics(clip, stored_size)
         return replace(clip, intrinsics=resize_intrinsics(stored, stored_size, clip.depth.shape))
 
-    for change, message in _CONVENTIONS:
-        yield _Mistake(partial(reposed, change), f"the poses seem {message}")
+    for change, description, remedy in CONVENTIONS:
+        yield _Mistake(partial(reposed, change), f"the poses seem {description}. {remedy}")
     for factor in (5, 1 / 5, 10, 1 / 10, 100, 1 / 100, 1000, 1 / 1000):
         yield _Mistake(
             partial(rescaled, factor),

@@ -130,7 +130,7 @@ def evaluate_sequences(
     scores = _Scores(config.inference.protocol or data.protocol)
     for recording in _recordings(config, data):
         count, unit = len(recording.cameras), config.model.unit
-        solved = solve_frames(recording.images, count, recording.lens, unit, recording.name)
+        solved = solve_frames(recording.images, count, recording.lens, unit)
         video, trajectory, maps = solved.video, solved.trajectory, DepthMaps(config, model, solved)
         scale = scores.add_path(recording, solved)
         measured = list(recording.depths) or list(range(count))

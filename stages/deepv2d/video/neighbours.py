@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphkit.stages.deepv2d.video.tracking.trajectory import Trajectory
+from graphkit.stages.deepv2d.video.mapping.trajectory import Trajectory
 
 _REACH = 150  # frames to either side
 #: The preferred baselines, and the shortest usable one, as shares of the median depth.
@@ -30,7 +30,8 @@ def choose_neighbours(
     middle = relative[:, :3, 2] + relative[:, :3, 3] / distances.median
     off_centre = np.abs(middle[:, :2] / reach).max(1) / np.maximum(middle[:, 2], 1e-6)
     usable = (
-        (trajectory.segment[frames] == trajectory.segment[keyframe])
+        (trajectory.shot[frames] == trajectory.shot[keyframe])
+        & trajectory.moves[frames]
         & ~trajectory.lost[frames]
         & (steps > _LEAST)
     )

@@ -1,7 +1,7 @@
 """From a user's footage and files to the camera's lens and path."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,20 +9,30 @@ import numpy as np
 from graphkit import InputError
 from graphkit.stages.deepv2d.data.lens import Lens
 from graphkit.stages.deepv2d.data.readers.footage import Footage
-from graphkit.stages.deepv2d.data.readers.trajectories import poses_at, read_camera_poses
-from graphkit.stages.deepv2d.video.pose_check import check_poses
-from graphkit.stages.deepv2d.video.tracked_video import TrackedVideo
-from graphkit.stages.deepv2d.video.tracking.features import tracking_size
-from graphkit.stages.deepv2d.video.tracking.focal import (
-    default_intrinsics,
-    estimate_intrinsics,
-    sample_windows,
-)
-from graphkit.stages.deepv2d.video.tracking.trajectory import (
+from graphkit.stages.deepv2d.data.readers.given_lens import lens_files
+from graphkit.stages.deepv2d.data.readers.given_poses import GivenPoses, read_given_poses
+from graphkit.stages.deepv2d.data.readers.masks import Masks
+from graphkit.stages.deepv2d.video.mapping.adjustment import Unknowns
+from graphkit.stages.deepv2d.video.mapping.assembly import build_map
+from graphkit.stages.deepv2d.video.mapping.groups import lens_from_windows
+from graphkit.stages.deepv2d.video.mapping.trajectory import (
     Trajectory,
-    estimate_trajectory,
+    trajectory_from_map,
     trajectory_from_poses,
 )
+from graphkit.stages.deepv2d.video.pose_check import checked_cameras
+from graphkit.stages.deepv2d.video.tracked_video import StoredFrames, TrackedVideo
+from graphkit.stages.deepv2d.video.tracking.distances import ASSUMED_DEPTH
+from graphkit.stages.deepv2d.video.tracking.features import tracking_size
+from graphkit.stages.deepv2d.video.tracking.focal import (
+    best_intrinsics,
+    default_intrinsics,
+    sample_windows,
+    unknown_focal_warning,
+)
+from graphkit.stages.deepv2d.video.tracking.tracks import LensTracks
+
+_NOTABLE_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -38,15 +48,13 @@ class SolvedVideo:
     notes: tuple[str, ...] = ()
 
 
-def solve_frames(
-    images: Iterator[np.ndarray], count: int, lens: Lens, unit: float, source: object
-) -> SolvedVideo:
+def solve_frames(images: Iterator[np.ndarray], count: int, lens: Lens, unit: float) -> SolvedVideo:
     """Solve `count` uint8 RGB `images` at the tracking size, whose intrinsics are known.
 
-    `unit` is `model.unit`, and `source` names the video in messages.
+    `unit` is `model.unit`.
     """
-    video = TrackedVideo(images, count)
-    return SolvedVideo(video, lens, estimate_trajectory(video.tracks, lens.intrinsics, unit))
+    video = TrackedVideo(StoredFrames(images, count))
+    return _from_images(video, lens, Unknowns(distortion=not len(lens.distortion)), unit)
 
 
 class FootageSolver:
@@ -61,11 +69,15 @@ class FootageSolver:
         self._footage = footage
         #: The (H, W) at which frames are tracked.
         self.size = tracking_size(footage.size, footage.source)
-        self._given = footage.intrinsics(intrinsics)
-        self._poses = read_camera_poses(poses) if poses else None
+        self._poses = read_given_poses(poses) if poses else None
+        intrinsics = intrinsics or (self._poses.lens_file if self._poses else None)
+        self._given = footage.lens(intrinsics)
+        self._masks = Masks(mask, footage) if mask else None
         self.has_intrinsics = self._given is not None
         #: The files that are read, which no result may replace.
-        self.files = [*footage.files, *filter(None, [intrinsics, poses, mask])]
+        self.files = [*footage.files, *(lens_files(intrinsics) if intrinsics else [])]
+        for given in filter(None, [self._poses, self._masks]):
+            self.files += given.files
         #: Each frame's name and time, once `solve` has read them.
         self.names: list[str] = []
         self.times: list[float] = []
@@ -83,22 +95,61 @@ class FootageSolver:
                 self.times.append(frame.time)
                 yield frame.image
 
-        video = TrackedVideo(images(), footage.count)
+        frames = StoredFrames(images(), footage.count)
         if len(self.names) < 2:
             raise InputError(
                 f"{footage.source} has only one frame that can be read. Depth needs several."
             )
         on_read(self.names)
-        tracks = video.tracks
-        if self._given is None:
-            default = default_intrinsics(footage.size) * [1, footage.pixel_aspect_ratio, 1, 1]
-            default = Lens(default).resized(footage.size, self.size).intrinsics
-            windows = sample_windows(tracks, default)
-            lens = Lens(estimate_intrinsics(windows, default, footage.source))
+        masked = self._masks.left_out(self.names, self.size) if self._masks else None
+        cameras = None
+        if self._poses:
+            cameras = self._poses.cameras(self.names, self.times, bool(footage.damage))
+        video = TrackedVideo(frames, masked)
+        usual = default_intrinsics(footage.size) * [1, footage.pixel_aspect_ratio, 1, 1]
+        lens = (self._given or Lens(usual)).resized(footage.size, self.size)
+        unknowns = Unknowns(self._given is None, not len(lens.distortion))
+        start = _with_focal_length(video, lens) if unknowns.intrinsics else lens
+        if self._poses and cameras is not None:
+            solved = _with_poses(video, start, unknowns, cameras, self._poses)
         else:
-            lens = Lens(self._given).resized(footage.size, self.size)
-        if not self._poses:
-            return SolvedVideo(video, lens, estimate_trajectory(tracks, lens.intrinsics, unit))
-        poses = np.linalg.inv(poses_at(self._poses, np.array(self.times), bool(footage.damage)))
-        check_poses(tracks, lens.intrinsics, poses, self._poses.path)
-        return SolvedVideo(video, lens, trajectory_from_poses(tracks, lens.intrinsics, poses), True)
+            solved = _from_images(video, start, unknowns, unit)
+        notes = _fixed_part_notes(video, footage.source)
+        if unknowns.intrinsics and (solved.lens.intrinsics == lens.intrinsics).all():
+            notes.append(unknown_focal_warning(footage.source))
+        return replace(solved, notes=(*notes, *solved.notes))
+
+
+def _with_focal_length(video: TrackedVideo, usual: Lens) -> Lens:
+    """Return the lens `usual` with the focal length that the video shows, if it shows any."""
+    found = best_intrinsics(sample_windows(LensTracks(video.tracks, usual)))
+    return usual if found is None else Lens(found)
+
+
+def _from_images(video: TrackedVideo, lens: Lens, unknowns: Unknowns, unit: float) -> SolvedVideo:
+    """Solve the path, and the `unknowns` of `lens`. `unit` is `model.unit`."""
+    if not video.tracks.shots:
+        return SolvedVideo(video, lens, Trajectory.unknown(len(video.tracks)))
+    tracks = LensTracks(video.tracks, lens)
+    solved = build_map(tracks, video.tracking_image, unknowns, ASSUMED_DEPTH * unit)
+    return SolvedVideo(video, solved.tracks.lens, trajectory_from_map(solved))
+
+
+def _with_poses(
+    video: TrackedVideo, lens: Lens, unknowns: Unknowns, cameras: np.ndarray, given: GivenPoses
+) -> SolvedVideo:
+    """Check the camera-to-world `cameras` [F, 4, 4] of `given`, and take them as the path."""
+    lens = lens_from_windows(LensTracks(video.tracks, lens), unknowns)
+    tracks = LensTracks(video.tracks, lens)
+    cameras, notes = checked_cameras(tracks, cameras, given.path)
+    trajectory = trajectory_from_poses(tracks, np.linalg.inv(cameras))
+    return SolvedVideo(video, lens, trajectory, given.is_metric, tuple(notes))
+
+
+def _fixed_part_notes(video: TrackedVideo, source: object) -> list[str]:
+    if (share := video.fixed.mean()) < _NOTABLE_SHARE:
+        return []
+    return [
+        f"{share:.0%} of the picture in {source} stays in place while the rest changes, as black "
+        "bars, a logo or something on the camera do. It is left out, and has no depth."
+    ]

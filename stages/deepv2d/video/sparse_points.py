@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from graphkit.stages.deepv2d.video.solving import SolvedVideo
-from graphkit.stages.deepv2d.video.tracking.trajectory import _points
 
-_MAX_ERROR = 2.0
+_MAX_ERROR = 2.0  # pixels, at the size of the tracked images
 
 
 class SparsePoints(NamedTuple):
@@ -22,42 +21,30 @@ class SparsePoints(NamedTuple):
 
 def sparse_points(solved: SolvedVideo, frames: Sequence[int]) -> SparsePoints:
     """Return the points that `frames`, which are placed frames of one shot, see."""
-    tracks, poses, intrinsics = solved.video.tracks, solved.trajectory.poses, solved.lens.intrinsics
-    world, rows, count = [np.zeros((0, 3))], [np.zeros((0, 4))], 0
-    for shot in tracks.shots:
-        known = {}
-        for place, frame in enumerate(shot):
-            bundle, camera = (
-                _points(tracks, shot, place, poses[shot], intrinsics),
-                np.linalg.inv(poses[frame]),
-            )
-            at = (bundle.rays() / bundle.inverse_depth[:, None]) @ camera[:3, :3].T + camera[:3, 3]
-            good = bundle.inlier_counts() > 1
-            known |= zip(tracks[frame].ids[good], at[good], strict=True)
-        numbers = {key: count + n for n, key in enumerate(known)}
-        count += len(known)
-        world.append(np.reshape(list(known.values()), (-1, 3)))
-        for frame in (f for f in frames if shot[0] <= f <= shot[-1] and tracks.followed[f]):
-            seen = tracks[frame]
-            rows.append(
-                np.reshape(
-                    [
-                        (frame, numbers[i], *p)
-                        for i, p in zip(seen.ids, seen.pixels, strict=True)
-                        if i in numbers
-                    ],
-                    (-1, 4),
-                )
-            )
-    points, table = np.vstack(world), np.vstack(rows)
-    frame, point = table[:, :2].T.astype(int)
-    own = np.einsum("sij,sj->si", poses[frame, :3, :3], points[point]) + poses[frame, :3, 3]
-    kept = (
-        np.linalg.norm(
-            own[:, :2] / own[:, 2:] * intrinsics[:2] + intrinsics[2:] - table[:, 2:], axis=1
-        )
-        < _MAX_ERROR
-    )
-    kept &= np.bincount(point, kept, len(points))[point] > 1
+    tracks, trajectory, lens = solved.video.tracks, solved.trajectory, solved.lens
+    frames = [frame for frame in frames if tracks.followed[frame]]
+    if not frames:
+        return SparsePoints(np.zeros((0, 3)), np.zeros(0, int), np.zeros(0, int), np.zeros((0, 2)))
+    observed = [tracks[frame] for frame in frames]
+    frame = np.repeat(frames, [len(each.ids) for each in observed])
+    ids, point = np.unique(np.concatenate([each.ids for each in observed]), return_inverse=True)
+    pixels = np.vstack([each.pixels for each in observed])
+
+    # Each point is taken from the keyframe that measures its depth best.
+    world, best = np.zeros((len(ids), 3)), np.zeros(len(ids))
+    for view in trajectory.views:
+        _, ours, theirs = np.intersect1d(ids, view.ids, return_indices=True)
+        if len(ours) and trajectory.keyframes[view.frame]:
+            worth = (view.reliable * view.points.inlier_counts())[theirs]
+            better = worth > best[ours]
+            world[ours[better]] = view.points.world()[theirs[better]]
+            best[ours[better]] = worth[better]
+
+    poses = trajectory.poses[:, :3]
+    own = np.einsum("sij,sj->si", poses[frame, :, :3], world[point]) + poses[frame, :, 3]
+    expected = own[:, :2] / own[:, 2:].clip(1e-9) * lens.intrinsics[:2] + lens.intrinsics[2:]
+    errors = np.linalg.norm(expected - lens.undistort(pixels), axis=1)
+    kept = (best[point] > 0) & (own[:, 2] > 0) & (errors < _MAX_ERROR)
+    kept &= np.bincount(point, kept, len(ids))[point] > 1
     used, point = np.unique(point[kept], return_inverse=True)
-    return SparsePoints(points[used], frame[kept], point, table[kept, 2:])
+    return SparsePoints(world[used], frame[kept], point, pixels[kept])

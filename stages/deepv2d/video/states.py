@@ -7,8 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from graphkit.errors import name_some
+from graphkit.stages.deepv2d.video.mapping.trajectory import Trajectory
 from graphkit.stages.deepv2d.video.tracking.tracks import Tracks
-from graphkit.stages.deepv2d.video.tracking.trajectory import Trajectory
 
 _STILL_FRAMES = 11  # a camera that does not move within this many frames is still
 _FEW_CORNERS = 25
@@ -31,9 +31,9 @@ def frame_states(
         had[np.searchsorted(keyframes, frames, "right") - 1]
         | had[np.searchsorted(keyframes, frames)]
     )
-    parallax &= (trajectory.segment >= 0) & ~trajectory.lost
+    parallax &= trajectory.moves & ~trajectory.lost
     still = ~ndimage.maximum_filter1d(tracks.moved | ~tracks.followed, _STILL_FRAMES)
-    cuts = {shot[0] for shot in tracks.shots[1:]}
+    cuts = set(np.flatnonzero(np.diff(trajectory.shot)) + 1)
 
     def state(frame: int) -> str:
         if trajectory.lost[frame]:
@@ -106,12 +106,6 @@ def tracking_warnings(
             f"{source} has a cut, or a lost track that was not found again, before "
             f"{having(cut=True)}. Nothing relates the place or the scale of one shot to another's, "
             "so the cloud holds only the longest."
-        )
-    moving = trajectory.segment >= 0
-    if len(set(trajectory.segment[moving])) > len(set(trajectory.shot[moving])):
-        yield (
-            f"In {source}, the scale after a turn on the spot is a new guess, "
-            "and may not match the one before."
         )
     if frames := having(depth="none"):
         yield f"There is no depth for {frames} of {source}. Their depth files hold zeros."

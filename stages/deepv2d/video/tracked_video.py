@@ -1,33 +1,64 @@
-"""A video once it has been read: its feature tracks, and its frames at the working size."""
+"""A video once it has been read: its frames at the working size, and its feature tracks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import cv2
 import numpy as np
 
 from graphkit import progress
+from graphkit.data import spread
+from graphkit.stages.deepv2d.video.fixed_parts import fixed_parts
+from graphkit.stages.deepv2d.video.tracking.features import TrackingImage
 from graphkit.stages.deepv2d.video.tracking.spool import Spool
 from graphkit.stages.deepv2d.video.tracking.tracks import Tracks
 
 _JPEG = [cv2.IMWRITE_JPEG_QUALITY, 95]
+_SAMPLES = 32  # the frames in which fixed parts are looked for
 
 
-class TrackedVideo:
-    """A video's feature `tracks` and its frames, from one pass over uint8 RGB `images`.
+class StoredFrames:
+    """uint8 RGB `images` [H, W, 3], kept on disk as JPEG.
 
-    Frames are kept on disk as JPEG, because decoding is the main cost of 4K video. `count` is the
-    expected number of frames, for the progress bar.
+    Decoding is the main cost of 4K video, so it is done once. `count` is the expected number of
+    frames, for the progress bar.
     """
 
     def __init__(self, images: Iterable[np.ndarray], count: int | None) -> None:
         self._jpegs: Spool[np.ndarray] = Spool()
-        self.tracks = Tracks(map(self._keep, progress(images, "Following features", count)))
+        for image in progress(images, "Reading frames", count):
+            bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+            self._jpegs.append(cv2.imencode(".jpg", bgr, _JPEG)[1])
+
+    def __len__(self) -> int:
+        return len(self._jpegs)
+
+    def __getitem__(self, frame: int) -> np.ndarray:
+        return np.asarray(cv2.imdecode(self._jpegs[frame], cv2.IMREAD_COLOR_RGB))
+
+
+class TrackedVideo:
+    """The `frames` of a video, and its feature `tracks`.
+
+    `masked` takes a frame's number, and returns the pixels [H, W] that the user wants left out.
+    """
+
+    def __init__(
+        self, frames: StoredFrames, masked: Callable[[int], np.ndarray] | None = None
+    ) -> None:
+        self._frames, self._masked = frames, masked
+        #: [H, W]: the pixels that show something fixed to the camera.
+        self.fixed = fixed_parts(frames[frame] for frame in spread(len(frames), _SAMPLES))
+        self.size = self.fixed.shape
+        numbers = progress(range(len(frames)), "Following features")
+        self.tracks = Tracks(map(self.tracking_image, numbers))
 
     def image(self, frame: int) -> np.ndarray:
         """Return a frame as uint8 RGB [H, W, 3]."""
-        return np.asarray(cv2.imdecode(self._jpegs[frame], cv2.IMREAD_COLOR_RGB))
+        return self._frames[frame]
 
-    def _keep(self, image: np.ndarray) -> np.ndarray:
-        """Store `image` on disk, and return it unchanged."""
-        self._jpegs.append(cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), _JPEG)[1])
-        return image
+    def left_out(self, frame: int) -> np.ndarray:
+        """Return the pixels [H, W] of a frame that are masked, or fixed to the camera."""
+        return self.fixed | self._masked(frame) if self._masked else self.fixed
+
+    def tracking_image(self, frame: int) -> TrackingImage:
+        return TrackingImage(self.image(frame), self.left_out(frame))

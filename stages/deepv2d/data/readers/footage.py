@@ -72,10 +72,9 @@ class Footage(ABC):
             return Lens(kinect_colour_intrinsics(self.size))
         return read_lens_for(file, self.size) if file else None
 
-    def intrinsics(self, given: Path | None = None) -> np.ndarray | None:
+    def intrinsics(self) -> np.ndarray | None:
         """Return fx, fy, cx, cy of `lens`, for work that cannot model distortion and refuses it."""
-        lens = self.lens(given)
-        file = given or self.own_intrinsics()
+        lens, file = self.lens(None), self.own_intrinsics()
         return pinhole_intrinsics(lens, file) if lens and file else None
 
 

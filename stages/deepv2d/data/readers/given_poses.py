@@ -34,8 +34,6 @@ class GivenPoses(ABC):
     files: Sequence[Path]
     #: Whether positions are in metres.
     is_metric: bool
-    #: Whether the format fixes the camera's axes and the poses' direction.
-    has_known_axes: bool
     #: What to give to `Footage.lens` for the calibration that comes with the poses, if any does.
     lens_file: Path | None = None
 
@@ -68,8 +66,6 @@ def read_given_poses(path: Path) -> GivenPoses:
 class _LinePoses(GivenPoses):
     """A pose on each line. It is in metres, unless graphkit estimated it without a scale."""
 
-    has_known_axes = False
-
     def __init__(self, path: Path) -> None:
         self._file = read_camera_poses(path)
         self.path, self.files = path, [path]
@@ -83,8 +79,6 @@ class _LinePoses(GivenPoses):
 
 class _PicturePoses(GivenPoses):
     """Poses that name their pictures. If graphkit exported them, it wrote to `results`."""
-
-    has_known_axes = True
 
     def __init__(
         self, path: Path, poses: NamedPoses, lens_file: Path | None, results: Path

@@ -51,28 +51,43 @@ class Bundle:
 
     def motions(self) -> np.ndarray:
         """Return the transforms [S, 4, 4] from each observation's host to its frame."""
-        pairs = self.poses[:, None] @ np.linalg.inv(self.poses)
-        return pairs[self.observations.frame, self.host[self.observations.point]]
+        frame, host = self.observations.frame, self.host[self.observations.point]
+        inverses = np.linalg.inv(self.poses)
+        if len(self.poses) ** 2 > len(frame):
+            return self.poses[frame] @ inverses[host]
+        return (self.poses[:, None] @ inverses)[frame, host]
+
+    def world(self) -> np.ndarray:
+        """Return the points [P, 3] in world coordinates."""
+        poses, own = self.poses[self.host], self.rays() / self.inverse_depth[:, None]
+        return np.einsum("pji,pj->pi", poses[:, :3, :3], own - poses[:, :3, 3])
+
+    def depths_of(self, world: np.ndarray) -> np.ndarray:
+        """Return the depths [P] that the points would have in their hosts at `world` [P, 3]."""
+        axes = self.poses[self.host, 2]
+        return (axes[:, :3] * world).sum(1) + axes[:, 3]
+
+    def inliers(self) -> np.ndarray:
+        """Return whether each observation [S] is an inlier."""
+        return self.errors() < _INLIER_ERROR
 
     def errors(self) -> np.ndarray:
         """Return each observation's whitened reprojection error [S], in pixels."""
-        return np.linalg.norm(_Fit(self).residuals, axis=1)
+        return np.linalg.norm(Fit(self).residuals, axis=1)
 
     def inlier_counts(self) -> np.ndarray:
         """Return the number of inliers [P] among each point's observations."""
-        return np.bincount(self.observations.point, self.errors() < _INLIER_ERROR, len(self.host))
+        return np.bincount(self.observations.point, self.inliers(), len(self.host))
 
     def has_enough_inliers(self) -> np.ndarray:
         """Return whether each frame [F] has enough inliers for its pose to be trusted."""
         frames, count = self.observations.frame, len(self.poses)
-        inliers, total = (
-            np.bincount(frames, w, count) for w in (self.errors() < _INLIER_ERROR, None)
-        )
+        inliers, total = (np.bincount(frames, w, count) for w in (self.inliers(), None))
         return inliers >= np.maximum(_MIN_INLIERS, _MIN_INLIER_SHARE * total)
 
     def depth_sensitivity(self) -> np.ndarray:
         """Return the most pixels [P] that each point's observations move if its depth doubles."""
-        fit = _Fit(self)
+        fit = Fit(self)
         shifts = np.linalg.norm(fit.derivatives()[2], axis=1) * fit.inverse_depth / 2
         most = np.zeros(len(self.host))
         np.maximum.at(most, self.observations.point, shifts)
@@ -82,9 +97,30 @@ class Bundle:
         """Return a copy with only the observations that the mask or slice `kept` selects."""
         return replace(self, observations=Observations(*(part[kept] for part in self.observations)))
 
+    def some_points(self, most: int) -> np.ndarray:
+        """Return the indices of at `most` that many observed points, evenly spread."""
+        observed = np.unique(self.observations.point)
+        return observed[:: -(-len(observed) // most) or 1]
+
+    def with_points(self, kept: np.ndarray) -> Self:
+        """Return a copy with only the points whose rising indices are `kept`."""
+        seen = self.with_observations(np.isin(self.observations.point, kept)).observations
+        return replace(
+            self,
+            host=self.host[kept],
+            pixels=self.pixels[kept],
+            whitening=self.whitening[kept],
+            inverse_depth=self.inverse_depth[kept],
+            observations=seen._replace(point=np.searchsorted(kept, seen.point)),
+        )
+
+    def thinned(self, most: int) -> Self:
+        """Return a copy with at `most` that many points."""
+        return self.with_points(self.some_points(most))
+
     def cost(self) -> float:
         """Return the total Cauchy loss of the reprojection errors."""
-        return _Fit(self).cost
+        return Fit(self).cost
 
     def scaled(self, factor: float) -> Self:
         """Return the same scene with all lengths multiplied by `factor`."""
@@ -92,7 +128,7 @@ class Bundle:
         return replace(self, poses=poses, inverse_depth=self.inverse_depth / factor)
 
 
-class _Fit:
+class Fit:
     """A bundle's residuals, robust weights and cost. `tolerance` is the Cauchy scale in pixels."""
 
     def __init__(self, bundle: Bundle, tolerance: float = _TOLERANCE) -> None:
@@ -152,10 +188,10 @@ def adjust(
     unknown = np.zeros((len(bundle.poses), 6), bool)
     unknown[free, (0 if translation else 3) :] = True
 
-    def cost(fit: _Fit) -> float:
+    def cost(fit: Fit) -> float:
         return fit.cost + stiffness * float(np.square(fit.bundle.inverse_depth - start).sum())
 
-    fit, damping = _Fit(bundle, tolerance), 1e-4
+    fit, damping = Fit(bundle, tolerance), 1e-4
     for _ in range(rounds):
         cameras, shared, own, camera_gradient, point_gradient = _normal_equations(fit, unknown)
         own += stiffness
@@ -169,7 +205,7 @@ def adjust(
                 reduced, (point_gradient * inverse) @ shared - camera_gradient
             )
             steps = -inverse * (point_gradient + shared @ twists[unknown])
-            tried = _Fit(_stepped(fit.bundle, twists, steps), tolerance)
+            tried = Fit(stepped(fit.bundle, twists, steps), tolerance)
             if cost(tried) < cost(fit):
                 break
             damping *= 10
@@ -181,7 +217,7 @@ def adjust(
     return fit.bundle
 
 
-def _normal_equations(fit: _Fit, unknown: np.ndarray) -> tuple[np.ndarray, ...]:
+def _normal_equations(fit: Fit, unknown: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the normal equations for the C twist entries that the mask `unknown` [F, 6] frees.
 
     The parts are the camera block [C, C], the point-camera block [P, C], the point block's diagonal
@@ -210,7 +246,7 @@ def _normal_equations(fit: _Fit, unknown: np.ndarray) -> tuple[np.ndarray, ...]:
     )
 
 
-def _stepped(bundle: Bundle, twists: np.ndarray, steps: np.ndarray) -> Bundle:
+def stepped(bundle: Bundle, twists: np.ndarray, steps: np.ndarray) -> Bundle:
     """Return `bundle` with `twists` [F, 6] applied to poses and `steps` [P] to inverse depths.
 
     A twist is a translation and then a rotation vector in radians, and multiplies its pose on the

@@ -21,15 +21,22 @@ class Distances(NamedTuple):
     median: float
 
     @classmethod
-    def of(cls, bundle: Bundle) -> Self | None:
-        """Measure a solved bundle whose frame 0 hosts all points. None if too few are reliable."""
-        shifts = bundle.depth_sensitivity()
-        counts = np.minimum(np.bincount(bundle.observations.point, None, len(bundle.host)), 2)
-        reliable = (bundle.inlier_counts() >= np.maximum(counts, 1)) & (shifts > _LEAST_SHIFT)
+    def of(cls, bundle: Bundle, reliable: np.ndarray | None = None) -> Self | None:
+        """Measure a solved bundle whose frame 0 hosts all points. None if too few are reliable.
+
+        `reliable` is the bundle's `reliable_points`, if the caller has them already.
+        """
+        reliable = reliable_points(bundle) if reliable is None else reliable
         if reliable.sum() < _FEWEST_POINTS:
             return None
         depths = 1 / bundle.inverse_depth[reliable]
         return cls(near_depth(depths), float(np.median(depths)))
+
+
+def reliable_points(bundle: Bundle) -> np.ndarray:
+    """Return whether each point [P] of a solved bundle has a depth that is confirmed."""
+    counts = np.bincount(bundle.observations.point, None, len(bundle.host)).clip(1, 2)
+    return (bundle.inlier_counts() >= counts) & (bundle.depth_sensitivity() > _LEAST_SHIFT)
 
 
 def arbitrary_scale_warning(source: object, unit: float) -> str:

@@ -19,6 +19,7 @@ _SHADING = 41  # pixels: brightness that varies more slowly than this is ignored
 _NOISE = 2.0
 _MAX_RETURN_ERROR = 0.7  # pixels
 _MIN_CORRELATION = 0.8
+CORNER = 0.3  # a corner's whitening exceeds this in both directions
 
 
 class Features(NamedTuple):
@@ -49,16 +50,45 @@ def tracking_size(size: tuple[int, int], source: Path | str) -> tuple[int, int]:
     return working
 
 
-class TrackingImage:
-    """A uint8 RGB frame, prepared for tracking: `grey`, and its high-pass version `detail`."""
+def blanked(image: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+    """Return uint8 `image` [H, W] or [H, W, 3] with the pixels `left_out` [H, W] painted over.
 
-    def __init__(self, colours: np.ndarray) -> None:
+    They take a blur of the pixels around them, so that not even their outline can be matched.
+    """
+    height, width = left_out.shape
+    small = (max(width // 8, 1), max(height // 8, 1))
+    kept = np.atleast_3d(~left_out).astype("f")
+    weighted = np.dstack([np.atleast_3d(image) * kept, kept])
+    reduced = cv2.resize(weighted, small, interpolation=cv2.INTER_AREA)
+    # Each wider blur counts only where the narrower ones reach nothing.
+    sums = reduced + 1e-2 * cv2.GaussianBlur(reduced, (0, 0), 2) + 1e-4 * reduced.mean((0, 1))
+    means = (sums[..., :-1] / (sums[..., -1:] + 1e-12)).astype(np.uint8)
+    return cv2.copyTo(cv2.resize(means, (width, height)), left_out.astype(np.uint8), image.copy())
+
+
+class TrackingImage:
+    """A uint8 RGB frame, prepared for tracking: `grey`, and its high-pass version `detail`.
+
+    No feature is detected or found at the pixels of the mask `left_out` [H, W], or next to them.
+    """
+
+    def __init__(self, colours: np.ndarray, left_out: np.ndarray | None = None) -> None:
         self.size = colours.shape[:2]
         self.grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
+        self.blocked = np.zeros(self.size, np.uint8)
+        if left_out is not None and left_out.any():
+            self.blocked = cv2.dilate(left_out.astype(np.uint8), np.ones((_WINDOW,) * 2, np.uint8))
+            self.grey = blanked(self.grey, left_out)
         # Without the broad shading, which changes with exposure and glare.
         self.detail = cv2.addWeighted(
             self.grey, 1, cv2.blur(self.grey, (_SHADING, _SHADING)), -1, 128
         )
+
+    def shows(self, pixels: np.ndarray) -> np.ndarray:
+        """Return whether each of `pixels` [P, 2] is inside the image, and not left out."""
+        last = np.subtract(self.size[::-1], 1)
+        x, y = np.nan_to_num(pixels).clip(0, last).astype(int).T
+        return ((pixels > 2) & (pixels < last - 2)).all(1) & (self.blocked[y, x] == 0)
 
     def features(self, taken: np.ndarray | None = None) -> Features:
         """Detect the best corner, or else edge, in each grid cell free of `taken` pixels [P, 2].
@@ -70,7 +100,7 @@ class TrackingImage:
         products = (dx * dx, dx * dy, dy * dy)
         xx, xy, yy = (cv2.GaussianBlur(product, (9, 9), 2) for product in products)
         middle, half = (xx + yy) / 2, cv2.magnitude((xx - yy) / 2, xy)
-        score = middle - 0.98 * half
+        score = np.where(self.blocked, -1, middle - 0.98 * half)
         border = _WINDOW // 2
         rows, columns = ((side - 2 * border) // _CELL for side in self.size)
         inner = score[border : border + rows * _CELL, border : border + columns * _CELL]
@@ -78,7 +108,7 @@ class TrackingImage:
         down, across = np.divmod(cells.argmax(-1), _CELL)
         top, left = np.indices((rows, columns)) * _CELL + border
         y, x = top + down, left + across
-        free = (middle + half)[y, x] > 0.5 * _NOISE
+        free = ((middle + half)[y, x] > 0.5 * _NOISE) & (self.blocked[y, x] == 0)
         if taken is not None:
             cell = ((taken - border) // _CELL).astype(int).clip(0, [columns - 1, rows - 1])
             free[cell[:, 1], cell[:, 0]] = False
@@ -97,11 +127,12 @@ class TrackingImage:
     def keypoints(self) -> tuple[np.ndarray, np.ndarray]:
         """SIFT's positions [K, 2] and descriptors [K, 128].
 
-        Positions are (x, y) in pixels. If SIFT finds nothing, the descriptors are None.
+        Positions are (x, y) in pixels.
         """
         sift = cv2.SIFT.create(1500, contrastThreshold=0.01)
-        found, descriptors = sift.detectAndCompute(self.grey, None)
-        return np.array([point.pt for point in found], "f").reshape(-1, 2), descriptors
+        found, descriptors = sift.detectAndCompute(self.grey, 1 - self.blocked)
+        pixels = np.array([point.pt for point in found], "f").reshape(-1, 2)
+        return pixels, descriptors if found else np.zeros((0, 128), "f")
 
 
 def follow(
@@ -133,7 +164,7 @@ def follow(
     found = arrived & returned & (miss < _MAX_RETURN_ERROR)
     found &= _correlation(_patches(source.detail, start), _patches(image, there)) > _MIN_CORRELATION
     there = there if warp is None else _apply(warp, there)
-    return there, found & ((there > 2) & (there < np.subtract(target.size[::-1], 3))).all(1)
+    return there, found & target.shows(there)
 
 
 def search(
@@ -155,13 +186,21 @@ def search(
     return there, found
 
 
+def matching_pairs(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Return the indices [M, 2] of the descriptors [K, 128] that match by Lowe's ratio test."""
+    if min(len(ours), len(theirs)) < 2:
+        return np.zeros((0, 2), int)
+    squares = np.square(theirs).sum(1) - 2 * ours @ theirs.T
+    rows, nearest, own = np.arange(len(ours)), squares.argmin(1), np.square(ours).sum(1)
+    best, squares[rows, nearest] = squares[rows, nearest] + own, np.inf
+    is_distinct = best < 0.8**2 * (squares.min(1) + own)
+    return np.column_stack([rows, nearest])[is_distinct]
+
+
 def _affine_warps(source: TrackingImage, target: TrackingImage) -> list[np.ndarray]:
     """Return a list of the 3x3 affine map that most SIFT matches agree on, or [] if implausible."""
     (ours, described), (theirs, other) = source.keypoints, target.keypoints
-    if min(len(ours), len(theirs)) < 8:
-        return []
-    ranked = cv2.BFMatcher().knnMatch(described, other, 2)
-    pairs = np.array([(a.queryIdx, a.trainIdx) for a, b in ranked if a.distance < 0.8 * b.distance])
+    pairs = matching_pairs(described, other)
     if len(pairs) < 8:
         return []
     affine, agree = cv2.estimateAffine2D(

@@ -8,13 +8,16 @@ import numpy as np
 from graphkit import warn
 from graphkit.data import spread
 from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, adjust
-from graphkit.stages.deepv2d.video.tracking.initialisation import solve_from_scratch, triangulate
+from graphkit.stages.deepv2d.video.tracking.initialisation import solve_from_scratch
 from graphkit.stages.deepv2d.video.tracking.odometry import first_window
-from graphkit.stages.deepv2d.video.tracking.tracks import Tracks
+from graphkit.stages.deepv2d.video.tracking.tracks import LensTracks
 
 _DEFAULT_FOCAL = 0.85  # times the longer side: a phone's main camera, or a webcam
 #: Four coarse steps reach from 0.35 to 2.1 times the longer side: 110 to 27 degrees across.
 _COARSE, _FINE, _STEPS = 1.25, 1.045, 4
+#: For a long lens they start from this many times the usual length, and reach to 7 degrees across.
+_LONG = 4.0
+_RULED_OUT = 0.8  # the usual focal length is, if another one has this share of its cost
 _WINDOWS, _POINTS = 5, 400
 #: A focal length that is wrong by a coarse step must raise the cost by this share, and this much.
 _CLEAR_SHARE, _CLEAR_COST = 0.01, 10.0
@@ -26,54 +29,64 @@ def default_intrinsics(size: tuple[int, int]) -> np.ndarray:
     return np.array([_DEFAULT_FOCAL * max(size)] * 2 + [(width - 1) / 2, (height - 1) / 2])
 
 
-def sample_windows(
-    tracks: Tracks, intrinsics: np.ndarray, poses: np.ndarray | None = None
-) -> list[Bundle]:
-    """Return a few solved bundles, each a window of keyframes, from all over a video.
-
-    If world-to-camera `poses` [F, 4, 4] are given, only the depths are solved. `intrinsics` are fx,
-    fy, cx, cy at the size at which the frames were tracked.
-    """
+def sample_windows(tracks: LensTracks) -> list[Bundle]:
+    """Return a few solved bundles, each a window of keyframes, from all over a video."""
     starts = [
-        (shot, first) for shot in tracks.shots for first in range(0, max(len(shot) - 4, 1), 4)
+        (shot, first) for shot in tracks.raw.shots for first in range(0, max(len(shot) - 4, 1), 4)
     ]
-    windows = []
-    for shot, first in (starts[index] for index in spread(len(starts), _WINDOWS)):
-        bundle = first_window(tracks, shot[first:], intrinsics)
-        bundle = bundle.with_observations(
-            bundle.observations.point % (len(bundle.host) // _POINTS + 1) == 0
-        )
-        if poses is None:
-            windows.append(solve_from_scratch(bundle))
-        else:
-            windows.append(
-                triangulate(replace(bundle, poses=poses[shot[first:][: len(bundle.poses)]]))
-            )
-    return windows
+    chosen = (starts[index] for index in spread(len(starts), _WINDOWS))
+    windows = (first_window(tracks, shot[first:]) for shot, first in chosen)
+    return [solve_from_scratch(window.thinned(_POINTS)) for window in windows]
 
 
 def estimate_intrinsics(
     windows: Sequence[Bundle], default: np.ndarray, source: object
 ) -> np.ndarray:
-    """Return fx, fy, cx, cy with the focal length that best fits the bundles `windows`.
+    """Return `best_intrinsics`. If there are none, warn about `source` and return `default`.
 
-    They must have been solved with the `default` intrinsics. If the cost has no clear minimum over
-    a range of focal lengths, warn about the video `source` and return `default` itself.
+    The `windows` must have been solved with the intrinsics `default`.
+    """
+    if (found := best_intrinsics(windows)) is None:
+        warn(unknown_focal_warning(source))
+        return default
+    return found
+
+
+def unknown_focal_warning(source: object) -> str:
+    return (
+        f"The motion in {source} does not show the focal length, so a usual one is assumed, "
+        "and shapes may be stretched. Give the intrinsics if you have them."
+    )
+
+
+def best_intrinsics(windows: Sequence[Bundle]) -> np.ndarray | None:
+    """Return fx, fy, cx, cy with the focal length that best fits the solved bundles `windows`.
+
+    Returns None if none fits clearly better than those around it, or than the windows' own.
     """
     costs, solved = _cost_curve(windows, _COARSE)
+    usual = costs[_STEPS]
+    if costs.argmin() > _STEPS + 1 or not _is_clear(costs):
+        # Windows that were solved with far too short a focal length do not recover by small steps.
+        longer = [replace(each, intrinsics=_zoomed(each.intrinsics, _LONG)) for each in windows]
+        long_costs, long_solved = _cost_curve(list(map(solve_from_scratch, longer)), _COARSE)
+        if long_costs.min() < (1 - _CLEAR_SHARE) * costs.min() - _CLEAR_COST:
+            costs, solved = long_costs, long_solved
     best = int(costs.argmin())
-    margin = _CLEAR_SHARE * costs[best] + _CLEAR_COST
-    if not 0 < best < 2 * _STEPS or costs[[best - 1, best + 1]].mean() < costs[best] + margin:
-        warn(
-            f"The motion in {source} does not show the focal length, so a usual one is assumed, "
-            "and shapes may be stretched. Give the intrinsics if you have them."
-        )
-        return default
+    if not _is_clear(costs) and costs[best] > _RULED_OUT * usual - _CLEAR_COST:
+        return None
     costs, solved = _cost_curve(solved[best], _FINE)
     best = int(costs[1:-1].argmin()) + 1
     lower, least, higher = costs[best - 1 : best + 2]
     between = np.clip((lower - higher) / (2 * max(lower + higher - 2 * least, 1e-9)), -1, 1)
     return _zoomed(solved[best][0].intrinsics, _FINE**between)
+
+
+def _is_clear(costs: np.ndarray) -> bool:
+    """Return whether a curve from `_cost_curve` rises clearly on both sides of its minimum."""
+    best = int(costs.argmin())
+    margin = _CLEAR_SHARE * costs[best] + _CLEAR_COST
+    return 0 < best < 2 * _STEPS and costs[[best - 1, best + 1]].mean() >= costs[best] + margin
 
 
 def _cost_curve(windows: Sequence[Bundle], step: float) -> tuple[np.ndarray, list[list[Bundle]]]:

@@ -5,15 +5,16 @@ import pickle
 import tempfile
 import weakref
 from array import array
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from graphkit.formats.space import writing_in
 
 T = TypeVar("T")
 
 
-class Spool(Generic[T]):
+class Spool(Sequence[T]):
     """An append-only list in an unnamed temporary file, which disappears with the process."""
 
     def __init__(self) -> None:
@@ -28,7 +29,7 @@ class Spool(Generic[T]):
             pickle.dump(item, self._file)
             self._file.flush()
 
-    def __getitem__(self, index: int) -> T:
+    def __getitem__(self, index: int) -> T:  # type: ignore[override]
         self._file.seek(self._starts[index])
         return pickle.load(self._file)
 

@@ -5,14 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphkit.stages.deepv2d.video.tracking.features import Features, TrackingImage, follow, search
+from graphkit.stages.deepv2d.video.tracking.features import (
+    CORNER,
+    Features,
+    TrackingImage,
+    follow,
+    search,
+)
 
 #: A feature is followed over at most this many keyframes, because it slowly slides off its point.
 MAX_AGE = 12
 _KEYFRAME_MOTION = 20.0  # pixels
 _KEYFRAME_SHARE = 0.7  # of the features that the frame after the last keyframe had
 _MIN_FEATURES, _MIN_SHARE = 25, 0.15
-_CORNER = 0.3  # a corner's whitening exceeds this in both directions
 _AT_REST = 1.5  # pixels
 #: After tracking is lost, the tracker tries to resume the old shot for this many frames.
 _PATIENCE = 15
@@ -33,18 +38,18 @@ class FrameFeatures(NamedTuple):
     def corners(self) -> int:
         """Return how many of the tracked features are corners rather than edge points."""
         followed = self.whitening[: len(self.ids) - self.new or None]
-        return int((np.linalg.norm(followed, axis=2).min(1) > _CORNER).sum())
+        return int((np.linalg.norm(followed, axis=2).min(1) > CORNER).sum())
 
 
-def follow_video(frames: Iterable[np.ndarray]) -> Iterator[FrameFeatures | None]:
-    """Track uint8 RGB `frames`, and yield each one's features, or None if it matches no other.
+def follow_video(frames: Iterable[TrackingImage]) -> Iterator[FrameFeatures | None]:
+    """Track `frames`, and yield each one's features, or None if it matches no other.
 
     Results come in order, but may lag a few frames behind the input.
     """
     shot: _Shot | None = None
     trial: _Shot | None = None
     held: list[FrameFeatures] = []
-    for image in map(TrackingImage, frames):
+    for image in frames:
         if shot and (observed := shot.advance(image)):
             yield from [None] * len(held)
             yield observed

@@ -162,7 +162,7 @@ def test_a_colmap_model_is_found_and_paired_by_name(tmp_path, pycolmap, given, s
     poses = read_given_poses(path)
     found = of_folder(poses, ["b2", "b3", "b10"])
     np.testing.assert_allclose(found[[2, 0]], cameras[:2], atol=1e-9)
-    assert np.isnan(found[1]).all() and poses.has_known_axes and not poses.is_metric
+    assert np.isnan(found[1]).all() and not poses.is_metric
     assert {*poses.files} == {model / f"cameras.{suffix}", model / f"images.{suffix}"}
     assert lens_files(path) == [poses.lens_file]
     assert read_lens_for(path, SIZE).intrinsics.tolist() == [500, 510, 319.5, 239.5]
@@ -246,7 +246,7 @@ def test_a_transforms_camera_looks_along_minus_z_with_y_up(tmp_path):
     poses = read_given_poses(written(tmp_path / "transforms_train.json", {"frames": frames}))
     ahead_and_below = of_folder(poses, ["r_0", "r_1"])[0] @ [0, 0.5, 10, 1]
     assert ahead_and_below.tolist() == [1, 1.5, -7, 1]
-    assert poses.lens_file is None and poses.has_known_axes and not poses.is_metric
+    assert poses.lens_file is None and not poses.is_metric
 
 
 FULL = {"fl_x": 1000, "fl_y": 1020, "cx": 650, "cy": 470, "w": 1280.0, "h": 960.0}
@@ -371,7 +371,7 @@ def test_a_plain_pose_file_is_metric_and_of_unknown_axes(tmp_path):
     np.savetxt(tmp_path / "poses.tum", tum_rows([0, 1, 2], cameras))
     poses = read_given_poses(tmp_path / "poses.tum")
     np.testing.assert_allclose(of_movie(poses, 3), cameras, atol=1e-9)
-    assert poses.is_metric and not poses.has_known_axes and poses.lens_file is None
+    assert poses.is_metric and poses.lens_file is None
 
 
 def test_a_phone_capture_gives_metric_poses_and_its_camera_matrix(tmp_path):
@@ -382,7 +382,7 @@ def test_a_phone_capture_gives_metric_poses_and_its_camera_matrix(tmp_path):
         tmp_path / "camera_matrix.csv", "500.0, 0.0, 321.0\n0.0, 510.0, 238.0\n0.0, 0.0, 1.0"
     )
     poses = read_given_poses(tmp_path)
-    assert poses.is_metric and poses.has_known_axes and matrix in poses.files
+    assert poses.is_metric and matrix in poses.files
     for given in (poses.lens_file, tmp_path, tmp_path / "odometry.csv"):
         assert read_lens_for(given, SIZE).intrinsics.tolist() == [500, 510, 321, 238]
     np.testing.assert_allclose(of_movie(poses, 12), cameras, atol=1e-9)

@@ -6,9 +6,9 @@ import pytest
 from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.video.cloud import Cloud
 from graphkit.stages.deepv2d.video.depth_maps import DepthMap, carry
+from graphkit.stages.deepv2d.video.mapping.trajectory import Trajectory
 from graphkit.stages.deepv2d.video.neighbours import choose_neighbours
 from graphkit.stages.deepv2d.video.tracking.distances import Distances
-from graphkit.stages.deepv2d.video.tracking.trajectory import Trajectory
 from support.videos import walk
 
 
@@ -34,13 +34,13 @@ def test_enlarging_invents_no_depth_across_a_step_or_a_hole():
 def slide(step, count=61):
     poses = rigid(np.tile(np.eye(3), (count, 1, 1)), np.outer(np.arange(count), [step, 0, 0]))
     zeros = np.zeros(count, int)
-    return Trajectory(poses, zeros.astype(bool), zeros, zeros.copy(), {30: Distances(1, 2)})
+    return Trajectory(poses, zeros.astype(bool), zeros, zeros == 0, {30: Distances(1, 2)})
 
 
 def test_neighbours_lie_a_tenth_and_a_twentieth_of_the_depth_to_either_side():
     reach, trajectory = np.array([0.6, 0.45]), slide(0.01)
     assert choose_neighbours(trajectory, 30, reach, 4) == [50, 10, 40, 20]
-    trajectory.lost[50], trajectory.segment[:25] = True, 7
+    trajectory.lost[50], trajectory.shot[:25] = True, 7
     assert not {50, *range(25)} & set(choose_neighbours(trajectory, 30, reach, 4))
     assert choose_neighbours(slide(0.0002), 30, reach, 4) == []
 

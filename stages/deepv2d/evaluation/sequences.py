@@ -21,7 +21,7 @@ from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.synthetic.boxes import SyntheticClips
 from graphkit.stages.deepv2d.synthetic.cluttered import ClutteredClips
 from graphkit.stages.deepv2d.synthetic.walks import Walk
-from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
+from graphkit.stages.deepv2d.video.depth.maps import DepthMaps
 from graphkit.stages.deepv2d.video.solving import SolvedVideo, solve_frames
 from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
 from graphkit.stages.deepv2d.video.tracking.features import tracking_size, working_size

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphkit.stages.deepv2d.data.reprojection import back_project
-from graphkit.stages.deepv2d.video.depth_maps import View
+from graphkit.stages.deepv2d.video.depth.maps import View
 
 MAX_POINTS = 500_000
 _BITS = 20  # of a cell's number along each axis

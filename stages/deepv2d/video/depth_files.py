@@ -12,7 +12,7 @@ import numpy as np
 
 from graphkit import Outputs, warn
 from graphkit.stages.deepv2d.data.readers.movie import INSTALL
-from graphkit.stages.deepv2d.video.depth_maps import DepthMap
+from graphkit.stages.deepv2d.video.depth.maps import DepthMap
 from graphkit.stages.deepv2d.video.preview import Preview
 from graphkit.stages.deepv2d.video.tracking.distances import Distances
 

@@ -72,14 +72,13 @@ def _bars(greys: np.ndarray) -> np.ndarray:
 def _distinct_views(greys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Drop the pictures that repeat the view before them, and halve the rest.
 
-    Returns them as float32 [N, h, w], and their gradients [N, h, w, 2], shortened to below 1.
+    Returns them as float32 [N, h, w], and their `_directions` [N, h, w, 2].
     """
     halves: list[np.ndarray] = []
     directions: list[np.ndarray] = []
     for grey in greys:
         half = cv2.GaussianBlur(cv2.pyrDown(grey).astype("f"), (3, 3), 0.7)
-        slopes = np.dstack([cv2.Sobel(half, -1, *by, scale=1 / 8) for by in ((1, 0), (0, 1))])
-        slopes /= np.sqrt(np.square(slopes).sum(-1, keepdims=True) + _NOISE**2)
+        slopes = _directions(half)
         if directions:
             energy = np.sqrt(np.square(slopes).sum() * np.square(directions[-1]).sum())
             if (slopes * directions[-1]).sum() >= _SAME_VIEW * energy:
@@ -87,6 +86,12 @@ def _distinct_views(greys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         halves.append(half)
         directions.append(slopes)
     return np.array(halves), np.array(directions)
+
+
+def _directions(image: np.ndarray) -> np.ndarray:
+    """Return the gradients [h, w, 2] of a float32 `image`, shortened to a length below 1."""
+    slopes = np.dstack([cv2.Sobel(image, -1, *by, scale=1 / 8) for by in ((1, 0), (0, 1))])
+    return slopes / np.sqrt(np.square(slopes).sum(-1, keepdims=True) + _NOISE**2)
 
 
 def _products(slopes: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from graphkit.stages.deepv2d.data.readers.footage import Footage
 from graphkit.stages.deepv2d.data.readers.trajectories import tum_text
 from graphkit.stages.deepv2d.options import DeepV2DConfig
 from graphkit.stages.deepv2d.video.cloud import Cloud, ply_bytes, world_points
+from graphkit.stages.deepv2d.video.depth.maps import DepthMaps
 from graphkit.stages.deepv2d.video.depth_files import (
     CONFIDENCE,
     DEPTH,
@@ -20,7 +21,6 @@ from graphkit.stages.deepv2d.video.depth_files import (
     depth_step,
     frame_files,
 )
-from graphkit.stages.deepv2d.video.depth_maps import DepthMaps
 from graphkit.stages.deepv2d.video.earlier_results import files_read, remove_results
 from graphkit.stages.deepv2d.video.exports.exporter import FORMAT_FILES, Exporter
 from graphkit.stages.deepv2d.video.exports.frames import IMAGES, MASKS

@@ -21,7 +21,7 @@ def frame_states(
 
     `matched` lists the keyframes with parallax, and `made` has each frame's `DepthMap.made`. An
     entry has `state` ("keyframe", "tracked" or "lost"), `motion` ("still", "moving", "rotation", or
-    None if lost), the flags `parallax` and `cut` (a new shot starts here), the count `corners`, the
+    None if lost), the flags `parallax` and `cut` (the shot changes here), the count `corners`, the
     index `shot`, and `depth`, which is the frame's `made`.
     """
     keyframes, frames = np.array(sorted(trajectory.keyframes), int), np.arange(len(tracks))
@@ -65,11 +65,9 @@ def tracking_warnings(
     source: object,
     states: Sequence[dict[str, Any]],
     trajectory: Trajectory,
-    has_poses: bool = False,
 ) -> Iterator[str]:
     """Yield a warning for each kind of trouble in the `frame_states` of the video `source`.
 
-    `has_poses` says that the user gave the poses, so that a lack of corners does not matter.
     `states` has one entry for each frame, in order.
     """
 
@@ -92,20 +90,21 @@ def tracking_warnings(
         )
     if frames := having(state="lost"):
         yield (
-            f"Tracking is lost in {frames} of {source}; their poses are only interpolated. Film "
-            "more slowly and in more light, with something textured in view."
+            f"Tracking is lost in {frames} of {source}; their poses are only interpolated. They "
+            "match no other frame, or no single motion explains them. Film more slowly and in more "
+            "light, with something textured in view, and leave out what moves with --mask."
         )
     bare = sum(0 < state["corners"] < _FEW_CORNERS for state in states)
-    if bare > len(states) / 5 and not has_poses:
+    if bare > len(states) / 5 and not trajectory.is_given:
         yield (
             f"{bare} of {len(states)} frames of {source} show hardly any corners, so the path and "
             "the depth are uncertain. Keep something textured in view."
         )
     if trajectory.shot.any():
         yield (
-            f"{source} has a cut, or a lost track that was not found again, before "
-            f"{having(cut=True)}. Nothing relates the place or the scale of one shot to another's, "
-            "so the cloud holds only the longest."
+            f"{source} has a cut, a lost track or a turn on the spot before {having(cut=True)}, "
+            "and no view that joins the two sides. Nothing relates the place or the scale of one "
+            "shot to another's, so the cloud holds only the longest."
         )
     if frames := having(depth="none"):
         yield f"There is no depth for {frames} of {source}. Their depth files hold zeros."

@@ -10,7 +10,7 @@ from graphkit import InputError, Outputs
 from graphkit.errors import did_you_mean
 from graphkit.stages.deepv2d.data.readers.footage import Footage
 from graphkit.stages.deepv2d.video.cloud import ply_bytes
-from graphkit.stages.deepv2d.video.depth_maps import View
+from graphkit.stages.deepv2d.video.depth.maps import View
 from graphkit.stages.deepv2d.video.exports.colmap import MODEL_FILES, RIVAL_FILES, write_model
 from graphkit.stages.deepv2d.video.exports.frames import (
     ExportedFrames,

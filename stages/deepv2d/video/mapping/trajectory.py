@@ -39,6 +39,8 @@ class Trajectory:
     keyframes: dict[int, Distances | None] = field(default_factory=dict)
     #: Each keyframe's points, in the same order.
     views: Sequence[KeyframeView] = ()
+    #: Whether the poses are the user's.
+    is_given: bool = False
 
     @classmethod
     def unknown(cls, count: int) -> Self:
@@ -77,7 +79,7 @@ def trajectory_from_poses(tracks: LensTracks, poses: np.ndarray) -> Trajectory:
     A frame whose pose is NaN is lost. One that could not be tracked becomes a keyframe itself.
     """
     raw, lost = tracks.raw, np.isnan(poses).any((1, 2))
-    trajectory = Trajectory(poses.copy(), lost, np.zeros(len(raw), int), ~lost)
+    trajectory = Trajectory(poses.copy(), lost, np.zeros(len(raw), int), ~lost, is_given=True)
     distances = {}
     if len((path := path_with_poses(tracks, poses)).frames):
         trajectory.views = keyframe_views(tracks, path)

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphkit.data import spread
 from graphkit.stages.deepv2d.video.cloud import project, world_points
-from graphkit.stages.deepv2d.video.depth_maps import View
+from graphkit.stages.deepv2d.video.depth.maps import View
 from graphkit.stages.deepv2d.video.meshing.mesh import group_means
 from graphkit.stages.deepv2d.video.sparse_points import SparsePoints
 from graphkit.stages.deepv2d.video.tracking.spool import Spool

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphkit import progress
 from graphkit.stages.deepv2d.video.cloud import Cloud, project, world_points
-from graphkit.stages.deepv2d.video.depth_maps import View
+from graphkit.stages.deepv2d.video.depth.maps import View
 from graphkit.stages.deepv2d.video.meshing.mesh import Mesh
 from graphkit.stages.deepv2d.video.meshing.volume import Volume
 from graphkit.stages.deepv2d.video.tracking.spool import Spool

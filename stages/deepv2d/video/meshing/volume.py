@@ -4,7 +4,7 @@ import numpy as np
 
 from graphkit.stages.deepv2d.data.reprojection import back_project
 from graphkit.stages.deepv2d.video.cloud import project
-from graphkit.stages.deepv2d.video.depth_maps import View
+from graphkit.stages.deepv2d.video.depth.maps import View
 from graphkit.stages.deepv2d.video.meshing.mesh import Mesh, group_means
 
 #: A voxel's key packs its three numbers, so adding one of these gives the next along that axis.

@@ -43,5 +43,5 @@ def arbitrary_scale_warning(source: object, unit: float) -> str:
     """Return the warning that the scale for `source` is assumed. `unit` is `model.unit`."""
     return (
         f"The scale for {source} is arbitrary, because pictures alone give none: the first view "
-        f"is taken to be {ASSUMED_DEPTH * unit:g} m deep."
+        f"is taken to be {ASSUMED_DEPTH * unit:g} units deep."
     )

@@ -5,9 +5,9 @@ import pytest
 
 from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.video.cloud import Cloud
-from graphkit.stages.deepv2d.video.depth_maps import DepthMap, carry
+from graphkit.stages.deepv2d.video.depth.maps import DepthMap, carry
+from graphkit.stages.deepv2d.video.depth.neighbours import choose_neighbours
 from graphkit.stages.deepv2d.video.mapping.trajectory import Trajectory
-from graphkit.stages.deepv2d.video.neighbours import choose_neighbours
 from graphkit.stages.deepv2d.video.tracking.distances import Distances
 from support.videos import walk
 

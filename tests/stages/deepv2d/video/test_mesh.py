@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.data.reprojection import back_project
 from graphkit.stages.deepv2d.video.cloud import Cloud
-from graphkit.stages.deepv2d.video.depth_maps import View
+from graphkit.stages.deepv2d.video.depth.maps import View
 from graphkit.stages.deepv2d.video.meshing import volume
 from graphkit.stages.deepv2d.video.meshing.anchoring import anchored, anchored_if_better
 from graphkit.stages.deepv2d.video.meshing.mesh import Mesh

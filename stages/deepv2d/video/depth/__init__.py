@@ -1,0 +1,1 @@
+"""Depth and confidence for each frame of a video whose cameras are known."""

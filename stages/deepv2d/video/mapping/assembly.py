@@ -13,8 +13,8 @@ from graphkit.stages.deepv2d.video.mapping.groups import adjust_group, group_bun
 from graphkit.stages.deepv2d.video.mapping.links import Link, find_links
 from graphkit.stages.deepv2d.video.mapping.pose_graph import Placement, close_loops
 from graphkit.stages.deepv2d.video.mapping.soundness import (
-    FINAL_SHARE,
-    ROUGH_SHARE,
+    FINAL_SHARES,
+    ROUGH_SHARES,
     pieces,
     sound_steps,
     unambiguous_steps,
@@ -52,7 +52,7 @@ def build_map(
     """
     odometry = _odometry(tracks)
     views = keyframe_views(tracks, odometry)
-    sound = sound_steps(odometry, views, ROUGH_SHARE)
+    sound = sound_steps(odometry, views, ROUGH_SHARES)
     odometry = replace(odometry, piece=pieces(odometry, views, sound))
     links = list(find_links(odometry, views, tracks.lens, image))
     depths = _median_depths(views)
@@ -61,7 +61,7 @@ def build_map(
     tracks, poses = _adjusted(tracks, odometry, views, placement, links, unknowns)
     path = _laid_out(tracks, replace(odometry, poses=poses, piece=placement.group), odometry, depth)
     views = keyframe_views(tracks, path)
-    sound = sound_steps(path, views, FINAL_SHARE) & unambiguous_steps(tracks, path)
+    sound = sound_steps(path, views, FINAL_SHARES) & unambiguous_steps(tracks, path)
     same_world = path.piece[1:] == path.piece[:-1]
     is_held = np.append(sound, False) | np.append(False, sound)
     links = [link for link in links if is_held[link.first] and is_held[link.second]]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from graphkit.stages.deepv2d.video.tracking.initialisation import (
     MIRROR_POINTS,
@@ -16,37 +17,48 @@ from graphkit.stages.deepv2d.video.tracking.tracks import LensTracks
 #: An observation fits if it is off by at most this many pixels, plus this share of how far it has
 #: moved, which allows for a rolling shutter.
 _NOISE, _SKEW = 0.7, 0.015
-#: Where a smaller share fits, the view holds several motions, or the solution is wrong. Before the
-#: lens and the loops are solved, less is asked.
-ROUGH_SHARE, FINAL_SHARE = 0.3, 0.55
+#: The share of observations that must fit at each step, and at most of the steps around it. Where
+#: fewer do, the view holds several motions, or the solution is wrong. Before the lens and the loops
+#: are solved, less is asked.
+ROUGH_SHARES, FINAL_SHARES = (0.3, 0.3), (0.5, 0.7)
+_AROUND = 5  # steps
 _FEWEST_INLIERS = 15
 #: This many points must be seen both before and after a keyframe, to carry the scale across it.
 _FEWEST_CARRYING = 8
 #: The mirror image of a window of this many steps must fit this many times worse.
-_MIRROR_STEPS, _LEAST_MARGIN = 10, 1.15
+_MIRROR_STEPS, _LEAST_MARGIN = 10, 1.2
 
 
-def sound_steps(path: KeyframePath, views: Sequence[KeyframeView], share: float) -> np.ndarray:
+def sound_steps(
+    path: KeyframePath, views: Sequence[KeyframeView], least: tuple[float, float]
+) -> np.ndarray:
     """Return whether each step [K - 1] of `path` can be trusted, given its keyframes' `views`.
 
-    `share` is how many of the observations around a step must fit.
+    `least` is `ROUGH_SHARES` or `FINAL_SHARES`.
     """
-    sound = path.steps != Step.CUT
-    for place in np.flatnonzero(path.steps == Step.MOVE):
-        view = views[place]
-        points, seen = view.points, view.points.observations
-        travel = np.linalg.norm(seen.pixels - points.pixels[seen.point], axis=1)
-        fits = points.errors() < _NOISE + _SKEW * travel
-        offsets = np.append(0, view.others - place)[seen.frame]
-        before, after = (seen.point[fits & side] for side in (offsets < 0, offsets > 0))
-        sound[place] = (
-            fits[offsets == 1].sum() >= _FEWEST_INLIERS
-            and fits[np.abs(offsets) <= 2].mean() >= share
-            and (
-                len(np.intersect1d(before, after)) >= _FEWEST_CARRYING or view.others.min() > place
-            )
-        )
+    sound, moves = path.steps != Step.CUT, np.flatnonzero(path.steps == Step.MOVE)
+    shares = np.array([_fitting_share(views[place], place) for place in moves])
+    for run in np.unique(path.runs[moves]):
+        own = path.runs[moves] == run
+        usual = ndimage.median_filter(shares[own], min(_AROUND, own.sum()))
+        sound[moves[own]] = (shares[own] >= least[0]) & (usual >= least[1])
     return sound
+
+
+def _fitting_share(view: KeyframeView, place: int) -> float:
+    """Return the share of observations that fit, near the keyframe with the index `place`.
+
+    It is 0 if too few of them tie the next keyframe to this one, in its pose or in its scale.
+    """
+    points, seen = view.points, view.points.observations
+    travel = np.linalg.norm(seen.pixels - points.pixels[seen.point], axis=1)
+    fits = points.errors() < _NOISE + _SKEW * travel
+    offsets = np.append(0, view.others - place)[seen.frame]
+    carrying = np.intersect1d(*(seen.point[fits & side] for side in (offsets < 0, offsets > 0)))
+    loses_scale = view.others.min() < place and len(carrying) < _FEWEST_CARRYING
+    if loses_scale or fits[offsets == 1].sum() < _FEWEST_INLIERS:
+        return 0.0
+    return float(fits[np.abs(offsets) <= 2].mean())
 
 
 def unambiguous_steps(tracks: LensTracks, path: KeyframePath) -> np.ndarray:

@@ -53,8 +53,8 @@ def solve_segments(tracks: LensTracks, keyframes: Sequence[int]) -> Iterator[Seg
         steps[place : place + next(shown, 0)] = True
     moves = ndimage.binary_dilation(steps, iterations=_MARGIN)
     # A hand never turns quite on the spot, so the scale is carried through a short turn.
-    turns = ndimage.binary_opening(np.pad(~moves, _MARGIN, "edge"), np.ones(_MARGIN))
-    moves = ~turns[_MARGIN:-_MARGIN]
+    if moves.any():
+        moves = ~ndimage.binary_opening(~moves, np.ones(_MARGIN))
     edges = [0, *(np.flatnonzero(np.diff(moves)) + 1), len(moves)]
     for start, end in pairwise(edges):
         frames = keyframes[start : end + 1]

@@ -13,6 +13,7 @@ _FEWEST_FEATURES = 20
 #: Parallax must exceed this many pixels, plus this share of the features' whole motion, to allow
 #: for a rolling shutter and lens distortion.
 _NOISE, _DISTORTION = 1.5, 0.05
+_CLEARLY = 3.0
 
 
 class RotationFit(NamedTuple):
@@ -21,11 +22,15 @@ class RotationFit(NamedTuple):
     pose: np.ndarray  # [4, 4] from the host
     travel: float  # pixels that the features have moved
     unexplained: float  # pixels of that motion that the rotation does not explain
+    #: Pixels that a mere shift, roll and zoom of the picture does not explain.
+    unexplained_by_shift: float = np.inf
 
     @property
     def has_parallax(self) -> bool:
         """Whether more motion is left unexplained than noise and lens distortion account for."""
-        return self.unexplained > _NOISE + _DISTORTION * self.travel
+        # A camera that slides along a wall, or flies over flat land, shifts its picture evenly.
+        slides = self.unexplained > _NOISE + _CLEARLY * self.unexplained_by_shift
+        return slides or self.unexplained > _NOISE + _DISTORTION * self.travel
 
 
 def fit_rotation(bundle: Bundle, frame: int) -> RotationFit:
@@ -45,7 +50,11 @@ def fit_rotation(bundle: Bundle, frame: int) -> RotationFit:
         bundle, poses=homogeneous(np.array([np.eye(3), rotation])), observations=observations
     )
     pair = adjust(pair, np.array([1]), depths=False, translation=False, rounds=4, tolerance=4)
-    travel = np.median(
-        np.linalg.norm(observations.pixels - bundle.pixels[observations.point], axis=1)
+    moves = observations.pixels - bundle.pixels[observations.point]
+    # As complex numbers, a shift, a roll and a zoom together are a straight line.
+    start, moved = (each @ [1, 1j] for each in (bundle.pixels[observations.point], moves))
+    line = np.polyfit(start, moved, 1)
+    misses = pair.errors(), np.abs(np.polyval(line, start) - moved)
+    return RotationFit(
+        pair.poses[1], float(np.median(np.abs(moved))), *np.percentile(misses, 70, axis=1).tolist()
     )
-    return RotationFit(pair.poses[1], float(travel), float(np.percentile(pair.errors(), 70)))

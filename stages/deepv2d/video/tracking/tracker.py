@@ -19,9 +19,9 @@ _KEYFRAME_MOTION = 20.0  # pixels
 _KEYFRAME_SHARE = 0.7  # of the features that the frame after the last keyframe had
 _MIN_FEATURES, _MIN_SHARE = 25, 0.15
 _AT_REST = 1.5  # pixels
-#: After tracking is lost, the tracker tries to resume the old shot for this many frames.
-_PATIENCE = 15
-_SHORTEST_SHOT = 5  # frames, unless nothing else is left
+#: After tracking is lost, the tracker tries to resume the old shot until a new one has this many
+#: frames. Only at the end of a video may a shot be shorter.
+_SHORTEST_SHOT = 5
 
 
 class FrameFeatures(NamedTuple):
@@ -56,15 +56,11 @@ def follow_video(frames: Iterable[TrackingImage]) -> Iterator[FrameFeatures | No
             trial, held = None, []
         elif trial and (observed := trial.advance(image)):
             held.append(observed)
-            if len(held) >= (_PATIENCE if shot else _SHORTEST_SHOT):
+            if len(held) >= _SHORTEST_SHOT:
                 yield from held
                 shot, trial, held = trial, None, []
         else:
-            if len(held) >= _SHORTEST_SHOT:
-                shot = trial
-                yield from held
-            else:
-                yield from [None] * len(held)
+            yield from [None] * len(held)
             trial = _Shot(image)
             held = [trial.first]
     if len(held) > 1:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-__all__ = ["GraphkitError", "InputError", "RunError", "did_you_mean", "name_some"]
+__all__ = ["GraphkitError", "InputError", "RunError", "counted", "did_you_mean", "name_some"]
 
 
 class GraphkitError(Exception):

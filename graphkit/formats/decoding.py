@@ -16,6 +16,8 @@ from graphkit.errors import InputError
 from graphkit.formats.files import read_bytes, unreadable
 from graphkit.formats.levels import StoredPicture
 
+__all__ = ["decode"]
+
 #: Pillow picks a decoder by content. Without this list, it would run PostScript in Ghostscript.
 IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000", "TGA")
 MAX_PIXELS = 64_000_000

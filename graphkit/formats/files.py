@@ -9,7 +9,7 @@ from pathlib import Path
 from graphkit.errors import InputError
 from graphkit.formats.space import writing_in
 
-__all__ = ["list_files", "list_folders", "natural_key", "unreadable"]
+__all__ = ["list_files", "list_folders", "natural_key", "read_bytes", "unreadable"]
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

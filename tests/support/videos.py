@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.synthetic.walks import Walk
 
 SIZE = (120, 160)
@@ -103,3 +104,34 @@ def line_error(cameras):
     """Return the RMS position error of moving evenly along the best straight line, in metres."""
     squares = np.polyfit(np.arange(len(cameras)), cameras[:, :3, 3], 1, full=True)[1]
     return np.sqrt(squares.sum() / len(cameras))
+
+
+def cameras_of(folder):
+    """Read a folder of results' `trajectory.tum` as camera-to-world poses [F, 4, 4]."""
+    rows = np.loadtxt(folder / "trajectory.tum")
+    return rigid(Rotation.from_quat(rows[:, 4:]).as_matrix(), rows[:, 1:4])
+
+
+def placed(folder):
+    """Return whether each frame [F] of a folder of results is not lost."""
+    return np.array(column(folder, "state")) != "lost"
+
+
+def worst_turn(folder, cameras):
+    """Return the greatest error in degrees of a placed frame's rotation from its shot's first."""
+    offsets = Rotation.from_matrix(cameras[:, :3, :3] @ cameras_of(folder)[:, :3, :3].mT)
+    shots, errors = np.where(placed(folder), column(folder, "shot"), -1), [0]
+    for shot in set(shots) - {-1}:
+        own = offsets[shots == shot]
+        errors += list((own * own[0].inv()).magnitude())
+    return np.degrees(max(errors))
+
+
+def scaled_errors(found, truth):
+    """Return the mean abs-rel of depth maps and of a constant, where both maps have a depth."""
+    errors = []
+    for ours, true in zip(found, truth, strict=True):
+        ours, true = (each[(ours > 0) & (true > 0)] for each in (ours, true))
+        guesses = ours * np.median(true) / np.median(ours), np.median(true)
+        errors.append([np.abs(guess / true - 1).mean() for guess in guesses])
+    return np.mean(errors, 0)

@@ -17,7 +17,8 @@ _NOISE = 2.0  # grey levels per pixel: a gradient this faint counts half
 #: A pattern persists if averaging all views leaves this share of its gradients' energy.
 _PERSISTENT = 0.5
 _LEAST_PATTERN = 0.04  # that energy across a pattern's weaker direction, of at most 0.5
-#: If more of the picture's texture than this persists, it is the scene, before a still camera.
+#: If more of the picture's texture than this persists even half as well, it is the scene, before a
+#: still camera that people walk past.
 _MOST_FIXED = 0.6
 #: The far scene ahead of a car also persists, but less exactly. A fixed thing keeps this share of
 #: the energy, in this share of its pixels.
@@ -47,7 +48,11 @@ def fixed_parts(images: Iterable[np.ndarray]) -> np.ndarray:
     # along it.
     pattern, texture = _weaker(lasting), _weaker(usual)
     patterned = pattern > np.maximum(_LEAST_PATTERN, _PERSISTENT * texture)
-    if patterned.sum() > _MOST_FIXED * (texture > _LEAST_PATTERN).sum():
+    is_textured = texture > _LEAST_PATTERN
+    if (
+        np.sum(is_textured & (pattern > _PERSISTENT / 2 * texture))
+        > _MOST_FIXED * is_textured.sum()
+    ):
         return bars
     fixed = _parts_with(patterned, pattern > _EXACT * texture, _LEAST_EXACT_SHARE)
     outlines = np.square(mean).sum(-1) > _PERSISTENT
@@ -120,7 +125,9 @@ def _smooth_parts(halves: np.ndarray, outlines: np.ndarray, inside: np.ndarray) 
     """
     changes = halves.std(0)
     quiet = inside & (changes < _QUIET * np.percentile(changes[inside], 75))
-    labels, _ = ndimage.label(ndimage.binary_opening(quiet, iterations=2))
+    labels, _ = ndimage.label(
+        cv2.morphologyEx(quiet.astype(np.uint8), cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))
+    )
     border = ~ndimage.binary_erosion(inside, iterations=2)
     near_outline = ndimage.binary_dilation(outlines, iterations=4)
     found = np.zeros_like(inside)
@@ -130,7 +137,8 @@ def _smooth_parts(halves: np.ndarray, outlines: np.ndarray, inside: np.ndarray) 
         is_sized = _SMOOTH_SIZES[0] < part.mean() < _SMOOTH_SIZES[1]
         if is_sized and rim.any() and near_outline[rim].mean() > _LEAST_OUTLINE:
             found |= part
-    return found
+    # Its outline belongs to it, also where it is too thin to have an inside.
+    return ndimage.binary_propagation(found, mask=found | near_outline)
 
 
 def _resized(mask: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

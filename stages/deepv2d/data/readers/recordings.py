@@ -290,9 +290,7 @@ class VideoClips(Clips):
         video, spacing = stretch.video, self.config.data.spacing
         for keyframe in chain(stretch.keyframes[place:], reversed(stretch.keyframes[:place])):
             if video.pose(keyframe) is not None and (
-                others := video.depth.neighbours(
-                    keyframe, stretch.span, self.config.neighbours, spacing
-                )
+                others := video.neighbours(keyframe, stretch.span, self.config.neighbours, spacing)
             ):
                 return video, keyframe, others
         raise InputError(f"{video.folder} has no two nearby frames with valid poses. Leave it out.")

@@ -58,7 +58,7 @@ def evidence(
         x, y, _ = projected(depth, other.motion, intrinsics)
         inside = (x >= 0) & (y >= 0) & (x <= depth.shape[1] - 1) & (y <= len(depth) - 1)
         theirs = cv2.remap(other.values, x, y, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
-        theirs -= cv2.blur(theirs, _PATCH)
+        theirs = cv2.subtract(theirs, cv2.blur(theirs, _PATCH))
         energy = (variance + _NOISE) * (cv2.blur(theirs * theirs, _PATCH) + _NOISE)
         best = np.maximum(
             best, np.where(inside, cv2.blur(own * theirs, _PATCH) / np.sqrt(energy), -1)

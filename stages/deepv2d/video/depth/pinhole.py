@@ -17,7 +17,7 @@ class Pinhole:
     def __init__(self, lens: Lens, size: tuple[int, int]) -> None:
         self.size, self.intrinsics, self._distorts = size, lens.intrinsics, lens.distorts
         #: [h, w]: the pixels of the pinhole image that the frame does not reach.
-        self.outside = np.zeros(size, bool)
+        self.outside: np.ndarray = np.zeros(size, bool)
         if not lens.distorts:
             return
         grid = np.indices(size)[::-1].reshape(2, -1).T.astype(float)
@@ -26,7 +26,7 @@ class Pinhole:
         self.intrinsics = np.append(lens.intrinsics[:2] * zoom, (lens.intrinsics[2:] - low) * zoom)
         self._in_pinhole = ((ideal - low) * zoom).reshape(*size, 2).astype("f")
         self._in_frame = lens.distort(grid / zoom + low).reshape(*size, 2).astype("f")
-        self.outside = ((self._in_frame < -1) | (self._in_frame > last + 1)).any(-1)
+        self.outside = np.asarray(((self._in_frame < -1) | (self._in_frame > last + 1)).any(-1))
 
     def image(self, frame: np.ndarray) -> np.ndarray:
         """Return the pinhole image [h, w, 3] of a uint8 `frame` of any size."""

@@ -37,7 +37,7 @@ def sound_steps(
     `least` is `ROUGH_SHARES` or `FINAL_SHARES`.
     """
     sound, moves = path.steps != Step.CUT, np.flatnonzero(path.steps == Step.MOVE)
-    shares = np.array([_fitting_share(views[place], place) for place in moves])
+    shares = np.array([_fitting_share(views[place], place) for place in moves.tolist()])
     for run in np.unique(path.runs[moves]):
         own = path.runs[moves] == run
         usual = ndimage.median_filter(shares[own], min(_AROUND, own.sum()))

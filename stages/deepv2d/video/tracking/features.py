@@ -75,7 +75,7 @@ class TrackingImage:
     def __init__(self, colours: np.ndarray, left_out: np.ndarray | None = None) -> None:
         self.size = colours.shape[:2]
         self.grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
-        self.blocked = np.zeros(self.size, np.uint8)
+        self.blocked: np.ndarray = np.zeros(self.size, np.uint8)
         if left_out is not None and left_out.any():
             self.blocked = cv2.dilate(left_out.astype(np.uint8), np.ones((_WINDOW,) * 2, np.uint8))
             self.grey = blanked(self.grey, left_out)

@@ -47,7 +47,8 @@ def path_with_poses(tracks: LensTracks, poses: np.ndarray) -> KeyframePath:
     If a keyframe's pose is NaN, the next frame that has one and was tracked from it stands in.
     """
     usable = np.flatnonzero(tracks.raw.followed & ~np.isnan(poses).any((1, 2)))
-    frames, shots = [], []
+    frames: list[int] = []
+    shots: list[int] = []
     for number, shot in enumerate(tracks.raw.shots):
         own = usable[(usable >= shot[0]) & (usable <= shot[-1])]
         places = np.unique(np.searchsorted(own, shot))

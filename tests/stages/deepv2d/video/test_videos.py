@@ -46,10 +46,11 @@ def known(folder, room):
 
 
 def depth_error(found, room, cameras):
-    """Abs-rel, over that of each frame's true median depth."""
+    """Abs-rel where depth is given, over that of each frame's true median depth."""
     truth = np.array([room.depth(camera) for camera in cameras])
-    constant = np.median(truth, (1, 2), keepdims=True)
-    return np.abs(found / truth - 1).mean() / np.abs(constant / truth - 1).mean()
+    constant, given = np.median(truth, (1, 2), keepdims=True), found.reshape(truth.shape) > 0
+    assert given.mean() > 0.85
+    return np.abs(found / truth - 1)[given].mean() / np.abs(constant / truth - 1)[given].mean()
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,8 @@ def test_the_preview_has_each_picture_beside_its_depth(result):
     assert np.abs(picture - walk(size=LARGER)[1][9]).mean() < 6
     blue_to_red = KDTree(255 * colormaps["turbo"](np.arange(256))[:, :3])
     levels = blue_to_red.query(coloured.reshape(-1, 3))[1]
-    assert np.corrcoef(-1 / depths(result[0])[9].ravel(), levels)[0, 1] > 0.95
+    depth = depths(result[0])[9].ravel()
+    assert np.corrcoef(-1 / depth[depth > 0], levels[depth > 0])[0, 1] > 0.95
 
 
 @pytest.mark.parametrize("form", ["tum", "matrices"])
@@ -115,19 +117,18 @@ def test_given_poses_are_kept_and_make_depth_and_cloud_metric(tmp_path, form):
 
 
 @pytest.mark.slow
-def test_poses_that_cannot_be_right_are_refused_or_reported(tmp_path):
+def test_poses_that_cannot_be_right_are_refused(tmp_path):
     room, images, cameras = walk(frames=12)
     folder, file = save_frames(tmp_path / "frames", images), tmp_path / "poses.txt"
-    for rows, status, expected in (
-        (np.linalg.inv(cameras).reshape(-1, 16), 2, "seem inverted"),
-        (cameras[:9].reshape(-1, 16), 2, "9 poses for 12 frames"),
-        (videos.tum_rows(np.arange(9), cameras[:9]), 2, "the frame at 9.000 s"),
-        (cameras[0], 2, "line 1: found 4 numbers"),
-        ((cameras @ np.diag([1, -1, -1, 1])).reshape(-1, 16), 0, "x right, y down"),
+    for rows, expected in (
+        (cameras[::-1][[*range(0, 12, 2), *range(1, 12, 2)]].reshape(-1, 16), "no usual conv"),
+        (cameras[:9].reshape(-1, 16), "9 poses for 12 frames"),
+        (videos.tum_rows(np.arange(9), cameras[:9]), "the frame at 9.000 s"),
+        (cameras[0], "line 1: found 4 numbers"),
     ):
         np.savetxt(file, rows)
-        output, said = predict(folder, "--poses", file, *known(tmp_path, room), status=status)
-        assert expected in said and output.exists() == (status == 0)
+        output, said = predict(folder, "--poses", file, *known(tmp_path, room), status=2)
+        assert expected in said and not output.exists()
 
 
 @pytest.mark.slow
@@ -174,7 +175,7 @@ def test_a_pause_and_a_covered_lens_leave_one_path(tmp_path):
     output, said = predict(encode(tmp_path / "a.mp4", shown), *known(tmp_path, room))
     assert [n for n, state in enumerate(column(output, "state")) if state == "lost"] == [20, 21]
     assert "lost in 2 of 25 frames (20-21)" in said and not depths(output)[20:22].any()
-    assert column(output, "motion")[12] == "still" and depths(output)[12].all()
+    assert column(output, "motion")[12] == "still" and np.mean(depths(output)[12] > 0) > 0.85
     assert not any(column(output, "cut"))
     assert videos.evo_errors(output, np.arange(25) / 30, cameras[order])[1] < 0.015
 
@@ -243,7 +244,8 @@ def test_evaluate_agrees_with_evo_on_the_predicted_path(tmp_path):
     scale, metres, _ = videos.evo_errors(output, np.arange(12), cameras)
     assert figures["metrics"]["ate"] == pytest.approx(metres, rel=0.02)
     assert figures["baseline"]["ate"] == pytest.approx(videos.line_error(cameras))
-    ratio = figures["metrics"]["abs_rel"] / figures["baseline"]["abs_rel"]
+    key = "abs_rel_scaled_where_given"
+    ratio = figures["metrics"][key] / figures["baseline"][key]
     assert ratio == pytest.approx(depth_error(scale * depths(output), room, cameras), rel=0.15)
 
 

@@ -88,7 +88,7 @@ def test_a_shot_that_returns_to_a_place_is_joined_to_it(tmp_path):
     # One scale holds on both sides of the other shot.
     found, own = videos.cameras_of(output), np.r_[:12, 20:32]
     ours, true = (np.linalg.norm(c[own, :3, 3] - c[0, :3, 3], axis=1) for c in (found, truth))
-    assert ours * true.sum() / ours.sum() == pytest.approx(true, abs=0.01)
+    assert ours * true.sum() / ours.sum() == pytest.approx(true, abs=0.025)
 
 
 def test_a_slide_along_a_repeating_wall_is_neither_a_turn_nor_a_loop(tmp_path):

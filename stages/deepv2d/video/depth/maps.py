@@ -99,9 +99,12 @@ class DepthMaps:
             (self._depth(frame), self._confidence(frame)) if is_matched else self._carried(frame)
         )
         depth, confidence = map(self._pinhole.in_frame, (depth, confidence))
-        left_out = self._video.left_out(frame).astype("f")
-        known = cv2.resize(left_out, self._size[::-1], interpolation=cv2.INTER_AREA) == 0
-        known &= confidence > 0
+        known = confidence > 0
+        if (left_out := self._video.left_out(frame)).any():
+            shares = cv2.resize(
+                left_out.astype("f"), self._size[::-1], interpolation=cv2.INTER_AREA
+            )
+            known &= shares == 0
         if not known.any():
             return DepthMap(0 * depth, 0 * confidence, "none")
         return DepthMap(depth * known, confidence * known, "matched" if is_matched else "carried")
@@ -175,8 +178,11 @@ class DepthMaps:
             depth, confidence = np.where(is_new, theirs, depth), np.where(is_new, trust, confidence)
         if np.mean(depth > 0) < _LEAST_COVER:
             return 0 * depth, 0 * confidence
-        distance, nearest = ndimage.distance_transform_edt(depth == 0, return_indices=True)
-        shares = np.where(distance > 0, _GAP_CONFIDENCE, 1) * (
-            distance <= _WIDEST_GAP * max(self._size)
-        )
-        return depth[tuple(nearest)], confidence[tuple(nearest)] * shares.astype("f")
+        gaps = np.nonzero(depth == 0)
+        nearest = ndimage.distance_transform_edt(
+            depth == 0, return_distances=False, return_indices=True
+        )[:, *gaps]
+        is_close = np.hypot(*(nearest - gaps)) <= _WIDEST_GAP * max(self._size)
+        depth[gaps] = depth[*nearest]
+        confidence[gaps] = _GAP_CONFIDENCE * is_close * confidence[*nearest]
+        return depth, confidence

@@ -5,6 +5,7 @@ without parallax, when the depth is unknown. Poses are world to camera.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -55,7 +56,8 @@ class Bundle:
         inverses = np.linalg.inv(self.poses)
         if len(self.poses) ** 2 > len(frame):
             return self.poses[frame] @ inverses[host]
-        return (self.poses[:, None] @ inverses)[frame, host]
+        pairs = (self.poses[:, None] @ inverses).reshape(-1, 4, 4)
+        return pairs.take(frame * len(self.poses) + host, 0)
 
     def world(self) -> np.ndarray:
         """Return the points [P, 3] in world coordinates."""
@@ -88,7 +90,7 @@ class Bundle:
     def depth_sensitivity(self) -> np.ndarray:
         """Return the most pixels [P] that each point's observations move if its depth doubles."""
         fit = Fit(self)
-        shifts = np.linalg.norm(fit.derivatives()[2], axis=1) * fit.inverse_depth / 2
+        shifts = np.linalg.norm(fit.by_depth(), axis=1) * fit.inverse_depth / 2
         most = np.zeros(len(self.host))
         np.maximum.at(most, self.observations.point, shifts)
         return most
@@ -133,8 +135,9 @@ class Fit:
 
     def __init__(self, bundle: Bundle, tolerance: float = _TOLERANCE) -> None:
         self.bundle, point = bundle, bundle.observations.point
-        self.motions, self.rays = bundle.motions(), bundle.rays()[point]
+        self.motions, self.rays = bundle.motions(), bundle.rays().take(point, 0)
         self.inverse_depth = bundle.inverse_depth[point]
+        self._whitening = bundle.whitening.take(point, 0)
         # The point in the frame that saw it, times its inverse depth in the host.
         moved = np.einsum("sij,sj->si", self.motions[:, :3, :3], self.rays)
         self.moved = moved + self.motions[:, :3, 3] * self.inverse_depth[:, None]
@@ -142,7 +145,7 @@ class Fit:
         self.moved[~self.ahead, 2] = 1
         offsets = self.moved[:, :2] / self.moved[:, 2:] * bundle.intrinsics[:2]
         miss = offsets + bundle.intrinsics[2:] - bundle.observations.pixels
-        self.residuals = np.einsum("sij,sj->si", bundle.whitening[point], miss)
+        self.residuals = np.einsum("sij,sj->si", self._whitening, miss)
         self.residuals[~self.ahead] = _BEHIND
         squares = np.square(self.residuals / tolerance).sum(1)
         self.weights = self.ahead / (1 + squares)  # those of the Cauchy loss
@@ -154,16 +157,23 @@ class Fit:
         They are by the observing frame's twist [S, 2, 6], by the host's twist [S, 2, 6], and by the
         point's inverse depth [S, 2]. A twist has its translation first, and then its rotation.
         """
-        bundle, moved, scale = self.bundle, self.moved, self.inverse_depth[:, None, None]
-        whitening = bundle.whitening[bundle.observations.point]
-        sideways = whitening * (bundle.intrinsics[:2] / moved[:, 2:])[:, None]
-        forward = -np.einsum("sij,sj->si", sideways, moved[:, :2] / moved[:, 2:])
-        by_moved = np.concatenate([sideways, forward[..., None]], -1)
+        moved, scale, by_moved = self.moved, self.inverse_depth[:, None, None], self._by_moved
         by_ray = by_moved @ self.motions[:, :3, :3]
         by_frame = np.concatenate([by_moved * scale, np.cross(moved[:, None], by_moved)], -1)
         by_host = -np.concatenate([by_ray * scale, np.cross(self.rays[:, None], by_ray)], -1)
-        by_depth = np.einsum("sij,sj->si", by_moved, self.motions[:, :3, 3])
-        return by_frame, by_host, by_depth
+        return by_frame, by_host, self.by_depth()
+
+    def by_depth(self) -> np.ndarray:
+        """Return only the last of the `derivatives`, which is much quicker."""
+        return np.einsum("sij,sj->si", self._by_moved, self.motions[:, :3, 3])
+
+    @cached_property
+    def _by_moved(self) -> np.ndarray:
+        """The Jacobian [S, 2, 3] of the residuals by `moved`."""
+        bundle, moved = self.bundle, self.moved
+        sideways = self._whitening * (bundle.intrinsics[:2] / moved[:, 2:])[:, None]
+        forward = -np.einsum("sij,sj->si", sideways, moved[:, :2] / moved[:, 2:])
+        return np.concatenate([sideways, forward[..., None]], -1)
 
 
 def adjust(
@@ -225,6 +235,13 @@ def _normal_equations(fit: Fit, unknown: np.ndarray) -> tuple[np.ndarray, ...]:
     """
     bundle, root = fit.bundle, np.sqrt(fit.weights)[:, None]
     frame, point, _ = bundle.observations
+    if not unknown.any():
+        by_depth, points = fit.by_depth() * root, len(bundle.host)
+        own, gradient = (
+            np.bincount(point, np.einsum("si,si->s", by_depth, other), points)
+            for other in (by_depth, fit.residuals * root)
+        )
+        return np.zeros((0, 0)), np.zeros((points, 0)), own, np.zeros(0), gradient
     by_frame, by_host, by_depth = fit.derivatives()
     count, each = len(point), np.arange(len(point))
     # Fixed frames all write to one spare block, so the width follows the free frames alone.

@@ -20,6 +20,7 @@ _FREE, _FIXED = 8, 6
 REACHES = (1, 2, 4, 8)
 #: For this many keyframes beside those with parallax, known points still reveal translation.
 _MARGIN = 8
+_PLENTY = 120  # corners in a frame
 _START_TRAVEL = 150  # pixels
 #: Of up to this many first windows, one is taken whose mirror image fits this many times worse.
 _STARTS, _CLEAR_MARGIN = 8, 1.8
@@ -99,6 +100,8 @@ def _solve_with_parallax(
     The first window begins at one of the indices `with_parallax`, and then slides both ways.
     """
     start, solved = _clearest_start(tracks, frames, with_parallax)
+    # The global adjustment follows, so where corners abound, every other feature is enough here.
+    half = np.arange(tracks.raw.id_count) % 2 == 0
     first = list(frames[start : start + len(solved.poses)])
     poses = dict(zip(first, solved.poses, strict=True))
     points = _Points.of(solved, tracks.window_bundle(first)[1])
@@ -109,7 +112,9 @@ def _solve_with_parallax(
         known, since_restart = points, _RESTART_WINDOW
         for frame in progress(rest, "Solving poses"):
             window = [*window[1 - _FREE - _FIXED :], frame]
-            bundle, ids = tracks.window_bundle(window)
+            is_rich = min(tracks.raw.corners[each] for each in window[-3:]) > _PLENTY
+            wanted = half if is_rich else None
+            bundle, ids = tracks.window_bundle(window, wanted=wanted)
             step = fit_rotation(tracks.host_bundle(window[-2], [frame]), 1).pose
             poses[frame] = step @ poses[window[-2]]
             bundle = known.placed_in(
@@ -118,7 +123,7 @@ def _solve_with_parallax(
             bundle = _refine(bundle, np.isin(ids, known.ids))
             since_restart += 1
             if since_restart > 2 and _latest_inlier_share(bundle) < _GOOD_SHARE:
-                bundle, since_restart = _restarted(tracks, window, bundle, ids), 0
+                bundle, since_restart = _restarted(tracks, window, bundle, ids, wanted), 0
             poses |= zip(window, bundle.poses, strict=True)
             known = _Points.of(bundle, ids)
     return np.array([poses[frame] for frame in frames])
@@ -153,15 +158,19 @@ def _latest_inlier_share(bundle: Bundle) -> float:
 
 
 def _restarted(
-    tracks: LensTracks, window: Sequence[int], bundle: Bundle, ids: np.ndarray
+    tracks: LensTracks,
+    window: Sequence[int],
+    bundle: Bundle,
+    ids: np.ndarray,
+    wanted: np.ndarray | None,
 ) -> Bundle:
     """Return the `window`'s `bundle` with its latest frames solved afresh, if that fits better.
 
     Refining cannot leave a local minimum, such as a step that was taken for a turn. `ids` [P] are
-    the bundle's features.
+    the bundle's features, and `wanted` is the choice by id that it was made with.
     """
     latest = window[-_RESTART_WINDOW:]
-    fresh, fresh_ids = tracks.window_bundle(latest)
+    fresh, fresh_ids = tracks.window_bundle(latest, wanted=wanted)
     turns = np.array([pose for pose, _ in _rotation_only_poses(tracks, latest)])
     kept = fresh.some_points(_RESTART_POINTS)
     fresh = solve_from_scratch(replace(fresh.with_points(kept), poses=turns))

@@ -14,7 +14,7 @@ from graphkit.stages.deepv2d.video.tracking.keyframes import KeyframeView
 from graphkit.stages.deepv2d.video.tracking.tracks import LensTracks
 
 #: A group is thinned to about this many observations, but no keyframe to fewer than the second.
-_OBSERVATIONS, _FEWEST_PER_KEYFRAME = 12_000, 160
+_OBSERVATIONS, _FEWEST_PER_KEYFRAME = 12_000, 120
 _ROUGH_TOLERANCE = 4.0  # pixels: what the pose graph may leave of a link's misfit
 #: A change of the lens must lower the cost by this share. Noise alone lowers it a little too.
 _SIGNIFICANT = 0.005

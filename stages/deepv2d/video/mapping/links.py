@@ -17,8 +17,7 @@ from graphkit.stages.deepv2d.video.tracking.features import Features, TrackingIm
 from graphkit.stages.deepv2d.video.tracking.keyframes import KeyframePath, KeyframeView
 
 _CANDIDATES = 3  # places that are tried for each keyframe
-_SAME_PLACE = 4  # keyframes to either side of a candidate or a link, which add little to it
-_SAME_LOOP = 8  # keyframes
+_SAME_PLACE = 4  # keyframes to either side of a candidate, which add little to it
 _SHARED_TRACKS = 30  # with this many, two keyframes are tied together already
 _FEWEST_MATCHES, _FEWEST_INLIERS = 12, 30
 #: At least this share of the features that should be in view must be found.
@@ -61,15 +60,14 @@ def find_links(
             if not is_tied or path.piece[first] != path.piece[second]:
                 break
             likeness[first] = -np.inf
-        recent = [link for link in recent if link.second > second - _SAME_PLACE]
+        recent = [link for link in recent if link.second >= second - 1]
         for _ in range(_CANDIDATES):
             if not np.isfinite(likeness).any():
                 break
             first = int(likeness.argmax())
             likeness[max(first - _SAME_PLACE, 0) : first + _SAME_PLACE + 1] = -np.inf
-            # A loop needs only a few links, whereas every one helps to join two pieces.
-            alike = [link for link in recent if abs(link.first - first) < _SAME_LOOP]
-            if path.piece[first] == path.piece[second] and (alike or len(recent) >= 2):
+            # A link for each keyframe is enough within a piece. Every one helps to join two.
+            if path.piece[first] == path.piece[second] and len(recent) >= 2:
                 continue
             if (guide := _guide(*places.matches(first, second))) is None:
                 continue

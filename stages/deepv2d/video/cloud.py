@@ -8,6 +8,7 @@ from graphkit.stages.deepv2d.video.depth.maps import View
 MAX_POINTS = 500_000
 _BITS = 20  # of a cell's number along each axis
 _MOST_DOUBLINGS = 7  # which fit the three bits that are left of a key
+_FAR_FROM_ORIGIN = 500  # times the points' extent
 
 
 class Cloud:
@@ -86,13 +87,18 @@ def ply_bytes(points: np.ndarray, colours: np.ndarray, faces: np.ndarray | None 
 
     With `faces` [T, 3], which are indices into `points`, it is a mesh of triangles.
     """
-    vertices = np.empty(len(points), [("position", "<f4", 3), ("colour", "u1", 3)])
+    # Far from the origin, as in map coordinates, 32 bits cannot tell the points apart.
+    is_far = (
+        len(points) > 1 and np.abs(points).max() > _FAR_FROM_ORIGIN * np.ptp(points, axis=0).max()
+    )
+    kind, dtype = ("double", "<f8") if is_far else ("float", "<f4")
+    vertices = np.empty(len(points), [("position", dtype, 3), ("colour", "u1", 3)])
     vertices["position"], vertices["colour"] = points, colours
     header = [
         "ply",
         "format binary_little_endian 1.0",
         f"element vertex {len(vertices)}",
-        *(f"property float {axis}" for axis in "xyz"),
+        *(f"property {kind} {axis}" for axis in "xyz"),
         *(f"property uchar {colour}" for colour in ("red", "green", "blue")),
     ]
     body = vertices.tobytes()

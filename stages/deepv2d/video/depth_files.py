@@ -21,16 +21,21 @@ DEPTH, CONFIDENCE = "depth", "confidence"
 USUAL_STEP, LARGEST_VALUE = 0.001, 65535
 #: The median depths for which the usual step is fine enough, and reaches far enough.
 _USUAL_MEDIANS = (0.1, 40.0)
+_LEAST_METRIC = 0.02  # metres
 _WAITING = 8  # frames
 
 
-def depth_step(median: float, is_metric: bool) -> float:
-    """Return the depth that 1 stands for in the files of a scene whose depth is about `median`.
+def depth_step(distances: Distances, is_metric: bool) -> float:
+    """Return the depth that 1 stands for in the files of a scene with typical `distances`.
 
-    Metric depth is always in millimetres. Any other unit can be of any size, so where thousandths
-    of it do not suit 16 bits, the step is the power of ten that makes `median` 1,000 to 10,000.
+    It is a thousandth of the path's unit, unless that does not suit 16 bits. Then it is the power
+    of ten that makes the median 1,000 to 10,000. Metric depth leaves millimetres only if they
+    would hold hardly any of the scene.
     """
-    if is_metric or _USUAL_MEDIANS[0] <= median <= _USUAL_MEDIANS[1]:
+    near, median = distances
+    if is_metric and median >= _LEAST_METRIC and near < LARGEST_VALUE * USUAL_STEP:
+        return USUAL_STEP
+    if _USUAL_MEDIANS[0] <= median <= _USUAL_MEDIANS[1]:
         return USUAL_STEP
     return 10.0 ** (math.floor(math.log10(median)) - 3)
 

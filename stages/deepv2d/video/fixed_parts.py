@@ -17,15 +17,17 @@ _NOISE = 2.0  # grey levels per pixel: a gradient this faint counts half
 #: A pattern persists if averaging all views leaves this share of its gradients' energy.
 _PERSISTENT = 0.5
 _LEAST_PATTERN = 0.04  # that energy across a pattern's weaker direction, of at most 0.5
-#: If more of the picture's texture than this persists even half as well, it is the scene, before a
-#: still camera that people walk past.
-_MOST_FIXED = 0.6
+#: A greater share of the picture is not fixed to the camera, but is the scene before a still one.
+_MOST_FIXED = 0.4
+#: So it is if the rest of the picture also keeps this much energy, in this share of its texture.
+_LINGERING, _MOST_LINGERING = 0.25, 0.2
 #: The far scene ahead of a car also persists, but less exactly. A fixed thing keeps this share of
 #: the energy, in this share of its pixels.
-_EXACT, _LEAST_EXACT_SHARE = 0.8, 0.25
+_EXACT, _LEAST_EXACT_SHARE = 0.76, 0.5
 #: A smooth thing changes at most this much, compared with the livelier parts of the picture. It
 #: covers a share of the picture within these limits, and this share of its rim is an outline.
 _QUIET, _SMOOTH_SIZES, _LEAST_OUTLINE = 0.35, (0.005, 0.4), 0.7
+_OUTLINE_REACH = 24  # half-size pixels
 _FLAT = 6  # grey levels by which a bar may vary, through compression
 _MARGIN = 9  # half-size pixels; about the patch that the tracker follows
 
@@ -48,17 +50,16 @@ def fixed_parts(images: Iterable[np.ndarray]) -> np.ndarray:
     # along it.
     pattern, texture = _weaker(lasting), _weaker(usual)
     patterned = pattern > np.maximum(_LEAST_PATTERN, _PERSISTENT * texture)
-    is_textured = texture > _LEAST_PATTERN
-    if (
-        np.sum(is_textured & (pattern > _PERSISTENT / 2 * texture))
-        > _MOST_FIXED * is_textured.sum()
-    ):
-        return bars
     fixed = _parts_with(patterned, pattern > _EXACT * texture, _LEAST_EXACT_SHARE)
     outlines = np.square(mean).sum(-1) > _PERSISTENT
     fixed |= _smooth_parts(halves, outlines | fixed, inside)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_MARGIN, _MARGIN))
     fixed = ndimage.binary_fill_holes(cv2.dilate(fixed.astype(np.uint8), disc))
+    # Before a still camera, the scene persists too, and partly so wherever things pass it.
+    rest = (texture > _LEAST_PATTERN) & ~fixed
+    lingering = np.sum(rest & (pattern > _LINGERING * texture)) / max(rest.sum(), 1)
+    if fixed.sum() > _MOST_FIXED * inside.sum() or lingering > _MOST_LINGERING:
+        return bars
     return bars | _resized(fixed, bars.shape)
 
 
@@ -75,7 +76,7 @@ def _bars(greys: np.ndarray) -> np.ndarray:
 
 
 def _distinct_views(greys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Drop the pictures that repeat the view before them, and halve the rest.
+    """Drop the pictures that are blank or repeat the view before them, and halve the rest.
 
     Returns them as float32 [N, h, w], and their `_directions` [N, h, w, 2].
     """
@@ -84,6 +85,8 @@ def _distinct_views(greys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for grey in greys:
         half = cv2.GaussianBlur(cv2.pyrDown(grey).astype("f"), (3, 3), 0.7)
         slopes = _directions(half)
+        if np.ptp(half) <= _FLAT:
+            continue
         if directions:
             energy = np.sqrt(np.square(slopes).sum() * np.square(directions[-1]).sum())
             if (slopes * directions[-1]).sum() >= _SAME_VIEW * energy:
@@ -138,7 +141,7 @@ def _smooth_parts(halves: np.ndarray, outlines: np.ndarray, inside: np.ndarray) 
         if is_sized and rim.any() and near_outline[rim].mean() > _LEAST_OUTLINE:
             found |= part
     # Its outline belongs to it, also where it is too thin to have an inside.
-    return ndimage.binary_propagation(found, mask=found | near_outline)
+    return ndimage.binary_dilation(found, iterations=_OUTLINE_REACH, mask=near_outline)
 
 
 def _resized(mask: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

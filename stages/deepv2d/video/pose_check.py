@@ -37,6 +37,8 @@ def checked_cameras(
     fits the tracks, or if several do and mean different scales.
     """
     given = _trial(tracks, cameras, "")
+    if np.isnan(given.error):
+        return cameras, [f"The poses in {file} are unchecked, since no features could be tracked."]
     if given.error < _EXACT:
         return cameras, []
     known, trials = ~np.isnan(cameras).any((1, 2)), []
@@ -77,6 +79,6 @@ def _trial(tracks: LensTracks, cameras: np.ndarray, description: str) -> _Trial:
     bundles = [keyframe_view(tracks, path, place, reaches=(1, 2)).points for place in places]
     errors = np.concatenate([[], *(bundle.errors() for bundle in bundles)])
     if not len(errors):
-        return _Trial(cameras, description, 0.0, 1.0)
+        return _Trial(cameras, description, np.nan, np.nan)
     depth = 1 / np.median(np.concatenate([bundle.inverse_depth for bundle in bundles]))
     return _Trial(cameras, description, float(np.percentile(errors, 70)), float(depth))

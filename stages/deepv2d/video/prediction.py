@@ -79,7 +79,7 @@ class VideoJob:
         exported = exporter.choose(solved, self._solver.names, shot)
         known = [each for each in trajectory.keyframes.values() if each]
         distances = Distances(*np.median(known or [Distances(1, ASSUMED_DEPTH)], 0).tolist())
-        step = depth_step(distances.median, solved.is_metric)
+        step = depth_step(distances, solved.is_metric)
 
         self._remove_earlier()
         cameras = np.linalg.inv(trajectory.poses)
@@ -172,8 +172,10 @@ class VideoJob:
             )
         if step != USUAL_STEP:
             notes.append(
-                f"Thousandths of that unit do not suit the 16 bits of a depth file, so multiply "
-                f"its values by {step:g} instead, which is `depth_step` in {_FRAMES}."
+                f"Thousandths of the path's unit do not suit the 16 bits of a depth file, so "
+                f"multiply its values by {step:g} instead, which is `depth_step` in {_FRAMES}."
+                + f" Check that {self._poses} is in metres."
+                * is_metric
             )
         return notes
 
@@ -213,8 +215,18 @@ class VideoJob:
                 self._outputs.plan(file)
 
     def _remove_earlier(self) -> None:
-        files = [*map(Path, _RESULTS), *(file for own in FORMAT_FILES.values() for file in own)]
-        remove_results(self._output, files, [DEPTH, CONFIDENCE, IMAGES, MASKS], self._inputs)
+        """Remove an earlier run's results, but all that belongs to an export that is being read."""
+        files, folders = list(map(Path, _RESULTS)), [DEPTH, CONFIDENCE]
+        inputs = {path.resolve() for path in self._inputs}
+        unread = [
+            own
+            for own in FORMAT_FILES.values()
+            if inputs.isdisjoint((self._output / file).resolve() for file in own)
+        ]
+        files += [file for own in unread for file in own]
+        if len(unread) == len(FORMAT_FILES):
+            folders += [IMAGES, MASKS]
+        remove_results(self._output, files, folders, self._inputs)
 
 
 def _foreground_depth(distances: Distances) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from graphkit import InputError
 from graphkit.stages.deepv2d.data.lens import Lens
@@ -25,11 +26,14 @@ from graphkit.stages.deepv2d.video.tracked_video import StoredFrames, TrackedVid
 from graphkit.stages.deepv2d.video.tracking.distances import ASSUMED_DEPTH
 from graphkit.stages.deepv2d.video.tracking.features import tracking_size
 from graphkit.stages.deepv2d.video.tracking.focal import (
+    FocalEstimate,
     best_intrinsics,
     default_intrinsics,
     sample_windows,
     unknown_focal_warning,
 )
+from graphkit.stages.deepv2d.video.tracking.initialisation import SAME_ROTATION
+from graphkit.stages.deepv2d.video.tracking.tracker import MIN_FEATURES
 from graphkit.stages.deepv2d.video.tracking.tracks import LensTracks
 
 _NOTABLE_SHARE = 0.01
@@ -109,21 +113,24 @@ class FootageSolver:
         usual = default_intrinsics(footage.size) * [1, footage.pixel_aspect_ratio, 1, 1]
         lens = (self._given or Lens(usual)).resized(footage.size, self.size)
         unknowns = Unknowns(self._given is None, not len(lens.distortion))
-        start = _with_focal_length(video, lens) if unknowns.intrinsics else lens
+        focal = FocalEstimate(None)
+        if unknowns.intrinsics:
+            focal = best_intrinsics(sample_windows(LensTracks(video.tracks, lens)))
+        start = lens if focal.intrinsics is None else Lens(focal.intrinsics)
+        notes = _fixed_part_notes(video, footage.source)
         if self._poses and cameras is not None:
             solved = _with_poses(video, start, unknowns, cameras, self._poses)
+        elif focal.turn_spread > SAME_ROTATION:
+            note = (
+                f"The motion in {footage.source} does not show the focal length, and how far the "
+                "camera turns depends on it. Give --intrinsics, or film a longer stretch."
+            )
+            return SolvedVideo(video, lens, Trajectory.unknown(len(frames)), notes=(*notes, note))
         else:
             solved = _from_images(video, start, unknowns, unit)
-        notes = _fixed_part_notes(video, footage.source)
         if unknowns.intrinsics and (solved.lens.intrinsics == lens.intrinsics).all():
             notes.append(unknown_focal_warning(footage.source))
         return replace(solved, notes=(*notes, *solved.notes))
-
-
-def _with_focal_length(video: TrackedVideo, usual: Lens) -> Lens:
-    """Return the lens `usual` with the focal length that the video shows, if it shows any."""
-    found = best_intrinsics(sample_windows(LensTracks(video.tracks, usual)))
-    return usual if found is None else Lens(found)
 
 
 def _from_images(video: TrackedVideo, lens: Lens, unknowns: Unknowns, unit: float) -> SolvedVideo:
@@ -141,8 +148,15 @@ def _with_poses(
     """Check the camera-to-world `cameras` [F, 4, 4] of `given`, and take them as the path."""
     lens = lens_from_windows(LensTracks(video.tracks, lens), unknowns)
     tracks = LensTracks(video.tracks, lens)
+    # Files round their rotations, which far from the origin would move the cameras by much.
+    cameras, known = cameras.copy(), ~np.isnan(cameras).any((1, 2))
+    cameras[known, :3, :3] = Rotation.from_matrix(cameras[known, :3, :3]).as_matrix()
     cameras, notes = checked_cameras(tracks, cameras, given.path)
-    trajectory = trajectory_from_poses(tracks, np.linalg.inv(cameras))
+
+    def has_texture(frame: int) -> bool:
+        return len(video.tracking_image(frame).features().pixels) >= MIN_FEATURES
+
+    trajectory = trajectory_from_poses(tracks, np.linalg.inv(cameras), has_texture)
     return SolvedVideo(video, lens, trajectory, given.is_metric, tuple(notes))
 
 

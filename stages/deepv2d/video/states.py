@@ -32,7 +32,9 @@ def frame_states(
         | had[np.searchsorted(keyframes, frames)]
     )
     parallax &= trajectory.moves & ~trajectory.lost
-    still = ~ndimage.maximum_filter1d(tracks.moved | ~tracks.followed, _STILL_FRAMES)
+    still = ~ndimage.maximum_filter1d(
+        tracks.moved | (~tracks.followed & trajectory.moves), _STILL_FRAMES
+    )
     cuts = set(np.flatnonzero(np.diff(trajectory.shot)) + 1)
 
     def state(frame: int) -> str:
@@ -43,9 +45,9 @@ def frame_states(
     def motion(frame: int) -> str | None:
         if trajectory.lost[frame]:
             return None
-        if still[frame]:
+        if still[frame] and tracks.followed[frame]:
             return "still"
-        return "moving" if parallax[frame] else "rotation"
+        return "moving" if parallax[frame] or not tracks.followed[frame] else "rotation"
 
     return [
         {

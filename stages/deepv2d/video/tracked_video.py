@@ -8,11 +8,12 @@ import numpy as np
 from graphkit import progress
 from graphkit.data import spread
 from graphkit.stages.deepv2d.video.fixed_parts import fixed_parts
-from graphkit.stages.deepv2d.video.tracking.features import TrackingImage
+from graphkit.stages.deepv2d.video.tracking.features import TrackingImage, blanked
 from graphkit.stages.deepv2d.video.tracking.spool import Spool
 from graphkit.stages.deepv2d.video.tracking.tracks import Tracks
 
 _JPEG = [cv2.IMWRITE_JPEG_QUALITY, 95]
+_CHANGED = 5.0  # grey levels, on average
 _SAMPLES = 32  # the frames in which fixed parts are looked for
 
 
@@ -25,7 +26,14 @@ class StoredFrames:
 
     def __init__(self, images: Iterable[np.ndarray], count: int | None) -> None:
         self._jpegs: Spool[np.ndarray] = Spool()
+        #: The frames that differ from the last of them before, which leaves out pauses.
+        self.changed: list[int] = []
+        latest = np.array(np.inf)
         for image in progress(images, "Reading frames", count):
+            sample = image[::16, ::16].astype("f")
+            if np.abs(sample - latest).mean() > _CHANGED:
+                self.changed.append(len(self._jpegs))
+                latest = sample
             bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
             self._jpegs.append(cv2.imencode(".jpg", bgr, _JPEG)[1])
 
@@ -46,8 +54,9 @@ class TrackedVideo:
         self, frames: StoredFrames, masked: Callable[[int], np.ndarray] | None = None
     ) -> None:
         self._frames, self._masked = frames, masked
+        samples = [frames.changed[place] for place in spread(len(frames.changed), _SAMPLES)]
         #: [H, W]: the pixels that show something fixed to the camera.
-        self.fixed = fixed_parts(frames[frame] for frame in spread(len(frames), _SAMPLES))
+        self.fixed = fixed_parts(map(self._without_masked, samples))
         self.size = self.fixed.shape
         numbers = progress(range(len(frames)), "Following features")
         self.tracks = Tracks(map(self.tracking_image, numbers))
@@ -62,3 +71,7 @@ class TrackedVideo:
 
     def tracking_image(self, frame: int) -> TrackingImage:
         return TrackingImage(self.image(frame), self.left_out(frame))
+
+    def _without_masked(self, frame: int) -> np.ndarray:
+        image = self.image(frame)
+        return blanked(image, self._masked(frame)) if self._masked else image

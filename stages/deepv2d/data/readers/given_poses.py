@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,16 @@ class _LinePoses(GivenPoses):
     def __init__(self, path: Path) -> None:
         self._file = read_camera_poses(path)
         self.path, self.files = path, [path]
-        self.is_metric = _own_scale(path, path.parent) != "arbitrary"
+        report = _own_report(path, path.parent)
+        self.is_metric = report.get("scale") != "arbitrary"
+        # graphkit's own trajectory also has poses for lost frames, and for unrelated shots.
+        shots = np.array(
+            [-1 if f["state"] == "lost" else f["shot"] for f in report.get("frames", [])]
+        )
+        if len(shots) == len(self._file.poses):
+            if shots.max() < 0:
+                raise InputError(f"All frames of {path} are lost. Give other poses, or none.")
+            self._file.poses[shots != np.bincount(shots[shots >= 0]).argmax()] = np.nan
 
     def cameras(
         self, names: Sequence[str], times: Sequence[float] | np.ndarray, may_have_more: bool = False
@@ -85,7 +95,7 @@ class _PicturePoses(GivenPoses):
     ) -> None:
         self.path, self.lens_file = path, lens_file
         self.files = list(dict.fromkeys([path, lens_file or path]))
-        self.is_metric = _own_scale(path, results) == "metric"
+        self.is_metric = _own_report(path, results).get("scale") == "metric"
         order = sorted(range(len(poses.pictures)), key=lambda i: natural_key(poses.pictures[i]))
         self._pictures = [poses.pictures[index] for index in order]
         self._cameras = poses.cameras[order]
@@ -169,9 +179,9 @@ class _CapturePoses(_PicturePoses):
         return super().cameras(names, times, may_have_more)
 
 
-def _own_scale(file: Path, results: Path) -> str | None:
-    """Return the `scale` in `results`/frames.json, if graphkit wrote both that and `file`."""
+def _own_report(file: Path, results: Path) -> dict[str, Any]:
+    """Return `results`/frames.json if graphkit wrote both that and `file`, and otherwise {}."""
     report = results / "frames.json"
     if not (is_output(file) and report.is_file() and is_output(report)):
-        return None
-    return json.loads(read_text(report)).get("scale")
+        return {}
+    return json.loads(read_text(report))

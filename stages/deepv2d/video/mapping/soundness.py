@@ -37,18 +37,19 @@ def sound_steps(
     `least` is `ROUGH_SHARES` or `FINAL_SHARES`.
     """
     sound, moves = path.steps != Step.CUT, np.flatnonzero(path.steps == Step.MOVE)
-    shares = np.array([_fitting_share(views[place], place) for place in moves.tolist()])
+    shares = np.array([_fitting_shares(views[place], place) for place in moves.tolist()])
     for run in np.unique(path.runs[moves]):
         own = path.runs[moves] == run
-        usual = ndimage.median_filter(shares[own], min(_AROUND, own.sum()))
-        sound[moves[own]] = (shares[own] >= least[0]) & (usual >= least[1])
+        usual = ndimage.median_filter(shares[own, 1], min(_AROUND, own.sum()))
+        sound[moves[own]] = (shares[own].min(1) >= least[0]) & (usual >= least[1])
     return sound
 
 
-def _fitting_share(view: KeyframeView, place: int) -> float:
-    """Return the share of observations that fit, near the keyframe with the index `place`.
+def _fitting_shares(view: KeyframeView, place: int) -> tuple[float, float]:
+    """Return the shares of a keyframe's observations that fit: in the next one, and in those near.
 
-    It is 0 if too few of them tie the next keyframe to this one, in its pose or in its scale.
+    `place` is its index. Both are 0 if too few points tie the next keyframe to this one, in its
+    pose or in its scale.
     """
     points, seen = view.points, view.points.observations
     travel = np.linalg.norm(seen.pixels - points.pixels[seen.point], axis=1)
@@ -57,8 +58,8 @@ def _fitting_share(view: KeyframeView, place: int) -> float:
     carrying = np.intersect1d(*(seen.point[fits & side] for side in (offsets < 0, offsets > 0)))
     loses_scale = view.others.min() < place and len(carrying) < _FEWEST_CARRYING
     if loses_scale or fits[offsets == 1].sum() < _FEWEST_INLIERS:
-        return 0.0
-    return float(fits[np.abs(offsets) <= 2].mean())
+        return 0.0, 0.0
+    return fits[offsets == 1].mean(), fits[np.abs(offsets) <= 2].mean()
 
 
 def unambiguous_steps(tracks: LensTracks, path: KeyframePath) -> np.ndarray:

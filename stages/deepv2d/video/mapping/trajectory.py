@@ -1,6 +1,6 @@
 """A pose for every frame of a video, and how far each can be trusted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -34,7 +34,8 @@ class Trajectory:
     lost: np.ndarray  # [F]
     #: [F]: nothing relates the poses of different shots. A shot may resume after another.
     shot: np.ndarray
-    moves: np.ndarray  # [F]: false where the camera is taken to only rotate
+    #: [F]: whether a frame can give parallax. It cannot if it is blank, or the camera only rotates.
+    moves: np.ndarray
     #: Each keyframe's near and median depth, or None where it has no parallax.
     keyframes: dict[int, Distances | None] = field(default_factory=dict)
     #: Each keyframe's points, in the same order.
@@ -73,10 +74,13 @@ def trajectory_from_map(solved: Map) -> Trajectory:
     return trajectory
 
 
-def trajectory_from_poses(tracks: LensTracks, poses: np.ndarray) -> Trajectory:
+def trajectory_from_poses(
+    tracks: LensTracks, poses: np.ndarray, has_texture: Callable[[int], bool]
+) -> Trajectory:
     """Return the trajectory of known world-to-camera `poses` [F, 4, 4], with keyframe distances.
 
-    A frame whose pose is NaN is lost. One that could not be tracked becomes a keyframe itself.
+    A frame whose pose is NaN is lost. One that could not be tracked becomes a keyframe itself, if
+    `has_texture` is true for its number. A blank frame is compared with no other.
     """
     raw, lost = tracks.raw, np.isnan(poses).any((1, 2))
     trajectory = Trajectory(poses.copy(), lost, np.zeros(len(raw), int), ~lost, is_given=True)
@@ -85,7 +89,9 @@ def trajectory_from_poses(tracks: LensTracks, poses: np.ndarray) -> Trajectory:
         trajectory.views = keyframe_views(tracks, path)
         distances = {view.frame: view.distances for view in trajectory.views}
     latest = next(filter(None, distances.values()), Distances(ASSUMED_DEPTH / 2, ASSUMED_DEPTH))
-    for frame in sorted({*distances, *np.flatnonzero(~raw.followed & ~lost).tolist()}):
+    untracked = np.flatnonzero(~raw.followed & ~lost).tolist()
+    trajectory.moves[untracked] = list(map(has_texture, untracked))
+    for frame in sorted({*distances, *(frame for frame in untracked if trajectory.moves[frame])}):
         latest = trajectory.keyframes[frame] = distances.get(frame) or latest
     _interpolate_lost(trajectory)
     return trajectory

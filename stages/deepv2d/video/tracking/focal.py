@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from graphkit import warn
 from graphkit.data import spread
 from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, adjust
-from graphkit.stages.deepv2d.video.tracking.initialisation import solve_from_scratch
+from graphkit.stages.deepv2d.video.tracking.initialisation import (
+    solve_from_scratch,
+    turn_difference,
+)
 from graphkit.stages.deepv2d.video.tracking.odometry import first_window
 from graphkit.stages.deepv2d.video.tracking.tracks import LensTracks
 
@@ -46,7 +50,7 @@ def estimate_intrinsics(
 
     The `windows` must have been solved with the intrinsics `default`.
     """
-    if (found := best_intrinsics(windows)) is None:
+    if (found := best_intrinsics(windows).intrinsics) is None:
         warn(unknown_focal_warning(source))
         return default
     return found
@@ -59,27 +63,35 @@ def unknown_focal_warning(source: object) -> str:
     )
 
 
-def best_intrinsics(windows: Sequence[Bundle]) -> np.ndarray | None:
-    """Return fx, fy, cx, cy with the focal length that best fits the solved bundles `windows`.
+class FocalEstimate(NamedTuple):
+    #: fx, fy, cx, cy. None if no focal length fits clearly better than the others.
+    intrinsics: np.ndarray | None
+    #: If there is none: the radians by which the windows' rotations depend on the choice.
+    turn_spread: float = 0.0
 
-    Returns None if none fits clearly better than those around it, or than the windows' own.
-    """
+
+def best_intrinsics(windows: Sequence[Bundle]) -> FocalEstimate:
+    """Find the focal length that best fits the solved bundles `windows`."""
     costs, solved = _cost_curve(windows, _COARSE)
+    tried = list(zip(costs, solved, strict=True))
     usual = costs[_STEPS]
     if costs.argmin() > _STEPS + 1 or not _is_clear(costs):
         # Windows that were solved with far too short a focal length do not recover by small steps.
         longer = [replace(each, intrinsics=_zoomed(each.intrinsics, _LONG)) for each in windows]
         long_costs, long_solved = _cost_curve(list(map(solve_from_scratch, longer)), _COARSE)
+        tried += zip(long_costs, long_solved, strict=True)
         if long_costs.min() < (1 - _CLEAR_SHARE) * costs.min() - _CLEAR_COST:
             costs, solved = long_costs, long_solved
     best = int(costs.argmin())
     if not _is_clear(costs) and costs[best] > _RULED_OUT * usual - _CLEAR_COST:
-        return None
+        rivals = [bundles for cost, bundles in tried if cost <= usual]
+        pairs = (pair for bundles in rivals for pair in zip(windows, bundles, strict=True))
+        return FocalEstimate(None, max((turn_difference(*pair) for pair in pairs), default=0.0))
     costs, solved = _cost_curve(solved[best], _FINE)
     best = int(costs[1:-1].argmin()) + 1
     lower, least, higher = costs[best - 1 : best + 2]
     between = np.clip((lower - higher) / (2 * max(lower + higher - 2 * least, 1e-9)), -1, 1)
-    return _zoomed(solved[best][0].intrinsics, _FINE**between)
+    return FocalEstimate(_zoomed(solved[best][0].intrinsics, _FINE**between))
 
 
 def _is_clear(costs: np.ndarray) -> bool:

@@ -15,7 +15,7 @@ _TILTS = ((0, 0), (0, 1), (0, -1), (1, 0), (-1, 0))
 #: The longest step between two frames, as a share of the depth.
 _BASELINES = np.geomspace(0.005, 1.3, 9)
 _FEWEST_CORNERS = 15
-MIRROR_POINTS, _SAME_ROTATION = 300, np.radians(5)
+MIRROR_POINTS, SAME_ROTATION = 300, np.radians(5)
 
 
 def solve_from_scratch(bundle: Bundle) -> Bundle:
@@ -45,10 +45,15 @@ def mirror_margin(bundle: Bundle) -> float:
         return np.inf
     bundle = _settled(bundle.thinned(MIRROR_POINTS))
     rival = _settled(_mirrored(bundle))
-    differences = rival.poses[:, :3, :3] @ bundle.poses[:, :3, :3].swapaxes(1, 2)
-    if Rotation.from_matrix(differences).magnitude().max() < _SAME_ROTATION:
+    if turn_difference(bundle, rival) < SAME_ROTATION:
         return np.inf
     return rival.cost() / max(bundle.cost(), 1e-9)
+
+
+def turn_difference(first: Bundle, second: Bundle) -> float:
+    """Return the largest angle in radians between two solutions' rotations of the same frame."""
+    differences = first.poses[:, :3, :3] @ second.poses[:, :3, :3].swapaxes(1, 2)
+    return float(Rotation.from_matrix(differences).magnitude().max())
 
 
 def _mirrored(bundle: Bundle) -> Bundle:

@@ -17,7 +17,7 @@ from graphkit.stages.deepv2d.video.tracking.features import (
 MAX_AGE = 12
 _KEYFRAME_MOTION = 20.0  # pixels
 _KEYFRAME_SHARE = 0.7  # of the features that the frame after the last keyframe had
-_MIN_FEATURES, _MIN_SHARE = 25, 0.15
+MIN_FEATURES, _MIN_SHARE = 25, 0.15
 _AT_REST = 1.5  # pixels
 #: After tracking is lost, the tracker tries to resume the old shot until a new one has this many
 #: frames. Only at the end of a video may a shot be shorter.
@@ -90,13 +90,13 @@ class _Shot:
     def advance(self, image: TrackingImage) -> FrameFeatures | None:
         """Track into the next `image`. Return None, changing nothing, if too few features match."""
         features = self._features
-        if len(features.pixels) < _MIN_FEATURES:
+        if len(features.pixels) < MIN_FEATURES:
             return None
         there, found = follow(self._keyframe, image, features, self._latest + self._velocity)
         if found.sum() < 0.5 * (self._first_count or len(found)):
             searched = search(self._keyframe, image, features)
             there, found = max((there, found), searched, key=lambda result: result[1].sum())
-        if found.sum() < max(_MIN_FEATURES, _MIN_SHARE * len(found)):
+        if found.sum() < max(MIN_FEATURES, _MIN_SHARE * len(found)):
             return None
 
         self._velocity = np.median((there - self._latest)[found], 0)

@@ -24,6 +24,7 @@ from graphkit.stages.deepv2d.video.exports.colmap import write_model
 from graphkit.stages.deepv2d.video.exports.frames import ExportedFrames, choose_frames
 from graphkit.stages.deepv2d.video.exports.nerfstudio import polynomial_lens, transforms_json
 from graphkit.stages.deepv2d.video.sparse_points import SparsePoints
+from graphkit.stages.deepv2d.video.tracking.distances import Distances
 from support import videos
 from support.cli import contents, graphkit
 from support.videos import QUICK, encode, report, save_frames, walk
@@ -357,6 +358,9 @@ def test_of_too_many_frames_the_keyframes_come_first():
 
 
 def test_depth_is_in_thousandths_unless_its_unit_is_arbitrary_and_unsuitable():
-    assert [depth_step(median, True) for median in (0.01, 2, 500)] == [0.001] * 3
-    steps = [depth_step(median, False) for median in (0.003, 2, 20, 500, 3000)]
+    metric = [Distances(median / 10, median) for median in (0.002, 0.05, 2, 500, 2000)]
+    assert [depth_step(each, True) for each in metric] == [1e-6, 0.001, 0.001, 0.001, 1]
+    steps = [
+        depth_step(Distances(median / 2, median), False) for median in (0.003, 2, 20, 500, 3000)
+    ]
     assert steps == pytest.approx([1e-6, 0.001, 0.001, 0.1, 1])

@@ -17,7 +17,8 @@ from graphkit.stages.deepv2d.video.tracking.tracks import LensTracks
 _OBSERVATIONS, _FEWEST_PER_KEYFRAME = 12_000, 120
 _ROUGH_TOLERANCE = 4.0  # pixels: what the pose graph may leave of a link's misfit
 #: A change of the lens must lower the cost by this share. Noise alone lowers it a little too.
-_SIGNIFICANT = 0.005
+#: The focal length trades against the turns, so a change of it must bring the second share.
+_SIGNIFICANT, _SIGNIFICANT_ZOOM = 0.005, 0.015
 #: Nor may it bend rays more than a wide lens does, which is a sign that it explains something else.
 _MOST_DISTORTION = 0.6
 
@@ -87,10 +88,10 @@ def adjust_group(start: LensBundle, unknowns: Unknowns) -> LensBundle:
     best = adjust_globally(rough, Unknowns())
     if any(unknowns):
         freed = adjust_globally(best, unknowns, rounds=40)
+        gain = 1 - freed.pinhole().cost() / max(best.pinhole().cost(), 1e-9)
         is_plausible = np.abs(freed.lens.distortion).max(initial=0) < _MOST_DISTORTION
-        if (is_plausible or not unknowns.distortion) and freed.pinhole().cost() < (
-            1 - _SIGNIFICANT
-        ) * best.pinhole().cost():
+        least = _SIGNIFICANT_ZOOM if unknowns.intrinsics else _SIGNIFICANT
+        if gain > least and (is_plausible or not unknowns.distortion):
             return freed
     return best
 

@@ -22,6 +22,7 @@ _COARSE, _FINE, _STEPS = 1.25, 1.045, 4
 #: For a long lens they start from this many times the usual length, and reach to 7 degrees across.
 _LONG = 4.0
 _RULED_OUT = 0.8  # the usual focal length is, if another one has this share of its cost
+_RIVAL_GAIN = 0.05  # one that lowers the cost by this share puts it in doubt
 _WINDOWS, _POINTS = 5, 400
 #: A focal length that is wrong by a coarse step must raise the cost by this share, and this much.
 _CLEAR_SHARE, _CLEAR_COST = 0.01, 10.0
@@ -84,7 +85,7 @@ def best_intrinsics(windows: Sequence[Bundle]) -> FocalEstimate:
             costs, solved = long_costs, long_solved
     best = int(costs.argmin())
     if not _is_clear(costs) and costs[best] > _RULED_OUT * usual - _CLEAR_COST:
-        rivals = [bundles for cost, bundles in tried if cost <= usual]
+        rivals = [bundles for cost, bundles in tried if cost < (1 - _RIVAL_GAIN) * usual]
         pairs = (pair for bundles in rivals for pair in zip(windows, bundles, strict=True))
         return FocalEstimate(None, max((turn_difference(*pair) for pair in pairs), default=0.0))
     costs, solved = _cost_curve(solved[best], _FINE)

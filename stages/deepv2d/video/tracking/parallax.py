@@ -12,7 +12,7 @@ from graphkit.stages.deepv2d.video.tracking.bundle import Bundle, Observations, 
 _FEWEST_FEATURES = 20
 #: Parallax must exceed this many pixels, plus this share of the features' whole motion, to allow
 #: for a rolling shutter and lens distortion.
-_NOISE, _DISTORTION = 1.5, 0.05
+_NOISE, _DISTORTION = 1.5, 0.03
 _CLEARLY = 3.0
 
 

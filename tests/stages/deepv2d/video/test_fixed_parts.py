@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from graphkit.stages.deepv2d.video.fixed_parts import fixed_parts
+from graphkit.stages.deepv2d.video.tracked_video import StoredFrames, TrackedVideo
 from graphkit.stages.deepv2d.video.tracking.features import TrackingImage, follow
 
 SEEDS = pytest.mark.parametrize("seed", range(3))
@@ -71,3 +72,9 @@ def test_no_feature_starts_or_ends_in_what_is_left_out():
     there, found = follow(first, second, features, features.pixels)
     assert features.pixels[:, 0].max() < 195 and there[found, 0].max() < 195
     assert np.median((there - features.pixels)[found], 0) == pytest.approx([8, 2], abs=0.1)
+
+
+def test_a_long_pause_does_not_hide_a_fixed_part():
+    images, region = pan(0), (ROWS < 90) & (COLUMNS > 220)
+    images[:, region] = pattern(9, (240, 320))[region]
+    assert TrackedVideo(StoredFrames([*[images[0]] * 130, *images], None)).fixed[region].all()

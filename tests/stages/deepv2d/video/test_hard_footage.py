@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+import trimesh
 from PIL import Image
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from graphkit.geometry import BODY_TO_CAMERA, rigid
+from graphkit.stages.deepv2d.data.reprojection import back_project
 from support import videos
 from support.camera_moves import centred, orbit, photograph, table_top
-from support.cli import graphkit
+from support.cli import contents, graphkit
 from support.videos import QUICK, column, depths, placed, report, save_frames, walk, worst_turn
 
 pytestmark = pytest.mark.slow
@@ -143,3 +146,36 @@ def test_confident_depth_is_more_accurate(tmp_path):
     errors = np.abs(depths(output) / np.array([room.depth(camera) for camera in cameras]) - 1)
     assert ((levels > 0) == (depths(output) > 0)).all()
     assert errors[levels > 127].mean() < 0.4 * errors[(levels > 0) & (levels < 50)].mean()
+
+
+def test_a_short_arc_through_an_unknown_long_lens_is_not_guessed(tmp_path):
+    cameras = orbit(10, 18, 10)
+    images, _ = film(table_top(2, has_background=False), cameras, centred(SIZE, 6))
+    output, said = predict(tmp_path, images)
+    assert worst_turn(output, cameras) < 5
+    assert placed(output).all() or "Give --intrinsics" in said
+
+
+def test_blank_frames_with_poses_are_not_matched_and_far_poses_keep_their_precision(tmp_path):
+    room, images, cameras = walk(frames=12)
+    far = cameras.round(4) + np.outer([5e5, 5e6, 0, 0], [0, 0, 0, 1])
+    np.savetxt(tmp_path / "poses.txt", far.reshape(-1, 16))
+    shown = [*images[:4], *[0 * images[0]] * 3, *images[7:]]
+    output, _ = predict(tmp_path, shown, room.intrinsics, "--poses", tmp_path / "poses.txt")
+    assert column(output, "depth")[4:7] == ["carried"] * 3
+    for depth, camera in zip(depths(output), cameras, strict=True):
+        assert np.median((depth / room.depth(camera))[depth > 0]) == pytest.approx(1, abs=0.05)
+    points = trimesh.load(output / "points.ply").vertices - [5e5, 5e6, 0]
+    true = [back_project(room.depth(c), room.intrinsics) @ c[:3, :3].T + c[:3, 3] for c in cameras]
+    assert np.median(KDTree(np.reshape(true, (-1, 3))).query(points)[0]) < 0.05
+
+
+def test_results_that_are_given_back_keep_their_files_and_their_lost_frames(tmp_path):
+    room, images, _ = walk(frames=12)
+    shown = [*images[:5], 0 * images[0], *images[6:]]
+    output, _ = predict(tmp_path, shown, room.intrinsics, "--export", "nerfstudio")
+    again, exported = ["predict", "rooms", tmp_path / "frames", *QUICK], contents(output / "images")
+    graphkit(*again, "--poses", output / "trajectory.tum", "--output", tmp_path / "second")
+    assert np.flatnonzero(~placed(tmp_path / "second")).tolist() == [5]
+    graphkit(*again, "--poses", output / "transforms.json", "--output", output)
+    assert len(exported) == 11 and contents(output / "images") == exported

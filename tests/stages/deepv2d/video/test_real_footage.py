@@ -37,10 +37,13 @@ def test_a_gripper_in_the_picture_does_not_turn_the_shelf_inside_out(shared, tmp
     assert error < constant / 2 and np.mean(depths(output) > 0) > 0.7
 
 
-def test_a_queue_of_traffic_does_not_bend_the_road(shared, tmp_path):
+@pytest.mark.parametrize("first", [0, 30])
+def test_a_queue_of_traffic_does_not_bend_the_road(shared, tmp_path, first):
     folder = shared / "data/video/traffic"
-    output = predict(folder, tmp_path / "out")
-    straight = np.tile(np.eye(4), (78, 1, 1))
+    images = [np.array(Image.open(file)) for file in sorted(folder.glob("images/*"))[first:]]
+    frames = videos.save_frames(tmp_path / "frames", images)
+    output = predict(frames, tmp_path / "out", "--intrinsics", folder / "intrinsics.txt")
+    straight = np.tile(np.eye(4), (len(images), 1, 1))
     assert worst_turn(output, straight) < 10 and not depths(output)[~placed(output)].any()
 
 
@@ -91,3 +94,9 @@ def test_the_kitchen_keeps_its_depth(shared):
     figures = graphkit_json("evaluate", "rooms", "--data", data, "--sequence")["metrics"]
     assert figures["depth_share"] > 0.9 and figures["abs_rel_scaled"] <= 0.066
     assert figures["ate"] < 0.0085 and figures["lost_share"] == 0
+
+
+def test_a_turn_with_a_small_step_is_not_taken_for_a_turn_on_the_spot(shared):
+    data = shared / "data/tum_rgbd/rgbd_dataset_freiburg1_rpy"
+    figures = graphkit_json("evaluate", "rooms", "--data", data, "--sequence", "--examples", 2)
+    assert figures["metrics"]["orientation_error_max"] < 2.5

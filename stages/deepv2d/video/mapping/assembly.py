@@ -56,8 +56,7 @@ def build_map(
     odometry = replace(odometry, piece=pieces(odometry, views, sound))
     links = list(find_links(odometry, views, tracks.lens, image))
     depths = _median_depths(views)
-    placement, used = close_loops(odometry.poses, odometry.piece, depths, links)
-    links = used
+    placement, links = close_loops(odometry.poses, odometry.piece, depths, links)
     tracks, poses = _adjusted(tracks, odometry, views, placement, links, unknowns)
     path = _laid_out(tracks, replace(odometry, poses=poses, piece=placement.group), odometry, depth)
     views = keyframe_views(tracks, path)

@@ -133,7 +133,7 @@ def _import_pycolmap(file: Path) -> ModuleType:
         import pycolmap
     except ImportError:
         raise InputError(
-            f"Reading the COLMAP model {file.parent} needs pycolmap: pip install pycolmap. Where "
+            f"Reading the COLMAP model {file.parent} needs the package pycolmap. Where "
             "that has no build, give the intrinsics and poses as plain text files."
         ) from None
     return pycolmap

@@ -214,7 +214,7 @@ def test_a_project_with_two_models_asks_for_one(tmp_path):
 
 def test_without_pycolmap_the_error_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pycolmap", None)
-    with pytest.raises(InputError, match="pip install pycolmap"):
+    with pytest.raises(InputError, match="needs the package pycolmap"):
         read_lens_for(colmap_text(tmp_path), SIZE)
 
 

@@ -13,6 +13,16 @@ from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.synthetic.walks import Walk
 
 SIZE = (120, 160)
+#: What `predict` writes for a video without any export, in sorted order.
+FILES = [
+    "confidence",
+    "depth",
+    "frames.json",
+    "points.ply",
+    "preview.mp4",
+    "trajectory.tum",
+    "viewer.html",
+]
 #: The depth network at the size that these videos are tracked at.
 QUICK = ("--set", "inference.pixels=76800")
 #: Otherwise x264's output depends on the number of cores, and with AVX-512 differs on every run.

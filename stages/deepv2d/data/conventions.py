@@ -8,7 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from graphkit.geometry import BODY_TO_CAMERA, rigid
 
-_OPENGL, _MIRROR = np.diag([1.0, -1, -1, 1]), np.diag([1.0, -1, 1, 1])
+#: A camera-to-world pose times this goes from OpenGL's axes (y up, z back) to graphkit's, or back.
+OPENGL_FLIP = np.diag([1.0, -1, -1, 1])
+_MIRROR = np.diag([1.0, -1, 1, 1])
 
 
 class Convention(NamedTuple):
@@ -31,12 +33,12 @@ CONVENTIONS = (
         np.linalg.pinv, "inverted", "Pose files are camera-to-world, and records world-to-camera"
     ),
     Convention(
-        lambda cameras: cameras @ _OPENGL,
+        lambda cameras: cameras @ OPENGL_FLIP,
         "to have OpenGL's axes, y up and z back",
         "Negate each matrix's second and third column",
     ),
     Convention(
-        lambda cameras: np.linalg.pinv(cameras) @ _OPENGL,
+        lambda cameras: np.linalg.pinv(cameras) @ OPENGL_FLIP,
         "inverted, with OpenGL's axes",
         "Invert each, then negate its second and third column",
     ),

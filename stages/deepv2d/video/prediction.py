@@ -26,7 +26,11 @@ from graphkit.stages.deepv2d.video.exports.exporter import FORMAT_FILES, Exporte
 from graphkit.stages.deepv2d.video.exports.frames import IMAGES, MASKS
 from graphkit.stages.deepv2d.video.solving import FootageSolver, SolvedVideo
 from graphkit.stages.deepv2d.video.states import frame_states, tracking_warnings
-from graphkit.stages.deepv2d.video.tracking.distances import ASSUMED_DEPTH, Distances
+from graphkit.stages.deepv2d.video.tracking.distances import (
+    ASSUMED_DEPTH,
+    Distances,
+    arbitrary_scale_warning,
+)
 from graphkit.stages.deepv2d.video.viewer import viewer_page
 
 FRAMES_FORMAT = 1
@@ -165,11 +169,7 @@ class VideoJob:
                 "and the depth are in the poses' unit."
             )
         elif not is_metric:
-            notes.append(
-                f"The scale for {source} is arbitrary, because pictures alone give none: the first "
-                f"view is taken to be {ASSUMED_DEPTH * unit:g} units deep. Give --poses for a true "
-                "scale."
-            )
+            notes.append(arbitrary_scale_warning(source, unit) + " Give --poses for a true scale.")
         if step != USUAL_STEP:
             notes.append(
                 f"Thousandths of the path's unit do not suit the 16 bits of a depth file, so "

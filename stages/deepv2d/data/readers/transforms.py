@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from graphkit import InputError
 from graphkit.formats.text import read_text
 from graphkit.geometry import homogeneous, is_rotation
+from graphkit.stages.deepv2d.data.conventions import OPENGL_FLIP
 from graphkit.stages.deepv2d.data.readers.calibration import lens_of
 from graphkit.stages.deepv2d.data.readers.camera_files import (
     NamedPoses,
@@ -19,8 +20,6 @@ from graphkit.stages.deepv2d.data.readers.camera_files import (
     unsupported_model,
 )
 
-#: Its cameras have y up and z back. This turns them about x, to have y down and z forward.
-_FROM_OPENGL = np.diag([1.0, -1, -1, 1])
 _PINHOLES = ("SIMPLE_PINHOLE", "PINHOLE")
 _MODELS = (*_PINHOLES, "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
 
@@ -114,7 +113,7 @@ class Transforms:
                     f"{self.path}: the transform_matrix of {picture} is no rigid motion. Write "
                     "[R | t] row by row, without a scale or a mirror."
                 )
-        return NamedPoses([picture for picture, _ in rows], cameras @ _FROM_OPENGL)
+        return NamedPoses([picture for picture, _ in rows], cameras @ OPENGL_FLIP)
 
     def _lens(self, label: str, camera: _Camera, size: tuple[int, int]) -> StatedLens:
         model = "OPENCV_FISHEYE" if camera.is_fisheye else camera.camera_model or "OPENCV"

@@ -28,7 +28,7 @@ _LEAST_COVER = 0.05
 _COMPARED = (-2, -1, 1, 2)
 #: The change of depth per unit of sideways distance above which a surface counts as a depth edge.
 #: The network blurs an edge into a ramp, which is steeper than most real surfaces.
-_STEEPEST = 5.0
+STEEPEST = 5.0
 #: The least confidence of a depth that is given at all, and of one that goes into the cloud.
 _KNOWN, _FIT_FOR_CLOUD = 0.015, 0.2
 #: In near depths. The network's range ends just beyond, so what it puts there may be any further.
@@ -114,7 +114,7 @@ class DepthMaps:
         depth, confidence = self._depth(keyframe), self._confidence(keyframe)
         window = np.ones((3, 3), np.uint8)
         steps = cv2.dilate(depth, window) - cv2.erode(depth, window)
-        is_steep = steps > 2 * _STEEPEST / self._intrinsics[0] * depth
+        is_steep = steps > 2 * STEEPEST / self._intrinsics[0] * depth
         is_smooth = cv2.dilate(is_steep.astype(np.uint8), window, iterations=2) == 0
         return View(
             depth * (confidence > 0),

@@ -5,19 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphkit.stages.deepv2d.data.conventions import OPENGL_FLIP
 from graphkit.stages.deepv2d.data.lens import Lens
 from graphkit.stages.deepv2d.video.exports.frames import ExportedFrames, image_file, mask_file
 
 TRANSFORMS = "transforms.json"
-#: OpenGL's camera has y up and z backwards.
-_TO_OPENGL = np.diag([1.0, -1, -1, 1])
 _COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3")
 _GRID = 33  # samples along each side of the image
 
 
 def transforms_json(frames: ExportedFrames, cloud: str | None) -> bytes:
     """Return the file for `frames`. `cloud` names the PLY file that splatting starts from."""
-    cameras = np.linalg.inv(frames.poses) @ _TO_OPENGL
+    cameras = np.linalg.inv(frames.poses) @ OPENGL_FLIP
     entries = []
     for name, camera in zip(frames.names, cameras, strict=True):
         entry = {"file_path": image_file(name).as_posix(), "transform_matrix": camera.tolist()}

@@ -24,6 +24,7 @@ from graphkit.stages.deepv2d.video.tracking.keyframes import (
     KeyframePath,
     KeyframeView,
     Step,
+    ends_of,
     keyframe_view,
     keyframe_views,
 )
@@ -62,7 +63,7 @@ def build_map(
     views = keyframe_views(tracks, path)
     sound = sound_steps(path, views, FINAL_SHARES) & unambiguous_steps(tracks, path)
     same_world = path.piece[1:] == path.piece[:-1]
-    is_held = np.append(sound, False) | np.append(False, sound)
+    is_held = ends_of(sound)
     links = [link for link in links if is_held[link.first] and is_held[link.second]]
     shots = _linked(pieces(path, views, sound & same_world), links)
     return Map(tracks, replace(path, piece=shots), views, sound)
@@ -101,7 +102,7 @@ def _adjusted(
 ) -> tuple[LensTracks, np.ndarray]:
     """Adjust each group of `placement`. Return tracks with the new lens, and poses [K, 4, 4]."""
     poses, lens = np.linalg.inv(placement.cameras), tracks.lens
-    moves = np.bincount(path.runs)[path.runs] > 1
+    moves = path.moves
     groups = [
         np.flatnonzero(moves & (placement.group == each)) for each in np.unique(placement.group)
     ]
@@ -135,7 +136,7 @@ def _laid_out(
     path = replace(path, poses=poses, steps=inner)
 
     def median_depth(places: np.ndarray) -> float | None:
-        moving = places[np.bincount(path.runs)[path.runs[places]] > 1]
+        moving = places[path.moves[places]]
         found = (keyframe_view(tracks, path, place).distances for place in moving)
         return next((distances.median for distances in found if distances), None)
 

@@ -16,6 +16,7 @@ from graphkit.stages.deepv2d.video.tracking.keyframes import (
     KeyframePath,
     KeyframeView,
     Step,
+    ends_of,
     keyframe_views,
     path_with_poses,
 )
@@ -100,8 +101,8 @@ def trajectory_from_poses(
 def _placed_keyframes(path: KeyframePath, sound: np.ndarray) -> np.ndarray:
     """Return whether each keyframe [K] can be trusted, given the steps that can [K - 1]."""
     doubtful = ~sound & (path.steps != Step.CUT)
-    beside_doubt = np.append(doubtful, False) | np.append(False, doubtful)
-    is_held = np.append(sound, False) | np.append(False, sound)
+    beside_doubt = ends_of(doubtful)
+    is_held = ends_of(sound)
     is_short = np.bincount(path.piece, is_held)[path.piece] < _FEWEST_KEYFRAMES
     return is_held & ~(is_short & np.isin(path.piece, path.piece[beside_doubt]))
 

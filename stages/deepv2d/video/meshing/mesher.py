@@ -8,20 +8,17 @@ import numpy as np
 
 from graphkit import progress
 from graphkit.stages.deepv2d.video.cloud import Cloud, project, world_points
-from graphkit.stages.deepv2d.video.depth.maps import View
+from graphkit.stages.deepv2d.video.depth.maps import STEEPEST, View
+from graphkit.stages.deepv2d.video.depth.warping import SAME_SURFACE
 from graphkit.stages.deepv2d.video.meshing.mesh import Mesh
 from graphkit.stages.deepv2d.video.meshing.volume import Volume
 from graphkit.stages.deepv2d.video.tracking.spool import Spool
 
 #: A view is checked against those that are this many keyframes before and after it.
 _GAPS = (1, 2, 3, 4, 6, 8, 11, 15)
-#: Depths within this share of each other belong to one surface.
-_SAME_SURFACE = 0.03
 #: A pixel needs this many views that agree with it, its own included, for each that hides it.
 _VOTES_PER_VETO = 5
 _CONFIRMING_VOTES = 2
-#: The change of depth per unit of sideways distance above which a pixel lies on a depth edge.
-_STEEPEST = 5.0
 _WINDOW = np.ones((3, 3), np.uint8)
 _STRIDE = 2  # pixels, between those of another view that are checked
 _FEWEST_FACES = 60  # of a connected part
@@ -67,7 +64,7 @@ def _checked(view: View, others: Sequence[np.ndarray]) -> View:
     votes, vetoes = np.ones(view.depth.shape, int), np.zeros(view.depth.shape, int)
     steps = cv2.morphologyEx(view.depth, cv2.MORPH_GRADIENT, _WINDOW)
     # On a surface that is seen at a grazing angle, the next pixel is already much nearer.
-    tolerance = np.maximum(_SAME_SURFACE * view.depth, 2 * steps)
+    tolerance = np.maximum(SAME_SURFACE * view.depth, 2 * steps)
     for points in others:
         _, (rows, columns), depth = project(view, points)
         nearest = np.full(shape, np.inf)
@@ -75,7 +72,7 @@ def _checked(view: View, others: Sequence[np.ndarray]) -> View:
         seen = nearest.repeat(_STRIDE, 0).repeat(_STRIDE, 1)[:height, :width]
         votes += np.abs(seen - view.depth) < tolerance
         vetoes += seen < view.depth - tolerance
-    is_gentle = steps < 2 * _STEEPEST / view.intrinsics[0] * view.depth
+    is_gentle = steps < 2 * STEEPEST / view.intrinsics[0] * view.depth
     is_smooth = cv2.erode(is_gentle.astype(np.uint8), _WINDOW) > 0
     wanted = view.reliable | ((votes >= _CONFIRMING_VOTES) & is_smooth)
     return view._replace(reliable=wanted & (votes >= _VOTES_PER_VETO * vetoes))

@@ -64,11 +64,6 @@ class Bundle:
         poses, own = self.poses[self.host], self.rays() / self.inverse_depth[:, None]
         return np.einsum("pji,pj->pi", poses[:, :3, :3], own - poses[:, :3, 3])
 
-    def depths_of(self, world: np.ndarray) -> np.ndarray:
-        """Return the depths [P] that the points would have in their hosts at `world` [P, 3]."""
-        axes = self.poses[self.host, 2]
-        return (axes[:, :3] * world).sum(1) + axes[:, 3]
-
     def inliers(self) -> np.ndarray:
         """Return whether each observation [S] is an inlier."""
         return self.errors() < _INLIER_ERROR

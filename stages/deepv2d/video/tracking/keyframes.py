@@ -40,6 +40,16 @@ class KeyframePath:
         """A number [K] for each keyframe, which it shares with those that it reaches by moves."""
         return np.append(0, np.cumsum(self.steps != Step.MOVE))
 
+    @cached_property
+    def moves(self) -> np.ndarray:
+        """Whether a move begins or ends at each keyframe [K]."""
+        return ends_of(self.steps == Step.MOVE)
+
+
+def ends_of(steps: np.ndarray) -> np.ndarray:
+    """Return whether each keyframe [K] begins or ends one of the steps in the mask [K - 1]."""
+    return np.append(steps, False) | np.append(False, steps)
+
 
 def path_with_poses(tracks: LensTracks, poses: np.ndarray) -> KeyframePath:
     """Return the path through the keyframes, for known world-to-camera `poses` [F, 4, 4].

@@ -30,15 +30,7 @@ from support.cli import contents, graphkit
 from support.videos import QUICK, encode, report, save_frames, walk
 
 EVERYTHING = ("--export", "colmap, nerfstudio", "--export", "mesh")
-PLAIN = {
-    "confidence",
-    "depth",
-    "frames.json",
-    "points.ply",
-    "preview.mp4",
-    "trajectory.tum",
-    "viewer.html",
-}
+PLAIN = set(videos.FILES)
 RATIONAL = [0.4, -0.1, 0.001, -0.002, 0.01, 0.6, -0.05, 0.02]
 
 

@@ -16,17 +16,8 @@ from graphkit.geometry import rigid
 from graphkit.stages.deepv2d.data.reprojection import back_project
 from support import deepv2d, videos
 from support.cli import contents, graphkit, graphkit_json
-from support.videos import QUICK, column, depths, encode, report, save_frames, walk
+from support.videos import FILES, QUICK, column, depths, encode, report, save_frames, walk
 
-FILES = [
-    "confidence",
-    "depth",
-    "frames.json",
-    "points.ply",
-    "preview.mp4",
-    "trajectory.tum",
-    "viewer.html",
-]
 MARKUP = "<img src=x onerror=document.title='ran'>"
 #: In smaller frames, the noise of compression alone moves the path and the focal length by much.
 LARGER = (240, 320)
